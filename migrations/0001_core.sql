@@ -1,0 +1,236 @@
+-- One row: the schema version, and the lock that every write takes first.
+CREATE TABLE telar (
+    id TINYINT NOT NULL PRIMARY KEY,
+    esquema INT NOT NULL
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+INSERT INTO telar (id, esquema) VALUES (1, 0);
+
+-- A change is one command's transaction. Every record names the change that opened it (alta)
+-- and, if it can end, the change that closed it (baja). Ids are dealt under the lock, so they
+-- follow the order of commits. All times are UTC.
+CREATE TABLE cambio (
+    id BIGINT NOT NULL PRIMARY KEY,
+    fecha DATETIME(6) NOT NULL,
+    sesion VARCHAR(200) NOT NULL,
+    trabajo BIGINT NULL,
+    persona BIGINT NULL,
+    orden VARCHAR(40) NOT NULL,
+    motivo MEDIUMTEXT NULL,
+    KEY por_fecha (fecha),
+    KEY por_trabajo (trabajo)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- A node's identity, with a copy of its present state so that the queue is one index read.
+CREATE TABLE nodo (
+    id BIGINT NOT NULL PRIMARY KEY,
+    tipo VARCHAR(16) NOT NULL,
+    nombre VARCHAR(200) NOT NULL,
+    clave CHAR(32) NOT NULL,                  -- digest of the name, without case or accents
+    clave_titulo CHAR(32) NOT NULL,           -- the same for the title
+    version INT NOT NULL,
+    estado VARCHAR(16) NOT NULL,
+    raiz BIGINT NOT NULL,                     -- itself, or the node that it was merged into
+    general BOOLEAN NOT NULL DEFAULT 0,       -- a rule that governs every job
+    prioridad TINYINT NULL,                   -- a job's own, or its parent's
+    plazo DATETIME(6) NULL,                   -- likewise its due date; year 9999 sorts "none" last
+    no_antes DATETIME(6) NULL,
+    sin_empezar BOOLEAN NOT NULL DEFAULT 1,
+    libre BOOLEAN NOT NULL DEFAULT 0,         -- not closed, not blocked, and no open part
+    descartado BOOLEAN NOT NULL DEFAULT 0,
+    creado DATETIME(6) NOT NULL,
+    autor VARCHAR(200) NOT NULL,
+    cerrado DATETIME(6) NULL,
+    legado DATETIME(6) NULL,                  -- when it, or a part, last left a decision or result
+    origen CHAR(32) NULL,                     -- digest of its id in the file it was imported from
+    origen_huella CHAR(32) NULL,              -- and of what that file said about it
+    alta BIGINT NOT NULL,
+    UNIQUE KEY por_clave (clave),
+    UNIQUE KEY por_origen (origen),
+    KEY por_titulo (clave_titulo),
+    KEY por_raiz (raiz),
+    KEY por_estado (tipo, estado, general),
+    KEY aplazados (no_antes, cerrado),
+    KEY cola (libre, prioridad, plazo, sin_empezar, creado, id, no_antes),
+    FOREIGN KEY (alta) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- Everything that `editar` can change. cuerpo is a JSON object.
+CREATE TABLE version (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    numero INT NOT NULL,
+    nombre VARCHAR(200) NOT NULL,
+    titulo TEXT NOT NULL,
+    cuerpo MEDIUMTEXT NOT NULL,
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    UNIQUE KEY por_nodo (nodo, numero),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+CREATE TABLE enlace (
+    id BIGINT NOT NULL PRIMARY KEY,
+    origen BIGINT NOT NULL,
+    de_trabajo BOOLEAN NOT NULL,              -- lets a walk skip the many jobs that used a resource
+    relacion VARCHAR(16) NOT NULL,
+    destino BIGINT NOT NULL,
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    KEY sale (origen, relacion, baja, destino),
+    KEY llega (destino, relacion, baja, de_trabajo, origen),
+    FOREIGN KEY (origen) REFERENCES nodo (id),
+    FOREIGN KEY (destino) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- A state that a node enters and may leave: closed, discarded, retired, merged, archived.
+-- ref is the other node, line or reminder that the state is about, if there is one.
+CREATE TABLE marca (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    clase VARCHAR(24) NOT NULL,
+    ref BIGINT NULL,
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    KEY por_nodo (nodo, clase),
+    KEY por_ref (clase, ref),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- The log. A line has its own date and author because an import keeps those of its source.
+CREATE TABLE linea (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    tipo VARCHAR(16) NOT NULL,
+    auto BOOLEAN NOT NULL,
+    texto MEDIUMTEXT NOT NULL,
+    fecha DATETIME(6) NOT NULL,
+    sesion VARCHAR(200) NOT NULL,
+    alta BIGINT NOT NULL,
+    KEY por_nodo (nodo, tipo, auto),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- A lease. One that lapsed stays open until its job is taken, given back or closed.
+CREATE TABLE reserva (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    sesion VARCHAR(200) NOT NULL,
+    agente VARCHAR(200) NULL,
+    hasta DATETIME(6) NOT NULL,
+    visto DATETIME(6) NOT NULL,
+    reglas MEDIUMTEXT NOT NULL,               -- JSON: the version of each rule that was shown
+    avisado BIGINT NOT NULL,                  -- the last change that its holder was told about
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    KEY por_sesion (sesion),
+    KEY abiertas (baja, hasta),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- One occurrence of a reminder. Repeats count from ancla, so the 31st survives February.
+CREATE TABLE aviso (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    texto MEDIUMTEXT NOT NULL,
+    fecha DATETIME(6) NOT NULL,
+    cada VARCHAR(8) NULL,
+    ancla DATETIME(6) NOT NULL,
+    de_bloqueo BOOLEAN NOT NULL,              -- ends by itself when its job is freed
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    KEY abiertos (baja, fecha),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+CREATE TABLE alias (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    texto TEXT NOT NULL,
+    clave CHAR(32) NOT NULL,
+    alcance VARCHAR(16) NOT NULL,
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    KEY por_clave (clave),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- A source of evidence. Copies, declared or identical, share a familia and count once.
+CREATE TABLE fuente (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nombre VARCHAR(200) NOT NULL,
+    clave CHAR(32) NOT NULL,
+    autoridad VARCHAR(16) NOT NULL,
+    copia_de BIGINT NULL,
+    familia BIGINT NOT NULL,
+    huella CHAR(32) NOT NULL,
+    texto MEDIUMTEXT NOT NULL,
+    alta BIGINT NOT NULL,
+    UNIQUE KEY por_clave (clave),
+    KEY por_huella (huella),
+    FOREIGN KEY (alta) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- An assertion. desde and hasta are the world's clock; alta and baja are telar's.
+CREATE TABLE dato (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    predicado VARCHAR(40) NOT NULL,
+    aspecto VARCHAR(40) NOT NULL,             -- empty for none
+    valor MEDIUMTEXT NOT NULL,
+    desde DATETIME(6) NULL,
+    hasta DATETIME(6) NULL,
+    fuente BIGINT NULL,
+    cita MEDIUMTEXT NULL,
+    evidencia VARCHAR(16) NOT NULL,
+    contradice BIGINT NULL,
+    alta BIGINT NOT NULL,
+    baja BIGINT NULL,
+    KEY por_nodo (nodo, predicado),
+    KEY novedades (nodo, alta),
+    KEY por_rival (contradice),
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (fuente) REFERENCES fuente (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id),
+    FOREIGN KEY (baja) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- What was learned later about an assertion: it was confirmed, or it lost the period from
+-- desde to hasta to the assertion `por`, by replacement or by a person's choice.
+CREATE TABLE juicio (
+    id BIGINT NOT NULL PRIMARY KEY,
+    nodo BIGINT NOT NULL,
+    dato BIGINT NOT NULL,
+    clase VARCHAR(16) NOT NULL,
+    por BIGINT NULL,
+    desde DATETIME(6) NULL,
+    hasta DATETIME(6) NULL,
+    alta BIGINT NOT NULL,
+    FOREIGN KEY (nodo) REFERENCES nodo (id),
+    FOREIGN KEY (dato) REFERENCES dato (id),
+    FOREIGN KEY (por) REFERENCES dato (id),
+    FOREIGN KEY (alta) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- Predicates and aspects that the team added to the built-in ones.
+CREATE TABLE vocablo (
+    id BIGINT NOT NULL PRIMARY KEY,
+    predicado VARCHAR(40) NOT NULL,
+    aspecto VARCHAR(40) NOT NULL,
+    alta BIGINT NOT NULL,
+    UNIQUE KEY unico (predicado, aspecto),
+    FOREIGN KEY (alta) REFERENCES cambio (id)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
