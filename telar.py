@@ -1,0 +1,5444 @@
+"""telar: the shared memory of a team of AI agents, over plain MySQL.
+
+The sections, in order. Each has one job and uses only those above it.
+
+    Values    Vocabulary · Text and names · Dates · Files
+    Store     Settings · Who is calling · The private server · Connections · Transactions · Migrations
+    Domain    The graph · History · The log ·
+              Waiting: blockers, parts and the states that follow from them · Facts: the resolver ·
+              Facts: reading · Facts: asserting and withdrawing · Rules · Leases and the guard ·
+              Versions · Linking · Making and changing nodes · Reminders · The queue · The briefing ·
+              Taking and giving back · Closing · Looking back · Importing: the one way in ·
+              Importing: Beads · Importing: which format
+    Views     the terminal and JSON · nodes, facts and history · the queue and the day · the briefing
+    Commands  The command line: declaring commands · The command line: running one · a working day ·
+              waiting, dropping and reminders · building the graph · looking things up · facts and names
+              · setting up and upkeep · The entry point
+
+Start-up is most of the cost of a command, so anything that only some commands need is imported,
+compiled or built where it is used.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import hashlib
+import itertools
+import json
+import os
+import re
+import sys
+import time
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import time as clock
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    import ssl
+
+    from pymysql.connections import Connection
+
+__version__ = "0.1.0"
+
+
+# === Vocabulary ===
+
+Row = dict[str, Any]  # a row of a query, or a result on its way to becoming text or JSON
+T = TypeVar("T")
+Vertex = TypeVar("Vertex", bound=Hashable)
+
+NODE_TYPES = ("trabajo", "recurso", "procedimiento", "regla", "persona")
+LINE_TYPES = ("encargo", "accion", "resultado", "decision", "verificacion")
+JOB_STATES = ("pendiente", "abierto", "bloqueado", "cerrado")
+RELATIONS = {
+    "usa": [("trabajo", "recurso"), ("procedimiento", "recurso"), ("recurso", "recurso")],
+    "sigue": [("trabajo", "procedimiento")],
+    "bloqueado_por": [("trabajo", "trabajo"), ("trabajo", "persona")],
+    "rige": [("regla", "trabajo"), ("regla", "recurso"), ("regla", "procedimiento")],
+    "opera": [("persona", "recurso")],
+    "parte_de": [("trabajo", "trabajo"), ("recurso", "recurso")],
+    "nace_de": [(tipo, "trabajo") for tipo in NODE_TYPES],
+}
+SCOPE = ("parte_de", "sigue", "usa")  # what a job reaches through these is what it works with
+PERIODS = ("dia", "semana", "mes", "año")
+ALIAS_SCOPES = ("exacto", "amplio", "restringido", "relacionado")
+
+# The flags of `nuevo` and `editar` that each type takes, beside those that all take.
+COMMON_FIELDS = ("titulo", "nombre", "resumen", "etiqueta", "alias")
+FIELDS = {
+    "trabajo": ("encargo", "prioridad", "urgente", "vence", "no_antes"),
+    "recurso": ("acceso", "uso", "estado"),
+    "procedimiento": ("paso", "comprobacion", "cambia_paso", "inserta_paso", "quita_paso"),
+    "regla": ("motivo",),
+    "persona": ("contacto",),
+}
+
+PREDICATES = {
+    "acceso": ("ssh", "web", "api"),
+    "uso": (),
+    "estado": ("version", "salud", "ubicacion"),
+    "contacto": (),
+    "leccion": (),
+}
+ACCUMULATING = ("acceso", "uso", "contacto", "leccion")  # when they have no aspect
+AUTHORITIES = ("web", "entrevista", "observacion", "decision")  # weakest first
+EVIDENCE = ("no_verificada", "sin_comprobar", "citada", "confirmada")  # weakest first
+CONTRADICTED = "UNKNOWN_CONTRADICTED"
+
+MIB = 1 << 20
+MAX_TEXT = MIB  # bytes
+MAX_RECORD = 4 * MIB  # bytes; escaped, it still fits MariaDB's default packet
+MAX_IMPORT = 1024 * MIB  # bytes
+MAX_TITLE = 2000  # characters
+MAX_NAME = 200  # characters
+BRIEFING_SIZE = 9000  # characters
+DEFAULT_PRIORITY = 2
+NEVER = datetime(9999, 12, 31)
+NON_NAMES = ("null", "none", "undefined")  # what a script passes when its own lookup failed
+
+
+class TelarError(Exception):
+    """An expected failure: what was refused and why, and what mends it."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, remedy: str, **details: Any) -> None:
+        super().__init__(message)
+        self.message, self.remedy, self.details = message, remedy, details
+
+
+class BadInput(TelarError):
+    exit_code = 2
+
+
+class Refused(TelarError):
+    exit_code = 3
+
+
+class Conflict(TelarError):
+    exit_code = 4
+
+
+class NotFound(TelarError):
+    exit_code = 5
+
+
+class Unavailable(TelarError):
+    exit_code = 6
+
+
+class NeedsPerson(Refused):
+    """An act that is a person's. The command line completes its remedy."""
+
+
+# === Text and names ===
+
+
+def fold(text: str, keep_enye: bool = False) -> str:
+    """Lower case, without accents."""
+    if text.isascii():
+        return text.lower()
+    letters = unicodedata.normalize("NFD", text.casefold())
+    if keep_enye:
+        letters = letters.replace("n\u0303", "ñ")
+    return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", letters))
+
+
+def squeeze(text: str) -> str:
+    """One spelling for texts that differ only in spacing or Unicode composition."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
+
+
+def name_key(text: str) -> str:
+    """What makes two names the same. Año and ano are different words."""
+    return digest(fold(squeeze(text), keep_enye=True))
+
+
+def token(text: str) -> str:
+    """A domain word as it is stored: `Bloqueado-Por` is `bloqueado_por`."""
+    return fold(squeeze(text)).replace("-", "_").replace(" ", "_")
+
+
+def choose(text: str, words: Collection[str], what: str) -> str:
+    """The one of `words` that `text` spells, in the singular or the plural."""
+    typed = token(text)
+    for word in words:
+        if typed in (token(word), token(word) + "s", token(word) + "es"):
+            return token(word)
+    raise BadInput(f"{text[:60]!r} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}.")
+
+
+def slug(title: str) -> str:
+    """A short name made from a title, cut between words."""
+    name = "-".join(re.findall(r"[^\W_]+", fold(title)))
+    return name if len(name) <= 32 else name[:33].rsplit("-", 1)[0][:32]
+
+
+def name_fault(name: str) -> str | None:
+    """Why `name` cannot be a node's name, if it cannot."""
+    if not 0 < len(name) <= MAX_NAME:
+        return f"it must have 1 to {MAX_NAME} characters"
+    if name.lstrip("#").isdigit():
+        return "it would be taken for a node's number"
+    if name.startswith("-") or not name.isprintable():
+        return "it starts with a dash or holds a control character"
+    if name.lower() in NON_NAMES:
+        return "it is what a script prints when it found nothing"
+    return None
+
+
+def valid_name(text: str) -> str:
+    name = squeeze(text)
+    if fault := name_fault(name):
+        raise BadInput(f"{name[:60]!r} cannot be a name: {fault}.", "Choose another, such as web1.")
+    return name
+
+
+def valid_text(text: str, what: str = "The text", limit: int = MAX_TEXT) -> str:
+    if not text.strip():
+        raise BadInput(f"{what} is blank.", "Write something that a later reader can use.")
+    try:
+        size = len(text.encode())
+    except UnicodeEncodeError:
+        raise BadInput(f"{what} is not valid UTF-8.", "Send it as UTF-8, or through stdin with -.") from None
+    if size > limit:
+        raise BadInput(f"{what} is over the limit of {limit // MIB} MiB.", "Keep it in a file, and note where.")
+    return text
+
+
+def valid_title(text: str) -> str:
+    title = valid_text(text, "The title").strip()
+    if len(title) > MAX_TITLE:
+        raise BadInput(f"The title is over the limit of {MAX_TITLE} characters.", "Move the rest to --resumen.")
+    return title
+
+
+def char_width(char: str) -> int:
+    if unicodedata.category(char) in ("Mn", "Me", "Cf"):
+        return int(char == "\ufe0f")  # the emoji selector widens the character before it
+    return 2 if unicodedata.east_asian_width(char) in "WF" else 1
+
+
+def width(text: str) -> int:
+    """Terminal columns."""
+    return len(text) if text.isascii() else sum(map(char_width, text))
+
+
+def inert(text: str, escape: str = "\\u{:04x}") -> str:
+    """Spell out the characters that move a terminal's cursor or reorder what it shows."""
+    if text.replace("\n", "").isprintable():
+        return text
+    controls = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
+    return re.sub(controls, lambda found: escape.format(ord(found[0])), text)
+
+
+def clip(text: str, columns: int) -> str:
+    """`text` on one line of at most `columns`."""
+    line = inert(" ".join(text[: columns * 20].split()))
+    if width(line) <= columns and len(text) <= columns * 20:
+        return line
+    used = itertools.accumulate(map(char_width, line))
+    return line[: sum(1 for total in used if total < columns)].rstrip() + "…"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def some(names: Iterable[object], most: int = 8) -> str:
+    """A list for a message, saying how many it left out."""
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+
+
+def near(text: str, candidates: Iterable[str]) -> list[str]:
+    """The few candidates that `text` may have meant."""
+    import difflib
+
+    folded = {fold(candidate): candidate for candidate in candidates}
+    typed = fold(text[:MAX_NAME])
+    found = [name for name in folded if typed in name][:5] + difflib.get_close_matches(typed, folded, 5)
+    return [folded[name] for name in dict.fromkeys(found)][:5]
+
+
+def compact(value: object) -> str:
+    """JSON with one spelling."""
+    return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    source = iter(items)
+    while chunk := list(itertools.islice(source, size)):
+        yield chunk
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Vertex]) -> defaultdict[Vertex, list[T]]:
+    groups: defaultdict[Vertex, list[T]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+# === Dates ===
+# Inside telar a time is a naive datetime in UTC. Only reading and showing know about zones.
+
+DAY_START, DAY_END = clock.min, clock(23, 59, 59)
+SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+NAMED_DAYS = {"ayer": -1, "hoy": 0, "manana": 1, "yesterday": -1, "today": 0, "tomorrow": 1}
+
+
+def zone() -> tzinfo | None:
+    """TELAR_ZONA, or None for the machine's zone."""
+    name = os.environ.get("TELAR_ZONA")
+    if not name:
+        return None
+    import zoneinfo
+
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise BadInput(f"TELAR_ZONA={name!r} is not a time zone.", "Use one such as Europe/Madrid.") from None
+
+
+def to_local(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=UTC).astimezone(zone())
+
+
+def to_utc(moment: datetime) -> datetime:
+    """From a time with an offset, or without one in the user's zone."""
+    aware = moment if moment.tzinfo else moment.replace(tzinfo=zone())
+    return aware.astimezone(UTC).replace(tzinfo=None)
+
+
+def today_at(now: datetime, hour: clock) -> datetime:
+    return to_utc(datetime.combine(to_local(now).date(), hour))
+
+
+def _day(text: str, now: datetime) -> date:
+    if text in NAMED_DAYS:
+        return to_local(now).date() + timedelta(days=NAMED_DAYS[text])
+    if found := re.fullmatch(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})", text):
+        return date(int(found[4]), int(found[3]), int(found[1]))
+    if found := re.fullmatch(r"(\d{4})([/-])(\d{1,2})\2(\d{1,2})", text):
+        return date(int(found[1]), int(found[3]), int(found[4]))
+    if re.fullmatch(r"\d{8}", text):
+        return date.fromisoformat(text)
+    raise ValueError("unknown form")
+
+
+def _moment(text: str, now: datetime, edge: clock, back: bool) -> datetime:
+    if text in ("ahora", "now"):
+        return now
+    if found := re.fullmatch(r"(\d+) ?(s|min|m|h|d|w)", text):
+        span = timedelta(**{SPANS[found[2]]: int(found[1])})
+        return now - span if back else now + span
+    found = re.fullmatch(
+        r"(?:(.+?)(?:,? |t))?(\d{1,2}:\d\d|(?<=t)\d{4})([\d:.,]*) ?([ap]m)? ?(z|utc|[+-][\d:]+)?", text
+    )
+    if not found:
+        return to_utc(datetime.combine(_day(text, now), edge))
+    day, hour, seconds, half, offset = found.groups("")
+    at = clock.fromisoformat(hour.zfill(5 if ":" in hour else 4) + seconds + offset.upper().replace("UTC", "Z"))
+    if half:
+        at = at.replace(hour=at.hour % 12 + (12 if half == "pm" else 0))
+    return to_utc(datetime.combine(_day(day or "hoy", now), at))
+
+
+def parse_moment(text: str, now: datetime, edge: clock = DAY_END, back: bool = False) -> datetime:
+    """A typed time. A day alone means its `edge`; a span counts ahead of `now`, or `back` from it."""
+    try:
+        moment = _moment(fold(squeeze(text[:100])), now, edge, back)
+        if not 1900 <= moment.year <= 9000:
+            raise ValueError("the year must be between 1900 and 9000")
+    except (ValueError, OverflowError, OSError) as error:
+        raise BadInput(
+            f"{text[:60]!r} is not a date ({error}).",
+            "Write 2026-12-25, 25/12/2026 (day first), hoy, mañana, 17:00, or a span such as 30m, 2h or 7d.",
+        ) from None
+    return moment
+
+
+def maybe_moment(text: str | None, now: datetime, edge: clock = DAY_END, back: bool = False) -> datetime | None:
+    return None if text is None else parse_moment(text, now, edge, back)
+
+
+def when(moment: datetime, zoned: bool = False) -> str:
+    """A time for people. Text that is stored names its zone, since its reader may be in another."""
+    local = to_local(moment)
+    if local.time() == DAY_START or local.time() >= DAY_END:
+        return f"{local:%Y-%m-%d}" + (f" {local:%H:%M %Z}" if zoned else "")
+    return f"{local:%Y-%m-%d %H:%M}" + (f" {local:%Z}" if zoned else "")
+
+
+def ago(moment: datetime, now: datetime) -> str:
+    seconds = max(0, int((now - moment).total_seconds()))
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size} {unit} ago"
+    return f"{seconds} s ago"
+
+
+def lease_end(text: str | None, now: datetime) -> datetime:
+    """As asked; else 17:00, or four hours from now if that is under an hour away or past."""
+    if text is None:
+        five = today_at(now, clock(17))
+        return five if five - now >= timedelta(hours=1) else now + timedelta(hours=4)
+    until = parse_moment(text, now)
+    if until <= now:
+        raise BadInput(f"{when(until)} is not in the future.", "Give a later time, such as --hasta 2h.")
+    return until
+
+
+def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
+    """The first repeat of `anchor` past `after`, at the same hour of the local clock."""
+    import calendar
+
+    start = to_local(anchor).replace(tzinfo=None)
+    longest = {"dia": 1, "semana": 7, "mes": 31, "ano": 366}[period]
+    count = max(1, (after - anchor).days // longest)
+    while True:
+        if longest <= 7:
+            local = start + timedelta(days=count * longest)
+        else:
+            year, month = divmod(start.year * 12 + start.month - 1 + count * (1 if period == "mes" else 12), 12)
+            day = min(start.day, calendar.monthrange(year, month + 1)[1])
+            local = start.replace(year=year, month=month + 1, day=day)
+        if to_utc(local) > after:
+            return to_utc(local)
+        count += 1
+
+
+# === Files ===
+
+
+def encoding_of(stream: IO[bytes]) -> str:
+    """UTF-16 by its mark or its zeros, else UTF-8 if all of it is, else Windows-1252."""
+    import codecs
+
+    head = stream.read(4)
+    stream.seek(0)
+    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
+        return "utf-16"
+    if len(head) == 4 and head.count(0) == 2 and head[0::2].count(0) != 1:
+        return "utf-16-le" if head[0] else "utf-16-be"
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    accented = head.startswith(codecs.BOM_UTF8)
+    try:
+        while block := stream.read(MIB):
+            accented |= not decoder.decode(block).isascii()
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError as error:
+        # Valid accents before the bad byte mean damaged UTF-8, which another encoding would garble.
+        if not accented and error.object[: error.start].isascii():
+            return "cp1252"
+    finally:
+        stream.seek(0)
+    return "utf-8-sig"
+
+
+def decode(data: bytes, what: str) -> str:
+    import io
+
+    try:
+        return data.decode(encoding_of(io.BytesIO(data)))
+    except UnicodeError:
+        raise BadInput(f"{what} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.") from None
+
+
+class InputFile:
+    """A file that a user hands in (`-` is stdin), readable many times, however it was saved."""
+
+    def __init__(self, path: str, limit: int = MAX_IMPORT) -> None:
+        self.name = "stdin" if path == "-" else path
+        try:
+            self.stream: IO[bytes] = sys.stdin.buffer if path == "-" else open(path, "rb")  # noqa: SIM115
+            if path == "-" or not os.path.isfile(path):
+                self.stream = self._spool(self.stream, limit)
+        except OSError as error:
+            raise BadInput(f"Cannot read {self.name}: {error.strerror}.", "Check the path.") from None
+        self.size = self.stream.seek(0, os.SEEK_END)
+        if self.size > limit:
+            raise BadInput(f"{self.name} is over the limit of {limit // MIB} MiB.", "Split it into smaller files.")
+        self.stream.seek(0)
+        self.encoding = encoding_of(self.stream)
+
+    @staticmethod
+    def _spool(source: IO[bytes], limit: int) -> IO[bytes]:
+        import tempfile
+
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        while copy.tell() <= limit and (block := source.read(MIB)):
+            copy.write(block)
+        return copy
+
+    def lines(self) -> Iterator[str]:
+        """Each line, with LF for any line end."""
+        import io
+
+        self.stream.seek(0)
+        text = io.TextIOWrapper(self.stream, self.encoding, errors="surrogateescape")
+        number = 0
+        try:
+            for number, line in enumerate(text, 1):
+                if "\0" in line or not (line.isascii() or not re.search("[\udc80-\udcff]", line)):
+                    raise self.fault(number, "it is not text in UTF-8, UTF-16 or Windows-1252")
+                yield line.lstrip("\ufeff")
+        except UnicodeError:
+            raise self.fault(number + 1, "its UTF-16 is damaged") from None
+        finally:
+            if not text.closed:
+                text.detach()
+
+    def close(self) -> None:
+        self.stream.close()
+
+    def text(self) -> str:
+        return "".join(self.lines())
+
+    def objects(self) -> Iterator[tuple[int, Row]]:
+        """Each JSON object and its line, from JSON Lines or from an array, pretty-printed or not."""
+        decoder = json.JSONDecoder()
+        source = self.lines()
+        rest, at, number, depth = "", 0, 1, 0
+        while True:
+            gap = re.compile(r"[\s,\[\]]*").match(rest, at)
+            assert gap is not None
+            number, at = number + gap[0].count("\n"), gap.end()
+            depth += gap[0].count("[") - gap[0].count("]")
+            try:
+                found, end = decoder.raw_decode(rest, at)
+            except json.JSONDecodeError as error:
+                # Only an error at the very end may mean that the object goes on. Read as much again.
+                more = "" if rest[error.pos :].strip() else self._take(source, len(rest) - at)
+                if more:
+                    rest, at = rest[at:] + more, 0
+                    continue
+                if at == len(rest) and not depth:
+                    return
+                raise self.fault(number, f"it is cut off or is not JSON ({error.msg.removesuffix(' at')})") from None
+            except (RecursionError, ValueError):
+                raise self.fault(number, "its JSON is nested too deeply, or holds an endless number") from None
+            if not isinstance(found, dict):
+                raise self.fault(number, "it is not a JSON object")
+            yield number, found
+            number, at = number + rest.count("\n", at, end), end
+
+    @staticmethod
+    def _take(lines: Iterator[str], size: int) -> str:
+        taken = []
+        for line in lines:
+            taken.append(line)
+            size -= len(line)
+            if size < 0:
+                break
+        return "".join(taken)
+
+    def fault(self, number: int, cause: str, remedy: str = "Mend that line.") -> BadInput:
+        return BadInput(f"{self.name}, line {number}: {cause.rstrip('.')}. Nothing was stored.", remedy, linea=number)
+
+    @contextlib.contextmanager
+    def blame(self, number: int) -> Iterator[None]:
+        """Give the line's number to bad input found while working on it."""
+        try:
+            yield
+        except (BadInput, NotFound) as error:
+            raise self.fault(number, error.message, error.remedy) from None
+
+
+@contextlib.contextmanager
+def replacing(path: str, mode: int = 0o600) -> Iterator[IO[bytes]]:
+    """Write a file whole and durably, or leave the earlier one as it was."""
+    import tempfile
+
+    path = os.path.realpath(path)
+    folder = os.path.dirname(path)
+    handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{os.path.basename(path)}.")
+    try:
+        with open(handle, "wb") as stream:
+            os.fchmod(handle, mode)
+            yield stream
+            stream.flush()
+            os.fsync(handle)
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+    entry = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(entry)
+    finally:
+        os.close(entry)
+
+
+def read_bytes(path: str) -> bytes | None:
+    """A file's content, or None if there is no such file."""
+    try:
+        with open(path, "rb") as stream:
+            return stream.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def write_bytes(path: str, data: bytes, mode: int = 0o600) -> None:
+    with replacing(path, mode) as stream:
+        stream.write(data)
+
+
+@contextlib.contextmanager
+def file_lock(path: str) -> Iterator[None]:
+    import fcntl
+
+    with open(path, "ab") as stream:
+        fcntl.flock(stream, fcntl.LOCK_EX)
+        yield
+
+
+# === Settings ===
+
+TLS_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
+URL_OPTIONS = {
+    "socket": "socket",
+    "unix_socket": "socket",
+    "ssl_mode": "ssl_mode",
+    "ssl_ca": "ssl_ca",
+    "ssl_cert": "ssl_cert",
+    "ssl_key": "ssl_key",
+}
+
+
+def user_folder(variable: str, linux: str, mac: str) -> str:
+    default = os.path.expanduser(f"~/Library/{mac}" if sys.platform == "darwin" else f"~/{linux}")
+    return os.path.join(os.environ.get(variable) or default, "telar")
+
+
+def home_path(*names: str) -> str:
+    folder = os.environ.get("TELAR_HOME") or user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
+    return os.path.join(os.path.abspath(os.path.expanduser(folder)), *names)
+
+
+def private_folder(path: str) -> str:
+    """Make sure that `path` is a folder that only this user can enter."""
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    status = os.stat(path)
+    if os.getuid() not in (0, status.st_uid) or os.lstat(path).st_uid not in (os.getuid(), status.st_uid):
+        raise Unavailable(f"{path} belongs to another user.", "Set TELAR_HOME to a folder of your own.")
+    if status.st_mode & 0o077:
+        os.chmod(path, 0o700)
+    return path
+
+
+def configured_url() -> str | None:
+    """TELAR_URL, else what `init --url` saved. None means the private server."""
+    if url := os.environ.get("TELAR_URL"):
+        return url
+    path = home_path("ajustes.json")
+    saved = read_bytes(path)
+    if saved is None:
+        return None
+    try:
+        return str(json.loads(decode(saved, path))["url"])
+    except (ValueError, KeyError, TypeError):
+        raise BadInput(f"{path} is damaged.", "Write it again with `telar init --url URL`.") from None
+
+
+def save_url(url: str) -> None:
+    private_folder(home_path())
+    write_bytes(home_path("ajustes.json"), compact({"url": url}).encode() + b"\n")
+
+
+def patience() -> float:
+    """Seconds to keep trying a server that is busy, restarting or failing over."""
+    text = os.environ.get("TELAR_ESPERA") or "30"
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text):
+        raise BadInput(f"TELAR_ESPERA={text!r} is not a number of seconds.", "Set it to one, such as 30.")
+    return float(text)
+
+
+class Address(NamedTuple):
+    """Where the database is. As text it never shows the password."""
+
+    user: str
+    password: bytes
+    hosts: list[tuple[str, int]]
+    database: str
+    options: dict[str, str]
+
+    def __repr__(self) -> str:
+        place = self.options.get("socket") or ",".join(f"{host}:{port}" for host, port in self.hosts)
+        return f"database {self.database} at {place}"
+
+
+def unquote(text: str) -> bytes:
+    return re.sub(rb"%([0-9a-fA-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(text))
+
+
+def _location(text: str) -> tuple[list[tuple[str, int]], str, dict[str, str]]:
+    """The hosts, database and options that follow a URL's credentials."""
+    found = re.fullmatch(r"([^/@?#]*)/([^/@?#\s]+)(?:\?(.*))?", text)
+    if not found:
+        raise ValueError("it needs a host and a database name")
+    hosts = []
+    for host in found[1].split(","):
+        part = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{0,253}))(?::([0-9]{1,5}))?", host, re.ASCII)
+        if not part or not 0 < int(part[3] or 3306) < 65536:
+            raise ValueError("a host or its port is malformed")
+        hosts.append((part[1] or part[2] or "localhost", int(part[3] or 3306)))
+    options = {}
+    for pair in filter(None, (found[3] or "").split("&")):
+        name, _, value = pair.partition("=")
+        if token(name) not in URL_OPTIONS or not value or b"\0" in unquote(value):
+            raise ValueError(f"its options can only be {', '.join(URL_OPTIONS)}, each with a value")
+        options[URL_OPTIONS[token(name)]] = os.fsdecode(unquote(value))
+    mode = options["ssl_mode"] = token(
+        options.get("ssl_mode", "verify_identity" if "ssl_ca" in options else "preferred")
+    )
+    if mode not in TLS_MODES:
+        raise ValueError(f"ssl_mode can only be {', '.join(TLS_MODES)}")
+    if "ssl_ca" in options and not mode.startswith("verify"):
+        raise ValueError("ssl_ca would go unused without ssl_mode verify_ca or verify_identity")
+    return hosts, unquote(found[2]).decode(errors="replace"), options
+
+
+def parse_url(url: str) -> Address:
+    """Read mysql://user:password@host:port/database?options. A password need not be escaped."""
+    scheme, _, rest = url.strip().partition("://")
+    cause = "it must start with mysql://"
+    if scheme.lower() in ("mysql", "mariadb", "mysql+pymysql"):
+        # A password may hold an @, and so may a socket's path: take the first that a location follows.
+        for cut in [-1] + [at for at, char in enumerate(rest) if char == "@"]:
+            try:
+                hosts, database, options = _location(rest[cut + 1 :])
+            except ValueError as error:
+                cause = str(error)
+                continue
+            user, _, password = rest[: max(cut, 0)].partition(":")
+            return Address(unquote(user).decode(errors="replace"), unquote(password), hosts, database, options)
+    raise BadInput(
+        f"The database URL cannot be read: {cause}.",
+        "Write it as mysql://USER:PASSWORD@HOST:3306/DATABASE, in TELAR_URL or with `telar init --url URL`.",
+    )
+
+
+# === Who is calling ===
+
+AGENT_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
+SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
+WRAPPERS = (
+    *("env", "sudo", "doas", "su", "runuser", "timeout", "time", "nice", "ionice", "nohup", "setsid", "stdbuf"),
+    *("xargs", "flock", "faketime", "strace", "bwrap", "make", "uv", "uvx", "pipx", "poetry", "telar"),
+)
+# These start unrelated programs, so the caller is their child on the way here, never they.
+SUPERVISORS = ("init", "systemd", "launchd", "tini", "docker-init", "dumb-init", "tmux", "screen")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    started: str
+    argv: list[str]
+    on_terminal: bool
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.argv[0].split(" ")[0]).strip("-:") if self.argv else "?"
+
+    def passes_through(self) -> bool:
+        """A wrapper, or a shell that only runs a command or a script."""
+        if self.program not in SHELLS:
+            return self.program in WRAPPERS
+        words = re.sub(r"(--rcfile|--init-file|[-+][oO])\0[^\0]*", "", "\0".join(self.argv[1:])).split("\0")
+        has_script = any(word and word[0] not in "-+" for word in words)
+        return has_script or not (self.on_terminal or any(re.fullmatch(r"-\w*i\w*", word) for word in words))
+
+
+def inspect_process(pid: int) -> Process | None:
+    if not os.path.exists("/proc/self/stat"):
+        return _ask_ps(pid)
+    try:
+        status = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].decode().split()
+        argv = (read_bytes(f"/proc/{pid}/cmdline") or b"").decode(errors="replace").rstrip("\0").split("\0")
+        on_terminal = status[4] != "0"
+        with contextlib.suppress(OSError):
+            on_terminal = os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts", "/dev/tty"))
+        return Process(pid, int(status[1]), status[19], argv, on_terminal)
+    except (OSError, IndexError):
+        return None
+
+
+def _ask_ps(pid: int) -> Process | None:
+    import subprocess
+
+    ask = ["ps", "-o", "ppid=,tty=,lstart=,command=", "-p", str(pid)]
+    words = subprocess.run(ask, capture_output=True, text=True, env={**os.environ, "LC_ALL": "C"}).stdout.split()
+    if len(words) < 8:
+        return None
+    return Process(pid, int(words[0]), digest(" ".join(words[2:7]))[:8], words[7:], "?" not in words[1])
+
+
+def calling_program() -> str:
+    """The nearest ancestor that outlives one command, by host, pid and start time."""
+    found = inspect_process(os.getpid())
+    if found is None:
+        raise BadInput("Cannot tell which program is calling.", "Name it with --sesion or TELAR_SESION.")
+    while found.parent and (parent := inspect_process(found.parent)) and parent.program not in SUPERVISORS:
+        found = parent
+        if not parent.passes_through():
+            break
+    return f"{slug(found.program)}@{os.uname().nodename}:{found.pid}.{found.started}"
+
+
+def valid_session(text: str) -> str:
+    name = squeeze(text)
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise BadInput(f"A sesion needs 1 to {MAX_NAME} printable characters.", "Check --sesion and TELAR_SESION.")
+    return name
+
+
+class Caller:
+    """Who runs which command, and the warnings gathered for them."""
+
+    def __init__(self, verb: str, session: str | None = None) -> None:
+        agent = next(filter(None, map(os.environ.get, AGENT_VARIABLES)), None)
+        self.agent = valid_session(agent) if agent else None
+        if session is None:
+            session = os.environ.get("TELAR_SESION") or self.agent or calling_program()
+        self.session = valid_session(session)
+        self.verb = verb
+        self.warnings: list[str] = []
+        self.news: tuple[str, list[Row], int] = ("", [], 0)  # its job, what others changed there, how much
+
+
+# === The private server ===
+
+SERVER_PACKAGE = "mysql-server 8.4.*"
+SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
+MYSQL_FLAGS = ("--mysqlx=OFF", "--performance-schema=OFF", "--innodb-redo-log-capacity=128M")
+
+
+def fetch_mysql(say: Callable[[str], None], package: str = SERVER_PACKAGE) -> str:
+    """The path of conda-forge's mysqld, fetched into the user's cache the first time."""
+    cache = user_folder("XDG_CACHE_HOME", ".cache", "Caches")
+    prefix = os.path.join(cache, slug(package))
+    program, complete = os.path.join(prefix, "bin", "mysqld"), os.path.join(prefix, ".complete")
+    os.makedirs(cache, exist_ok=True)
+    with file_lock(prefix + ".lock"):
+        if os.path.exists(complete) and os.path.exists(program):
+            return program
+        import asyncio
+        import pathlib
+        import shutil
+        import tempfile
+
+        import rattler
+
+        async def fetch(scratch: pathlib.Path) -> None:
+            records = await rattler.solve(
+                ["conda-forge"],
+                [package],
+                gateway=rattler.Gateway(cache_dir=scratch / "index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            say(f"Downloading {len(records)} packages, {sum(each.size or 0 for each in records) // MIB} MB…")
+            await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty())
+
+        say(f"Fetching {package} from conda-forge into {prefix}, this once.")
+        shutil.rmtree(prefix, ignore_errors=True)
+        try:
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                asyncio.run(asyncio.wait_for(fetch(pathlib.Path(scratch)), 1800))
+        except Exception as error:  # rattler's errors have no common base
+            unreadable = "builder error" in str(error)
+            cause = "SSL_CERT_FILE names no readable certificates" if unreadable else clip(str(error), 200)
+            raise Unavailable(
+                f"Could not fetch MySQL from conda-forge: {cause or 'it timed out'}.",
+                "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`.",
+            ) from None
+        write_bytes(complete, b"")
+    return program
+
+
+def find_server_program(say: Callable[[str], None]) -> str:
+    import shutil
+
+    if chosen := os.environ.get("TELAR_MYSQLD"):
+        if not (program := shutil.which(chosen)):
+            raise Unavailable(f"TELAR_MYSQLD={chosen} is not a program.", "Point it at mysqld or mariadbd.")
+        return os.path.abspath(program)
+    try:
+        return fetch_mysql(say)
+    except Unavailable as error:
+        search = os.environ.get("PATH", "") + ":/usr/sbin"
+        if not (program := shutil.which("mysqld", path=search) or shutil.which("mariadbd", path=search)):
+            raise
+        say(f"{error.message} Using {program} instead.")
+        return program
+
+
+class PrivateServer:
+    """A real MySQL for this user alone, on a socket in a private folder."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        self.folder = folder or home_path("servidor")
+        self.data, self.log = self.path("datos"), self.path("error.log")
+        self.socket = self.path("mysql.sock")
+        if len(os.fsencode(self.socket)) > 100:  # the kernel allows 104 to 108 bytes
+            self.socket = os.path.join(private_folder(f"/tmp/telar-{os.getuid()}"), digest(self.folder) + ".sock")
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.data)
+
+    def require(self) -> None:
+        if not self.exists():
+            raise Unavailable(
+                f"There is no private server in {home_path()}, and no database URL is in use.",
+                "Run `telar init`, or `telar init --url URL` for a shared server.",
+            )
+
+    @property
+    def url(self) -> str:
+        return "mysql://root@localhost/telar?socket=" + re.sub(r"[%&#? ]", lambda c: f"%{ord(c[0]):02X}", self.socket)
+
+    def _command(self, settings: Row, data: str) -> list[str]:
+        flags = [*SERVER_FLAGS, *(() if settings["mariadb"] else MYSQL_FLAGS)]
+        flags += ["--user=root"] if os.getuid() == 0 else []
+        return [settings["programa"], "--no-defaults", f"--datadir={data}", f"--log-error={self.log}", *flags]
+
+    def _failure(self, what: str) -> Unavailable:
+        lines = (read_bytes(self.log) or b"").decode(errors="replace").splitlines()
+        errors = [line.rpartition("] ")[2] for line in lines[-30:] if "ERROR" in line] or lines[-1:]
+        return Unavailable(
+            f"The private server {what}: {clip(' '.join(errors[:2]), 400) or 'it gave no reason'}",
+            f"Read {self.log}, mend the cause and run `telar init`.",
+        )
+
+    def create(self, say: Callable[[str], None], program: str | None = None) -> None:
+        """Initialise aside and rename, so that a killed first run leaves nothing that cannot boot."""
+        import shutil
+        import subprocess
+        import tempfile
+
+        private_folder(os.path.dirname(self.folder))
+        with file_lock(os.path.join(private_folder(self.folder), "control.lock")):
+            if self.exists():
+                return
+            program = program or find_server_program(say)
+            banner = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL).stdout
+            settings = {"programa": program, "mariadb": b"mariadb" in banner.lower()}
+            say(f"Setting up a private server in {self.folder}…")
+            for name in os.listdir(self.folder):
+                if name.startswith("nuevo"):
+                    shutil.rmtree(self.path(name), ignore_errors=True)
+            draft = tempfile.mkdtemp(prefix="nuevo", dir=self.folder)
+            if settings["mariadb"]:
+                base = os.path.dirname(os.path.dirname(os.path.realpath(program)))
+                script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts") or "mariadb-install-db"
+                command = [script, "--no-defaults", f"--basedir={base}", "--datadir=./", "--skip-test-db"]
+                command.append("--auth-root-authentication-method=normal")
+            else:
+                command = [*self._command(settings, draft), "--initialize-insecure"]
+            with open(self.log, "ab") as log:
+                if subprocess.run(command, cwd=draft, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
+                    raise self._failure("could not be set up")
+            write_bytes(self.path("programa.json"), compact(settings).encode())
+            os.rename(draft, self.data)
+
+    def _pid(self) -> int | None:
+        """The server inherits a lock on its pid file, so the lock is held exactly while it lives."""
+        import fcntl
+
+        with open(self.path("vivo.pid"), "a+b") as stream:
+            try:
+                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                stream.seek(0)
+                return int(stream.read() or read_bytes(self.path("mysqld.pid")) or -1)
+        return None
+
+    def _answers(self) -> bool:
+        import socket
+
+        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+            probe.settimeout(2)
+            probe.connect(self.socket)
+            return bool(probe.recv(1))
+        return False
+
+    def _launch(self, flags: Sequence[str]) -> None:
+        import fcntl
+        import subprocess
+
+        settings = json.loads(read_bytes(self.path("programa.json")) or b"{}")
+        if not os.path.exists(settings.get("programa", "")):  # the cache was emptied, or the program moved
+            settings = {"mariadb": False, **settings, "programa": find_server_program(lambda _: None)}
+        for stale in (self.socket, self.socket + ".lock"):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(stale)
+        command = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
+        command.append(f"--pid-file={self.path('mysqld.pid')}")
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("TELAR_")}
+        null = subprocess.DEVNULL
+        with open(self.path("vivo.pid"), "wb") as alive:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            server = subprocess.Popen(
+                command,
+                stdin=null,
+                stdout=null,
+                stderr=null,
+                cwd=self.folder,
+                env=environment,
+                start_new_session=True,
+                pass_fds=[alive.fileno()],
+            )
+            alive.write(str(server.pid).encode())
+
+    def start(self, flags: Sequence[str] = ("--skip-networking",)) -> None:
+        self.require()
+        with file_lock(self.path("control.lock")):
+            launched, deadline = False, time.monotonic() + 120  # crash recovery can be slow
+            while not self._answers():
+                if self._pid() is None:
+                    if launched:
+                        raise self._failure("did not start")
+                    self._launch(flags)
+                    launched = True
+                if time.monotonic() > deadline:
+                    raise self._failure("does not answer")
+                time.sleep(0.05)
+
+    def stop(self) -> None:
+        import signal
+
+        self.require()
+        with file_lock(self.path("control.lock")):
+            if (pid := self._pid()) and pid > 0:
+                os.kill(pid, signal.SIGTERM)
+            deadline = time.monotonic() + 120
+            while self._pid():
+                if time.monotonic() > deadline:
+                    raise self._failure("has not stopped")
+                time.sleep(0.05)
+
+    def status(self) -> Row:
+        self.require()
+        with file_lock(self.path("control.lock")):
+            pid = self._pid()
+        state = "activo" if pid else "parado"
+        return {"estado": state, "pid": pid, "socket": self.socket, "url": self.url, "datos": self.data}
+
+
+# === Connections ===
+
+GREETING_TIMEOUT = 5  # seconds for a server to accept us
+LOCK_WAIT = 5  # seconds in one wait for the write lock; the transaction then tries again
+LOST = (1053, 1927, 2002, 2003, 2006, 2013, 2014, 4031)  # the connection failed or the server went away
+BUSY = (1020, 1040, 1203, 1205, 1213, 1226)  # worth another try as it is
+READ_ONLY = (1290, 1792, 1836, 3098, 3100, 3101, 3796)  # or a cluster's member that lost its place
+SERVER_FAULTS = (
+    ((1044, 1045, 1130, 1698, 3159), "refused this user or password", "Check the URL and the user's grants."),
+    ((1142, 1143, 1227), "denied a permission", "Use an account that has it; docs/shared-server.md lists them."),
+    ((1049, 1146), "holds no telar, or an incomplete one", "Run `telar init`."),
+    ((1040, 1203, 1226), "has too many connections", "Try again, or raise the server's max_connections."),
+    ((1205, 1213), "is busy with another command, such as an import", "Try again, or raise TELAR_ESPERA."),
+    ((3, 28, 1021, 1026, 1030, 1114, 1180), "cannot write, and its disk may be full", "Free space and try again."),
+    (READ_ONLY, "is read-only", "Point the URL at the server that takes writes, or list them all."),
+    (LOST, "cannot be reached", "Check that the server is running and that the URL is right."),
+    ((2026,), "cannot give the TLS that the URL demands", "Check ssl_mode and the server's certificate."),
+)
+
+
+def error_number(error: BaseException) -> int:
+    """MySQL's number for an error. PyMySQL gives none when the stream itself broke."""
+    return error.args[0] if error.args and isinstance(error.args[0], int) and error.args[0] else 2013
+
+
+def explain(error: BaseException, address: Address) -> TelarError:
+    number = error_number(error)
+    said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
+    for numbers, what, remedy in SERVER_FAULTS:
+        if number in numbers:
+            return Unavailable(f"The {address} {what} ({said}).", remedy)
+    # The server's own words may quote the statement, and so the user's text.
+    return TelarError(f"The {address} answered with MySQL error {number}.", "Run `telar doctor`.")
+
+
+def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
+    import ssl
+
+    mode = options["ssl_mode"]
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = mode == "verify_identity"
+    try:
+        if not mode.startswith("verify"):
+            context.verify_mode = ssl.CERT_NONE
+        elif "ssl_ca" in options:
+            context.load_verify_locations(options["ssl_ca"])
+        else:
+            context.load_default_certs()
+        if "ssl_cert" in options:
+            context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"), password="")
+    except OSError as error:
+        raise BadInput(
+            f"A certificate or key named in the database URL cannot be read: {error.strerror}.",
+            "Check ssl_ca, ssl_cert and ssl_key.",
+        ) from None
+    return context
+
+
+def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Any]:
+    import pymysql
+
+    options = address.options
+    plain = options["ssl_mode"] == "disabled" or (options["ssl_mode"] == "preferred" and "socket" in options)
+    optional = options["ssl_mode"] == "preferred" and "ssl_cert" not in options
+    connection = pymysql.connect(
+        host=host[0],
+        port=host[1],
+        unix_socket=options.get("socket"),
+        user=address.user or None,
+        password=address.password,
+        database=address.database if select else None,
+        charset="utf8mb4",
+        collation="utf8mb4_bin",
+        autocommit=None,
+        client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS,
+        connect_timeout=GREETING_TIMEOUT,
+        read_timeout=GREETING_TIMEOUT,
+        write_timeout=60,
+        ssl_disabled=plain,
+        ssl=None if plain else tls_context(options),
+        defer_connect=True,
+    )
+    # PyMySQL's own "TLS if offered" loads every system certificate, 40 ms, only to check none.
+    if optional and not plain:
+        vars(connection)["_ssl_required"] = False
+        vars(connection)["client_flag"] &= ~pymysql.constants.CLIENT.SSL
+    try:
+        connection.connect()
+    except pymysql.MySQLError:
+        raise
+    except Exception as error:  # whatever answered does not speak MySQL, or the host's name is no name
+        raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
+    return connection
+
+
+def set_reply_timeout(connection: Connection[Any], seconds: float) -> None:
+    """PyMySQL has one timeout, but a statement may rightly take longer than a greeting."""
+    vars(connection)["_read_timeout"] = seconds
+
+
+class Database:
+    """The configured database, and how to get a connection to its server that takes writes."""
+
+    def __init__(self, url: str | None = None) -> None:
+        url = url or configured_url()
+        self.private = None if url else PrivateServer()
+        self.address = parse_url(self.private.url if self.private else str(url))
+
+    def connect(self, select: bool = True) -> Connection[Any]:
+        import pymysql
+
+        hosts = self.address.hosts
+        if len(hosts) > 1:
+            return self._find_primary(select)
+        try:
+            return dial(self.address, hosts[0], select)
+        except pymysql.MySQLError as error:
+            if not self.private or error_number(error) not in LOST:
+                raise
+        self.private.start()
+        return dial(self.address, hosts[0], select)
+
+    def _find_primary(self, select: bool) -> Connection[Any]:
+        """Reads go there too: a secondary may be behind, and stale answers are what telar prevents."""
+        import pymysql
+
+        failures: list[pymysql.MySQLError] = []
+        for host in self.address.hosts:
+            try:
+                connection = dial(self.address, host, select)
+                cursor = connection.cursor()
+                cursor.execute("SELECT @@global.read_only")
+                if cursor.fetchone()[0] in (0, "OFF"):
+                    return connection
+                connection.close()
+                failures.insert(0, pymysql.OperationalError(1290, "no listed host takes writes"))
+            except pymysql.MySQLError as error:
+                failures.append(error)
+        raise min(failures, key=lambda failure: error_number(failure) in LOST)
+
+
+# === Transactions ===
+# Every write holds one lock, the row of table `telar`, from before its first read until it commits.
+# Writes are therefore serial: a check and the write that it allows cannot be separated, and ids
+# follow the order of commits. Reads take no lock and see one snapshot.
+
+SCHEMA_VERSION = 1
+# Tables with an id, each after those that it refers to.
+TABLES = (
+    *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
+    *("fuente", "dato", "juicio", "vocablo"),
+)
+
+
+def session_settings(connection: Connection[Any], idle: int) -> str:
+    """`idle` seconds of silence end the connection, so that a stalled client loses the write lock."""
+    mariadb = "mariadb" in connection.get_server_info().lower()
+    return (
+        "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', autocommit = 0,"
+        f" lock_wait_timeout = {LOCK_WAIT}, innodb_lock_wait_timeout = {LOCK_WAIT},"
+        f" wait_timeout = {idle}, net_write_timeout = {idle},"
+        f" {'max_recursive_iterations' if mariadb else 'cte_max_recursion_depth'} = 4294967295"
+    )
+
+
+def check_version(found: int) -> None:
+    if found > SCHEMA_VERSION:
+        raise Unavailable(
+            f"The database has schema version {found}, and this telar only knows {SCHEMA_VERSION}.",
+            "Install a newer telar on this machine.",
+        )
+    if found < SCHEMA_VERSION:
+        raise Unavailable(
+            f"The database has schema version {found}, and this telar needs {SCHEMA_VERSION}.",
+            "Run `telar migrar`.",
+        )
+
+
+class Tx:
+    """One transaction. Writes wait in a buffer and travel with the next read or with the commit."""
+
+    def __init__(self, connection: Connection[Any], caller: Caller, writing: bool) -> None:
+        self.connection, self.caller, self.writing = connection, caller, writing
+        self.session = caller.session
+        self.now = NEVER  # the database's clock, once begun
+        self.last_change = 0
+        self.change_id: int | None = None
+        # What this transaction's change is recorded under:
+        self.job: int | None = None
+        self.person: int | None = None
+        self.reason: str | None = None
+        self.memo: Row = {}  # what is read once and needed in several places
+        self._statements: list[str] = []
+        self._inserts: dict[tuple[str, str], list[str]] = {}
+        self._buffered = 0
+        self._ids: Row = {}
+        self._afterwards: list[str] = []
+
+    def begin(self, idle: int) -> None:
+        """The clock is read in a statement of its own, after any wait for the lock."""
+        level, lock = ("READ COMMITTED", " FOR UPDATE") if self.writing else ("REPEATABLE READ", "")
+        cursor = self.connection.cursor()
+        cursor.execute(
+            f"{session_settings(self.connection, idle)}; SET SESSION TRANSACTION ISOLATION LEVEL {level};"
+            f" SELECT esquema FROM telar WHERE id = 1{lock};"
+            " SELECT NOW(6), COALESCE(MAX(id), 0) FROM cambio"
+        )
+        cursor.nextset()
+        cursor.nextset()
+        check_version((cursor.fetchone() or [0])[0])
+        cursor.nextset()
+        self.now, self.last_change = cursor.fetchone()
+
+    def _bind(self, sql: str, values: Sequence[object]) -> str:
+        """Fill each %s. A collection becomes a list for IN; an empty one matches nothing."""
+        listed = (set, frozenset, list, tuple, dict)
+        args = [(tuple(value) or (-1,)) if isinstance(value, listed) else value for value in values]
+        return str(self.connection.cursor().mogrify(sql, args or None))
+
+    def _seal_inserts(self) -> None:
+        for (table, columns), rows in sorted(self._inserts.items(), key=lambda item: TABLES.index(item[0][0])):
+            self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {','.join(rows)}")
+        self._inserts.clear()
+
+    def _send(self, last: str, cursor: Any = None) -> Any:
+        self._seal_inserts()
+        statements, self._statements, self._buffered = self._statements, [], 0
+        cursor = cursor or self.connection.cursor()
+        cursor.execute(";".join([*statements, last]))
+        for _ in statements:
+            cursor.nextset()
+        return cursor
+
+    def _grow(self, size: int) -> None:
+        self._buffered += size
+        if self._buffered > MIB // 2:
+            self._send("DO 0")
+
+    def rows(self, sql: str, *values: object) -> list[Row]:
+        cursor = self._send(self._bind(sql, values))
+        names = [column[0] for column in cursor.description]
+        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+    def row(self, sql: str, *values: object) -> Row | None:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def tuples(self, sql: str, *values: object) -> list[Any]:
+        return list(self._send(self._bind(sql, values)).fetchall())
+
+    def column(self, sql: str, *values: object) -> list[Any]:
+        return [row[0] for row in self.tuples(sql, *values)]
+
+    def value(self, sql: str, *values: object) -> Any:
+        return next(iter(self.column(sql, *values)), None)
+
+    def page(self, select: str, source: str, order: str, limit: int, *values: object) -> tuple[list[Row], int]:
+        """The first `limit` rows (0 for all), and how many there are in all."""
+        found = self.rows(
+            f"SELECT {select} {source} ORDER BY {order}" + (f" LIMIT {limit:d}" if limit else ""), *values
+        )
+        return found, self.value(f"SELECT COUNT(*) {source}", *values) if 0 < limit == len(found) else len(found)
+
+    def write(self, sql: str, *values: object) -> None:
+        self._seal_inserts()
+        self._statements.append(self._bind(sql, values))
+        self._grow(len(self._statements[-1]))
+
+    def note(self, sql: str, *values: object) -> None:
+        """Bookkeeping that a read may do too: it takes no lock, and the read stands without it."""
+        if self.writing:
+            self.write(sql, *values)
+        else:
+            self._afterwards.append(self._bind(sql, values))
+
+    def next_id(self, table: str) -> int:
+        """The id that the next row of `table` will get."""
+        if not self._ids:
+            highest = ", ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES)
+            self._ids = self.rows(f"SELECT {highest}")[0]
+        return int(self._ids[table]) + 1
+
+    def put(self, table: str, row: Mapping[str, object]) -> None:
+        """Buffer a row exactly as given."""
+        literal = self._bind("%s", [list(row.values())])
+        self._inserts.setdefault((table, ",".join(row)), []).append(literal)
+        self._grow(len(literal))
+
+    def insert(self, table: str, **row: Any) -> int:
+        """Buffer a new row and return its id. A dict is stored as JSON."""
+        number = self._ids[table] = self.next_id(table)
+        stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
+        self.put(table, {"id": number, **stored})
+        return number
+
+    @property
+    def change(self) -> int:
+        """This transaction's change, recorded when it first opens or closes a record."""
+        if self.change_id is None:
+            assert self.writing
+            self.change_id = self.insert(
+                "cambio",
+                fecha=self.now,
+                sesion=self.session,
+                trabajo=self.job,
+                persona=self.person,
+                orden=self.caller.verb,
+                motivo=self.reason,
+            )
+        return self.change_id
+
+    def open(self, table: str, **row: Any) -> int:
+        """Open a record under this transaction's change."""
+        return self.insert(table, alta=self.change, **row)
+
+    def close(self, table: str, where: str, *values: object) -> None:
+        """Close the open records that match, under this transaction's change."""
+        self.write(f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}", self.change, *values)
+
+    def warn(self, message: str) -> None:
+        if message not in self.caller.warnings:
+            self.caller.warnings.append(message)
+
+    def rollback(self) -> None:
+        self._send("ROLLBACK")
+        self.change_id = None
+
+    def commit(self) -> None:
+        import pymysql
+
+        if self.writing:
+            self._send("COMMIT")
+        elif self._afterwards:
+            with contextlib.suppress(pymysql.MySQLError):
+                self._statements = ["COMMIT", *self._afterwards]
+                self._send("COMMIT")
+
+
+def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool = False, retry: bool = True) -> T:
+    """Run `work` in one transaction, again if the server was busy, restarted or failed over.
+
+    When the connection breaks during COMMIT, the next attempt takes the lock, which waits for the
+    old transaction to end, and looks for its change: so nothing is done twice or falsely denied.
+    """
+    import pymysql
+
+    database, wait = Database(), patience()
+    if bulk:
+        gc.enable()
+    deadline, reached, earlier = time.monotonic() + wait, False, len(caller.warnings)
+    unsure: tuple[Tx, T] | None = None
+    while True:
+        try:
+            with database.connect() as connection:
+                reached = True
+                set_reply_timeout(connection, 3600 if bulk else LOCK_WAIT + wait / 3 + 1)
+                tx = Tx(connection, caller, writing)
+                tx.begin(idle=600 if bulk else 20)
+                if unsure and tx.value(
+                    "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s", unsure[0].change_id, unsure[0].now
+                ):
+                    return unsure[1]
+                unsure = None
+                del caller.warnings[earlier:]
+                result = work(tx)
+                if tx.change_id:
+                    unsure = (tx, result)
+                    deadline = max(deadline, time.monotonic() + wait)
+                tx.commit()
+                return result
+        except pymysql.MySQLError as error:
+            number = error_number(error)
+            cluster = len(database.address.hosts) > 1
+            passing = number in BUSY or (number in LOST and reached) or (number in READ_ONLY and cluster)
+            if retry and passing and time.monotonic() < deadline:
+                time.sleep(0.05 + os.urandom(1)[0] / 1000)
+                continue
+            failure = explain(error, database.address)
+            if unsure and (number in LOST or passing):
+                failure.message += " It is not known whether this change was saved."
+                failure.remedy = "When the server is back, look with `telar ver NODO` before you repeat the command."
+                failure.details["incierto"] = True
+            raise failure from None
+
+
+# === Migrations ===
+
+# DDL commits by itself, so a killed migration is run again from its first step, and a step that
+# was already done fails with one of these: table, column, index, row or constraint exists or is gone.
+ALREADY_DONE = (1050, 1060, 1061, 1062, 1091, 1826)
+
+
+def sql_path(*names: str) -> str:
+    """The SQL files lie beside this one in a checkout, and in telar_sql/ once installed."""
+    here = os.path.dirname(os.path.realpath(__file__))
+    installed = os.path.join(here, "telar_sql")
+    return os.path.join(installed if os.path.isdir(installed) else here, *names)
+
+
+def sql_statements(*names: str) -> list[str]:
+    with open(sql_path(*names), encoding="utf-8") as stream:
+        text = re.sub(r"--.*", "", stream.read())
+    return [statement.strip() for statement in text.split(";") if statement.strip()]
+
+
+def migrations() -> dict[int, list[str]]:
+    names = sorted(name for name in os.listdir(sql_path("migrations")) if name.endswith(".sql"))
+    return {int(name[:4]): sql_statements("migrations", name) for name in names}
+
+
+def schema() -> dict[str, dict[str, str]]:
+    """The type of each column of each table, as schema.sql declares them and in its order."""
+    tables = [statement for statement in sql_statements("schema.sql") if statement.startswith("CREATE TABLE")]
+    return {table.split()[2]: dict(re.findall(r"^ +([a-z_]+) ([A-Z]+)", table, re.MULTILINE)) for table in tables}
+
+
+def _stored_version(cursor: Any, address: Address) -> int:
+    cursor.execute("SHOW TABLES")
+    tables = {row[0] for row in cursor.fetchall()}
+    if "telar" in tables:
+        cursor.execute("SELECT COALESCE(MAX(esquema), 0) FROM telar")
+        return int(cursor.fetchone()[0])
+    if taken := sorted(tables & set(schema())):
+        raise Conflict(
+            f"The {address} already has tables that are not telar's: {some(taken)}.",
+            "Give telar a database of its own.",
+        )
+    return 0
+
+
+def migrate(database: Database) -> Row:
+    """Create the database if need be, and apply the migrations that it lacks."""
+    import pymysql
+
+    address = database.address
+    try:
+        with database.connect(select=False) as connection:
+            set_reply_timeout(connection, 3600)
+            cursor = connection.cursor()
+            cursor.execute(session_settings(connection, 600) + ", autocommit = 1, lock_wait_timeout = 600")
+            cursor.execute("SELECT GET_LOCK(%s, 3000)", [f"telar.{digest(address.database)}"])
+            if not cursor.fetchone()[0]:
+                raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
+            if not cursor.execute(
+                "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", [address.database]
+            ):
+                cursor.execute(f"CREATE DATABASE IF NOT EXISTS `{address.database.replace('`', '``')}`")
+            connection.select_db(address.database)
+            found = _stored_version(cursor, address)
+            if found > SCHEMA_VERSION:
+                check_version(found)
+            pending = {number: steps for number, steps in migrations().items() if number > found}
+            for number, steps in pending.items():
+                for step in steps:
+                    try:
+                        cursor.execute(step)
+                    except pymysql.MySQLError as error:
+                        if error_number(error) not in ALREADY_DONE:
+                            raise
+                cursor.execute("UPDATE telar SET esquema = %s", [number])
+            return {"base": str(address), "esquema": SCHEMA_VERSION, "aplicadas": list(pending)}
+    except pymysql.MySQLError as error:
+        raise explain(error, address) from None
+
+
+def initialise(url: str | None, say: Callable[[str], None]) -> Row:
+    """Make a telar ready. A URL is saved only once it has worked."""
+    if url is not None:
+        parse_url(url)
+    database = Database(url)
+    if database.private:
+        database.private.create(say)
+    result = migrate(database)
+    if url:
+        save_url(url)
+        if os.environ.get("TELAR_URL", url) not in (url, ""):
+            say("TELAR_URL is set, and wins over the URL just saved until you unset it.")
+    return result
+
+
+# === The graph ===
+# A merged node points at the one that it joined (raiz). Its records stay where they were written,
+# and every read follows the pointer.
+
+
+class Node(NamedTuple):
+    id: int
+    tipo: str
+    nombre: str
+    titulo: str
+    estado: str
+    version: int
+    raiz: int
+    prioridad: int | None
+    plazo: datetime | None
+    no_antes: datetime | None
+    sin_empezar: bool
+    libre: bool
+    descartado: bool
+    creado: datetime
+    autor: str
+    cerrado: datetime | None
+    alta: int
+    cuerpo: Row
+
+    @property
+    def ref(self) -> str:
+        """How to name it in a command that will be pasted into a shell."""
+        return self.nombre if re.fullmatch(r"[\w.@:+/-]+", self.nombre) else str(self.id)
+
+    @property
+    def vence(self) -> datetime | None:
+        return None if self.plazo == NEVER else self.plazo
+
+    def card(self, **more: Any) -> Row:
+        """The node as every result shows it."""
+        card: Row = {"id": self.id, "nombre": self.nombre, "tipo": self.tipo, "titulo": self.titulo}
+        card["estado"] = self.estado
+        if self.tipo == "trabajo":
+            card |= {"prioridad": self.prioridad, "vence": self.vence, "descartado": bool(self.descartado)}
+        return card | more
+
+
+class Link(NamedTuple):
+    origen: int
+    relacion: str
+    destino: int
+    id: int = 0
+
+
+NODE_COLUMNS = ", ".join(("v." if name in ("titulo", "cuerpo") else "n.") + name for name in Node._fields)
+WITH_VERSION = "STRAIGHT_JOIN version v ON v.nodo = n.id AND v.numero = n.version"
+
+
+def as_node(row: Row) -> Node:
+    return Node._make(json.loads(row[name]) if name == "cuerpo" else row[name] for name in Node._fields)
+
+
+def select_nodes(tx: Tx, where: str, *values: object) -> list[Node]:
+    return [as_node(row) for row in tx.rows(f"SELECT {NODE_COLUMNS} FROM nodo n {WITH_VERSION} WHERE {where}", *values)]
+
+
+def load(tx: Tx, ids: Iterable[int | None]) -> dict[int, Node]:
+    wanted = sorted({each for each in ids if each is not None})
+    return {
+        node.id: node for part in chunks(wanted, 5000) for node in select_nodes(tx, "n.id IN %s ORDER BY n.id", part)
+    }
+
+
+def get(tx: Tx, node_id: int) -> Node:
+    return load(tx, [node_id])[node_id]
+
+
+def lookup(tx: Tx, text: str, follow: bool = True) -> list[Node]:
+    """What `text` names: by number, else by name, else by exact alias, else by whole title."""
+    if number := re.fullmatch(r"#?([0-9]{1,18})", text.strip()):
+        keys, values = "SELECT 0 AS grado, %s AS id", [number[1]]
+    else:
+        keys = (
+            "SELECT 0 AS grado, id FROM nodo WHERE clave = %s"
+            " UNION SELECT 1, nodo FROM alias WHERE clave = %s AND alcance = 'exacto' AND baja IS NULL"
+            " UNION (SELECT 2, id FROM nodo WHERE clave_titulo = %s LIMIT 20)"
+        )
+        values = [name_key(text)] * 3
+    found = tx.rows(
+        f"SELECT k.grado, {NODE_COLUMNS} FROM ({keys}) k STRAIGHT_JOIN nodo m ON m.id = k.id"
+        f" STRAIGHT_JOIN nodo n ON n.id = m.{'raiz' if follow else 'id'} {WITH_VERSION} ORDER BY k.grado, n.id",
+        *(map(int, values) if number else values),
+    )
+    return list({row["id"]: as_node(row) for row in found if row["grado"] == found[0]["grado"]}.values())
+
+
+def like(text: str) -> str:
+    """`text` as a literal inside a LIKE pattern."""
+    return re.sub(r"([\\%_])", r"\\\1", text)
+
+
+def near_names(tx: Tx, text: str) -> list[str]:
+    typed = slug(text) or text[:MAX_NAME]
+    name = "nombre COLLATE utf8mb4_unicode_520_ci"
+    patterns = (f"%{like(typed)}%", f"{like(typed[:3])}%", f"%{like(typed[-3:])}")
+    ask = f"SELECT nombre FROM nodo WHERE tipo <> 'trabajo' OR {name} LIKE %s OR {name} LIKE %s OR {name} LIKE %s"
+    return near(typed, tx.column(f"{ask} ORDER BY {name} LIKE %s DESC, id DESC LIMIT 2000", *patterns, patterns[0]))
+
+
+def find(tx: Tx, text: str, *types: str, follow: bool = True) -> Node:
+    """The one node that `text` names. Never a prefix or a guess."""
+    listing = f"`telar listar {types[0] if types else 'TIPO'}`"
+    if not text.strip():
+        raise BadInput("A node's name is empty.", f"Give its name or number; see {listing}.")
+    found = [] if text.strip().lower() in NON_NAMES else lookup(tx, text, follow)
+    if len(found) > 1:
+        raise NotFound(f"{text[:80]!r} could be any of: {some(n.nombre for n in found)}.", "Use its name or number.")
+    if not found:
+        names = near_names(tx, text)
+        hint = f"Near names: {', '.join(names)}. " if names else ""
+        raise NotFound(f"No node is called {text[:80]!r}.", f"{hint}See {listing}.", cercanos=names)
+    if types and found[0].tipo not in types:
+        raise BadInput(f"{found[0].nombre} is a {found[0].tipo}, not a {' or '.join(types)}.", f"See {listing}.")
+    return found[0]
+
+
+def hop(start: str, relations: Sequence[str], back: bool = False) -> str:
+    """SQL that joins the open links e from node `start` to their far ends `there`.
+
+    The joins are forced: just after an import the server's statistics would choose full scans.
+    """
+    index, here, there = ("llega", "destino", "origen") if back else ("sale", "origen", "destino")
+    names = ", ".join(f"'{relation}'" for relation in relations)
+    return (
+        f"STRAIGHT_JOIN nodo here FORCE INDEX (por_raiz) ON here.raiz = {start}"
+        f" STRAIGHT_JOIN enlace e FORCE INDEX ({index}) ON e.{here} = here.id"
+        f" AND e.relacion IN ({names}) AND e.baja IS NULL"
+        f" STRAIGHT_JOIN nodo there ON there.id = e.{there}"
+    )
+
+
+def reach(out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE") -> str:
+    """SQL for table w: the nodes given in one parameter, and all that they reach along these links.
+
+    With `apart`, w.semilla tells from which of them each was reached.
+    """
+    seed, carried = ("id", "w.semilla") if apart else ("0", "0")
+    steps = [
+        f" UNION SELECT {carried}, there.raiz FROM w {hop('w.id', relations, reverse)} WHERE {only}"
+        for relations, reverse in ((out, False), (back, True))
+        if relations
+    ]
+    return f"WITH RECURSIVE w (semilla, id) AS (SELECT {seed}, id FROM nodo WHERE id IN %s{''.join(steps)}) "
+
+
+def walk(tx: Tx, ids: Collection[int], out: Sequence[str] = (), back: Sequence[str] = ()) -> set[int]:
+    return set(tx.column(reach(out, back) + "SELECT id FROM w", set(ids))) if ids else set()
+
+
+def links(
+    tx: Tx, ids: Collection[int], relations: Sequence[str], back: bool = False, via: str | None = None
+) -> list[Link]:
+    """The open links out of these nodes, or into them; `via` first widens them with a `reach`."""
+    if not ids:
+        return []
+    ends = "there.raiz, e.relacion, here.raiz" if back else "here.raiz, e.relacion, there.raiz"
+    select = f"SELECT {ends}, e.id FROM w {hop('w.id', relations, back)} WHERE here.raiz <> there.raiz ORDER BY e.id"
+    return [Link(*row) for row in tx.tuples((via or reach()) + select, set(ids))]
+
+
+def owned(table: str) -> str:
+    """SQL for the records r of `table` that belong to the nodes given in one parameter."""
+    return f"FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r ON r.nodo = n.id WHERE n.raiz IN %s"
+
+
+def depth_first(
+    starts: Iterable[Vertex], step: Callable[[Vertex], Iterable[Vertex]]
+) -> tuple[list[Vertex], list[list[Vertex]]]:
+    """All that `starts` reach, each after those that it leads to, and the cycles met on the way."""
+    order: list[Vertex] = []
+    cycles: list[list[Vertex]] = []
+    depth: dict[Vertex, int] = {}  # its place in the path, or -1 once finished
+    path: list[Vertex] = []
+    pending = [iter(starts)]
+    while pending:
+        vertex = next(pending[-1], None)
+        if vertex is None:
+            pending.pop()
+            if path:
+                depth[path[-1]] = -1
+                order.append(path.pop())
+        elif vertex not in depth:
+            depth[vertex] = len(path)
+            path.append(vertex)
+            pending.append(iter(step(vertex)))
+        elif depth[vertex] >= 0 and len(cycles) < 1000:
+            cycles.append([*path[depth[vertex] :], vertex])
+    return order, cycles
+
+
+def mark(tx: Tx, node: int, kind: str, ref: int | None = None) -> None:
+    tx.open("marca", nodo=node, clase=kind, ref=ref)
+
+
+def update_node(tx: Tx, ids: Collection[int], **columns: object) -> None:
+    assignments = ", ".join(f"{name} = %s" for name in columns)
+    for part in chunks(ids, 5000):
+        tx.write(f"UPDATE nodo SET {assignments} WHERE id IN %s", *columns.values(), part)
+
+
+def usable(tx: Tx, node: Node) -> Node:
+    """Refuse to build on a retired node."""
+    if node.estado == "retirado":
+        raise Conflict(
+            f"{node.nombre} is retired.", f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.'
+        )
+    return node
+
+
+def with_nodes(tx: Tx, rows: list[Row], *keys: str) -> list[Row]:
+    """Replace the ids under `keys` by their nodes, in one query."""
+    nodes = load(tx, (row[key] for row in rows for key in keys))
+    return [row | {key: nodes.get(row[key]) for key in keys} for row in rows]
+
+
+# === History ===
+# One reading of the records and their changes serves `ver --historia`, `cambios`, the notices
+# to a holder, and every question of the kind "has someone else touched this since?".
+
+
+class Record(NamedTuple):
+    """How a table's rows read as history, in SQL over a row r."""
+
+    table: str
+    kind: str
+    text: str = "NULL"
+    other: str = "NULL"  # another node that it names
+    closes: bool = True
+    owner: str = "nodo"
+
+
+RECORDS = {
+    "version": Record("version", "CONCAT(r.numero)", "r.titulo", closes=False),
+    "enlace": Record("enlace", "r.relacion", other="r.destino", owner="origen"),
+    "enlazado": Record("enlace", "r.relacion", other="r.origen", owner="destino"),
+    "marca": Record("marca", "r.clase", other="IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"),
+    "linea": Record("linea", "IF(r.auto, 'auto', r.tipo)", "r.texto", closes=False),
+    "aviso": Record("aviso", "COALESCE(r.cada, '')", "r.texto"),
+    "alias": Record("alias", "r.alcance", "r.texto"),
+    "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
+    "juicio": Record("juicio", "r.clase", "CONCAT_WS(' → #', CONCAT('#', r.dato), r.por)", closes=False),
+}
+
+
+def history(
+    tx: Tx,
+    nodes: Collection[int] | None,
+    kinds: Collection[str] = RECORDS,
+    after: int = 0,
+    others: bool = False,
+    limit: int = 0,
+    lines: Sequence[str] = (),
+) -> tuple[list[Row], int]:
+    """The last `limit` openings and closings past change `after`, oldest first, and their total.
+
+    `others` leaves out this sesion's own; `lines` keeps only log lines of those types.
+    """
+    selects: list[str] = []
+    values: list[object] = []
+    for name in kinds:
+        record = RECORDS[name]
+        for column in ("alta", "baja")[: 1 + record.closes]:
+            join = (
+                f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {record.table} r"
+                if nodes
+                else f"{record.table} r STRAIGHT_JOIN nodo n"
+            )
+            conditions: dict[str, object] = {f"r.{column} > %s": after}
+            conditions |= {"n.raiz IN %s": set(nodes)} if nodes else {}
+            conditions |= {"c.sesion <> %s": tx.session} if others else {}
+            conditions |= {"r.tipo IN %s AND NOT r.auto": lines} if lines and name == "linea" else {}
+            selects.append(
+                f"SELECT '{name}' AS registro, {len(selects)} AS lugar, r.id, n.raiz AS nodo, {record.kind} AS clase,"
+                f" {record.text} AS texto, {record.other} AS otro, {column == 'baja'} AS cierra, c.id AS cambio,"
+                f" c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo FROM {join} ON n.id = r.{record.owner}"
+                f" STRAIGHT_JOIN cambio c ON c.id = r.{column} WHERE {' AND '.join(conditions)}"
+            )
+            values += conditions.values()
+    source = f"FROM ({' UNION ALL '.join(selects)}) h"
+    found, total = tx.page("*", source, "cambio DESC, lugar DESC, id DESC", limit, *values)
+    for row in found:
+        del row["lugar"]
+        row["cierra"] = bool(row["cierra"])
+    return with_nodes(tx, found[::-1], "nodo", "otro", "trabajo", "persona"), total
+
+
+# === The log ===
+
+LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
+
+
+def add_line(tx: Tx, node: int, kind: str, text: str, auto: bool = False) -> int:
+    if kind in ("decision", "resultado"):
+        update_node(tx, [node], legado=tx.now)
+    return tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session)
+
+
+def add_note(tx: Tx, node: int, text: str) -> int:
+    """A line that telar writes itself, with the reason that the command was given."""
+    return add_line(tx, node, "accion", f"{text}: {tx.reason}" if tx.reason else text, auto=True)
+
+
+def as_line(row: Row) -> Row:
+    return row | {"auto": bool(row["auto"])}
+
+
+def read_log(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
+    """A node's last lines, oldest first, and how many it has."""
+    person = "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
+    found, total = tx.page(f"{LINE_COLUMNS}, {person}", owned("linea"), "r.id DESC", limit, [node.id])
+    return [as_line(row) for row in reversed(found)], total
+
+
+# === Waiting: blockers, parts and the states that follow from them ===
+
+WAITS = ("bloqueado_por", "parte_de")
+
+
+class Waits:
+    """Who waits for whom: a job for its blockers and its parts, and a part for whatever blocks
+    its parents from outside."""
+
+    def __init__(self, edges: Iterable[Link]) -> None:
+        self.blockers: defaultdict[int, list[int]] = defaultdict(list)
+        self.parents: defaultdict[int, list[int]] = defaultdict(list)
+        self.parts: defaultdict[int, list[int]] = defaultdict(list)
+        for origin, relation, target in dict.fromkeys(edge[:3] for edge in edges):
+            (self.parents if relation == "parte_de" else self.blockers)[origin].append(target)
+            if relation == "parte_de":
+                self.parts[target].append(origin)
+
+    def lineage(self, *jobs: int) -> list[int]:
+        """The jobs and all that they are part of, parents first."""
+        return depth_first(jobs, lambda job: self.parents.get(job, ()))[0]
+
+    def outside(self, job: int) -> list[int]:
+        """The blockers that its parts inherit: those that are not themselves its parts."""
+        return [blocker for blocker in self.blockers.get(job, ()) if job not in self.lineage(blocker)]
+
+    def _step(self, vertex: int) -> list[int]:
+        # Vertex -N stands for "what the parts of N inherit", which keeps the graph linear in size.
+        inherited = [-parent for parent in self.parents.get(abs(vertex), ())]
+        if vertex < 0:
+            return self.outside(-vertex) + inherited
+        return self.blockers.get(vertex, []) + self.parts.get(vertex, []) + inherited
+
+    def cycles(self) -> list[list[Link]]:
+        """Each cycle as the links that make it."""
+
+        def link(one: int, other: int) -> Link:
+            if other < 0:
+                return Link(abs(one), "parte_de", -other)
+            if other in self.blockers.get(abs(one), ()):
+                return Link(abs(one), "bloqueado_por", other)
+            return Link(other, "parte_de", one)
+
+        found = depth_first([*self.blockers, *self.parents], self._step)[1]
+        return [list(itertools.starmap(link, itertools.pairwise(cycle))) for cycle in found]
+
+
+def waits_around(tx: Tx, ids: Collection[int]) -> list[Link]:
+    """Every link that a cycle through these nodes could use. Closed jobs count: they can be reopened."""
+    return links(tx, ids, WAITS, via=reach(out=WAITS, back=["parte_de"]))
+
+
+def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
+    for cycle in Waits(waits_around(tx, ids)).cycles():
+        nodes = load(tx, (end for link in cycle for end in (link.origen, link.destino)))
+        path = [f"{nodes[link.origen].nombre} {link.relacion} {nodes[link.destino].nombre}" for link in cycle]
+        raise Conflict(
+            f"That would make a cycle, in which each waits on the next: {some(path, 30)}.",
+            'Drop one of those links first, with `telar desenlazar A RELACION B --motivo "…"`.',
+            camino=path,
+        )
+
+
+class Standing:
+    """What the links say about some jobs: who blocks each, and what it takes from its parents."""
+
+    def __init__(self, tx: Tx, jobs: Collection[int]) -> None:
+        edges = links(tx, jobs, WAITS, via=reach(out=["parte_de"]))
+        blockers = {edge.destino for edge in edges if edge.relacion == "bloqueado_por"}
+        self.waits = Waits(edges + links(tx, blockers, ["parte_de"], via=reach(out=["parte_de"])))
+        lineage = self.waits.lineage(*jobs)
+        self.nodes = load(tx, [*lineage, *blockers])
+        self.handed_down: dict[int, set[int]] = {}
+        self.urgency: dict[int, tuple[int, datetime]] = {}
+        for job in lineage:
+            body = self.nodes[job].cuerpo
+            passed = set() if self.nodes[job].cerrado else self._open(self.waits.outside(job)) | self._inherited(job)
+            self.handed_down[job] = passed
+            above = [self.urgency[parent] for parent in self.waits.parents.get(job, ()) if parent in self.urgency]
+            self.urgency[job] = (
+                body.get("prioridad", min((priority for priority, _ in above), default=DEFAULT_PRIORITY)),
+                datetime.fromisoformat(body["vence"])
+                if "vence" in body
+                else min((due for _, due in above), default=NEVER),
+            )
+
+    def _open(self, blockers: Iterable[int]) -> set[int]:
+        return {blocker for blocker in blockers if not self.nodes[blocker].cerrado}
+
+    def _inherited(self, job: int) -> set[int]:
+        return {each for parent in self.waits.parents.get(job, ()) for each in self.handed_down.get(parent, ())}
+
+    def blockers(self, job: int) -> list[Node]:
+        found = self._open(self.waits.blockers.get(job, ())) | self._inherited(job)
+        return [self.nodes[each] for each in sorted(found)]
+
+    def settled(self, job: int, has_open_parts: bool) -> Node:
+        """The job as it should stand."""
+        node = self.nodes[job]
+        unblocked = "pendiente" if node.sin_empezar else "abierto"
+        state = "cerrado" if node.cerrado else "bloqueado" if self.blockers(job) else unblocked
+        priority, due = self.urgency[job]
+        return node._replace(
+            estado=state, libre=state == unblocked and not has_open_parts, prioridad=priority, plazo=due
+        )
+
+
+def open_parts(tx: Tx, jobs: Collection[int]) -> list[tuple[int, int]]:
+    """Pairs of a job and a part of it that is not closed."""
+    ask = f"SELECT w.id, there.id FROM w {hop('w.id', ['parte_de'], back=True)} WHERE there.cerrado IS NULL"
+    return tx.tuples(reach() + ask, set(jobs))
+
+
+def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[tuple[Node, Node, list[Node]]]:
+    """The jobs whose stored state is not the one that their links give: before, after, and blockers."""
+    for part in chunks(sorted(jobs), 5000):
+        standing, parents = Standing(tx, part), {job for job, _ in open_parts(tx, part)}
+        for job in part:
+            before, after = standing.nodes[job], standing.settled(job, job in parents)
+            if before != after:
+                yield before, after, standing.blockers(job)
+
+
+def store_states(tx: Tx, nodes: Iterable[Node]) -> None:
+    for state, same in grouped(nodes, lambda node: (node.estado, node.libre, node.prioridad, node.plazo)).items():
+        update_node(
+            tx, [node.id for node in same], **dict(zip(("estado", "libre", "prioridad", "plazo"), state, strict=True))
+        )
+
+
+def settle(tx: Tx, jobs: Collection[int], cause: str = "", parents: Collection[int] = ()) -> list[tuple[Node, Node]]:
+    """Bring up to date these jobs, their parts and these parents. Returns each that changed, before and after."""
+    changed = list(unsettled(tx, walk(tx, jobs, back=["parte_de"]) | set(parents)))
+    store_states(tx, (after for _, after, _ in changed))
+    for before, after, blockers in changed:
+        if after.estado == "bloqueado" != before.estado:
+            add_note(tx, after.id, f"Blocked by {some(node.nombre for node in blockers)}")
+        elif before.estado == "bloqueado" != after.estado and not after.cerrado:
+            add_note(tx, after.id, f"Unblocked ({cause})")
+    if freed := [after.id for before, after, _ in changed if before.estado == "bloqueado" != after.estado]:
+        tx.close("aviso", "de_bloqueo AND nodo IN %s", freed)
+    return [(before, after) for before, after, _ in changed]
+
+
+def freed_jobs(changed: Iterable[tuple[Node, Node]]) -> list[Node]:
+    return [after for before, after in changed if before.estado == "bloqueado" != after.estado and not after.cerrado]
+
+
+# === Facts: the resolver ===
+# Pure functions. Every value that telar shows comes from `resolve`.
+
+Span = tuple[datetime, datetime]  # from, and up to but not including
+ALWAYS: Span = (datetime.min, datetime.max)
+
+
+class Ruling(NamedTuple):
+    """Something learned later about an assertion: `confirmado`, `reemplazado` or `descartado`."""
+
+    clase: str
+    fecha: datetime
+    desde: datetime | None = None
+    hasta: datetime | None = None
+    por: int | None = None
+
+
+class Fact(NamedTuple):
+    id: int
+    nodo: int
+    predicado: str
+    aspecto: str
+    valor: str
+    registrado: datetime
+    desde: datetime | None = None
+    hasta: datetime | None = None
+    retirado: datetime | None = None
+    sesion: str = ""
+    trabajo: int | None = None
+    evidencia: str = "sin_comprobar"
+    fuente: str | None = None
+    cita: str | None = None
+    autoridad: str | None = None
+    familia: int | None = None
+    rival: str | None = None  # the value that it was declared to contradict
+    juicios: tuple[Ruling, ...] = ()
+
+    @property
+    def slot(self) -> tuple[int, str, str]:
+        return self.nodo, self.predicado, self.aspecto
+
+    @property
+    def accumulates(self) -> bool:
+        return self.predicado in ACCUMULATING and not self.aspecto
+
+    @property
+    def says(self) -> str:
+        return squeeze(self.valor)
+
+    @property
+    def rank(self) -> int:
+        """Its authority. A source that does not hold the quote lends none."""
+        return -1 if self.evidencia == "no_verificada" else AUTHORITIES.index(self.autoridad or "observacion")
+
+    def evidence(self, known: datetime = NEVER) -> str:
+        confirmed = any(ruling.clase == "confirmado" and ruling.fecha <= known for ruling in self.juicios)
+        return "confirmada" if confirmed else self.evidencia
+
+    def spans(self, known: datetime = NEVER) -> list[Span]:
+        """When it holds, by what telar knew at `known`.
+
+        With no `desde` it holds from when it was recorded: telar knows nothing of before. But if
+        it is said to have ended by then, it held earlier, since a time unknown.
+        """
+        if self.registrado > known or (self.retirado and self.retirado <= known):
+            return []
+        cuts = [ruling for ruling in self.juicios if ruling.clase != "confirmado" and ruling.fecha <= known]
+        ends = [self.hasta, *(cut.desde for cut in cuts if cut.clase == "reemplazado")]
+        ended_before = any(end and end <= self.registrado for end in ends)
+        spans = [(self.desde or (ALWAYS[0] if ended_before else self.registrado), self.hasta or ALWAYS[1])]
+        for cut in cuts:
+            kept = [(ALWAYS[0], cut.desde or ALWAYS[0]), (cut.hasta or ALWAYS[1], ALWAYS[1])]
+            spans = overlap(spans, kept)
+        return spans
+
+    def disputes(self, other: Fact) -> bool:
+        """Whether the two cannot both hold at one moment."""
+        if self.slot != other.slot or self.says == other.says:
+            return False
+        declared = squeeze(self.rival or "") == other.says or squeeze(other.rival or "") == self.says
+        return declared or not self.accumulates
+
+
+def overlap(these: Iterable[Span], those: Sequence[Span]) -> list[Span]:
+    shared = ((max(one[0], other[0]), min(one[1], other[1])) for one in these for other in those)
+    return [(start, end) for start, end in shared if start < end]
+
+
+def rivals(fact: Fact, facts: Iterable[Fact]) -> list[Fact]:
+    """The assertions that contradict `fact` at some moment."""
+    spans = fact.spans()
+    return [other for other in facts if fact.disputes(other) and overlap(other.spans(), spans)]
+
+
+def resolve(facts: Iterable[Fact], at: datetime, known: datetime = NEVER) -> list[Row]:
+    """The values that held at `at`, by what was known at `known`: one row for each different value.
+
+    Nothing wins a contradiction. All its values are returned, marked.
+    """
+    holding = [(fact, span) for fact in facts for span in fact.spans(known) if span[0] <= at < span[1]]
+    values = []
+    for slot in grouped(holding, lambda held: held[0].slot).values():
+        by_value = grouped(slot, lambda held: held[0].says)
+        pairs = [(fact.says, squeeze(fact.rival)) for fact, _ in slot if fact.rival and squeeze(fact.rival) in by_value]
+        disputed = {says for pair in pairs for says in pair}
+        clash = len(by_value) > 1 and not slot[0][0].accumulates
+        values += [_value(support, clash or says in disputed, known) for says, support in by_value.items()]
+    return values
+
+
+def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) -> Row:
+    """One value, shown through its best and then newest assertion. Those with no source count as one."""
+    fact, span = max(support, key=lambda held: (EVIDENCE.index(held[0].evidence(known)), held[0].id))
+    families = {each.familia for each, _ in support if each.evidence(known) != "no_verificada"}
+    return {
+        "id": fact.id,
+        "nodo": fact.nodo,
+        "predicado": fact.predicado,
+        "aspecto": fact.aspecto or None,
+        "estado": CONTRADICTED if disputed else "resuelto",
+        "valor": fact.valor,
+        "evidencia": fact.evidence(known),
+        "fuentes_independientes": len(families),
+        "fuente": fact.fuente,
+        "cita": fact.cita,
+        "autoridad": fact.autoridad or "observacion",
+        "registrado": fact.registrado,
+        "sesion": fact.sesion,
+        "trabajo": fact.trabajo,
+        "desde": None if span[0] == ALWAYS[0] else span[0],
+        "hasta": None if span[1] == ALWAYS[1] else span[1],
+        "apoyos": [each.id for each, _ in support],
+    }
+
+
+# === Facts: reading ===
+
+# Spares the resolver what was withdrawn or replaced for good. It still decides about the rest.
+MAY_HOLD = (
+    "r.baja IS NULL AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id"
+    " AND j.clase = 'reemplazado' AND j.desde < NOW(6) - INTERVAL 1 DAY)"
+)
+
+
+def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
+    """The assertions whose ids the query `ids` selects."""
+    found = tx.tuples(
+        "SELECT d.id, n.raiz, d.predicado, d.aspecto, d.valor, a.fecha, d.desde, d.hasta, b.fecha, a.sesion,"
+        " a.trabajo, d.evidencia, f.nombre, d.cita, f.autoridad, f.familia, rival.valor,"
+        " j.clase, c.fecha, j.desde, j.hasta, j.por"
+        f" FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo"
+        " STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja"
+        " LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice"
+        " LEFT JOIN juicio j ON j.dato = d.id LEFT JOIN cambio c ON c.id = j.alta ORDER BY d.id, j.id",
+        *values,
+    )
+    return [
+        Fact._make([*rows[0][:-5], tuple(Ruling(*row[-5:]) for row in rows if row[-5])])
+        for rows in grouped(found, lambda row: int(row[0])).values()
+    ]
+
+
+def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
+    return load_facts(tx, f"SELECT r.id {owned('dato')} AND r.predicado = %s", [node], predicate)
+
+
+def get_fact(tx: Tx, number: int) -> Fact:
+    for fact in load_facts(tx, "SELECT id FROM dato WHERE id = %s", number):
+        return fact
+    raise NotFound(f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers.")
+
+
+def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Row], bool]:
+    """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
+    newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' ORDER BY r.id DESC"
+    newest += f" LIMIT {lessons + 1:d}" if lessons else ""
+    window = tx.tuples(
+        f"SELECT d.id, d.contradice FROM ({newest}) k JOIN dato d ON d.id = k.id ORDER BY d.id DESC", set(nodes)
+    )
+    wanted = {each for pair in window[: lessons or None] for each in pair if each}
+    ids = (
+        f"SELECT r.id {owned('dato')} AND r.predicado <> 'leccion' AND {MAY_HOLD} UNION SELECT id FROM dato"
+        f" WHERE id IN %s"
+    )
+    return resolve(load_facts(tx, ids, set(nodes), wanted), tx.now), 0 < lessons < len(window)
+
+
+def vocabulary(tx: Tx) -> dict[str, list[str]]:
+    """Each predicate, with its aspects."""
+    words = {predicate: list(aspects) for predicate, aspects in PREDICATES.items()}
+    for predicate, aspect in tx.tuples("SELECT predicado, aspecto FROM vocablo ORDER BY id"):
+        words.setdefault(predicate, []).extend([aspect] if aspect else [])
+    return words
+
+
+def slot_words(words: Mapping[str, list[str]], predicate: str, aspect: str | None) -> tuple[str, str]:
+    try:
+        predicate = choose(predicate, words, "a predicate")
+        return predicate, choose(aspect, words[predicate], f"an aspect of {predicate}") if aspect else ""
+    except BadInput as error:
+        error.remedy += " Or add it: `telar vocabulario PREDICADO [--aspecto A]`."
+        raise
+
+
+# === Facts: asserting and withdrawing ===
+
+
+class Claim(NamedTuple):
+    """What someone says of a node, before it is stored."""
+
+    predicado: str
+    valor: str
+    aspecto: str = ""
+    desde: datetime | None = None
+    hasta: datetime | None = None
+    fuente: Row | None = None
+    cita: str | None = None
+
+    def evidence(self) -> str:
+        """Whether the source holds the quote, word for word. Case, spacing and typography do not count."""
+        if not (self.fuente and self.cita):
+            return "sin_comprobar"
+        plain = str.maketrans("“”«»‘’–—", '""""\'\'--')
+        quote, source = (squeeze(text).casefold().translate(plain) for text in (self.cita, self.fuente["texto"]))
+        return "citada" if re.search(rf"(?<!\w){re.escape(quote)}(?!\w)", source) else "no_verificada"
+
+
+def store_claim(tx: Tx, node: int, claim: Claim, against: int | None = None) -> int:
+    source = claim.fuente["id"] if claim.fuente else None
+    row = claim._asdict() | {"valor": claim.valor.strip(), "fuente": source}
+    return tx.open("dato", nodo=node, evidencia=claim.evidence(), contradice=against, **row)
+
+
+def rule_on(tx: Tx, fact: Fact, kind: str, winner: int | None = None, span: Span = ALWAYS) -> None:
+    start, end = (None if edge in ALWAYS else edge for edge in span)
+    tx.open("juicio", nodo=fact.nodo, dato=fact.id, clase=kind, por=winner, desde=start, hasta=end)
+
+
+def quoted(fact: Fact) -> str:
+    return f'#{fact.id} "{clip(fact.valor, 200)}"'
+
+
+def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
+    """The assertion that `claim` would become."""
+    if claim.predicado != "leccion" and node.tipo not in ("recurso", "persona"):
+        raise BadInput(
+            f"A {node.tipo} takes lessons, not {claim.predicado}.", "Put it on a recurso or a persona, or in the log."
+        )
+    if claim.cita and not claim.fuente:
+        raise BadInput("A quote needs the source that it comes from.", "Add --fuente NOMBRE.")
+    if claim.desde and claim.hasta and claim.hasta <= claim.desde:
+        raise BadInput("The fact would end before it begins.", "Check desde and hasta.")
+    authority = claim.fuente["autoridad"] if claim.fuente else None
+    draft = Fact(0, node.id, claim.predicado, claim.aspecto, claim.valor, tx.now, claim.desde, claim.hasta)
+    return draft._replace(evidencia=claim.evidence(), autoridad=authority)
+
+
+def _protection(tx: Tx, new: Fact, old: list[Fact], facts: list[Fact]) -> str | None:
+    """Why only a person may replace these assertions, if so."""
+    for fact in [] if tx.person else old:
+        if fact.says == new.says:
+            continue
+        if fact.evidence() == "confirmada":
+            return f"#{fact.id} is confirmed"
+        if fact.rank > new.rank:
+            return f"#{fact.id} has more authority ({fact.autoridad or 'observacion'})"
+        if fact.sesion != tx.session and rivals(fact, facts):
+            return f"#{fact.id} is another's side of a contradiction"
+    return None
+
+
+def _replaced_by(new: Fact, old: Fact, facts: list[Fact]) -> list[Fact]:
+    """The assertions that give way: `old`, and all that say the same in its slot."""
+    ahead = [(new.desde or new.registrado, ALWAYS[1])]
+    successors = [ruling.por for ruling in old.juicios if ruling.por]
+    if old.retirado or (successors and not overlap(old.spans(), ahead)):
+        fate = "withdrawn" if old.retirado else f"already replaced by #{successors[-1]}"
+        raise Conflict(f"{quoted(old)} was {fate}.", f"See what stands now with `telar ver {old.nodo}`.")
+    same = [fact for fact in facts if (fact.slot, fact.says) == (old.slot, old.says)]
+    return [fact for fact in same if fact.id == old.id or overlap(fact.spans(), ahead)]
+
+
+def assert_fact(
+    tx: Tx,
+    node: Node,
+    claim: Claim,
+    replaces: Fact | None = None,
+    contradicts: Fact | None = None,
+    lenient: bool = False,
+) -> Row:
+    """Store a claim. Meeting another value is a conflict, or with `lenient` a contradiction."""
+    old = replaces or contradicts
+    if old and (old.nodo, old.predicado) != (node.id, claim.predicado):
+        raise BadInput(
+            f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}.",
+            f"`telar ver {node.ref}` shows its facts with their numbers.",
+        )
+    if replaces and not claim.desde:
+        claim = claim._replace(desde=tx.now)
+    new, facts = _draft(tx, usable(tx, node), claim), facts_about(tx, node.id, claim.predicado)
+    outgoing = _replaced_by(new, replaces, facts) if replaces else []
+    if shield := _protection(tx, new, outgoing, facts):
+        tx.warn(f"Not replaced, because {shield}. Both values stand, as a contradiction, until a person resolves it.")
+        outgoing, contradicts = [], replaces
+    if contradicts:
+        new = new._replace(rival=contradicts.valor)
+        if not rivals(new, [contradicts]):
+            raise BadInput(
+                f"That would not contradict {quoted(contradicts)}: the value is the same, or the aspect or"
+                f" period is not.",
+                "Give it the same aspect and an overlapping period, or ask a person to replace it.",
+            )
+    elif not lenient:
+        # A rival of the value that it supports or replaces is no new collision.
+        allies = outgoing + [fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())]
+        expected = outgoing + [rival for ally in allies for rival in rivals(ally, facts)]
+        if standing := [fact for fact in rivals(new, facts) if fact not in expected]:
+            number = standing[-1].id
+            raise Conflict(
+                f"{node.nombre} already has another {claim.predicado} for that time: {some(map(quoted, standing))}.",
+                f"If it changed, repeat with --reemplaza {number}. If you cannot tell which is true, with"
+                f" --contradice {number}.",
+            )
+    number = store_claim(tx, node.id, claim, contradicts.id if contradicts else None)
+    for fact in outgoing:
+        rule_on(tx, fact, "reemplazado", number, (claim.desde or tx.now, ALWAYS[1]))
+    if new.evidencia == "no_verificada":
+        tx.warn(f"The quote of #{number} is not in its source, so its evidence is no_verificada.")
+    others = [fact for fact in facts if fact.slot == new.slot and fact not in outgoing]
+    siblings = resolve(others, tx.now) if new.accumulates and not old else []
+    return {
+        "id": number,
+        "nodo": node,
+        "predicado": claim.predicado,
+        "aspecto": claim.aspecto or None,
+        "evidencia": new.evidencia,
+        "estado": CONTRADICTED if rivals(new, others) else "resuelto",
+        "reemplaza": [fact.id for fact in outgoing],
+        "contradice": [fact.id for fact in rivals(new, others)],
+        "hermanos": [value for value in siblings if squeeze(value["valor"]) != new.says],
+    }
+
+
+def require_person(tx: Tx, act: str) -> int:
+    if tx.person is None:
+        known = tx.column("SELECT nombre FROM nodo WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6")
+        raise NeedsPerson(f"{act} is a person's act.", "", personas=known)
+    return tx.person
+
+
+def retract(tx: Tx, number: int) -> Row:
+    """Withdraw an assertion. What it had replaced does not come back."""
+    fact = get_fact(tx, number)
+    if fact.retirado:
+        raise Conflict(f"{quoted(fact)} was already withdrawn.", f"See what stands with `telar ver {fact.nodo}`.")
+    facts = facts_about(tx, fact.nodo, fact.predicado)
+    if fact.sesion != tx.session and rivals(fact, facts):
+        require_person(tx, "Withdrawing another's side of a contradiction")
+    tx.close("dato", "id = %s", number)
+    rest = [other for other in facts if other.slot == fact.slot and other.id != number]
+    return {"id": number, "nodo": get(tx, fact.nodo), "valores": resolve(rest, tx.now)}
+
+
+# === Rules ===
+
+
+def governing() -> str:
+    """SQL for table g: each rule in force over the jobs in one parameter, and the node that brings it."""
+    return (
+        f"{reach(out=SCOPE, apart=True)}, g AS ("
+        f"SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop('w.id', ['rige'], back=True)}"
+        " WHERE there.estado <> 'retirado' UNION ALL SELECT NULL, id, NULL FROM nodo"
+        " WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) "
+    )
+
+
+def rule_versions(tx: Tx, job: int) -> dict[str, int]:
+    ask = "SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"
+    return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
+
+
+def rules_of(tx: Tx, job: int | None) -> list[Row]:
+    """A job's rules, the general ones first."""
+    found = tx.rows(
+        f"{governing()} SELECT p.nombre AS por, {NODE_COLUMNS} FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla"
+        f" {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente' ORDER BY n.general"
+        f" DESC, n.id, p.id",
+        [job] if job else [],
+    )
+    rules = []
+    for rows in grouped(found, lambda row: int(row["id"])).values():
+        rule = as_node(rows[0])
+        sources = list(dict.fromkeys(row["por"] for row in rows if row["por"]))
+        rules.append(rule.card(version=rule.version, por=sources, motivo=None) | rule.cuerpo)
+    return rules
+
+
+def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
+    ask = (
+        "SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla"
+        " STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"
+    )
+    return set(tx.tuples(governing() + ask, set(jobs)))
+
+
+# === Leases and the guard ===
+
+
+class Lease(NamedTuple):
+    id: int
+    nodo: int
+    nombre: str  # the job's
+    sesion: str
+    agente: str | None
+    hasta: datetime
+    visto: datetime
+    reglas: str
+    avisado: int
+    alta: int
+    baja: int | None
+
+    def live(self, now: datetime) -> bool:
+        return self.baja is None and self.hasta > now
+
+
+def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
+    columns = ", ".join(("n." if name == "nombre" else "r.") + name for name in Lease._fields)
+    ask = f"SELECT {columns} FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"
+    return [Lease(*row) for row in tx.tuples(ask, *values)]
+
+
+def latest_lease(tx: Tx, column: str, value: object) -> Lease | None:
+    """The last lease of a `sesion` or on a `nodo`, live or not. No earlier one can be live."""
+    last = f"(SELECT MAX(id) FROM reserva WHERE {column} = %s)"
+    return next(iter(select_leases(tx, f"r.id = {last}", value)), None)
+
+
+def own_lease(tx: Tx) -> Lease | None:
+    """This sesion's last lease, read once."""
+    if "lease" not in tx.memo:
+        tx.memo["lease"] = latest_lease(tx, "sesion", tx.session)
+    lease: Lease | None = tx.memo["lease"]
+    return lease
+
+
+def holders(tx: Tx) -> list[Row]:
+    """Who holds what now."""
+    return tx.rows(
+        "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta >"
+        " %s ORDER BY id",
+        tx.now,
+    )
+
+
+def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
+    details: Row = {"sesion": lease.sesion, "hasta": lease.hasta}
+    message = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}, last seen {ago(lease.visto, tx.now)}."
+    if lease.sesion == tx.session:
+        remedy = (
+            "If that is you, go on with `telar contexto`. Agents that share an id each need their own --sesion NAME."
+        )
+        return Conflict(message, remedy, **details)
+    return Conflict(message, "Pick another from `telar cola`. Only a person can take it from its holder.", **details)
+
+
+def active_lease(tx: Tx) -> Lease:
+    """This sesion's live lease, or a refusal that says what became of its last one."""
+    lease = own_lease(tx)
+    if lease and lease.live(tx.now):
+        return lease
+    message = f"Sesion {tx.session} holds no job."
+    remedy = "See `telar cola`, and take one with `telar reservar TRABAJO`."
+    if lease:
+        job, last = get(tx, lease.nodo), latest_lease(tx, "nodo", lease.nodo)
+        ender = tx.value("SELECT sesion FROM cambio WHERE id = %s", lease.baja)
+        if ender is None:
+            message += f" Its lease on {job.nombre} lapsed at {when(lease.hasta)}."
+            remedy = f"Nobody has taken it since: `telar reservar {job.ref}`."
+        elif ender != tx.session:
+            taken = f" {last.sesion} holds it now." if last and last.live(tx.now) else ""
+            ending = f"lapsed at {when(lease.hasta)}" if lease.hasta <= tx.now else f"was ended by {ender}"
+            message += f" Its lease on {job.nombre} {ending}.{taken}"
+    raise Refused(message, remedy)
+
+
+def check_rules_loaded(tx: Tx, lease: Lease) -> None:
+    loaded = json.loads(lease.reglas)
+    unread = [int(rule) for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version]
+    if unread:
+        rules = list(load(tx, unread).values())
+        raise Refused(
+            f"{lease.nombre} has rules that are new or changed since they were last shown: "
+            + some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
+            + ".",
+            "Read them with `telar reglas`, then try again.",
+            reglas=rules,
+        )
+
+
+def guard(tx: Tx) -> Lease:
+    """Demand a live lease whose rules are loaded."""
+    lease = active_lease(tx)
+    check_rules_loaded(tx, lease)
+    return lease
+
+
+def load_rules(tx: Tx, lease: Lease, rules: list[Row]) -> None:
+    versions = {str(rule["id"]): rule["version"] for rule in rules}
+    tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
+
+
+def attend(tx: Tx) -> None:
+    """Note that a holder is alive, and tell it what others have changed under its job."""
+    lease = own_lease(tx)
+    if not lease or not lease.live(tx.now):
+        return
+    tx.job = lease.nodo
+    news: list[Row] = []
+    others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
+    if scope := tx.column(
+        f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})", [lease.nodo], lease.avisado, tx.session
+    ):
+        kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
+        news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
+        tx.caller.news = (lease.nombre, news, total)
+    if news or tx.writing or tx.now - lease.visto > timedelta(minutes=1):
+        tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
+
+
+def is_typo(tx: Tx, node: int, change: int) -> bool:
+    """Whether this sesion made `change` in the last hour, and no other has used the node since."""
+    mine = "SELECT 1 FROM cambio WHERE id = %s AND sesion = %s AND fecha > %s"
+    if not tx.value(mine, change, tx.session, tx.now - timedelta(hours=1)):
+        return False
+    briefed = (
+        f"{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id"
+        " WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"
+    )
+    used = history(tx, [node], after=change, others=True, limit=1)[1]
+    return not used and not tx.value(briefed, [node], tx.session, change)
+
+
+# === Versions ===
+
+
+def store_node(tx: Tx, kind: str, name: str, title: str, body: Row, **columns: Any) -> int:
+    """A node's row and first version. A job starts as a free one; `settle` corrects that."""
+    number = tx.next_id("nodo")
+    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "raiz": number, "version": 1}
+    if kind == "trabajo":
+        row |= {"estado": "pendiente", "libre": True, "prioridad": body.get("prioridad", DEFAULT_PRIORITY)}
+        row["plazo"] = body.get("vence", NEVER)
+    tx.open("nodo", tipo=kind, **_head(name, title, body), **(row | columns))
+    tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
+    return number
+
+
+def _head(name: str, title: str, body: Row) -> Row:
+    """The columns of `nodo` that copy its present version."""
+    valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
+    keys = {"clave": name_key(name), "clave_titulo": name_key(title)}
+    return {"nombre": name, **keys, "general": body.get("general", False), "no_antes": body.get("no_antes")}
+
+
+def save_version(tx: Tx, node: Node, name: str, title: str, body: Row) -> None:
+    tx.close("version", "nodo = %s", node.id)
+    tx.open("version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body)
+    update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
+
+
+# === Linking ===
+
+
+def check_pairing(origin: Node, relation: str, target: Node) -> None:
+    if (origin.tipo, target.tipo) not in RELATIONS[relation]:
+        allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
+        raise BadInput(f"There is no link {origin.tipo} {relation} {target.tipo}.", f"These are: {allowed}.")
+    if origin.id == target.id:
+        error = Conflict if relation in WAITS else BadInput
+        raise error(f"{origin.nombre} {relation} {origin.nombre} would be a cycle.", "Name two different nodes.")
+
+
+def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -> None:
+    tx.open("enlace", origen=origin, de_trabajo=from_job, relacion=relation, destino=target)
+
+
+def link_ids(tx: Tx, origin: Node, relation: str, target: Node) -> list[int]:
+    """More than one, if merged nodes each had the link."""
+    return [each.id for each in links(tx, [origin.id], [relation]) if each.destino == target.id]
+
+
+def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node]:
+    if relation not in WAITS:
+        return []
+    refuse_cycles(tx, [origin.id, target.id])
+    if origin.tipo != "trabajo":
+        return []
+    cause = f"no longer {relation} {target.nombre}"
+    if relation == "bloqueado_por":
+        return freed_jobs(settle(tx, [origin.id], cause))
+    # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
+    above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
+    return freed_jobs(settle(tx, [origin.id, *(each.origen for each in above)], cause, parents=[target.id]))
+
+
+def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
+    check_pairing(origin, relation, target)
+    origin, target = usable(tx, origin), usable(tx, target)
+    result = {"origen": origin, "relacion": relation, "destino": target}
+    if link_ids(tx, origin, relation, target):
+        return result | {"nuevo": False}
+    if relation == "rige" and origin.cuerpo.get("general"):
+        require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
+        save_version(tx, origin, origin.nombre, origin.titulo, origin.cuerpo | {"general": False})
+    open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
+    _settle_link(tx, origin, relation, target)
+    return result | {"nuevo": True}
+
+
+def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
+    check_pairing(origin, relation, target)
+    if not (ids := link_ids(tx, origin, relation, target)):
+        raise NotFound(
+            f"There is no link {origin.nombre} {relation} {target.nombre}.", f"See `telar ver {origin.ref}`."
+        )
+    if relation == "rige":
+        require_person(tx, "Narrowing a rule")
+    started = (
+        f"{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
+        " WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"
+    )
+    jobs = tx.column(started, [origin.id])
+    before = rules_on_started_jobs(tx, jobs)
+    tx.close("enlace", "id IN %s", ids)
+    if lost := sorted(before - rules_on_started_jobs(tx, jobs)):
+        require_person(tx, f"Taking the rule {lost[0][1]} off {lost[0][0]}, a job already started,")
+    freed = _settle_link(tx, origin, relation, target)
+    return {"origen": origin, "relacion": relation, "destino": target, "liberados": freed}
+
+
+# === Making and changing nodes ===
+
+
+def made_name(title: str, kind: str, number: int, taken: Callable[[str], object]) -> str:
+    """A name from the title, with the node's number if that alone would be taken or would not do."""
+    base = slug(title)
+    names = itertools.chain([base], (f"{base or kind}-{suffix}" for suffix in itertools.count(number)))
+    return next(name for name in names if not name_fault(name) and not taken(name))
+
+
+def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
+    name = valid_name(text)
+    for other in select_nodes(tx, "n.clave = %s", name_key(name)):
+        if other.id != owner:
+            raise Conflict(
+                f'The name {name} is taken by {other.tipo} {other.id}, "{clip(other.titulo, 80)}".',
+                f"Choose another, or look at that one with `telar ver {other.id}`.",
+            )
+    return name
+
+
+def given_fields(kind: str, options: Row) -> Row:
+    """The flags that were given, refusing those of other types."""
+    given = {name: value for name, value in options.items() if value is not None and value != () and value is not False}
+    allowed = (*COMMON_FIELDS, *FIELDS[kind])
+    for name in given:
+        if name not in allowed and name not in RELATIONS:
+            flags = ", ".join("--" + field.replace("_", "-") for field in FIELDS[kind] if not field.endswith("_paso"))
+            raise BadInput(f"A {kind} has no --{name.replace('_', '-')}.", f"Its own flags are {flags}.")
+    if given.pop("urgente", False) and given.setdefault("prioridad", 0):
+        raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
+    return given
+
+
+def _edited_steps(steps: list[str], given: Row) -> list[str]:
+    edits = [(name, given[name]) for name in ("cambia_paso", "inserta_paso", "quita_paso") if name in given]
+    if len(edits) + ("paso" in given) > 1:
+        raise BadInput("Steps are renumbered by each change.", "Make one change to them per command.")
+    for name, value in edits:
+        number, *text = value if isinstance(value, tuple) else (value,)
+        if not 1 <= number <= len(steps) + (name == "inserta_paso"):
+            raise BadInput(f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}.")
+        return [*steps[: number - 1], *text, *steps[number - (name == "inserta_paso") :]]
+    return list(given.get("paso", steps))
+
+
+def edited_body(tx: Tx, kind: str, body: Row, given: Row) -> Row:
+    """`body` with the given flags. An empty value takes an optional one away."""
+    body = body | {name: given[name] for name in ("resumen", "prioridad", "comprobacion", "motivo") if name in given}
+    if "etiqueta" in given:
+        body["etiquetas"] = list(dict.fromkeys(filter(None, map(squeeze, given["etiqueta"]))))
+    for name, edge in (("vence", DAY_END), ("no_antes", DAY_START)):
+        if name in given:
+            body[name] = given[name] and parse_moment(given[name], tx.now, edge).isoformat()
+    if kind == "procedimiento":
+        body["pasos"] = _edited_steps(body.get("pasos", []), given)
+        if not body["pasos"] or not body.get("comprobacion"):
+            raise BadInput("A procedure needs its steps and a final check.", 'Give --paso "…" and --comprobacion "…".')
+    return {name: value for name, value in body.items() if value not in ("", [])}
+
+
+def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Row:
+    alias, key = valid_title(text), name_key(text)
+    same = tx.rows(f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], key)
+    if scope in [row["alcance"] for row in same]:
+        return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
+    if same:
+        tx.close("alias", "id IN %s", [row["id"] for row in same])
+    number = tx.open("alias", nodo=node.id, texto=alias, clave=key, alcance=scope)
+    return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
+
+
+def _attach(tx: Tx, node: Node, given: Row) -> list[Row]:
+    """What the flags of `nuevo` and `editar` store beside the node: aliases, links and facts."""
+    for alias in given.get("alias", ()):
+        add_alias(tx, node, alias)
+    for relation in RELATIONS:
+        for name in given.get(relation, ()):
+            link(tx, get(tx, node.id), relation, find(tx, name))
+    values = [(predicate, value) for predicate in ("acceso", "uso", "contacto") for value in given.get(predicate, ())]
+    noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
+    if "estado" in given:
+        standing = [value for value in resolve(facts_about(tx, node.id, "estado"), tx.now) if not value["aspecto"]]
+        replaced = get_fact(tx, standing[0]["id"]) if len(standing) == 1 else None
+        noted.append(assert_fact(tx, node, Claim("estado", given["estado"]), replaced))
+    return noted
+
+
+def create_node(tx: Tx, kind: str, title: str, options: Row) -> Node:
+    title, given = valid_title(title), given_fields(kind, options)
+    if "nombre" in given:
+        name = claim_name(tx, given["nombre"])
+    else:
+        taken = "SELECT 1 FROM nodo WHERE clave = %s UNION SELECT 1 FROM alias WHERE clave = %s AND baja IS NULL"
+        name = made_name(title, kind, tx.next_id("nodo"), lambda name: tx.value(taken, *[name_key(name)] * 2))
+    body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
+    node = get(tx, store_node(tx, kind, name, title, body))
+    if "encargo" in given:
+        add_line(tx, node.id, "encargo", given["encargo"])
+    if tx.job:
+        open_link(tx, node.id, "nace_de", tx.job, kind == "trabajo")
+    _attach(tx, node, given)
+    return get(tx, node.id)
+
+
+def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Row:
+    if node.tipo == "regla":
+        require_person(tx, "Editing a rule")
+    node = usable(tx, node)
+    if if_version is not None and if_version != node.version:
+        raise Conflict(
+            f"{node.nombre} is at version {node.version}, not {if_version}: someone got there first.",
+            f"Read it again with `telar ver {node.ref} --historia`, then edit with --si-version {node.version}.",
+        )
+    if not (given := given_fields(node.tipo, options)):
+        raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
+    name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
+    title, body = valid_title(given.get("titulo", node.titulo)), edited_body(tx, node.tipo, node.cuerpo, given)
+    if "encargo" in given:  # the log keeps the earlier ones; the briefing starts from this
+        body["encargo_desde"] = add_line(tx, node.id, "encargo", given["encargo"])
+    noted = _attach(tx, node, given)
+    if noted or (name, title, body) != (node.nombre, node.titulo, node.cuerpo):
+        attached = get(tx, node.id)  # a first `rige` has narrowed it
+        body |= {"general": attached.cuerpo["general"]} if node.tipo == "regla" else {}
+        save_version(tx, attached, name, title, body)
+    if node.tipo == "trabajo":
+        settle(tx, [node.id])
+    node = get(tx, node.id)
+    return node.card(version=node.version, datos=noted)
+
+
+def retire(tx: Tx, node: Node, undo: bool) -> Row:
+    """A retired node stays linked, and so still brings its rules: retiring is no way round them."""
+    if node.tipo == "regla":
+        require_person(tx, "Retiring a rule, or bringing one back,")
+    if undo != (node.estado == "retirado"):
+        raise Conflict(f"{node.nombre} is {'not' if undo else 'already'} retired.", f"See `telar ver {node.ref}`.")
+    tx.close("marca", "nodo = %s AND clase IN ('retirado', 'archivado')", node.id)
+    if not undo:
+        mark(tx, node.id, "retirado")
+        users = load(tx, (each.origen for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
+        if names := [user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")]:
+            tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
+    update_node(tx, [node.id], estado="vigente" if undo else "retirado")
+    return get(tx, node.id).card()
+
+
+# === Reminders ===
+
+REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
+
+
+def add_reminder(tx: Tx, node: Node, due: datetime, text: str, period: str | None = None, chasing: bool = False) -> Row:
+    row = {"texto": text, "fecha": due, "cada": period}
+    return {"id": tx.open("aviso", nodo=usable(tx, node).id, ancla=due, de_bloqueo=chasing, **row), "nodo": node, **row}
+
+
+def reminders(tx: Tx, until: datetime, limit: int) -> tuple[list[Row], int]:
+    source = "FROM aviso r WHERE r.baja IS NULL AND r.fecha <= %s"
+    found, total = tx.page(REMINDER_COLUMNS, source, "r.fecha, r.id", limit, until)
+    return with_nodes(tx, found, "nodo"), total
+
+
+def open_reminder(tx: Tx, number: int) -> Row:
+    found = tx.row("SELECT r.*, c.sesion FROM aviso r LEFT JOIN cambio c ON c.id = r.baja WHERE r.id = %s", number)
+    if not found:
+        raise NotFound(f"There is no aviso {number}.", "See `telar aviso listar`.")
+    if found["baja"]:
+        job = tx.value(
+            "SELECT n.nombre FROM marca m JOIN nodo n ON n.id = m.nodo WHERE m.clase = 'de_aviso' AND m.ref = %s",
+            number,
+        )
+        fate = f"made it into the job {job}" if job else "finished it"
+        raise Conflict(f"Aviso {number} is over: {found['sesion']} {fate}.", "See `telar aviso listar`.")
+    return found
+
+
+def finish_reminder(tx: Tx, reminder: Row, repeat: bool = True) -> Row:
+    """End this occurrence. The next one gets its own number, so that two agents cannot skip one."""
+    tx.close("aviso", "id = %s", reminder["id"])
+    following = None
+    if repeat and reminder["cada"]:
+        after = max(reminder["fecha"], today_at(tx.now, clock.max))
+        row = {name: reminder[name] for name in ("nodo", "texto", "cada", "ancla", "de_bloqueo")}
+        due = next_occurrence(reminder["ancla"], reminder["cada"], after)
+        following = {"id": tx.open("aviso", fecha=due, **row), "fecha": due}
+    return {"id": reminder["id"], "texto": reminder["texto"], "siguiente": following}
+
+
+def job_from_reminder(tx: Tx, number: int) -> Node:
+    reminder = open_reminder(tx, number)
+    about = find(tx, str(reminder["nodo"]))
+    task = f"{reminder['texto']}\n(Aviso {number}, on {about.tipo} {about.nombre}.)"
+    options: Row = {"encargo": task, "vence": reminder["fecha"].isoformat() + "Z"}
+    relation = {"recurso": "usa", "procedimiento": "sigue", "trabajo": "nace_de"}.get(about.tipo)
+    if relation and about.estado != "retirado":
+        options[relation] = [str(about.id)]
+    job = create_node(tx, "trabajo", clip(reminder["texto"], 200), options)
+    if about.tipo == "regla" and about.estado == "vigente" and not about.cuerpo["general"]:
+        link(tx, about, "rige", job)
+    mark(tx, job.id, "de_aviso", number)
+    finish_reminder(tx, reminder)
+    return job
+
+
+# === The queue ===
+
+SIDE_LIST = 50  # the least that the lists under the queue show, whatever its own limit
+
+
+def free_jobs(tx: Tx, held: Iterable[int], limit: int, count: bool = True) -> tuple[list[Node], int]:
+    source = (
+        "FROM nodo n FORCE INDEX (cola) WHERE n.libre = 1 AND (n.no_antes IS NULL OR n.no_antes <= %s) AND"
+        " n.id NOT IN %s"
+    )
+    order = "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id"
+    if count:
+        found, total = tx.page("n.id", source, order, limit, tx.now, set(held))
+    else:
+        found, total = tx.rows(f"SELECT n.id {source} ORDER BY {order} LIMIT {limit:d}", tx.now, set(held)), 0
+    nodes = load(tx, (row["id"] for row in found))
+    return [nodes[row["id"]] for row in found], total
+
+
+def awaited_people(tx: Tx, limit: int) -> tuple[list[Row], int]:
+    source = (
+        f"FROM nodo p FORCE INDEX (por_estado) {hop('p.id', ['bloqueado_por'], back=True)}"
+        " STRAIGHT_JOIN cambio c ON c.id = e.alta WHERE p.tipo = 'persona' AND there.cerrado IS NULL"
+    )
+    found, total = tx.page("p.id AS persona, there.id AS trabajo, c.fecha AS desde, c.motivo", source, "e.id", limit)
+    return with_nodes(tx, found, "persona", "trabajo"), total
+
+
+def queue(tx: Tx, limit: int) -> Row:
+    side = limit and max(limit, SIDE_LIST)
+    held = holders(tx)
+    jobs, total = free_jobs(tx, (row["nodo"] for row in held), limit)
+    lapsed = dict(
+        tx.tuples("SELECT nodo, sesion FROM reserva WHERE baja IS NULL AND nodo IN %s", [job.id for job in jobs])
+    )
+    due, due_total = reminders(tx, today_at(tx.now, clock.max), side)
+    waits, waits_total = awaited_people(tx, side)
+    shown = with_nodes(tx, held[: side or None], "nodo")
+    blocked, deferred = tx.tuples(
+        "SELECT (SELECT COUNT(*) FROM nodo FORCE INDEX (por_estado) WHERE tipo = 'trabajo' AND estado = 'bloqueado'),"
+        " (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %s AND cerrado IS NULL)",
+        tx.now,
+    )[0]
+    return {
+        "trabajos": [job.card(caducada=lapsed.get(job.id)) for job in jobs],
+        "total": total,
+        "avisos": due,
+        "reservados": [row.pop("nodo").card(**row) for row in shown],
+        "esperas": waits,
+        "bloqueados": blocked,
+        "aplazados": deferred,
+        "omitidos": {
+            "trabajos": total - len(jobs),
+            "avisos": due_total - len(due),
+            "reservados": len(held) - len(shown),
+            "esperas": waits_total - len(waits),
+        },
+        "sesion": tx.session,
+        "ahora": tx.now,
+    }
+
+
+# === The briefing ===
+
+EARLIER_JOBS = 12
+LINES_PER_EARLIER_JOB = 4
+LESSONS = 40
+
+
+class Scope:
+    """A job and what it works with: the jobs that it is part of, their procedures, and their resources."""
+
+    def __init__(self, tx: Tx, job: int) -> None:
+        self.job = job
+        edges = links(tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=reach(out=SCOPE))
+        self.nodes = load(tx, [job, *(edge.destino for edge in edges)])
+        self.edges = grouped(edges, lambda edge: edge.origen)
+        # Nearest first, each with the node through which it was reached.
+        self.through: dict[int, int | None] = {job: None}
+        pending = [job]
+        for current in pending:
+            for target in self.targets(current, *SCOPE):
+                if target not in self.through:
+                    self.through[target] = current
+                    pending.append(target)
+
+    def targets(self, node: int, *relations: str) -> list[int]:
+        return [edge.destino for edge in self.edges[node] if edge.relacion in relations]
+
+    def of(self, *types: str) -> list[Node]:
+        return [self.nodes[each] for each in self.through if self.nodes[each].tipo in types]
+
+    def via(self, node: Node) -> str | None:
+        source = self.through[node.id]
+        return None if source in (None, self.job) else self.nodes[source or 0].nombre
+
+    def direct(self) -> list[Node]:
+        """Its procedures and resources, without those that a resource merely rests on."""
+        users = self.of("trabajo", "procedimiento")
+        ids = dict.fromkeys(target for user in users for target in self.targets(user.id, "sigue", "usa"))
+        return [self.nodes[each] for each in ids]
+
+
+def _own_lines(tx: Tx, scope: Scope) -> Row:
+    jobs = {job.id: job for job in scope.of("trabajo")}
+    found = tx.rows(
+        f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo IN %s AND r.tipo = 'encargo'"
+        f" UNION ALL SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo = %s AND r.tipo IN ('decision',"
+        f" 'resultado')"
+        f" UNION ALL (SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo = %s AND r.tipo = 'accion'"
+        " AND r.auto = 0 ORDER BY r.id DESC LIMIT 1) ORDER BY id",
+        jobs,
+        scope.job,
+        scope.job,
+    )
+    by_type = grouped(map(as_line, found), lambda line: str(line["tipo"]))
+    tasks = [
+        line | {"de": None if job.id == scope.job else job.nombre}
+        for job in jobs.values()
+        for line in by_type["encargo"]
+        if line["nodo"] == job.id and line["id"] >= job.cuerpo.get("encargo_desde", 0)
+    ]
+    return {
+        "encargo": "\n\n".join(("(De {de}) {texto}" if line["de"] else "{texto}").format_map(line) for line in tasks)
+        or None,
+        "encargos": tasks,
+        "ultima_accion": next(iter(by_type["accion"]), None),
+        "decisiones": by_type["decision"],
+        "resultados": by_type["resultado"],
+    }
+
+
+def _handover(tx: Tx, job: int) -> list[Row]:
+    """Why the job was last given back, blocked, freed or reopened."""
+    return tx.rows(
+        "SELECT r.id, r.texto, r.fecha, r.sesion FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta"
+        " WHERE r.nodo = %s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL ORDER BY r.id DESC LIMIT 3",
+        job,
+    )[::-1]
+
+
+def _resources(tx: Tx, scope: Scope, values: list[Row]) -> list[Row]:
+    resources = scope.of("recurso")
+    if not resources:
+        return []
+    ids = [node.id for node in resources]
+    operating = links(tx, ids, ["opera"], back=True)
+    people = load(tx, (each.origen for each in operating))
+    contacts = (
+        resolve(load_facts(tx, f"SELECT r.id {owned('dato')} AND r.predicado = 'contacto'", people), tx.now)
+        if people
+        else []
+    )
+    facts = grouped(
+        (value for value in values + contacts if value["predicado"] != "leccion"), lambda value: int(value["nodo"])
+    )
+    return [
+        node.card(
+            resumen=node.cuerpo.get("resumen"),
+            por=scope.via(node),
+            datos=facts[node.id],
+            operadores=[
+                people[person].card(datos=facts[person])
+                for person in dict.fromkeys(each.origen for each in operating if each.destino == node.id)
+            ],
+        )
+        for node in resources
+    ]
+
+
+def _sharing(tx: Tx, scope: Scope) -> list[Row]:
+    """Other live jobs that use one of these resources."""
+    resources = [node.id for node in scope.of("recurso")]
+    others = {row["nodo"]: row for row in holders(tx) if row["nodo"] != scope.job} if resources else {}
+    if not others:
+        return []
+    found = tx.tuples(
+        f"{reach(out=SCOPE, apart=True)} SELECT w.semilla, n.nombre, w.id FROM w"
+        " STRAIGHT_JOIN nodo n ON n.id = w.semilla WHERE w.id IN %s ORDER BY w.semilla, w.id",
+        others,
+        resources,
+    )
+    return [
+        {"trabajo": name, "sesion": others[job]["sesion"], "hasta": others[job]["hasta"]}
+        | {"recursos": [scope.nodes[row[2]].nombre for row in rows]}
+        for (job, name), rows in grouped(found, lambda row: (row[0], row[1])).items()
+    ]
+
+
+def _earlier_jobs(tx: Tx, scope: Scope) -> tuple[dict[int, str], bool]:
+    """The jobs whose experience bears on this one, each with why, and whether there are more."""
+    reasons = {job.id: "this is part of it" for job in scope.of("trabajo")[1:]}
+    for job in scope.of("trabajo"):
+        for relation, reason in (("bloqueado_por", "blocked this one"), ("nace_de", "gave rise to this one")):
+            reasons |= {each: reason for each in scope.targets(job.id, relation) if scope.nodes[each].tipo == "trabajo"}
+    own = [job.id for job in scope.of("trabajo")]
+    # Those that share what this job works on come before those that share what that rests on.
+    shared = tx.tuples(
+        f"{reach(back=SCOPE, apart=True, only='e.de_trabajo = 0')} SELECT there.id, w.semilla FROM w"
+        f" {hop('w.id', ['usa', 'sigue'], back=True)} WHERE there.legado IS NOT NULL AND e.de_trabajo = 1"
+        f" AND there.id <> %s ORDER BY w.semilla IN %s DESC, there.legado DESC LIMIT {EARLIER_JOBS * 5}",
+        [node.id for node in scope.of("recurso", "procedimiento")],
+        scope.job,
+        [node.id for node in scope.direct()],
+    )
+    for job_id, node in shared:
+        reasons.setdefault(job_id, f"shared {scope.nodes[node].nombre}")
+    reasons.pop(scope.job, None)
+    chosen = list(reasons)[:EARLIER_JOBS]
+    parts = tx.tuples(
+        f"{reach(back=['parte_de'], apart=True)} SELECT w.id, p.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
+        " STRAIGHT_JOIN nodo p ON p.id = w.semilla WHERE w.id <> w.semilla AND n.legado IS NOT NULL"
+        f" AND w.id NOT IN %s ORDER BY n.legado DESC LIMIT {EARLIER_JOBS + 1}",
+        [*chosen, scope.job],
+        own + chosen,
+    )
+    earlier = {job: reasons[job] for job in chosen} | {
+        part: f"part of {parent}" for part, parent in parts[:EARLIER_JOBS]
+    }
+    return earlier, len(reasons) > EARLIER_JOBS or len(parts) > EARLIER_JOBS
+
+
+def _background(tx: Tx, scope: Scope, earlier: dict[int, str], values: list[Row]) -> tuple[list[Row], bool]:
+    """Lessons, newest first, then each earlier job's last result and decisions; and whether it has more."""
+    lessons = sorted((value for value in values if value["predicado"] == "leccion"), key=lambda value: -value["id"])
+    lines = tx.rows(
+        "SELECT * FROM (SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion, ROW_NUMBER() OVER"
+        " (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto FROM linea r"
+        " WHERE r.nodo IN %s AND r.tipo IN ('decision', 'resultado')) x WHERE puesto <= IF(tipo = 'decision', %s, 1)",
+        earlier,
+        LINES_PER_EARLIER_JOB + 1,
+    )
+    nodes = scope.nodes | load(tx, [*earlier, *(lesson["trabajo"] for lesson in lessons)])
+    found = [
+        same[0]
+        | {"tipo": "leccion", "texto": same[0]["valor"], "fecha": same[0]["registrado"]}
+        | {"trabajo": nodes.get(same[0]["trabajo"]), "sobre": [nodes[each["nodo"]].nombre for each in same]}
+        | {"datos": [each["id"] for each in same]}
+        for same in grouped(lessons, lambda lesson: (lesson["valor"], lesson["estado"])).values()
+    ]
+    place = {job: index for index, job in enumerate(earlier)}
+    lines.sort(key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"]))
+    kept = [line for line in lines if line.pop("puesto") <= LINES_PER_EARLIER_JOB]
+    found += [line | {"trabajo": nodes[line["trabajo"]], "por": earlier[line["trabajo"]]} for line in kept]
+    return found, len(kept) < len(lines)
+
+
+def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
+    """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
+    scope = Scope(tx, job)
+    node = scope.nodes[job]
+    earlier, more_jobs = _earlier_jobs(tx, scope)
+    values, more_lessons = present_values(tx, [*scope.through, *earlier], LESSONS)
+    background, more_lines = _background(tx, scope, earlier, values)
+    procedures = [
+        each.card(version=each.version, por=scope.via(each), **each.cuerpo) for each in scope.of("procedimiento")
+    ]
+    return {
+        "trabajo": node.card(version=node.version, resumen=node.cuerpo.get("resumen")),
+        "sesion": lease.sesion if lease else None,
+        "hasta": lease.hasta if lease else None,
+        "parte_de": [scope.nodes[each] for each in scope.targets(job, "parte_de")],
+        "bloqueado_por": Standing(tx, [job]).blockers(job) if node.estado == "bloqueado" else [],
+        "partes_abiertas": [] if node.libre else list(load(tx, (part for _, part in open_parts(tx, [job]))).values()),
+        "reglas": rules,
+        **_own_lines(tx, scope),
+        "relevos": _handover(tx, job),
+        "procedimientos": procedures,
+        "recursos": _resources(tx, scope, values),
+        "compartidos": _sharing(tx, scope),
+        "antecedentes": background,
+        "mas_antecedentes": more_jobs or more_lessons or more_lines,
+        "ahora": tx.now,
+    }
+
+
+def recall(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Row]]:
+    """The named or active job, its live lease and its rules, which count as loaded for its holder."""
+    lease = active_lease(tx) if name is None else None
+    job = lease.nodo if lease else find(tx, name or "", "trabajo").id
+    lease = lease or latest_lease(tx, "nodo", job)
+    rules = rules_of(tx, job)
+    if not lease or not lease.live(tx.now):
+        return job, None, rules
+    if lease.sesion == tx.session:
+        load_rules(tx, lease, rules)
+        tx.note("UPDATE reserva SET avisado = %s WHERE id = %s", tx.last_change, lease.id)
+    return job, lease, rules
+
+
+# === Taking and giving back ===
+
+
+def require_open(job: Node) -> None:
+    if job.cerrado:
+        fate = "discarded" if job.descartado else "closed"
+        raise Conflict(
+            f"{job.nombre} was {fate} on {when(job.cerrado)}.", f'`telar reabrir {job.ref} --motivo "…"` reopens it.'
+        )
+
+
+def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
+    if name is not None and reminder is not None:
+        raise BadInput("A job and --aviso were both given.", "Give one of the two.")
+    named = None if name is None else find(tx, name, "trabajo")
+    if (mine := own_lease(tx)) and mine.live(tx.now):
+        if named and named.id == mine.nodo:
+            raise held_error(tx, named, mine)
+        raise Conflict(
+            f"Sesion {tx.session} already holds {mine.nombre}, and may hold only one job.",
+            "Go on with `telar contexto`, or give it back with `telar soltar`. A sub-agent needs its own"
+            " --sesion NAME.",
+        )
+    if reminder is not None:
+        return job_from_reminder(tx, reminder)
+    for job in [named] if named else free_jobs(tx, (row["nodo"] for row in holders(tx)), 1, count=False)[0]:
+        return job
+    raise NotFound(
+        "There is nothing to reserve.",
+        '`telar cola` shows what is held or waiting; `telar nuevo trabajo "…"` adds a job.',
+    )
+
+
+def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -> Row:
+    end, job = lease_end(until, tx.now), _choose_job(tx, name, reminder)
+    require_open(job)
+    previous = None if job.sin_empezar else latest_lease(tx, "nodo", job.id)
+    if previous and previous.live(tx.now):
+        raise held_error(tx, job, previous)
+    if job.estado == "bloqueado":
+        blockers = Standing(tx, [job.id]).blockers(job.id)
+        raise Conflict(
+            f"{job.nombre} is blocked by {some(node.nombre for node in blockers)}.",
+            f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`.",
+        )
+    if job.no_antes and job.no_antes > tx.now:
+        tx.warn(f"{job.nombre} was not to start before {when(job.no_antes)}.")
+    tx.job, rules = job.id, rules_of(tx, job.id)
+    if previous and previous.baja is None:
+        tx.close("reserva", "id = %s", previous.id)
+        add_note(tx, job.id, f"The lease of {previous.sesion} lapsed at {when(previous.hasta, zoned=True)}")
+        tx.warn(
+            f"{previous.sesion} held this job until its lease lapsed at {when(previous.hasta)}; its work may"
+            f" be half done."
+        )
+    versions = compact({str(rule["id"]): rule["version"] for rule in rules})
+    row: Row = {"nodo": job.id, "sesion": tx.session, "agente": tx.caller.agent, "hasta": end, "visto": tx.now}
+    row |= {"reglas": versions, "avisado": tx.change}
+    lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
+    update_node(tx, [job.id], estado="abierto", sin_empezar=False)
+    add_note(tx, job.id, f"Reserved by {tx.session} until {when(end, zoned=True)}")
+    return briefing(tx, job.id, lease, rules)
+
+
+def renew(tx: Tx, lease: Lease, until: datetime) -> Row:
+    tx.write("UPDATE reserva SET hasta = %s WHERE id = %s", until, lease.id)
+    add_note(tx, lease.nodo, f"Renewed by {lease.sesion} until {when(until, zoned=True)}")
+    return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
+
+
+def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
+    tx.close("reserva", "id = %s", lease.id)
+    add_note(tx, lease.nodo, note)
+    return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
+
+
+def release(tx: Tx, name: str | None) -> Row:
+    """Give a job back. This never asks for loaded rules, so that nobody is trapped in a job."""
+    if name is None:
+        lease = own_lease(tx)
+        lease = lease if lease and lease.baja is None else active_lease(tx)
+    else:
+        job = find(tx, name, "trabajo")
+        lease = latest_lease(tx, "nodo", job.id)
+        if not lease or lease.baja:
+            raise Conflict(f"Nobody holds {job.nombre}.", "`telar cola` shows who holds what.")
+    if lease.sesion == tx.session:
+        return end_lease(tx, lease, f"Released by {lease.sesion}")
+    person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
+    if not tx.reason:
+        raise BadInput("Taking a job from its holder needs a reason.", 'Add --motivo "…".')
+    return end_lease(tx, lease, f"Taken from {lease.sesion} by {person.nombre}")
+
+
+def block(tx: Tx, lease: Lease, blocker: Node, review: datetime | None) -> Row:
+    job = get(tx, lease.nodo)
+    if blocker.cerrado:
+        raise Conflict(f"{blocker.nombre} is already closed, so it blocks nothing.", f"See `telar ver {blocker.ref}`.")
+    link(tx, job, "bloqueado_por", blocker)
+    tx.close("reserva", "id = %s", lease.id)
+    if job.estado == "bloqueado":  # so the link wrote no line with the reason
+        add_note(tx, job.id, f"Also blocked by {blocker.nombre}")
+    add_line(tx, job.id, "accion", f"Released by {lease.sesion}", auto=True)
+    review = review or today_at(tx.now + timedelta(days=3), DAY_END)
+    reminder = add_reminder(tx, job, review, f"Chase {blocker.nombre}: {tx.reason}", chasing=True)
+    return {"trabajo": get(tx, job.id), "por": blocker, "aviso": reminder}
+
+
+def unblock(tx: Tx, job: Node, person: Node | None) -> Row:
+    """End a job's wait on one person, or on all."""
+    waits = links(tx, [job.id], ["bloqueado_por"])
+    nodes = load(tx, (each.destino for each in waits))
+    ending = [
+        each for each in waits if nodes[each.destino].tipo == "persona" and (not person or person.id == each.destino)
+    ]
+    if not ending:
+        raise Conflict(
+            f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.",
+            f"A wait on a job ends when that job closes, or with desenlazar; see `telar ver {job.ref}`.",
+        )
+    tx.close("enlace", "id IN %s", [each.id for each in ending])
+    cause = f"no longer waiting for {some(nodes[each.destino].nombre for each in ending)}"
+    freed = freed_jobs(settle(tx, [job.id], cause))
+    if job.id not in [each.id for each in freed]:
+        add_note(tx, job.id, f"Still blocked, but {cause}")
+    return {"trabajo": get(tx, job.id), "liberados": freed}
+
+
+# === Closing ===
+
+
+def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collection[str]) -> list[TelarError]:
+    job = scope.nodes[scope.job]
+    missing: list[TelarError] = []
+    if not (result or "").strip():
+        missing.append(BadInput("it has no result", 'Say what came of it, with --resultado "…".'))
+    if job.estado == "bloqueado":
+        names = some(node.nombre for node in Standing(tx, [job.id]).blockers(job.id))
+        missing.append(Conflict(f"it is blocked by {names}", "Give it back with `telar soltar` until that ends."))
+    if not job.libre and (parts := load(tx, (part for _, part in open_parts(tx, [job.id])))):
+        names = some(node.nombre for node in parts.values())
+        missing.append(Conflict(f"it has open parts: {names}", "Close or discard them first."))
+    if "verificacion" not in written:
+        for procedure in (scope.nodes[each] for each in scope.targets(job.id, "sigue")):
+            check = clip(procedure.cuerpo["comprobacion"], 200)
+            remedy = 'Do the check, and note what you saw with `telar log verificacion "…"`.'
+            missing.append(Refused(f'it follows {procedure.nombre} and has no verificacion of "{check}"', remedy))
+    return missing
+
+
+def _settle_around(tx: Tx, job: Node, cause: str, also: Collection[int] = ()) -> list[tuple[Node, Node]]:
+    """After a job closes or reopens: itself, its parts, its parents and what waits for it."""
+    waiting = [each.origen for each in links(tx, [job.id], ["bloqueado_por"], back=True)]
+    parents = [each.destino for each in links(tx, [job.id], ["parte_de"])]
+    return settle(tx, [job.id, *waiting, *also], cause, parents)
+
+
+def _shut(tx: Tx, job: Node, cause: str, discarded: bool, ref: int | None = None, also: Collection[int] = ()) -> Row:
+    mark(tx, job.id, "descartado" if discarded else "cerrado", ref)
+    update_node(tx, [job.id], cerrado=tx.now, descartado=discarded)
+    update_node(tx, walk(tx, [job.id], out=["parte_de"]), legado=tx.now)
+    tx.close("reserva", "nodo = %s", job.id)
+    changed = _settle_around(tx, job, cause, also)
+    return {
+        "trabajo": next(after for _, after in changed if after.id == job.id),
+        "liberados": freed_jobs(changed),
+        "sin_partes": [
+            after for before, after in changed if after.libre and not before.libre and before.estado != "bloqueado"
+        ],
+    }
+
+
+def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) -> Row:
+    scope = Scope(tx, lease.nodo)
+    job = scope.nodes[lease.nodo]
+    written = set(
+        tx.column(
+            "SELECT DISTINCT tipo FROM linea WHERE nodo = %s UNION SELECT IF(d.predicado = 'leccion',"
+            " 'leccion', 'dato')"
+            " FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id WHERE c.trabajo = %s"
+            " AND d.baja IS NULL",
+            job.id,
+            job.id,
+        )
+    ) | ({"leccion"} if lessons else set())
+    if missing := _missing_to_close(tx, scope, result, written):
+        raise type(missing[0])(
+            f"{job.nombre} cannot be closed:" + "".join(f"\n- {each.message}" for each in missing),
+            " ".join(dict.fromkeys(each.remedy for each in missing)),
+            faltan=[each.message for each in missing],
+        )
+    if not written & {"decision", "leccion", "dato"}:
+        tx.warn(f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result.")
+    add_line(tx, job.id, "resultado", result or "")
+    keepers = [node for node in scope.direct() if node.estado != "retirado"] or [job]
+    kept = [
+        {"id": store_claim(tx, node.id, Claim("leccion", lesson)), "nodo": node}
+        for lesson in lessons
+        for node in keepers
+    ]
+    return _shut(tx, job, f"{job.nombre} was closed", discarded=False) | {"lecciones": kept}
+
+
+def discard(tx: Tx, job: Node, original: Node | None) -> Row:
+    """Close a job as not done. What waited for a duplicate waits for the original."""
+    require_open(job)
+    if (lease := latest_lease(tx, "nodo", job.id)) and lease.live(tx.now) and lease.sesion != tx.session:
+        raise held_error(tx, job, lease)
+    if original and original.id == job.id:
+        raise BadInput(f"{job.nombre} cannot be a duplicate of itself.", "Name the job that stays.")
+    fate = f"discarded as a duplicate of {original.nombre}" if original else "discarded, not done"
+    add_line(tx, job.id, "resultado", f"{job.nombre} was {fate}: {tx.reason}")
+    waits = links(tx, [job.id], ["bloqueado_por"], back=True) if original else []
+    if original and waits:
+        tx.close("enlace", "id IN %s", [each.id for each in waits])
+        already = {each.origen for each in links(tx, [original.id], ["bloqueado_por"], back=True)} | {original.id}
+        for waiter in sorted({each.origen for each in waits} - already):
+            open_link(tx, waiter, "bloqueado_por", original.id, from_job=True)
+            add_note(tx, waiter, f"Now waits for {original.nombre}, since {job.nombre} was {fate}")
+        refuse_cycles(tx, [original.id])
+    if parts := load(tx, (part for _, part in open_parts(tx, [job.id]))):
+        tx.warn(f"Its parts stay open: {some(node.nombre for node in parts.values())}.")
+    ref, waiters = original.id if original else None, [each.origen for each in waits]
+    return _shut(tx, job, f"{job.nombre} was {fate}", discarded=True, ref=ref, also=waiters)
+
+
+def reopen(tx: Tx, job: Node) -> Row:
+    if not job.cerrado:
+        raise Conflict(f"{job.nombre} is not closed.", f"See `telar ver {job.ref}`.")
+    tx.close("marca", "nodo = %s AND clase IN ('cerrado', 'descartado')", job.id)
+    update_node(tx, [job.id], cerrado=None, descartado=False)
+    add_note(tx, job.id, "Reopened")
+    changed = _settle_around(tx, job, "")
+    blocked = [
+        after for before, after in changed if after.estado == "bloqueado" != before.estado and after.id != job.id
+    ]
+    return {"trabajo": get(tx, job.id), "bloqueados": blocked}
+
+
+# === Looking back ===
+
+
+def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
+    """Its links, those that leave it first; of those that arrive, the newest `limit`."""
+    select = "e.id, e.relacion, there.raiz AS nodo"
+    found, left_out = [], 0
+    for back in (False, True):
+        source = f"FROM nodo n {hop('n.id', list(RELATIONS), back)} WHERE n.id = %s AND there.raiz <> n.id"
+        rows, total = tx.page(select, source, "e.de_trabajo, e.id DESC", limit, node.id)
+        distinct = {(row["relacion"], row["nodo"]): row for row in sorted(rows, key=lambda row: row["id"])}
+        found += [row | {"sentido": "llega" if back else "sale"} for row in distinct.values()]
+        left_out += total - len(rows)
+    return with_nodes(tx, found, "nodo"), left_out
+
+
+def describe(tx: Tx, node: Node, limit: int, past: bool) -> Row:
+    lines, line_total = read_log(tx, node, limit)
+    relations, more_relations = relations_of(tx, node, limit)
+    values, more_lessons = present_values(tx, [node.id], limit)
+    lease = latest_lease(tx, "nodo", node.id)
+    body = {name: value for name, value in node.cuerpo.items() if name not in ("prioridad", "vence", "encargo_desde")}
+    result: Row = node.card(**{"resumen": None, "etiquetas": []} | body) | {
+        "version": node.version,
+        "creado": node.creado,
+        "autor": node.autor,
+        "alias": tx.rows(
+            f"SELECT r.id, r.texto, r.alcance {owned('alias')} AND r.baja IS NULL ORDER BY r.id", [node.id]
+        ),
+        "fusionados": tx.column("SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id", node.id),
+        "relaciones": relations,
+        "datos": values,
+        "avisos": tx.rows(f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha", [node.id]),
+        "bitacora": lines,
+        "omitidos": {"bitacora": line_total - len(lines), "relaciones": more_relations},
+        "mas_lecciones": more_lessons,
+        "ahora": tx.now,
+    }
+    if node.tipo == "trabajo":
+        holder = (
+            {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
+            if lease and not lease.baja
+            else None
+        )
+        blockers = Standing(tx, [node.id]).blockers(node.id) if node.estado == "bloqueado" else []
+        result |= {"no_antes": node.no_antes, "cerrado": node.cerrado, "reserva": holder, "bloqueado_por": blockers}
+    if past:
+        result["historia"], total = history(tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit)
+        result["omitidos"]["historia"] = total - len(result["historia"])
+        versions = tx.rows(
+            "SELECT id, nombre, cuerpo FROM version WHERE id IN %s", [each["id"] for each in result["historia"]]
+        )
+        contents = {row["id"]: {"nombre": row["nombre"], **json.loads(row["cuerpo"])} for row in versions}
+        for entry in result["historia"]:
+            entry |= {"contenido": contents[entry["id"]]} if entry["registro"] == "version" else {}
+    return result
+
+
+def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit: int) -> Row:
+    conditions: dict[str, object] = {"n.tipo = %s": kind}
+    states = (*JOB_STATES, "descartado") if kind == "trabajo" else ("vigente", "retirado", "archivado", "fusionado")
+    state = None if state is None else choose(state, states, f"a state of a {kind}")
+    if state == "descartado":
+        conditions["n.descartado = %s"] = True
+    else:
+        conditions["n.estado IN %s"] = [state] if state else [*JOB_STATES, "vigente"]
+    if tags:
+        conditions["JSON_CONTAINS(LOWER(v.cuerpo), LOWER(%s), '$.etiquetas')"] = compact(list(map(squeeze, tags)))
+    source = f"FROM nodo n {WITH_VERSION if tags else ''} WHERE {' AND '.join(conditions)}"
+    found, total = tx.page("n.id", source, "n.cerrado IS NOT NULL, n.cerrado DESC, n.id", limit, *conditions.values())
+    nodes = load(tx, (row["id"] for row in found))
+    return {"tipo": kind, "nodos": [nodes[row["id"]] for row in found], "total": total}
+
+
+def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
+    """The decisions on a node, and those of every job that worked with it or under it."""
+    seeds = [node.id, *(each.destino for each in links(tx, [node.id], ["rige"]))]
+    source = (
+        f"FROM ({reach(back=SCOPE)} SELECT id FROM w) k STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id"
+        " STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"
+    )
+    found, total = tx.page(
+        "r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo", source, "r.fecha DESC, r.id DESC", limit, seeds
+    )
+    return {
+        "nodo": node,
+        "motivo": node.cuerpo.get("motivo"),
+        "decisiones": with_nodes(tx, found[::-1], "nodo"),
+        "total": total,
+    }
+
+
+# === Importing: the one way in ===
+
+Progress = Callable[[int, int], None]  # how much is done, of how much
+
+
+class Item:
+    """One node of another tool's file, in telar's terms."""
+
+    def __init__(self, line: int, key: str, title: str, source: object, kind: str = "trabajo") -> None:
+        self.line, self.key, self.title, self.kind = line, key, title, kind
+        self.fingerprint = digest(compact(source))
+        self.name: str | None = None
+        self.body: Row = {}
+        self.created: datetime | None = None
+        self.author: str | None = None
+        self.started = self.discarded = False
+        self.closed: datetime | None = None
+        self.lines: list[tuple[str, str, datetime | None, str | None]] = []  # type, text, date, author
+        self.claims: list[Claim] = []
+        self.links: list[tuple[str, str]] = []  # a relation, or the source's word for one, and a key
+        self.extras: Row = {}  # what has no place in telar
+
+    def say(self, kind: str, text: object, at: datetime | None = None, author: object = None, label: str = "") -> None:
+        if text := as_text(text):
+            self.lines.append((kind, label + text, at, as_text(author) or None))
+
+
+def as_text(value: object) -> str:
+    """A field that should be text, whatever it is. Blank becomes empty."""
+    text = "" if value is None else value if isinstance(value, str) else compact(value)
+    return text if text.strip() else ""
+
+
+def as_list(value: object) -> list[Any]:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+class Importer:
+    """Stores the items of any format, then their links, and reports all that did not fit."""
+
+    def __init__(self, tx: Tx, file: InputFile, source: str) -> None:
+        self.tx, self.file, self.source = tx, file, source
+        self.names: dict[str, int] = {}
+        self.known: dict[str, tuple[int, str, str]] = {}  # by origin: id, type, fingerprint
+        for number, kind, key, origin, fingerprint in tx.tuples(
+            "SELECT raiz, tipo, clave, origen, origen_huella FROM nodo"
+        ):
+            self.names[key] = number
+            self.known |= {origin: (number, kind, fingerprint)} if origin else {}
+        self.first = tx.next_id("nodo")
+        self.labels: dict[int, str] = {}
+        self.wanted: list[tuple[int, str, str, str, int]] = []  # origin, its type, relation, key, line
+        self.made: Counter[str] = Counter()
+        self.extras: Counter[str] = Counter()
+        self.statuses: Counter[str] = Counter()  # those that telar has no state for
+        self.report: Row = {"formato": source, "existentes": 0, "borrados": 0, "enlaces": 0, "lineas": 0}
+        self.report |= {
+            name: [] for name in ("cambiados", "renombrados", "colgantes", "circulares", "sin_relacion", "notas")
+        }
+
+    def moment(self, value: object, edge: clock = DAY_START) -> datetime | None:
+        """A date in a field. A number counts seconds, or milliseconds, from 1970; year 1 means none."""
+        text = as_text(value).strip()
+        if not text or text.startswith("0001-01-01"):
+            return None
+        if re.fullmatch(r"[0-9]{10}([0-9]{3})?", text):
+            return datetime(1970, 1, 1) + timedelta(seconds=int(text[:10]))
+        if "T" in text and text.startswith("20"):
+            with contextlib.suppress(ValueError):
+                return to_utc(datetime.fromisoformat(text))
+        return parse_moment(text, self.tx.now, edge)
+
+    def origin(self, key: str) -> str:
+        return digest(f"{self.source}:{key}")
+
+    def _name(self, item: Item, title: str) -> str:
+        number, wanted = self.tx.next_id("nodo"), squeeze(item.name or "")
+        name = wanted
+        if name_fault(name) or name_key(name) in self.names:
+            base = f"{self.source} {wanted}" if wanted.isdigit() else wanted or title
+            name = made_name(base, item.kind, number, lambda name: name_key(name) in self.names)
+            if wanted:
+                self.report["renombrados"].append({"origen": wanted, "nombre": name})
+                item.extras["id"] = wanted
+        self.names[name_key(name)] = number
+        return name
+
+    def _line(self, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False) -> None:
+        valid_text(text, f"A line of type {kind}")
+        self.tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=clip(author, MAX_NAME))
+        self.report["lineas"] += 1
+
+    def _store(self, item: Item) -> int:
+        tx, title = self.tx, valid_text(item.title, "The title").strip()
+        if len(title) > MAX_TITLE:
+            item.extras["titulo"], title = title, title[: MAX_TITLE - 1] + "…"
+        created, author = item.created or tx.now, clip(item.author or tx.session, MAX_NAME)
+        columns: Row = {
+            "creado": created,
+            "autor": author,
+            "origen": self.origin(item.key),
+            "origen_huella": item.fingerprint,
+        }
+        if item.kind == "trabajo":
+            state = "cerrado" if item.closed else "abierto" if item.started else "pendiente"
+            legacy = [at or created for kind, _, at, _ in item.lines if kind in ("decision", "resultado")]
+            columns |= {"estado": state, "libre": not item.closed, "sin_empezar": state == "pendiente"}
+            columns |= {"cerrado": item.closed, "descartado": item.discarded, "legado": max(legacy, default=None)}
+        body = {name: value.isoformat() if isinstance(value, datetime) else value for name, value in item.body.items()}
+        body = {name: value for name, value in body.items() if value not in (None, "", [])}
+        node = store_node(tx, item.kind, self._name(item, title), title, body, **columns)
+        for kind, text, at, who in sorted(item.lines, key=lambda line: line[2] or created):
+            self._line(node, kind, text, at or created, who or author)
+        for claim in item.claims:
+            store_claim(tx, node, claim._replace(valor=valid_text(claim.valor)))
+        if item.closed:
+            mark(tx, node, "descartado" if item.discarded else "cerrado")
+        extras = {name: value for name, value in item.extras.items() if value not in (None, "", [], {})}
+        fields = "".join(f"\n{name}: {as_text(value)}" for name, value in extras.items())
+        if fields:
+            self._line(
+                node,
+                "accion",
+                f"Imported from {self.source}, with these other fields:{fields}",
+                tx.now,
+                tx.session,
+                True,
+            )
+        self.extras.update(list(extras))
+        self.made[item.kind] += 1
+        return node
+
+    def add(self, item: Item) -> None:
+        if known := self.known.get(self.origin(item.key)):
+            node = known[0]
+            self.report["existentes"] += 1
+            self.report["cambiados"] += [item.name or item.title] * (known[2] != item.fingerprint)
+        else:
+            with self.file.blame(item.line):
+                node = self._store(item)
+            self.known[self.origin(item.key)] = (node, item.kind, item.fingerprint)
+        self.labels[node] = item.name or clip(item.title, 40)
+        self.wanted += [(node, item.kind, relation, key, item.line) for relation, key in dict.fromkeys(item.links)]
+
+    def target(self, key: str) -> tuple[int, str] | None:
+        """The id and type of the node that a link's key names."""
+        found = self.known.get(self.origin(key))
+        return found[:2] if found else None
+
+    def _set_aside(self, reason: str, origin: int, relation: str, target: str) -> None:
+        """Report a link that cannot be made, and keep it in the log."""
+        self.report[reason].append({"origen": self.labels[origin], "relacion": relation, "destino": target})
+        why = {"colgantes": "its other end is missing", "circulares": "it would close a cycle"}.get(
+            reason, "telar has no such link"
+        )
+        if origin >= self.first:
+            text = f"Imported link not made, because {why}: {relation} {target}"
+            self._line(origin, "accion", text, self.tx.now, self.tx.session, auto=True)
+
+    def _without_cycles(self, new: dict[Link, bool]) -> None:
+        ends = {end for each in new for end in (each.origen, each.destino) if end < self.first}
+        old = waits_around(self.tx, ends)
+        while cycles := Waits(old + [each for each in new if each.relacion in WAITS]).cycles():
+            before, dropped = len(new), set[Link]()
+            for cycle in cycles:
+                if dropped.isdisjoint(cycle) and (ours := [each for each in reversed(cycle) if each in new]):
+                    weakest = min(ours, key=lambda each: each.relacion == "parte_de")
+                    dropped.add(weakest)
+                    del new[weakest]
+                    self._set_aside("circulares", *weakest[:2], self.labels.get(weakest.destino, f"#{weakest.destino}"))
+            if len(new) == before:
+                refuse_cycles(self.tx, ends)
+                return
+
+    def finish(self) -> Row:
+        """Make the links. Those between two nodes that were here before are the team's business."""
+        new: dict[Link, bool] = {}
+        for origin, kind, relation, key, line in self.wanted:
+            with self.file.blame(line):
+                target = self.target(key)
+                if not target:
+                    self._set_aside("colgantes", origin, relation, key)
+                elif max(origin, target[0]) < self.first:
+                    continue
+                elif (kind, target[1]) not in RELATIONS.get(relation, ()):
+                    self._set_aside("sin_relacion", origin, relation, key)
+                elif origin == target[0]:
+                    self._set_aside("circulares", origin, relation, key)
+                else:
+                    new[Link(origin, relation, target[0])] = kind == "trabajo"
+        self._without_cycles(new)
+        for each, from_job in new.items():
+            open_link(self.tx, each.origen, each.relacion, each.destino, from_job)
+        waiting = [each for each, from_job in new.items() if from_job and each.relacion in WAITS]
+        jobs = {each.origen for each in waiting} | {each.destino for each in waiting if each.relacion == "parte_de"}
+        store_states(self.tx, [after for _, after, _ in unsettled(self.tx, [job for job in jobs if job >= self.first])])
+        settle(self.tx, [job for job in jobs if job < self.first], "import")
+        for status, count in self.statuses.items():
+            self.report["notas"].append(
+                f"{plural(count, 'job')} with status {status}: not closed, and tagged {status}."
+            )
+        totals = {"importados": self.made.total(), "por_tipo": dict(self.made), "enlaces": len(new)}
+        return self.report | totals | {"otros_campos": dict(self.extras)}
+
+
+# === Importing: Beads ===
+
+BEADS_RELATIONS = {
+    **dict.fromkeys(("blocks", "blockedby", "dependson", "conditionalblocks", "waitsfor"), "bloqueado_por"),
+    **dict.fromkeys(("parentchild", "parent", "childof"), "parte_de"),
+    "discoveredfrom": "nace_de",
+}
+STARTED_WORDS = (
+    "in_progress",
+    "inprogress",
+    "hooked",
+    "doing",
+    "started",
+    "review",
+    "in_review",
+    "abierto",
+    "en_curso",
+)
+DONE_WORDS = ("closed", "done", "completed", "complete", "resolved", "cerrado", "hecho", "terminado", "completado")
+DROPPED_WORDS = ("cancelled", "canceled", "wontfix", "wont_fix", "duplicate", "descartado", "cancelado")
+PRIORITY_WORDS = (
+    ("0", "p0", "critical", "urgent", "urgente", "critica"),
+    ("1", "p1", "h", "high", "alta"),
+    ("2", "p2", "m", "medium", "normal", "media"),
+    ("3", "p3", "l", "low", "baja"),
+    ("4", "p4", "backlog", "lowest", "minima"),
+)
+
+
+def priority_of(value: object) -> int | None:
+    word = re.sub(r"[.,]0+$", "", token(as_text(value)))
+    return next((priority for priority, words in enumerate(PRIORITY_WORDS) if word in words), None)
+
+
+def _beads_links(item: Item, record: Row) -> None:
+    for entry in as_list(record.pop("dependencies", None)):
+        entry = entry if isinstance(entry, dict) else {"id": entry}
+        word = as_text(entry.get("type") or entry.get("dependency_type") or entry.get("dep_type")) or "blocks"
+        target = as_text(entry.get("depends_on_id") or entry.get("id"))
+        if not target or as_text(entry.get("issue_id")) not in ("", item.key):
+            item.extras.setdefault("dependencies", []).append(entry)
+            continue
+        item.links.append((BEADS_RELATIONS.get(token(word).replace("_", ""), word), target))
+        if entry.get("metadata") not in (None, "", "{}", {}):
+            item.extras.setdefault("dependencies", []).append(entry)
+    if parent := as_text(record.pop("parent", None)):
+        item.links.append(("parte_de", parent))
+
+
+def _beads_issue(importer: Importer, line: int, source: Row) -> Item:
+    record = dict(source)
+
+    def take(name: str) -> Any:
+        return record.pop(name, None)
+
+    item = Item(line, as_text(take("id")), as_text(take("title")), source)
+    item.name, item.author, item.created = item.key, as_text(take("created_by")), importer.moment(take("created_at"))
+    status = token(as_text(record.get("status"))) or "open"
+    tags = [as_text(tag) for tag in [take("issue_type"), *as_list(take("labels"))]]
+    item.started, item.discarded = status in STARTED_WORDS, status in DROPPED_WORDS
+    if status in DONE_WORDS or item.discarded:
+        ended = take("closed_at") or record.get("updated_at")
+        item.closed = importer.moment(ended) or item.created or importer.tx.now
+    item.body = {"vence": importer.moment(take("due_at"), DAY_END), "no_antes": importer.moment(take("defer_until"))}
+    if status in ("open", "closed"):
+        take("status")
+    elif not (item.closed or item.started):
+        tags.append(status)
+        importer.statuses[status] += 1
+    item.body |= {
+        "etiquetas": list(dict.fromkeys(filter(None, tags))),
+        "prioridad": priority_of(record.get("priority")),
+    }
+    if item.body["prioridad"] is not None:
+        take("priority")
+    item.say("encargo", take("description"))
+    item.say("encargo", take("design"), label="Design: ")
+    item.say("encargo", take("acceptance_criteria"), label="Acceptance criteria: ")
+    item.say("accion", take("notes"), label="Notes: ")
+    for comment in as_list(take("comments")):
+        known = isinstance(comment, dict) and (comment.get("text") or comment.get("body") or comment.get("content"))
+        if known:
+            item.say("accion", known, importer.moment(comment.get("created_at")), comment.get("author"))
+        else:
+            item.say("accion", comment)
+    if item.closed:
+        item.say("resultado", take("close_reason"), item.closed, record.get("closed_by") or record.get("assignee"))
+    _beads_links(item, record)
+    derived = ("_type", "dependency_count", "dependent_count", "comment_count")
+    item.extras |= {name: value for name, value in record.items() if name not in derived}
+    return item
+
+
+def _beads_memory(line: int, record: Row) -> Item:
+    """A memory belongs to no job, so it becomes a resource that carries it as a lesson."""
+    key = as_text(record.get("key"))
+    item = Item(line, f"memory:{key}", key, record, "recurso")
+    item.body, item.claims = {"etiquetas": ["memoria"]}, [Claim("leccion", as_text(record.get("value")))]
+    return item
+
+
+def read_beads(importer: Importer) -> Iterator[Item]:
+    file, notes = importer.file, importer.report["notas"]
+    newest: dict[str, tuple[datetime, int]] = {}  # a merge in git can leave an issue twice
+    for place, (line, record) in enumerate(file.objects()):
+        with file.blame(line):
+            key, rank = as_text(record.get("id")), (importer.moment(record.get("updated_at")) or datetime.min, place)
+            newest[key] = max(newest.get(key, rank), rank)
+    for place, (line, record) in enumerate(file.objects()):
+        kind, key = as_text(record.get("_type")) or "issue", as_text(record.get("id"))
+        with file.blame(line):
+            if kind == "memory":
+                notes.append(f"Line {line}: the memory {as_text(record.get('key'))} is a recurso, with it as a lesson.")
+                item = _beads_memory(line, record)
+            elif kind != "issue" or (not key and any(name.startswith("_") and name != "_type" for name in record)):
+                notes.append(f"Line {line} is not an issue, and was left out: {clip(compact(record), 120)}")
+                continue
+            elif not key:
+                raise BadInput("the issue has no id", "Give it one, or take the line out.")
+            elif newest[key][1] != place:
+                notes.append(f"Line {line}: {key} is in the file twice; the copy last updated was taken.")
+                continue
+            elif token(as_text(record.get("status"))) in ("tombstone", "deleted"):
+                importer.report["borrados"] += 1
+                continue
+            else:
+                item = _beads_issue(importer, line, record)
+        yield item
+
+
+# === Importing: which format ===
+
+READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {"beads": read_beads}
+
+
+def format_of(file: InputFile) -> str:
+    for line, record in itertools.islice(file.objects(), 5):
+        if {"id", "title"} <= set(record) or "_type" in record:
+            return "beads"
+        if not any(name.startswith("_") for name in record):
+            raise file.fault(line, "it is JSON, but of no format that telar reads", "See `telar importar --help`.")
+    raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
+
+
+def import_file(tx: Tx, file: InputFile, simulate: bool, progress: Progress) -> Row:
+    source = format_of(file)
+    importer = Importer(tx, file, source)
+    for item in READERS[source](importer):
+        importer.add(item)
+        progress(file.stream.tell(), file.size)
+    report = importer.finish()
+    if simulate:
+        tx.rollback()
+    return report | {"simulado": simulate}
+
+
+# === Views: the terminal and JSON ===
+# A view turns a result into lines. Only `render` turns lines into output, so stored text can never
+# start a line of its own or reach the terminal as an escape.
+
+View = Callable[[Row], Iterable[str]]
+
+
+class Heading(str):
+    style = "1"
+
+
+class Alert(str):
+    style = "33"
+
+
+class Aside(str):
+    style = "2"
+
+
+def plain_line(line: str) -> str:
+    return inert(line.replace("\r\n", "\n")).rstrip("\n").replace("\n", "\n      | ")
+
+
+def render(lines: Iterable[str], colour: bool = False) -> str:
+    styled = ((plain_line(line), colour and getattr(line, "style", None)) for line in lines)
+    return "".join(f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled)
+
+
+def emit(lines: Iterable[str], stream: IO[str]) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    stream.write(render(lines, colour))
+    stream.flush()
+
+
+def tell(message: str) -> None:
+    emit([message], sys.stderr)
+
+
+def jsonable(value: Any) -> Any:
+    if isinstance(value, Node):
+        value = value.card()
+    if isinstance(value, dict):
+        return {name: jsonable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(each) for each in value]
+    return to_local(value).isoformat() if isinstance(value, datetime) else value
+
+
+def as_json(value: Row) -> str:
+    return inert(json.dumps(jsonable(value), ensure_ascii=False)) + "\n"
+
+
+def screen_width() -> int:
+    with contextlib.suppress(KeyError, ValueError):
+        return max(40, int(os.environ["COLUMNS"]))
+    with contextlib.suppress(OSError, ValueError):
+        return max(40, os.get_terminal_size(sys.stdout.fileno()).columns or 80)
+    return 80
+
+
+def pad(text: str, columns: int) -> str:
+    return text + " " * (columns - width(text))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Columns that fit the screen. The last gives way first, then whichever is widest."""
+    from tabulate import tabulate
+
+    cells = [[clip("" if cell is None else str(cell), 200) for cell in row] for row in rows]
+    sizes = [max([len(header) + 2, *(width(row[at]) for row in cells)]) for at, header in enumerate(headers)]
+    while sum(sizes) + 2 * (len(sizes) - 1) > screen_width():
+        sizes[-1 if sizes[-1] > 24 else sizes.index(max(sizes))] -= 1
+    fitted = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
+    first, *rest = tabulate(fitted, headers, "plain", disable_numparse=True).split("\n")
+    return [Heading(first), *rest]
+
+
+def left_out(count: int, indent: str = "") -> list[str]:
+    return [Aside(f"{indent}… and {count} more; --limite 0 shows all.")] if count > 0 else []
+
+
+def section(heading: str, lines: Iterable[str]) -> list[str]:
+    body = list(lines)
+    return ["", Heading(heading), *body] if body else []
+
+
+def sentence(template: str) -> View:
+    """A view of one line, from a format string over the result."""
+
+    def view(result: Row) -> list[str]:
+        values = {name: when(value) if isinstance(value, datetime) else value for name, value in result.items()}
+        return [template.format_map(values)]
+
+    return view
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Progress]:
+    """A bar on stderr, if that is a terminal."""
+    with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+
+        def advance(done: int, total: int) -> None:
+            if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
+                bar.update(step)
+
+        yield advance
+        bar.update(1000 - bar.pos)
+
+
+# === Views: nodes, facts and history ===
+
+MARK_WORDS = {  # on opening, and on closing
+    "cerrado": ("closed", "reopened"),
+    "descartado": ("discarded", "reopened"),
+    "retirado": ("retired", "no longer retired"),
+    "de_aviso": ("made from a reminder", ""),
+}
+
+
+def state_of(card: Row) -> str:
+    return "descartado" if card.get("descartado") else str(card["estado"])
+
+
+def named(node: Node | Row) -> str:
+    """Name and title, with its state when that is no longer the ordinary one."""
+    card = node.card() if isinstance(node, Node) else node
+    state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
+    return f"{card['nombre']}{state}" + ("" if card["titulo"] == card["nombre"] else f": {card['titulo']}")
+
+
+def job_status(card: Row, now: datetime) -> str:
+    notes = [state_of(card), f"prioridad {card['prioridad']}"]
+    if card["vence"]:
+        notes.append(
+            f"vence {when(card['vence'])}" + " (overdue)" * (card["vence"] < now and card["estado"] != "cerrado")
+        )
+    return " · ".join(notes)
+
+
+def slot_name(value: Row) -> str:
+    return f"{value['predicado']}/{value['aspecto']}" if value["aspecto"] else str(value["predicado"])
+
+
+def provenance(value: Row, now: datetime) -> str:
+    notes = [value["evidencia"], ago(value["registrado"], now)]
+    notes += [f"{value['autoridad']} {value['fuente']}"] if value["fuente"] else []
+    notes += [f"{value['fuentes_independientes']} independent sources"] if value["fuentes_independientes"] > 1 else []
+    notes += [f"from {when(value['desde'])}"] if value["desde"] not in (None, value["registrado"]) else []
+    notes += [f"until {when(value['hasta'])}"] if value["hasta"] else []
+    return ", ".join(notes)
+
+
+def value_lines(values: Iterable[Row], now: datetime, indent: str = "  ") -> Iterator[str]:
+    """Evidence comes before each value, and a contradiction before its values, so that no cut hides them."""
+    for (slot, state), same in sorted(grouped(values, lambda value: (slot_name(value), value["estado"])).items()):
+        if state == CONTRADICTED:
+            yield Alert(f"{indent}{slot}: {CONTRADICTED}, {len(same)} competing values; rely on none")
+        for value in same:
+            label = f"  #{value['id']}" if state == CONTRADICTED else f"#{value['id']} {slot}"
+            yield f"{indent}{label} [{provenance(value, now)}]: {value['valor']}"
+
+
+def rule_lines(rules: Iterable[Row]) -> Iterator[str]:
+    for rule in rules:
+        yield f"  - {rule['titulo']} [{rule['nombre']}" + (f", through {some(rule['por'])}]" if rule["por"] else "]")
+        yield from rule_details(rule)
+
+
+def rule_details(rule: Row, indent: str = "    ") -> Iterator[str]:
+    yield from (f"{indent}{name}: {rule[name]}" for name in ("resumen", "motivo") if rule.get(name))
+
+
+def step_lines(procedure: Row, indent: str) -> Iterator[str]:
+    yield from (f"{indent}{number}. {step}" for number, step in enumerate(procedure["pasos"], 1))
+    yield f"{indent}comprobación: {procedure['comprobacion']}"
+
+
+def log_line(line: Row) -> str:
+    who = f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
+    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{'auto' if line['auto'] else who}]: {line['texto']}"
+    return Aside(text) if line["auto"] else text
+
+
+def reminder_line(reminder: Row) -> str:
+    about = f" {reminder['nodo'].nombre}" if isinstance(reminder["nodo"], Node) else ""
+    repeat = f" (cada {reminder['cada'].replace('ano', 'año')})" if reminder["cada"] else ""
+    return f"  aviso {reminder['id']}  {when(reminder['fecha'])}{repeat}{about}: {clip(reminder['texto'], 300)}"
+
+
+def event_text(event: Row) -> str:
+    """What one opening or closing of a record did."""
+    kind, closes, other = event["clase"], event["cierra"], event["otro"].nombre if event["otro"] else ""
+    text = event["texto"]
+    phrases = {
+        "version": (f"version {kind}: {text}", ""),
+        "enlace": (f"linked: {kind} {other}", f"unlinked: {kind} {other}"),
+        "enlazado": (f"linked: {other} {kind} this", f"unlinked: {other} {kind} this"),
+        "marca": tuple(f"{word} {other}".strip() for word in MARK_WORDS.get(kind, (kind, f"no longer {kind}"))),
+        "linea": (f"{kind} L{event['id']}: {text}", ""),
+        "dato": (f"learned #{event['id']} {kind}: {text}", f"withdrew #{event['id']} {kind}: {text}"),
+        "juicio": (f"{kind} {text}", ""),
+    }
+    generic = f"{event['registro']} {kind}".strip()
+    return phrases.get(event["registro"], (f"{generic}: {text}", f"ended {generic}: {text}"))[closes]
+
+
+def history_lines(events: Iterable[Row], name_nodes: bool = False) -> Iterator[str]:
+    for change in grouped(events, lambda event: int(event["cambio"])).values():
+        first = change[0]
+        who = f"{first['persona'].nombre} through {first['sesion']}" if first["persona"] else first["sesion"]
+        during = f", during {first['trabajo'].nombre}" if first["trabajo"] else ""
+        yield f"  {when(first['fecha'])} {first['orden']} [{who}{during}]" + (
+            f": {first['motivo']}" if first["motivo"] else ""
+        )
+        for event in change:
+            yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
+            yield from (f"      {name}: {as_text(value)}" for name, value in event.get("contenido", {}).items())
+
+
+def news_lines(job: str, events: list[Row], total: int) -> list[str]:
+    if not events:
+        return []
+    lines = [f"  {event['sesion']} on {event['nodo'].nombre}: {clip(event_text(event), 200)}" for event in events]
+    lines += [f"  … and {total - len(events)} earlier"] * (total > len(events))
+    return [
+        Alert(f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."),
+        *lines,
+    ]
+
+
+def show_node(node: Row) -> Iterator[str]:
+    now, omitted = node["ahora"], node["omitidos"]
+    yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
+    if node["tipo"] == "trabajo":
+        yield f"  {job_status(node, now)}" + (f" · not before {when(node['no_antes'])}" if node["no_antes"] else "")
+        if lease := node["reserva"]:
+            yield (
+                f"  {'Held by' if lease['viva'] else 'Lapsed lease of'} {lease['sesion']} until {when(lease['hasta'])}."
+            )
+        yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
+    yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
+    yield from ["  general: it governs every job"] * bool(node.get("general"))
+    yield from rule_details(node, "  ")
+    aliases = [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]]
+    for label, items in (("etiquetas", node["etiquetas"]), ("alias", aliases), ("merged here", node["fusionados"])):
+        yield from [f"  {label}: {', '.join(items)}"] * bool(items)
+    yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
+    older = [Aside("  … and older lessons; --limite 0 shows all.")] * node["mas_lecciones"]
+    yield from section("DATOS", [*value_lines(node["datos"], now), *older])
+    arrows = {"sale": "  {0} → {1}", "llega": "  {0} ← {1}"}
+    related = [
+        arrows[each["sentido"]].format(each["relacion"], clip(named(each["nodo"]), 200)) for each in node["relaciones"]
+    ]
+    yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
+    yield from section("AVISOS", map(reminder_line, node["avisos"]))
+    yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
+    yield from section(
+        "HISTORIA", [*left_out(omitted.get("historia", 0), "  "), *history_lines(node.get("historia", []))]
+    )
+
+
+def show_list(result: Row) -> list[str]:
+    nodes: list[Node] = result["nodos"]
+    if not nodes:
+        return [f'No {result["tipo"]} to show. Make one with `telar nuevo {result["tipo"]} "…"`.']
+    if result["tipo"] == "trabajo":
+        rows = [(node.id, node.nombre, f"{state_of(node.card())} P{node.prioridad}", node.titulo) for node in nodes]
+    else:
+        rows = [
+            (
+                node.id,
+                node.nombre,
+                "general" if node.estado == "vigente" and node.cuerpo.get("general") else node.estado,
+                node.titulo,
+            )
+            for node in nodes
+        ]
+    return table(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(nodes))
+
+
+def show_reasons(result: Row) -> Iterator[str]:
+    yield Heading(f"POR QUÉ {named(result['nodo'])}")
+    yield from [f"  motivo: {result['motivo']}"] * bool(result["motivo"])
+    yield from left_out(result["total"] - len(result["decisiones"]), "  ")
+    for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
+        yield from [f"  en {clip(named(node), 200)}"] * (node.id != result["nodo"].id)
+        yield from (f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}" for line in lines)
+    yield from ["  No decision has been logged on it, or by a job that worked with it."] * (not result["decisiones"])
+
+
+def show_assertion(result: Row) -> Iterator[str]:
+    node, replaced = result["nodo"], some(f"#{each}" for each in result["reemplaza"])
+    yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']})" + (
+        f", replacing {replaced}." if replaced else "."
+    )
+    if result["contradice"]:
+        yield Alert(
+            f"It contradicts {some(f'#{each}' for each in result['contradice'])}: the slot answers {CONTRADICTED}."
+        )
+    if siblings := result["hermanos"]:
+        yield "It stands beside:"
+        yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
+        yield from [f"  … and {len(siblings) - 10} earlier"] * (len(siblings) > 10)
+        yield (
+            f'If it supersedes one, say so: `telar anotar {node.ref} {result["predicado"]} "…" --reemplaza'
+            f" {siblings[-1]['id']}`."
+        )
+
+
+def show_edit(result: Row) -> Iterator[str]:
+    yield f"{result['nombre']} is at version {result['version']}."
+    yield from (line for noted in result["datos"] for line in show_assertion(noted))
+
+
+def show_retraction(result: Row) -> Iterator[str]:
+    yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
+    yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
+
+
+def show_created(result: Row) -> Iterator[str]:
+    yield f"Made {result['tipo']} {result['id']} {named(result)}"
+
+
+# === Views: the queue and the day ===
+
+
+def _queue_notes(job: Row, now: datetime) -> str:
+    notes = [f"{'overdue since' if job['vence'] < now else 'vence'} {when(job['vence'])}"] if job["vence"] else []
+    notes += [f"lease lapsed ({job['caducada']})"] if job["caducada"] else ["started"] * (job["estado"] == "abierto")
+    return " · ".join(notes)
+
+
+def show_queue(result: Row) -> Iterator[str]:
+    jobs, now, omitted, room = result["trabajos"], result["ahora"], result["omitidos"], screen_width()
+    yield Heading(f"COLA ({result['total']} free)")
+    digits = max((len(str(job["id"])) for job in jobs), default=0)
+    names = min(room // 2 - 4, max((width(job["nombre"]) for job in jobs), default=0))
+    for job in jobs:
+        start = f"  {job['id']:>{digits}}  P{job['prioridad']}  {pad(clip(job['nombre'], names), names)}  "
+        yield start + clip(job["titulo"], room - width(start))
+        if notes := _queue_notes(job, now):
+            yield Alert(" " * (digits + 8) + clip(notes, room - digits - 8))
+    yield from left_out(omitted["trabajos"], "  ")
+    yield from ['  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'] * (not jobs)
+    yield from section("AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")])
+    held = [
+        f"  {job['nombre']}: {job['sesion']}{' (you)' * (job['sesion'] == result['sesion'])}"
+        f" until {when(job['hasta'])}, seen {ago(job['visto'], now)}"
+        for job in result["reservados"]
+    ]
+    yield from section("RESERVADOS", held + left_out(omitted["reservados"], "  "))
+    waits = [
+        f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre} since {when(wait['desde'])}"
+        + (f": {clip(wait['motivo'], 200)}" if wait["motivo"] else "")
+        for wait in result["esperas"]
+    ]
+    yield from section("ESPERAS", waits + left_out(omitted["esperas"], "  "))
+    counts = [
+        f"{result[key]} {word}" for key, word in (("bloqueados", "blocked"), ("aplazados", "put off")) if result[key]
+    ]
+    yield from ["", Aside(f"Also: {', '.join(counts)}. See `telar listar trabajo`.")] if counts else []
+
+
+def outcome(template: str) -> View:
+    """A sentence, then the jobs that the command freed or blocked."""
+
+    def view(result: Row) -> Iterator[str]:
+        yield from sentence(template)(result)
+        for key, label in (
+            ("liberados", "Freed"),
+            ("sin_partes", "No open part left in"),
+            ("bloqueados", "Blocked again"),
+        ):
+            yield from (f"  {label}: {clip(named(job), 200)}" for job in result.get(key, ()))
+        if kept := result.get("lecciones"):
+            yield "  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept)
+
+    return view
+
+
+def show_block(result: Row) -> list[str]:
+    return [
+        f"{result['trabajo'].nombre} waits for {result['por'].nombre}, and is no longer yours.",
+        reminder_line(result["aviso"]),
+    ]
+
+
+def show_reminders(result: Row) -> list[str]:
+    lines = [*map(reminder_line, result["avisos"]), *left_out(result["total"] - len(result["avisos"]))]
+    return lines or ["There are no reminders."]
+
+
+def show_finished_reminder(result: Row) -> list[str]:
+    following = result["siguiente"]
+    after = f" The next is aviso {following['id']}, on {when(following['fecha'])}." if following else ""
+    return [f"Aviso {result['id']} is over.{after}"]
+
+
+def show_rules(result: Row) -> list[str]:
+    heading = f"REGLAS de {result['trabajo'].nombre}" if result["trabajo"] else "REGLAS generales (you hold no job)"
+    return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
+
+
+def show_import(result: Row) -> Iterator[str]:
+    kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
+    verb = "Would import" if result["simulado"] else "Imported"
+    yield (
+        f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
+        f" {plural(result['lineas'], 'log line')}."
+    )
+    yield from [f"  {result['existentes']} were already here, and were left as they are."] * bool(result["existentes"])
+    yield from [f"  Of those, the file now says something else about: {some(result['cambiados'])}."] * bool(
+        result["cambiados"]
+    )
+    yield from [f"  {result['borrados']} had been deleted in the source, and were not imported."] * bool(
+        result["borrados"]
+    )
+    yield from [f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."] * bool(
+        result["otros_campos"]
+    )
+    for key, what in (
+        ("colgantes", "dangling, to something that is not in the file"),
+        ("circulares", "circular"),
+        ("sin_relacion", "of a kind that telar does not have"),
+        ("renombrados", ""),
+        ("notas", ""),
+    ):
+        entries = result[key]
+        lines = ["  " + (entry if isinstance(entry, str) else " → ".join(entry.values())) for entry in entries[:40]]
+        lines += [Aside(f"  … and {len(entries) - 40} more; --json lists all.")] * (len(entries) > 40)
+        heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
+        yield from section(heading, lines)
+
+
+# === Views: the briefing ===
+
+LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
+CUT_NOTE = "`telar contexto{} --completo` shows all"
+
+
+def _briefing_head(result: Row) -> Iterator[str]:
+    job, now = result["trabajo"], result["ahora"]
+    yield Heading(f"TRABAJO {job['id']} {named(job)}")
+    yield f"  {job_status(job, now)}"
+    yield (
+        f"  Held by {result['sesion']} until {when(result['hasta'], zoned=True)}."
+        if result["sesion"]
+        else "  Nobody holds it."
+    )
+    for key, label in (("parte_de", "Part of"), ("bloqueado_por", "Blocked by"), ("partes_abiertas", "Open parts:")):
+        yield from [f"  {label} {some((clip(named(node), 100) for node in result[key]), 4)}"] * bool(result[key])
+
+
+def _dated(line: Row, now: datetime, label: str = "") -> str:
+    return f"  L{line['id']} {label}[{line['sesion']}, {ago(line['fecha'], now)}]: {line['texto']}"
+
+
+def _task_lines(result: Row) -> Iterator[str]:
+    yield from [f"  resumen: {result['trabajo']['resumen']}"] * bool(result["trabajo"]["resumen"])
+    yield from (_dated(line, result["ahora"], f"de {line['de']} " if line["de"] else "") for line in result["encargos"])
+
+
+def _procedure_lines(result: Row) -> Iterator[str]:
+    for procedure in result["procedimientos"]:
+        yield f"  procedimiento {named(procedure)}" + (f" (followed by {procedure['por']})" if procedure["por"] else "")
+        yield from rule_details(procedure)
+        yield from step_lines(procedure, "    ")
+
+
+def _resource_lines(result: Row) -> Iterator[str]:
+    for resource in result["recursos"]:
+        yield f"  recurso {named(resource)}" + (f" (through {resource['por']})" if resource["por"] else "")
+        yield from rule_details(resource)
+        yield from value_lines(resource["datos"], result["ahora"], "    ")
+        for person in resource["operadores"]:
+            yield f"    operated by {named(person)}"
+            yield from value_lines(person["datos"], result["ahora"], "      ")
+
+
+def _sharing_lines(result: Row) -> Iterator[str]:
+    for other in result["compartidos"]:
+        yield Alert(
+            f"  Also using {some(other['recursos'])} now: {other['trabajo']}, held by {other['sesion']} until"
+            f" {when(other['hasta'])}."
+        )
+
+
+def _background_lines(result: Row) -> Iterator[str]:
+    now, previous = result["ahora"], None
+    for entry in result["antecedentes"]:
+        job = entry["trabajo"]
+        if entry["tipo"] == "leccion":
+            doubt = f" {CONTRADICTED}" if entry["estado"] == CONTRADICTED else ""
+            where = f"on {some(entry['sobre'], 3)}" + (f", from {job.nombre}" if job else "")
+            numbers = " ".join(f"#{number}" for number in entry["datos"])
+            yield f"  {numbers} lección{doubt} [{where}, {provenance(entry, now)}]: {entry['texto']}"
+            continue
+        if job != previous:
+            previous = job
+            yield f"  trabajo {clip(named(job), 120)} ({entry['por']})"
+        yield "  " + _dated(entry, now, f"{entry['tipo']} ")
+
+
+def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
+    """Split `budget` by weight. What one does not need goes to the others."""
+    given, weight_left = [0] * len(sizes), sum(weights)
+    for at in sorted(range(len(sizes)), key=lambda at: sizes[at] / weights[at]):
+        given[at] = min(sizes[at], budget * weights[at] // weight_left)
+        budget, weight_left = budget - given[at], weight_left - weights[at]
+    return given
+
+
+def shortened(line: str, size: int) -> str:
+    """`line`, cut so that it takes at most `size` characters once rendered."""
+    kept = line[:size]
+    if len(line) < size and len(plain_line(line)) < size:
+        return line
+    while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
+        kept = kept[: -max(1, excess // 9)]
+    return type(line)(kept.rstrip() + " […]")
+
+
+def fitted(lines: list[str], budget: int, note: str) -> list[str]:
+    """Shorten the long lines, then drop the last ones, and say so."""
+    sizes = [len(plain_line(line)) + 1 for line in lines]
+    if sum(sizes) <= budget:
+        return lines
+    budget -= len(note) + 45
+    totals = itertools.accumulate(min(size, LEAST_LINE) for size in sizes)
+    count = sum(1 for total in totals if total <= budget)
+    kept = list(map(shortened, lines, shares(sizes[:count], [1] * count, budget)))
+    dropped = f", {plural(len(lines) - count, 'line')} left out" if count < len(lines) else ""
+    return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
+
+
+def briefing_lines(result: Row, size: int | None = BRIEFING_SIZE) -> list[str]:
+    """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
+    now, job = result["ahora"], result["trabajo"]
+    last = [result["ultima_accion"]] if result["ultima_accion"] else []
+    handover = [_dated(line, now, "resultado ") for line in result["resultados"][-1:]]
+    sections = [
+        ("ENCARGO", 4, list(_task_lines(result)) or ["  None was written; the title is all there is."]),
+        ("ÚLTIMA ACCIÓN", 1, [_dated(line, now) for line in last + result["relevos"][::-1]] + handover),
+        ("DECISIONES", 2, [_dated(line, now) for line in reversed(result["decisiones"])]),
+        ("PROCEDIMIENTOS", 4, list(_procedure_lines(result))),
+        ("RECURSOS", 4, list(_resource_lines(result))),
+        ("ATENCIÓN", 1, list(_sharing_lines(result))),
+        ("ANTECEDENTES", 3, list(_background_lines(result))),
+    ]
+    head = [*_briefing_head(result), *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."])]
+    foot: list[str] = [Aside("  There is more: `telar porque NODO` and `telar ver NODO`.")] * result["mas_antecedentes"]
+    if result["sesion"]:
+        foot += [
+            "",
+            Aside('Note as you go: `telar log accion|decision|verificacion "…"`.'),
+            Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'),
+        ]
+    headings, weights, bodies = zip(*(each for each in sections if each[2]), strict=True)
+    if size is not None:
+        note = CUT_NOTE.format("" if result["sesion"] else f" {job['id']}")
+        budget = size - len(render([*head, *foot, *headings])) - len(headings)
+        floor = [min(len(render(body)), len(note) + 45) for body in bodies]  # enough to say that it was cut
+        if budget < sum(floor):
+            budget, foot = size // 2, [*foot, Aside(f"The rules are never cut, so this is over {size} characters.")]
+        wanted = [len(render(body)) - least for body, least in zip(bodies, floor, strict=True)]
+        extra = shares(wanted, weights, budget - sum(floor))
+        bodies = tuple(fitted(body, least + more, note) for body, least, more in zip(bodies, floor, extra, strict=True))
+    return [*head, *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)), *foot]
+
+
+def show_briefing(result: Row) -> list[str]:
+    return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
+
+
+# === The command line: declaring commands ===
+# Commands are declared as data, and click's objects are built only for the one that runs.
+
+Param = Callable[[], click.Parameter]
+
+LOCAL = "local"  # gets the caller, and opens transactions itself if it needs any
+READ = "read"
+FREE = "free"  # adds, and so needs no job
+GUARDED = "guarded"  # needs a live lease with its rules loaded, or --como
+ACTIVE = "active"  # acts on the active job, so nothing else will do
+PERSON = "person"  # needs --como
+
+DAY, WAITING, GRAPH, LOOKING, RECORD, ADMIN = GROUPS = (
+    "A working day",
+    "Waiting, dropping and reminders",
+    "Building the graph",
+    "Looking things up",
+    "Facts and names",
+    "Setting up and upkeep",
+)
+FAMILIES = {"aviso": "Dated reminders, on any node.", "servidor": "The private server."}
+DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
+
+
+class Spec(NamedTuple):
+    group: str
+    access: str
+    view: View
+    params: tuple[Param, ...]
+    function: Callable[..., Row]
+    unless: Callable[..., bool] | None  # given the parameters, says when the guard does not apply
+    bulk: bool
+
+
+COMMANDS: dict[str, Spec] = {}
+
+
+def command(
+    name: str,
+    group: str,
+    access: str,
+    view: View | str,
+    *params: Param,
+    unless: Callable[..., bool] | None = None,
+    bulk: bool = False,
+) -> Callable[[Callable[..., Row]], None]:
+    """Declare a command. Its docstring is its help; the lines there that start with $ are its examples."""
+
+    def register(function: Callable[..., Row]) -> None:
+        COMMANDS[name] = Spec(
+            group, access, outcome(view) if isinstance(view, str) else view, params, function, unless, bulk
+        )
+
+    return register
+
+
+class Text(click.ParamType):  # type: ignore[type-arg]
+    """Free text: checked, and read from stdin when it is `-`."""
+
+    name = "text"
+
+    def __init__(self, blank: bool = False) -> None:
+        self.blank = blank
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        assert param and ctx
+        what = param.opts[0] if param.opts[0].startswith("-") else param.human_readable_name
+        if value == "-":
+            if ctx.meta.get("stdin"):
+                raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
+            ctx.meta["stdin"] = True
+            data = sys.stdin.buffer.read(MAX_TEXT + 4)
+            value = decode(data, "stdin") if len(data) < MAX_TEXT + 4 else "x" * len(data)
+        value = value.removeprefix(DASH)
+        return value if self.blank and not value.strip() else valid_text(value, what)
+
+
+def word(words: Sequence[str], what: str) -> Row:
+    """The settings of a parameter that takes one of `words`."""
+    return {
+        "type": lambda text: choose(text, words, what),
+        "shell_complete": lambda ctx, param, typed: [each for each in words if each.startswith(typed)],
+    }
+
+
+def node_names(*types: str) -> Row:
+    """The settings of a parameter that names a node."""
+
+    def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+        ask = (
+            "SELECT nombre FROM nodo WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s"
+            " AND estado <> 'fusionado' ORDER BY cerrado IS NOT NULL, nombre LIMIT 100"
+        )
+        with contextlib.suppress(TelarError):
+            return transact(
+                Caller("", "-"), lambda tx: tx.column(ask, types or NODE_TYPES, like(typed) + "%"), False, retry=False
+            )
+        return []
+
+    return {"shell_complete": complete, "metavar": types[0].upper() if len(types) == 1 else "NODO"}
+
+
+def arg(name: str, **settings: Any) -> Param:
+    settings.pop("metavar", None)
+    return lambda: click.Argument([name], **settings)
+
+
+def opt(flags: str, text: str, **settings: Any) -> Param:
+    return lambda: click.Option(flags.split(), help=text, **settings)
+
+
+def flag(flags: str, text: str) -> Param:
+    return opt(flags, text, is_flag=True)
+
+
+def limit(default: int) -> Param:
+    text = f"Rows to show; 0 for all.  [default: {default}]"
+    return opt("--limite", text, type=NUMBER, metavar="N", default=default)
+
+
+def reason(text: str, required: bool = True) -> Param:
+    """--motivo, which is recorded on the change and so never reaches the function."""
+    return opt("--motivo reason", text, type=TEXT, required=required)
+
+
+def whole_number(text: str | int) -> int:
+    if not re.fullmatch(r"#?[0-9]{1,18}", str(text).strip()):
+        raise ValueError(f"{str(text)[:40]!r} is not a whole number.")
+    return int(str(text).strip().lstrip("#"))
+
+
+TEXT, ERASABLE, NUMBER = Text(), Text(blank=True), whole_number
+ANY_NODE, JOB, A_PERSON = node_names(), node_names("trabajo"), node_names("persona")
+EVERYWHERE = (
+    flag("--json as_json", "Print one JSON object."),
+    opt("--sesion", "Who is calling, when that cannot be told otherwise.", metavar="NAME"),
+)
+AS_PERSON = opt("--como", "Act as this person, in place of holding a job.", **A_PERSON)
+
+
+# === The command line: running one ===
+
+
+class Invocation:
+    """One run of telar: its words, and what has been learned from them so far."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.argv = list(argv)
+        self.options = list(itertools.takewhile(lambda each: each != "--", argv))
+        self.json = "--json" in self.options
+        self.session: str | None = None
+        self.caller: Caller | None = None
+
+    def take_globals(self, params: Row) -> None:
+        self.json = bool(params.pop("as_json")) or self.json
+        if (session := params.pop("sesion")) is not None:
+            self.session = session
+
+    def notices(self) -> list[str]:
+        if not self.caller:
+            return []
+        return news_lines(*self.caller.news) + [Alert(f"warning: {each}") for each in self.caller.warnings]
+
+    def person_remedy(self, known: list[str]) -> str:
+        import shlex
+
+        who = known[0] if len(known) == 1 else "PERSONA"
+        whole = shlex.join(["telar", *self.options, "--como", who, *self.argv[len(self.options) :]])
+        if not known:
+            return f'Ask a person to add themselves with `telar nuevo persona "Their name"`, and to run `{whole}`.'
+        return f"Ask a person ({some(known, 5)}) to run `{whole}`."
+
+    def remedy(self, error: TelarError) -> str:
+        """The commands in a remedy keep the caller's --sesion, or they would run as someone else."""
+        import shlex
+
+        if isinstance(error, NeedsPerson):
+            return self.person_remedy(error.details["personas"])
+        if self.session is None or not self.caller or isinstance(error, Unavailable):
+            return error.remedy
+        suffix = f" --sesion {shlex.quote(self.caller.session)}"
+        return re.sub(r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy)
+
+    def fail(self, error: TelarError) -> int:
+        remedy, notices = self.remedy(error), self.notices()
+        if self.json:
+            report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": remedy, **error.details}
+            sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
+        else:
+            echoed = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
+            first, *listed = error.message.split("\n- ")
+            emit(
+                [*notices, Alert(f"error: {first}"), *(f"  - {each}" for each in listed), f"  {remedy}", *echoed],
+                sys.stderr,
+            )
+        return error.exit_code
+
+
+def admit(tx: Tx, spec: Spec, person: str | None, params: Row) -> None:
+    """The guard, for every command: who may run it."""
+    attend(tx)
+    if person is not None:
+        tx.person, tx.job = usable(tx, find(tx, person, "persona")).id, None
+    if spec.access == PERSON:
+        require_person(tx, f"`{tx.caller.verb}`")
+    if spec.access == ACTIVE or (spec.access == GUARDED and not tx.person):
+        try:
+            guard(tx)
+        except Refused:
+            if not (spec.unless and spec.unless(tx, **params)):
+                raise
+
+
+def perform(spec: Spec, caller: Caller, params: Row) -> Row:
+    if spec.access == LOCAL:
+        return spec.function(caller, **params)
+    person, why = params.pop("como", None), params.pop("reason", None)
+
+    def work(tx: Tx) -> Row:
+        tx.reason = why
+        admit(tx, spec, person, params)
+        return spec.function(tx, **params)
+
+    try:
+        return transact(caller, work, writing=spec.access != READ, bulk=spec.bulk)
+    except Refused as refusal:  # an agent may not have kept what it was about to store
+        texts = [params.get("texto"), params.get("valor"), params.get("resultado"), *params.get("leccion", ()), why]
+        if any(texts) and not isinstance(refusal, NeedsPerson):
+            refusal.details["textos"] = [text for text in texts if text]
+        raise
+
+
+def invoke(name: str, /, **params: Any) -> int:
+    """Run a command and show its result. One that ends in a verdict puts it under `_error` or `_exit`."""
+    invocation: Invocation = click.get_current_context().obj
+    invocation.take_globals(params)
+    zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
+    invocation.caller = Caller(name, invocation.session)
+    params = {key: value.removeprefix(DASH) if isinstance(value, str) else value for key, value in params.items()}
+    spec = COMMANDS[name]
+    result = perform(spec, invocation.caller, params)
+    verdict, code = result.pop("_error", None), result.pop("_exit", 0)
+    if result and invocation.json:
+        sys.stdout.write(as_json(result))
+    elif result:
+        emit(spec.view(result), sys.stdout)
+    sys.stdout.flush()
+    if verdict:
+        raise verdict
+    emit(invocation.notices(), sys.stderr)
+    return int(code)
+
+
+class Verb(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Text such as "- first point" is no option. Nor, for `buscar`, is any that it does not have."""
+        known = {"--", "-h", "--help", *(each for param in self.params for each in param.opts)}
+
+        def is_text(each: str) -> bool:
+            head = each.partition("=")[0]
+            return (
+                each.startswith("-")
+                and len(each) > 1
+                and head not in known
+                and (self.name == "buscar" or len(head.split()) > 1)
+            )
+
+        cut = args.index("--") if "--" in args else len(args)
+        return super().parse_args(ctx, [DASH * is_text(each) + each for each in args[:cut]] + args[cut:])
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Example"):
+            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+
+
+def build_command(name: str) -> click.Command:
+    import inspect
+
+    spec = COMMANDS[name]
+    text, _, examples = inspect.cleandoc(spec.function.__doc__ or "").partition("\n$ ")
+    params = (*spec.params, *([AS_PERSON] if spec.access in (FREE, GUARDED, PERSON) else []), *EVERYWHERE)
+    return Verb(
+        name.split()[-1],
+        callback=functools.partial(invoke, name),
+        params=[param() for param in params],
+        help=text,
+        epilog=examples.replace("\n$ ", "\n"),
+    )
+
+
+class Verbs(click.Group):
+    """telar itself, or a family of its commands such as `aviso`."""
+
+    def __init__(self, path: str = "") -> None:
+        params = [param() for param in EVERYWHERE]
+        text = FAMILIES.get(path) or (
+            "The shared memory of a team of AI agents.\n\nStart with `telar cola`, take a job with `telar reservar`,"
+            " note your steps with `telar log`, and end with `telar cerrar`. `telar COMMAND --help` has an example."
+        )
+        super().__init__(
+            path.rpartition(" ")[2] or "telar",
+            params=params,
+            help=text,
+            callback=self.enter,
+            invoke_without_command=True,
+        )
+        self.subcommand_metavar = "COMMAND [ARGS]..."
+        self.prefix = f"{path} " if path else ""
+        if not path:
+            self.params.append(flag("--version", "Show the version.")())
+
+    def enter(self, version: bool = False, **params: Any) -> None:
+        ctx = click.get_current_context()
+        ctx.obj.take_globals(params)
+        if version:
+            click.echo(as_json({"version": __version__}) if ctx.obj.json else f"telar {__version__}\n", nl=False)
+            ctx.exit()
+        if ctx.invoked_subcommand is None:
+            if self.prefix or ctx.obj.json:
+                raise click.UsageError(f"Name a command: {some(self.list_commands(ctx), 12)}.", ctx)
+            click.echo(ctx.get_help())
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(
+            dict.fromkeys(name[len(self.prefix) :].split()[0] for name in COMMANDS if name.startswith(self.prefix))
+        )
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = self.prefix + fold(cmd_name)
+        return build_command(name) if name in COMMANDS else Verbs(name) if name in FAMILIES else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        known = self.list_commands(ctx)
+        if fold(args[0]) not in known and not ctx.resilient_parsing and not args[0].startswith("-"):
+            meant = near(args[0], known)[:3]
+            raise click.UsageError(
+                f"No such command {args[0][:60]!r}." + f" Did you mean {' or '.join(meant)}?" * bool(meant), ctx
+            )
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        def group_of(name: str) -> str:
+            return next(spec.group for path, spec in COMMANDS.items() if f"{path} ".startswith(f"{self.prefix}{name} "))
+
+        groups = grouped(self.list_commands(ctx), group_of)
+        for group in filter(groups.get, GROUPS):
+            with formatter.section("Commands" if self.prefix else group):
+                found = [(name, self.get_command(ctx, name)) for name in groups[group]]
+                formatter.write_dl([(name.ljust(11), each.get_short_help_str(64)) for name, each in found if each])
+
+
+def normalise_word(text: str) -> str:
+    return fold(text).replace("_", "-")
+
+
+def main(argv: Sequence[str]) -> int:
+    """Run one command line and return its exit code."""
+    invocation = Invocation(argv)
+    settings: Row = {"token_normalize_func": normalise_word, "help_option_names": ["-h", "--help"], "obj": invocation}
+    try:
+        for each in argv:
+            if not each.isascii():
+                valid_text(each + ".", "An argument", MAX_IMPORT)
+        if os.environ.get("_TELAR_COMPLETE"):
+            Verbs().main([], "telar", **settings)
+        with Verbs().make_context("telar", list(argv), **settings) as ctx:
+            return int(ctx.command.invoke(ctx) or 0)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.UsageError as error:
+        return invocation.fail(
+            BadInput(error.format_message(), f"See `{error.ctx.command_path if error.ctx else 'telar'} --help`.")
+        )
+    except TelarError as error:
+        return invocation.fail(error)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        return 0
+    except (KeyboardInterrupt, click.Abort):
+        return 130
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        return invocation.fail(
+            TelarError(f"{error.strerror or error}{place}.", "Check the path, its permissions and the free space.")
+        )
+    except Exception as error:
+        if os.environ.get("TELAR_DEPURAR"):
+            raise
+        return invocation.fail(
+            TelarError(f"Unexpected {type(error).__name__}.", "Set TELAR_DEPURAR=1 for a traceback, and report it.")
+        )
+
+
+# === Commands: a working day ===
+
+UNTIL = opt("--hasta", "When the lease ends.  [default: 17:00, or 4h if that is near or past]", metavar="DATE")
+
+
+@command("cola", DAY, READ, show_queue, limit(20))
+def cmd_cola(tx: Tx, limite: int) -> Row:
+    """Show the jobs that are free to take.
+
+    They come by priority, due date, started before new, and oldest first. Below them are the
+    reminders that are due, who holds what, and who is being waited for.
+
+    $ telar cola
+    """
+    return queue(tx, limite)
+
+
+@command(
+    "reservar",
+    DAY,
+    FREE,
+    show_briefing,
+    arg("trabajo", required=False, **JOB),
+    UNTIL,
+    opt("--aviso", "Make a job of this reminder, and take that.", type=NUMBER, metavar="N"),
+)
+def cmd_reservar(tx: Tx, trabajo: str | None, hasta: str | None, aviso: int | None) -> Row:
+    """Take a job and get its briefing.
+
+    With no job named, take the head of the queue.
+
+    $ telar reservar renovar-certificado --hasta 2h
+    """
+    return reserve(tx, trabajo, hasta, aviso)
+
+
+@command(
+    "contexto",
+    DAY,
+    READ,
+    show_briefing,
+    arg("trabajo", required=False, **JOB),
+    flag("--completo", "Do not cut it to 9,000 characters."),
+)
+def cmd_contexto(tx: Tx, trabajo: str | None, completo: bool) -> Row:
+    """Show the briefing again, which loads its rules.
+
+    Name a job to read its briefing without taking it.
+
+    $ telar contexto
+    """
+    return briefing(tx, *recall(tx, trabajo)) | {"completo": completo}
+
+
+@command("reglas", DAY, READ, show_rules, arg("trabajo", required=False, **JOB))
+def cmd_reglas(tx: Tx, trabajo: str | None) -> Row:
+    """Show the active job's rules, which loads them.
+
+    With no job held or named, show the general rules.
+
+    $ telar reglas
+    """
+    if trabajo is None and tx.job is None:
+        return {"trabajo": None, "reglas": rules_of(tx, None)}
+    job, _, rules = recall(tx, trabajo)
+    return {"trabajo": get(tx, job), "reglas": rules}
+
+
+@command(
+    "log",
+    DAY,
+    GUARDED,
+    "Logged {tipo} L{id} on {nombre}.",
+    arg("tipo", **word(LINE_TYPES, "a type of log line")),
+    arg("texto", type=TEXT),
+    opt("--en", "Write on this node, not on the active job.", **ANY_NODE),
+    unless=lambda tx, tipo, en, **_: tipo == "encargo" and en is not None,
+)
+def cmd_log(tx: Tx, tipo: str, texto: str, en: str | None) -> Row:
+    """Add a typed line to the active job's log.
+
+    TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
+    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin.
+
+    $ telar log decision "certbot, because it renews by itself"
+    """
+    if en is None and tx.person:
+        raise BadInput("A person has no active job.", "Name the node with --en NODO.")
+    target = None if en is None else usable(tx, find(tx, en))
+    node, name = (active_lease(tx).nodo, active_lease(tx).nombre) if target is None else (target.id, target.nombre)
+    return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
+
+
+@command(
+    "cerrar",
+    DAY,
+    ACTIVE,
+    "Closed {trabajo.nombre}.",
+    opt("--resultado", "What came of it.  [required]", type=ERASABLE),
+    opt("--leccion", "What the next job on these resources should know.", type=TEXT, multiple=True),
+)
+def cmd_cerrar(tx: Tx, resultado: str | None, leccion: tuple[str, ...]) -> Row:
+    """Close the active job, and name the jobs that this frees.
+
+    It needs a result, no open blocker or part, a verificacion line if it follows a procedure, and
+    whatever its rules demand.
+
+    $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after renewing"
+    """
+    return close_job(tx, active_lease(tx), resultado, leccion)
+
+
+@command("renovar", DAY, ACTIVE, "{trabajo.nombre} is yours until {hasta}.", UNTIL)
+def cmd_renovar(tx: Tx, hasta: str | None) -> Row:
+    """Extend the lease on the active job.
+
+    $ telar renovar --hasta 3h
+    """
+    end = lease_end(hasta, tx.now)
+    return renew(tx, active_lease(tx), end if hasta else max(end, active_lease(tx).hasta))
+
+
+@command(
+    "soltar",
+    DAY,
+    FREE,
+    "{trabajo.nombre} was given back.",
+    arg("trabajo", required=False, **JOB),
+    reason("Why, for whoever takes it next.", False),
+)
+def cmd_soltar(tx: Tx, trabajo: str | None) -> Row:
+    """Give the active job back, still open.
+
+    A person can take a job from another holder by naming it, with --como and --motivo.
+
+    $ telar soltar --motivo "Step 3 needs a maintenance window"
+    """
+    return release(tx, trabajo)
+
+
+@command("guardia", DAY, READ, "{sesion} holds {nombre} until {hasta}, with its rules loaded.")
+def cmd_guardia(tx: Tx) -> Row:
+    """Exit 0 if you hold a job with its rules loaded, else 3.
+
+    $ telar guardia && ./deploy.sh
+    """
+    lease = guard(tx)
+    return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
+
+
+# === Commands: waiting, dropping and reminders ===
+
+PERIOD = opt("--cada", "Repeat it: dia, semana, mes or año.", metavar="PERIOD", **word(PERIODS, "a period"))
+
+
+def own_new_node(tx: Tx, name: str) -> bool:
+    node = find(tx, name)
+    return is_typo(tx, node.id, node.alta)
+
+
+@command(
+    "bloquear",
+    WAITING,
+    ACTIVE,
+    show_block,
+    opt("--por", "The job or person that it waits for.", required=True, **node_names("trabajo", "persona")),
+    reason("What is being waited for."),
+    opt("--revisar", "When to chase it.  [default: in 3 days]", metavar="DATE"),
+)
+def cmd_bloquear(tx: Tx, por: str, revisar: str | None) -> Row:
+    """Block the active job and give it back, with a reminder.
+
+    $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
+    """
+    return block(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), maybe_moment(revisar, tx.now))
+
+
+@command(
+    "desbloquear",
+    WAITING,
+    FREE,
+    "{trabajo.nombre} is now {trabajo.estado}.",
+    arg("trabajo", **JOB),
+    reason("What the person answered."),
+    opt("--por", "End only the wait on this person.", **A_PERSON),
+)
+def cmd_desbloquear(tx: Tx, trabajo: str, por: str | None) -> Row:
+    """End a job's wait on a person.
+
+    $ telar desbloquear renovar-certificado --motivo "Ana added the record"
+    """
+    return unblock(tx, find(tx, trabajo, "trabajo"), None if por is None else find(tx, por, "persona"))
+
+
+@command(
+    "descartar",
+    WAITING,
+    GUARDED,
+    "Discarded {trabajo.nombre}; it is closed as not done.",
+    arg("trabajo", required=False, **JOB),
+    reason("Why it will not be done."),
+    opt("--duplicado-de", "What waited for it will wait for this job.", **JOB),
+    unless=lambda tx, trabajo, **_: trabajo is not None and own_new_node(tx, trabajo) and find(tx, trabajo).sin_empezar,
+)
+def cmd_descartar(tx: Tx, trabajo: str | None, duplicado_de: str | None) -> Row:
+    """Close a job as not done, without the closing checks.
+
+    $ telar descartar --motivo "The client cancelled"
+    """
+    job = get(tx, guard(tx).nodo) if trabajo is None else find(tx, trabajo, "trabajo")
+    return discard(tx, job, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"))
+
+
+@command(
+    "reabrir",
+    WAITING,
+    FREE,
+    "Reopened {trabajo.nombre}; it is {trabajo.estado}.",
+    arg("trabajo", **JOB),
+    reason("Why it is not done after all."),
+)
+def cmd_reabrir(tx: Tx, trabajo: str) -> Row:
+    """Reopen a closed job. What it blocked is blocked again.
+
+    $ telar reabrir renovar-certificado --motivo "The chain is incomplete"
+    """
+    return reopen(tx, find(tx, trabajo, "trabajo"))
+
+
+@command(
+    "aviso nuevo",
+    WAITING,
+    FREE,
+    "Aviso {id} on {nodo.nombre} is due {fecha}.",
+    arg("nodo", **ANY_NODE),
+    arg("fecha"),
+    arg("texto", type=TEXT),
+    PERIOD,
+)
+def cmd_aviso_nuevo(tx: Tx, nodo: str, fecha: str, texto: str, cada: str | None) -> Row:
+    """Set a reminder, which `cola` shows from its day on.
+
+    $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
+    """
+    return add_reminder(tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada)
+
+
+@command(
+    "aviso hecho",
+    WAITING,
+    FREE,
+    show_finished_reminder,
+    arg("n", type=NUMBER),
+    flag("--fin", "Do not repeat it any more."),
+)
+def cmd_aviso_hecho(tx: Tx, n: int, fin: bool) -> Row:
+    """Finish a reminder. A repeating one moves to its next date.
+
+    $ telar aviso hecho 3
+    """
+    return finish_reminder(tx, open_reminder(tx, n), repeat=not fin)
+
+
+@command("aviso listar", WAITING, READ, show_reminders, limit(50))
+def cmd_aviso_listar(tx: Tx, limite: int) -> Row:
+    """List the reminders to come, soonest first.
+
+    $ telar aviso listar
+    """
+    return dict(zip(("avisos", "total"), reminders(tx, NEVER, limite), strict=True))
+
+
+# === Commands: building the graph ===
+
+NODE_FLAGS = (
+    opt("--nombre", "Its unique name.  [default: made from the title]", metavar="NAME"),
+    opt("--resumen", "A short summary.", type=ERASABLE),
+    opt("--etiqueta", "A tag. Repeatable.", type=ERASABLE, multiple=True),
+    opt("--alias", "Another exact name for it. Repeatable.", type=TEXT, multiple=True),
+    opt("--encargo", "trabajo: what is asked.", type=TEXT),
+    opt(
+        "--prioridad", "trabajo: 0 comes first.  [default: its parent's, or 2]", type=click.IntRange(0, 4), metavar="N"
+    ),
+    flag("--urgente", "trabajo: priority 0."),
+    opt("--vence", "trabajo: when it is due.", metavar="DATE"),
+    opt("--no-antes", "trabajo: keep it out of the queue until then.", metavar="DATE"),
+    opt("--acceso", "recurso: how to reach it. Repeatable.", type=TEXT, multiple=True),
+    opt("--uso", "recurso: how it is used. Repeatable.", type=TEXT, multiple=True),
+    opt("--estado", "recurso: how it stands now.", type=TEXT),
+    opt("--paso", "procedimiento: each step, in order.", type=TEXT, multiple=True),
+    opt("--comprobacion", "procedimiento: the final check.", type=TEXT),
+    opt("--motivo", "regla: why it holds.", type=TEXT),
+    opt("--contacto", "persona: how to reach them. Repeatable.", type=TEXT, multiple=True),
+    *(
+        opt("--" + relation.replace("_", "-"), f"Link it: {relation} this node. Repeatable.", multiple=True, **ANY_NODE)
+        for relation in RELATIONS
+    ),
+)
+LINK = (arg("a", **ANY_NODE), arg("relacion", **word(list(RELATIONS), "a relation")), arg("b", **ANY_NODE))
+NODE_TYPE = arg("tipo", **word(NODE_TYPES, "a type of node"))
+
+
+def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
+    """The guard lets a typo through, and leaves a rule to the stricter demand for a person."""
+    return find(tx, nodo).tipo == "regla" or own_new_node(tx, nodo)
+
+
+def own_new_link(tx: Tx, a: str, relacion: str, b: str) -> bool:
+    origin = find(tx, a)
+    made = tx.column("SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b)))
+    return relacion == "rige" or (bool(made) and all(is_typo(tx, origin.id, change) for change in made))
+
+
+@command("nuevo", GRAPH, FREE, show_created, NODE_TYPE, arg("titulo", type=TEXT), *NODE_FLAGS)
+def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
+    """Make a trabajo, recurso, procedimiento, regla or persona.
+
+    A rule governs every job, unless it is made with --rige. A procedure needs --paso and
+    --comprobacion. What is made during a job is linked to that job with nace_de.
+
+    $ telar nuevo recurso "Web server" --nombre web1 --acceso "ssh ops@web1"
+    $ telar nuevo regla "No restarts before 18:00" --rige web1 --motivo "Shop hours"
+    $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
+    """
+    return create_node(tx, tipo, titulo, options).card(posibles_duplicados=[])
+
+
+@command(
+    "editar",
+    GRAPH,
+    GUARDED,
+    show_edit,
+    arg("nodo", **ANY_NODE),
+    opt("--titulo", "A new title.", type=TEXT),
+    *NODE_FLAGS,
+    opt("--cambia-paso", "procedimiento: rewrite step N.", type=(int, TEXT), metavar="N TEXT"),
+    opt("--inserta-paso", "procedimiento: add a step that becomes step N.", type=(int, TEXT), metavar="N TEXT"),
+    opt("--quita-paso", "procedimiento: take step N out.", type=int, metavar="N"),
+    opt("--si-version", "Exit 4 unless the node is still at this version.", type=NUMBER, metavar="N"),
+    unless=correctable,
+)
+def cmd_editar(tx: Tx, nodo: str, si_version: int | None, **options: Any) -> Row:
+    """Make a new version of a node. The earlier ones are kept.
+
+    --etiqueta, --paso, --encargo and --estado replace what was there; --acceso, --uso, --contacto
+    and the links add to it. An empty --resumen, --etiqueta, --vence or --no-antes clears it.
+    On anything but a rule, --motivo is the reason for the edit.
+
+    $ telar editar desplegar --cambia-paso 2 "Migrate before the restart" --si-version 3
+    """
+    node = find(tx, nodo)
+    if node.tipo != "regla":
+        tx.reason = options.pop("motivo")
+    return edit_node(tx, node, options, si_version)
+
+
+@command(
+    "retirar",
+    GRAPH,
+    GUARDED,
+    "{nombre} is now {estado}.",
+    arg("nodo", **ANY_NODE),
+    reason("Why."),
+    flag("--deshacer", "Bring a retired node back."),
+    unless=correctable,
+)
+def cmd_retirar(tx: Tx, nodo: str, deshacer: bool) -> Row:
+    """Retire a node that no longer applies. Its history stays.
+
+    $ telar retirar web0 --motivo "Decommissioned"
+    """
+    node = find(tx, nodo)
+    if node.tipo != "trabajo":
+        return retire(tx, node, deshacer)
+    if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
+        return dict(discard(tx, node, None)["trabajo"].card())
+    raise BadInput("A job is not retired, but closed or discarded.", f'Use `telar descartar {node.ref} --motivo "…"`.')
+
+
+@command("enlazar", GRAPH, FREE, "{origen.nombre} {relacion} {destino.nombre}.", *LINK)
+def cmd_enlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
+    """Link two nodes.
+
+    \b
+    usa            trabajo, procedimiento, recurso → recurso
+    sigue          trabajo → procedimiento
+    bloqueado_por  trabajo → trabajo, persona
+    rige           regla → trabajo, recurso, procedimiento
+    opera          persona → recurso
+    parte_de       trabajo → trabajo; recurso → recurso
+    nace_de        any → trabajo
+
+    $ telar enlazar desplegar-tienda bloqueado_por renovar-certificado
+    """
+    return link(tx, find(tx, a), relacion, find(tx, b))
+
+
+@command(
+    "desenlazar",
+    GRAPH,
+    GUARDED,
+    "Unlinked: {origen.nombre} {relacion} {destino.nombre}.",
+    *LINK,
+    reason("Why the link no longer holds."),
+    unless=own_new_link,
+)
+def cmd_desenlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
+    """Close a link. Its history stays.
+
+    $ telar desenlazar desplegar-tienda usa web0 --motivo "Moved to web1"
+    """
+    return unlink(tx, find(tx, a), relacion, find(tx, b))
+
+
+# === Commands: looking things up ===
+
+
+@command(
+    "ver",
+    LOOKING,
+    READ,
+    show_node,
+    arg("nodo", **ANY_NODE),
+    flag("--historia", "Add every version and change."),
+    limit(200),
+)
+def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int) -> Row:
+    """Show one node, with its facts, links and log.
+
+    A node is named by its number, its name, an exact alias or its whole title.
+
+    $ telar ver web1 --historia
+    """
+    return describe(tx, find(tx, nodo), limite, historia)
+
+
+@command(
+    "listar",
+    LOOKING,
+    READ,
+    show_list,
+    NODE_TYPE,
+    opt(
+        "--estado",
+        "pendiente, abierto, bloqueado, cerrado or descartado; for other types, vigente, retirado, archivado"
+        " or fusionado.",
+        metavar="STATE",
+    ),
+    opt("--etiqueta", "Only those with this tag. Repeatable.", multiple=True),
+    limit(50),
+)
+def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int) -> Row:
+    """List the nodes of one type, closed jobs last.
+
+    $ telar listar trabajos --estado bloqueado
+    """
+    return list_nodes(tx, tipo, estado, etiqueta, limite)
+
+
+@command("porque", LOOKING, READ, show_reasons, arg("nodo", **ANY_NODE), limit(50))
+def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
+    """Show the decisions of a job, or of all that used a node.
+
+    $ telar porque web1
+    """
+    return reasons_for(tx, find(tx, nodo), limite)
+
+
+# === Commands: facts and names ===
+
+ASPECT = opt("--aspecto", "Which side of the predicate, such as ssh or version.", metavar="A")
+
+
+def own_new_fact(tx: Tx, n: int) -> bool:
+    return is_typo(tx, get_fact(tx, n).nodo, tx.value("SELECT alta FROM dato WHERE id = %s", n))
+
+
+@command(
+    "anotar",
+    RECORD,
+    GUARDED,
+    show_assertion,
+    arg("nodo", **ANY_NODE),
+    arg("predicado"),
+    arg("valor", type=TEXT),
+    ASPECT,
+    opt("--desde", "From when it holds.  [default: now]", metavar="DATE"),
+    opt("--hasta", "Until when it holds.", metavar="DATE"),
+    opt("--reemplaza", "It supersedes this fact.", type=NUMBER, metavar="N"),
+    opt("--contradice", "It disagrees with this fact, and you cannot tell which is true.", type=NUMBER, metavar="N"),
+    unless=lambda tx, nodo, reemplaza, **_: (
+        own_new_node(tx, nodo) if reemplaza is None else own_new_fact(tx, reemplaza)
+    ),
+)
+def cmd_anotar(
+    tx: Tx,
+    nodo: str,
+    predicado: str,
+    valor: str,
+    aspecto: str | None,
+    desde: str | None,
+    hasta: str | None,
+    reemplaza: int | None,
+    contradice: int | None,
+) -> Row:
+    """Note a fact about a resource or person, or a lesson.
+
+    PREDICADO is acceso, uso, estado, contacto, leccion, or one that the team added. A different
+    value for a slot that already has one is exit 4, unless you say how the two relate.
+
+    $ telar anotar web1 acceso "ssh -p 2222 ops@web1" --reemplaza 7
+    """
+    if reemplaza is not None and contradice is not None:
+        raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
+    replaced, contradicted = (None if number is None else get_fact(tx, number) for number in (reemplaza, contradice))
+    old = replaced or contradicted
+    predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
+    aspect = old.aspecto if old and aspecto is None else aspect
+    period = maybe_moment(desde, tx.now, DAY_START, back=True), maybe_moment(hasta, tx.now, clock.max)
+    return assert_fact(tx, find(tx, nodo), Claim(predicate, valor, aspect, *period), replaced, contradicted)
+
+
+@command(
+    "retractar",
+    RECORD,
+    GUARDED,
+    show_retraction,
+    arg("n", type=NUMBER),
+    reason("Why it was wrong."),
+    unless=own_new_fact,
+)
+def cmd_retractar(tx: Tx, n: int) -> Row:
+    """Withdraw a fact. What it had replaced does not come back.
+
+    $ telar retractar 7 --motivo "That was the staging server"
+    """
+    return retract(tx, n)
+
+
+# === Commands: setting up and upkeep ===
+
+SERVER_LINE = "The private server is {estado}. Its URL is {url}"
+
+
+@command(
+    "init",
+    ADMIN,
+    LOCAL,
+    "Ready: {base}. Next: `telar cola`.",
+    opt("--url", "Use this server from now on, not a private one.", metavar="URL", type=TEXT),
+)
+def cmd_init(caller: Caller, url: str | None) -> Row:
+    """Set a telar up. Running it again does no harm.
+
+    With no URL, this fetches and starts a private MySQL for you alone. A URL of - is read from
+    stdin, which keeps its password out of your shell's history.
+
+    $ telar init
+    $ telar init --url mysql://telar:PASSWORD@db.example.com/telar
+    """
+    return initialise(url and url.strip(), tell)
+
+
+@command("migrar", ADMIN, LOCAL, "The {base} is at schema version {esquema}.")
+def cmd_migrar(caller: Caller) -> Row:
+    """Bring the database up to this telar's schema.
+
+    $ telar migrar
+    """
+    return migrate(Database())
+
+
+@command("servidor estado", ADMIN, LOCAL, SERVER_LINE)
+def cmd_servidor_estado(caller: Caller) -> Row:
+    """Say whether the private server runs, and where.
+
+    $ telar servidor estado --json
+    """
+    return PrivateServer().status()
+
+
+@command("servidor arrancar", ADMIN, LOCAL, SERVER_LINE)
+def cmd_servidor_arrancar(caller: Caller) -> Row:
+    """Start the private server, as any command would.
+
+    $ telar servidor arrancar
+    """
+    PrivateServer().start()
+    return PrivateServer().status()
+
+
+@command("servidor parar", ADMIN, LOCAL, "The private server is {estado}; the next command starts it.")
+def cmd_servidor_parar(caller: Caller) -> Row:
+    """Stop the private server.
+
+    $ telar servidor parar
+    """
+    PrivateServer().stop()
+    return PrivateServer().status()
+
+
+@command(
+    "importar",
+    ADMIN,
+    LOCAL,
+    show_import,
+    arg("fichero", type=click.Path(readable=False, allow_dash=True)),
+    flag("--simular", "Report what it would do, and store nothing."),
+)
+def cmd_importar(caller: Caller, fichero: str, simular: bool) -> Row:
+    """Import a Beads export.
+
+    All or nothing, and a second run adds nothing.
+
+    $ telar importar .beads/issues.jsonl --simular
+    """
+    with contextlib.closing(InputFile(fichero)) as file, progress_bar("Importing") as progress:
+        return transact(caller, lambda tx: import_file(tx, file, simular, progress), writing=True, bulk=True)
+
+
+@command(
+    "completar",
+    ADMIN,
+    LOCAL,
+    lambda result: result["script"].splitlines(),
+    arg("shell", **word(("bash", "zsh", "fish"), "a shell")),
+)
+def cmd_completar(caller: Caller, shell: str) -> Row:
+    """Print the script that completes commands and node names.
+
+    $ eval "$(telar completar bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    return {"script": completer(Verbs(), {}, "telar", "_TELAR_COMPLETE").source()}
+
+
+# === The entry point ===
+
+
+def run() -> None:
+    gc.disable()  # most commands end before a collection could pay for itself; bulk ones turn it on
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    # Whatever the locale claims, arguments are UTF-8.
+    code = main([os.fsencode(each).decode(errors="surrogateescape") for each in sys.argv[1:]])
+    try:
+        sys.stdout.flush()
+    except OSError:  # already reported; stop Python from trying again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()
+    sys.exit(code)
+
+
+if __name__ == "__main__":
+    run()
