@@ -1,0 +1,38 @@
+PYTHON ?= python3
+PREFIX ?= $(HOME)/.local
+DEV := .venv/bin
+
+.PHONY: install uninstall test suite demo reference
+
+install:
+	$(PYTHON) -m venv --clear "$(PREFIX)/lib/telar-cli"
+	"$(PREFIX)/lib/telar-cli/bin/pip" install --quiet .
+	mkdir -p "$(PREFIX)/bin"
+	ln -sf "$(PREFIX)/lib/telar-cli/bin/telar" "$(PREFIX)/bin/telar"
+	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) echo "Installed. Next: telar init" ;; \
+	*) echo 'Installed. Next: $(PREFIX)/bin/telar init'; \
+	   echo 'To call it as telar, put this in your shell profile: export PATH="$(PREFIX)/bin:$$PATH"' ;; esac
+
+# The data, in TELAR_HOME, stays.
+uninstall:
+	rm -rf "$(PREFIX)/lib/telar-cli" "$(PREFIX)/bin/telar"
+
+.venv/ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(DEV)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+test: .venv/ready
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+	$(MAKE) suite
+
+suite: .venv/ready
+	$(DEV)/pytest --numprocesses 3
+
+demo: .venv/ready
+	PATH="$(CURDIR)/$(DEV):$$PATH" bash docs/tour.sh
+
+reference: .venv/ready
+	$(DEV)/python docs/reference.py > docs/reference.md

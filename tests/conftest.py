@@ -1,0 +1,68 @@
+import contextlib
+import os
+import py_compile
+
+import pytest
+from harness import Agent, clean_environment, scratch_database, sql
+from servers import any_server
+
+import telar
+
+
+def pytest_configure(config):
+    """One server for the whole run; parallel workers find it in their environment."""
+    if not hasattr(config, "workerinput"):
+        py_compile.compile(telar.__file__)  # or each process would compile it again
+        stack = contextlib.ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ["TELAR_TEST_URL"] = stack.enter_context(any_server())
+
+
+def pytest_report_header():
+    return f"server: {sql(os.environ['TELAR_TEST_URL'], 'SELECT VERSION()', select=False)[0][0]}"
+
+
+@pytest.fixture(scope="session")
+def server_url():
+    return os.environ["TELAR_TEST_URL"]
+
+
+@pytest.fixture(scope="session")
+def database(server_url):
+    with scratch_database(server_url) as url:
+        telar.migrate(telar.Database(url))
+        yield url
+
+
+@pytest.fixture
+def boss(database, tmp_path):
+    """The sesion that sets things up, in an empty telar."""
+    tables = [table for table in reversed(telar.schema()) if table != "telar"]
+    sql(database, ";".join(f"DELETE FROM {table}" for table in tables))
+    return Agent(clean_environment(tmp_path / "home", TELAR_URL=database, TELAR_SESION="boss"))
+
+
+@pytest.fixture
+def one(boss):
+    return boss.named("one")
+
+
+@pytest.fixture
+def two(boss):
+    return boss.named("two")
+
+
+@pytest.fixture
+def blank(server_url, tmp_path):
+    """An agent whose database does not exist yet."""
+    with scratch_database(server_url) as url:
+        yield Agent(clean_environment(tmp_path / "other-home", TELAR_URL=url, TELAR_SESION="boss"))
+
+
+@pytest.fixture
+def shop(boss):
+    """A person, a server, a procedure on it, and a job that follows the procedure."""
+    boss("nuevo recurso 'Web server' --nombre web1 --acceso 'ssh ops@web1' --estado 'Debian 12'")
+    boss("nuevo persona Ana --contacto ana@example.com --opera web1")
+    boss("nuevo procedimiento Deploy --paso 'git pull' --paso restart --comprobacion 'answers 200' --usa web1")
+    boss("nuevo trabajo Release --encargo 'Ship version 2' --sigue deploy")

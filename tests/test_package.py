@@ -1,0 +1,34 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT, Agent
+
+
+def call(*command, **settings):
+    subprocess.run([str(each) for each in command], check=True, capture_output=True, **settings)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout_a_day_works(blank, tmp_path, source):
+    copy, venv = tmp_path / "copy", tmp_path / "venv"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    if source == "wheel":
+        call(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
+        package = next(tmp_path.glob("telar_cli-*.whl"))
+    else:
+        call(
+            "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm t",
+            shell=True,
+            cwd=copy,
+        )
+        package = f"git+file://{copy}"
+    call(sys.executable, "-m", "venv", "--without-pip", venv)
+    call(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", package)
+    shutil.rmtree(copy)
+    user = Agent(blank.env, [venv / "bin/telar"])
+    for line in ("init", "nuevo trabajo a", "reservar", "log decision why", "cerrar --resultado ok", "listar trabajo"):
+        run = user.process(line)
+        assert run.code == 0, run
+    assert "cerrado" in run.out
