@@ -1,0 +1,42 @@
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+from harness import ROOT
+
+import telar
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_reference_is_what_help_says():
+    made = subprocess.run([sys.executable, ROOT / "docs/reference.py"], capture_output=True, text=True, check=True)
+    assert made.stdout == (ROOT / "docs/reference.md").read_text(), "run `make reference`"
+
+
+@pytest.mark.parametrize("name", telar.COMMANDS)
+def test_each_command_has_an_example_that_parses(name):
+    examples = [line for line in telar.build_command(name).epilog.splitlines() if f"telar {name}" in line]
+    assert examples
+    for example in examples:
+        words = shlex.split(re.split(r" (?:&&|[|<>]) |\)\"$", example.partition(f"telar {name}")[2])[0])
+        telar.build_command(name).make_context(name, words)
+
+
+def test_links_between_pages_lead_somewhere():
+    targets = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert targets and [target for target in targets if not target.exists()] == []
+
+
+def test_the_map_at_the_top_of_the_source_names_its_sections_in_order():
+    sections = re.findall(r"^# === (?:Views: |Commands: )?(.*) ===$", (ROOT / "telar.py").read_text(), re.MULTILINE)
+    assert re.search(".*".join(map(re.escape, sections)), telar.__doc__, re.DOTALL)
+
+
+def test_the_tour_runs(boss):
+    run = boss.shell(f"bash {shlex.quote(str(ROOT / 'docs/tour.sh'))}")
+    assert run.code == 0, run.out + run.err
+    assert "nginx needs a reload" in run.out.partition("told, unasked")[2]
+    assert boss.sql("SELECT COUNT(*) FROM cambio") == [(0,)]
