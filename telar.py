@@ -3,17 +3,21 @@
 The sections, in order. Each has one job and uses only those above it.
 
     Values    Vocabulary · Text and names · Dates · Files
-    Store     Settings · Who is calling · The private server · Connections · Transactions · Migrations
+    Store     Settings · Who is calling · The private server · Connections · Keys and ciphers ·
+              The leak check · Transactions · Migrations
     Domain    The graph · History · The log ·
               Waiting: blockers, parts and the states that follow from them · Facts: the resolver ·
               Facts: reading · Facts: asserting and withdrawing · Rules · Leases and the guard ·
-              Versions · Linking · Making and changing nodes · Reminders · The queue · The briefing ·
-              Taking and giving back · Closing · Looking back · Importing: the one way in ·
-              Importing: Beads · Importing: which format
-    Views     the terminal and JSON · nodes, facts and history · the queue and the day · the briefing
+              Versions · Linking · Making and changing nodes · The vault ·
+              Running a program with secrets · Reminders · The queue · The briefing ·
+              Taking and giving back · Closing · Looking back · Blanking what leaked · The prune ·
+              Export, and restoring one · The doctor · Importing: the one way in · Importing: Beads ·
+              Importing: which format
+    Views     the terminal and JSON · nodes, facts and history · the queue and the day · the briefing ·
+              upkeep and the vault
     Commands  The command line: declaring commands · The command line: running one · a working day ·
               waiting, dropping and reminders · building the graph · looking things up · facts and names
-              · setting up and upkeep · The entry point
+              · secrets · setting up and upkeep · The entry point
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used.
@@ -43,6 +47,7 @@ import click
 if TYPE_CHECKING:
     import ssl
 
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
 
 __version__ = "0.1.0"
@@ -51,6 +56,7 @@ __version__ = "0.1.0"
 # === Vocabulary ===
 
 Row = dict[str, Any]  # a row of a query, or a result on its way to becoming text or JSON
+Progress = Callable[[int, int], None]  # told how much is done, of how much
 T = TypeVar("T")
 Vertex = TypeVar("Vertex", bound=Hashable)
 
@@ -176,7 +182,7 @@ def choose(text: str, words: Collection[str], what: str) -> str:
     for word in words:
         if typed in (token(word), token(word) + "s", token(word) + "es"):
             return token(word)
-    raise BadInput(f"{text[:60]!r} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}.")
+    raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}.")
 
 
 def slug(title: str) -> str:
@@ -201,7 +207,7 @@ def name_fault(name: str) -> str | None:
 def valid_name(text: str) -> str:
     name = squeeze(text)
     if fault := name_fault(name):
-        raise BadInput(f"{name[:60]!r} cannot be a name: {fault}.", "Choose another, such as web1.")
+        raise BadInput(f"{echo(name)} cannot be a name: {fault}.", "Choose another, such as web1.")
     return name
 
 
@@ -250,6 +256,11 @@ def clip(text: str, columns: int) -> str:
         return line
     used = itertools.accumulate(map(char_width, line))
     return line[: sum(1 for total in used if total < columns)].rstrip() + "…"
+
+
+def echo(text: str) -> str:
+    """What someone typed, for a message. Whole or not at all: half a secret could not be recognised and masked."""
+    return f"'{text}'" if len(text) <= 120 else f"a text of {len(text)} characters"
 
 
 def plural(count: int, noun: str) -> str:
@@ -363,7 +374,7 @@ def parse_moment(text: str, now: datetime, edge: clock = DAY_END, back: bool = F
             raise ValueError("the year must be between 1900 and 9000")
     except (ValueError, OverflowError, OSError) as error:
         raise BadInput(
-            f"{text[:60]!r} is not a date ({error}).",
+            f"{echo(text)} is not a date ({error}).",
             "Write 2026-12-25, 25/12/2026 (day first), hoy, mañana, 17:00, or a span such as 30m, 2h or 7d.",
         ) from None
     return moment
@@ -1182,16 +1193,180 @@ class Database:
         raise min(failures, key=lambda failure: error_number(failure) in LOST)
 
 
+# === Keys and ciphers ===
+
+KEY_REMEDY = (
+    "On a machine that has it, a person runs `telar boveda clave exportar --como PERSONA`;"
+    " give that to `telar boveda clave importar` here, or set TELAR_CLAVE."
+)
+
+
+def key_id(key: bytes) -> str:
+    return hashlib.sha256(b"telar key id" + key).hexdigest()[:16]
+
+
+def key_text(key: bytes) -> str:
+    import base64
+
+    return base64.b64encode(key).decode()
+
+
+def parse_key(text: str, where: str) -> bytes:
+    import base64
+
+    text = text.strip()
+    if re.fullmatch(r"[0-9a-fA-F]{64}", text):
+        return bytes.fromhex(text)
+    if re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
+        return base64.urlsafe_b64decode(text[:43] + "=")
+    raise TelarError(f"{where} does not hold a vault key, which is 32 bytes in base64 or hex.", KEY_REMEDY)
+
+
+def saved_keys() -> list[bytes]:
+    """Every key that this machine has had, oldest first. Old ones are kept, because old exports need them."""
+    path = home_path("clave")
+    return [parse_key(line, path) for line in (read_bytes(path) or b"").decode("utf-8-sig", "replace").split()]
+
+
+def keyring() -> dict[str, bytes]:
+    """The keys at hand, by id. TELAR_CLAVE alone counts, unless the file has it too and so may have its successors."""
+    if not (text := os.environ.get("TELAR_CLAVE")):
+        return {key_id(key): key for key in saved_keys()}
+    given, saved = parse_key(text, "TELAR_CLAVE"), []
+    with contextlib.suppress(TelarError, OSError):
+        saved = saved_keys()
+    return {key_id(key): key for key in [*(saved if given in saved else []), given]}
+
+
+def has_key(wanted: str) -> bool:
+    with contextlib.suppress(TelarError, OSError):
+        return wanted in keyring()
+    return False
+
+
+def save_keys(*keys: bytes) -> None:
+    with file_lock(os.path.join(private_folder(home_path()), "clave.lock")):
+        lines = "".join(key_text(key) + "\n" for key in dict.fromkeys([*saved_keys(), *keys]))
+        write_bytes(home_path("clave"), lines.encode())
+
+
+def cipher(key: bytes) -> AESGCM:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+    return AESGCM(key)
+
+
+def _binding(secret: Row) -> bytes:
+    return f"telar:{name_key(secret['nombre'])}:{secret['version']}".encode()
+
+
+def seal(box: AESGCM, secret: Row, value: bytes) -> bytes:
+    nonce = os.urandom(12)
+    return nonce + box.encrypt(nonce, value, _binding(secret))
+
+
+def unseal(box: AESGCM, secret: Row) -> bytes:
+    from cryptography.exceptions import InvalidTag
+
+    try:
+        return box.decrypt(secret["cifrado"][:12], secret["cifrado"][12:], _binding(secret))
+    except (InvalidTag, ValueError):
+        raise TelarError(
+            f"Version {secret['version']} of the secret {secret['nombre']} cannot be decrypted:"
+            " it was altered, or moved from another name or version.",
+            f"Store it again with `telar boveda guardar {secret['nombre']} --reemplaza`.",
+        ) from None
+
+
+# === The leak check ===
+
+MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
+# Every column that holds what someone typed. `Tx.insert` checks them, and `tachar` cleans them.
+FREE_TEXT = {
+    "cambio": ("motivo",),
+    "nodo": ("nombre",),
+    "version": ("nombre", "titulo", "cuerpo"),
+    "linea": ("texto",),
+    "aviso": ("texto",),
+    "alias": ("texto",),
+    "fuente": ("nombre", "texto"),
+    "dato": ("valor", "cita"),
+    "vocablo": ("predicado", "aspecto"),
+}
+PASSWORD_HINTS = ("pass", "pwd", "contrase", "clave", "secret", "token", "key", "://", "akia", "ghp_", "sk-", "xox")
+PASSWORD_LIKE = (
+    r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
+    r"(?: ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}| (?:is |es )?(?=\S{0,40}\d)[a-z]\S{6})"
+    r"|://[^\s:/@]{1,99}:[^\s$<*{@/][^\s@/]{2,99}@|\b(?:akia[0-9a-z]{16}|ghp_\w{30}|sk-[\w-]{30}|xox[bp]-[\w-]{20})"
+)
+
+
+def spellings(value: bytes) -> list[bytes]:
+    """A secret as it may turn up: with and without the newline that `echo` added, and with a terminal's line ends."""
+    return list(dict.fromkeys(filter(None, (value, value.strip(), value.strip().replace(b"\n", b"\r\n")))))
+
+
+def known_secrets(tx: Tx) -> dict[str, str]:
+    """The name of each text that must not be stored or echoed: every version of every secret not retired."""
+    if "secrets" not in tx.memo:
+        found: dict[str, str] = {}
+        keys: dict[str, bytes] = {}
+        with contextlib.suppress(TelarError, OSError):  # without a key the day goes on; `doctor` reports it
+            keys = keyring()
+        ask = (
+            "SELECT s.nombre, s.version, s.cifrado, k.huella FROM llave k JOIN secreto s WHERE k.baja IS NULL"
+            " AND k.huella IN %s AND s.clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"
+        )
+        secrets = tx.rows(ask, keys) if keys else []
+        box = cipher(keys[secrets[0]["huella"]]) if secrets else None
+        for secret in secrets:
+            with contextlib.suppress(TelarError, UnicodeDecodeError):
+                assert box
+                texts = (each.decode() for each in spellings(unseal(box, secret)))
+                found |= {text: secret["nombre"] for text in texts if len(text) >= MIN_LEAK}
+        tx.memo["secrets"] = found
+    secrets_by_text: dict[str, str] = tx.memo["secrets"]
+    return secrets_by_text
+
+
+def screen(tx: Tx, value: object) -> None:
+    """Refuse text that holds a secret, before it reaches the server or the server's logs."""
+    if isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            screen(tx, each)
+    if not isinstance(value, str) or len(value) < MIN_LEAK:
+        return
+    for text, name in known_secrets(tx).items():
+        if text in value:
+            raise BadInput(f"That text holds the secret {name}.", f"Write its name, {name}, in place of its value.")
+    if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
+        raise BadInput("That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`.")
+    lower = value.lower()
+    if any(hint in lower for hint in PASSWORD_HINTS) and re.search(PASSWORD_LIKE, lower):
+        tx.warn("Stored text looks as if it holds a password. If so, see `telar boveda` and `telar tachar`.")
+
+
+def masked(value: Any, secrets: Mapping[str, str]) -> Any:
+    """`value` with each secret, however deep, replaced by its name."""
+    if isinstance(value, dict):
+        return {name: masked(each, secrets) for name, each in value.items()}
+    if isinstance(value, list):
+        return [masked(each, secrets) for each in value]
+    for text in sorted(secrets, key=len, reverse=True) if isinstance(value, str) else ():
+        value = value.replace(text, f"[{secrets[text]}]") if text in value else value
+    return value
+
+
 # === Transactions ===
 # Every write holds one lock, the row of table `telar`, from before its first read until it commits.
 # Writes are therefore serial: a check and the write that it allows cannot be separated, and ids
 # follow the order of commits. Reads take no lock and see one snapshot.
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 # Tables with an id, each after those that it refers to.
 TABLES = (
     *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
-    *("fuente", "dato", "juicio", "vocablo"),
+    *("fuente", "dato", "juicio", "vocablo", "llave", "secreto", "consulta", "poda"),
 )
 
 
@@ -1296,6 +1471,13 @@ class Tx:
     def value(self, sql: str, *values: object) -> Any:
         return next(iter(self.column(sql, *values)), None)
 
+    def stream(self, sql: str, *values: object) -> Iterator[Any]:
+        """Rows one at a time. No other statement can be sent until the last has been read."""
+        from pymysql.cursors import SSCursor
+
+        with self.connection.cursor(SSCursor) as cursor:
+            yield from self._send(self._bind(sql, values), cursor)
+
     def page(self, select: str, source: str, order: str, limit: int, *values: object) -> tuple[list[Row], int]:
         """The first `limit` rows (0 for all), and how many there are in all."""
         found = self.rows(
@@ -1330,6 +1512,8 @@ class Tx:
 
     def insert(self, table: str, **row: Any) -> int:
         """Buffer a new row and return its id. A dict is stored as JSON."""
+        if not row.get("auto"):  # telar's own lines quote only names, and the reason that `cambio` has
+            screen(self, [row.get(name) for name in FREE_TEXT.get(table, ())])
         number = self._ids[table] = self.next_id(table)
         stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
         self.put(table, {"id": number, **stored})
@@ -1632,11 +1816,11 @@ def find(tx: Tx, text: str, *types: str, follow: bool = True) -> Node:
         raise BadInput("A node's name is empty.", f"Give its name or number; see {listing}.")
     found = [] if text.strip().lower() in NON_NAMES else lookup(tx, text, follow)
     if len(found) > 1:
-        raise NotFound(f"{text[:80]!r} could be any of: {some(n.nombre for n in found)}.", "Use its name or number.")
+        raise NotFound(f"{echo(text)} could be any of: {some(n.nombre for n in found)}.", "Use its name or number.")
     if not found:
         names = near_names(tx, text)
         hint = f"Near names: {', '.join(names)}. " if names else ""
-        raise NotFound(f"No node is called {text[:80]!r}.", f"{hint}See {listing}.", cercanos=names)
+        raise NotFound(f"No node is called {echo(text)}.", f"{hint}See {listing}.", cercanos=names)
     if types and found[0].tipo not in types:
         raise BadInput(f"{found[0].nombre} is a {found[0].tipo}, not a {' or '.join(types)}.", f"See {listing}.")
     return found[0]
@@ -1726,12 +1910,24 @@ def update_node(tx: Tx, ids: Collection[int], **columns: object) -> None:
         tx.write(f"UPDATE nodo SET {assignments} WHERE id IN %s", *columns.values(), part)
 
 
+def unarchive(tx: Tx, node: int) -> None:
+    """Bring back from the archive all that this node works with."""
+    ask = "SELECT n.id, n.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id WHERE n.estado = 'archivado'"
+    if found := dict(tx.tuples(reach(out=SCOPE) + ask, [node])):
+        tx.close("marca", "clase = 'archivado' AND nodo IN %s", found)
+        update_node(tx, found, estado="vigente")
+        tx.warn(f"Brought back from the archive: {some(found.values())}.")
+
+
 def usable(tx: Tx, node: Node) -> Node:
-    """Refuse to build on a retired node."""
+    """Refuse to build on a retired node, and bring back an archived one."""
     if node.estado == "retirado":
         raise Conflict(
             f"{node.nombre} is retired.", f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.'
         )
+    if node.estado == "archivado":
+        unarchive(tx, node.id)
+        return node._replace(estado="vigente")
     return node
 
 
@@ -1766,6 +1962,7 @@ RECORDS = {
     "aviso": Record("aviso", "COALESCE(r.cada, '')", "r.texto"),
     "alias": Record("alias", "r.alcance", "r.texto"),
     "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
+    "secreto": Record("secreto", "CONCAT('version ', r.version)", "r.nombre"),
     "juicio": Record("juicio", "r.clase", "CONCAT_WS(' → #', CONCAT('#', r.dato), r.por)", closes=False),
 }
 
@@ -1832,11 +2029,20 @@ def as_line(row: Row) -> Row:
     return row | {"auto": bool(row["auto"])}
 
 
-def read_log(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
-    """A node's last lines, oldest first, and how many it has."""
+def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> tuple[list[Row], int]:
+    """A node's last lines, oldest first, and how many it has, without the actions up to that line."""
     person = "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
-    found, total = tx.page(f"{LINE_COLUMNS}, {person}", owned("linea"), "r.id DESC", limit, [node.id])
+    source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
+    found, total = tx.page(f"{LINE_COLUMNS}, {person}", source, "r.id DESC", limit, [node.id], archived_up_to)
     return [as_line(row) for row in reversed(found)], total
+
+
+def archived_actions(node: str) -> str:
+    """SQL for the last line of `node` that a prune archived, or 0."""
+    return (
+        f"(SELECT COALESCE(MAX(ref), 0) FROM marca WHERE nodo = {node} AND clase = 'acciones_archivadas' AND"
+        f" baja IS NULL)"
+    )
 
 
 # === Waiting: blockers, parts and the states that follow from them ===
@@ -2602,6 +2808,8 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
         require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
         save_version(tx, origin, origin.nombre, origin.titulo, origin.cuerpo | {"general": False})
     open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
+    if relation == "parte_de" and target.cerrado:
+        unarchive(tx, target.id)
     _settle_link(tx, origin, relation, target)
     return result | {"nuevo": True}
 
@@ -2774,6 +2982,274 @@ def retire(tx: Tx, node: Node, undo: bool) -> Row:
     return get(tx, node.id).card()
 
 
+# === The vault ===
+
+
+def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[str]]:
+    names = defaultdict(list)
+    for node, name in tx.tuples(
+        f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre", resources
+    ):
+        names[node].append(name)
+    return names
+
+
+def vault_id(tx: Tx) -> str | None:
+    found: str | None = tx.value("SELECT huella FROM llave WHERE baja IS NULL")
+    return found
+
+
+def vault_key(tx: Tx, create: bool = False) -> bytes:
+    """The key that the database names. Only a vault with none yet may get a new one."""
+    wanted, keys = vault_id(tx), keyring()
+    if wanted in keys:
+        return keys[wanted]
+    if wanted:
+        cause = "TELAR_CLAVE is another key" if os.environ.get("TELAR_CLAVE") else "this machine does not have it"
+        raise TelarError(f"The vault cannot decrypt: it needs the key with id {wanted}, and {cause}.", KEY_REMEDY)
+    if not create:
+        raise NotFound("The vault has no key yet.", "It gets one with the first `telar boveda guardar NOMBRE`.")
+    key = list(keys.values())[-1] if os.environ.get("TELAR_CLAVE") else os.urandom(32)
+    if key not in keys.values():
+        save_keys(key)
+        tx.warn(
+            f"Made the vault's key, in {home_path('clave')}. Keep a copy elsewhere: without it no secret can be read."
+        )
+    tx.open("llave", huella=key_id(key))
+    return key
+
+
+def latest_secret(tx: Tx, name: str) -> Row | None:
+    return tx.row(
+        "SELECT s.*, n.raiz AS recurso FROM secreto s LEFT JOIN nodo n ON n.id = s.nodo"
+        " WHERE s.clave = %s ORDER BY s.version DESC LIMIT 1",
+        name_key(name),
+    )
+
+
+def find_secret(tx: Tx, name: str, retired: bool = False) -> Row:
+    secret = latest_secret(tx, name)
+    if secret and (retired or not secret["baja"]):
+        return secret
+    names = near(name, tx.column("SELECT nombre FROM secreto WHERE baja IS NULL"))
+    raise NotFound(
+        f"The secret {echo(name)} {'was retired' if secret else 'does not exist'}.",
+        f"Near names: {', '.join(names)}. " * bool(names) + "See `telar boveda listar`.",
+    )
+
+
+def require_use(tx: Tx, secret: Row) -> None:
+    """A secret tied to a resource is for the jobs that use it, and so have read its rules, or for a person."""
+    if secret["recurso"] and not tx.person and secret["recurso"] not in walk(tx, [active_lease(tx).nodo], out=SCOPE):
+        job, resource = get(tx, active_lease(tx).nodo), get(tx, secret["recurso"])
+        raise Refused(
+            f"The secret {secret['nombre']} belongs to {resource.nombre}, which {job.nombre} does not use.",
+            f"If it does, say so with `telar enlazar {job.ref} usa {resource.ref}`, then read `telar reglas`.",
+        )
+
+
+def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Row:
+    if not re.fullmatch(r"\w[\w.@:+/-]*", name := valid_name(name)):
+        raise BadInput("A secret's name goes into commands.", "Use letters, digits and . _ - only, as in web1-root.")
+    screen(tx, name)
+    old = find_secret(tx, name) if replace else latest_secret(tx, name)
+    if old and not old["baja"]:
+        if not replace:
+            raise Conflict(
+                f"There is already a secret called {old['nombre']}.", "To change its value, add --reemplaza."
+            )
+        require_use(tx, old)
+    box = cipher(vault_key(tx, create=True))
+    tied = usable(tx, resource).id if resource else old["nodo"] if old and replace else None
+    row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
+    tx.close("secreto", "clave = %s", name_key(name))
+    tx.open("secreto", clave=name_key(name), nodo=tied, cifrado=seal(box, row, value), **row)
+    if value.endswith(b"\n") and value.count(b"\n") == 1:
+        tx.warn(
+            "The value ends in a newline, which was kept. If `echo` added it, store it again with --linea --reemplaza."
+        )
+    return row | {"recurso": get(tx, tied) if tied else None}
+
+
+def retire_secret(tx: Tx, name: str) -> Row:
+    secret = find_secret(tx, name)
+    require_use(tx, secret)
+    tx.close("secreto", "id = %s", secret["id"])
+    return {"nombre": secret["nombre"], "version": secret["version"]}
+
+
+def reveal(tx: Tx, names: Iterable[str], admit: Callable[[], object]) -> dict[str, bytes] | TelarError:
+    """The values, once `admit` has passed. A refusal is returned, not raised, so that its record is committed."""
+    secrets = {name: find_secret(tx, name) for name in names}
+    outcome: dict[str, bytes] | TelarError
+    try:
+        admit()
+        for secret in secrets.values():
+            require_use(tx, secret)
+        box = cipher(vault_key(tx))
+        outcome = {name: unseal(box, secret) for name, secret in secrets.items()}
+    except TelarError as refusal:
+        outcome, tx.reason = refusal, masked(refusal.message, known_secrets(tx))
+    for secret in secrets.values():
+        tx.open("consulta", secreto=secret["id"], concedida=isinstance(outcome, dict))
+    return outcome
+
+
+def list_secrets(tx: Tx, limit: int) -> Row:
+    select = (
+        "s.nombre, s.version, n.raiz AS recurso, c.fecha, (SELECT MAX(k.fecha) FROM secreto v"
+        " JOIN consulta q ON q.secreto = v.id JOIN cambio k ON k.id = q.alta WHERE v.clave = s.clave AND"
+        " q.concedida) AS leido"
+    )
+    source = "FROM secreto s JOIN cambio c ON c.id = s.alta LEFT JOIN nodo n ON n.id = s.nodo WHERE s.baja IS NULL"
+    found, total = tx.page(select, source, "s.nombre", limit)
+    return {"secretos": with_nodes(tx, found, "recurso"), "total": total}
+
+
+def secret_requests(tx: Tx, name: str | None, limit: int) -> Row:
+    select = "s.nombre, s.version, q.concedida, c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo"
+    source = "FROM consulta q JOIN secreto s ON s.id = q.secreto JOIN cambio c ON c.id = q.alta"
+    only = [] if name is None else [find_secret(tx, name, retired=True)["clave"]]
+    found, total = tx.page(select, source + " WHERE s.clave = %s" * len(only), "q.id DESC", limit, *only)
+    found = [row | {"concedida": bool(row["concedida"])} for row in reversed(found)]
+    return {"accesos": with_nodes(tx, found, "trabajo", "persona"), "total": total}
+
+
+def abandon_key(tx: Tx) -> Row:
+    """Start again when the key is lost. The old values stay, retired, in case it turns up in a backup."""
+    require_person(tx, "Giving up the vault's key")
+    if not (wanted := vault_id(tx)) or has_key(wanted):
+        raise Conflict("The vault's key is not lost.", "To change it, leave --perdida out.")
+    names, new = tx.column("SELECT nombre FROM secreto WHERE baja IS NULL ORDER BY nombre"), os.urandom(32)
+    tx.close("secreto", "TRUE")
+    tx.warn(f"These secrets were retired, and must be stored again: {some(names, 50)}.")
+    return _switch_key(tx, [new], 0)
+
+
+def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Row:
+    save_keys(*keys)
+    tx.close("llave", "TRUE")
+    tx.open("llave", huella=key_id(keys[-1]))
+    return {
+        "clave_id": key_id(keys[-1]),
+        "cifrados": count,
+        "fichero": home_path("clave"),
+        "otras_maquinas": KEY_REMEDY,
+    }
+
+
+def rotate_key(tx: Tx) -> Row:
+    """The new key is on disk, beside the old, before the one commit that starts to use it."""
+    old, new = vault_key(tx), os.urandom(32)
+    old_box, new_box, count = cipher(old), cipher(new), 0
+    for ids in chunks(tx.column("SELECT id FROM secreto"), 20):
+        for secret in tx.rows("SELECT * FROM secreto WHERE id IN %s", ids):
+            try:
+                sealed = seal(new_box, secret, unseal(old_box, secret))
+            except TelarError as damage:  # it must not keep the others under a stolen key
+                if not secret["baja"]:
+                    tx.warn(damage.message)
+                continue
+            tx.write("UPDATE secreto SET cifrado = %s WHERE id = %s", sealed, secret["id"])
+            count += 1
+    return _switch_key(tx, [old, new], count)
+
+
+def import_key(tx: Tx, text: str) -> Row:
+    try:
+        keys = [parse_key(line, "The input") for line in text.split() or [""]]
+    except TelarError as error:
+        raise BadInput(error.message, error.remedy) from None
+    wanted = vault_id(tx)
+    if wanted and wanted not in map(key_id, keys):
+        raise TelarError(f"That is not this vault's key, which has the id {wanted}.", KEY_REMEDY)
+    save_keys(*keys)
+    return {"clave_id": wanted or key_id(keys[-1]), "fichero": home_path("clave")}
+
+
+# === Running a program with secrets ===
+
+
+class Masker:
+    """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
+
+    def __init__(self, secrets: Mapping[str, bytes]) -> None:
+        self.names = {each: name for name, value in secrets.items() for each in spellings(value)}
+        self.held = b""
+        self.covered = 0  # how much of `held` a mask has already stood for
+
+    def _undecided(self, data: bytes) -> int:
+        """Where the earliest ending starts that more output could make into a secret."""
+        earliest = len(data)
+        for secret in self.names:
+            at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
+            while 0 <= at < earliest and not secret.startswith(data[at:]):
+                at = data.find(secret[:1], at + 1)
+            earliest = min(earliest, at) if at >= 0 else earliest
+        return earliest
+
+    def feed(self, more: bytes) -> bytes:
+        """What can be shown now. Feed nothing at the end, for the rest."""
+        data = self.held + more
+        stop = self._undecided(data) if more else len(data)
+        found = []
+        for secret, name in self.names.items():
+            at = -1
+            while 0 <= (at := data.find(secret, at + 1)) < stop:
+                found.append((at, len(secret), name))
+        shown, position = [], self.covered
+        for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
+            shown += [data[position:at], f"[{name}]".encode()] if at >= position else []
+            position = max(position, at + size)
+        self.held, self.covered = data[stop:], max(0, position - stop)
+        return b"".join([*shown, data[position:stop]])
+
+
+def child_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"}
+
+
+def run_masked(
+    argv: Sequence[str], variables: Mapping[str, str], values: Mapping[str, bytes], outputs: Sequence[IO[bytes]]
+) -> int:
+    """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
+    import selectors
+    import signal
+    import subprocess
+
+    for name, value in values.items():
+        if b"\0" in value or len(value) > 100_000:
+            raise BadInput(
+                f"The secret {name} is binary or too long for a variable.", f"Pipe it: `telar boveda leer {name}`."
+            )
+    environment = child_environment() | {variable: os.fsdecode(values[name]) for variable, name in variables.items()}
+    try:
+        child = subprocess.Popen(argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0)
+    except OSError as error:
+        raise BadInput(f"Cannot run {argv[0]}: {error.strerror}.", "Check the command after --.") from None
+    stops = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    earlier = {number: signal.signal(number, lambda number, _: child.send_signal(number)) for number in stops}
+    try:
+        with child, selectors.DefaultSelector() as pipes:
+            for pipe, output in zip((child.stdout, child.stderr), outputs, strict=True):
+                assert pipe
+                pipes.register(pipe, selectors.EVENT_READ, (Masker(values), output))
+            while pipes.get_map():
+                ready = pipes.select(0.5)
+                # A daemon that the program left behind may keep the pipes open for ever.
+                over = not ready and child.poll() is not None and not pipes.select(0)
+                for key in list(pipes.get_map().values()) if over else [key for key, _ in ready]:
+                    data = b"" if over else os.read(key.fd, 1 << 16)
+                    key.data[1].write(key.data[0].feed(data))
+                    key.data[1].flush()
+                    if not data:
+                        pipes.unregister(key.fileobj)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
 # === Reminders ===
 
 REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
@@ -2834,6 +3310,7 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
 
 # === The queue ===
 
+PRUNE_EVERY = timedelta(days=30)
 SIDE_LIST = 50  # the least that the lists under the queue show, whatever its own limit
 
 
@@ -2870,9 +3347,10 @@ def queue(tx: Tx, limit: int) -> Row:
     due, due_total = reminders(tx, today_at(tx.now, clock.max), side)
     waits, waits_total = awaited_people(tx, side)
     shown = with_nodes(tx, held[: side or None], "nodo")
-    blocked, deferred = tx.tuples(
+    blocked, deferred, pruned = tx.tuples(
         "SELECT (SELECT COUNT(*) FROM nodo FORCE INDEX (por_estado) WHERE tipo = 'trabajo' AND estado = 'bloqueado'),"
-        " (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %s AND cerrado IS NULL)",
+        " (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %s AND cerrado IS NULL),"
+        " (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1))",
         tx.now,
     )[0]
     return {
@@ -2883,6 +3361,7 @@ def queue(tx: Tx, limit: int) -> Row:
         "esperas": waits,
         "bloqueados": blocked,
         "aplazados": deferred,
+        "poda_pendiente": bool(pruned and tx.now - pruned > PRUNE_EVERY),
         "omitidos": {
             "trabajos": total - len(jobs),
             "avisos": due_total - len(due),
@@ -2978,6 +3457,7 @@ def _resources(tx: Tx, scope: Scope, values: list[Row]) -> list[Row]:
     if not resources:
         return []
     ids = [node.id for node in resources]
+    secrets = secret_names(tx, ids)
     operating = links(tx, ids, ["opera"], back=True)
     people = load(tx, (each.origen for each in operating))
     contacts = (
@@ -2993,6 +3473,7 @@ def _resources(tx: Tx, scope: Scope, values: list[Row]) -> list[Row]:
             resumen=node.cuerpo.get("resumen"),
             por=scope.via(node),
             datos=facts[node.id],
+            secretos=secrets[node.id],
             operadores=[
                 people[person].card(datos=facts[person])
                 for person in dict.fromkeys(each.origen for each in operating if each.destino == node.id)
@@ -3351,7 +3832,8 @@ def discard(tx: Tx, job: Node, original: Node | None) -> Row:
 def reopen(tx: Tx, job: Node) -> Row:
     if not job.cerrado:
         raise Conflict(f"{job.nombre} is not closed.", f"See `telar ver {job.ref}`.")
-    tx.close("marca", "nodo = %s AND clase IN ('cerrado', 'descartado')", job.id)
+    tx.close("marca", "nodo = %s AND clase IN ('cerrado', 'descartado', 'acciones_archivadas')", job.id)
+    unarchive(tx, job.id)
     update_node(tx, [job.id], cerrado=None, descartado=False)
     add_note(tx, job.id, "Reopened")
     changed = _settle_around(tx, job, "")
@@ -3377,8 +3859,10 @@ def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
     return with_nodes(tx, found, "nodo"), left_out
 
 
-def describe(tx: Tx, node: Node, limit: int, past: bool) -> Row:
-    lines, line_total = read_log(tx, node, limit)
+def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
+    archived = 0 if archive else tx.value(f"SELECT {archived_actions('%s')}", node.id)
+    lines, line_total = read_log(tx, node, limit, archived)
+    finished = "r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL AND NOT %s)"
     relations, more_relations = relations_of(tx, node, limit)
     values, more_lessons = present_values(tx, [node.id], limit)
     lease = latest_lease(tx, "nodo", node.id)
@@ -3394,6 +3878,16 @@ def describe(tx: Tx, node: Node, limit: int, past: bool) -> Row:
         "relaciones": relations,
         "datos": values,
         "avisos": tx.rows(f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha", [node.id]),
+        "avisos_hechos": tx.page(
+            REMINDER_COLUMNS,
+            f"{owned('aviso')} AND r.baja IS NOT NULL AND {finished}",
+            "r.id DESC",
+            limit,
+            [node.id],
+            archive,
+        )[0],
+        "secretos": secret_names(tx, [node.id])[node.id],
+        "con_archivo": bool(archived),
         "bitacora": lines,
         "omitidos": {"bitacora": line_total - len(lines), "relaciones": more_relations},
         "mas_lecciones": more_lessons,
@@ -3419,14 +3913,14 @@ def describe(tx: Tx, node: Node, limit: int, past: bool) -> Row:
     return result
 
 
-def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit: int) -> Row:
+def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit: int, archive: bool) -> Row:
     conditions: dict[str, object] = {"n.tipo = %s": kind}
     states = (*JOB_STATES, "descartado") if kind == "trabajo" else ("vigente", "retirado", "archivado", "fusionado")
     state = None if state is None else choose(state, states, f"a state of a {kind}")
     if state == "descartado":
         conditions["n.descartado = %s"] = True
     else:
-        conditions["n.estado IN %s"] = [state] if state else [*JOB_STATES, "vigente"]
+        conditions["n.estado IN %s"] = [state] if state else [*JOB_STATES, "vigente", *["archivado"] * archive]
     if tags:
         conditions["JSON_CONTAINS(LOWER(v.cuerpo), LOWER(%s), '$.etiquetas')"] = compact(list(map(squeeze, tags)))
     source = f"FROM nodo n {WITH_VERSION if tags else ''} WHERE {' AND '.join(conditions)}"
@@ -3453,9 +3947,534 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
     }
 
 
-# === Importing: the one way in ===
+# === Blanking what leaked ===
 
-Progress = Callable[[int, int], None]  # how much is done, of how much
+BLANK = "[tachado]"
+
+
+def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -> dict[str, list[int]]:
+    """Replace these texts in every row, or in one change's. The search is done here, so the server never sees them."""
+    needles = sorted({*texts}, key=len, reverse=True)
+    touched: dict[str, list[int]] = {}
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(clean, value))
+        if isinstance(value, dict):
+            return {name: clean(each) for name, each in value.items()}
+        return (
+            functools.reduce(lambda text, needle: text.replace(needle, BLANK), needles, value)
+            if isinstance(value, str)
+            else value
+        )
+
+    for table, columns in FREE_TEXT.items() if needles else ():
+        if change and table in ("nodo", "version", "alias", "fuente", "vocablo"):
+            continue  # they hold no copy of a line or a fact
+        only = f" WHERE {'id' if table == 'cambio' else 'alta'} = {change:d}" if change else ""
+        edits = []
+        for number, *values in tx.stream(f"SELECT id, {', '.join(columns)} FROM {table}{only}"):
+            for column, value in zip(columns, values, strict=True):
+                cleaned = compact(clean(json.loads(value))) if column == "cuerpo" else clean(value)
+                edits += [(number, column, cleaned)] * (cleaned != value)
+        for number, column, cleaned in edits:
+            tx.write(f"UPDATE {table} SET {column} = %s WHERE id = %s", cleaned, number)
+            touched.setdefault(table, []).append(number)
+    return touched
+
+
+def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Row:
+    """Record it on each node, and rebuild what was derived from the text."""
+    nodes = set(touched.get("nodo", ()))
+    for table in ("version", "linea", "aviso", "alias", "dato"):
+        nodes |= set(tx.column(f"SELECT nodo FROM {table} WHERE id IN %s", touched.get(table, [])))
+    for node in load(tx, nodes).values():
+        mark(tx, node.id, "tachado")
+        update_node(tx, [node.id], clave=name_key(node.nombre), clave_titulo=name_key(node.titulo))
+    for table, column in (("alias", "texto"), ("fuente", "nombre")):
+        for number, text in tx.tuples(f"SELECT id, {column} FROM {table} WHERE id IN %s", touched.get(table, [])):
+            tx.write(f"UPDATE {table} SET clave = %s WHERE id = %s", name_key(text), number)
+    tx.warn("Earlier exports, backups and the server's own logs may still hold it: change the secret itself too.")
+    return {"tachados": sum(len(set(ids)) for ids in touched.values()), "nodos": list(load(tx, nodes).values())}
+
+
+def blank_record(tx: Tx, table: str, number: int) -> Row:
+    """Blank a log line or a fact, and the copies that the same command made of it."""
+    column = FREE_TEXT[table][0]
+    row = tx.row(f"SELECT r.*, c.motivo, c.orden FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s", number)
+    if not row:
+        raise NotFound(f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7.")
+    copies = [row["motivo"]] if row["motivo"] and row["motivo"] in row[column] else []
+    touched = _blank_everywhere(tx, copies, row["alta"])
+    same = (
+        tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"]) if row["orden"] == "cerrar" else []
+    )
+    ids = [number, *(other for other, text in same if text == row[column])]
+    blanks = ", ".join(f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in FREE_TEXT[table])
+    tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", ids)
+    if table == "dato":
+        tx.close("dato", "id IN %s", ids)
+    add_note(tx, row["nodo"], f"Blanked {'L' if table == 'linea' else '#'}{number}")
+    return _after_blanking(tx, touched | {table: touched.get(table, []) + ids})
+
+
+def blank_secret(tx: Tx, name: str) -> Row:
+    """Take a stored secret out of all that was written before the vault had it."""
+    name = find_secret(tx, name)["nombre"]
+    vault_key(tx)
+    texts = [text for text, owner in known_secrets(tx).items() if owner == name]
+    if not texts:
+        raise BadInput(f"The secret {name} is binary or too short to search for.", "Blank each line by its number.")
+    in_names = [slug(text) for text in texts if len(slug(text)) >= MIN_LEAK]  # a name made from a title
+    return _after_blanking(tx, _blank_everywhere(tx, texts + in_names))
+
+
+# === The prune ===
+
+WORKS_WITH = "('recurso', 'procedimiento')"
+
+
+def _needed_jobs(tx: Tx) -> set[int]:
+    """The jobs not yet closed, and all that they depend on: parents, parts, blockers and origins."""
+    live = tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo' AND cerrado IS NULL")
+    family = walk(tx, live, out=["parte_de"]) | walk(tx, live, back=["parte_de"])
+    return family | {each.destino for each in links(tx, walk(tx, live, out=["parte_de"]), ("bloqueado_por", "nace_de"))}
+
+
+def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
+    """What a needed or recent job works with, what changed or was read since then, and what has a reminder."""
+    first = tx.value("SELECT MIN(id) FROM cambio WHERE fecha >= %s", since) or tx.last_change + 1
+    changed = [
+        f"SELECT r.{record.owner} FROM {record.table} r WHERE r.{column} >= {first:d}"
+        for record in RECORDS.values()
+        for column in ("alta", "baja")[: 1 + record.closes]
+    ]
+    changed.append(f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta >= {first:d}")
+    changed.append("SELECT nodo FROM aviso WHERE baja IS NULL")
+    touched = tx.column(
+        f"SELECT n.raiz FROM ({' UNION '.join(changed)}) k JOIN nodo n ON n.id = k.nodo WHERE n.tipo IN {WORKS_WITH}"
+        " UNION SELECT id FROM nodo WHERE cerrado >= %s",
+        since,
+    )
+    return walk(tx, needed | set(touched), out=SCOPE)
+
+
+def prune_plan(tx: Tx, days: int, idle_days: int) -> Row:
+    """What a prune would archive, and what only a person should judge."""
+    old, idle = (tx.now - timedelta(days=each) for each in (days, idle_days))
+    needed = _needed_jobs(tx)
+    in_use = _in_use(tx, needed, idle)
+    actions = tx.rows(
+        "SELECT n.id, n.nombre, n.cerrado, COUNT(*) AS lineas, MAX(r.id) AS hasta_linea FROM nodo n"
+        f" STRAIGHT_JOIN linea r ON r.nodo = n.id AND r.tipo = 'accion' AND r.id > {archived_actions('n.id')}"
+        " WHERE n.cerrado < %s GROUP BY n.id, n.nombre, n.cerrado ORDER BY n.id",
+        old,
+    )
+    finished = tx.rows(
+        "SELECT r.id, r.nodo, r.texto FROM aviso r JOIN nodo n ON n.id = r.nodo WHERE r.baja IS NOT NULL"
+        " AND r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL) ORDER BY r.id"
+    )
+    rules = select_nodes(
+        tx, "n.tipo = 'regla' AND n.estado = 'vigente' AND NOT n.general AND n.creado < %s ORDER BY n.id", idle
+    )
+    governed = grouped(links(tx, [rule.id for rule in rules], ["rige"]), lambda each: each.origen)
+    last_line = "COALESCE((SELECT MAX(fecha) FROM linea WHERE nodo = n.id AND NOT auto), n.creado)"
+    things = select_nodes(tx, f"n.tipo IN {WORKS_WITH} AND n.estado = 'vigente' ORDER BY n.id")
+    return {
+        "dias": days,
+        "dias_sin_uso": idle_days,
+        "acciones": [row for row in actions if row["id"] not in needed],
+        "avisos": [row for row in finished if row["nodo"] not in needed],
+        "nodos": [node for node in things if node.id not in in_use],
+        "reglas_ociosas": [rule for rule in rules if in_use.isdisjoint(each.destino for each in governed[rule.id])],
+        "trabajos_callados": select_nodes(
+            tx, f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id", old
+        ),
+        "secretos_sin_leer": [
+            each["nombre"]
+            for each in list_secrets(tx, 0)["secretos"]
+            if max(each["fecha"], each["leido"] or each["fecha"]) < idle
+        ],
+    }
+
+
+def apply_prune(tx: Tx, plan: Row) -> Row:
+    """Archive by marking. No line, fact or link is touched."""
+    for job in plan["acciones"]:
+        mark(tx, job["id"], "acciones_archivadas", job["hasta_linea"])
+    for reminder in plan["avisos"]:
+        mark(tx, reminder["nodo"], "aviso_archivado", reminder["id"])
+    for node in plan["nodos"]:
+        mark(tx, node.id, "archivado")
+    update_node(tx, [node.id for node in plan["nodos"]], estado="archivado")
+    return plan | {"id": tx.open("poda")}
+
+
+def undo_prune(tx: Tx, number: int) -> Row:
+    prune = tx.row("SELECT * FROM poda WHERE id = %s", number)
+    if not prune:
+        known = tx.column("SELECT id FROM poda WHERE baja IS NULL ORDER BY id DESC")
+        raise NotFound(f"There is no prune {number}.", f"These can be undone: {some(known) or 'none'}.")
+    if prune["baja"]:
+        raise Conflict(f"Prune {number} was already undone.", "`telar poda` shows what a new one would do.")
+    marks = tx.tuples("SELECT clase, nodo FROM marca WHERE alta = %s AND baja IS NULL", prune["alta"])
+    tx.close("poda", "id = %s", number)
+    tx.close("marca", "alta = %s", prune["alta"])
+    update_node(tx, [node for kind, node in marks if kind == "archivado"], estado="vigente")
+    return {"id": number, "restaurados": len(marks)}
+
+
+# === Export, and restoring one ===
+# A header, every row of every table in order, and a count. The tables and columns come from the schema.
+
+EXPORT_FORMAT = 1
+
+
+def row_check(table: str, body: str, previous: str) -> str:
+    """Covers which row came before, so that a lost line is found where it was lost."""
+    import binascii
+
+    return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
+
+
+def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
+    import base64
+
+    encoders: dict[str, Callable[[Any], str]] = {
+        "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
+        "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
+    }
+    total, count, previous, tables = sum(tx.next_id(table) - 1 for table in TABLES), 0, "", schema()
+    yield compact({"telar": EXPORT_FORMAT, "esquema": SCHEMA_VERSION})
+    for table in TABLES:
+        columns = tables[table]
+        encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
+        for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
+            row = dict(zip(columns, values, strict=True))
+            body = compact(row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None})
+            yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
+            count, previous = count + 1, f"{table} {row['id']}"
+            progress(count, total)
+    yield compact({"fin": count})
+
+
+def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
+    count = -2  # the header and the last line are no rows
+    for line in export_lines(tx, progress):
+        stream.write(inert(line).encode() + b"\n")
+        count += 1
+    stream.flush()
+    return count
+
+
+def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
+    """Read an export through before anything is stored. Returns how many rows it has, and their digest."""
+    records, tables, again = file.objects(), schema(), "Use another copy, or export again."
+    line, header = next(records)
+    if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(1, SCHEMA_VERSION + 1):
+        raise file.fault(line, "this export is from a newer telar, or its header is damaged", "Install a newer telar.")
+    count, previous, checks = 0, "", hashlib.sha256()
+    for line, record in records:
+        if "fin" in record:
+            if record["fin"] != count or next(records, None):
+                raise file.fault(line, "the export's end does not match the rows before it, or more follows it", again)
+            return count, checks.hexdigest()
+        table, row = record.get("tabla"), record.get("fila")
+        known = table in TABLES and isinstance(row, dict) and "id" in row and row.keys() <= tables[table].keys()
+        if not (known and row and record.get("crc") == row_check(str(table), compact(row), previous)):
+            raise file.fault(line, "the line was altered, or the one before it is missing", again)
+        checks.update(record["crc"].encode())
+        count, previous = count + 1, f"{table} {row['id']}"
+        progress(file.stream.tell(), 3 * file.size)
+    raise file.fault(line, "the export is cut off after this line", again)
+
+
+def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress) -> Row:
+    """Rebuild a checked export in an empty telar. Columns that its version lacked take their defaults."""
+    import base64
+
+    if tx.last_change:
+        here = hashlib.sha256()
+        for line in export_lines(tx, lambda done, total: None):
+            here.update(json.loads(line).get("crc", "").encode())
+        if here.hexdigest() == checks:
+            return {"formato": "telar", "importados": 0, "existentes": count}
+        raise Conflict(
+            "An export is restored only into an empty telar, and this one is not.",
+            "Make one with `telar init --url URL`, or a new TELAR_HOME.",
+        )
+    decoders: dict[str, Callable[[str], object]] = {"DATETIME": lambda text: text[:26], "MEDIUMBLOB": base64.b64decode}
+    encoded = {
+        table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
+        for table, columns in schema().items()
+    }
+    for _, record in file.objects():
+        if row := record.get("fila"):
+            decoded = {name: decode(row[name]) for name, decode in encoded[record["tabla"]] if row.get(name)}
+            tx.put(record["tabla"], row | decoded)
+            progress(file.size + 2 * file.stream.tell(), 3 * file.size)
+    if (wanted := vault_id(tx)) and not has_key(wanted):
+        tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
+    return {"formato": "telar", "importados": count, "existentes": 0}
+
+
+# === The doctor ===
+
+REPAIR = "Run `telar doctor --reparar`."
+FROM_BACKUP = "Put the rows back from a backup, or restore an export into a new telar."
+
+
+class Invariant(NamedTuple):
+    """Something that always holds, as SQL for the ids of the rows r of `table` that break it."""
+
+    broken: str
+    table: str
+    where: str
+    remedy: str = FROM_BACKUP
+    closable: bool = False  # --reparar mends it by closing those records
+
+
+def invariants() -> list[Invariant]:
+    def listed(words: Iterable[str]) -> str:
+        return "(" + ", ".join(f"'{word}'" for word in words) + ")"
+
+    def node(column: str, of: str = "r.nodo") -> str:
+        return f"(SELECT {column} FROM nodo WHERE id = {of})"
+
+    def marked(*kinds: str) -> str:
+        return f"EXISTS (SELECT 1 FROM marca WHERE nodo = r.id AND baja IS NULL AND clase IN {listed(kinds)})"
+
+    def later(column: str) -> str:
+        return f"EXISTS (SELECT 1 FROM reserva o WHERE o.{column} = r.{column} AND o.id > r.id)"
+
+    pairs = listed(f"{one} {relation} {other}" for relation, pairs in RELATIONS.items() for one, other in pairs)
+    pair = f"CONCAT_WS(' ', {node('tipo', 'r.origen')}, r.relacion, {node('tipo', 'r.destino')})"
+    state = (
+        f"CASE WHEN raiz <> id THEN 'fusionado' WHEN {marked('retirado')} THEN 'retirado' WHEN"
+        f" {marked('archivado')} THEN 'archivado' ELSE 'vigente' END"
+    )
+    slots = listed(f"{predicate}/{aspect}" for predicate, aspects in PREDICATES.items() for aspect in ("", *aspects))
+    by_telar = (
+        "EXISTS (SELECT 1 FROM marca m JOIN cambio c ON c.id = m.alta WHERE m.nodo = r.id AND c.orden <>"
+        " 'importar' AND m.clase = 'cerrado')"
+    )
+    by_hand = "Set it back in SQL; `telar ver NODO --historia` shows what it should be."
+    return [
+        Invariant("a node of no known type", "nodo", f"tipo NOT IN {listed(NODE_TYPES)}", by_hand),
+        Invariant(
+            "a name that is all digits",
+            "nodo",
+            "nombre REGEXP '^[0-9]+$'",
+            "Rename it with `telar editar NODO --nombre NAME`.",
+        ),
+        Invariant(
+            "a node without its one present version",
+            "nodo",
+            "(SELECT COUNT(*) = 1 AND MIN(numero) = r.version AND MIN(nombre) = r.nombre FROM version WHERE nodo"
+            " = r.id AND baja IS NULL) IS NOT TRUE",
+        ),
+        Invariant("a version that is not a JSON object", "version", "NOT JSON_VALID(cuerpo) OR cuerpo NOT LIKE '{%'"),
+        Invariant(
+            "a merge that points nowhere, or was never made",
+            "nodo",
+            f"(raiz <> id) <> {marked('fusionado')} OR NOT EXISTS (SELECT 1 FROM nodo WHERE id = r.raiz AND raiz"
+            f" = id AND tipo = r.tipo)",
+            by_hand,
+        ),
+        Invariant(
+            "a state that no change gave",
+            "nodo",
+            f"IF(tipo = 'trabajo', (cerrado IS NOT NULL) <> {marked('cerrado', 'descartado')} OR descartado <>"
+            f" {marked('descartado')}, estado <> {state} OR libre)",
+            by_hand,
+        ),
+        Invariant(
+            "a job closed without a result",
+            "nodo",
+            f"cerrado IS NOT NULL AND {by_telar} AND NOT EXISTS (SELECT 1 FROM linea WHERE nodo = r.id AND tipo ="
+            f" 'resultado' AND TRIM(texto) <> '')",
+            'Add it with `telar log resultado "…" --en TRABAJO --como PERSONA`.',
+        ),
+        Invariant(
+            "a job that was reserved and is still new",
+            "nodo",
+            "sin_empezar AND EXISTS (SELECT 1 FROM reserva WHERE nodo = r.id)",
+            by_hand,
+        ),
+        Invariant(
+            "a link that the design does not allow",
+            "enlace",
+            f"baja IS NULL AND ({pair} NOT IN {pairs} OR origen = destino OR de_trabajo <>"
+            f" ({node('tipo', 'r.origen')} = 'trabajo'))",
+            REPAIR,
+            True,
+        ),
+        Invariant(
+            "a link made twice",
+            "enlace",
+            "baja IS NULL AND EXISTS (SELECT 1 FROM enlace o FORCE INDEX (sale) WHERE o.origen = r.origen AND"
+            " o.relacion = r.relacion AND o.baja IS NULL AND o.destino = r.destino AND o.id < r.id)",
+            REPAIR,
+            True,
+        ),
+        Invariant(
+            "a log line of no known type, or blank",
+            "linea",
+            f"tipo NOT IN {listed(LINE_TYPES)} OR texto = '' OR (auto AND tipo <> 'accion')",
+        ),
+        Invariant(
+            "a lease on what is no open job",
+            "reserva",
+            f"baja IS NULL AND {node('tipo <> ' + repr('trabajo') + ' OR cerrado IS NOT NULL')}",
+            REPAIR,
+            True,
+        ),
+        Invariant("a job with two holders", "reserva", f"baja IS NULL AND {later('nodo')}", REPAIR, True),
+        Invariant(
+            "a sesion with two jobs", "reserva", f"baja IS NULL AND hasta > NOW(6) AND {later('sesion')}", REPAIR, True
+        ),
+        Invariant(
+            "a fact outside the vocabulary, or that ends before it begins",
+            "dato",
+            f"baja IS NULL AND (hasta <= desde OR evidencia NOT IN {listed(EVIDENCE)} OR (CONCAT(predicado, '/',"
+            f" aspecto) NOT IN {slots} AND NOT EXISTS (SELECT 1 FROM vocablo v WHERE v.predicado = r.predicado"
+            f" AND v.aspecto = r.aspecto)))",
+            REPAIR,
+            True,
+        ),
+        Invariant(
+            "a secret with two present versions",
+            "secreto",
+            "baja IS NULL AND EXISTS (SELECT 1 FROM secreto o WHERE o.clave = r.clave AND o.version > r.version)",
+            REPAIR,
+            True,
+        ),
+        Invariant(
+            "a change by a job or person that does not exist",
+            "cambio",
+            f"(trabajo IS NOT NULL AND {node('id', 'r.trabajo')} IS NULL) OR (persona IS NOT NULL AND"
+            f" {node('id', 'r.persona')} IS NULL)",
+        ),
+    ]
+
+
+def _problem(what: str, cases: Iterable[object], remedy: str) -> list[Row]:
+    found = list(cases)
+    return [{"problema": what, "total": len(found), "casos": found[:20], "remedio": remedy}] if found else []
+
+
+def _schema_problems(tx: Tx) -> list[Row]:
+    present = set(
+        tx.tuples("SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = DATABASE()")
+    )
+    declared = {(table, column) for table, columns in schema().items() for column in columns}
+    foreign = {pair for pair in present - declared if pair[0] in schema()}
+    remedy = f"Make the tables match {sql_path('schema.sql')}."
+    return _problem("a missing column", sorted(map(".".join, declared - present)), remedy) + _problem(
+        "a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy
+    )
+
+
+def _row_problems(tx: Tx) -> Iterator[Row]:
+    for rule in invariants():
+        ids = tx.column(f"SELECT r.id FROM {rule.table} r WHERE {rule.where} ORDER BY r.id")
+        yield from _problem(rule.broken, (f"{rule.table} {each}" for each in ids), rule.remedy)
+    gaps = [table for table in TABLES if tx.value(f"SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {table}")]
+    yield from _problem("a table with deleted rows", gaps, FROM_BACKUP)
+    for statement in sql_statements("schema.sql"):
+        table = statement.split()[2]
+        for column, parent in re.findall(r"FOREIGN KEY \((\w+)\) REFERENCES (\w+)", statement):
+            ids = tx.column(
+                f"SELECT r.id FROM {table} r LEFT JOIN {parent} p ON p.id = r.{column} WHERE p.id IS NULL AND"
+                f" r.{column} IS NOT NULL"
+            )
+            yield from _problem(
+                f"a row whose {column} does not exist", (f"{table} {each}" for each in ids), FROM_BACKUP
+            )
+
+
+def _stale_heads(tx: Tx) -> dict[int, Row]:
+    """The nodes whose keys do not match their present version, with what they should be."""
+    stale = {}
+    ask = (
+        f"SELECT n.id, v.nombre, v.titulo, v.cuerpo, n.clave, n.clave_titulo, n.general, n.no_antes FROM nodo n"
+        f" {WITH_VERSION}"
+    )
+    for number, name, title, body, key, title_key, general, start in tx.stream(ask):
+        head = _head(name, title, json.loads(body))
+        if list(head.values()) != [name, key, title_key, general, start and start.isoformat()]:
+            stale[number] = head
+    return stale
+
+
+def _all_jobs(tx: Tx) -> list[int]:
+    return tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo'")
+
+
+def _graph_problems(tx: Tx) -> Iterator[Row]:
+    edges = links(tx, tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS), WAITS)
+    cycles = (
+        ", ".join(f"{each.origen} {each.relacion} {each.destino}" for each in cycle) for cycle in Waits(edges).cycles()
+    )
+    yield from _problem(
+        "a cycle", cycles, 'Drop one link with `telar desenlazar A RELACION B --motivo "…" --como PERSONA`.'
+    )
+    yield from _problem(
+        "a job whose state is not what its links give",
+        (job.nombre for job, _, _ in unsettled(tx, _all_jobs(tx))),
+        REPAIR,
+    )
+    yield from _problem(
+        "a node whose keys do not match its version", (f"nodo {each}" for each in _stale_heads(tx)), REPAIR
+    )
+
+
+def _vault_problems(tx: Tx) -> Iterator[Row]:
+    path = home_path("clave")
+    exposed = os.path.exists(path) and os.stat(path).st_mode & 0o077
+    yield from _problem("a key file that others can read", [path] * bool(exposed), f"Run `chmod 600 {path}`.")
+    if not tx.value("SELECT 1 FROM secreto LIMIT 1"):
+        return
+    try:
+        box = cipher(vault_key(tx))
+    except TelarError as error:
+        yield from _problem("no key for the vault", [error.message], KEY_REMEDY)
+        return
+    for secret in tx.rows("SELECT * FROM secreto WHERE baja IS NULL"):
+        try:
+            unseal(box, secret)
+        except TelarError as error:
+            yield from _problem("a secret that cannot be decrypted", [secret["nombre"]], error.remedy)
+
+
+def diagnose(tx: Tx) -> Row:
+    """Each stage runs only if what it rests on is sound."""
+    problems = _schema_problems(tx)
+    if not problems:
+        problems = list(_row_problems(tx))
+        sound = not any(each["remedio"] == FROM_BACKUP for each in problems)
+        problems += [*(_graph_problems(tx) if sound else ()), *_vault_problems(tx)]
+    result: Row = {
+        "ok": not problems,
+        "problemas": problems,
+        "servidor": tx.value("SELECT VERSION()"),
+        "esquema": SCHEMA_VERSION,
+    }
+    failure = Conflict(f"The doctor found {plural(len(problems), 'problem')}.", "The report gives the remedy for each.")
+    return result | ({"_error": failure} if problems else {})
+
+
+def repair(tx: Tx) -> None:
+    """Close the records that cannot stand, and work out again what is derived. Nothing is deleted."""
+    for rule in invariants():
+        if rule.closable and (ids := tx.column(f"SELECT r.id FROM {rule.table} r WHERE {rule.where}")):
+            tx.close(rule.table, "id IN %s", ids)
+    for number, head in _stale_heads(tx).items():
+        update_node(tx, [number], **head)
+    store_states(tx, [after for _, after, _ in unsettled(tx, _all_jobs(tx))])
+
+
+# === Importing: the one way in ===
 
 
 class Item:
@@ -3544,6 +4563,7 @@ class Importer:
 
     def _line(self, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False) -> None:
         valid_text(text, f"A line of type {kind}")
+        screen(self.tx, text if auto else None)  # these quote the file, unlike other automatic lines
         self.tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=clip(author, MAX_NAME))
         self.report["lineas"] += 1
 
@@ -3797,6 +4817,8 @@ READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {"beads": read_beads}
 
 def format_of(file: InputFile) -> str:
     for line, record in itertools.islice(file.objects(), 5):
+        if "telar" in record or "tabla" in record:
+            return "telar"
         if {"id", "title"} <= set(record) or "_type" in record:
             return "beads"
         if not any(name.startswith("_") for name in record):
@@ -3804,16 +4826,24 @@ def format_of(file: InputFile) -> str:
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
-def import_file(tx: Tx, file: InputFile, simulate: bool, progress: Progress) -> Row:
+def import_file(caller: Caller, file: InputFile, simulate: bool, progress: Progress) -> Row:
     source = format_of(file)
-    importer = Importer(tx, file, source)
-    for item in READERS[source](importer):
-        importer.add(item)
-        progress(file.stream.tell(), file.size)
-    report = importer.finish()
-    if simulate:
-        tx.rollback()
-    return report | {"simulado": simulate}
+    checked = check_export(file, progress) if source == "telar" else None
+
+    def work(tx: Tx) -> Row:
+        if checked:
+            report = restore(tx, file, *checked, progress)
+        else:
+            importer = Importer(tx, file, source)
+            for item in READERS[source](importer):
+                importer.add(item)
+                progress(file.stream.tell(), file.size)
+            report = importer.finish()
+        if simulate:
+            tx.rollback()
+        return report | {"simulado": simulate}
+
+    return transact(caller, work, writing=True, bulk=True)
 
 
 # === Views: the terminal and JSON ===
@@ -3932,6 +4962,10 @@ MARK_WORDS = {  # on opening, and on closing
     "descartado": ("discarded", "reopened"),
     "retirado": ("retired", "no longer retired"),
     "de_aviso": ("made from a reminder", ""),
+    "archivado": ("archived", "brought back from the archive"),
+    "acciones_archivadas": ("routine actions archived", "routine actions brought back"),
+    "aviso_archivado": ("a finished reminder archived", "a finished reminder brought back"),
+    "tachado": ("leaked text blanked", ""),
 }
 
 
@@ -3986,6 +5020,11 @@ def rule_lines(rules: Iterable[Row]) -> Iterator[str]:
 
 def rule_details(rule: Row, indent: str = "    ") -> Iterator[str]:
     yield from (f"{indent}{name}: {rule[name]}" for name in ("resumen", "motivo") if rule.get(name))
+
+
+def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
+    for name in names:
+        yield f"{indent}secreto {name}: use it with `telar boveda ejecutar --env VAR={name} -- COMMAND`"
 
 
 def step_lines(procedure: Row, indent: str) -> Iterator[str]:
@@ -4070,8 +5109,11 @@ def show_node(node: Row) -> Iterator[str]:
         arrows[each["sentido"]].format(each["relacion"], clip(named(each["nodo"]), 200)) for each in node["relaciones"]
     ]
     yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
-    yield from section("AVISOS", map(reminder_line, node["avisos"]))
+    yield from section("SECRETOS", secret_lines(node["secretos"], "  "))
+    done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
+    yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *done])
     yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
+    yield from [Aside("  Its routine actions are archived; --archivo shows them.")] * node["con_archivo"]
     yield from section(
         "HISTORIA", [*left_out(omitted.get("historia", 0), "  "), *history_lines(node.get("historia", []))]
     )
@@ -4177,6 +5219,7 @@ def show_queue(result: Row) -> Iterator[str]:
         f"{result[key]} {word}" for key, word in (("bloqueados", "blocked"), ("aplazados", "put off")) if result[key]
     ]
     yield from ["", Aside(f"Also: {', '.join(counts)}. See `telar listar trabajo`.")] if counts else []
+    yield from ["", Alert("The monthly prune is due; `telar poda` shows what it would do.")] * result["poda_pendiente"]
 
 
 def outcome(template: str) -> View:
@@ -4219,37 +5262,6 @@ def show_rules(result: Row) -> list[str]:
     return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
 
 
-def show_import(result: Row) -> Iterator[str]:
-    kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
-    verb = "Would import" if result["simulado"] else "Imported"
-    yield (
-        f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
-        f" {plural(result['lineas'], 'log line')}."
-    )
-    yield from [f"  {result['existentes']} were already here, and were left as they are."] * bool(result["existentes"])
-    yield from [f"  Of those, the file now says something else about: {some(result['cambiados'])}."] * bool(
-        result["cambiados"]
-    )
-    yield from [f"  {result['borrados']} had been deleted in the source, and were not imported."] * bool(
-        result["borrados"]
-    )
-    yield from [f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."] * bool(
-        result["otros_campos"]
-    )
-    for key, what in (
-        ("colgantes", "dangling, to something that is not in the file"),
-        ("circulares", "circular"),
-        ("sin_relacion", "of a kind that telar does not have"),
-        ("renombrados", ""),
-        ("notas", ""),
-    ):
-        entries = result[key]
-        lines = ["  " + (entry if isinstance(entry, str) else " → ".join(entry.values())) for entry in entries[:40]]
-        lines += [Aside(f"  … and {len(entries) - 40} more; --json lists all.")] * (len(entries) > 40)
-        heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
-        yield from section(heading, lines)
-
-
 # === Views: the briefing ===
 
 LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
@@ -4290,6 +5302,7 @@ def _resource_lines(result: Row) -> Iterator[str]:
         yield f"  recurso {named(resource)}" + (f" (through {resource['por']})" if resource["por"] else "")
         yield from rule_details(resource)
         yield from value_lines(resource["datos"], result["ahora"], "    ")
+        yield from secret_lines(resource["secretos"], "    ")
         for person in resource["operadores"]:
             yield f"    operated by {named(person)}"
             yield from value_lines(person["datos"], result["ahora"], "      ")
@@ -4390,6 +5403,115 @@ def show_briefing(result: Row) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
 
 
+# === Views: upkeep and the vault ===
+
+
+def show_import(result: Row) -> Iterator[str]:
+    if result["formato"] == "telar":
+        done = "Would restore" if result["simulado"] else "Restored"
+        yield (
+            "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
+        )
+        return
+    kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
+    verb = "Would import" if result["simulado"] else "Imported"
+    yield (
+        f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
+        f" {plural(result['lineas'], 'log line')}."
+    )
+    yield from [f"  {result['existentes']} were already here, and were left as they are."] * bool(result["existentes"])
+    yield from [f"  Of those, the file now says something else about: {some(result['cambiados'])}."] * bool(
+        result["cambiados"]
+    )
+    yield from [f"  {result['borrados']} had been deleted in the source, and were not imported."] * bool(
+        result["borrados"]
+    )
+    yield from [f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."] * bool(
+        result["otros_campos"]
+    )
+    for key, what in (
+        ("colgantes", "dangling, to something that is not in the file"),
+        ("circulares", "circular"),
+        ("sin_relacion", "of a kind that telar does not have"),
+        ("renombrados", ""),
+        ("notas", ""),
+    ):
+        entries = result[key]
+        lines = [entry if isinstance(entry, str) else " → ".join(entry.values()) for entry in entries]
+        heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
+        yield from brief_list(heading, lines, 40)
+
+
+def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
+    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] * (len(lines) > most)
+    return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
+
+
+def show_prune(plan: Row) -> Iterator[str]:
+    count = sum(len(plan[key]) for key in ("acciones", "avisos", "nodos"))
+    if "id" in plan:
+        yield f"Prune {plan['id']} archived {plural(count, 'item')}; `telar restaurar {plan['id']}` undoes it."
+    else:
+        yield f"A prune would archive {plural(count, 'item')}; add --aplicar to do just this."
+    old, idle = f"{plan['dias']} days", f"{plan['dias_sin_uso']} days"
+    actions = [
+        f"{job['nombre']}: {plural(job['lineas'], 'line')}, closed {when(job['cerrado'])}" for job in plan["acciones"]
+    ]
+    yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
+    yield from brief_list(
+        "Finished reminders", [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
+    )
+    for key, heading in (
+        ("nodos", f"Not used or changed in {idle}"),
+        ("reglas_ociosas", f"Left alone, for a person: rules over nothing that was used in {idle}"),
+        ("trabajos_callados", f"Left alone, for a person: jobs with no line in {old}"),
+    ):
+        yield from brief_list(heading, [clip(named(node), 76) for node in plan[key]])
+    yield from brief_list(f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"])
+
+
+def show_diagnosis(result: Row) -> Iterator[str]:
+    yield f"Connected to {result['servidor']}, schema version {result['esquema']}." + " All is well." * result["ok"]
+    for problem in result["problemas"]:
+        yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
+        yield f"  {problem['remedio']}"
+
+
+def show_secrets(result: Row) -> list[str]:
+    rows = [
+        (
+            each["nombre"],
+            each["version"],
+            each["leido"] and when(each["leido"]),
+            each["recurso"] and each["recurso"].nombre,
+        )
+        for each in result["secretos"]
+    ]
+    if not rows:
+        return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
+    return table(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(result["total"] - len(rows))
+
+
+def show_requests(result: Row) -> Iterator[str]:
+    yield from left_out(result["total"] - len(result["accesos"]))
+    for each in result["accesos"]:
+        who = some(
+            filter(None, (each["sesion"], *(node and node.nombre for node in (each["persona"], each["trabajo"]))))
+        )
+        line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
+        yield f"{line}: revealed" if each["concedida"] else Alert(f"{line}: refused. {each['motivo']}")
+    yield from ["No secret has been asked for."] * (not result["accesos"])
+
+
+def show_rotation(result: Row) -> Iterator[str]:
+    yield (
+        f"Encrypted {plural(result['cifrados'], 'stored value')} with the new key {result['clave_id']}, now in"
+        f" {result['fichero']}."
+    )
+    yield "Back that file up. Other machines cannot read or screen secrets until they have the new key."
+    yield result["otras_maquinas"]
+
+
 # === The command line: declaring commands ===
 # Commands are declared as data, and click's objects are built only for the one that runs.
 
@@ -4402,15 +5524,21 @@ GUARDED = "guarded"  # needs a live lease with its rules loaded, or --como
 ACTIVE = "active"  # acts on the active job, so nothing else will do
 PERSON = "person"  # needs --como
 
-DAY, WAITING, GRAPH, LOOKING, RECORD, ADMIN = GROUPS = (
+DAY, WAITING, GRAPH, LOOKING, RECORD, VAULT, ADMIN = GROUPS = (
     "A working day",
     "Waiting, dropping and reminders",
     "Building the graph",
     "Looking things up",
     "Facts and names",
+    "Secrets",
     "Setting up and upkeep",
 )
-FAMILIES = {"aviso": "Dated reminders, on any node.", "servidor": "The private server."}
+FAMILIES = {
+    "aviso": "Dated reminders, on any node.",
+    "servidor": "The private server.",
+    "boveda": "The encrypted vault.",
+    "boveda clave": "Carry the vault's key to another machine.",
+}
 DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
 
 
@@ -4517,7 +5645,7 @@ def reason(text: str, required: bool = True) -> Param:
 
 def whole_number(text: str | int) -> int:
     if not re.fullmatch(r"#?[0-9]{1,18}", str(text).strip()):
-        raise ValueError(f"{str(text)[:40]!r} is not a whole number.")
+        raise ValueError(f"{echo(str(text))} is not a whole number.")
     return int(str(text).strip().lstrip("#"))
 
 
@@ -4573,8 +5701,20 @@ class Invocation:
         suffix = f" --sesion {shlex.quote(self.caller.session)}"
         return re.sub(r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy)
 
+    @staticmethod
+    def secrets() -> dict[str, str]:
+        """What an error must not echo. It may have come before the command ever reached the database."""
+        with contextlib.suppress(TelarError, OSError):
+            if keyring():
+                found = transact(Caller("", "-"), known_secrets, writing=False, retry=False)
+                return found | {repr(text)[1:-1]: name for text, name in found.items()}  # as click quotes them
+        return {}
+
     def fail(self, error: TelarError) -> int:
-        remedy, notices = self.remedy(error), self.notices()
+        secrets = {} if isinstance(error, Unavailable) else self.secrets()
+        self.options, self.argv = masked([self.options, self.argv], secrets)
+        error.message, error.details, remedy = masked([error.message, error.details, self.remedy(error)], secrets)
+        notices = self.notices()
         if self.json:
             report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": remedy, **error.details}
             sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
@@ -4588,19 +5728,23 @@ class Invocation:
         return error.exit_code
 
 
-def admit(tx: Tx, spec: Spec, person: str | None, params: Row) -> None:
+def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] = bool) -> None:
     """The guard, for every command: who may run it."""
     attend(tx)
     if person is not None:
         tx.person, tx.job = usable(tx, find(tx, person, "persona")).id, None
-    if spec.access == PERSON:
+    if access == PERSON:
         require_person(tx, f"`{tx.caller.verb}`")
-    if spec.access == ACTIVE or (spec.access == GUARDED and not tx.person):
+    if access == ACTIVE or (access == GUARDED and not tx.person):
         try:
             guard(tx)
         except Refused:
-            if not (spec.unless and spec.unless(tx, **params)):
+            if not excused():
                 raise
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().obj.json)
 
 
 def perform(spec: Spec, caller: Caller, params: Row) -> Row:
@@ -4610,7 +5754,7 @@ def perform(spec: Spec, caller: Caller, params: Row) -> Row:
 
     def work(tx: Tx) -> Row:
         tx.reason = why
-        admit(tx, spec, person, params)
+        admit(tx, spec.access, person, lambda: bool(spec.unless and spec.unless(tx, **params)))
         return spec.function(tx, **params)
 
     try:
@@ -4670,7 +5814,7 @@ def build_command(name: str) -> click.Command:
 
     spec = COMMANDS[name]
     text, _, examples = inspect.cleandoc(spec.function.__doc__ or "").partition("\n$ ")
-    params = (*spec.params, *([AS_PERSON] if spec.access in (FREE, GUARDED, PERSON) else []), *EVERYWHERE)
+    params = (*spec.params, *[AS_PERSON] * (spec.access in (FREE, GUARDED, PERSON)), *EVERYWHERE)
     return Verb(
         name.split()[-1],
         callback=functools.partial(invoke, name),
@@ -4728,7 +5872,7 @@ class Verbs(click.Group):
         if fold(args[0]) not in known and not ctx.resilient_parsing and not args[0].startswith("-"):
             meant = near(args[0], known)[:3]
             raise click.UsageError(
-                f"No such command {args[0][:60]!r}." + f" Did you mean {' or '.join(meant)}?" * bool(meant), ctx
+                f"No such command {echo(args[0])}." + f" Did you mean {' or '.join(meant)}?" * bool(meant), ctx
             )
         return super().resolve_command(ctx, args)
 
@@ -5200,6 +6344,8 @@ def cmd_desenlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
 
 # === Commands: looking things up ===
 
+ARCHIVE = flag("--archivo", "Include what a prune archived.")
+
 
 @command(
     "ver",
@@ -5209,15 +6355,16 @@ def cmd_desenlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
     arg("nodo", **ANY_NODE),
     flag("--historia", "Add every version and change."),
     limit(200),
+    ARCHIVE,
 )
-def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int) -> Row:
+def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Row:
     """Show one node, with its facts, links and log.
 
     A node is named by its number, its name, an exact alias or its whole title.
 
     $ telar ver web1 --historia
     """
-    return describe(tx, find(tx, nodo), limite, historia)
+    return describe(tx, find(tx, nodo), limite, historia, archivo)
 
 
 @command(
@@ -5234,13 +6381,14 @@ def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int) -> Row:
     ),
     opt("--etiqueta", "Only those with this tag. Repeatable.", multiple=True),
     limit(50),
+    ARCHIVE,
 )
-def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int) -> Row:
+def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int, archivo: bool) -> Row:
     """List the nodes of one type, closed jobs last.
 
     $ telar listar trabajos --estado bloqueado
     """
-    return list_nodes(tx, tipo, estado, etiqueta, limite)
+    return list_nodes(tx, tipo, estado, etiqueta, limite, archivo)
 
 
 @command("porque", LOOKING, READ, show_reasons, arg("nodo", **ANY_NODE), limit(50))
@@ -5323,6 +6471,218 @@ def cmd_retractar(tx: Tx, n: int) -> Row:
     return retract(tx, n)
 
 
+# === Commands: secrets ===
+
+SECRET = arg("nombre")
+
+
+def read_hidden(prompt: str) -> bytes:
+    """From a hidden prompt on a terminal, else all of stdin."""
+    if sys.stdin.isatty():
+        import getpass
+
+        return getpass.getpass(prompt).encode()
+    return sys.stdin.buffer.read(MAX_TEXT + 1)
+
+
+def refuse_arguments(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> None:
+    if given and not ctx.resilient_parsing:
+        raise BadInput(
+            "A secret is never an argument, which others can see.", "Send it on stdin, or type it at the prompt."
+        )
+
+
+NO_ARGUMENTS = functools.partial(
+    click.Argument, ["_"], nargs=-1, metavar="", callback=refuse_arguments, expose_value=False
+)
+
+
+def revealed(caller: Caller, names: Iterable[str], person: str | None) -> dict[str, bytes]:
+    outcome = transact(caller, lambda tx: reveal(tx, names, lambda: admit(tx, GUARDED, person)), writing=True)
+    if isinstance(outcome, TelarError):
+        raise outcome
+    return outcome
+
+
+@command(
+    "boveda guardar",
+    VAULT,
+    LOCAL,
+    "Stored version {version} of the secret {nombre}.",
+    SECRET,
+    NO_ARGUMENTS,
+    opt("--recurso", "Reveal it only to jobs that use this resource.", **node_names("recurso")),
+    flag("--reemplaza", "Replace its value. This needs a job, or --como."),
+    flag("--linea", "Drop one final newline."),
+    AS_PERSON,
+)
+def cmd_boveda_guardar(
+    caller: Caller, nombre: str, recurso: str | None, reemplaza: bool, linea: bool, como: str | None
+) -> Row:
+    """Store a secret, from stdin or a hidden prompt.
+
+    The value is bytes, and comes back exactly as it was stored.
+
+    $ printf %s "$PASSWORD" | telar boveda guardar web1-root --recurso web1
+    """
+    value = read_hidden(f"Value of {inert(nombre)}: ")
+    if not 0 < len(value.strip(b"\r\n")) <= len(value) <= MAX_TEXT:
+        raise BadInput("A secret's value must have 1 byte to 1 MiB.", "Send it on stdin, or type it at the prompt.")
+    value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
+
+    def work(tx: Tx) -> Row:
+        admit(tx, GUARDED if reemplaza else FREE, como)
+        return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
+
+    return transact(caller, work, writing=True)
+
+
+@command("boveda leer", VAULT, LOCAL, "", SECRET, AS_PERSON)
+def cmd_boveda_leer(caller: Caller, nombre: str, como: str | None) -> Row:
+    """Print a secret. Prefer `ejecutar`, which hides it.
+
+    It needs a job that uses the secret's resource, or --como. The request is recorded.
+
+    $ telar boveda leer web1-root --como ana
+    """
+    import base64
+
+    value = revealed(caller, [nombre], como)[nombre]
+    if not wants_json():
+        sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
+        return {}
+    text = None
+    with contextlib.suppress(UnicodeDecodeError):
+        text = value.decode()
+    return {"nombre": nombre, "valor": text, "base64": base64.b64encode(value).decode()}
+
+
+@command(
+    "boveda ejecutar",
+    VAULT,
+    LOCAL,
+    "",
+    opt("--env", "Set VAR to this secret. Repeatable.", metavar="VAR=NOMBRE", multiple=True, required=True),
+    AS_PERSON,
+    arg("command", nargs=-1, required=True),
+)
+def cmd_boveda_ejecutar(caller: Caller, env: tuple[str, ...], como: str | None, command: tuple[str, ...]) -> Row:
+    """Run a command with secrets, masked in its output.
+
+    Put -- before the command. Its exit status is returned.
+
+    $ telar boveda ejecutar --env PGPASSWORD=db-root -- psql -h db1 -c "SELECT 1"
+    """
+    import io
+
+    pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", each) for each in env]
+    variables = {pair[1]: pair[2] for pair in pairs if pair}
+    if len(variables) < len(env):
+        raise BadInput("--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`.")
+    values = revealed(caller, variables.values(), como)
+    if not wants_json():
+        return {"_exit": run_masked(command, variables, values, (sys.stdout.buffer, sys.stderr.buffer))}
+    outputs = io.BytesIO(), io.BytesIO()
+    code = run_masked(command, variables, values, outputs)
+    out, err = (each.getvalue().decode(errors="replace") for each in outputs)
+    return {"codigo": code, "salida": out, "errores": err, "_exit": code}
+
+
+@command("boveda listar", VAULT, READ, show_secrets, limit(200))
+def cmd_boveda_listar(tx: Tx, limite: int) -> Row:
+    """List the secrets' names, never their values.
+
+    $ telar boveda listar
+    """
+    return list_secrets(tx, limite)
+
+
+@command("boveda accesos", VAULT, READ, show_requests, arg("nombre", required=False), limit(50))
+def cmd_boveda_accesos(tx: Tx, nombre: str | None, limite: int) -> Row:
+    """Show who asked for a secret, and who was refused.
+
+    $ telar boveda accesos web1-root
+    """
+    return secret_requests(tx, nombre, limite)
+
+
+@command(
+    "boveda retirar",
+    VAULT,
+    GUARDED,
+    "Retired the secret {nombre}.",
+    SECRET,
+    reason("Why.", False),
+)
+def cmd_boveda_retirar(tx: Tx, nombre: str) -> Row:
+    """Stop revealing a secret.
+
+    $ telar boveda retirar web0-root --motivo "Decommissioned"
+    """
+    return retire_secret(tx, nombre)
+
+
+@command(
+    "boveda rotar",
+    VAULT,
+    GUARDED,
+    show_rotation,
+    flag("--perdida", "The key is lost everywhere: retire every secret, and start again."),
+    bulk=True,
+)
+def cmd_boveda_rotar(tx: Tx, perdida: bool) -> Row:
+    """Encrypt every secret again, with a new key.
+
+    $ telar boveda rotar --como ana
+    """
+    return abandon_key(tx) if perdida else rotate_key(tx)
+
+
+@command("boveda clave exportar", VAULT, PERSON, "{clave}")
+def cmd_boveda_clave_exportar(tx: Tx) -> Row:
+    """Print the vault's key. A person's act, and recorded.
+
+    $ telar boveda clave exportar --como ana | ssh other telar boveda clave importar
+    """
+    key = vault_key(tx)
+    return {"clave": key_text(key), "clave_id": key_id(key), "cambio": tx.change}
+
+
+@command("boveda clave importar", VAULT, LOCAL, "The key {clave_id} is now in {fichero}.", NO_ARGUMENTS)
+def cmd_boveda_clave_importar(caller: Caller) -> Row:
+    """Take the vault's key, from stdin or a hidden prompt.
+
+    $ telar boveda clave importar < key.txt
+    """
+    text = decode(read_hidden("Key: "), "The key")
+    return transact(caller, lambda tx: import_key(tx, text), writing=False)
+
+
+@command(
+    "tachar",
+    VAULT,
+    GUARDED,
+    "Blanked {tachados} stored text(s).",
+    arg("linea", required=False, type=lambda text: whole_number(text.removeprefix("L"))),
+    opt("--dato", "Blank and withdraw this fact instead.", type=NUMBER, metavar="N"),
+    opt("--secreto", "Blank this stored secret wherever it was written.", metavar="NOMBRE"),
+    reason("Why."),
+    bulk=True,
+)
+def cmd_tachar(tx: Tx, linea: int | None, dato: int | None, secreto: str | None) -> Row:
+    """Blank a log line that leaked a secret.
+
+    This is the one thing that telar cannot undo. It is itself recorded.
+
+    $ telar tachar L42 --motivo "It held the database password"
+    """
+    if [linea, dato, secreto].count(None) != 2:
+        raise BadInput("Name one thing to blank.", "Give a line's number, --dato N or --secreto NOMBRE.")
+    if secreto is not None:
+        return blank_secret(tx, secreto)
+    return blank_record(tx, "linea", linea) if linea is not None else blank_record(tx, "dato", dato or 0)
+
+
 # === Commands: setting up and upkeep ===
 
 SERVER_LINE = "The private server is {estado}. Its URL is {url}"
@@ -5394,14 +6754,112 @@ def cmd_servidor_parar(caller: Caller) -> Row:
     flag("--simular", "Report what it would do, and store nothing."),
 )
 def cmd_importar(caller: Caller, fichero: str, simular: bool) -> Row:
-    """Import a Beads export.
+    """Import a Beads export, or restore an export of telar.
 
     All or nothing, and a second run adds nothing.
 
     $ telar importar .beads/issues.jsonl --simular
     """
     with contextlib.closing(InputFile(fichero)) as file, progress_bar("Importing") as progress:
-        return transact(caller, lambda tx: import_file(tx, file, simular, progress), writing=True, bulk=True)
+        return import_file(caller, file, simular, progress)
+
+
+@command(
+    "exportar",
+    ADMIN,
+    LOCAL,
+    "Exported {filas} rows to {fichero}.",
+    arg("fichero", required=False, type=click.Path(readable=False, allow_dash=True)),
+)
+def cmd_exportar(caller: Caller, fichero: str | None) -> Row:
+    """Write the whole telar as JSON Lines, from one snapshot.
+
+    Secrets stay encrypted, and the key is not included. With no file, it goes to stdout.
+
+    $ telar exportar backup.jsonl
+    """
+
+    def write(stream: IO[bytes]) -> int:
+        with (
+            progress_bar("Exporting")
+            if not stream.isatty()
+            else contextlib.nullcontext(lambda done, total: None) as progress
+        ):
+            return transact(caller, lambda tx: export(tx, stream, progress), writing=False, bulk=True, retry=False)
+
+    if fichero in (None, "-"):
+        write(sys.stdout.buffer)
+        return {}
+    assert fichero is not None
+    if not fichero or os.path.isdir(fichero) or not os.path.isdir(os.path.dirname(os.path.abspath(fichero))):
+        raise BadInput(f"Cannot write a file at {fichero!r}.", "Name a file in a folder that exists.")
+    special = os.path.exists(fichero) and not os.path.isfile(fichero)  # a pipe or a device must stay one
+    with open(fichero, "wb") if special else replacing(fichero) as stream:
+        return {"fichero": fichero, "filas": write(stream)}
+
+
+@command(
+    "poda",
+    ADMIN,
+    LOCAL,
+    show_prune,
+    flag("--aplicar", "Do it."),
+    opt(
+        "--dias",
+        "Archive the actions of jobs closed longer ago than this.",
+        type=click.IntRange(0, 36500),
+        default=90,
+        show_default=True,
+        metavar="N",
+    ),
+    opt(
+        "--dias-sin-uso",
+        "Archive what nothing has used for this long.",
+        type=click.IntRange(0, 36500),
+        default=180,
+        show_default=True,
+        metavar="N",
+    ),
+    AS_PERSON,
+)
+def cmd_poda(caller: Caller, aplicar: bool, dias: int, dias_sin_uso: int, como: str | None) -> Row:
+    """Show what a prune would archive, or archive it.
+
+    Nothing is destroyed, and no encargo, decision, result, check or lesson is touched.
+
+    $ telar poda --aplicar
+    """
+
+    def work(tx: Tx) -> Row:
+        admit(tx, FREE, como)
+        plan = prune_plan(tx, dias, dias_sin_uso)
+        return apply_prune(tx, plan) if aplicar else plan
+
+    return transact(caller, work, writing=aplicar, bulk=True)
+
+
+@command(
+    "restaurar", ADMIN, FREE, "Undid prune {id}, bringing back {restaurados} item(s).", arg("n", type=NUMBER), bulk=True
+)
+def cmd_restaurar(tx: Tx, n: int) -> Row:
+    """Undo a prune.
+
+    $ telar restaurar 3
+    """
+    return undo_prune(tx, n)
+
+
+@command("doctor", ADMIN, LOCAL, show_diagnosis, flag("--reparar", "First mend what can be worked out again."))
+def cmd_doctor(caller: Caller, reparar: bool) -> Row:
+    """Check the schema, the key and every invariant.
+
+    Exit 0 if all is well, else 4 with a remedy for each problem.
+
+    $ telar doctor
+    """
+    if reparar:
+        transact(caller, repair, writing=True, bulk=True)
+    return transact(caller, diagnose, writing=False, bulk=True)
 
 
 @command(
