@@ -2,22 +2,23 @@
 
 The sections, in order. Each has one job and uses only those above it.
 
-    Values    Vocabulary · Text and names · Dates · Files
+    Values    Vocabulary · Text and names · Lists and graphs · Dates · Files
     Store     Settings · Who is calling · The private server · Connections · Keys and ciphers ·
-              The leak check · Transactions · Migrations
+              The leak check · Transactions · Migrations · Running other programs
     Domain    The graph · History · The log ·
               Waiting: blockers, parts and the states that follow from them · Facts: the resolver ·
               Facts: reading · Facts: asserting and withdrawing · Rules · Leases and the guard ·
-              Versions · Linking · Making and changing nodes · The vault ·
-              Running a program with secrets · Reminders · The queue · The briefing ·
-              Taking and giving back · Closing · Looking back · Blanking what leaked · The prune ·
-              Export, and restoring one · The doctor · Importing: the one way in · Importing: Beads ·
-              Importing: which format
+              Versions · Linking · Making and changing nodes · The vault · Reminders · Approval ·
+              Measures · Snapshots · The queue · The briefing · Taking and giving back · Closing ·
+              Looking back · Blanking what leaked · The prune · Export, and restoring one · The doctor ·
+              Importing: the one way in · Importing: Beads · Importing: which format ·
+              Reading a shell command line · Hooks: what they decide · Hooks: installing them
     Views     the terminal and JSON · nodes, facts and history · the queue and the day · the briefing ·
-              upkeep and the vault
+              upkeep and the vault · what an agent is told when it starts
     Commands  The command line: declaring commands · The command line: running one · a working day ·
-              waiting, dropping and reminders · building the graph · looking things up · facts and names
-              · secrets · setting up and upkeep · The entry point
+              waiting, dropping and reminders · building the graph · looking things up ·
+              checks and approval · facts and names · secrets · setting up and upkeep · agent hooks ·
+              The entry point
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used.
@@ -46,6 +47,7 @@ import click
 
 if TYPE_CHECKING:
     import ssl
+    import subprocess
 
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
@@ -74,6 +76,7 @@ RELATIONS = {
 }
 SCOPE = ("parte_de", "sigue", "usa")  # what a job reaches through these is what it works with
 PERIODS = ("dia", "semana", "mes", "año")
+DEMANDS = ("decision", "leccion", "foto")
 ALIAS_SCOPES = ("exacto", "amplio", "restringido", "relacionado")
 
 # The flags of `nuevo` and `editar` that each type takes, beside those that all take.
@@ -82,7 +85,7 @@ FIELDS = {
     "trabajo": ("encargo", "prioridad", "urgente", "vence", "no_antes"),
     "recurso": ("acceso", "uso", "estado"),
     "procedimiento": ("paso", "comprobacion", "cambia_paso", "inserta_paso", "quita_paso"),
-    "regla": ("motivo",),
+    "regla": ("motivo", "medida", "minimo", "maximo", "exige", "aprueba"),
     "persona": ("contacto",),
 }
 
@@ -97,6 +100,16 @@ ACCUMULATING = ("acceso", "uso", "contacto", "leccion")  # when they have no asp
 AUTHORITIES = ("web", "entrevista", "observacion", "decision")  # weakest first
 EVIDENCE = ("no_verificada", "sin_comprobar", "citada", "confirmada")  # weakest first
 CONTRADICTED = "UNKNOWN_CONTRADICTED"
+
+# The commands that only group others, with their help.
+FAMILIES = {
+    "aviso": "Dated reminders, on any node.",
+    "servidor": "The private server.",
+    "boveda": "The encrypted vault.",
+    "boveda clave": "Carry the vault's key to another machine.",
+    "foto": "Check that a resource is still what you looked at.",
+    "ganchos": "Put the guard in an agent's way.",
+}
 
 MIB = 1 << 20
 MAX_TEXT = MIB  # bytes
@@ -288,6 +301,9 @@ def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 
+# === Lists and graphs ===
+
+
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     source = iter(items)
     while chunk := list(itertools.islice(source, size)):
@@ -299,6 +315,31 @@ def grouped(items: Iterable[T], key: Callable[[T], Vertex]) -> defaultdict[Verte
     for item in items:
         groups[key(item)].append(item)
     return groups
+
+
+def depth_first(
+    starts: Iterable[Vertex], step: Callable[[Vertex], Iterable[Vertex]]
+) -> tuple[list[Vertex], list[list[Vertex]]]:
+    """All that `starts` reach, each after those that it leads to, and the cycles met on the way."""
+    order: list[Vertex] = []
+    cycles: list[list[Vertex]] = []
+    depth: dict[Vertex, int] = {}  # its place in the path, or -1 once finished
+    path: list[Vertex] = []
+    pending = [iter(starts)]
+    while pending:
+        vertex = next(pending[-1], None)
+        if vertex is None:
+            pending.pop()
+            if path:
+                depth[path[-1]] = -1
+                order.append(path.pop())
+        elif vertex not in depth:
+            depth[vertex] = len(path)
+            path.append(vertex)
+            pending.append(iter(step(vertex)))
+        elif depth[vertex] >= 0 and len(cycles) < 1000:
+            cycles.append([*path[depth[vertex] :], vertex])
+    return order, cycles
 
 
 # === Dates ===
@@ -382,6 +423,14 @@ def parse_moment(text: str, now: datetime, edge: clock = DAY_END, back: bool = F
 
 def maybe_moment(text: str | None, now: datetime, edge: clock = DAY_END, back: bool = False) -> datetime | None:
     return None if text is None else parse_moment(text, now, edge, back)
+
+
+def parse_span(text: str) -> float:
+    """Seconds, from a span such as 90s or 5m, or from a bare number."""
+    found = re.fullmatch(r"([0-9]{1,6}) ?(s|min|m|h|d)?", text.strip().lower())
+    if not found or not int(found[1]):
+        raise BadInput(f"{echo(text)} is not a length of time.", "Write one such as 90s, 5m or 2h.")
+    return timedelta(**{SPANS[found[2] or "s"]: int(found[1])}).total_seconds()
 
 
 def when(moment: datetime, zoned: bool = False) -> str:
@@ -1183,7 +1232,7 @@ class Database:
             try:
                 connection = dial(self.address, host, select)
                 cursor = connection.cursor()
-                cursor.execute("SELECT @@global.read_only")
+                cursor.execute("SELECT global.read_only")
                 if cursor.fetchone()[0] in (0, "OFF"):
                     return connection
                 connection.close()
@@ -1292,6 +1341,8 @@ FREE_TEXT = {
     "fuente": ("nombre", "texto"),
     "dato": ("valor", "cita"),
     "vocablo": ("predicado", "aspecto"),
+    "aprobacion": ("texto",),
+    "foto": ("cuerpo",),
 }
 PASSWORD_HINTS = ("pass", "pwd", "contrase", "clave", "secret", "token", "key", "://", "akia", "ghp_", "sk-", "xox")
 PASSWORD_LIKE = (
@@ -1362,11 +1413,12 @@ def masked(value: Any, secrets: Mapping[str, str]) -> Any:
 # Writes are therefore serial: a check and the write that it allows cannot be separated, and ids
 # follow the order of commits. Reads take no lock and see one snapshot.
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 # Tables with an id, each after those that it refers to.
 TABLES = (
     *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
     *("fuente", "dato", "juicio", "vocablo", "llave", "secreto", "consulta", "poda"),
+    *("medicion", "aprobacion", "foto"),
 )
 
 
@@ -1704,6 +1756,147 @@ def initialise(url: str | None, say: Callable[[str], None]) -> Row:
     return result
 
 
+# === Running other programs ===
+# Never inside a transaction, which would keep every other writer waiting.
+
+OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
+
+
+class Masker:
+    """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
+
+    def __init__(self, secrets: Iterable[tuple[str, bytes]]) -> None:
+        self.names = {each: name for name, value in secrets for each in spellings(value)}
+        self.held = b""
+        self.covered = 0  # how much of `held` a mask has already stood for
+
+    def _undecided(self, data: bytes) -> int:
+        """Where the earliest ending starts that more output could make into a secret."""
+        earliest = len(data)
+        for secret in self.names:
+            at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
+            while 0 <= at < earliest and not secret.startswith(data[at:]):
+                at = data.find(secret[:1], at + 1)
+            earliest = min(earliest, at) if at >= 0 else earliest
+        return earliest
+
+    def feed(self, more: bytes) -> bytes:
+        """What can be shown now. Feed nothing at the end, for the rest."""
+        data = self.held + more
+        stop = self._undecided(data) if more else len(data)
+        found = []
+        for secret, name in self.names.items():
+            at = -1
+            while 0 <= (at := data.find(secret, at + 1)) < stop:
+                found.append((at, len(secret), name))
+        shown, position = [], self.covered
+        for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
+            shown += [data[position:at], f"[{name}]".encode()] if at >= position else []
+            position = max(position, at + size)
+        self.held, self.covered = data[stop:], max(0, position - stop)
+        return b"".join([*shown, data[position:stop]])
+
+
+def launch(argv: Sequence[str], variables: Mapping[str, str], **settings: Any) -> subprocess.Popen[bytes]:
+    import subprocess
+
+    environment = {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"} | dict(variables)
+    try:
+        return subprocess.Popen(argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise BadInput(f"Cannot run {echo(argv[0])}: {cause}.", "Check the command and its folder.") from None
+
+
+@contextlib.contextmanager
+def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
+    import signal
+
+    stops = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    earlier = {number: signal.signal(number, lambda number, _: handler(number)) for number in stops}
+    try:
+        yield
+    finally:
+        for number, each in earlier.items():
+            signal.signal(number, each)
+
+
+def output_of(child: subprocess.Popen[bytes], deadline: float = float("inf")) -> Iterator[tuple[int, bytes]]:
+    """What it writes, as it comes: 0 for stdout, 1 for stderr. A daemon that it leaves behind is not waited for."""
+    import selectors
+
+    with selectors.DefaultSelector() as pipes:
+        for index, pipe in enumerate((child.stdout, child.stderr)):
+            assert pipe
+            pipes.register(pipe, selectors.EVENT_READ, index)
+        while time.monotonic() < deadline:
+            ended = child.poll() is not None
+            ready = pipes.select(0.2 if pipes.get_map() else 0 if ended else 0.005)
+            if ended and not ready:
+                return
+            for key, _ in ready:
+                if data := os.read(key.fd, 1 << 16):
+                    yield key.data, data
+                else:
+                    pipes.unregister(key.fileobj)
+
+
+def run_masked(
+    argv: Sequence[str], variables: Mapping[str, str], values: Mapping[str, bytes], outputs: Sequence[IO[bytes]]
+) -> int:
+    """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
+    for name, value in values.items():
+        if b"\0" in value or len(value) > 100_000:
+            raise BadInput(
+                f"The secret {name} is binary or too long for a variable.", f"Pipe it: `telar boveda leer {name}`."
+            )
+    maskers = Masker(values.items()), Masker(values.items())
+    child = launch(argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()})
+    with child, on_stop_signals(child.send_signal):
+        for index, data in itertools.chain(output_of(child), [(0, b""), (1, b"")]):
+            outputs[index].write(maskers[index].feed(data))
+            outputs[index].flush()
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def kill_family(leader: int) -> None:
+    """End the session that `leader` began, and its descendants that left it."""
+    children, doomed = defaultdict(list), []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())):
+        with contextlib.suppress(OSError):
+            doomed += [pid] * (os.getsid(pid) == leader)
+            if process := inspect_process(pid):
+                children[process.parent].append(pid)
+    for pid in [*depth_first(doomed, children.__getitem__)[0], -leader]:
+        with contextlib.suppress(OSError):
+            os.kill(pid, 9)
+
+
+class Ran(NamedTuple):
+    status: int | None  # None if it was stopped for taking too long
+    out: str  # the end of each stream
+    err: str
+    digest: str  # of all its stdout
+
+
+def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str], folder: str | None = None) -> Ran:
+    """Run a program for at most `seconds`, and leave none of its children behind."""
+    import subprocess
+
+    maskers = [Masker((name, text.encode()) for text, name in secrets.items()) for _ in range(2)]
+    ends, whole = [b"", b""], hashlib.sha256()
+    child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
+    with child, on_stop_signals(lambda number: sys.exit(128 + number)):
+        try:
+            for index, data in itertools.chain(output_of(child, time.monotonic() + seconds), [(0, b""), (1, b"")]):
+                ends[index] = (ends[index] + maskers[index].feed(data))[-OUTPUT_KEPT:]
+                whole.update(b"" if index else data)
+            status = child.poll()
+        finally:
+            kill_family(child.pid)
+    return Ran(status, ends[0].decode(errors="replace"), ends[1].decode(errors="replace"), whole.hexdigest())
+
+
 # === The graph ===
 # A merged node points at the one that it joined (raiz). Its records stay where they were written,
 # and every read follows the pointer.
@@ -1875,31 +2068,6 @@ def owned(table: str) -> str:
     return f"FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r ON r.nodo = n.id WHERE n.raiz IN %s"
 
 
-def depth_first(
-    starts: Iterable[Vertex], step: Callable[[Vertex], Iterable[Vertex]]
-) -> tuple[list[Vertex], list[list[Vertex]]]:
-    """All that `starts` reach, each after those that it leads to, and the cycles met on the way."""
-    order: list[Vertex] = []
-    cycles: list[list[Vertex]] = []
-    depth: dict[Vertex, int] = {}  # its place in the path, or -1 once finished
-    path: list[Vertex] = []
-    pending = [iter(starts)]
-    while pending:
-        vertex = next(pending[-1], None)
-        if vertex is None:
-            pending.pop()
-            if path:
-                depth[path[-1]] = -1
-                order.append(path.pop())
-        elif vertex not in depth:
-            depth[vertex] = len(path)
-            path.append(vertex)
-            pending.append(iter(step(vertex)))
-        elif depth[vertex] >= 0 and len(cycles) < 1000:
-            cycles.append([*path[depth[vertex] :], vertex])
-    return order, cycles
-
-
 def mark(tx: Tx, node: int, kind: str, ref: int | None = None) -> None:
     tx.open("marca", nodo=node, clase=kind, ref=ref)
 
@@ -1929,6 +2097,14 @@ def usable(tx: Tx, node: Node) -> Node:
         unarchive(tx, node.id)
         return node._replace(estado="vigente")
     return node
+
+
+def require_open(job: Node) -> None:
+    if job.cerrado:
+        fate = "discarded" if job.descartado else "closed"
+        raise Conflict(
+            f"{job.nombre} was {fate} on {when(job.cerrado)}.", f'`telar reabrir {job.ref} --motivo "…"` reopens it.'
+        )
 
 
 def with_nodes(tx: Tx, rows: list[Row], *keys: str) -> list[Row]:
@@ -1962,6 +2138,7 @@ RECORDS = {
     "aviso": Record("aviso", "COALESCE(r.cada, '')", "r.texto"),
     "alias": Record("alias", "r.alcance", "r.texto"),
     "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
+    "aprobacion": Record("aprobacion", "IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona"),
     "secreto": Record("secreto", "CONCAT('version ', r.version)", "r.nombre"),
     "juicio": Record("juicio", "r.clase", "CONCAT_WS(' → #', CONCAT('#', r.dato), r.por)", closes=False),
 }
@@ -2574,11 +2751,22 @@ def rule_versions(tx: Tx, job: int) -> dict[str, int]:
     return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
 
 
-def rules_of(tx: Tx, job: int | None) -> list[Row]:
-    """A job's rules, the general ones first."""
+def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
+    """Replace the ids under `aprueba` by the people, following merges."""
+    written = load(tx, (person for rule in rules for person in rule.get("aprueba", ())))
+    people = written | load(tx, (person.raiz for person in written.values() if person.raiz != person.id))
+    return [
+        rule | {"aprueba": [people[written[each].raiz] for each in rule["aprueba"]]} if "aprueba" in rule else rule
+        for rule in rules
+    ]
+
+
+def rules_of(tx: Tx, job: int | None, toothed: bool = False) -> list[Row]:
+    """A job's rules, the general ones first; with `toothed`, only those that telar itself enforces."""
+    only = "AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')" if toothed else ""
     found = tx.rows(
         f"{governing()} SELECT p.nombre AS por, {NODE_COLUMNS} FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla"
-        f" {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente' ORDER BY n.general"
+        f" {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente' {only} ORDER BY n.general"
         f" DESC, n.id, p.id",
         [job] if job else [],
     )
@@ -2587,7 +2775,7 @@ def rules_of(tx: Tx, job: int | None) -> list[Row]:
         rule = as_node(rows[0])
         sources = list(dict.fromkeys(row["por"] for row in rows if row["por"]))
         rules.append(rule.card(version=rule.version, por=sources, motivo=None) | rule.cuerpo)
-    return rules
+    return with_approvers(tx, rules)
 
 
 def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
@@ -2722,6 +2910,12 @@ def attend(tx: Tx) -> None:
         tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
 
 
+def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
+    tx.close("reserva", "id = %s", lease.id)
+    add_note(tx, lease.nodo, note)
+    return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
+
+
 def is_typo(tx: Tx, node: int, change: int) -> bool:
     """Whether this sesion made `change` in the last hour, and no other has used the node since."""
     mine = "SELECT 1 FROM cambio WHERE id = %s AND sesion = %s AND fecha > %s"
@@ -2814,6 +3008,19 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
     return result | {"nuevo": True}
 
 
+def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
+    """A wait for an approval ends only with the person's answer."""
+    ask = (
+        "SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona WHERE a.nodo = %s AND a.baja IS NULL"
+        " AND NOT a.concedida"
+    )
+    for person in load(tx, set(people) & set(tx.column(ask, job.id))).values():
+        raise Refused(
+            f"{job.nombre} waits for the approval of {person.nombre}.",
+            f'They answer with `telar aprobar {job.ref} --como {person.ref}`, or with rechazar and --motivo "…".',
+        )
+
+
 def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
     check_pairing(origin, relation, target)
     if not (ids := link_ids(tx, origin, relation, target)):
@@ -2822,6 +3029,8 @@ def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
         )
     if relation == "rige":
         require_person(tx, "Narrowing a rule")
+    if relation == "bloqueado_por":
+        refuse_if_asked(tx, origin, [target.id])
     started = (
         f"{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
         " WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"
@@ -2881,6 +3090,51 @@ def _edited_steps(steps: list[str], given: Row) -> list[str]:
     return list(given.get("paso", steps))
 
 
+def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
+    pairs = [re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text]
+    found = {fold(pair[1]): pair[2].strip() for pair in pairs if pair}
+    if len(found) < len(pairs):
+        raise BadInput(
+            f"--{flag} takes NAME=VALUE, once for each name.",
+            'For example: --medida "visits=./count.sh" --minimo visits=100.',
+        )
+    return found
+
+
+def _edited_measures(measures: list[Row], given: Row) -> list[Row]:
+    """New commands replace the list. A measure that keeps its name keeps its bounds."""
+    named = {measure["nombre"]: dict(measure) for measure in measures}
+    if "medida" in given:
+        commands = _named_values("medida", given["medida"])
+        named = {name: named.get(name, {}) | {"nombre": name, "orden": text} for name, text in commands.items()}
+    for bound in ("minimo", "maximo"):
+        for name, text in _named_values(bound, given.get(bound, ())).items():
+            if name not in named:
+                raise BadInput(
+                    f"--{bound} names {name}, which is no measure of this rule.", f'Add --medida "{name}=COMMAND".'
+                )
+            if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
+                raise BadInput(f"--{bound} {name} is not a number.", "Write it with a decimal point, as in 0.5.")
+            named[name][bound] = float(text)
+    for name, measure in named.items():
+        if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
+            raise BadInput(f"The measure {name} could never pass.", "Its --minimo is above its --maximo.")
+    return list(named.values())
+
+
+def _edited_teeth(tx: Tx, body: Row, given: Row) -> Row:
+    teeth: Row = {"medidas": _edited_measures(body.get("medidas", []), given)}
+    if "exige" in given:
+        teeth["exige"] = sorted(
+            {choose(each, DEMANDS, "something that a rule can demand") for each in given["exige"] if each}
+        )
+    if "aprueba" in given:
+        teeth["aprueba"] = sorted(
+            {usable(tx, find(tx, name, "persona")).id for name in given["aprueba"] if name or not body.get("aprueba")}
+        )
+    return teeth
+
+
 def edited_body(tx: Tx, kind: str, body: Row, given: Row) -> Row:
     """`body` with the given flags. An empty value takes an optional one away."""
     body = body | {name: given[name] for name in ("resumen", "prioridad", "comprobacion", "motivo") if name in given}
@@ -2889,6 +3143,8 @@ def edited_body(tx: Tx, kind: str, body: Row, given: Row) -> Row:
     for name, edge in (("vence", DAY_END), ("no_antes", DAY_START)):
         if name in given:
             body[name] = given[name] and parse_moment(given[name], tx.now, edge).isoformat()
+    if kind == "regla":
+        body |= _edited_teeth(tx, body, given)
     if kind == "procedimiento":
         body["pasos"] = _edited_steps(body.get("pasos", []), given)
         if not body["pasos"] or not body.get("comprobacion"):
@@ -3167,89 +3423,6 @@ def import_key(tx: Tx, text: str) -> Row:
     return {"clave_id": wanted or key_id(keys[-1]), "fichero": home_path("clave")}
 
 
-# === Running a program with secrets ===
-
-
-class Masker:
-    """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
-
-    def __init__(self, secrets: Mapping[str, bytes]) -> None:
-        self.names = {each: name for name, value in secrets.items() for each in spellings(value)}
-        self.held = b""
-        self.covered = 0  # how much of `held` a mask has already stood for
-
-    def _undecided(self, data: bytes) -> int:
-        """Where the earliest ending starts that more output could make into a secret."""
-        earliest = len(data)
-        for secret in self.names:
-            at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
-            while 0 <= at < earliest and not secret.startswith(data[at:]):
-                at = data.find(secret[:1], at + 1)
-            earliest = min(earliest, at) if at >= 0 else earliest
-        return earliest
-
-    def feed(self, more: bytes) -> bytes:
-        """What can be shown now. Feed nothing at the end, for the rest."""
-        data = self.held + more
-        stop = self._undecided(data) if more else len(data)
-        found = []
-        for secret, name in self.names.items():
-            at = -1
-            while 0 <= (at := data.find(secret, at + 1)) < stop:
-                found.append((at, len(secret), name))
-        shown, position = [], self.covered
-        for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
-            shown += [data[position:at], f"[{name}]".encode()] if at >= position else []
-            position = max(position, at + size)
-        self.held, self.covered = data[stop:], max(0, position - stop)
-        return b"".join([*shown, data[position:stop]])
-
-
-def child_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"}
-
-
-def run_masked(
-    argv: Sequence[str], variables: Mapping[str, str], values: Mapping[str, bytes], outputs: Sequence[IO[bytes]]
-) -> int:
-    """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
-    import selectors
-    import signal
-    import subprocess
-
-    for name, value in values.items():
-        if b"\0" in value or len(value) > 100_000:
-            raise BadInput(
-                f"The secret {name} is binary or too long for a variable.", f"Pipe it: `telar boveda leer {name}`."
-            )
-    environment = child_environment() | {variable: os.fsdecode(values[name]) for variable, name in variables.items()}
-    try:
-        child = subprocess.Popen(argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0)
-    except OSError as error:
-        raise BadInput(f"Cannot run {argv[0]}: {error.strerror}.", "Check the command after --.") from None
-    stops = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda number, _: child.send_signal(number)) for number in stops}
-    try:
-        with child, selectors.DefaultSelector() as pipes:
-            for pipe, output in zip((child.stdout, child.stderr), outputs, strict=True):
-                assert pipe
-                pipes.register(pipe, selectors.EVENT_READ, (Masker(values), output))
-            while pipes.get_map():
-                ready = pipes.select(0.5)
-                # A daemon that the program left behind may keep the pipes open for ever.
-                over = not ready and child.poll() is not None and not pipes.select(0)
-                for key in list(pipes.get_map().values()) if over else [key for key, _ in ready]:
-                    data = b"" if over else os.read(key.fd, 1 << 16)
-                    key.data[1].write(key.data[0].feed(data))
-                    key.data[1].flush()
-                    if not data:
-                        pipes.unregister(key.fileobj)
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode
-
-
 # === Reminders ===
 
 REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
@@ -3306,6 +3479,275 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
     mark(tx, job.id, "de_aviso", number)
     finish_reminder(tx, reminder)
     return job
+
+
+# === Approval ===
+
+
+def approvals(tx: Tx, job: int) -> list[Row]:
+    """The requests that wait, and the approvals that stand."""
+    return tx.rows(
+        "SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha, c.sesion FROM aprobacion a"
+        " JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta WHERE a.nodo = %s AND a.baja IS NULL"
+        " ORDER BY a.id",
+        job,
+    )
+
+
+def approvers(rules: Iterable[Row]) -> dict[int, Node]:
+    return {person.id: person for rule in rules for person in rule.get("aprueba", ())}
+
+
+def approval_status(tx: Tx, job: int, rules: Iterable[Row]) -> list[Row]:
+    """One row for each person whose approval the rules demand, or who was asked."""
+    latest = {row["persona"]: row for row in approvals(tx, job)}
+    people = approvers(rules) | load(tx, latest)
+    status = []
+    for number, person in people.items():
+        row = latest.get(number, {})
+        state = "sin_pedir" if not row else "aprobado" if row["concedida"] else "pedido"
+        status.append({"persona": person, "estado": state, "texto": row.get("texto"), "fecha": row.get("fecha")})
+    return status
+
+
+def missing_approvals(tx: Tx, job: int, rules: Iterable[Row]) -> list[Refused]:
+    return [
+        Refused(
+            f"it is not yet approved by {row['persona'].nombre}",
+            'Ask before you act, with `telar pedir "what I will do"`.',
+        )
+        for row in approval_status(tx, job, rules)
+        if row["estado"] != "aprobado"
+    ]
+
+
+def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Row:
+    """Park the job until they answer. Whatever was approved before no longer counts."""
+    job, people = get(tx, lease.nodo), approvers(rules_of(tx, lease.nodo)) | {person.id: person for person in asked}
+    if not people:
+        raise BadInput(f"No rule of {job.nombre} names anyone to approve it.", "Say whom to ask, with --a PERSONA.")
+    tx.close("aprobacion", "nodo = %s", job.id)
+    for person in people.values():
+        tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
+        link(tx, job, "bloqueado_por", person)
+    names = some(person.nombre for person in people.values())
+    return end_lease(tx, lease, f"Released by {lease.sesion}, to wait for the approval of {names}") | {
+        "personas": names
+    }
+
+
+def _end_requests(tx: Tx, job: Node, requests: list[Row], cause: str) -> Row:
+    people = {row["persona"] for row in requests}
+    tx.close("aprobacion", "id IN %s", [row["id"] for row in requests])
+    tx.close(
+        "enlace", "id IN %s", [each.id for each in links(tx, [job.id], ["bloqueado_por"]) if each.destino in people]
+    )
+    return {"liberados": freed_jobs(settle(tx, [job.id], cause)), "trabajo": get(tx, job.id)}
+
+
+def approve(tx: Tx, job: Node, person: Node) -> Row:
+    require_open(job)
+    standing = [row for row in approvals(tx, job.id) if row["persona"] == person.id]
+    if not standing and person.id not in (demanded := approvers(rules_of(tx, job.id))):
+        raise Refused(
+            f"{person.nombre} was not asked to approve {job.nombre}, and no rule names them.",
+            f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.",
+        )
+    lease = latest_lease(tx, "nodo", job.id)
+    if lease and (lease.sesion == tx.session or (lease.agente and lease.agente == tx.caller.agent)):
+        raise Refused(
+            f"{job.nombre} cannot be approved from the sesion that works on it.",
+            f"{person.nombre} must run the same command in a terminal of their own.",
+        )
+    if standing and standing[-1]["concedida"]:
+        raise Conflict(f"{person.nombre} has already approved {job.nombre}.", f"`telar contexto {job.ref}` shows what.")
+    task = "SELECT texto FROM linea WHERE nodo = %s AND tipo = 'encargo' AND id >= %s ORDER BY id"
+    as_it_stands = "\n".join([job.titulo, *tx.column(task, job.id, job.cuerpo.get("encargo_desde", 0))])
+    text = standing[-1]["texto"] if standing else as_it_stands[: MAX_TEXT // 4]
+    tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=True, texto=text)
+    add_note(tx, job.id, f'{person.nombre} approved "{clip(text, 500)}"')
+    return _end_requests(tx, job, standing, f"approved by {person.nombre}") | {"persona": person, "texto": text}
+
+
+def reject(tx: Tx, job: Node, person: Node) -> Row:
+    """One refusal ends every request and approval. The job goes back to the queue, with the reason."""
+    standing = approvals(tx, job.id)
+    if not (own := [row for row in standing if row["persona"] == person.id]):
+        raise Conflict(f"{job.nombre} asks nothing of {person.nombre}.", "`telar cola` shows who is being waited for.")
+    add_note(tx, job.id, f'{person.nombre} rejected "{clip(own[-1]["texto"], 500)}"')
+    return _end_requests(tx, job, standing, f"rejected by {person.nombre}") | {"persona": person}
+
+
+# === Measures ===
+
+
+def measures_of(rules: Iterable[Row]) -> list[Row]:
+    return [
+        measure | {"regla": rule["nombre"], "clave": (rule["id"], rule["version"], place)}
+        for rule in rules
+        for place, measure in enumerate(rule.get("medidas", ()))
+    ]
+
+
+def bounds(measure: Row) -> str:
+    found = [f"{sign} {measure[name]:.15g}" for name, sign in (("minimo", "≥"), ("maximo", "≤")) if name in measure]
+    return " and ".join(found) or "exit 0"
+
+
+def judge(measure: Row, ran: Ran) -> tuple[bool, str]:
+    """Whether a run passes, and what it showed."""
+    if ran.status is None or ran.status < 0:
+        return False, "it was stopped for taking too long" if ran.status is None else f"killed by signal {-ran.status}"
+    if "minimo" not in measure and "maximo" not in measure:
+        return ran.status == 0, f"exit {ran.status}"
+    last = "".join(ran.out.strip().splitlines()[-1:]).strip()
+    numbers = re.findall(r"(?<![\w.,-])[-+]?[.,]?[0-9](?:[0-9.,]*[0-9])?(?:[eE][-+]?[0-9]+)?", last)
+    # `grep -c` exits 1 with its 0, so a bare number counts; "error 404" from a failed command does not.
+    if len(numbers) != 1 or (ran.status and last != numbers[0]):
+        return False, f"its last line does not give one number (exit {ran.status})"
+    if not re.fullmatch(r"[^.,]*(\.[^.,]+|,([0-9]{1,2}|[0-9]{4,}))?", numbers[0]):
+        return False, f"{numbers[0]} is ambiguous; print it without thousands separators"
+    value = float(numbers[0].replace(",", "."))
+    return measure.get("minimo", value) <= value <= measure.get("maximo", value), f"{value:.15g}"
+
+
+def run_measure(measure: Row, seconds: float, secrets: Mapping[str, str]) -> Row:
+    ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets)
+    passed, shown = judge(measure, ran)
+    output = "" if passed else "\n".join(filter(None, (ran.out.strip(), ran.err.strip())))
+    return measure | {
+        "pasa": passed,
+        "valor": shown,
+        "salida": "" if "PRIVATE KEY" in output or output == shown else output,
+    }
+
+
+def measure_text(run: Row) -> str:
+    verdict = f"{'passed' if run['pasa'] else 'FAILED'}: {run['valor']} (needs {bounds(run)})"
+    return f"Measure {run['nombre']} of {run['regla']} {verdict}" + (f"\n{run['salida']}" if run["salida"] else "")
+
+
+def record_measures(tx: Tx, job: int, runs: list[Row], after: int) -> list[Row]:
+    for run in runs:
+        line = add_line(tx, job, "verificacion", measure_text(run))
+        rule, version, place = run["clave"]
+        tx.open(
+            "medicion", nodo=job, regla=rule, version=version, puesto=place, pasa=run["pasa"], linea=line, tras=after
+        )
+    return [{name: value for name, value in run.items() if name != "clave"} for run in runs]
+
+
+def missing_measures(tx: Tx, job: int, rules: Iterable[Row]) -> Iterator[Refused]:
+    if not (measures := measures_of(rules)):
+        return
+    acted = tx.value("SELECT COALESCE(MAX(alta), 0) FROM linea WHERE nodo = %s AND tipo = 'accion' AND auto = 0", job)
+    ask = "SELECT regla, version, puesto, pasa, tras FROM medicion WHERE nodo = %s AND baja IS NULL ORDER BY id"
+    latest = {row[:3]: row[3:] for row in tx.tuples(ask, job)}
+    for measure in measures:
+        passed, after = latest.get(measure["clave"], (None, 0))
+        if not passed or after < acted:
+            fault = "has not been run" if passed is None else "ran before the last accion" if passed else "failed"
+            yield Refused(
+                f"the measure {measure['nombre']} of {measure['regla']} {fault}",
+                "Run `telar verificar` until all pass.",
+            )
+
+
+# === Snapshots ===
+
+
+def path_digest(path: str) -> str:
+    """Of a file's content and mode; for a folder, of all that is in it. Links inside it are not followed."""
+    import stat
+
+    whole, pending = hashlib.sha256(), [os.path.realpath(path)]
+    for entry in pending:
+        mode = os.lstat(entry).st_mode
+        content = os.fsencode(os.readlink(entry)) if stat.S_ISLNK(mode) else b""
+        if stat.S_ISDIR(mode):
+            pending += [os.path.join(entry, name) for name in sorted(os.listdir(entry))]
+        elif stat.S_ISREG(mode):
+            with open(entry, "rb") as stream:
+                content = hashlib.file_digest(stream, "sha256").digest()
+        whole.update(repr((entry, mode, content)).encode())
+    return whole.hexdigest()
+
+
+def take_digest(how: Row, seconds: float, secrets: Mapping[str, str]) -> str:
+    if "ruta" in how:
+        try:
+            return path_digest(how["ruta"])
+        except OSError as error:
+            raise BadInput(f"Cannot read {error.filename}: {error.strerror}.", "Check the path.") from None
+    ran = run_limited(how["orden"], seconds, secrets, how["carpeta"])
+    if ran.status != 0:
+        fate = "took too long" if ran.status is None else f"exited with {ran.status}"
+        raise BadInput(
+            f"The command {fate}, so what it printed shows nothing. {clip(ran.err, 200)}".strip(), "Mend it."
+        )
+    return ran.digest
+
+
+def last_snapshot(tx: Tx, resource: Node) -> Row:
+    """Only what this sesion saw during this job counts, so no command of another's is ever run."""
+    found = tx.row(
+        f"SELECT r.* {owned('foto')} AND r.trabajo <=> %s AND r.pasa IS NULL AND r.baja IS NULL"
+        " AND (SELECT sesion FROM cambio WHERE id = r.alta) = %s ORDER BY r.id DESC LIMIT 1",
+        [resource.id],
+        tx.job,
+        tx.session,
+    )
+    if not found:
+        raise NotFound(
+            f"You have taken no foto of {resource.nombre} in this job.",
+            f"Take one with `telar foto tomar {resource.ref} --ruta PATH`.",
+        )
+    return found | {"cuerpo": json.loads(found["cuerpo"])}
+
+
+def record_snapshot(tx: Tx, resource: Node, how: Row, seen: str, after: int) -> Row:
+    number = tx.open("foto", nodo=usable(tx, resource).id, trabajo=tx.job, cuerpo=how, huella=seen, tras=after)
+    add_note(tx, tx.job or resource.id, f"Took a foto of {resource.nombre} ({seen[:12]})")
+    return {"id": number, "recurso": resource, "huella": seen}
+
+
+def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str) -> Row:
+    """The record of a failed check is committed too; the verdict comes after it."""
+    events = history(tx, [resource.id], ("dato", "juicio"), snapshot["tras"], others=True)[0]
+    changers = sorted({event["sesion"] for event in events if event["clase"] != "confirmado"})
+    faults = [f"it cannot be looked at again ({trouble})" if seen is None else "its content differs"] * (
+        seen != snapshot["huella"]
+    )
+    faults += [f"{some(changers)} changed its facts"] * bool(changers)
+    tx.open(
+        "foto",
+        nodo=resource.id,
+        trabajo=tx.job,
+        cuerpo=snapshot["cuerpo"],
+        huella=seen,
+        pasa=not faults,
+        tras=snapshot["tras"],
+    )
+    verdict = f"{resource.nombre} is " + (
+        f"not what you looked at: {'; '.join(faults)}" if faults else "as in its foto"
+    )
+    add_note(tx, tx.job or resource.id, verdict)
+    if faults:
+        remedy = f"Do not go on. Read `telar ver {resource.ref}`, look at it again, and take a new foto."
+        return {"_error": Conflict(verdict + ".", remedy)}
+    return {"recurso": resource, "huella": seen, "igual": True}
+
+
+def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
+    """Whether the job took a foto of one of its resources (of any, if it has none), and each was last checked well."""
+    ask = (
+        "SELECT n.raiz, f.pasa FROM foto f JOIN nodo n ON n.id = f.nodo WHERE f.trabajo = %s AND f.baja IS"
+        " NULL ORDER BY f.id"
+    )
+    latest = [
+        passed for resource, passed in dict(tx.tuples(ask, job)).items() if resource in resources or not resources
+    ]
+    return bool(latest) and all(latest)
 
 
 # === The queue ===
@@ -3578,6 +4020,7 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
         "bloqueado_por": Standing(tx, [job]).blockers(job) if node.estado == "bloqueado" else [],
         "partes_abiertas": [] if node.libre else list(load(tx, (part for _, part in open_parts(tx, [job]))).values()),
         "reglas": rules,
+        "aprobaciones": approval_status(tx, job, rules),
         **_own_lines(tx, scope),
         "relevos": _handover(tx, job),
         "procedimientos": procedures,
@@ -3604,14 +4047,6 @@ def recall(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Row]]:
 
 
 # === Taking and giving back ===
-
-
-def require_open(job: Node) -> None:
-    if job.cerrado:
-        fate = "discarded" if job.descartado else "closed"
-        raise Conflict(
-            f"{job.nombre} was {fate} on {when(job.cerrado)}.", f'`telar reabrir {job.ref} --motivo "…"` reopens it.'
-        )
 
 
 def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
@@ -3673,12 +4108,6 @@ def renew(tx: Tx, lease: Lease, until: datetime) -> Row:
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
 
 
-def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
-    tx.close("reserva", "id = %s", lease.id)
-    add_note(tx, lease.nodo, note)
-    return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
-
-
 def release(tx: Tx, name: str | None) -> Row:
     """Give a job back. This never asks for loaded rules, so that nobody is trapped in a job."""
     if name is None:
@@ -3723,6 +4152,7 @@ def unblock(tx: Tx, job: Node, person: Node | None) -> Row:
             f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.",
             f"A wait on a job ends when that job closes, or with desenlazar; see `telar ver {job.ref}`.",
         )
+    refuse_if_asked(tx, job, [each.destino for each in ending])
     tx.close("enlace", "id IN %s", [each.id for each in ending])
     cause = f"no longer waiting for {some(nodes[each.destino].nombre for each in ending)}"
     freed = freed_jobs(settle(tx, [job.id], cause))
@@ -3732,6 +4162,25 @@ def unblock(tx: Tx, job: Node, person: Node | None) -> Row:
 
 
 # === Closing ===
+
+
+def _unmet_demands(tx: Tx, scope: Scope, rules: list[Row], written: Collection[str]) -> Iterator[Refused]:
+    remedies = {
+        "decision": 'Log one with `telar log decision "…"`.',
+        "leccion": 'Add --leccion "…".',
+        "foto": "Use `telar foto tomar RECURSO …` when you look, and `telar foto comprobar RECURSO` just"
+        " before you act.",
+    }
+    demanded = {demand: rule for rule in rules for demand in rule.get("exige", ())}
+    for demand, rule in demanded.items():
+        met = (
+            snapshots_pass(tx, scope.job, [node.id for node in scope.of("recurso")])
+            if demand == "foto"
+            else demand in written
+        )
+        if not met:
+            what = "a foto whose check passed" if demand == "foto" else f"a {demand}"
+            yield Refused(f"the rule {rule['nombre']} demands {what}", remedies[demand])
 
 
 def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collection[str]) -> list[TelarError]:
@@ -3750,7 +4199,13 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
             check = clip(procedure.cuerpo["comprobacion"], 200)
             remedy = 'Do the check, and note what you saw with `telar log verificacion "…"`.'
             missing.append(Refused(f'it follows {procedure.nombre} and has no verificacion of "{check}"', remedy))
-    return missing
+    rules = rules_of(tx, job.id, toothed=True)
+    return [
+        *missing,
+        *missing_approvals(tx, job.id, rules),
+        *missing_measures(tx, job.id, rules),
+        *_unmet_demands(tx, scope, rules, written),
+    ]
 
 
 def _settle_around(tx: Tx, job: Node, cause: str, also: Collection[int] = ()) -> list[tuple[Node, Node]]:
@@ -3780,7 +4235,9 @@ def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) 
     job = scope.nodes[lease.nodo]
     written = set(
         tx.column(
-            "SELECT DISTINCT tipo FROM linea WHERE nodo = %s UNION SELECT IF(d.predicado = 'leccion',"
+            "SELECT DISTINCT tipo FROM linea l WHERE nodo = %s"
+            " AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)"
+            " UNION SELECT IF(d.predicado = 'leccion',"
             " 'leccion', 'dato')"
             " FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id WHERE c.trabajo = %s"
             " AND d.baja IS NULL",
@@ -3834,6 +4291,8 @@ def reopen(tx: Tx, job: Node) -> Row:
         raise Conflict(f"{job.nombre} is not closed.", f"See `telar ver {job.ref}`.")
     tx.close("marca", "nodo = %s AND clase IN ('cerrado', 'descartado', 'acciones_archivadas')", job.id)
     unarchive(tx, job.id)
+    for spent, column in (("aprobacion", "nodo"), ("medicion", "nodo"), ("foto", "trabajo")):
+        tx.close(spent, f"{column} = %s", job.id)
     update_node(tx, [job.id], cerrado=None, descartado=False)
     add_note(tx, job.id, "Reopened")
     changed = _settle_around(tx, job, "")
@@ -3910,7 +4369,7 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
         contents = {row["id"]: {"nombre": row["nombre"], **json.loads(row["cuerpo"])} for row in versions}
         for entry in result["historia"]:
             entry |= {"contenido": contents[entry["id"]]} if entry["registro"] == "version" else {}
-    return result
+    return with_approvers(tx, [result])[0]
 
 
 def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit: int, archive: bool) -> Row:
@@ -4198,7 +4657,7 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
         for line in export_lines(tx, lambda done, total: None):
             here.update(json.loads(line).get("crc", "").encode())
         if here.hexdigest() == checks:
-            return {"formato": "telar", "importados": 0, "existentes": count}
+            return {"formato": "telar", "importados": 0, "existentes": count, "medidas": []}
         raise Conflict(
             "An export is restored only into an empty telar, and this one is not.",
             "Make one with `telar init --url URL`, or a new TELAR_HOME.",
@@ -4215,7 +4674,9 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
     if (wanted := vault_id(tx)) and not has_key(wanted):
         tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
-    return {"formato": "telar", "importados": count, "existentes": 0}
+    rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
+    measures = [{"regla": rule.nombre} | each for rule in rules for each in rule.cuerpo.get("medidas", ())]
+    return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
 
 
 # === The doctor ===
@@ -4846,6 +5307,397 @@ def import_file(caller: Caller, file: InputFile, simulate: bool, progress: Progr
     return transact(caller, work, writing=True, bulk=True)
 
 
+# === Reading a shell command line ===
+# Enough of the shell's grammar to tell what an agent is about to run. When in doubt, it is not plain.
+
+HARMLESS_VARIABLES = ("TELAR_SESION", "TELAR_ZONA", "NO_COLOR", "COLUMNS")
+# Programs to which a mention of telar is only text.
+QUOTING_PROGRAMS = ("echo", "printf", "grep", "egrep", "rg", "git", "gh", "cat", "sed", "tee", "ls", "apply_patch")
+
+
+class ShellLine:
+    """The simple commands in a line, and whether it is just one, with nothing piped, substituted or written."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self.at, self.depth = text, 0, 0
+        self.commands: list[list[str]] = []
+        self.documents: list[str] = []  # the text of here-documents and here-strings
+        self.plain = True
+        self._awaited: list[tuple[str, bool, bool]] = []  # a here-document's end, if it was quoted, if tabs go
+        self._commands_until("")
+        self.plain &= len(self.commands) == 1 and not self._awaited and "\0" not in text
+
+    def _take(self, pattern: str) -> str:
+        found = re.compile(pattern, re.DOTALL).match(self.text, self.at)
+        self.at = found.end() if found else self.at
+        return found[0] if found else ""
+
+    def _commands_until(self, closer: str) -> None:
+        if (depth := self.depth + 1) > 40:
+            raise BadInput("The command is nested too deeply to check.", "Put it in a script.")
+        self.depth = depth
+        words: list[str] = []
+        while self.at < len(self.text) and not (closer and self._take(re.escape(closer))):
+            if self._take(r"(?:[ \t]|\\\n)+|#[^\n]*"):
+                continue
+            if operator := self._take(r"(?:[0-9]*|&)(?:<<<|<<-?|[<>]&|<>|>>|>\||[<>])(?!\()"):
+                self._redirection(operator, closer)
+            elif operator := self._take(r"[<>]?\(|[;&|)\n]"):
+                self.plain &= operator in ";\n"
+                self.commands += [words] * bool(words)
+                words = []
+                if operator == "\n":
+                    self._read_documents()
+                elif operator.endswith("("):
+                    self._commands_until(")")
+            else:
+                words.append(self._word(closer))
+        self.commands += [words] * bool(words)
+        self.depth -= 1
+
+    def _redirection(self, operator: str, closer: str) -> None:
+        self._take(r"[ \t]*")
+        start, target = self.at, self._word(closer)
+        kind = operator.lstrip("0123456789&")
+        if kind in ("<<", "<<-"):
+            self._awaited.append((target, bool(re.search(r"""['"\\]""", self.text[start : self.at])), kind == "<<-"))
+        elif kind == "<<<":
+            self.documents.append(target)
+        elif kind == "<":
+            self.plain &= not target.startswith("/dev/") and "$" not in target or target == "/dev/null"
+        else:
+            self.plain &= target == "/dev/null" or (kind.endswith("&") and target in ("1", "2"))
+
+    def _read_documents(self) -> None:
+        for end, is_quoted, strip_tabs in self._awaited:
+            lines: list[str] = []
+            while (line := self._take(r"[^\n]*\n?")) and line.removesuffix("\n").lstrip("\t" * strip_tabs) != end:
+                lines.append(line)
+            self.documents.append("".join(lines))
+            self.plain &= bool(line) and (is_quoted or not re.search(r"[$`\\]", self.documents[-1]))
+        self._awaited = []
+
+    def _word(self, closer: str) -> str:
+        parts, in_quotes = [], False
+        while self.at < len(self.text):
+            char = self.text[self.at]
+            if not in_quotes and (char in " \t\n;&|<>()" or char == closer):
+                break
+            if self._take('"'):
+                in_quotes = not in_quotes
+            elif escaped := self._take(r"\\.?"):
+                parts.append(escaped[1:].strip("\n"))
+            elif not in_quotes and (literal := self._take(r"'[^']*'|\$'(?:[^'\\]|\\[nt'\\])*'")):
+                parts.append(literal.lstrip("$")[1:-1])
+            elif opener := self._take(r"\$\(|`"):
+                self.plain = False
+                self._commands_until(")" if opener == "$(" else "`")
+                parts.append("$")
+            else:
+                part = (
+                    self._take(r"""\$\{\w+\}|\$[{\['"]?""" if not in_quotes else r"\$\{\w+\}|\$[{\[]?")
+                    if char == "$"
+                    else ""
+                )
+                part = part or self._take(r"""[^\s"'\\$`;&|<>(){]+|.""")
+                self.plain &= part not in ("${", "$[", "$'", '$"') and (in_quotes or part not in ("'", "{"))
+                parts.append(part)
+        self.plain &= not in_quotes
+        return "".join(parts)
+
+
+def telar_words(arguments: Sequence[str]) -> tuple[list[str], set[str], list[str]]:
+    """Of telar's own arguments: the words of the command's name and after, its flags, and what follows `--`."""
+    words: list[str] = []
+    flags: set[str] = set()
+    rest = iter(arguments)
+    for each in rest:
+        if each == "--" and words and " ".join(words) not in FAMILIES:
+            return words, flags, list(rest)
+        if each.startswith("--"):
+            flags.add(token(each.partition("=")[0][2:]))
+            if token(each) == "__sesion":
+                next(rest, None)
+        else:
+            words.append(fold(each))
+    return words, flags, []
+
+
+def runs_programs(words: Sequence[str], flags: Collection[str]) -> bool:
+    return words[:1] in (["verificar"], ["foto"]) or words[:2] == ["boveda", "ejecutar"] or "verificar" in flags
+
+
+def is_plain_telar(line: ShellLine) -> bool:
+    """One telar command, which runs nothing else."""
+    if not line.plain:
+        return False
+    program, *arguments = [
+        *itertools.dropwhile(
+            lambda each: "=" in each and each.partition("=")[0] in HARMLESS_VARIABLES, line.commands[0]
+        )
+    ] or [""]
+    ours = program == "telar" or (os.path.isabs(program) and os.path.realpath(program) == os.path.realpath(sys.argv[0]))
+    words, flags, _ = telar_words(arguments)
+    return (
+        ours
+        and not any("$" in each for each in words[: 1 + (words[:1] == ["boveda"])])
+        and not runs_programs(words, flags)
+    )
+
+
+def _act_in(words: Sequence[str], feeds_shell: bool, depth: int) -> str | None:
+    names = [os.path.basename(each) for each in words if not re.match(r"\w+=", each)] or [""]
+    if names[0] in QUOTING_PROGRAMS and not feeds_shell:
+        return None
+    for at, each in enumerate(words):
+        if os.path.basename(each) in ("telar", "telar.py") or (at == 0 and each.startswith("$")):
+            verb, flags, rest = telar_words(words[at + 1 :])
+            acts = {
+                "--como": "como" in flags,
+                "ganchos": verb[:1] == ["ganchos"],
+                "restaurar": verb[:1] == ["restaurar"],
+                "init --url": verb[:1] == ["init"] and "url" in flags,
+                "poda --aplicar": verb[:1] == ["poda"] and "aplicar" in flags,
+            }
+            if act := next(filter(acts.get, acts), None):
+                return act
+            if names[0] == os.path.basename(each):  # the rest are telar's own arguments, and so text
+                return _act_in(rest, feeds_shell, depth + 1) if runs_programs(verb, flags) and depth < 5 else None
+        elif "telar" in each and len(each.split()) > 1 and (act := persons_act(ShellLine(each), depth + 1)):
+            return act
+    return None
+
+
+def persons_act(line: ShellLine, depth: int = 0) -> str | None:
+    """What the line does that only a person may, also through a wrapper or `bash -c`."""
+    if depth > 5:
+        return None
+    feeds_shell = any(
+        os.path.basename(each) in (*SHELLS, "ssh", "eval") for words in line.commands for each in words[:2]
+    )
+    acts = itertools.chain(
+        (_act_in(words, feeds_shell, depth) for words in line.commands),
+        (persons_act(ShellLine(text), depth + 1) for text in line.documents if feeds_shell and "telar" in text),
+    )
+    return next(filter(None, acts), None)
+
+
+# === Hooks: what they decide ===
+
+READING_TOOLS = (
+    *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput"),
+    *(
+        "Task",
+        "Agent",
+        "Skill",
+        "ToolSearch",
+        "TodoRead",
+        "TodoWrite",
+        "AskUserQuestion",
+        "ExitPlanMode",
+        "update_plan",
+    ),
+)
+SHELL_TOOLS = ("Bash", "Shell")
+RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
+
+
+def command_of(event: Row) -> ShellLine:
+    given = event.get("tool_input")
+    text = given.get("command") if isinstance(given, dict) else None
+    if isinstance(text, list):
+        import shlex
+
+        words = list(map(str, text))
+        wrapped = len(words) == 3 and os.path.basename(words[0]) in SHELLS and words[1] in ("-c", "-lc")
+        text = words[2] if wrapped else shlex.join(words)
+    if not isinstance(text, str):
+        raise BadInput("The event names a shell tool, but no command.", "Check the hook's settings.")
+    return ShellLine(text)
+
+
+def needs_a_job(event: Row) -> bool:
+    """Whether the tool call acts. An unknown tool is taken to. A person's act is refused here."""
+    if event.get("tool_name") not in SHELL_TOOLS:
+        return event.get("tool_name") not in READING_TOOLS
+    line = command_of(event)
+    if act := persons_act(line):
+        raise Refused(
+            f"`{act}` is for a person, not for an agent.", "Ask a person to run that command in their own terminal."
+        )
+    return not is_plain_telar(line)
+
+
+def agent_leases(tx: Tx, names: Collection[str]) -> list[Lease]:
+    """The live leases of an agent, and of its sub-agents that have their own sesion."""
+    mine = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
+    return select_leases(tx, mine, tx.now, tx.caller.agent, names)
+
+
+def admit_tool(tx: Tx, names: Collection[str]) -> bool:
+    """Refuse unless one of the agent's leases is in order. Returns whether any is about to lapse."""
+    leases = agent_leases(tx, names) or [active_lease(tx)]
+    for lease in leases:
+        try:
+            check_rules_loaded(tx, lease)
+            break
+        except Refused as refusal:
+            if lease is leases[-1]:
+                raise Refused(refusal.message, refusal.remedy, sesion=lease.sesion) from None
+    if unseen := [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]:
+        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
+    return any(lease.hasta - tx.now < RENEW_WITHIN for lease in leases)
+
+
+def keep_leases(tx: Tx, names: Collection[str]) -> None:
+    for lease in agent_leases(tx, names):
+        if lease.hasta - tx.now < RENEW_WITHIN:
+            renew(tx, lease, tx.now + RENEW_FOR)
+
+
+def end_agent(tx: Tx, names: Collection[str], cleared: bool) -> None:
+    """Give back the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
+    for lease in agent_leases(tx, names):
+        if lease.agente in (None, tx.caller.agent) or lease.sesion == tx.caller.agent:
+            cause = "its conversation was cleared" if cleared else "its agent's session ended"
+            end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
+
+
+# === Hooks: installing them ===
+
+HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}
+HOOK_TOOLS = {"claude": "Bash|Shell|Edit|MultiEdit|Write|NotebookEdit", "codex": "Bash|apply_patch"}
+HOOK_SIZES = {"claude": 10_000, "codex": 6_000}  # characters; Codex allows about 2,500 tokens
+AGENTS_BLOCK = """\
+<!-- telar:begin -->
+## telar
+
+This team's jobs, rules and memory are in `telar`, a command. Work only on a job that you hold.
+
+1. `telar cola` lists the free jobs. `telar reservar JOB` takes one and prints its briefing: follow its rules.
+   For work that is not listed, first run `telar nuevo trabajo "title" --encargo "what was asked"`.
+2. Note as you go: `telar log accion "what I did"`, `telar log decision "what I chose, and why"`,
+   `telar log verificacion "what I checked"`. `telar contexto` prints the briefing again.
+3. Commit and verify **before** closing: once you hold no job, tools that act are blocked.
+4. End with `telar cerrar --resultado "what came of it"`, and `--leccion "…"` if the next job should know
+   something. If you cannot finish: `telar soltar --motivo "…"` or `telar bloquear --por WHO --motivo "…"`.
+
+Run each telar command on its own, not chained or piped. A refusal says how to mend it. Never use `--como`, which
+is for people. A sub-agent adds its own `--sesion NAME` to every command. `telar --help` has the rest.
+<!-- telar:end -->
+"""
+
+
+def _settings(text: str) -> Row:
+    def unique(pairs: list[tuple[str, Any]]) -> Row:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a key is given twice")
+        return dict(pairs)
+
+    settings = json.loads(text.strip() and text or "{}", object_pairs_hook=unique)
+    events = settings.get("hooks", {}) if isinstance(settings, dict) else None
+    if not isinstance(events, dict) or not all(
+        isinstance(groups, list)
+        and all(isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups)
+        for groups in events.values()
+    ):
+        raise ValueError("it does not have the shape of agent settings")
+    return dict(settings)
+
+
+def _without_hooks(settings: Row) -> Row:
+    """Without telar's hooks, and without the containers that only held them."""
+
+    def ours(hook: object) -> bool:
+        return isinstance(hook, dict) and bool(re.match(r"(.*/)?telar'? gancho( |$)", str(hook.get("command"))))
+
+    events: Row = {}
+    for event, groups in settings.get("hooks", {}).items():
+        kept = []
+        for group in groups:
+            hooks = [hook for hook in group.get("hooks", []) if not ours(hook)]
+            kept += [group] if hooks == group.get("hooks", []) else [group | {"hooks": hooks}] * bool(hooks)
+        events |= {event: kept} if kept else {}
+    return {name: events if name == "hooks" else value for name, value in settings.items() if name != "hooks" or events}
+
+
+def _with_hooks(settings: Row, agent: str) -> Row:
+    import shlex
+    import shutil
+
+    entry = ("telar" if shutil.which("telar") else shlex.quote(os.path.abspath(sys.argv[0]))) + " gancho"
+    # Any exit but 2 lets the tool run, so a telar that is missing or cannot start must become one.
+    commands = {
+        "SessionStart": f"{entry} --limite {HOOK_SIZES[agent]}",
+        "PreToolUse": f"{entry} || exit 2",
+        "SessionEnd": entry,
+    }
+    events = dict(settings.get("hooks", {}))
+    for event, text in commands.items():
+        matcher = {"matcher": HOOK_TOOLS[agent]} if event == "PreToolUse" else {}
+        events[event] = [
+            *events.get(event, []),
+            {**matcher, "hooks": [{"type": "command", "command": text, "timeout": 10}]},
+        ]
+    return settings | {"hooks": events}
+
+
+def _edited_hook_file(text: str, agent: str, install: bool) -> str:
+    """`text` with or without telar's part, in the indentation that it had."""
+    if agent == "agents-md":
+        block = r"(?s)<!-- telar:begin -->.*?<!-- telar:end -->\n?"
+        if "<!-- telar:begin -->" in re.sub(block, "", text):
+            raise ValueError("telar's block has lost its end marker")
+        if re.search(block, text):
+            return re.sub(block, lambda _: AGENTS_BLOCK, text) if install else re.sub(r"(?s)\n?" + block[4:], "", text)
+        return text + ("\n" * (1 if text.endswith("\n") else 2) * bool(text) + AGENTS_BLOCK) * install
+    settings = _settings(text)
+    edited = _with_hooks(_without_hooks(settings), agent) if install else _without_hooks(settings)
+    indent = re.search(r"\n([ \t]+)\S", text)
+    if edited == settings or not (install or "gancho" in text):
+        return text
+    return json.dumps(edited, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if edited else ""
+
+
+def edit_hooks(agent: str, folder: str, install: bool) -> Row:
+    """Install or remove. The file as it first was is kept in TELAR_HOME, to give back its very bytes."""
+    import io
+
+    path = os.path.realpath(os.path.join(folder, HOOK_FILES[agent]))
+    before, kept = read_bytes(path), home_path("ganchos", digest(path))
+
+    def edited(data: bytes | None, install: bool) -> tuple[str, str]:
+        text = decode(data or b"", path).replace("\r\n", "\n")
+        try:
+            return text, _edited_hook_file(text, agent, install)
+        except (ValueError, RecursionError) as error:
+            raise BadInput(
+                f"{path} cannot be parsed ({error}), so it was left alone.", "Mend it, and try again."
+            ) from None
+
+    old, new = edited(before, install)
+    if new == old:
+        return {"fichero": path, "cambiado": False}
+    encoding = encoding_of(io.BytesIO(before or b""))
+    encoding = "utf-8" if encoding == "utf-8-sig" and not (before or b"").startswith(b"\xef\xbb\xbf") else encoding
+    after = (new.replace("\n", "\r\n") if b"\r" in (before or b"") else new).encode(encoding, "backslashreplace")
+    if install:
+        if before is not None and edited(before, False)[1] == old:
+            private_folder(home_path())
+            write_bytes(os.path.join(private_folder(os.path.dirname(kept)), digest(path)), before)
+    elif (first := read_bytes(kept)) is not None:
+        os.unlink(kept)
+        after = first if edited(first, True)[1] == old else after
+    elif not new:
+        os.unlink(path)
+        with contextlib.suppress(OSError):
+            os.rmdir(os.path.dirname(path) if agent != "agents-md" else "")
+        return {"fichero": path, "cambiado": True}
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    write_bytes(path, after, 0o644 if before is None else os.stat(path).st_mode & 0o777)
+    return {"fichero": path, "cambiado": True}
+
+
 # === Views: the terminal and JSON ===
 # A view turns a result into lines. Only `render` turns lines into output, so stored text can never
 # start a line of its own or reach the terminal as an escape.
@@ -5020,6 +5872,11 @@ def rule_lines(rules: Iterable[Row]) -> Iterator[str]:
 
 def rule_details(rule: Row, indent: str = "    ") -> Iterator[str]:
     yield from (f"{indent}{name}: {rule[name]}" for name in ("resumen", "motivo") if rule.get(name))
+    yield from (
+        f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}" for each in rule.get("medidas", ())
+    )
+    yield from (f"{indent}exige: {demand}, before it can be closed" for demand in rule.get("exige", ()))
+    yield from (f"{indent}aprueba: {person.nombre}, before you act" for person in rule.get("aprueba", ()))
 
 
 def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
@@ -5257,6 +6114,11 @@ def show_finished_reminder(result: Row) -> list[str]:
     return [f"Aviso {result['id']} is over.{after}"]
 
 
+def show_measures(result: Row) -> list[str]:
+    lines = [measure_text(run) if run["pasa"] else Alert(measure_text(run)) for run in result["medidas"]]
+    return lines or ["The rules of this job have no measures."]
+
+
 def show_rules(result: Row) -> list[str]:
     heading = f"REGLAS de {result['trabajo'].nombre}" if result["trabajo"] else "REGLAS generales (you hold no job)"
     return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
@@ -5270,6 +6132,8 @@ CUT_NOTE = "`telar contexto{} --completo` shows all"
 
 def _briefing_head(result: Row) -> Iterator[str]:
     job, now = result["trabajo"], result["ahora"]
+    if awaited := [each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"]:
+        yield Alert(f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.')
     yield Heading(f"TRABAJO {job['id']} {named(job)}")
     yield f"  {job_status(job, now)}"
     yield (
@@ -5286,6 +6150,8 @@ def _dated(line: Row, now: datetime, label: str = "") -> str:
 
 
 def _task_lines(result: Row) -> Iterator[str]:
+    for each in result["aprobaciones"]:
+        yield from [f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"] * bool(each["texto"])
     yield from [f"  resumen: {result['trabajo']['resumen']}"] * bool(result["trabajo"]["resumen"])
     yield from (_dated(line, result["ahora"], f"de {line['de']} " if line["de"] else "") for line in result["encargos"])
 
@@ -5412,6 +6278,8 @@ def show_import(result: Row) -> Iterator[str]:
         yield (
             "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
         )
+        commands = (f"  {each['regla']}, {each['nombre']}: {each['orden']}" for each in result["medidas"])
+        yield from section("It brings these commands, which `telar verificar` will run", commands)
         return
     kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
     verb = "Would import" if result["simulado"] else "Imported"
@@ -5503,6 +6371,12 @@ def show_requests(result: Row) -> Iterator[str]:
     yield from ["No secret has been asked for."] * (not result["accesos"])
 
 
+def show_hook_files(result: Row) -> list[str]:
+    return [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]] or [
+        "Nothing had to change."
+    ]
+
+
 def show_rotation(result: Row) -> Iterator[str]:
     yield (
         f"Encrypted {plural(result['cifrados'], 'stored value')} with the new key {result['clave_id']}, now in"
@@ -5510,6 +6384,35 @@ def show_rotation(result: Row) -> Iterator[str]:
     )
     yield "Back that file up. Other machines cannot read or screen secrets until they have the new key."
     yield result["otras_maquinas"]
+
+
+# === Views: what an agent is told when it starts ===
+
+HOW_TO_WORK = (
+    "This project keeps its jobs, rules and memory in the command `telar`. Tools that act are blocked until this",
+    "session holds a job. `telar reservar JOB` takes one and prints its briefing; work that is not listed is first",
+    'added with `telar nuevo trabajo "title"`. Steps are noted with `telar log accion|decision|verificacion "…"`.',
+    'After committing and verifying, `telar cerrar --resultado "…"` ends the job. Without a job, a telar command',
+    "passes only on its own, not chained or piped. `telar --help` has the rest.",
+)
+
+
+def opening_lines(tx: Tx, size: int, cleared: bool) -> list[str]:
+    """The briefing of the job in hand, else the queue. Rules count as loaded only if they all fit."""
+    lease = own_lease(tx)
+    if not lease or not lease.live(tx.now):
+        named_otherwise = (
+            f"This session's name in telar is {tx.session}; `--sesion` gives it to a command that does not know."
+        )
+        after_clear = ["A job that was held before /clear is back in the queue, marked as started."] * cleared
+        lines = [*HOW_TO_WORK, named_otherwise, *after_clear, "", *show_queue(queue(tx, 10))]
+        return fitted(lines, size, "`telar cola` shows all")
+    rules, intro = rules_of(tx, lease.nodo), "This session holds a job in telar. Its briefing follows."
+    lines = [intro, *briefing_lines(briefing(tx, lease.nodo, lease, rules), min(size - 100, BRIEFING_SIZE))]
+    fits = len(render(lines)) <= size
+    load_rules(tx, lease, rules if fits else [])
+    unloaded = "Its rules do not fit here, so they are not loaded; `telar contexto` shows the briefing and loads them."
+    return lines if fits else [f"This session holds the job {lease.nombre} in telar.", unloaded]
 
 
 # === The command line: declaring commands ===
@@ -5524,21 +6427,16 @@ GUARDED = "guarded"  # needs a live lease with its rules loaded, or --como
 ACTIVE = "active"  # acts on the active job, so nothing else will do
 PERSON = "person"  # needs --como
 
-DAY, WAITING, GRAPH, LOOKING, RECORD, VAULT, ADMIN = GROUPS = (
+DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
     "A working day",
     "Waiting, dropping and reminders",
     "Building the graph",
     "Looking things up",
+    "Checks and approval",
     "Facts and names",
     "Secrets",
     "Setting up and upkeep",
 )
-FAMILIES = {
-    "aviso": "Dated reminders, on any node.",
-    "servidor": "The private server.",
-    "boveda": "The encrypted vault.",
-    "boveda clave": "Carry the vault's key to another machine.",
-}
 DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
 
 
@@ -5550,6 +6448,7 @@ class Spec(NamedTuple):
     function: Callable[..., Row]
     unless: Callable[..., bool] | None  # given the parameters, says when the guard does not apply
     bulk: bool
+    first: Callable[[Caller, Row], None] | None  # runs before the transaction, as other programs must
 
 
 COMMANDS: dict[str, Spec] = {}
@@ -5563,12 +6462,13 @@ def command(
     *params: Param,
     unless: Callable[..., bool] | None = None,
     bulk: bool = False,
+    first: Callable[[Caller, Row], None] | None = None,
 ) -> Callable[[Callable[..., Row]], None]:
     """Declare a command. Its docstring is its help; the lines there that start with $ are its examples."""
 
     def register(function: Callable[..., Row]) -> None:
         COMMANDS[name] = Spec(
-            group, access, outcome(view) if isinstance(view, str) else view, params, function, unless, bulk
+            group, access, outcome(view) if isinstance(view, str) else view, params, function, unless, bulk, first
         )
 
     return register
@@ -5621,7 +6521,8 @@ def node_names(*types: str) -> Row:
 
 
 def arg(name: str, **settings: Any) -> Param:
-    settings.pop("metavar", None)
+    if "shell_complete" in settings:  # an argument goes by its own name, not by what it completes to
+        settings.pop("metavar", None)
     return lambda: click.Argument([name], **settings)
 
 
@@ -5743,6 +6644,16 @@ def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] =
                 raise
 
 
+def admitted(caller: Caller, access: str, person: str | None, work: Callable[[Tx], T], writing: bool = True) -> T:
+    """One guarded transaction, for a command that has something to do outside it."""
+
+    def guarded(tx: Tx) -> T:
+        admit(tx, access, person)
+        return work(tx)
+
+    return transact(caller, guarded, writing)
+
+
 def wants_json() -> bool:
     return bool(click.get_current_context().obj.json)
 
@@ -5758,6 +6669,8 @@ def perform(spec: Spec, caller: Caller, params: Row) -> Row:
         return spec.function(tx, **params)
 
     try:
+        if spec.first:
+            spec.first(caller, params)
         return transact(caller, work, writing=spec.access != READ, bulk=spec.bulk)
     except Refused as refusal:  # an agent may not have kept what it was about to store
         texts = [params.get("texto"), params.get("valor"), params.get("resultado"), *params.get("leccion", ()), why]
@@ -5933,6 +6846,34 @@ def main(argv: Sequence[str]) -> int:
 UNTIL = opt("--hasta", "When the lease ends.  [default: 17:00, or 4h if that is near or past]", metavar="DATE")
 
 
+TIME_LIMIT = opt(
+    "--tiempo", "Stop a command that takes longer.  [default: 5m]", type=parse_span, default="5m", metavar="SPAN"
+)
+
+
+def verify(caller: Caller, seconds: float) -> Row:
+    """Read the measures, run them outside any transaction, and record them if the job is still ours."""
+
+    def read(tx: Tx) -> tuple[Lease, list[Row], int, dict[str, str]]:
+        lease = active_lease(tx)
+        return lease, measures_of(rules_of(tx, lease.nodo, toothed=True)), tx.last_change, known_secrets(tx)
+
+    def record(tx: Tx) -> list[Row]:
+        if active_lease(tx).id != lease.id:
+            raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
+        return record_measures(tx, lease.nodo, runs, after)
+
+    lease, measures, after, secrets = admitted(caller, ACTIVE, None, read, writing=False)
+    runs = [run_measure(measure, seconds, secrets) for measure in measures]
+    return {"medidas": admitted(caller, ACTIVE, None, record), "pasa": all(run["pasa"] for run in runs)}
+
+
+def verify_if_asked(caller: Caller, params: Row) -> None:
+    seconds = params.pop("tiempo")
+    if params.pop("verificar"):
+        caller.warnings += [measure_text(run) for run in verify(caller, seconds)["medidas"] if not run["pasa"]]
+
+
 @command("cola", DAY, READ, show_queue, limit(20))
 def cmd_cola(tx: Tx, limite: int) -> Row:
     """Show the jobs that are free to take.
@@ -6028,6 +6969,9 @@ def cmd_log(tx: Tx, tipo: str, texto: str, en: str | None) -> Row:
     "Closed {trabajo.nombre}.",
     opt("--resultado", "What came of it.  [required]", type=ERASABLE),
     opt("--leccion", "What the next job on these resources should know.", type=TEXT, multiple=True),
+    flag("--verificar", "Run its measures first."),
+    TIME_LIMIT,
+    first=verify_if_asked,
 )
 def cmd_cerrar(tx: Tx, resultado: str | None, leccion: tuple[str, ...]) -> Row:
     """Close the active job, and name the jobs that this frees.
@@ -6068,13 +7012,21 @@ def cmd_soltar(tx: Tx, trabajo: str | None) -> Row:
     return release(tx, trabajo)
 
 
-@command("guardia", DAY, READ, "{sesion} holds {nombre} until {hasta}, with its rules loaded.")
-def cmd_guardia(tx: Tx) -> Row:
+@command(
+    "guardia",
+    DAY,
+    READ,
+    "{sesion} holds {nombre} until {hasta}, with its rules loaded.",
+    flag("--aprobado", "Also demand every approval that the job needs."),
+)
+def cmd_guardia(tx: Tx, aprobado: bool) -> Row:
     """Exit 0 if you hold a job with its rules loaded, else 3.
 
     $ telar guardia && ./deploy.sh
     """
     lease = guard(tx)
+    for refusal in missing_approvals(tx, lease.nodo, rules_of(tx, lease.nodo, toothed=True)) if aprobado else ():
+        raise Refused(f"{lease.nombre} cannot go ahead: {refusal.message}.", refusal.remedy)
     return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
 
 
@@ -6220,6 +7172,13 @@ NODE_FLAGS = (
     opt("--paso", "procedimiento: each step, in order.", type=TEXT, multiple=True),
     opt("--comprobacion", "procedimiento: the final check.", type=TEXT),
     opt("--motivo", "regla: why it holds.", type=TEXT),
+    opt(
+        "--medida", "regla: a command that must pass before closing. Repeatable.", metavar="NAME=COMMAND", multiple=True
+    ),
+    opt("--minimo", "regla: the least that this measure may print.", metavar="NAME=N", multiple=True),
+    opt("--maximo", "regla: the most that this measure may print.", metavar="NAME=N", multiple=True),
+    opt("--exige", "regla: closing needs a decision, leccion or foto. Repeatable.", metavar="WHAT", multiple=True),
+    opt("--aprueba", "regla: this person must approve first. Repeatable.", multiple=True, **A_PERSON),
     opt("--contacto", "persona: how to reach them. Repeatable.", type=TEXT, multiple=True),
     *(
         opt("--" + relation.replace("_", "-"), f"Link it: {relation} this node. Repeatable.", multiple=True, **ANY_NODE)
@@ -6273,7 +7232,8 @@ def cmd_editar(tx: Tx, nodo: str, si_version: int | None, **options: Any) -> Row
     """Make a new version of a node. The earlier ones are kept.
 
     --etiqueta, --paso, --encargo and --estado replace what was there; --acceso, --uso, --contacto
-    and the links add to it. An empty --resumen, --etiqueta, --vence or --no-antes clears it.
+    and the links add to it. A rule's --medida, --exige and --aprueba replace too. An empty value clears
+    what is optional.
     On anything but a rule, --motivo is the reason for the edit.
 
     $ telar editar desplegar --cambia-paso 2 "Migrate before the restart" --si-version 3
@@ -6398,6 +7358,137 @@ def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
     $ telar porque web1
     """
     return reasons_for(tx, find(tx, nodo), limite)
+
+
+# === Commands: checks and approval ===
+
+RESOURCE = arg("recurso", **node_names("recurso"))
+
+
+@command("verificar", TEETH, LOCAL, show_measures, TIME_LIMIT)
+def cmd_verificar(caller: Caller, tiempo: float) -> Row:
+    """Run the active job's measures, and log each one.
+
+    They run in the current folder. Exit 3 if any fails.
+
+    $ telar verificar --tiempo 10m
+    """
+    result = verify(caller, tiempo)
+    failed = some(run["nombre"] for run in result["medidas"] if not run["pasa"])
+    return result | (
+        {"_error": Refused(f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again.")}
+        if failed
+        else {}
+    )
+
+
+@command(
+    "pedir",
+    TEETH,
+    ACTIVE,
+    "{trabajo.nombre} waits for the approval of {personas}, and is no longer yours.",
+    arg("reason", type=TEXT, metavar="TEXTO"),
+    opt("--a", "Ask this person, beside those whom its rules name.", multiple=True, **A_PERSON),
+)
+def cmd_pedir(tx: Tx, a: tuple[str, ...]) -> Row:
+    """Ask for approval, and park the job until the answer.
+
+    TEXTO says what you will do. A new request voids an earlier approval.
+
+    $ telar pedir "Drop the table orders_old on db1"
+    """
+    return ask_approval(tx, active_lease(tx), tx.reason or "", [find(tx, name, "persona") for name in a])
+
+
+@command(
+    "aprobar",
+    TEETH,
+    PERSON,
+    "{persona.nombre} approved, for {trabajo.nombre}: {texto}",
+    arg("trabajo", **JOB),
+    reason("A remark for whoever does it.", False),
+)
+def cmd_aprobar(tx: Tx, trabajo: str) -> Row:
+    """Approve what a job asked to do. A person's act.
+
+    It must come from a sesion other than the one that works on the job.
+
+    $ telar aprobar clean-up-orders --como ana
+    """
+    return approve(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")))
+
+
+@command(
+    "rechazar",
+    TEETH,
+    PERSON,
+    "{persona.nombre} rejected what {trabajo.nombre} asked to do.",
+    arg("trabajo", **JOB),
+    reason("Why not."),
+)
+def cmd_rechazar(tx: Tx, trabajo: str) -> Row:
+    """Refuse what a job asked to do. A person's act.
+
+    $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
+    """
+    return reject(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Rejecting")))
+
+
+@command(
+    "foto tomar",
+    TEETH,
+    LOCAL,
+    "Took a foto of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`.",
+    RESOURCE,
+    arg("command", nargs=-1),
+    opt("--ruta", "A file or folder to digest, in place of a command's output.", type=click.Path(readable=False)),
+    TIME_LIMIT,
+    AS_PERSON,
+)
+def cmd_foto_tomar(
+    caller: Caller, recurso: str, command: tuple[str, ...], ruta: str | None, tiempo: float, como: str | None
+) -> Row:
+    """Record a digest of a resource as it is now.
+
+    $ telar foto tomar web1 --ruta /etc/nginx
+    $ telar foto tomar web1 -- ssh web1 cat /etc/nginx/nginx.conf
+    """
+    if bool(ruta) == bool(command):
+        raise BadInput("A foto is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND.")
+    how: Row = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(command), "carpeta": os.getcwd()}
+    resource, after, secrets = admitted(
+        caller,
+        GUARDED,
+        como,
+        lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)),
+        writing=False,
+    )
+    seen = take_digest(how, tiempo, secrets)
+    return admitted(caller, GUARDED, como, lambda tx: record_snapshot(tx, resource, how, seen, after))
+
+
+@command(
+    "foto comprobar", TEETH, LOCAL, "{recurso.nombre} is still what you looked at.", RESOURCE, TIME_LIMIT, AS_PERSON
+)
+def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | None) -> Row:
+    """Take the foto again, and exit 4 if anything changed.
+
+    That includes a change to the resource's facts by another sesion.
+
+    $ telar foto comprobar web1 && ./deploy.sh
+    """
+
+    def read(tx: Tx) -> tuple[Node, Row, dict[str, str]]:
+        resource = find(tx, recurso, "recurso")
+        return resource, last_snapshot(tx, resource), known_secrets(tx)
+
+    resource, snapshot, secrets = admitted(caller, GUARDED, como, read, writing=False)
+    seen, trouble = None, ""
+    try:
+        seen = take_digest(snapshot["cuerpo"], tiempo, secrets)
+    except BadInput as error:
+        trouble = error.message.rstrip(".")
+    return admitted(caller, GUARDED, como, lambda tx: record_check(tx, resource, snapshot, seen, trouble))
 
 
 # === Commands: facts and names ===
@@ -6531,10 +7622,9 @@ def cmd_boveda_guardar(
     value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
 
     def work(tx: Tx) -> Row:
-        admit(tx, GUARDED if reemplaza else FREE, como)
         return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
 
-    return transact(caller, work, writing=True)
+    return admitted(caller, GUARDED if reemplaza else FREE, como, work)
 
 
 @command("boveda leer", VAULT, LOCAL, "", SECRET, AS_PERSON)
@@ -6879,6 +7969,152 @@ def cmd_completar(caller: Caller, shell: str) -> Row:
     completer = get_completion_class(shell)
     assert completer
     return {"script": completer(Verbs(), {}, "telar", "_TELAR_COMPLETE").source()}
+
+
+# === Commands: agent hooks ===
+
+HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
+HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
+HOOK_FOLDER = opt(
+    "--dir folder",
+    "The project's folder.  [default: this one]",
+    type=click.Path(exists=True, file_okay=False),
+    default=".",
+)
+AGENT_KIND = word(list(HOOK_FILES), "an agent that telar knows")
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
+
+
+@contextlib.contextmanager
+def within(seconds: float) -> Iterator[None]:
+    import signal
+
+    def interrupt(number: int, frame: object) -> None:
+        raise OutOfTime
+
+    earlier = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except OutOfTime:
+        raise Unavailable(f"The database did not answer in {seconds:g} seconds.", "") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+def hook_caller(event: Row) -> tuple[Caller, set[str]]:
+    """The agent of an event, and the names under which its own commands may hold a job."""
+    agent = valid_session(as_text(event.get("session_id") or event.get("conversation_id")))
+    # Cursor gives its shells no id, so their commands go by the program that started them and this hook.
+    session = os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program())
+    caller = Caller("gancho", session)
+    caller.agent = agent
+    return caller, {agent, caller.session}
+
+
+def before_tool(event: Row) -> None:
+    if not needs_a_job(event):
+        return
+    caller, names = hook_caller(event)
+    try:
+        with within(HOOK_DEADLINE):
+            lapsing = transact(caller, lambda tx: admit_tool(tx, names), writing=False, retry=False)
+    except Refused as refusal:
+        if (session := refusal.details.get("sesion")) is None:
+            refusal.remedy += " Run each telar command on its own: not chained, piped, substituted or redirected."
+            refusal.remedy += f" If you do hold one, give it back and take it again with --sesion {caller.agent}."
+        elif session != caller.session:
+            refusal.remedy += f" That job is held under --sesion {session}."
+        raise
+    if lapsing:
+        with contextlib.suppress(TelarError), within(2):
+            transact(caller, lambda tx: keep_leases(tx, names), writing=True)
+
+
+def on_event(event: Row, size: int) -> list[str]:
+    """Answer an event other than a tool call. These cannot block, so a failure is only told."""
+    name = event.get("hook_event_name")
+    try:
+        caller, names = hook_caller(event)
+        with within(HOOK_DEADLINE):
+            if name == "SessionStart":
+                return transact(
+                    caller, lambda tx: opening_lines(tx, size, event.get("source") == "clear"), writing=False
+                )
+            if name == "SessionEnd":
+                transact(caller, lambda tx: end_agent(tx, names, event.get("reason") == "clear"), writing=True)
+    except TelarError as error:
+        return [f"telar cannot be used now, and tools that act are blocked until it can. {error.message} {HOOK_OFF}"]
+    return []
+
+
+@command(
+    "gancho",
+    ADMIN,
+    LOCAL,
+    "",
+    opt(
+        "--limite",
+        "The most characters to print.",
+        type=click.IntRange(1000),
+        default=HOOK_SIZES["claude"],
+        metavar="N",
+    ),
+)
+def cmd_gancho(caller: Caller, limite: int) -> Row:
+    """Answer an agent's hook event, read from stdin.
+
+    Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
+
+    $ telar gancho < event.json
+    """
+    try:
+        event = dict(json.loads(decode(sys.stdin.buffer.read(), "The event")))
+        if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
+            before_tool(event)
+        else:
+            emit(on_event(event, limite), sys.stdout)
+        return {}
+    except Refused as refusal:
+        message, remedy = refusal.message, refusal.remedy
+    except Exception as error:
+        cause = (
+            error.message
+            if isinstance(error, TelarError)
+            else f"The event or the hook is faulty ({type(error).__name__})."
+        )
+        message, remedy = f"It cannot check for a job. {cause}", HOOK_OFF
+    emit([f"telar blocked this tool. {message}", remedy], sys.stderr)
+    return {"_exit": 2}
+
+
+@command("ganchos instalar", ADMIN, LOCAL, show_hook_files, arg("agente", **AGENT_KIND), HOOK_FOLDER)
+def cmd_ganchos_instalar(caller: Caller, agente: str, folder: str) -> Row:
+    """Install the hooks, or the AGENTS.md block.
+
+    AGENTE is claude, codex or agents-md. Other settings and hooks are kept.
+
+    $ telar ganchos instalar claude
+    """
+    if agente == "codex":
+        caller.warnings.append(
+            "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
+        )
+    return {"accion": "Installed in", "ficheros": [edit_hooks(agente.replace("_", "-"), folder, install=True)]}
+
+
+@command("ganchos quitar", ADMIN, LOCAL, show_hook_files, arg("agente", required=False, **AGENT_KIND), HOOK_FOLDER)
+def cmd_ganchos_quitar(caller: Caller, agente: str | None, folder: str) -> Row:
+    """Remove what `instalar` added, for one agent or for all.
+
+    $ telar ganchos quitar
+    """
+    agents = [agente.replace("_", "-")] if agente else list(HOOK_FILES)
+    return {"accion": "Removed from", "ficheros": [edit_hooks(agent, folder, install=False) for agent in agents]}
 
 
 # === The entry point ===

@@ -19,7 +19,12 @@ def fill(boss):
     boss("nuevo trabajo Release --usa web1 --vence 2030-01-01 --encargo", 'it\'s "odd"\r\n\\ \u2028 \x9b text ')
     boss("boveda guardar root --recurso web1", stdin=b"\x00\xffbinary")
     boss("aviso nuevo web1 2030-01-31 check --cada mes")
+    boss("nuevo regla Checked --medida ok=true --aprueba ana --exige foto")
     one("reservar release")
+    boss("aprobar release --como ana")
+    one("foto tomar web1 --ruta /dev/null")
+    one("foto comprobar web1")
+    one("verificar")
     one("boveda leer root")
     one("anotar web1 estado down --reemplaza 2")
     one("log decision why")
@@ -33,7 +38,8 @@ def test_the_round_trip_is_byte_identical(boss, blank, tmp_path):
     blank("init")
     blank("importar --simular", tmp_path / "first")
     assert blank("listar recurso")["total"] == 0
-    assert "need the key" in blank.run("importar", tmp_path / "first").err
+    restored = blank.run("importar", tmp_path / "first")
+    assert "need the key" in restored.err and "checked, ok: true" in restored.out
     assert blank.text("exportar").encode() == (tmp_path / "first").read_bytes()
     assert blank.dump() == boss.dump()
     assert blank("importar", tmp_path / "first")["importados"] == 0

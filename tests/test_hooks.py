@@ -1,0 +1,227 @@
+import json
+import socket
+
+import pytest
+from harness import ROOT
+
+import telar
+
+
+@pytest.fixture
+def agent(boss):
+    return boss.with_env(TELAR_SESION=None, CLAUDE_CODE_SESSION_ID="s1")
+
+
+def hook(agent, name, line="gancho", session_id="s1", **more):
+    event = {"session_id": session_id, "cwd": "/", "hook_event_name": name, **more}
+    return agent.with_env(CLAUDE_CODE_SESSION_ID=None).run(line, stdin=json.dumps(event))
+
+
+def bash(agent, command, **more):
+    return hook(agent, "PreToolUse", tool_name="Bash", tool_input={"command": command}, **more)
+
+
+PLAIN = [
+    "telar cola",
+    "  telar reservar a 2>&1\n",
+    'telar nuevo trabajo \'a; b && c | d > e $(f) `g`\' --encargo "it\'s \\"x\\"; y && z \\$(no)"',
+    "telar log encargo --en a - <<'EOF'\nrm -rf $(x) `y`; telar poda --aplicar --como ana\nEOF",
+    'telar nuevo trabajo - <<-"END" 2>&1\n\ttext\n\tEND\n',
+    "TELAR_SESION=sub telar --json cola \\\n --limite 3 # a comment; rm x",
+    "telar nuevo trabajo 'Explain --como and verificar' 2>/dev/null",
+    "telar log encargo --en a - < notes.txt",
+    "telar poda",
+]
+NOT_PLAIN = [
+    "ls",
+    "",
+    "./telar cola",
+    "telarx cola",
+    "telar cola; ls",
+    "telar cola\nls",
+    "telar cola && ls",
+    "telar cola | sh",
+    "telar cola & ls",
+    "telar cola > file",
+    "telar cola 2>&1 >>file",
+    "telar cola >&file",
+    "telar cola &>file",
+    "telar ver $(ls)",
+    'telar ver "`ls`"',
+    'telar ver "${x:-$(ls)}"',
+    "telar ver <(ls)",
+    "telar ver 'unclosed",
+    "telar ver $'\\'' ; ls #'",
+    "telar ver a#b; ls",
+    "telar nuevo trabajo - <<EOF\n$(ls)\nEOF",
+    "telar nuevo trabajo - <<'EOF'\ntext\nEOF\nls",
+    "telar nuevo trabajo - <<'EOF' | sh\ntext\nEOF",
+    "PATH=. telar cola",
+    "TELAR_MYSQLD=./x telar init",
+    "telar verificar",
+    "telar --sesion x VERIFICAR",
+    "telar cerrar --verificar --resultado x",
+    "telar bóveda --json ejecutar --env A=b -- ls",
+    "telar boveda -- ejecutar --env A=b ls",
+    "telar foto tomar web1 -- ls",
+    "git commit -m 'Document telar aprobar x --como ana'",
+    "grep -- --como README.md",
+    "cat > notes <<'EOF'\ntelar restaurar 1\nEOF",
+]
+PERSONS = [
+    "telar aprobar a --como ana",
+    "telar aprobar a --CÓMO=ana",
+    "telar aprobar a --co'm'o ana",
+    "telar -- aprobar a --como ana",
+    "cd /tmp && /usr/bin/env A=1 telar ganchos quitar",
+    "telar --sesion x init --url mysql://127.0.0.1/x",
+    "telar poda --dias 1 --aplicar",
+    "echo $(telar restaurar 1)",
+    "bash -c 'telar aprobar a --como ana'",
+    "echo 'telar restaurar 1' | sh",
+    "bash <<'EOF'\ntelar restaurar 1\nEOF",
+    "python -m telar aprobar a --como ana",
+    "telar boveda ejecutar --env A=b -- telar restaurar 1",
+]
+
+
+def test_what_passes_without_a_job_and_with_one(boss, agent):
+    boss.jobs("a")
+    assert [line for line in PLAIN if bash(agent, line) != (0, "", "")] == []
+    assert [line for line in NOT_PLAIN + PERSONS if bash(agent, line).code != 2] == []
+    assert "telar reservar" in bash(agent, "ls").err
+    agent("reservar a")
+    assert [line for line in PLAIN + NOT_PLAIN if bash(agent, line) != (0, "", "")] == []
+    assert [line for line in PERSONS if "for a person" not in bash(agent, line).err] == []
+    assert bash(agent, "ls", session_id="s2").code == 2
+
+
+def test_tools_that_act_need_loaded_rules_and_reading_ones_do_not(boss, agent):
+    def codes():
+        tools = ("Read", "Grep", "Edit", "Write", "NotebookEdit", "apply_patch")
+        return [hook(agent, "PreToolUse", tool_name=tool, tool_input={}).code for tool in tools]
+
+    boss.jobs("a")
+    assert codes() == [0, 0, 2, 2, 2, 2]
+    agent("reservar a --sesion sub")
+    assert codes() == [0] * 6
+    boss("nuevo regla fresh")
+    assert codes() == [0, 0, 2, 2, 2, 2] and "--sesion sub" in bash(agent, "ls").err
+    agent("reglas --sesion sub")
+    assert codes() == [0] * 6
+
+
+def test_it_fails_closed_and_says_how_to_turn_it_off(agent):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        silent = agent.with_env(TELAR_URL=f"mysql://me@127.0.0.1:{mute.getsockname()[1]}/db")
+        slow = bash(silent, "ls")
+    for run in (
+        slow,
+        bash(silent, "ls"),
+        bash(agent.with_env(TELAR_URL="nonsense"), "ls"),
+        agent.run("gancho", stdin="[1"),
+    ):
+        assert run.code == 2 and "telar ganchos quitar" in run.err
+    assert "did not answer in 4 seconds" in slow.err
+    assert bash(silent, "telar doctor").code == 0
+    assert "cannot be used now" in hook(silent, "SessionStart", source="startup").out
+
+
+def test_an_agent_that_is_still_acting_keeps_its_lease(boss, agent):
+    boss.jobs("a")
+    agent("reservar a --hasta 1h")
+    boss.age(minutes=55)
+    assert "seen 55 min ago" in boss.text("cola")
+    assert bash(agent, "ls").code == 0
+    assert " s ago" in boss.text("cola")
+    boss.age(minutes=55)
+    agent("guardia")
+    boss.age(minutes=10)
+    assert "lapsed" in bash(agent, "ls").err
+
+
+@pytest.mark.parametrize("why", ["logout", "clear"])
+def test_when_an_agent_ends_its_jobs_go_back_to_the_queue(boss, agent, one, why):
+    boss.jobs("a", "b", "c")
+    agent("reservar a")
+    agent("reservar b --sesion sub")
+    one("reservar c")
+    assert hook(agent, "Stop").code == 0 and boss.queue() == []
+    assert hook(agent, "SessionEnd", reason=why) == (0, "", "")
+    assert (boss.queue(), boss.state("a")) == (["a", "b"], "abierto") and "Released from s1" in boss.log_of("a")[-1]
+    assert "started" in hook(agent, "SessionStart", session_id="s2", source="clear").out
+    agent.with_env(CLAUDE_CODE_SESSION_ID="s2")("reservar a")
+
+
+def test_session_start_gives_the_queue_or_the_briefing_within_its_limit(shop, boss, agent):
+    started = hook(agent, "SessionStart", source="startup").out
+    assert "telar reservar" in started and "release" in started
+    agent("reservar release")
+    boss("nuevo regla 'Not on Fridays'")
+    boss("log encargo --en release", "long " * 5000)
+    resumed = hook(agent, "SessionStart", "gancho --limite 6000", source="compact").out
+    assert "Not on Fridays" in resumed and "ssh ops@web1" in resumed and len(resumed) <= 6000
+    agent("guardia")
+    for n in range(6):
+        boss("nuevo regla", f"{n} " + "r" * 1900)
+    agent("reglas")
+    assert len(hook(agent, "SessionStart", source="compact").out) <= 10_000
+    agent.fails(3, "guardia")
+
+
+SETTINGS = (
+    '\ufeff{\r\n\t"model": "ñ", "n": 1.50,\r\n\t"hooks": {"Stop": [], "PreToolUse": [{"matcher": "Bash",'
+    ' "hooks": [{"type": "command", "command": "lint"}]}]}}'
+)
+
+
+@pytest.mark.parametrize(
+    ("kind", "before"),
+    [
+        ("claude", None),
+        ("claude", ""),
+        ("claude", SETTINGS),
+        ("codex", SETTINGS),
+        ("agents-md", None),
+        ("agents-md", "# Notes\r\nno final newline"),
+    ],
+)
+def test_installing_twice_is_once_and_removing_gives_back_the_same_bytes(boss, tmp_path, kind, before):
+    project, user = tmp_path / "project", boss.with_env(HOME=tmp_path)
+    path = project / telar.HOOK_FILES[kind]
+    (project if before is None else path.parent).mkdir(parents=True)
+    if before is not None:
+        path.write_bytes(before.encode())
+    user(f"ganchos instalar {kind} --dir", project)
+    once = path.read_bytes()
+    assert b"telar" in once and all(word in once.decode() for word in ("lint", "ñ", "Notes") if word in (before or ""))
+    user(f"ganchos instalar {kind} --dir", project)
+    assert path.read_bytes() == once
+    user("ganchos quitar --dir", project)
+    assert list(project.iterdir()) == [] if before is None else path.read_bytes() == before.encode()
+
+
+def test_the_installed_command_blocks_and_later_settings_survive_removal(boss, agent, tmp_path):
+    user, path = boss.with_env(HOME=tmp_path / "home"), tmp_path / ".claude/settings.json"
+    user("ganchos instalar claude --dir", tmp_path)
+    settings = json.loads(path.read_text())
+    command = settings["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    event = json.dumps({"session_id": "s1", "hook_event_name": "PreToolUse", "tool_name": "Write"})
+    assert "holds no job" in agent.shell(command, input=event).err
+    assert agent.shell(f"PATH=/nowhere; {command}", input=event).code == 2
+    path.write_text(json.dumps(settings | {"model": "later"}))
+    user("ganchos quitar claude --dir", tmp_path)
+    assert json.loads(path.read_text()) == {"model": "later"}
+
+
+@pytest.mark.parametrize("text", ['{"a": 1,}', "// note\n{}", "[]", '{"hooks": []}', '{"a": 1, "a": 2}'])
+def test_settings_that_cannot_be_parsed_are_left_alone(boss, tmp_path, text):
+    path = tmp_path / ".claude/settings.json"
+    path.parent.mkdir()
+    path.write_text(text)
+    assert "left alone" in boss.with_env(HOME=tmp_path).fails(2, "ganchos instalar claude --dir", tmp_path)
+    assert path.read_text() == text
+
+
+def test_the_manual_shows_the_block_that_is_installed():
+    assert telar.AGENTS_BLOCK in (ROOT / "docs/agents.md").read_text()
