@@ -59,5 +59,38 @@ as agent-2 log verificacion "The home page answers 200"
 as agent-2 log decision "Released at night, because of shop-hours"
 as agent-2 cerrar --resultado "Released"
 
+scene "One agent looks at a server, another changes it, and the first goes to deploy"
+echo "workers 4" >nginx.conf
+as owner nuevo trabajo "Tune nginx" --nombre tune --sigue deploy
+as agent-1 reservar tune >/dev/null
+as agent-1 foto tomar web1 --ruta nginx.conf
+printf '\n(meanwhile, someone adds a line to nginx.conf)\n'
+echo "deny 203.0.113.7" >>nginx.conf
+refused 4 agent-1 foto comprobar web1
+as owner nuevo regla "Check the foto just before deploying" --nombre fresh-look --rige deploy --exige foto
+as agent-1 reglas
+as agent-1 foto tomar web1 --ruta nginx.conf
+as agent-1 foto comprobar web1
+as agent-1 log verificacion "The home page answers 200"
+as agent-1 cerrar --resultado "8 workers; the deny line is kept" --leccion "Others edit nginx.conf by hand"
+as owner nuevo trabajo "Add a redirect" --nombre redirect --sigue deploy
+as agent-2 reservar redirect
+as agent-2 soltar --motivo "The report is more urgent"
+
+scene "A visit count looks good, because half of it is robots"
+printf '%s\n' visitor bot visitor bot visitor bot >visits.log
+as owner nuevo trabajo "Report the visits" --nombre report
+as owner nuevo regla "Count people, not robots" --nombre people --rige report \
+    --medida "visits=wc -l < visits.log" --minimo visits=3 \
+    --medida "robots=grep -c bot visits.log" --maximo robots=0 \
+    --medida "written=test -s report.txt"
+as agent-2 reservar report >/dev/null
+refused 3 agent-2 cerrar --verificar --resultado "6 visits"
+printf '%s\n' visitor visitor visitor >visits.log
+echo "3 visits" >report.txt
+as agent-2 log decision "Left the robots out, which halves the count"
+as agent-2 verificar
+as agent-2 cerrar --resultado "3 visits"
+
 scene "Weeks later: why is it like this?"
 as owner porque web1
