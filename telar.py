@@ -2,19 +2,22 @@
 
 The sections, in order. Each has one job and uses only those above it.
 
-    Values    Vocabulary · Text and names · Lists and graphs · Dates · Files
+    Values    Vocabulary · Text and names · Words · Lists and graphs · Dates · Files
     Store     Settings · Who is calling · The private server · Connections · Keys and ciphers ·
-              The leak check · Transactions · Migrations · Running other programs
+              The leak check · The search index: writing · Transactions · Migrations ·
+              Running other programs
     Domain    The graph · History · The log ·
               Waiting: blockers, parts and the states that follow from them · Facts: the resolver ·
-              Facts: reading · Facts: asserting and withdrawing · Rules · Leases and the guard ·
-              Versions · Linking · Making and changing nodes · The vault · Reminders · Approval ·
-              Measures · Snapshots · The queue · The briefing · Taking and giving back · Closing ·
-              Looking back · Blanking what leaked · The prune · Export, and restoring one · The doctor ·
+              Facts: reading · Facts: asserting and withdrawing · Sources · Rules · Leases and the guard
+              · Versions · Linking · Making and changing nodes · Search: the index · Search: finding ·
+              Identity: duplicates and merges · Extraction: an agent's reading of a source ·
+              Doubts: what a person should be asked · The vault · Reminders · Approval · Measures ·
+              Snapshots · The queue · The briefing · Taking and giving back · Closing · Looking back ·
+              Blanking what leaked · The prune · Export, and restoring one · The doctor ·
               Importing: the one way in · Importing: Beads · Importing: which format ·
               Reading a shell command line · Hooks: what they decide · Hooks: installing them
-    Views     the terminal and JSON · nodes, facts and history · the queue and the day · the briefing ·
-              upkeep and the vault · what an agent is told when it starts
+    Views     the terminal and JSON · nodes, facts and history · the record · the queue and the day ·
+              the briefing · upkeep and the vault · what an agent is told when it starts
     Commands  The command line: declaring commands · The command line: running one · a working day ·
               waiting, dropping and reminders · building the graph · looking things up ·
               checks and approval · facts and names · secrets · setting up and upkeep · agent hooks ·
@@ -26,6 +29,7 @@ compiled or built where it is used.
 
 from __future__ import annotations
 
+import binascii
 import contextlib
 import functools
 import gc
@@ -37,6 +41,7 @@ import re
 import sys
 import time
 import unicodedata
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
@@ -192,8 +197,8 @@ def token(text: str) -> str:
 def choose(text: str, words: Collection[str], what: str) -> str:
     """The one of `words` that `text` spells, in the singular or the plural."""
     typed = token(text)
-    for word in words:
-        if typed in (token(word), token(word) + "s", token(word) + "es"):
+    for ending, word in itertools.product(("", "s", "es"), words):
+        if typed == token(word) + ending:
             return token(word)
     raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}.")
 
@@ -299,6 +304,43 @@ def near(text: str, candidates: Iterable[str]) -> list[str]:
 def compact(value: object) -> str:
     """JSON with one spelling."""
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
+
+
+# === Words ===
+
+STOP_WORDS = (
+    "a al an and are as at be by con de del e el en es for from in is it la las lo los no not o of on or para por"
+    " que se sin su that the this to un una with y"
+)
+
+
+def words_of(text: str) -> list[str]:
+    """Folded words. An emoji, or a character of a script without spaces, is a word of its own."""
+    folded = fold(text)
+    if folded.isascii():
+        return re.findall(r"[a-z0-9]+", folded)
+    found = re.findall(r"[^\W_]+|[^\x00-\u25ff]", folded)
+    return [
+        part for each in found for part in (re.findall(r"[\x00-\u25ff]+|.", each) if max(each) > "\u25ff" else [each])
+    ]
+
+
+def stem(word: str) -> str:
+    """One form for singular and plural, in Spanish and English."""
+    if not word.isalpha():
+        return word
+    root = word[: max(3, len(word.rstrip("es")))]
+    return root[:-1] + {"y": "i", "z": "c"}.get(root[-1], root[-1])
+
+
+def keywords(text: str) -> frozenset[str]:
+    """The stems that say what a text is about."""
+    return frozenset(map(stem, set(words_of(text[:5000])).difference(STOP_WORDS.split())))
+
+
+def likeness(one: Collection[str], other: frozenset[str]) -> float:
+    """The share of all their words that the two have in common."""
+    return len(other.intersection(one)) / (len(other.union(one)) or 1)
 
 
 # === Lists and graphs ===
@@ -563,8 +605,9 @@ class InputFile:
     def close(self) -> None:
         self.stream.close()
 
-    def text(self) -> str:
-        return "".join(self.lines())
+    def text(self, most: int) -> str:
+        """All of it, or somewhat more than `most` characters."""
+        return self._take(self.lines(), most)
 
     def objects(self) -> Iterator[tuple[int, Row]]:
         """Each JSON object and its line, from JSON Lines or from an array, pretty-printed or not."""
@@ -1408,12 +1451,85 @@ def masked(value: Any, secrets: Mapping[str, str]) -> Any:
     return value
 
 
+# === The search index: writing ===
+# MySQL's FULLTEXT misses 10.0.0.12 and c++, and is slow on common words; LIKE is slow on rare ones.
+# Here each word, and each pair of neighbours, is hashed, so a phrase is as quick as a word.
+# The index only yields candidates: every hit is checked against its record.
+
+BUCKETS, BLOCK = 1024, 4096
+INDEXED = (*NODE_TYPES, "dato", "linea")  # a class's number is its place here
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def term(word: str) -> int:
+    return binascii.crc32(stem(word).encode(errors="replace"))
+
+
+def pair_terms(terms: Sequence[int]) -> list[int]:
+    return [((one * 0x9E3779B1 >> 7) + other) & 0xFFFFFFFF for one, other in itertools.pairwise(terms)]
+
+
+def signed_words(text: str) -> list[str]:
+    """Words such as --force and c++, whose signs set them apart from a common word."""
+    found = re.findall(r"--[a-z0-9]+", fold(text)) if "--" in text else []
+    return found + (re.findall(r"\b[a-z0-9]{1,9}[+#]+", fold(text)) if "+" in text or "#" in text else [])
+
+
+def entries_of(data: bytes) -> array[int]:
+    entries = array("I", data)
+    if sys.byteorder == "big":
+        entries.byteswap()
+    return entries
+
+
+class Postings:
+    """The index entries of what a transaction stores, until they are sent."""
+
+    def __init__(self) -> None:
+        self.blocks: dict[tuple[int, int], defaultdict[int, array[int]]] = {}
+        self.size = 0
+
+    def add(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
+        words = list(map(term, words_of(text)))
+        terms = {*words, *pair_terms(words), *map(term, signed_words(text))}
+        terms.update([term(f":{line_type}")] if line_type else ())
+        buckets = self.blocks.setdefault((INDEXED.index(kind), record // BLOCK), defaultdict(lambda: array("I")))
+        place = record % BLOCK
+        for each in terms:
+            buckets[each % BUCKETS].append(each & -BLOCK | place)
+        self.size += len(terms)
+
+    def statements(self) -> Iterator[str]:
+        """Empty it, as SQL. Rows go in the order of the table's key, in batches of about a packet."""
+        rows = sorted(
+            (bucket, *block, entries) for block, buckets in self.blocks.items() for bucket, entries in buckets.items()
+        )
+        self.blocks, self.size = {}, 0
+        batch, size = [], 0
+        for at, (bucket, kind, block, entries) in enumerate(rows, 1):
+            batch.append(f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')")
+            size += len(batch[-1])
+            if size > MIB // 2 or at == len(rows):
+                yield (
+                    f"INSERT INTO indice VALUES {','.join(batch)} ON DUPLICATE KEY UPDATE claves ="
+                    f" CONCAT(claves, VALUES(claves))"
+                )
+                batch, size = [], 0
+
+
+def node_texts(name: str, title: str, body: Row) -> list[str]:
+    """What search covers of a node's version."""
+    single = [body.get(field) for field in ("resumen", "motivo", "comprobacion")]
+    commands = [measure["orden"] for measure in body.get("medidas", ())]
+    return [title, *filter(None, single), *body.get("pasos", ()), *commands, *body.get("etiquetas", ()), name]
+
+
 # === Transactions ===
 # Every write holds one lock, the row of table `telar`, from before its first read until it commits.
 # Writes are therefore serial: a check and the write that it allows cannot be separated, and ids
 # follow the order of commits. Reads take no lock and see one snapshot.
 
-SCHEMA_VERSION = 3
+SCHEMA_VERSION = 4
 # Tables with an id, each after those that it refers to.
 TABLES = (
     *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
@@ -1463,6 +1579,7 @@ class Tx:
         self._statements: list[str] = []
         self._inserts: dict[tuple[str, str], list[str]] = {}
         self._buffered = 0
+        self._postings = Postings()
         self._ids: Row = {}
         self._afterwards: list[str] = []
 
@@ -1569,7 +1686,18 @@ class Tx:
         number = self._ids[table] = self.next_id(table)
         stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
         self.put(table, {"id": number, **stored})
+        if table in INDEXED:
+            self.index(table, number, row[FREE_TEXT[table][0]], row.get("tipo"))
         return number
+
+    def index(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
+        self._postings.add(kind, record, text, line_type)
+        if self._postings.size > 2_000_000:
+            self.send_index()
+
+    def send_index(self) -> None:
+        for statement in self._postings.statements():
+            self.write(statement)
 
     @property
     def change(self) -> int:
@@ -1601,12 +1729,13 @@ class Tx:
 
     def rollback(self) -> None:
         self._send("ROLLBACK")
-        self.change_id = None
+        self.change_id, self._postings = None, Postings()
 
     def commit(self) -> None:
         import pymysql
 
         if self.writing:
+            self.send_index()
             self._send("COMMIT")
         elif self._afterwards:
             with contextlib.suppress(pymysql.MySQLError):
@@ -1970,9 +2099,9 @@ def get(tx: Tx, node_id: int) -> Node:
     return load(tx, [node_id])[node_id]
 
 
-def lookup(tx: Tx, text: str, follow: bool = True) -> list[Node]:
+def lookup(tx: Tx, text: str, follow: bool = True, numbers: bool = True) -> list[Node]:
     """What `text` names: by number, else by name, else by exact alias, else by whole title."""
-    if number := re.fullmatch(r"#?([0-9]{1,18})", text.strip()):
+    if number := re.fullmatch(r"#?([0-9]{1,18})", text.strip() if numbers else ""):
         keys, values = "SELECT 0 AS grado, %s AS id", [number[1]]
     else:
         keys = (
@@ -2140,7 +2269,12 @@ RECORDS = {
     "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
     "aprobacion": Record("aprobacion", "IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona"),
     "secreto": Record("secreto", "CONCAT('version ', r.version)", "r.nombre"),
-    "juicio": Record("juicio", "r.clase", "CONCAT_WS(' → #', CONCAT('#', r.dato), r.por)", closes=False),
+    "juicio": Record(
+        "juicio",
+        "r.clase",
+        "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))",
+        closes=False,
+    ),
 }
 
 
@@ -2542,19 +2676,44 @@ def get_fact(tx: Tx, number: int) -> Fact:
     raise NotFound(f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers.")
 
 
-def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Row], bool]:
-    """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
-    newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' ORDER BY r.id DESC"
-    newest += f" LIMIT {lessons + 1:d}" if lessons else ""
-    window = tx.tuples(
-        f"SELECT d.id, d.contradice FROM ({newest}) k JOIN dato d ON d.id = k.id ORDER BY d.id DESC", set(nodes)
-    )
-    wanted = {each for pair in window[: lessons or None] for each in pair if each}
+def _values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Row]:
+    """What holds now of these nodes. One may have thousands of lessons, so only these and their rivals are read."""
     ids = (
         f"SELECT r.id {owned('dato')} AND r.predicado <> 'leccion' AND {MAY_HOLD} UNION SELECT id FROM dato"
         f" WHERE id IN %s"
+        " UNION SELECT contradice FROM dato WHERE id IN %s UNION SELECT id FROM dato WHERE contradice IN %s"
     )
-    return resolve(load_facts(tx, ids, set(nodes), wanted), tx.now), 0 < lessons < len(window)
+    return resolve(load_facts(tx, ids, set(nodes), *[set(lessons)] * 3), tx.now)
+
+
+def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Row], bool]:
+    """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
+    newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' ORDER BY r.id DESC"
+    window = tx.column(newest + (f" LIMIT {lessons + 1:d}" if lessons else ""), set(nodes))
+    return _values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
+
+
+def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, str]:
+    """How each of these facts, given with its node, stands now. One that does not hold is left out."""
+    values = _values_with(tx, list(facts.values()), facts) if facts else []
+    return {number: value["estado"] for value in values for number in value["apoyos"]}
+
+
+def answer(tx: Tx, node: Node, slot: tuple[str, str], at: datetime, known: datetime) -> Row:
+    """One slot, by both clocks. The predicate's other slots come along, so that an aspect hides nothing."""
+    found = resolve(facts_about(tx, node.id, slot[0]), at, known)
+    values = [value for value in found if (value["aspecto"] or "") == slot[1]]
+    states = {value["estado"] for value in values}
+    state = CONTRADICTED if CONTRADICTED in states else "resuelto" if values else "desconocido"
+    asked = {
+        "nodo": node,
+        "predicado": slot[0],
+        "aspecto": slot[1] or None,
+        "en": at,
+        "sabido_en": known,
+        "ahora": tx.now,
+    }
+    return {"estado": state, "valores": values, "otros": [value for value in found if value not in values], **asked}
 
 
 def vocabulary(tx: Tx) -> dict[str, list[str]]:
@@ -2563,6 +2722,18 @@ def vocabulary(tx: Tx) -> dict[str, list[str]]:
     for predicate, aspect in tx.tuples("SELECT predicado, aspecto FROM vocablo ORDER BY id"):
         words.setdefault(predicate, []).extend([aspect] if aspect else [])
     return words
+
+
+def extend_vocabulary(tx: Tx, predicate: str, aspect: str | None) -> None:
+    words = vocabulary(tx)
+    for each in (predicate, aspect):
+        if each is not None and not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", token(each)):
+            raise BadInput(f"{echo(each)} cannot be a word of the vocabulary.", "Use up to 40 letters, digits and _.")
+    predicate = token(predicate)
+    if predicate not in words:
+        tx.open("vocablo", predicado=predicate, aspecto="")
+    if aspect and token(aspect) not in words.get(predicate, ()):
+        tx.open("vocablo", predicado=predicate, aspecto=token(aspect))
 
 
 def slot_words(words: Mapping[str, list[str]], predicate: str, aspect: str | None) -> tuple[str, str]:
@@ -2595,6 +2766,11 @@ class Claim(NamedTuple):
         plain = str.maketrans("“”«»‘’–—", '""""\'\'--')
         quote, source = (squeeze(text).casefold().translate(plain) for text in (self.cita, self.fuente["texto"]))
         return "citada" if re.search(rf"(?<!\w){re.escape(quote)}(?!\w)", source) else "no_verificada"
+
+
+def fact_period(tx: Tx, start: str | None, end: str | None) -> tuple[datetime | None, datetime | None]:
+    """Both days are included, whole."""
+    return maybe_moment(start, tx.now, DAY_START, back=True), maybe_moment(end, tx.now, clock.max)
 
 
 def store_claim(tx: Tx, node: int, claim: Claim, against: int | None = None) -> int:
@@ -2731,6 +2907,81 @@ def retract(tx: Tx, number: int) -> Row:
     tx.close("dato", "id = %s", number)
     rest = [other for other in facts if other.slot == fact.slot and other.id != number]
     return {"id": number, "nodo": get(tx, fact.nodo), "valores": resolve(rest, tx.now)}
+
+
+def confirm(tx: Tx, number: int) -> Row:
+    fact = get_fact(tx, number)
+    if not fact.spans():
+        raise Conflict(f"{quoted(fact)} was withdrawn or overruled.", f"See what stands with `telar ver {fact.nodo}`.")
+    if fact.sesion == tx.session and not tx.person:
+        raise Refused(
+            f"{quoted(fact)} is this sesion's own.", "Another sesion, or a person with --como, must confirm it."
+        )
+    rule_on(tx, fact, "confirmado")
+    return {"id": number, "evidencia": "confirmada"}
+
+
+def pick(tx: Tx, number: int) -> Row:
+    """End a contradiction. The other values lose only the time in which they disputed this one."""
+    winner = get_fact(tx, number)
+    facts = facts_about(tx, winner.nodo, winner.predicado)
+    side = [fact for fact in facts if (fact.slot, fact.says) == (winner.slot, winner.says)] if winner.spans() else []
+    opposed = {rival.says for fact in side for rival in rivals(fact, facts)}
+    spans = [span for fact in side for span in fact.spans()]
+    losers = [
+        fact for fact in facts if fact.slot == winner.slot and fact.says in opposed and overlap(fact.spans(), spans)
+    ]
+    if not losers:
+        raise Conflict(f"{quoted(winner)} is in no contradiction.", "`telar dudas` lists those that there are.")
+    for loser, span in itertools.product(losers, spans):
+        if overlap(loser.spans(), [span]):
+            rule_on(tx, loser, "descartado", number, span)
+    return {
+        "id": number,
+        "valor": winner.valor,
+        "nodo": get(tx, winner.nodo),
+        "descartados": [fact.id for fact in losers],
+    }
+
+
+# === Sources ===
+
+
+def find_source(tx: Tx, name: str) -> Row:
+    if found := tx.row("SELECT * FROM fuente WHERE clave = %s", name_key(name)):
+        return found
+    names = near(name, tx.column("SELECT nombre FROM fuente"))
+    remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
+    raise NotFound(f"No source is called {echo(name)}.", f"Near names: {', '.join(names)}. " * bool(names) + remedy)
+
+
+def store_source(tx: Tx, name: str, text: str, authority: str, original: str | None) -> None:
+    """A copy, declared or identical, joins its original's family; one that is both joins two families into one."""
+    name, fingerprint = valid_name(name), digest(squeeze(text).casefold())
+    copied = None if original is None else find_source(tx, original)
+    row = {"autoridad": authority, "huella": fingerprint, "copia_de": copied["id"] if copied else None}
+    if same := tx.row("SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)):
+        if same == row:
+            return
+        raise Conflict(
+            f"There is already another source called {name}.", "A source never changes; give this one a new name."
+        )
+    families = {
+        *tx.column("SELECT familia FROM fuente WHERE huella = %s", fingerprint),
+        *([copied["familia"]] if copied else []),
+    }
+    family = min(families, default=tx.next_id("fuente"))
+    tx.open("fuente", nombre=name, clave=name_key(name), familia=family, texto=text, **row)
+    tx.write("UPDATE fuente SET familia = %s WHERE familia IN %s", family, families)
+
+
+def list_sources(tx: Tx, name: str | None, limit: int) -> Row:
+    """All of them; or one, with its text."""
+    select = "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
+    source = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
+    if name is None:
+        return dict(zip(("fuentes", "total"), tx.page(select, source, "f.id", limit), strict=True))
+    return tx.rows(f"SELECT {select}, f.texto {source} WHERE f.id = %s", find_source(tx, name)["id"])[0]
 
 
 # === Rules ===
@@ -2941,6 +3192,7 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Row, **columns: A
         row["plazo"] = body.get("vence", NEVER)
     tx.open("nodo", tipo=kind, **_head(name, title, body), **(row | columns))
     tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
+    tx.index(kind, number, "\n".join(node_texts(name, title, body)))
     return number
 
 
@@ -2954,6 +3206,7 @@ def _head(name: str, title: str, body: Row) -> Row:
 def save_version(tx: Tx, node: Node, name: str, title: str, body: Row) -> None:
     tx.close("version", "nodo = %s", node.id)
     tx.open("version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body)
+    tx.index(node.tipo, node.id, "\n".join(node_texts(name, title, body)))
     update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
 
 
@@ -3160,6 +3413,7 @@ def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Row:
     if same:
         tx.close("alias", "id IN %s", [row["id"] for row in same])
     number = tx.open("alias", nodo=node.id, texto=alias, clave=key, alcance=scope)
+    tx.index(node.tipo, node.id, alias)
     return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
 
 
@@ -3236,6 +3490,777 @@ def retire(tx: Tx, node: Node, undo: bool) -> Row:
             tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
     update_node(tx, [node.id], estado="vigente" if undo else "retirado")
     return get(tx, node.id).card()
+
+
+# === Search: the index ===
+
+
+def postings(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> dict[tuple[str, int], dict[int, bytes]]:
+    """For each class and block, the entries of the buckets that these terms fall in."""
+    found: dict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)
+    ask = "SELECT clase, bloque, cubo, claves FROM indice WHERE cubo IN %s AND clase IN %s"
+    for kind, block, bucket, data in tx.tuples(
+        ask, {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds))
+    ):
+        found[INDEXED[kind], block][bucket] = data
+    return found
+
+
+def places(data: bytes, wanted: int) -> set[int]:
+    """Where in its block each record with that term is."""
+    low = wanted & -BLOCK
+    high = low + BLOCK
+    return {entry - low for entry in entries_of(data) if low <= entry < high}
+
+
+def candidates(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """The records that may have all these terms: by class, newest first, worked out only as they are asked for."""
+    found = postings(tx, terms, kinds)
+    for kind, block in sorted(found, key=lambda key: (kinds.index(key[0]), -key[1])):
+        buckets, common = found[kind, block], None
+        for each in sorted(terms, key=lambda each: len(buckets.get(each % BUCKETS, b""))):
+            here = places(buckets.get(each % BUCKETS, b""), each)
+            if not (common := here if common is None else common & here):
+                break
+        yield from ((kind, block * BLOCK + place) for place in sorted(common or (), reverse=True))
+
+
+def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> None:
+    """Rebuild the whole index from the records, or the blocks that hold these records of one table."""
+    sources = {
+        "nodo": f"SELECT n.id, n.tipo, v.nombre, v.titulo, v.cuerpo FROM nodo n {WITH_VERSION} WHERE n.id"
+        f" BETWEEN %s AND %s",
+        "dato": "SELECT id, valor, NULL FROM dato WHERE id BETWEEN %s AND %s",
+        "linea": "SELECT id, texto, tipo FROM linea WHERE id BETWEEN %s AND %s",
+    }
+    aliases = "SELECT n.id, n.tipo, r.texto FROM alias r JOIN nodo n ON n.id = r.nodo WHERE r.nodo BETWEEN %s AND %s"
+    tx.send_index()
+    if table is None:
+        tx.write("DELETE FROM indice")
+    for name in [table] if table else sources:
+        last = tx.value(f"SELECT COALESCE(MAX(id), 0) FROM {name}")
+        for block in sorted({each // BLOCK for each in records}) if table else range(last // BLOCK + 1):
+            ids, built = (block * BLOCK, (block + 1) * BLOCK - 1), Postings()
+            for number, *row in tx.stream(sources[name], *ids):
+                if name == "nodo":
+                    built.add(row[0], number, "\n".join(node_texts(row[1], row[2], json.loads(row[3]))))
+                else:
+                    built.add(name, number, *row)
+            for number, kind, text in tx.tuples(aliases, *ids) if name == "nodo" else ():
+                built.add(kind, number, text)
+            if table:
+                kinds = [INDEXED.index(kind) for kind in (NODE_TYPES if name == "nodo" else [name])]
+                tx.write(
+                    "DELETE FROM indice WHERE cubo IN %s AND clase IN %s AND bloque = %s",
+                    list(range(BUCKETS)),
+                    kinds,
+                    block,
+                )
+            for statement in built.statements():
+                tx.write(statement)
+
+
+# === Search: finding ===
+
+MAX_QUERY_WORDS = 32
+RRF_K = 60  # the usual constant of reciprocal rank fusion
+WALKS = {"precisa": 0, "saltos": 2, "global": 6}  # links followed from the direct hits
+WALK_WIDTH = 300  # links read at each step
+
+
+class Clause:
+    """Words that must come together. If it has signs, as 10.0.0.12 or c++ do, they must be there as typed."""
+
+    def __init__(self, text: str, literal: bool = True) -> None:
+        self.words = words_of(text)
+        self.stems = f" {' '.join(map(stem, self.words))} "
+        signs = [part.lstrip("(¿¡'").rstrip(".,;:!?)'") for part in fold(text).split()] if literal else []
+        self.literals = [part for part in signs if words_of(part) not in ([], [part])]
+        terms = list(map(term, self.words))
+        self.terms = {
+            *(pair_terms(terms) or terms),
+            *(term(each) for part in self.literals for each in signed_words(part)),
+        }
+
+    def matches(self, folded: str, stems: str) -> bool:
+        def bounded(part: str) -> str:
+            start, end = (r"(?<![a-z0-9])" * part[0].isalnum(), r"(?![a-z0-9])" * part[-1].isalnum())
+            return (start + re.escape(part) + end) if part.isascii() else re.escape(part)
+
+        return self.stems in stems and all(re.search(bounded(part), folded) for part in self.literals)
+
+
+class Filters(NamedTuple):
+    tipo: str | None = None
+    linea: str | None = None
+    desde: datetime | None = None
+    hasta: datetime | None = None
+    archivo: bool = False
+
+
+def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Row]:
+    """The records that pass the filters, newest first, each with the texts in which to look."""
+    passes = "n.tipo IN %s AND {0} BETWEEN %s AND %s AND (%s OR n.estado <> 'archivado')"
+    values = [
+        [filters.tipo] if filters.tipo else NODE_TYPES,
+        filters.desde or datetime(1000, 1, 1),
+        filters.hasta or NEVER,
+        filters.archivo,
+    ]
+    if kind == "linea":
+        found = tx.rows(
+            "SELECT r.id, n.raiz AS nodo, r.tipo AS clase, r.fecha, r.texto FROM linea r STRAIGHT_JOIN nodo n ON"
+            " n.id = r.nodo"
+            f" WHERE r.id IN %s AND {passes.format('r.fecha')} AND r.tipo IN %s"
+            f" AND (%s OR r.tipo <> 'accion' OR r.id > {archived_actions('r.nodo')}) ORDER BY r.id DESC",
+            *[ids, *values, [filters.linea] if filters.linea else LINE_TYPES, filters.archivo],
+        )
+    elif kind == "dato":
+        found = tx.rows(
+            "SELECT r.id, n.raiz AS nodo, r.predicado AS clase, c.fecha, r.valor AS texto FROM dato r"
+            " STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta"
+            f" WHERE r.id IN %s AND r.baja IS NULL AND {passes.format('c.fecha')} ORDER BY r.id DESC",
+            *[ids, *values],
+        )
+    else:
+        aliases = aliases_of(tx, ids)
+        return [
+            {"registro": "nodo", "id": node.id, "nodo": node.raiz, "clase": node.tipo, "fecha": node.creado}
+            | {"textos": [*node_texts(node.nombre, node.titulo, node.cuerpo), *(text for text, _ in aliases[node.id])]}
+            for node in select_nodes(tx, f"n.id IN %s AND {passes.format('n.creado')} ORDER BY n.id DESC", ids, *values)
+        ]
+    return [{"registro": kind, "textos": [row.pop("texto")], **row} for row in found]
+
+
+def aliases_of(tx: Tx, nodes: Collection[int]) -> defaultdict[int, list[tuple[str, str]]]:
+    """The text and scope of each node's own aliases."""
+    found = defaultdict(list)
+    for node, text, scope in tx.tuples(
+        "SELECT nodo, texto, alcance FROM alias WHERE nodo IN %s AND baja IS NULL", nodes
+    ):
+        found[node].append((text, scope))
+    return found
+
+
+def matching(tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters) -> Iterator[Row]:
+    terms = {each for clause in clauses for each in clause.terms}
+    terms |= {term(f":{filters.linea}")} if filters.linea else set()
+    for kind, group in itertools.groupby(candidates(tx, terms, kinds) if kinds else (), lambda each: each[0]):
+        size = 30
+        while ids := [record for _, record in itertools.islice(group, size)]:  # noqa: B031
+            size = min(4 * size, 2000)
+            for record in _records(tx, kind, ids, filters):
+                folded = fold("\n".join(record["textos"]))
+                stems = f" {' '.join(map(stem, words_of(folded)))} "
+                if all(clause.matches(folded, stems) for clause in clauses):
+                    yield record
+
+
+def snippet(texts: Sequence[str], words: Sequence[str]) -> str:
+    """Some 200 characters around the first word found, from the text that has the most of them."""
+    roots = [stem(word)[: max(3, len(stem(word)) - 1)] for word in words]
+    text = " ".join(max(texts, key=lambda each: sum(root in fold(each) for root in roots)).split())
+    folded = text.lower() if text.isascii() else "".join(fold(char)[:1] or " " for char in text)
+    found = re.search(r"\w*\W+".join(map(re.escape, roots)), folded) or re.search(
+        re.escape(max(roots, key=len)), folded
+    )
+    start = text.rfind(" ", 0, max(0, found.start() - 60)) + 1 if found and len(text) > 200 else 0
+    start = max(start, found.start() - 90) if found and len(text) > 200 else start
+    return "…" * bool(start) + text[start : start + 200] + "…" * (start + 200 < len(text))
+
+
+def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list[Row], bool]:
+    """Nodes and facts, then log lines; in each, those that have the words together come first."""
+    parts = [Clause(inside or alone) for inside, alone in re.findall(r'"([^"]*)"|([^\s"]+)', query)]
+    clauses, phrase = [clause for clause in parts if clause.words], Clause(query, literal=False)
+    if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
+        raise BadInput(f"A search needs 1 to {MAX_QUERY_WORDS} words.", 'For example: `telar buscar "disk full"`.')
+    attempts = [[phrase, *clauses], clauses][len(clauses) == 1 :]
+    others = (
+        []
+        if filters.linea
+        else [kind for kind in (*NODE_TYPES[1:], "dato", "trabajo") if kind == "dato" or filters.tipo in (None, kind)]
+    )
+    groups = []
+    for kinds in (others, ["linea"]):
+        hits: dict[tuple[str, int], Row] = {}
+        for hit in itertools.chain.from_iterable(matching(tx, each, kinds, filters) for each in attempts):
+            hits.setdefault((hit["registro"], hit["id"]), hit)
+            if 0 < limit < len(hits):
+                break
+        groups.append(list(hits.values()))
+    things, lines = groups
+    page = (things[: max((limit + 1) // 2, limit - len(lines))] + lines)[:limit] if limit else things + lines
+    states = fact_states(tx, {hit["id"]: hit["nodo"] for hit in page if hit["registro"] == "dato"})
+    for hit in page:
+        hit["texto"] = snippet(hit.pop("textos"), phrase.words)
+        hit |= {"estado": states.get(hit["id"], "no_vigente")} if hit["registro"] == "dato" else {}
+    return page, len(page) < len(things) + len(lines)
+
+
+def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
+    """The nodes within `steps` links, nearest and best connected first, each with the one that led to it."""
+    reached: dict[int, int] = {}
+    frontier = list(seeds)
+    for _ in range(steps):
+        selects = (
+            f"(SELECT w.id, there.raiz FROM w {hop('w.id', list(RELATIONS), back)} ORDER BY e.de_trabajo, e.id"
+            f" DESC LIMIT {WALK_WIDTH})"
+            for back in (False, True)
+        )
+        place = {node: at for at, node in enumerate(frontier)}
+        pairs = sorted(
+            tx.tuples(reach() + " UNION ALL ".join(selects), frontier), key=lambda pair: (place[pair[0]], pair[1])
+        )
+        ways = grouped((pair for pair in pairs if pair[1] not in reached), lambda pair: int(pair[1]))
+        reached |= {node: ways[node][0][0] for node in sorted(ways, key=lambda node: -len(ways[node]))}
+        if not (frontier := [node for node in ways if node not in seeds]):
+            break
+    return reached
+
+
+def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Row:
+    hits, more = _direct_hits(tx, query, filters, limit)
+    if WALKS[mode] and hits:
+        seeds = list(dict.fromkeys(hit["nodo"] for hit in hits))
+        walked = neighbourhood(tx, seeds, WALKS[mode])
+        nodes, rank = load(tx, [*walked, *seeds]), {node: at for at, node in enumerate(walked, 1)}
+        scored = [(1 / (RRF_K + at), hit) for at, hit in enumerate(hits, 1)]
+        for kind, reached in grouped(set(walked) - set(seeds), lambda node: nodes[node].tipo).items():
+            for hit in _records(tx, kind, reached, filters):
+                scored.append((0, hit | {"texto": hit.pop("textos")[0], "via": nodes[walked[hit["id"]]].nombre}))
+        fused = [
+            (score + (1 / (RRF_K + rank[hit["nodo"]]) if hit["nodo"] in rank else 0), hit) for score, hit in scored
+        ]
+        hits = [hit for _, hit in sorted(fused, key=lambda pair: -pair[0])]
+        hits, more = hits[: limit or None], more or 0 < limit < len(hits)
+    return {
+        "resultados": with_nodes(tx, [{name: hit[name] for name in hit if name != "textos"} for hit in hits], "nodo"),
+        "hay_mas": more,
+    }
+
+
+def written_in(tx: Tx, text: str) -> list[str]:
+    """Where this very text stands, as far as the index can tell."""
+    clause = Clause(" ".join(words_of(text)[:8]))
+    hits = itertools.islice(matching(tx, [clause], INDEXED, Filters(archivo=True)), 200) if clause.words else ()
+    return [f"{hit['registro']} {hit['id']}" for hit in hits if any(text in each for each in hit["textos"])]
+
+
+# === Identity: duplicates and merges ===
+
+RECENTLY_CLOSED = timedelta(days=7)  # an older job with the same title is the same chore come round again
+ENTRY_BUDGET = 40_000  # index entries read in search of a new node's duplicates
+
+
+class Profile(NamedTuple):
+    """What a node is compared by."""
+
+    node: Node
+    names: frozenset[str]  # keys of its name and title
+    aliases: frozenset[str]  # keys of its exact aliases
+    labels: list[frozenset[str]]  # keywords of its title, and of each alias
+    summary: frozenset[str]
+
+
+def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
+    aliases = aliases_of(tx, [node.id for node in nodes])
+    return {
+        node.id: Profile(
+            node,
+            frozenset(map(name_key, (node.nombre, node.titulo))),
+            frozenset(name_key(text) for text, scope in aliases[node.id] if scope == "exacto"),
+            [keywords(text) for text in (node.titulo, *(text for text, _ in aliases[node.id]))],
+            keywords(node.cuerpo.get("resumen", "")),
+        )
+        for node in nodes
+    }
+
+
+def resemblance(one: Profile, other: Profile) -> str | None:
+    """Why the two may be one thing, if they may."""
+    if one.aliases & (other.names | other.aliases) or other.aliases & one.names:
+        return "an exact alias"
+    if one.node.tipo != other.node.tipo:
+        return None
+    if one.names & other.names:
+        return "the same title"
+    if any(likeness(mine, theirs) >= 0.7 for mine in one.labels for theirs in other.labels):
+        return "nearly the same name"
+    if one.summary or other.summary:
+        for mine, theirs in (
+            (one.summary, other.summary),
+            (one.summary | one.labels[0], other.summary | other.labels[0]),
+        ):
+            shared = len(mine & theirs)
+            if (shared >= 3 and 2 * shared >= min(len(mine), len(theirs))) or (
+                shared == 2 and likeness(mine, theirs) >= 0.5
+            ):
+                return "overlapping summaries"
+    return None
+
+
+def declared_distinct(tx: Tx) -> set[frozenset[int]]:
+    ask = (
+        "SELECT a.raiz, b.raiz FROM marca m JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref WHERE"
+        " m.clase = 'distinto' AND m.baja IS NULL"
+    )
+    return set(map(frozenset, tx.tuples(ask)))
+
+
+def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
+    """The nodes of its type that share most of its rarer words."""
+    terms = {binascii.crc32(each.encode()) for words in (*profile.labels, profile.summary) for each in words}
+    ask = "SELECT cubo, SUM(LENGTH(claves)) FROM indice WHERE cubo IN %s AND clase = %s GROUP BY cubo"
+    sizes = dict(tx.tuples(ask, {each % BUCKETS for each in terms}, INDEXED.index(profile.node.tipo)))
+    rarest = sorted(terms, key=lambda each: (sizes.get(each % BUCKETS, 0), each))
+    totals = itertools.accumulate(sizes.get(each % BUCKETS, 0) for each in rarest)
+    chosen = rarest[: max(1, sum(total <= 4 * ENTRY_BUDGET for total in totals))]
+    shared: Counter[int] = Counter()
+    for (_, block), buckets in sorted(postings(tx, chosen, [profile.node.tipo]).items(), reverse=True):
+        for each in chosen if len(shared) < ENTRY_BUDGET // 2 else ():
+            shared.update(block * BLOCK + place for place in places(buckets.get(each % BUCKETS, b""), each))
+    return [node for node, _ in shared.most_common(200)]
+
+
+def possible_duplicates(tx: Tx, node: Node) -> list[Row]:
+    mine = profiles(tx, [node])[node.id]
+    keys, alike = mine.names | mine.aliases, _sharing_words(tx, mine)
+    current = "estado <> 'retirado' AND (cerrado IS NULL OR cerrado > %s)"
+    recent = tx.now - RECENTLY_CLOSED
+    ids = tx.column(
+        "SELECT nodo FROM alias WHERE clave IN %s AND baja IS NULL UNION SELECT id FROM nodo WHERE clave IN %s"
+        f" UNION (SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %s AND {current} ORDER BY id"
+        f" DESC LIMIT 6)"
+        f" UNION (SELECT id FROM nodo WHERE id IN %s AND {current} ORDER BY FIELD(id,"
+        f" {', '.join(map(str, [0, *alike]))}) LIMIT 20)",
+        *[keys, mine.aliases, keys, recent, alike, recent],
+    )
+    others = profiles(tx, load(tx, ids).values())
+    reasons = {other.node.raiz: why for other in map(others.__getitem__, ids) if (why := resemblance(mine, other))}
+    reasons.pop(node.id, None)
+    distinct = declared_distinct(tx) if reasons else set()
+    shown = [root for root in reasons if frozenset((root, node.id)) not in distinct][:5]
+    found = [other.card(por=reasons[other.id]) for other in load(tx, shown).values()]
+    for other in found:
+        tx.warn(
+            f"{node.nombre} may be the same as {other['nombre']} ({other['por']})."
+            f" {duplicate_remedy(node, other['id'])}"
+        )
+    return found
+
+
+def duplicate_remedy(node: Node, other: int) -> str:
+    if node.tipo == "trabajo":
+        return f'If so: `telar descartar {node.ref} --duplicado-de {other} --motivo "…"`.'
+    return f"A person answers with `telar fusionar {node.ref} {other} --como PERSONA`, or with distintos."
+
+
+def _repoint(tx: Tx, root: int, other: int) -> None:
+    """Work out again where each node of these two families points, from the merges that stand."""
+    family = tx.column("SELECT id FROM nodo WHERE raiz IN %s", [root, other])
+    into = dict(
+        tx.tuples("SELECT nodo, ref FROM marca WHERE nodo IN %s AND clase = 'fusionado' AND baja IS NULL", family)
+    )
+    for member in family:
+        target = depth_first([member], lambda node: [into[node]] if node in into else [])[0][0]
+        update_node(tx, [member], raiz=target, **({"estado": "fusionado"} if member in into else {}))
+
+
+def merge(tx: Tx, node: Node, into: Node) -> Row:
+    if node.raiz != node.id or node.id == into.id:
+        root = get(tx, node.raiz)
+        raise Conflict(
+            f"{node.nombre} is already one with {root.nombre}.",
+            f"`telar separar {node.ref} --como PERSONA` undoes a merge.",
+        )
+    if node.tipo != into.tipo or node.cuerpo.get("general") != into.cuerpo.get("general"):
+        raise BadInput(
+            f"{node.nombre} and {into.nombre} are not of one kind.",
+            "Merge two of one type; of rules, two general or two not.",
+        )
+    if node.tipo == "trabajo":
+        raise BadInput("Jobs are not merged.", duplicate_remedy(node, into.id))
+    node, into = usable(tx, node), usable(tx, into)
+    mark(tx, node.id, "fusionado", into.id)
+    _repoint(tx, node.id, into.id)
+    if node.tipo == "recurso":
+        refuse_cycles(tx, [into.id])
+    if node.tipo in ("procedimiento", "regla"):
+        tx.warn(f"Only the text of {into.nombre} applies from now on; that of {node.nombre} stays in its history.")
+    disputed = [value for value in present_values(tx, [into.id])[0] if value["estado"] == CONTRADICTED]
+    return {"nodo": get(tx, node.id), "en": into, "contradicciones": disputed, "ahora": tx.now}
+
+
+def unmerge(tx: Tx, node: Node) -> Row:
+    """What it brought goes back with it. What was written during the merge stays on the other."""
+    if node.raiz == node.id:
+        raise Conflict(
+            f"{node.nombre} is not merged into another node.", "Name the one that was merged: A, of `fusionar A B`."
+        )
+    tx.close("marca", "nodo = %s AND clase = 'fusionado'", node.id)
+    update_node(tx, [node.id], estado="vigente")
+    _repoint(tx, node.raiz, node.id)
+    return {"nodo": get(tx, node.id), "de": get(tx, node.raiz)}
+
+
+def declare_distinct(tx: Tx, one: Node, other: Node) -> Row:
+    if one.id == other.id:
+        raise Conflict(f"Both names lead to {one.nombre}.", "If they were merged by mistake, use separar first.")
+    if frozenset((one.id, other.id)) not in declared_distinct(tx):
+        mark(tx, one.id, "distinto", other.id)
+    return {"a": one, "b": other}
+
+
+def drop_alias(tx: Tx, node: Node, text: str) -> Row:
+    if not (
+        ids := tx.column(f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], name_key(text))
+    ):
+        raise NotFound(f"{node.nombre} has no alias {echo(text)}.", f"See `telar ver {node.ref}`.")
+    tx.close("alias", "id IN %s", ids)
+    return {"id": ids[0], "nodo": node, "alias": text, "alcance": "quitado"}
+
+
+def coverage(tx: Tx, file: InputFile, kind: str | None) -> Row:
+    """Which of the names in an inventory telar knows. A job named after a thing is no record of that thing."""
+    cleaned = (re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines())
+    names = {name_key(name): name for name in cleaned if name.strip() and not name.startswith("#")}
+    if names and token(next(iter(names.values()))) in ("nombre", "name", "titulo", "title", "hostname"):
+        del names[next(iter(names))]  # a spreadsheet's header
+    if not names:
+        raise BadInput(f"{file.name} holds no names.", "Write one on each line.")
+    known: set[str] = set()
+    for keys in chunks(names, 2000):
+        known.update(
+            tx.column(
+                "SELECT k.clave FROM (SELECT clave, id FROM nodo WHERE clave IN %s UNION SELECT clave_titulo, id"
+                " FROM nodo WHERE clave_titulo IN %s"
+                " UNION SELECT clave, nodo FROM alias WHERE clave IN %s AND alcance = 'exacto' AND baja IS NULL) k"
+                " JOIN nodo m ON m.id = k.id JOIN nodo n ON n.id = m.raiz WHERE n.estado <> 'retirado' AND"
+                " n.tipo IN %s",
+                *[keys, keys, keys, [kind] if kind else NODE_TYPES[1:]],
+            )
+        )
+    missing = [name for key, name in names.items() if key not in known]
+    result: Row = {"esperados": len(names), "presentes": len(names) - len(missing), "faltan": missing}
+    failure = Conflict(
+        f"Missing, of {len(names)} expected: {some(missing)}.",
+        "Add each with nuevo, or as an alias of a node that exists.",
+    )
+    return result | ({"_error": failure} if missing else {})
+
+
+# === Extraction: an agent's reading of a source ===
+
+PROPOSAL_FIELDS = ("sujeto", "tipo", "predicado", "valor", "aspecto", "alias", "desde", "hasta", "cita")
+MAX_PROPOSALS = 2000
+
+
+class Proposal(NamedTuple):
+    line: int
+    subject: str
+    kind: str
+    aliases: list[str]
+    claim: Claim
+
+
+def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) -> Proposal:
+    fields = {token(name): value for name, value in record.items() if value not in (None, "")}
+    listed = "It takes " + ", ".join(PROPOSAL_FIELDS) + "; the first four are required."
+    if unknown := sorted(set(map(token, record)) - set(PROPOSAL_FIELDS)):
+        raise BadInput(f"it has an unknown field, {some(unknown)}", listed)
+    if lacking := [name for name in PROPOSAL_FIELDS[:4] if name not in fields]:
+        raise BadInput(f"it has no {some(lacking)}", listed)
+    aliases = fields.pop("alias", [])
+    aliases = aliases if isinstance(aliases, list) else [aliases]
+    if type(fields["valor"]) in (int, float):
+        fields["valor"] = str(fields["valor"])
+    if not all(isinstance(value, str) and valid_text(value, "A field") for value in (*fields.values(), *aliases)):
+        raise BadInput("a field of it is not text", listed)
+    predicate, aspect = slot_words(words, fields["predicado"], fields.get("aspecto"))
+    period = fact_period(tx, fields.get("desde"), fields.get("hasta"))
+    claim = Claim(predicate, fields["valor"], aspect, *period, cita=fields.get("cita"))
+    return Proposal(
+        line, valid_title(fields["sujeto"]), choose(fields["tipo"], NODE_TYPES, "a type of node"), aliases, claim
+    )
+
+
+def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
+    words, found = vocabulary(tx), list[Proposal]()
+    for line, record in file.objects():
+        if len(found) == MAX_PROPOSALS:
+            raise file.fault(line, f"a reading may have at most {MAX_PROPOSALS} assertions", "Split it.")
+        with file.blame(line):
+            found.append(_proposal(tx, line, record, words))
+    return found
+
+
+def _subject(tx: Tx, proposal: Proposal, made: list[Node]) -> Node:
+    named = [node for node in lookup(tx, proposal.subject, numbers=False) if node.tipo == proposal.kind]
+    if len(named) > 1:
+        raise BadInput(
+            f"{echo(proposal.subject)} could be any of: {some(node.nombre for node in named)}", "Use its name."
+        )
+    if not named and proposal.kind not in ("recurso", "persona"):
+        raise BadInput(
+            f"there is no {proposal.kind} called {echo(proposal.subject)}", "A reading makes only resources and people."
+        )
+    if not named:
+        made.append(create_node(tx, proposal.kind, proposal.subject, {}))
+    return named[0] if named else made[-1]
+
+
+def propose(tx: Tx, file: InputFile, source: Row) -> Row:
+    """Store a reading. A collision becomes a contradiction, and reading the same file twice adds nothing."""
+    proposals, made, renamed, noted = read_proposals(tx, file), list[Node](), dict[int, Node](), []
+    if not proposals:
+        raise BadInput(f"{file.name} holds no assertions.", "Write one JSON object on each line.")
+    for proposal in proposals:
+        with file.blame(proposal.line):
+            node, claim = _subject(tx, proposal, made), proposal.claim._replace(fuente=source)
+            for alias in proposal.aliases:
+                renamed[node.id] = add_alias(tx, node, alias)["nodo"]
+            said = (source["nombre"], claim.aspecto, squeeze(claim.valor), claim.desde, claim.hasta, claim.cita)
+            facts = facts_about(tx, node.id, claim.predicado)
+            if said not in [
+                (fact.fuente, fact.aspecto, fact.says, fact.desde, fact.hasta, fact.cita) for fact in facts
+            ]:
+                noted.append({"linea": proposal.line, **assert_fact(tx, node, claim, lenient=True), "hermanos": []})
+    tx.send_index()  # so that two names in this one file are compared too
+    checked = ({node.id: node for node in made} | renamed).values()
+    doubles = [{"nodo": node, "con": found} for node in checked if (found := possible_duplicates(tx, node))]
+    return {"creados": made, "datos": noted, "repetidos": len(proposals) - len(noted), "posibles_duplicados": doubles}
+
+
+class Comparison:
+    """How two readings differ. Each step takes out what it can account for, the surest first."""
+
+    def __init__(self, one: list[Proposal], other: list[Proposal]) -> None:
+        self.left = [{each.line: each for each in side} for side in (one, other)]
+        self.subjects = [{name_key(each.subject) for each in side} for side in (one, other)]
+        self.synonyms = {
+            frozenset(map(name_key, (each.subject, alias))) for each in one + other for alias in each.aliases
+        }
+        self.keywords = functools.cache(keywords)
+        self.key = functools.cache(name_key)
+        self.differences: list[Row] = []
+        self.agreed = 0
+        self.names: dict[tuple[str, str], None] = {}
+        for same_name in (True, False):
+            self._pair(same_name, lambda a, b: float(self._statement(a) == self._statement(b)), None)
+            self._splits(same_name)
+            self._pair(same_name, self._similarity, "reformulado")
+        for side in (0, 1):
+            for each in list(self.left[side].values()):
+                self._account("omitido", *([[each], []] if side == 0 else [[], [each]]))
+        for name, others in self._names():
+            self.differences.append({"tipo": "dos_nombres", "nombres": [name, *others], "a": [], "b": []})
+
+    @staticmethod
+    def _statement(proposal: Proposal) -> object:
+        return proposal.kind, proposal.claim._replace(valor=squeeze(proposal.claim.valor), cita=None)
+
+    def _names(self) -> Iterator[tuple[str, list[str]]]:
+        """Each thing that goes by several names, across the readings or within one."""
+        joined = grouped([*self.names, *(pair[::-1] for pair in self.names)], lambda pair: pair[0])
+        seen: set[str] = set()
+        for name in list(joined):
+            if name not in seen:
+                family = depth_first([name], lambda each: [pair[1] for pair in joined[each]])[0][::-1]
+                seen.update(family)
+                yield family[0], family[1:]
+
+    def _related(self, same_name: bool, a: Proposal, b: Proposal) -> bool:
+        """Two names that both readings use are two things, unless one is given as the other's alias."""
+        one, other = self.key(a.subject), self.key(b.subject)
+        if same_name or one == other:
+            return one == other
+        unshared = one not in self.subjects[1] or other not in self.subjects[0]
+        return a.kind == b.kind and (unshared or frozenset((one, other)) in self.synonyms)
+
+    def _similarity(self, a: Proposal, b: Proposal) -> float:
+        values = likeness(self.keywords(a.claim.valor), self.keywords(b.claim.valor))
+        quotes = likeness(self.keywords(a.claim.cita or ""), self.keywords(b.claim.cita or ""))
+        if a.claim.predicado != b.claim.predicado:
+            return values * (values >= 0.6)
+        if self.key(a.subject) != self.key(b.subject):
+            return (values + quotes) * (max(values, quotes) >= 0.5)
+        one_slot = a.claim.aspecto == b.claim.aspecto and (a.claim.aspecto or a.claim.predicado not in ACCUMULATING)
+        return (0.01 + values + quotes) * bool(one_slot or values >= 0.25 or quotes >= 0.5)
+
+    def _account(self, kind: str | None, a: Sequence[Proposal], b: Sequence[Proposal]) -> None:
+        def shown(each: Proposal) -> Row:
+            claim = {name: value or None for name, value in each.claim._asdict().items() if name != "fuente"}
+            return {"linea": each.line, "sujeto": each.subject, **claim}
+
+        for side, proposals in zip(self.left, (a, b), strict=True):
+            for each in proposals:
+                del side[each.line]
+        self.names |= {(x.subject, y.subject): None for x in a for y in b if self.key(x.subject) != self.key(y.subject)}
+        self.agreed += kind is None
+        self.differences += [{"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))}] * bool(kind)
+
+    def _pair(self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: str | None) -> None:
+        pairs = itertools.product(*(side.values() for side in self.left))
+        scored = [
+            (-found, a.line, b.line) for a, b in pairs if self._related(same_name, a, b) and (found := score(a, b))
+        ]
+        for _, one, other in sorted(scored):
+            if one in self.left[0] and other in self.left[1]:
+                self._account(kind, [self.left[0][one]], [self.left[1][other]])
+
+    def _splits(self, same_name: bool) -> None:
+        def within(part: Proposal, whole: Proposal) -> bool:
+            mine, theirs = self.keywords(part.claim.valor), self.keywords(whole.claim.valor)
+            return 0 < len(mine) < len(theirs) and len(mine & theirs) >= 0.6 * len(mine)
+
+        for side, turn in ((0, 1), (1, -1)):
+            for whole in list(self.left[side].values()):
+                parts = [
+                    each
+                    for each in self.left[1 - side].values()
+                    if self._related(same_name, *(whole, each)[::turn]) and within(each, whole)
+                ]
+                if len(parts) > 1:
+                    self._account("dividido", *([whole], parts)[::turn])
+
+
+def converge(tx: Tx, one: InputFile, other: InputFile) -> Row:
+    found = Comparison(read_proposals(tx, one), read_proposals(tx, other))
+    result: Row = {"a": one.name, "b": other.name, "coinciden": found.agreed, "diferencias": found.differences}
+    failure = Conflict(
+        f"The readings have {plural(len(found.differences), 'difference')}.",
+        "Ask a person, or the source, which is right.",
+    )
+    return result | ({"_error": failure} if found.differences else {})
+
+
+# === Doubts: what a person should be asked ===
+
+EXPECTED = {"recurso": ("acceso", "uso", "estado"), "persona": ("contacto",)}
+COMPARED_VALUES = 60  # the newest of each predicate are compared with each other
+COMMON_WORD = 50  # a word that more nodes than this have says nothing of which are duplicates
+
+
+def _doubt(kind: str, node: Node, question: str, remedy: str, **more: Any) -> Row:
+    return {"tipo": kind, "nodo": node, "pregunta": question, "remedio": remedy, "valores": [], **more}
+
+
+def _contradictions(node: Node, facts: list[Fact], now: datetime) -> Iterator[Row]:
+    """Those of now, and those of other times."""
+    for (_, predicate, _), slot in grouped(facts, lambda fact: fact.slot).items():
+        declared = any(fact.rival for fact in slot)
+        moments, holding = [now], list[tuple[Span, Fact]]()
+        compared = slot if declared or not slot[0].accumulates else []
+        timeline = sorted((span, fact) for fact in compared for span in fact.spans())
+        for span, fact in timeline:
+            holding = [held for held in holding if held[0][1] > span[0]]
+            moments += [span[0]] * any(fact.disputes(other) for _, other in holding)
+            holding.append((span, fact))
+        told: set[str] = set()
+        for moment in moments:
+            values = [value for value in resolve(slot, moment) if value["estado"] == CONTRADICTED]
+            if not told.issuperset(value["valor"] for value in values):
+                told.update(value["valor"] for value in values)
+                past = "" if moment == now else " at another time" if moment == ALWAYS[0] else f" on {when(moment)}"
+                remedy = 'telar resolver N --como PERSONA --motivo "…"'
+                yield _doubt("contradiccion", node, f"Which {predicate} is true{past}?", remedy, valores=values)
+
+
+def _lookalikes(node: Node, values: list[Row]) -> Iterator[Row]:
+    """Values that nearly agree. Aspects, and lines that accumulate, keep them from ever colliding."""
+    from difflib import SequenceMatcher
+
+    for predicate, same in grouped(values, lambda value: str(value["predicado"])).items():
+        for pair in itertools.combinations(same[-COMPARED_VALUES:], 2):
+            one, other = (squeeze(value["valor"]) for value in pair)
+            settled = all(value["evidencia"] == "confirmada" for value in pair)
+            told = pair[0]["aspecto"] == pair[1]["aspecto"] and all(value["estado"] == CONTRADICTED for value in pair)
+            if (
+                one != other
+                and not (settled or told)
+                and likeness(keywords(one), keywords(other)) >= 0.25
+                and SequenceMatcher(None, fold(one[:300]), fold(other[:300]), False).ratio() >= 0.75
+            ):
+                remedy = 'telar retractar N --motivo "…", or telar confirmar N for each if both are right'
+                yield _doubt(
+                    "casi_iguales",
+                    node,
+                    f"These lines of {predicate} nearly agree. Are both right?",
+                    remedy,
+                    valores=list(pair),
+                )
+
+
+def _weak_values(node: Node, facts: list[Fact], values: list[Row], before: datetime) -> Iterator[Row]:
+    heard = {
+        fact.id: max([fact.registrado, *(each.fecha for each in fact.juicios if each.clase == "confirmado")])
+        for fact in facts
+    }
+    for value in values:
+        remedy = f'telar confirmar {value["id"]}, or telar retractar {value["id"]} --motivo "…"'
+        if value["evidencia"] == "no_verificada":
+            yield _doubt("no_verificada", node, "Its quote is not in its source. Is it true?", remedy, valores=[value])
+        elif value["predicado"] != "leccion" and max(heard[each] for each in value["apoyos"]) < before:
+            yield _doubt(
+                "antigua", node, "Nobody has vouched for this lately. Is it still true?", remedy, valores=[value]
+            )
+    if empty := [each for each in EXPECTED.get(node.tipo, ()) if each not in {value["predicado"] for value in values}]:
+        yield _doubt(
+            "vacio", node, f"Nothing is known of its {some(empty)}.", f'telar anotar {node.ref} {empty[0]} "…"'
+        )
+
+
+def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Row]:
+    """Each node against earlier ones that share a name or an uncommon word."""
+    known = profiles(tx, select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id"))
+    having: defaultdict[str, list[int]] = defaultdict(list)
+    answered = declared_distinct(tx)
+    for mine in known.values():
+        marks = frozenset().union(mine.names, mine.aliases, mine.summary, *mine.labels)
+        shared = Counter(other for each in sorted(marks) if len(having[each]) <= COMMON_WORD for other in having[each])
+        shared.update(having[each][0] for each in sorted(mine.names | mine.aliases) if having[each])
+        for each in marks:
+            having[each].append(mine.node.id)
+        for other in (known[each] for each, _ in shared.most_common(10)):
+            pair = frozenset((mine.node.raiz, other.node.raiz))
+            if (
+                len(pair) == 2
+                and pair not in answered
+                and (not only or only.id in pair)
+                and (why := resemblance(mine, other))
+            ):
+                answered.add(pair)
+                node, twin = (known.get(each.node.raiz, each).node for each in (mine, other))
+                yield _doubt(
+                    "duplicado",
+                    node,
+                    f"Is it the same as {twin.nombre} ({why})?",
+                    duplicate_remedy(node, twin.id),
+                    otro=twin,
+                )
+                if node.tipo == "trabajo":  # of many jobs with one title, each is asked about once
+                    break
+
+
+def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Row:
+    has_facts = (
+        "n.estado NOT IN ('retirado', 'archivado', 'fusionado') AND (n.tipo <> 'trabajo' OR n.id IN"
+        " (SELECT nodo FROM dato))"
+    )
+    found, unchecked = list(_duplicate_pairs(tx, only)), 0
+    for nodes in chunks([only] if only else select_nodes(tx, f"{has_facts} ORDER BY n.id"), 1000):
+        facts = grouped(
+            load_facts(tx, f"SELECT r.id {owned('dato')}", [node.id for node in nodes]), lambda fact: fact.nodo
+        )
+        for node in nodes:
+            values = resolve(facts[node.id], tx.now)
+            unchecked += sum(value["evidencia"] == "sin_comprobar" for value in values)
+            found += [*_contradictions(node, facts[node.id], tx.now), *_lookalikes(node, values)]
+            found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days=days))
+    order = ("contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio")
+    found.sort(key=lambda doubt: (doubt["nodo"].tipo == "trabajo", order.index(doubt["tipo"])))
+    return {"dudas": found[: limit or None], "total": len(found), "sin_comprobar": unchecked, "ahora": tx.now}
 
 
 # === The vault ===
@@ -3320,6 +4345,11 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
     row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
     tx.close("secreto", "clave = %s", name_key(name))
     tx.open("secreto", clave=name_key(name), nodo=tied, cifrado=seal(box, row, value), **row)
+    if len(text := value.strip().decode(errors="replace")) >= MIN_LEAK and (found := written_in(tx, text)):
+        tx.warn(
+            f"That value is already written in {some(found)}. Blank it with `telar tachar --secreto {name}"
+            f' --motivo "…"`.'
+        )
     if value.endswith(b"\n") and value.count(b"\n") == 1:
         tx.warn(
             "The value ends in a newline, which was kept. If `echo` added it, store it again with --linea --reemplaza."
@@ -4388,6 +5418,13 @@ def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit:
     return {"tipo": kind, "nodos": [nodes[row["id"]] for row in found], "total": total}
 
 
+def changes_since(tx: Tx, since: datetime, limit: int) -> Row:
+    after = tx.value("SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s", tx.last_change, since)
+    kinds = [kind for kind in RECORDS if kind != "enlazado"]
+    events, total = history(tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado"))
+    return {"desde": since, "cambios": events, "total": total}
+
+
 def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
     """The decisions on a node, and those of every job that worked with it or under it."""
     seeds = [node.id, *(each.destino for each in links(tx, [node.id], ["rige"]))]
@@ -4453,6 +5490,8 @@ def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Row:
     for table, column in (("alias", "texto"), ("fuente", "nombre")):
         for number, text in tx.tuples(f"SELECT id, {column} FROM {table} WHERE id IN %s", touched.get(table, [])):
             tx.write(f"UPDATE {table} SET clave = %s WHERE id = %s", name_key(text), number)
+    for table, records in (("nodo", nodes), ("dato", touched.get("dato", ())), ("linea", touched.get("linea", ()))):
+        reindex(tx, table, records)
     tx.warn("Earlier exports, backups and the server's own logs may still hold it: change the secret itself too.")
     return {"tachados": sum(len(set(ids)) for ids in touched.values()), "nodos": list(load(tx, nodes).values())}
 
@@ -4591,8 +5630,6 @@ EXPORT_FORMAT = 1
 
 def row_check(table: str, body: str, previous: str) -> str:
     """Covers which row came before, so that a lost line is found where it was lost."""
-    import binascii
-
     return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
 
 
@@ -4672,6 +5709,7 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
             decoded = {name: decode(row[name]) for name, decode in encoded[record["tabla"]] if row.get(name)}
             tx.put(record["tabla"], row | decoded)
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
+    reindex(tx)
     if (wanted := vault_id(tx)) and not has_key(wanted):
         tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
     rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
@@ -4872,6 +5910,20 @@ def _all_jobs(tx: Tx) -> list[int]:
     return tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo'")
 
 
+def _unindexed(tx: Tx) -> Iterator[str]:
+    """Of some 20 records of each class, spread over it, those that the index does not yield."""
+    for table, ask in (
+        ("nodo", f"SELECT n.id, n.tipo, v.titulo FROM nodo n {WITH_VERSION} WHERE n.id IN %s"),
+        ("dato", "SELECT id, 'dato', valor FROM dato WHERE id IN %s"),
+        ("linea", "SELECT id, 'linea', texto FROM linea WHERE id IN %s"),
+    ):
+        last = tx.next_id(table) - 1
+        for number, kind, text in tx.tuples(ask, list(range(last, 0, -(last // 20 + 1)))):
+            terms = Clause(" ".join(words_of(text)[:4])).terms
+            if terms and kind in INDEXED and (kind, number) not in candidates(tx, terms, [kind]):
+                yield f"{table} {number}"
+
+
 def _graph_problems(tx: Tx) -> Iterator[Row]:
     edges = links(tx, tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS), WAITS)
     cycles = (
@@ -4885,6 +5937,7 @@ def _graph_problems(tx: Tx) -> Iterator[Row]:
         (job.nombre for job, _, _ in unsettled(tx, _all_jobs(tx))),
         REPAIR,
     )
+    yield from _problem("a record that search cannot find", _unindexed(tx), "Run `telar doctor --reindexar`.")
     yield from _problem(
         "a node whose keys do not match its version", (f"nodo {each}" for each in _stale_heads(tx)), REPAIR
     )
@@ -5784,6 +6837,21 @@ def section(heading: str, lines: Iterable[str]) -> list[str]:
     return ["", Heading(heading), *body] if body else []
 
 
+def shortened(line: str, size: int) -> str:
+    """`line`, cut so that it takes at most `size` characters once rendered."""
+    kept = line[:size]
+    if len(line) < size and len(plain_line(line)) < size:
+        return line
+    while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
+        kept = kept[: -max(1, excess // 9)]
+    return type(line)(kept.rstrip() + " […]")
+
+
+def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
+    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] * (len(lines) > most)
+    return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
+
+
 def sentence(template: str) -> View:
     """A view of one line, from a format string over the result."""
 
@@ -5818,6 +6886,8 @@ MARK_WORDS = {  # on opening, and on closing
     "acciones_archivadas": ("routine actions archived", "routine actions brought back"),
     "aviso_archivado": ("a finished reminder archived", "a finished reminder brought back"),
     "tachado": ("leaked text blanked", ""),
+    "fusionado": ("merged into", "separated from"),
+    "distinto": ("declared different from", "no longer declared different from"),
 }
 
 
@@ -6038,6 +7108,137 @@ def show_created(result: Row) -> Iterator[str]:
     yield f"Made {result['tipo']} {result['id']} {named(result)}"
 
 
+# === Views: the record ===
+
+
+def show_answer(result: Row) -> Iterator[str]:
+    now = result["ahora"]
+    clocks = [
+        f"{label} {when(result[key])}"
+        for key, label in (("en", "on"), ("sabido_en", "as known on"))
+        if result[key] != now
+    ]
+    yield Heading(" ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}")
+    yield from value_lines(result["valores"], now)
+    yield from (f'  quote of #{value["id"]}: "{value["cita"]}"' for value in result["valores"] if value["cita"])
+    yield from section("Under other aspects", value_lines(result["otros"], now))
+
+
+def show_vocabulary(result: Row) -> list[str]:
+    rows = [
+        (name, "many" if name in ACCUMULATING else "one", ", ".join(aspects))
+        for name, aspects in result["predicados"].items()
+    ]
+    return [
+        *table(["PREDICADO", "VALUES", "ASPECTOS"], rows),
+        Aside("With an aspect, any predicate holds one value at a time."),
+    ]
+
+
+def show_sources(result: Row) -> list[str]:
+    sources = result.get("fuentes", [result])
+    lines = [
+        f"fuente {each['nombre']} ({each['autoridad']}, {when(each['fecha'])})"
+        + (f", counts as one with {each['cuenta_como']}" if each["cuenta_como"] else "")
+        for each in sources
+    ]
+    text = [f"  texto: {result['texto']}"] if "texto" in result else []
+    return lines + text + left_out(result.get("total", 0) - len(sources)) or ["There are no sources."]
+
+
+def show_merge(result: Row) -> Iterator[str]:
+    yield (
+        f"{result['nodo'].nombre} is now one with {result['en'].nombre}; `telar separar {result['nodo'].ref}"
+        f" --como PERSONA` undoes it."
+    )
+    yield from value_lines(result["contradicciones"], result["ahora"])
+
+
+def show_proposal(result: Row) -> Iterator[str]:
+    counts = some(
+        f"{count} {evidence}" for evidence, count in Counter(each["evidencia"] for each in result["datos"]).items()
+    )
+    yield (
+        f"Stored {plural(len(result['datos']), 'fact')}"
+        + f" ({counts})" * bool(counts)
+        + f"; {result['repetidos']} already known from this source." * bool(result["repetidos"])
+        + "." * (not result["repetidos"])
+    )
+    yield from (f"  Made {node.tipo} {named(node)}" for node in result["creados"])
+    for each in result["datos"]:
+        if each["contradice"]:
+            rivals = some(f"#{number}" for number in each["contradice"])
+            yield Alert(
+                f"  Line {each['linea']}: #{each['id']}, {slot_name(each)} of {each['nodo'].nombre},"
+                f" contradicts {rivals}"
+            )
+
+
+def show_comparison(result: Row) -> Iterator[str]:
+    yield f"A is {result['a']}, and B is {result['b']}. They agree on {plural(result['coinciden'], 'assertion')}."
+    for difference in result["diferencias"]:
+        missing = f" by {'B' if difference['a'] else 'A'}" * (difference["tipo"] == "omitido")
+        yield Heading(difference["tipo"] + missing)
+        yield from (
+            [f"  one thing, it seems: {some(map(echo, difference['nombres']))}"] if "nombres" in difference else []
+        )
+        for side in "ab":
+            for each in difference[side]:
+                period = "".join(f" {name} {when(each[name])}" for name in ("desde", "hasta") if each[name])
+                yield (
+                    f"  {side.upper()} line {each['linea']}: {each['sujeto']}, {slot_name(each)}{period}:"
+                    f" {clip(each['valor'], 300)}"
+                )
+
+
+def show_doubts(result: Row) -> Iterator[str]:
+    for doubt in result["dudas"]:
+        yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
+        yield from (shortened(line, 400) for line in value_lines(doubt["valores"], result["ahora"]))
+        yield Aside(f"  {doubt['remedio']}")
+    yield from left_out(result["total"] - len(result["dudas"]))
+    yield from ["No doubts about what was entered. `telar cobertura FILE` looks for what was not."] * (
+        not result["total"]
+    )
+    yield from [Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")] * bool(
+        result["sin_comprobar"]
+    )
+
+
+def show_coverage(result: Row) -> list[str]:
+    return [
+        f"telar knows {result['presentes']} of {result['esperados']} names.",
+        *brief_list("FALTAN", result["faltan"], 200),
+    ]
+
+
+def show_hits(result: Row) -> Iterator[str]:
+    for node, hits in itertools.groupby(result["resultados"], lambda hit: hit["nodo"]):
+        yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
+        for hit in hits:
+            number = {"linea": f"L{hit['id']} {hit['clase']}", "dato": f"#{hit['id']} {hit['clase']}"}.get(
+                hit["registro"], "made"
+            )
+            state = f" [{hit['estado']}]" if hit.get("estado", "resuelto") != "resuelto" else ""
+            text = (
+                f"linked to {hit['via']}"
+                if "via" in hit
+                else ""
+                if hit["texto"] == node.titulo and width(node.titulo) < 40
+                else hit["texto"]
+            )
+            yield f"  {when(hit['fecha'])} {number}{state}" + f": {text}" * bool(text)
+    yield from [Aside("… and more; narrow the search, or use --limite 0.")] * result["hay_mas"]
+    yield from ["Nothing has all those words. --archivo looks in what was archived too."] * (not result["resultados"])
+
+
+def show_changes(result: Row) -> Iterator[str]:
+    yield Heading(f"CAMBIOS since {when(result['desde'])}")
+    yield from left_out(result["total"] - len(result["cambios"]), "  ")
+    yield from (shortened(line, 500) for line in history_lines(result["cambios"], name_nodes=True))
+    yield from ["  None."] * (not result["total"])
+
+
 # === Views: the queue and the day ===
 
 
@@ -6207,16 +7408,6 @@ def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[in
     return given
 
 
-def shortened(line: str, size: int) -> str:
-    """`line`, cut so that it takes at most `size` characters once rendered."""
-    kept = line[:size]
-    if len(line) < size and len(plain_line(line)) < size:
-        return line
-    while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
-        kept = kept[: -max(1, excess // 9)]
-    return type(line)(kept.rstrip() + " […]")
-
-
 def fitted(lines: list[str], budget: int, note: str) -> list[str]:
     """Shorten the long lines, then drop the last ones, and say so."""
     sizes = [len(plain_line(line)) + 1 for line in lines]
@@ -6308,11 +7499,6 @@ def show_import(result: Row) -> Iterator[str]:
         lines = [entry if isinstance(entry, str) else " → ".join(entry.values()) for entry in entries]
         heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
         yield from brief_list(heading, lines, 40)
-
-
-def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
-    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] * (len(lines) > most)
-    return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
 
 
 def show_prune(plan: Row) -> Iterator[str]:
@@ -6550,6 +7736,13 @@ def whole_number(text: str | int) -> int:
     return int(str(text).strip().lstrip("#"))
 
 
+def input_file(path: str) -> InputFile:
+    """Opened before any transaction, so that a slow pipe keeps no writer waiting."""
+    ctx = click.get_current_context()
+    return ctx.with_resource(contextlib.closing(InputFile(os.devnull if ctx.resilient_parsing else path)))
+
+
+FILE_NAMES: Row = {"shell_complete": click.Path().shell_complete}
 TEXT, ERASABLE, NUMBER = Text(), Text(blank=True), whole_number
 ANY_NODE, JOB, A_PERSON = node_names(), node_names("trabajo"), node_names("persona")
 EVERYWHERE = (
@@ -7211,7 +8404,8 @@ def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
     $ telar nuevo regla "No restarts before 18:00" --rige web1 --motivo "Shop hours"
     $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
     """
-    return create_node(tx, tipo, titulo, options).card(posibles_duplicados=[])
+    node = create_node(tx, tipo, titulo, options)
+    return node.card(posibles_duplicados=possible_duplicates(tx, node))
 
 
 @command(
@@ -7358,6 +8552,59 @@ def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
     $ telar porque web1
     """
     return reasons_for(tx, find(tx, nodo), limite)
+
+
+@command(
+    "buscar",
+    LOOKING,
+    READ,
+    show_hits,
+    arg("texto", nargs=-1, required=True, type=TEXT),
+    opt(
+        "--modo",
+        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.",
+        default="precisa",
+        metavar="MODE",
+        **word(list(WALKS), "a mode"),
+    ),
+    opt("--tipo", "Only on nodes of this type.", metavar="TIPO", **word(NODE_TYPES, "a type of node")),
+    opt("--linea", "Only log lines of this type.", metavar="TIPO", **word(LINE_TYPES, "a type of log line")),
+    opt("--desde", "Only from this date.", metavar="DATE"),
+    opt("--hasta", "Only up to this date.", metavar="DATE"),
+    limit(20),
+    ARCHIVE,
+)
+def cmd_buscar(
+    tx: Tx, texto: tuple[str, ...], modo: str, desde: str | None, hasta: str | None, limite: int, **filters: Any
+) -> Row:
+    """Search titles, aliases, steps, rules, facts and logs.
+
+    A hit has all the words, whatever their case, accents or number. Words in double quotes must
+    come together, and one with signs, such as 10.0.0.12 or --force, must be there as typed.
+
+    $ telar buscar certificate nginx --linea decision --desde 90d
+    """
+    period: Row = {
+        "desde": maybe_moment(desde, tx.now, DAY_START, back=True),
+        "hasta": maybe_moment(hasta, tx.now, clock.max, back=True),
+    }
+    return search(tx, " ".join(texto), modo, Filters(**filters | period), limite)
+
+
+@command(
+    "cambios",
+    LOOKING,
+    READ,
+    show_changes,
+    opt("--desde", "Since when.  [default: 24h]", default="24h", metavar="DATE"),
+    limit(200),
+)
+def cmd_cambios(tx: Tx, desde: str, limite: int) -> Row:
+    """Tell what was learned, replaced, withdrawn and closed.
+
+    $ telar cambios --desde 7d
+    """
+    return changes_since(tx, parse_moment(desde, tx.now, DAY_START, back=True), limite)
 
 
 # === Commands: checks and approval ===
@@ -7511,6 +8758,8 @@ def own_new_fact(tx: Tx, n: int) -> bool:
     ASPECT,
     opt("--desde", "From when it holds.  [default: now]", metavar="DATE"),
     opt("--hasta", "Until when it holds.", metavar="DATE"),
+    opt("--fuente", "The stored source that says so.", metavar="NOMBRE"),
+    opt("--cita", "Its words there, which telar checks.", type=TEXT),
     opt("--reemplaza", "It supersedes this fact.", type=NUMBER, metavar="N"),
     opt("--contradice", "It disagrees with this fact, and you cannot tell which is true.", type=NUMBER, metavar="N"),
     unless=lambda tx, nodo, reemplaza, **_: (
@@ -7525,6 +8774,8 @@ def cmd_anotar(
     aspecto: str | None,
     desde: str | None,
     hasta: str | None,
+    fuente: str | None,
+    cita: str | None,
     reemplaza: int | None,
     contradice: int | None,
 ) -> Row:
@@ -7541,8 +8792,10 @@ def cmd_anotar(
     old = replaced or contradicted
     predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
     aspect = old.aspecto if old and aspecto is None else aspect
-    period = maybe_moment(desde, tx.now, DAY_START, back=True), maybe_moment(hasta, tx.now, clock.max)
-    return assert_fact(tx, find(tx, nodo), Claim(predicate, valor, aspect, *period), replaced, contradicted)
+    period, source = fact_period(tx, desde, hasta), None if fuente is None else find_source(tx, fuente)
+    return assert_fact(
+        tx, find(tx, nodo), Claim(predicate, valor, aspect, *period, source, cita), replaced, contradicted
+    )
 
 
 @command(
@@ -7560,6 +8813,296 @@ def cmd_retractar(tx: Tx, n: int) -> Row:
     $ telar retractar 7 --motivo "That was the staging server"
     """
     return retract(tx, n)
+
+
+@command(
+    "dato",
+    RECORD,
+    READ,
+    show_answer,
+    arg("nodo", **ANY_NODE),
+    arg("predicado"),
+    ASPECT,
+    opt("--en", "The time in the world to ask about.  [default: now]", metavar="DATE"),
+    opt("--sabido-en", "Answer by what telar knew then.  [default: now]", metavar="DATE"),
+)
+def cmd_dato(tx: Tx, nodo: str, predicado: str, aspecto: str | None, en: str | None, sabido_en: str | None) -> Row:
+    """Ask for one fact, at any time and as known at any time.
+
+    The answer is resuelto, desconocido, or UNKNOWN_CONTRADICTED with every competing value.
+
+    $ telar dato web1 estado --aspecto version --en 15/01/2026 --sabido-en 01/02/2026
+    """
+    at, known = maybe_moment(en, tx.now, back=True), maybe_moment(sabido_en, tx.now, clock.max, back=True)
+    at = tx.now if at in (None, today_at(tx.now, DAY_END)) else at
+    return answer(tx, find(tx, nodo), slot_words(vocabulary(tx), predicado, aspecto), at or tx.now, known or tx.now)
+
+
+@command("confirmar", RECORD, GUARDED, "#{id} is confirmada.", arg("n", type=NUMBER), reason("How you know.", False))
+def cmd_confirmar(tx: Tx, n: int) -> Row:
+    """Vouch for another's fact, which protects it.
+
+    $ telar confirmar 7 --motivo "Logged in with it just now"
+    """
+    return confirm(tx, n)
+
+
+@command(
+    "resolver",
+    RECORD,
+    PERSON,
+    "#{id} stands for {nodo.nombre}: {valor}",
+    arg("n", type=NUMBER),
+    reason("Why that one."),
+)
+def cmd_resolver(tx: Tx, n: int) -> Row:
+    """Pick the true side of a contradiction. A person's act.
+
+    $ telar resolver 7 --como ana --motivo "I changed the port myself"
+    """
+    return pick(tx, n)
+
+
+@command(
+    "dudas",
+    RECORD,
+    READ,
+    show_doubts,
+    arg("nodo", required=False, **ANY_NODE),
+    opt(
+        "--dias",
+        "A fact is stale after this long.",
+        type=click.IntRange(0, 36500),
+        default=180,
+        show_default=True,
+        metavar="N",
+    ),
+    limit(50),
+    bulk=True,
+)
+def cmd_dudas(tx: Tx, nodo: str | None, dias: int, limite: int) -> Row:
+    """List what a person should be asked.
+
+    Contradictions, values that nearly agree, possible duplicates, quotes that are not in their
+    source, stale facts and empty slots.
+
+    $ telar dudas web1
+    """
+    return doubts(tx, None if nodo is None else find(tx, nodo), dias, limite)
+
+
+@command(
+    "vocabulario",
+    RECORD,
+    LOCAL,
+    show_vocabulary,
+    arg("predicado", required=False),
+    opt("--aspecto", "Add this aspect to it.", metavar="A"),
+    AS_PERSON,
+)
+def cmd_vocabulario(caller: Caller, predicado: str | None, aspecto: str | None, como: str | None) -> Row:
+    """Show the predicates and their aspects, or add to them.
+
+    Adding needs a job, or --como.
+
+    $ telar vocabulario tarifa --aspecto mensual
+    """
+    if predicado is None and aspecto is not None:
+        raise BadInput("An aspect belongs to a predicate.", "Name it: `telar vocabulario PREDICADO --aspecto A`.")
+
+    def work(tx: Tx) -> Row:
+        if predicado is not None:
+            extend_vocabulary(tx, predicado, aspecto)
+        return {"predicados": vocabulary(tx)}
+
+    return admitted(caller, READ if predicado is None else GUARDED, como, work, writing=predicado is not None)
+
+
+@command(
+    "fuente",
+    RECORD,
+    LOCAL,
+    show_sources,
+    arg("nombre", required=False),
+    opt("--fichero", "Its text.", type=input_file, metavar="FILE", **FILE_NAMES),
+    opt(
+        "--autoridad",
+        "decision, observacion, entrevista or web, strongest first.",
+        metavar="KIND",
+        **word(AUTHORITIES, "an authority"),
+    ),
+    opt("--copia-de", "The source that it repeats, so that the two count once.", metavar="NOMBRE"),
+    limit(200),
+    AS_PERSON,
+)
+def cmd_fuente(
+    caller: Caller,
+    nombre: str | None,
+    fichero: InputFile | None,
+    autoridad: str | None,
+    copia_de: str | None,
+    limite: int,
+    como: str | None,
+) -> Row:
+    """Store a source's text, so that quotes can be checked.
+
+    With a name alone, show that source. With nothing, list them.
+
+    $ telar fuente yard-interview --fichero interview.txt --autoridad entrevista
+    """
+    if not (fichero or autoridad or copia_de):
+        return admitted(caller, READ, como, lambda tx: list_sources(tx, nombre, limite), writing=False)
+    if not (nombre and fichero and autoridad):
+        raise BadInput("A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`.")
+    text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
+
+    def work(tx: Tx) -> Row:
+        store_source(tx, nombre, text, autoridad, copia_de)
+        return {name: value for name, value in list_sources(tx, nombre, 0).items() if name != "texto"}
+
+    return admitted(caller, FREE, como, work)
+
+
+@command(
+    "proponer",
+    RECORD,
+    GUARDED,
+    show_proposal,
+    arg("fichero", type=input_file, **FILE_NAMES),
+    opt("--fuente", "The stored source that was read.", required=True, metavar="NOMBRE"),
+    bulk=True,
+)
+def cmd_proponer(tx: Tx, fichero: InputFile, fuente: str) -> Row:
+    """Store an agent's reading of a source, checking its quotes.
+
+    FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
+    aspecto, alias, desde, hasta and cita. A collision becomes a contradiction.
+
+    $ telar proponer reading.jsonl --fuente yard-interview
+    """
+    return propose(tx, fichero, find_source(tx, fuente))
+
+
+@command(
+    "converger",
+    RECORD,
+    READ,
+    show_comparison,
+    arg("a", type=input_file, **FILE_NAMES),
+    arg("b", type=input_file, **FILE_NAMES),
+    bulk=True,
+)
+def cmd_converger(tx: Tx, a: InputFile, b: InputFile) -> Row:
+    """Report how two readings differ; exit 4 if they do.
+
+    It stores nothing, and never chooses.
+
+    $ telar converger first.jsonl second.jsonl
+    """
+    return converge(tx, a, b)
+
+
+@command(
+    "cobertura",
+    RECORD,
+    READ,
+    show_coverage,
+    arg("fichero", type=input_file, **FILE_NAMES),
+    opt(
+        "--tipo",
+        "Count only nodes of this type.  [default: any but trabajo]",
+        metavar="TIPO",
+        **word(NODE_TYPES, "a type of node"),
+    ),
+)
+def cmd_cobertura(tx: Tx, fichero: InputFile, tipo: str | None) -> Row:
+    """Say which names of an inventory are missing; exit 4 if any.
+
+    FICHERO has one name on each line.
+
+    $ telar cobertura inventory.txt --tipo recurso
+    """
+    return coverage(tx, fichero, tipo)
+
+
+@command(
+    "alias",
+    RECORD,
+    GUARDED,
+    "{nodo.nombre}: alias {alias} ({alcance}).",
+    arg("nodo", **ANY_NODE),
+    arg("texto", type=TEXT),
+    opt(
+        "--alcance",
+        "exacto, which also names the node; or amplio, restringido or relacionado.",
+        default="exacto",
+        metavar="SCOPE",
+        **word(ALIAS_SCOPES, "an alias's scope"),
+    ),
+    flag("--quitar", "Close this alias."),
+    unless=lambda tx, nodo, **_: own_new_node(tx, nodo),
+)
+def cmd_alias(tx: Tx, nodo: str, texto: str, alcance: str, quitar: bool) -> Row:
+    """Give a node another name.
+
+    $ telar alias yard-reader "the arch"
+    """
+    node = usable(tx, find(tx, nodo))
+    if quitar:
+        return drop_alias(tx, node, texto)
+    return add_alias(tx, node, texto, alcance) | {"posibles_duplicados": possible_duplicates(tx, node)}
+
+
+@command(
+    "fusionar",
+    RECORD,
+    PERSON,
+    show_merge,
+    arg("a", **ANY_NODE),
+    arg("b", **ANY_NODE),
+    reason("Why they are one.", False),
+)
+def cmd_fusionar(tx: Tx, a: str, b: str) -> Row:
+    """Merge A into B. A person's act.
+
+    Its links, facts, rules and secrets follow, and facts that collide become contradictions.
+
+    $ telar fusionar gate-reader yard-reader --como ana
+    """
+    return merge(tx, find(tx, a, follow=False), find(tx, b))
+
+
+@command(
+    "separar",
+    RECORD,
+    PERSON,
+    "{nodo.nombre} stands apart from {de.nombre} again.",
+    arg("a", **ANY_NODE),
+    reason("Why they are two.", False),
+)
+def cmd_separar(tx: Tx, a: str) -> Row:
+    """Undo the merge of A. A person's act.
+
+    $ telar separar gate-reader --como ana
+    """
+    return unmerge(tx, find(tx, a, follow=False))
+
+
+@command(
+    "distintos",
+    RECORD,
+    PERSON,
+    "{a.nombre} and {b.nombre} are different things.",
+    arg("a", **ANY_NODE),
+    arg("b", **ANY_NODE),
+    reason("How they differ.", False),
+)
+def cmd_distintos(tx: Tx, a: str, b: str) -> Row:
+    """Say that two look-alikes are not one. A person's act.
+
+    $ telar distintos north-gate south-gate --como ana
+    """
+    return declare_distinct(tx, find(tx, a), find(tx, b))
 
 
 # === Commands: secrets ===
@@ -7840,18 +9383,18 @@ def cmd_servidor_parar(caller: Caller) -> Row:
     ADMIN,
     LOCAL,
     show_import,
-    arg("fichero", type=click.Path(readable=False, allow_dash=True)),
+    arg("fichero", type=input_file, **FILE_NAMES),
     flag("--simular", "Report what it would do, and store nothing."),
 )
-def cmd_importar(caller: Caller, fichero: str, simular: bool) -> Row:
+def cmd_importar(caller: Caller, fichero: InputFile, simular: bool) -> Row:
     """Import a Beads export, or restore an export of telar.
 
     All or nothing, and a second run adds nothing.
 
     $ telar importar .beads/issues.jsonl --simular
     """
-    with contextlib.closing(InputFile(fichero)) as file, progress_bar("Importing") as progress:
-        return import_file(caller, file, simular, progress)
+    with progress_bar("Importing") as progress:
+        return import_file(caller, fichero, simular, progress)
 
 
 @command(
@@ -7939,16 +9482,23 @@ def cmd_restaurar(tx: Tx, n: int) -> Row:
     return undo_prune(tx, n)
 
 
-@command("doctor", ADMIN, LOCAL, show_diagnosis, flag("--reparar", "First mend what can be worked out again."))
-def cmd_doctor(caller: Caller, reparar: bool) -> Row:
+@command(
+    "doctor",
+    ADMIN,
+    LOCAL,
+    show_diagnosis,
+    flag("--reparar", "First mend what can be worked out again."),
+    flag("--reindexar", "First rebuild the search index from the records."),
+)
+def cmd_doctor(caller: Caller, reparar: bool, reindexar: bool) -> Row:
     """Check the schema, the key and every invariant.
 
     Exit 0 if all is well, else 4 with a remedy for each problem.
 
     $ telar doctor
     """
-    if reparar:
-        transact(caller, repair, writing=True, bulk=True)
+    for mend in itertools.compress((repair, reindex), (reparar, reindexar)):
+        transact(caller, mend, writing=True, bulk=True)
     return transact(caller, diagnose, writing=False, bulk=True)
 
 

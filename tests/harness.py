@@ -119,10 +119,7 @@ class Agent:
                 self.sql(f"UPDATE {table} SET {name} = {name} - INTERVAL %s SECOND WHERE YEAR({name}) < 9999", seconds)
 
     def dump(self):
-        return {
-            table: self.sql(f"SELECT * FROM {table} ORDER BY 1, 2, 3"[: -6 if table == "telar" else None])
-            for table in telar.schema()
-        }
+        return {table: self.sql(f"SELECT * FROM {table} ORDER BY id") for table in telar.TABLES}
 
     def jobs(self, *names):
         for name in names:

@@ -30,6 +30,7 @@ BREAKS = {
     "a change by a job or person that does not exist": "UPDATE cambio SET persona = 99 WHERE id = 1",
     "a table with deleted rows": "DELETE FROM linea WHERE id = 1",
     "a row whose nodo does not exist": "SET foreign_key_checks = 0; UPDATE linea SET nodo = 99 WHERE id = 1",
+    "a record that search cannot find": "DELETE FROM indice",
     "a cycle": "INSERT INTO enlace VALUES (5, 4, 1, 'bloqueado_por', 6, 1, NULL)",
     "a job whose state is not what its links give": "UPDATE nodo SET estado = 'pendiente', libre = 1 WHERE id = 6",
     "a node whose keys do not match its version": "UPDATE nodo SET clave = 'x' WHERE id = 1",
@@ -55,8 +56,8 @@ def test_each_invariant_broken_by_hand_is_found(healthy, boss, problem):
     boss.sql(BREAKS[problem])
     remedies = {each["problema"]: each["remedio"] for each in boss.report(4, "doctor")["problemas"]}
     assert remedies[problem] in boss.run("doctor").out
-    if "--reparar" in remedies[problem]:
-        assert boss("doctor --reparar")["ok"]
+    if remedies[problem].startswith("Run `telar doctor"):
+        assert boss(remedies[problem].split("`")[1].removeprefix("telar"))["ok"]
 
 
 def test_a_missing_or_exposed_key_is_found(healthy, boss, tmp_path):

@@ -28,6 +28,9 @@ def fill(boss):
     one("boveda leer root")
     one("anotar web1 estado down --reemplaza 2")
     one("log decision why")
+    one("vocabulario tarifa")
+    one("fuente price-list --autoridad web --fichero -", stdin="It costs 40 a month.")
+    one("anotar web1 tarifa 40 --fuente price-list --cita '40 a month'")
     one("cerrar --resultado done --leccion learned")
     boss("poda --aplicar --dias 0")
 
@@ -41,7 +44,8 @@ def test_the_round_trip_is_byte_identical(boss, blank, tmp_path):
     restored = blank.run("importar", tmp_path / "first")
     assert "need the key" in restored.err and "checked, ok: true" in restored.out
     assert blank.text("exportar").encode() == (tmp_path / "first").read_bytes()
-    assert blank.dump() == boss.dump()
+    assert blank.dump() == boss.dump() and all(boss.dump().values())
+    assert blank("buscar señal") == boss("buscar señal") != boss("buscar nothing")
     assert blank("importar", tmp_path / "first")["importados"] == 0
     blank.jobs("more")
     assert "empty telar" in blank.fails(4, "importar", tmp_path / "first")

@@ -49,6 +49,7 @@ def test_only_routine_is_hidden_and_archivo_shows_it(year, boss):
     boss("poda --aplicar")
     assert boss.log_of("old") == ["asked", "why", "seen", "done"]
     assert "routine" in boss.text("ver old --archivo")
+    assert [len(boss(f"buscar routine {flag}")["resultados"]) for flag in ("", "--archivo")] == [3, 4]
     assert all("routine" in boss.log_of(job) for job in ("parent", "blocker", "recent"))
     assert names(boss("listar recurso")["nodos"]) == ["used", "inherited", "watched"]
     assert boss("listar recurso --archivo")["total"] == 5

@@ -66,6 +66,10 @@ def test_a_secret_is_for_jobs_that_use_its_resource_and_every_request_is_recorde
         "anotar web1 uso",
         "aviso nuevo web1 hoy",
         "soltar --motivo",
+        "alias web1",
+        "pedir --a ana",
+        "nuevo regla r --medida m=true --motivo",
+        "foto tomar web1 -- echo",
         "cerrar --resultado r --leccion",
     ],
 )
@@ -223,8 +227,10 @@ def test_tachar_takes_a_secret_out_of_all_that_was_written_before(shop, boss, on
     one.do("release", "log verificacion 'with Tr0ub4dor-x'", close="--leccion 'it is Tr0ub4dor-x'")
     boss("tachar --dato 4 --motivo leak --como ana")
     assert [fact["predicado"] for fact in boss("ver web1")["datos"]] == ["acceso", "estado"]
-    boss("boveda guardar root", stdin="Tr0ub4dor-x")
+    assert "already written in nodo 5" in boss.run("boveda guardar root", stdin="Tr0ub4dor-x").err
     boss("tachar --secreto root --motivo leak --como ana")
     assert "tr0ub4dor" not in str(boss.dump()).lower()
+    entry = telar.term("tr0ub4dor")
+    assert not any(telar.places(data, entry) for (data,) in boss.sql("SELECT claves FROM indice"))
     assert "with [tachado]" in boss.log_of("release")
     boss("doctor")
