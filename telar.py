@@ -13,11 +13,12 @@ The sections, in order. Each has one job and uses only those above it.
               Identity: duplicates and merges · Extraction: an agent's reading of a source ·
               Doubts: what a person should be asked · The vault · Reminders · Approval · Measures ·
               Snapshots · The queue · The briefing · Taking and giving back · Closing · Looking back ·
-              Blanking what leaked · The prune · Export, and restoring one · The doctor ·
-              Importing: the one way in · Importing: Beads · Importing: which format ·
-              Reading a shell command line · Hooks: what they decide · Hooks: installing them
+              The map · Blanking what leaked · The prune · Export, and restoring one · The doctor ·
+              Importing: the one way in · Importing: Beads · Importing: Taskwarrior ·
+              Importing: spreadsheets · Importing: which format · Reading a shell command line ·
+              Hooks: what they decide · Hooks: installing them
     Views     the terminal and JSON · nodes, facts and history · the record · the queue and the day ·
-              the briefing · upkeep and the vault · what an agent is told when it starts
+              the briefing · the map · upkeep and the vault · what an agent is told when it starts
     Commands  The command line: declaring commands · The command line: running one · a working day ·
               waiting, dropping and reminders · building the graph · looking things up ·
               checks and approval · facts and names · secrets · setting up and upkeep · agent hooks ·
@@ -306,6 +307,18 @@ def compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 
+def as_text(value: object) -> str:
+    """A field that should be text, whatever it is. Blank becomes empty."""
+    text = "" if value is None else value if isinstance(value, str) else compact(value)
+    return text if text.strip() else ""
+
+
+def as_list(value: object) -> list[Any]:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 # === Words ===
 
 STOP_WORDS = (
@@ -389,6 +402,10 @@ def depth_first(
 
 DAY_START, DAY_END = clock.min, clock(23, 59, 59)
 SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+MONTHS = (
+    "enero january|febrero february|marzo march|abril april|mayo may|junio june|julio july|agosto august"
+    "|septiembre september setiembre|octubre october|noviembre november|diciembre december"
+)
 NAMED_DAYS = {"ayer": -1, "hoy": 0, "manana": 1, "yesterday": -1, "today": 0, "tomorrow": 1}
 
 
@@ -428,6 +445,12 @@ def _day(text: str, now: datetime) -> date:
         return date(int(found[1]), int(found[3]), int(found[4]))
     if re.fullmatch(r"\d{8}", text):
         return date.fromisoformat(text)
+    parts = [part for part in re.findall(r"[a-z]+|[0-9]+", text) if part not in ("de", "del")]
+    if len(parts) == 3 and len(parts[2]) == 4:  # 25 de diciembre de 2026, 25-dic-2026, Dec 25, 2026
+        day, name = sorted(parts[:2])
+        for month, names in enumerate(MONTHS.split("|"), 1):
+            if len(name) >= 3 and any(each.startswith(name) for each in names.split()):
+                return date(int(parts[2]), month, int(day))
     raise ValueError("unknown form")
 
 
@@ -5443,6 +5466,50 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
     }
 
 
+# === The map ===
+
+
+def _open_work(tx: Tx, held: Collection[int], limit: int) -> tuple[list[int], int]:
+    """The held jobs, then the most urgent, each followed by what it waits for and is part of."""
+    source = "FROM nodo n WHERE n.tipo = 'trabajo' AND n.estado IN ('pendiente', 'abierto', 'bloqueado')"
+    found, total = tx.page("n.id", source, "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id", limit)
+    seeds = [*held, *(row["id"] for row in found)]
+    around = grouped(links(tx, seeds, WAITS), lambda each: each.origen)
+    nodes = load(tx, (each.destino for edges in around.values() for each in edges))
+    ids = (
+        node
+        for seed in seeds
+        for node in (seed, *(each.destino for each in around[seed] if not nodes[each.destino].cerrado))
+    )
+    return list(dict.fromkeys(ids)), total
+
+
+def chart(tx: Tx, centre: Node | None, limit: int) -> Row:
+    """The open work, or all within two links of one node, with the links between what is shown."""
+    held = {row["nodo"]: row for row in holders(tx)}
+    if centre:
+        through = neighbourhood(tx, [centre.id], 2)
+        ids = list(dict.fromkeys([centre.id, *through]))
+        total = len(ids)
+    else:
+        through, (ids, total) = {}, _open_work(tx, held, limit)
+    nodes = load(tx, ids[: limit or None])
+    edges = dict.fromkeys(
+        each[:3] for each in links(tx, nodes, list(RELATIONS) if centre else WAITS) if each.destino in nodes
+    )
+    return {
+        "centro": centre,
+        "nodos": [
+            nodes[each].card(
+                sesion=held.get(each, {}).get("sesion"), hasta=held.get(each, {}).get("hasta"), por=through.get(each)
+            )
+            for each in ids[: limit or None]
+        ],
+        "enlaces": [{"origen": origin, "relacion": relation, "destino": target} for origin, relation, target in edges],
+        "omitidos": total - sum(bool(centre) or node.tipo == "trabajo" for node in nodes.values()),
+    }
+
+
 # === Blanking what leaked ===
 
 BLANK = "[tachado]"
@@ -5991,6 +6058,28 @@ def repair(tx: Tx) -> None:
 # === Importing: the one way in ===
 
 
+# Other tools' words for the states of a job, and for priorities 0 to 4.
+STATUS_WORDS = {
+    "pendiente": "open pending waiting todo to_do new pendiente por_hacer nuevo nueva",
+    "abierto": "in_progress inprogress hooked doing started review in_review abierto abierta en_curso en_progreso",
+    "cerrado": "closed done completed complete resolved cerrado cerrada hecho hecha terminado terminada"
+    " completado completada",
+    "descartado": "cancelled canceled wontfix wont_fix duplicate descartado descartada cancelado cancelada",
+}
+PRIORITY_WORDS = (
+    "0 p0 critical urgent urgente critica",
+    "1 p1 h high alta",
+    "2 p2 m medium normal media",
+    "3 p3 l low baja",
+    "4 p4 backlog lowest minima",
+)
+
+
+def priority_of(value: object) -> int | None:
+    word = re.sub(r"[.,]0+$", "", token(as_text(value)))
+    return next((priority for priority, words in enumerate(PRIORITY_WORDS) if word in words.split()), None)
+
+
 class Item:
     """One node of another tool's file, in telar's terms."""
 
@@ -5999,12 +6088,15 @@ class Item:
         self.fingerprint = digest(compact(source))
         self.name: str | None = None
         self.body: Row = {}
+        self.tags: list[object] = []
         self.created: datetime | None = None
         self.author: str | None = None
         self.started = self.discarded = False
         self.closed: datetime | None = None
         self.lines: list[tuple[str, str, datetime | None, str | None]] = []  # type, text, date, author
         self.claims: list[Claim] = []
+        self.secrets: dict[str, str] = {}  # by the name of their column
+        self.same_as: str | None = None  # a node of its type with this name is this item, already here
         self.links: list[tuple[str, str]] = []  # a relation, or the source's word for one, and a key
         self.extras: Row = {}  # what has no place in telar
 
@@ -6013,29 +6105,18 @@ class Item:
             self.lines.append((kind, label + text, at, as_text(author) or None))
 
 
-def as_text(value: object) -> str:
-    """A field that should be text, whatever it is. Blank becomes empty."""
-    text = "" if value is None else value if isinstance(value, str) else compact(value)
-    return text if text.strip() else ""
-
-
-def as_list(value: object) -> list[Any]:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
 class Importer:
     """Stores the items of any format, then their links, and reports all that did not fit."""
 
-    def __init__(self, tx: Tx, file: InputFile, source: str) -> None:
-        self.tx, self.file, self.source = tx, file, source
-        self.names: dict[str, int] = {}
+    def __init__(self, tx: Tx, file: InputFile, source: str, kind: str | None, simulate: bool) -> None:
+        self.tx, self.file, self.source, self.kind, self.simulate = tx, file, source, kind, simulate
+        self.names: dict[str, tuple[int, str]] = {}  # by key: id and type
+        self.nicknames: dict[str, str | None] = {}  # what else a link may call an item; None if several
         self.known: dict[str, tuple[int, str, str]] = {}  # by origin: id, type, fingerprint
         for number, kind, key, origin, fingerprint in tx.tuples(
             "SELECT raiz, tipo, clave, origen, origen_huella FROM nodo"
         ):
-            self.names[key] = number
+            self.names[key] = (number, kind)
             self.known |= {origin: (number, kind, fingerprint)} if origin else {}
         self.first = tx.next_id("nodo")
         self.labels: dict[int, str] = {}
@@ -6045,7 +6126,8 @@ class Importer:
         self.statuses: Counter[str] = Counter()  # those that telar has no state for
         self.report: Row = {"formato": source, "existentes": 0, "borrados": 0, "enlaces": 0, "lineas": 0}
         self.report |= {
-            name: [] for name in ("cambiados", "renombrados", "colgantes", "circulares", "sin_relacion", "notas")
+            name: []
+            for name in ("cambiados", "renombrados", "colgantes", "circulares", "sin_relacion", "secretos", "notas")
         }
 
     def moment(self, value: object, edge: clock = DAY_START) -> datetime | None:
@@ -6060,6 +6142,17 @@ class Importer:
                 return to_utc(datetime.fromisoformat(text))
         return parse_moment(text, self.tx.now, edge)
 
+    def set_status(self, item: Item, status: object, ended: object = None) -> None:
+        """A status that telar has no state for leaves the job open, and becomes a tag."""
+        word = token(as_text(status)) or "open"
+        state = next((state for state, words in STATUS_WORDS.items() if word in words.split()), None)
+        item.started, item.discarded = item.started or state == "abierto", state == "descartado"
+        if state in ("cerrado", "descartado"):
+            item.closed = self.moment(ended) or item.created or self.tx.now
+        elif state is None:
+            item.tags.append(word)
+            self.statuses[word] += 1
+
     def origin(self, key: str) -> str:
         return digest(f"{self.source}:{key}")
 
@@ -6072,7 +6165,7 @@ class Importer:
             if wanted:
                 self.report["renombrados"].append({"origen": wanted, "nombre": name})
                 item.extras["id"] = wanted
-        self.names[name_key(name)] = number
+        self.names[name_key(name)] = (number, item.kind)
         return name
 
     def _line(self, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False) -> None:
@@ -6098,8 +6191,15 @@ class Importer:
             columns |= {"estado": state, "libre": not item.closed, "sin_empezar": state == "pendiente"}
             columns |= {"cerrado": item.closed, "descartado": item.discarded, "legado": max(legacy, default=None)}
         body = {name: value.isoformat() if isinstance(value, datetime) else value for name, value in item.body.items()}
+        body["etiquetas"] = list(dict.fromkeys(filter(None, (squeeze(as_text(tag)) for tag in item.tags))))
         body = {name: value for name, value in body.items() if value not in (None, "", [])}
-        node = store_node(tx, item.kind, self._name(item, title), title, body, **columns)
+        name = self._name(item, title)
+        node = store_node(tx, item.kind, name, title, body, **columns)
+        for column, value in item.secrets.items():
+            secret = f"{slug(name) or node}-{slug(column)}"
+            self.report["secretos"].append(secret)
+            if not self.simulate:  # which must not even make a key
+                store_secret(tx, secret, value.encode(), get(tx, node), replace=False)
         for kind, text, at, who in sorted(item.lines, key=lambda line: line[2] or created):
             self._line(node, kind, text, at or created, who or author)
         for claim in item.claims:
@@ -6122,6 +6222,9 @@ class Importer:
         return node
 
     def add(self, item: Item) -> None:
+        namesake = self.names.get(name_key(item.same_as)) if item.same_as else None
+        if namesake and namesake[0] < self.first and namesake[1] == item.kind:
+            self.known.setdefault(self.origin(item.key), (*namesake, ""))
         if known := self.known.get(self.origin(item.key)):
             node = known[0]
             self.report["existentes"] += 1
@@ -6134,9 +6237,15 @@ class Importer:
         self.wanted += [(node, item.kind, relation, key, item.line) for relation, key in dict.fromkeys(item.links)]
 
     def target(self, key: str) -> tuple[int, str] | None:
-        """The id and type of the node that a link's key names."""
-        found = self.known.get(self.origin(key))
-        return found[:2] if found else None
+        """The id and type of the node that a link names. A spreadsheet may also name one that was here before."""
+        if self.source == "csv" and name_key(key) not in self.nicknames:
+            found = self.tx.memo.get(f"link {key}") or lookup(self.tx, key, numbers=False)
+            self.tx.memo[f"link {key}"] = found
+            return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
+        if (item := self.nicknames.get(name_key(key), key)) is None:
+            raise BadInput(f"{echo(key)} could be more than one row", "Give those rows a nombre, and link by that.")
+        known = self.known.get(self.origin(item))
+        return known[:2] if known else None
 
     def _set_aside(self, reason: str, origin: int, relation: str, target: str) -> None:
         """Report a link that cannot be made, and keep it in the log."""
@@ -6201,31 +6310,6 @@ BEADS_RELATIONS = {
     **dict.fromkeys(("parentchild", "parent", "childof"), "parte_de"),
     "discoveredfrom": "nace_de",
 }
-STARTED_WORDS = (
-    "in_progress",
-    "inprogress",
-    "hooked",
-    "doing",
-    "started",
-    "review",
-    "in_review",
-    "abierto",
-    "en_curso",
-)
-DONE_WORDS = ("closed", "done", "completed", "complete", "resolved", "cerrado", "hecho", "terminado", "completado")
-DROPPED_WORDS = ("cancelled", "canceled", "wontfix", "wont_fix", "duplicate", "descartado", "cancelado")
-PRIORITY_WORDS = (
-    ("0", "p0", "critical", "urgent", "urgente", "critica"),
-    ("1", "p1", "h", "high", "alta"),
-    ("2", "p2", "m", "medium", "normal", "media"),
-    ("3", "p3", "l", "low", "baja"),
-    ("4", "p4", "backlog", "lowest", "minima"),
-)
-
-
-def priority_of(value: object) -> int | None:
-    word = re.sub(r"[.,]0+$", "", token(as_text(value)))
-    return next((priority for priority, words in enumerate(PRIORITY_WORDS) if word in words), None)
 
 
 def _beads_links(item: Item, record: Row) -> None:
@@ -6251,22 +6335,12 @@ def _beads_issue(importer: Importer, line: int, source: Row) -> Item:
 
     item = Item(line, as_text(take("id")), as_text(take("title")), source)
     item.name, item.author, item.created = item.key, as_text(take("created_by")), importer.moment(take("created_at"))
-    status = token(as_text(record.get("status"))) or "open"
-    tags = [as_text(tag) for tag in [take("issue_type"), *as_list(take("labels"))]]
-    item.started, item.discarded = status in STARTED_WORDS, status in DROPPED_WORDS
-    if status in DONE_WORDS or item.discarded:
-        ended = take("closed_at") or record.get("updated_at")
-        item.closed = importer.moment(ended) or item.created or importer.tx.now
-    item.body = {"vence": importer.moment(take("due_at"), DAY_END), "no_antes": importer.moment(take("defer_until"))}
-    if status in ("open", "closed"):
+    item.tags = [take("issue_type"), *as_list(take("labels"))]
+    importer.set_status(item, record.get("status"), record.get("closed_at") or record.get("updated_at"))
+    if record.get("status") in ("open", "closed"):
         take("status")
-    elif not (item.closed or item.started):
-        tags.append(status)
-        importer.statuses[status] += 1
-    item.body |= {
-        "etiquetas": list(dict.fromkeys(filter(None, tags))),
-        "prioridad": priority_of(record.get("priority")),
-    }
+    item.body = {"vence": importer.moment(take("due_at"), DAY_END), "no_antes": importer.moment(take("defer_until"))}
+    item.body["prioridad"] = priority_of(record.get("priority"))
     if item.body["prioridad"] is not None:
         take("priority")
     item.say("encargo", take("description"))
@@ -6280,6 +6354,7 @@ def _beads_issue(importer: Importer, line: int, source: Row) -> Item:
         else:
             item.say("accion", comment)
     if item.closed:
+        take("closed_at")
         item.say("resultado", take("close_reason"), item.closed, record.get("closed_by") or record.get("assignee"))
     _beads_links(item, record)
     derived = ("_type", "dependency_count", "dependent_count", "comment_count")
@@ -6291,7 +6366,7 @@ def _beads_memory(line: int, record: Row) -> Item:
     """A memory belongs to no job, so it becomes a resource that carries it as a lesson."""
     key = as_text(record.get("key"))
     item = Item(line, f"memory:{key}", key, record, "recurso")
-    item.body, item.claims = {"etiquetas": ["memoria"]}, [Claim("leccion", as_text(record.get("value")))]
+    item.tags, item.claims = ["memoria"], [Claim("leccion", as_text(record.get("value")))]
     return item
 
 
@@ -6324,15 +6399,287 @@ def read_beads(importer: Importer) -> Iterator[Item]:
         yield item
 
 
+# === Importing: Taskwarrior ===
+
+
+def _task(importer: Importer, line: int, source: Row) -> Item:
+    record = dict(source)
+
+    def take(name: str) -> Any:
+        return record.pop(name, None)
+
+    item = Item(line, as_text(take("uuid")), as_text(take("description")), source)
+    if not item.key:
+        raise BadInput("the task has no uuid", "Export it again with `task export`.")
+    item.name, item.created, item.started = item.key, importer.moment(take("entry")), bool(record.get("start"))
+    item.tags = [record.get("project"), *as_list(take("tags"))]
+    importer.set_status(item, take("status"), take("end"))
+    item.body = {"vence": importer.moment(take("due"), DAY_END), "no_antes": importer.moment(take("wait"))}
+    item.body["prioridad"] = priority_of(record.get("priority"))
+    if item.body["prioridad"] is not None:
+        take("priority")
+    for note in as_list(take("annotations")):
+        text, at = (note.get("description"), note.get("entry")) if isinstance(note, dict) else (note, None)
+        prefix = token(as_text(text).partition(":")[0][:20])
+        item.say(prefix if prefix in LINE_TYPES else "accion", text, importer.moment(at))
+    item.links = [("bloqueado_por", as_text(uuid)) for uuid in as_list(take("depends"))]
+    item.extras = record
+    return item
+
+
+def read_taskwarrior(importer: Importer) -> Iterator[Item]:
+    for line, record in importer.file.objects():
+        for derived in ("id", "urgency"):  # they change from one export to the next
+            record.pop(derived, None)
+        status = token(as_text(record.get("status")))
+        if status == "deleted":
+            importer.report["borrados"] += 1
+        elif status == "recurring":
+            title, period = (clip(as_text(record.get(name)), 80) for name in ("description", "recur"))
+            importer.report["notas"].append(
+                f'Line {line}: "{title}" is a recurring template ({period}), and was left out. `telar aviso nuevo'
+                f" --cada` repeats things."
+            )
+        else:
+            with importer.file.blame(line):
+                item = _task(importer, line, record)
+            yield item
+
+
+# === Importing: spreadsheets ===
+
+SHEET_TYPES = ("trabajo", "recurso", "persona")
+# For each field: the headers that mean it, and the types that have it.
+COLUMNS = {
+    "titulo": ("titulo title tarea task trabajo job asunto subject", SHEET_TYPES),
+    "nombre": ("nombre name hostname nombre_completo full_name", SHEET_TYPES),
+    "id": ("id", SHEET_TYPES),
+    "tipo": ("tipo type", SHEET_TYPES),
+    "resumen": ("resumen summary", SHEET_TYPES),
+    "descripcion": ("descripcion description detalle details", SHEET_TYPES),
+    "etiqueta": ("etiqueta etiquetas tag tags label labels", SHEET_TYPES),
+    "estado": ("estado status state", ("trabajo", "recurso")),
+    "parte_de": ("parte_de parent part_of", ("trabajo", "recurso")),
+    "usa": ("usa uses", ("trabajo", "recurso")),
+    "encargo": ("encargo", ("trabajo",)),
+    "prioridad": ("prioridad priority", ("trabajo",)),
+    "vence": ("vence vencimiento fecha_limite fecha_de_vencimiento due due_date deadline", ("trabajo",)),
+    "no_antes": ("no_antes not_before wait", ("trabajo",)),
+    "sigue": ("sigue follows", ("trabajo",)),
+    "bloqueado_por": ("bloqueado_por blocked_by depende_de depends_on", ("trabajo",)),
+    "acceso": ("acceso access", ("recurso",)),
+    "uso": ("uso use usage", ("recurso",)),
+    "contacto": ("contacto contact email e_mail correo correo_electronico telefono phone movil", ("persona",)),
+    "opera": ("opera operates", ("persona",)),
+}
+REPEATABLE = ("descripcion", "etiqueta", "encargo", "acceso", "uso", "contacto", *RELATIONS)
+PASSWORD_HEADER = (
+    r"pass(wor|wd|phrase|code)|contrase|secret(?!ar)|creden[tc]ial|apikey"
+    r"|(^|_)(pass|pwd?|claves?|tokens?|pin|api_key|private_key)(_|\d|$)"
+)
+NO_VALUE = ("", "-", "—", "n/a", "#n/a", "na", "n/d", "null", "none")
+
+
+def header_word(header: str) -> str:
+    return "_".join(words_of(header))
+
+
+def field_of(header: str) -> str | None:
+    """A header's field, whatever its case, accents, marks or note in brackets."""
+    if re.search(PASSWORD_HEADER, header_word(header)):
+        return "secreto"
+    word = header_word(re.sub(r"\(.*\)", "", header))
+    return next((field for field, (words, _) in COLUMNS.items() if word in words.split()), None)
+
+
+def sheet_rows(file: InputFile, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty, each with the line on which it starts."""
+    import csv
+
+    csv.field_size_limit(MAX_TEXT)
+    reader, line = csv.reader(file.lines(), delimiter=delimiter, strict=True, skipinitialspace=True), 1
+    try:
+        for row in reader:
+            cells = [cell.strip().strip("\u200b\x1a") for cell in row]
+            yield from [(line, cells)] * any(cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        cause = (
+            "a cell is over the limit of 1 MiB"
+            if "limit" in str(error)
+            else "a quote is not closed, or text follows one"
+        )
+        raise file.fault(line, cause, 'A quote inside a quoted cell is written twice: "".') from None
+
+
+def find_header(file: InputFile) -> tuple[str, int, list[str]]:
+    """The delimiter, line and cells of the early row that names the most fields, one of them a title or a name."""
+    best, score = None, 0
+    for delimiter in ";,\t|":
+        with contextlib.suppress(BadInput):  # under the wrong delimiter, quotes do not close
+            for line, cells in itertools.islice(sheet_rows(file, delimiter), 30):
+                fields = [field_of(cell[:100]) for cell in cells]
+                found = 100 * len(set(fields) - {None}) + (sum(map(bool, cells)) > 1)
+                if {"titulo", "nombre", "descripcion"} & set(fields) and found > score:
+                    best, score = (delimiter, line, cells), found
+    if best is None:
+        file.text(MIB)  # says so, if it is no text at all
+        raise BadInput(
+            f"{file.name} is not JSON, and none of its first 30 rows is a header with a título, title or nombre.",
+            "Add a header row. `telar importar --help` lists the formats.",
+        )
+    return best
+
+
+class Sheet:
+    """A spreadsheet's columns, and how each row becomes an item."""
+
+    def __init__(self, importer: Importer) -> None:
+        self.importer, self.notes = importer, importer.report["notas"]
+        self.delimiter, self.line, self.headers = find_header(importer.file)
+        self.fields = [field_of(header[:100]) for header in self.headers]
+        if not {"titulo", "nombre"} & set(self.fields):
+            self.fields[self.fields.index("descripcion")] = "titulo"
+        for field, count in Counter(self.fields).items():
+            if count > 1 and field not in (None, "secreto", *REPEATABLE):
+                raise importer.file.fault(self.line, f"{count} columns would be the {field}", "Rename all but one.")
+        telling = {COLUMNS[field][1] for field in self.fields if field in COLUMNS and len(COLUMNS[field][1]) == 1}
+        self.kind = importer.kind or (telling.pop()[0] if len(telling) == 1 else None)
+        self.seen: Counter[str] = Counter()
+
+    def note(self, text: str) -> None:
+        self.notes += [text] * (text not in self.notes)
+
+    def _date(self, field: str, text: str, edge: clock) -> datetime | None:
+        if re.fullmatch(r"[2-7][0-9]{4}([.,]0+)?", text):  # a spreadsheet's count of days
+            text = str(date(1899, 12, 30) + timedelta(days=int(text[:5])))
+        if short := re.fullmatch(r"([0-9]{1,2}([/.-])\w+\.?\2)([0-9]{2})( .*)?", text):
+            text = f"{short[1]}20{short[3]}{short[4] or ''}"
+            self.note("Dates with a two-digit year were read as day, month, year.")
+        try:
+            return None if text.lower() in NO_VALUE else self.importer.moment(text, edge)
+        except BadInput as error:
+            raise BadInput(
+                f"its {field}, {error.message}", "Write dates day first, 25/12/2026, or as 2026-12-25."
+            ) from None
+
+    def _fill_job(self, item: Item, values: defaultdict[str, list[str]]) -> None:
+        priority = "".join(values["prioridad"])
+        item.body["prioridad"] = priority_of(priority)
+        if item.body["prioridad"] is None and priority.lower() not in NO_VALUE:
+            raise BadInput(f"{echo(priority)} is not a priority", "Use 0 (first) to 4, or urgente, alta, media, baja.")
+        for field, edge in (("vence", DAY_END), ("no_antes", DAY_START)):
+            item.body[field] = self._date(field, "".join(values[field]), edge)
+        for text in values["encargo"] + values["descripcion"]:
+            item.say("encargo", text)
+        self.importer.set_status(item, "".join(values["estado"]))
+
+    def _kind_of(self, cells: list[str]) -> str:
+        stated = token(dict(zip(self.fields, cells, strict=False)).get("tipo", ""))
+        if stated in SHEET_TYPES and self.importer.kind not in (None, stated):
+            raise BadInput(f"it says that it is a {stated}, and --tipo says otherwise", "Leave --tipo out.")
+        if not (kind := stated if stated in SHEET_TYPES else self.kind):
+            raise BadInput(
+                "the columns do not tell if it is a job, a resource or a person",
+                "Say which, with --tipo trabajo, recurso or persona.",
+            )
+        return kind
+
+    def _sort_cells(self, kind: str, cells: list[str]) -> tuple[defaultdict[str, list[str]], Row, dict[str, str]]:
+        """A row's values by field, those with no place, and its passwords."""
+        values, extras, secrets = defaultdict[str, list[str]](list), dict[str, Any](), dict[str, str]()
+        if any(cells[len(self.headers) :]):
+            raise BadInput(
+                f"it has more cells than the header's {len(self.headers)}",
+                f"Put quotes round a cell that holds {self.delimiter!r}.",
+            )
+        for at, (header, field, cell) in enumerate(zip(self.headers, self.fields, cells, strict=False), 1):
+            label = header if header and header not in (*extras, *secrets) else f"{header} column {at}".strip()
+            if field == "secreto":
+                secrets |= {label: cell} if cell.lower() not in NO_VALUE else {}
+            elif cell and field and kind in COLUMNS[field][1] and (field != "tipo" or token(cell) == kind):
+                values[field].append(cell)
+            elif cell:
+                extras[label] = cell
+        others = "\n".join(cell for field, cell in zip(self.fields, cells, strict=False) if field != "secreto")
+        if any(len(secret) >= MIN_LEAK and secret in others for secret in secrets.values()):
+            raise BadInput("its password is also in another cell", "Take it out of that cell.")
+        return values, extras, secrets
+
+    def item(self, line: int, cells: list[str]) -> Item:
+        kind = self._kind_of(cells)
+        values, extras, secrets = self._sort_cells(kind, cells)
+        name, title, number = ("".join(values[field]) for field in ("nombre", "titulo", "id"))
+        title, name = title or name, name if title or " " not in name else ""  # "Ana Pérez" alone is a title
+        name = name or ("" if number.isdigit() else number)
+        key = f"{kind}:{'name' if name else 'title'}:{name_key(name or title)}"
+        self.seen[key] += 1
+        if name and self.seen[key] > 1:
+            raise BadInput(f"an earlier row has the name {echo(name)} too", "Give each row its own.")
+        item = Item(line, f"{key}:{self.seen[key]}", title, [values, extras], kind)
+        item.name, item.extras = name, extras | ({"id": number} if number != name else {})
+        item.same_as = None if kind == "trabajo" else name or slug(title)
+        for nickname in {name_key(each) for each in (name, title, number) if each}:
+            self.importer.nicknames[nickname] = None if nickname in self.importer.nicknames else item.key
+        lists = {field: re.split(r"\s*[,;|\n]\s*", ",".join(values[field])) for field in ("etiqueta", *RELATIONS)}
+        item.tags = list(lists.pop("etiqueta"))
+        item.links = [
+            (relation, target)
+            for relation, targets in lists.items()
+            for target in targets
+            if target.lower() not in NO_VALUE
+        ]
+        item.body["resumen"] = "\n".join(values["resumen"] + values["descripcion"] * (kind != "trabajo"))
+        if kind == "trabajo":
+            self._fill_job(item, values)
+        else:
+            item.claims = [
+                Claim(field, value) for field in ("acceso", "uso", "estado", "contacto") for value in values[field]
+            ]
+        item.secrets = secrets if kind == "recurso" else {}
+        if secrets:
+            fate = (
+                "went into the vault, each tied to its resource"
+                if item.secrets
+                else "was not imported; `telar boveda guardar` stores passwords"
+            )
+            self.note(f"The column {some(secrets)} {fate}. Delete the file, which still has them.")
+        return item
+
+
+def read_sheet(importer: Importer) -> Iterator[Item]:
+    sheet = Sheet(importer)
+    for line, cells in sheet_rows(importer.file, sheet.delimiter):
+        comment = len(cells) == 1 < len(sheet.headers) and cells[0].startswith("#")
+        total = token(next(filter(None, cells))[:20]).rstrip(":") in ("total", "totales")
+        if line < sheet.line or comment or total:
+            sheet.notes.append(f"Line {line} was left out, as a title, a comment or a total.")
+        elif cells != sheet.headers:
+            with importer.file.blame(line):
+                item = sheet.item(line, cells)
+            yield item
+
+
 # === Importing: which format ===
 
-READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {"beads": read_beads}
+READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {
+    "beads": read_beads,
+    "taskwarrior": read_taskwarrior,
+    "csv": read_sheet,
+}
 
 
 def format_of(file: InputFile) -> str:
+    file.stream.seek(0)
+    if file.stream.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise BadInput(f"{file.name} is a workbook or an archive.", "Save the sheet as CSV, and import that.")
+    if not re.match(r"\s*(\{|\[\s*(\{|\]|$)|$)", file.text(1000)):
+        return "csv"
     for line, record in itertools.islice(file.objects(), 5):
         if "telar" in record or "tabla" in record:
             return "telar"
+        if {"uuid", "description"} <= set(record):
+            return "taskwarrior"
         if {"id", "title"} <= set(record) or "_type" in record:
             return "beads"
         if not any(name.startswith("_") for name in record):
@@ -6340,15 +6687,17 @@ def format_of(file: InputFile) -> str:
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
-def import_file(caller: Caller, file: InputFile, simulate: bool, progress: Progress) -> Row:
+def import_file(caller: Caller, file: InputFile, kind: str | None, simulate: bool, progress: Progress) -> Row:
     source = format_of(file)
+    if source != "csv" and kind not in (None, "trabajo"):
+        raise BadInput(f"{file.name} is an export of {source}, and --tipo is for spreadsheets.", "Leave --tipo out.")
     checked = check_export(file, progress) if source == "telar" else None
 
     def work(tx: Tx) -> Row:
         if checked:
             report = restore(tx, file, *checked, progress)
         else:
-            importer = Importer(tx, file, source)
+            importer = Importer(tx, file, source, kind, simulate)
             for item in READERS[source](importer):
                 importer.add(item)
                 progress(file.stream.tell(), file.size)
@@ -7460,6 +7809,129 @@ def show_briefing(result: Row) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
 
 
+# === Views: the map ===
+
+FILLS = {
+    "held": "#bfdbfe",
+    "bloqueado": "#fecaca",
+    "abierto": "#fef08a",
+    "pendiente": "#ffffff",
+    "other": "#dcfce7",
+    "over": "#e5e7eb",
+}
+SHAPES = {  # in Mermaid, and in DOT
+    "trabajo": ('["{}"]', "box"),
+    "recurso": ('[("{}")]', "cylinder"),
+    "procedimiento": ('[["{}"]]', "component"),
+    "regla": ('{{{{"{}"}}}}', "hexagon"),
+    "persona": ('(["{}"])', "ellipse"),
+}
+
+
+def map_status(card: Row) -> str:
+    if card["sesion"]:
+        return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
+    return (
+        state_of(card)
+        if card["tipo"] == "trabajo"
+        else card["tipo"] + f", {card['estado']}" * (card["estado"] != "vigente")
+    )
+
+
+def map_fill(card: Row) -> str:
+    return (
+        "held"
+        if card["sesion"]
+        else card["estado"]
+        if card["estado"] in FILLS
+        else "other"
+        if card["estado"] == "vigente"
+        else "over"
+    )
+
+
+def map_labels(card: Row) -> list[str]:
+    return list(dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card)]))
+
+
+def map_note(result: Row) -> list[str]:
+    more = f"{'At least ' * bool(result['centro'])}{result['omitidos']} more not drawn; name a node, or raise --limite."
+    return [more] * (result["omitidos"] > 0)
+
+
+def mermaid_lines(result: Row) -> Iterator[str]:
+    def text(label: str) -> str:
+        """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
+        return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-", lambda found: f"#{ord(found[0])};", label)
+
+    yield "flowchart RL"
+    for card in result["nodos"]:
+        label = "<br>".join(map(text, map_labels(card)))
+        yield f"  n{card['id']}{SHAPES[card['tipo']][0].format(label)}:::{map_fill(card)}"
+    for edge in result["enlaces"]:
+        arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
+        yield f"  n{edge['origen']} {arrow}|{edge['relacion'].replace('_', ' ')}| n{edge['destino']}"
+    yield from (f'  more["{text(note)}"]:::over' for note in map_note(result))
+    yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in FILLS.items())
+
+
+def dot_lines(result: Row) -> Iterator[str]:
+    def text(label: str) -> str:
+        return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+    yield "digraph telar {"
+    yield (
+        '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11]; edge [fontname="sans-serif",'
+        " fontsize=9];"
+    )
+    for card in result["nodos"]:
+        label = "\\n".join(map(text, map_labels(card)))
+        yield (
+            f'  n{card["id"]} [label="{label}", shape={SHAPES[card["tipo"]][1]}, fillcolor="{FILLS[map_fill(card)]}"];'
+        )
+    for edge in result["enlaces"]:
+        style = 'color="#b91c1c", penwidth=1.6' if edge["relacion"] == "bloqueado_por" else "style=dashed"
+        yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{edge["relacion"].replace("_", " ")}", {style}];'
+    yield from (f'  label="{text(note)}";' for note in map_note(result))
+    yield "}"
+
+
+def tree_lines(result: Row) -> Iterator[str]:
+    """Parts hang from their parents; around one node, each hangs from the one that led to it."""
+    cards, room = {card["id"]: card for card in result["nodos"]}, screen_width()
+    edges = grouped(result["enlaces"], lambda edge: int(edge["origen"]))
+    above = {edge["origen"]: edge["destino"] for edge in reversed(result["enlaces"]) if edge["relacion"] == "parte_de"}
+    if result["centro"]:
+        above = {card["id"]: card["por"] for card in result["nodos"][1:]}
+    below = grouped(
+        (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo"),
+        lambda card: above.get(card["id"], 0),
+    )
+    pending = [(card, "", "") for card in reversed(below[0])]
+    while pending:
+        card, branch, trunk = pending.pop()
+        parent, children = above.get(card["id"]), below[card["id"]]
+        joins = [f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]]
+        joins += [f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent]
+        start = f"{branch}{joins[0] if result['centro'] and joins else ''}"
+        line = start + clip(
+            f"{card['nombre']} [{map_status(card)}] " + card["titulo"] * (card["titulo"] != card["nombre"]),
+            room - width(start),
+        )
+        yield Heading(line) if card["sesion"] else line
+        blockers = [cards[edge["destino"]] for edge in edges[card["id"]] if edge["relacion"] == "bloqueado_por"]
+        if names := [each["nombre"] for each in blockers if each["estado"] != "cerrado" and not result["centro"]]:
+            start = trunk + ("│ " if children else "  ")
+            yield Alert(start + clip(f"waits for {some(names, 4)}", room - width(start)))
+        for at, child in enumerate(reversed(children)):  # very deep branches stop indenting
+            pending.append((child, trunk[-18:] + ("├─ " if at else "└─ "), trunk[-18:] + ("│  " if at else "   ")))
+    yield from map(Aside, map_note(result))
+    yield from ["There is no open work."] * (not cards)
+
+
+MAP_FORMATS: dict[str, View] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
+
+
 # === Views: upkeep and the vault ===
 
 
@@ -7479,7 +7951,7 @@ def show_import(result: Row) -> Iterator[str]:
         f" {plural(result['lineas'], 'log line')}."
     )
     yield from [f"  {result['existentes']} were already here, and were left as they are."] * bool(result["existentes"])
-    yield from [f"  Of those, the file now says something else about: {some(result['cambiados'])}."] * bool(
+    yield from [f"  Of those, the file may say something else about: {some(result['cambiados'])}."] * bool(
         result["cambiados"]
     )
     yield from [f"  {result['borrados']} had been deleted in the source, and were not imported."] * bool(
@@ -7493,6 +7965,7 @@ def show_import(result: Row) -> Iterator[str]:
         ("circulares", "circular"),
         ("sin_relacion", "of a kind that telar does not have"),
         ("renombrados", ""),
+        ("secretos", ""),
         ("notas", ""),
     ):
         entries = result[key]
@@ -7623,6 +8096,20 @@ DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
     "Secrets",
     "Setting up and upkeep",
 )
+# What an agent that is used to another tracker may try.
+IN_ENGLISH = {
+    "cola": "ready queue next status",
+    "reservar": "claim take start reserve",
+    "cerrar": "close done finish",
+    "nuevo": "create add new",
+    "ver": "show get",
+    "listar": "list ls",
+    "buscar": "search find",
+    "editar": "edit update",
+    "enlazar": "link dep",
+    "soltar": "release",
+    "porque": "why",
+}
 DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
 
 
@@ -7976,7 +8463,10 @@ class Verbs(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         known = self.list_commands(ctx)
         if fold(args[0]) not in known and not ctx.resilient_parsing and not args[0].startswith("-"):
-            meant = near(args[0], known)[:3]
+            translated = [
+                name for name, words in IN_ENGLISH.items() if fold(args[0]) in words.split() and name in known
+            ]
+            meant = translated or near(args[0], known)[:3]
             raise click.UsageError(
                 f"No such command {echo(args[0])}." + f" Did you mean {' or '.join(meant)}?" * bool(meant), ctx
             )
@@ -8605,6 +9095,25 @@ def cmd_cambios(tx: Tx, desde: str, limite: int) -> Row:
     $ telar cambios --desde 7d
     """
     return changes_since(tx, parse_moment(desde, tx.now, DAY_START, back=True), limite)
+
+
+@command(
+    "mapa",
+    LOOKING,
+    READ,
+    lambda result: MAP_FORMATS[result["formato"]](result),
+    arg("nodo", required=False, **ANY_NODE),
+    opt(
+        "--formato", "texto, mermaid or dot.", default="texto", metavar="FORMAT", **word(list(MAP_FORMATS), "a format")
+    ),
+    limit(50),
+)
+def cmd_mapa(tx: Tx, nodo: str | None, formato: str, limite: int) -> Row:
+    """Draw the open work, or one node's surroundings.
+
+    $ telar mapa --formato dot | dot -Tsvg > map.svg
+    """
+    return chart(tx, None if nodo is None else find(tx, nodo), limite) | {"formato": formato}
 
 
 # === Commands: checks and approval ===
@@ -9384,17 +9893,26 @@ def cmd_servidor_parar(caller: Caller) -> Row:
     LOCAL,
     show_import,
     arg("fichero", type=input_file, **FILE_NAMES),
+    opt(
+        "--tipo",
+        "What a CSV's rows are: trabajo, recurso or persona.",
+        metavar="TIPO",
+        **word(SHEET_TYPES, "a type that a CSV can hold"),
+    ),
     flag("--simular", "Report what it would do, and store nothing."),
 )
-def cmd_importar(caller: Caller, fichero: InputFile, simular: bool) -> Row:
-    """Import a Beads export, or restore an export of telar.
+def cmd_importar(caller: Caller, fichero: InputFile, tipo: str | None, simular: bool) -> Row:
+    """Import Beads, Taskwarrior or CSV, or restore an export.
 
-    All or nothing, and a second run adds nothing.
+    The format is told from the content. It is all or nothing, and a second run adds nothing.
+    A CSV needs a header row with título or nombre; it may also have encargo, prioridad, vence,
+    acceso, uso, estado, contacto and more, in Spanish or English.
 
     $ telar importar .beads/issues.jsonl --simular
+    $ telar importar servers.csv --tipo recurso
     """
     with progress_bar("Importing") as progress:
-        return import_file(caller, fichero, simular, progress)
+        return import_file(caller, fichero, tipo, simular, progress)
 
 
 @command(
