@@ -546,6 +546,8 @@ def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
 
 # === Files ===
 
+REMARK = r"(?:```|//|#)[^\n]*+"  # a comment, or the code fence that an agent leaves round its output
+
 
 def encoding_of(stream: IO[bytes]) -> str:
     """UTF-16 by its mark or its zeros, else UTF-8 if all of it is, else Windows-1252."""
@@ -634,14 +636,15 @@ class InputFile:
 
     def objects(self) -> Iterator[tuple[int, Row]]:
         """Each JSON object and its line, from JSON Lines or from an array, pretty-printed or not."""
-        decoder = json.JSONDecoder()
+        decoder, between = json.JSONDecoder(), re.compile(rf"(?:[\s,\[\]]|{REMARK})*")
         source = self.lines()
         rest, at, number, depth = "", 0, 1, 0
         while True:
-            gap = re.compile(r"[\s,\[\]]*").match(rest, at)
+            gap = between.match(rest, at)
             assert gap is not None
             number, at = number + gap[0].count("\n"), gap.end()
-            depth += gap[0].count("[") - gap[0].count("]")
+            brackets = gap[0].strip() and re.sub(REMARK, "", gap[0])
+            depth += brackets.count("[") - brackets.count("]")
             try:
                 found, end = decoder.raw_decode(rest, at)
             except json.JSONDecodeError as error:
@@ -3947,7 +3950,7 @@ def drop_alias(tx: Tx, node: Node, text: str) -> Row:
 def coverage(tx: Tx, file: InputFile, kind: str | None) -> Row:
     """Which of the names in an inventory telar knows. A job named after a thing is no record of that thing."""
     cleaned = (re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines())
-    names = {name_key(name): name for name in cleaned if name.strip() and not name.startswith("#")}
+    names = {name_key(name): name for name in cleaned if name.strip() and not name.startswith(("#", "```"))}
     if names and token(next(iter(names.values()))) in ("nombre", "name", "titulo", "title", "hostname"):
         del names[next(iter(names))]  # a spreadsheet's header
     if not names:
@@ -6076,7 +6079,9 @@ PRIORITY_WORDS = (
 
 
 def priority_of(value: object) -> int | None:
-    word = re.sub(r"[.,]0+$", "", token(as_text(value)))
+    word = token(as_text(value))
+    with contextlib.suppress(ValueError):  # 1.0, or 1,00
+        word = f"{float(as_text(value).replace(',', '.')):g}"
     return next((priority for priority, words in enumerate(PRIORITY_WORDS) if word in words.split()), None)
 
 
@@ -6650,7 +6655,7 @@ class Sheet:
 def read_sheet(importer: Importer) -> Iterator[Item]:
     sheet = Sheet(importer)
     for line, cells in sheet_rows(importer.file, sheet.delimiter):
-        comment = len(cells) == 1 < len(sheet.headers) and cells[0].startswith("#")
+        comment = len(cells) == 1 and cells[0].startswith(("```", "#") if len(sheet.headers) > 1 else "```")
         total = token(next(filter(None, cells))[:20]).rstrip(":") in ("total", "totales")
         if line < sheet.line or comment or total:
             sheet.notes.append(f"Line {line} was left out, as a title, a comment or a total.")
@@ -6673,14 +6678,14 @@ def format_of(file: InputFile) -> str:
     file.stream.seek(0)
     if file.stream.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         raise BadInput(f"{file.name} is a workbook or an archive.", "Save the sheet as CSV, and import that.")
-    if not re.match(r"\s*(\{|\[\s*(\{|\]|$)|$)", file.text(1000)):
+    if not re.match(rf"(?:\s|{REMARK})*+(\{{|\[\s*(\{{|\]|$)|$)", file.text(1000)):
         return "csv"
     for line, record in itertools.islice(file.objects(), 5):
         if "telar" in record or "tabla" in record:
             return "telar"
-        if {"uuid", "description"} <= set(record):
+        if "title" not in record and {"uuid", "entry"} & set(record):
             return "taskwarrior"
-        if {"id", "title"} <= set(record) or "_type" in record:
+        if {"id", "title", "_type"} & set(record):
             return "beads"
         if not any(name.startswith("_") for name in record):
             raise file.fault(line, "it is JSON, but of no format that telar reads", "See `telar importar --help`.")
@@ -7862,7 +7867,8 @@ def map_note(result: Row) -> list[str]:
 def mermaid_lines(result: Row) -> Iterator[str]:
     def text(label: str) -> str:
         """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
-        return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-", lambda found: f"#{ord(found[0])};", label)
+        label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
+        return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ", lambda found: f"#{ord(found[0])};", label)
 
     yield "flowchart RL"
     for card in result["nodos"]:

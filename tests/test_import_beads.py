@@ -133,11 +133,12 @@ def test_one_bad_line_refuses_the_file_by_its_number(boss, export, bad):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-@pytest.mark.parametrize("layout", ["lines", "array"])
+@pytest.mark.parametrize("layout", ["lines", "array", "fenced"])
 def test_a_file_reads_the_same_however_it_was_saved(boss, encoding, layout):
     issues = [issue("a", title="Señal €"), issue("b")]
     lines = "\n\n".join(json.dumps(each, ensure_ascii=False) for each in issues)
     text = lines if layout == "lines" else json.dumps(issues, ensure_ascii=False, indent=2)
+    text = f"```json\n// [draft\n{lines}\n```" if layout == "fenced" else text
     assert boss("importar -", stdin=text.replace("\n", "\r\n").encode(encoding))["importados"] == 2
     assert boss("ver a")["titulo"] == "Señal €"
 

@@ -22,6 +22,7 @@ def sheet(rows, delimiter=",", above="", **settings):
     "data",
     [
         sheet(ROWS).encode(),
+        (sheet(ROWS, above="```csv\n") + "```\n").encode(),
         sheet(ROWS, ";").encode("cp1252"),
         sheet(ROWS, ";", "sep=;\r\n").encode("utf-8-sig"),
         sheet(ROWS, "\t").encode("utf-16"),
@@ -32,7 +33,17 @@ def sheet(rows, delimiter=",", above="", **settings):
         sheet([["", *row, ""] for row in ROWS], above="[Q1] Trabajos, por hacer\r\n").encode(),
         sheet([["title", "name", "description", "priority", "due date", "blocked-by", "Cliente"], *ROWS[1:]]).encode(),
     ],
-    ids=["plain", "windows", "sep line", "utf-16 tabs", "old mac", "title and gaps", "empty columns", "english"],
+    ids=[
+        "plain",
+        "fenced",
+        "windows",
+        "sep line",
+        "utf-16 tabs",
+        "old mac",
+        "title and gaps",
+        "empty columns",
+        "english",
+    ],
 )
 def test_a_sheet_reads_the_same_however_it_was_saved(boss, data):
     assert boss("importar -", stdin=data)["por_tipo"] == {"trabajo": 2}

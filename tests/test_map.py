@@ -51,6 +51,8 @@ def test_mermaid_gets_every_sign_of_a_title_as_an_entity(work, boss):
         re.fullmatch(r"(#\d+;|[\w -])+", label) and re.sub(r"#(\d+);", lambda found: chr(int(found[1])), label) == ODD
     )
     assert "n6 ==>|bloqueado por| n5" in diagram
+    boss("nuevo trabajo '$$x$$ in direction TB'")
+    assert not re.search("#36;#36;|direction TB", boss.text("mapa --formato mermaid"))
 
 
 @pytest.mark.parametrize("form", ["texto", "mermaid", "dot"])
