@@ -77,10 +77,11 @@ CREATE TABLE enlace (
     de_trabajo BOOLEAN NOT NULL,              -- lets a walk skip the many jobs that used a resource
     relacion VARCHAR(16) NOT NULL,
     destino BIGINT NOT NULL,
+    legado DATETIME(6) NULL,                  -- its job's, so that the latest of those is one index read
     alta BIGINT NOT NULL,
     baja BIGINT NULL,
     KEY sale (origen, relacion, baja, destino),
-    KEY llega (destino, relacion, baja, de_trabajo, origen),
+    KEY llega (destino, relacion, baja, de_trabajo, legado, origen),
     FOREIGN KEY (origen) REFERENCES nodo (id),
     FOREIGN KEY (destino) REFERENCES nodo (id),
     FOREIGN KEY (alta) REFERENCES cambio (id),

@@ -1451,10 +1451,9 @@ def known_secrets(tx: Tx) -> dict[str, str]:
 
 def screen(tx: Tx, value: object) -> None:
     """Refuse text that holds a secret, before it reaches the server or the server's logs."""
-    if isinstance(value, dict | list | tuple):
-        for each in value.values() if isinstance(value, dict) else value:
+    if not isinstance(value, str):
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
             screen(tx, each)
-    if not isinstance(value, str) or len(value) < MIN_LEAK:
         return
     for text, name in known_secrets(tx).items():
         if text in value:
@@ -1462,7 +1461,7 @@ def screen(tx: Tx, value: object) -> None:
     if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
         raise BadInput("That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`.")
     lower = value.lower()
-    if any(hint in lower for hint in PASSWORD_HINTS) and re.search(PASSWORD_LIKE, lower):
+    if any(map(lower.__contains__, PASSWORD_HINTS)) and re.search(PASSWORD_LIKE, lower):
         tx.warn("Stored text looks as if it holds a password. If so, see `telar boveda` and `telar tachar`.")
 
 
@@ -1701,14 +1700,20 @@ class Tx:
 
     def put(self, table: str, row: Mapping[str, object]) -> None:
         """Buffer a row exactly as given."""
-        literal = self._bind("%s", [list(row.values())])
+        escape = self.connection.escape  # numbers and times need none, and are most of an import
+        cells = [
+            f"{each}" if type(each) is int else f"'{each}'" if type(each) is datetime else escape(each)
+            for each in row.values()
+        ]
+        literal = f"({','.join(cells)})"
         self._inserts.setdefault((table, ",".join(row)), []).append(literal)
         self._grow(len(literal))
 
     def insert(self, table: str, **row: Any) -> int:
         """Buffer a new row and return its id. A dict is stored as JSON."""
         if not row.get("auto"):  # telar's own lines quote only names, and the reason that `cambio` has
-            screen(self, [row.get(name) for name in FREE_TEXT.get(table, ())])
+            for name in FREE_TEXT.get(table, ()):
+                screen(self, row.get(name))
         number = self._ids[table] = self.next_id(table)
         stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
         self.put(table, {"id": number, **stored})
@@ -1779,6 +1784,7 @@ def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool 
 
     database, wait = Database(), patience()
     if bulk:
+        gc.set_threshold(100_000)
         gc.enable()
     deadline, reached, earlier = time.monotonic() + wait, False, len(caller.warnings)
     unsure: tuple[Tx, T] | None = None
@@ -2121,6 +2127,13 @@ def load(tx: Tx, ids: Iterable[int | None]) -> dict[int, Node]:
     }
 
 
+def load_roots(tx: Tx, ids: Iterable[int]) -> dict[int, Node]:
+    """For each id, its node or the one that it was merged into."""
+    written = load(tx, ids)
+    nodes = written | load(tx, (node.raiz for node in written.values() if node.raiz not in written))
+    return {number: nodes[node.raiz] for number, node in written.items()}
+
+
 def get(tx: Tx, node_id: int) -> Node:
     return load(tx, [node_id])[node_id]
 
@@ -2174,8 +2187,8 @@ def find(tx: Tx, text: str, *types: str, follow: bool = True) -> Node:
     return found[0]
 
 
-def hop(start: str, relations: Sequence[str], back: bool = False) -> str:
-    """SQL that joins the open links e from node `start` to their far ends `there`.
+def hop(start: str, relations: Sequence[str], back: bool = False, far: bool = True) -> str:
+    """SQL that joins the open links e from node `start`, and with `far`, their far ends `there`.
 
     The joins are forced: just after an import the server's statistics would choose full scans.
     """
@@ -2185,8 +2198,7 @@ def hop(start: str, relations: Sequence[str], back: bool = False) -> str:
         f"STRAIGHT_JOIN nodo here FORCE INDEX (por_raiz) ON here.raiz = {start}"
         f" STRAIGHT_JOIN enlace e FORCE INDEX ({index}) ON e.{here} = here.id"
         f" AND e.relacion IN ({names}) AND e.baja IS NULL"
-        f" STRAIGHT_JOIN nodo there ON there.id = e.{there}"
-    )
+    ) + f" STRAIGHT_JOIN nodo there ON there.id = e.{there}" * far
 
 
 def reach(out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE") -> str:
@@ -2351,9 +2363,20 @@ def history(
 LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
 
 
+def mark_legacy(tx: Tx, jobs: Collection[int], fresh: bool = True) -> None:
+    """Note that these jobs have just left something for later ones, or with `fresh` off, only tell their new links."""
+    if fresh:
+        update_node(tx, jobs, legado=tx.now)
+    tx.write(
+        "UPDATE enlace e FORCE INDEX (sale) SET legado = (SELECT legado FROM nodo WHERE id = e.origen)"
+        " WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo",
+        jobs,
+    )
+
+
 def add_line(tx: Tx, node: int, kind: str, text: str, auto: bool = False) -> int:
     if kind in ("decision", "resultado"):
-        update_node(tx, [node], legado=tx.now)
+        mark_legacy(tx, [node])
     return tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session)
 
 
@@ -3030,11 +3053,9 @@ def rule_versions(tx: Tx, job: int) -> dict[str, int]:
 
 def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
     """Replace the ids under `aprueba` by the people, following merges."""
-    written = load(tx, (person for rule in rules for person in rule.get("aprueba", ())))
-    people = written | load(tx, (person.raiz for person in written.values() if person.raiz != person.id))
+    people = load_roots(tx, (person for rule in rules for person in rule.get("aprueba", ())))
     return [
-        rule | {"aprueba": [people[written[each].raiz] for each in rule["aprueba"]]} if "aprueba" in rule else rule
-        for rule in rules
+        rule | {"aprueba": [people[each] for each in rule["aprueba"]]} if "aprueba" in rule else rule for rule in rules
     ]
 
 
@@ -3281,6 +3302,7 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
         require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
         save_version(tx, origin, origin.nombre, origin.titulo, origin.cuerpo | {"general": False})
     open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
+    mark_legacy(tx, [origin.id], fresh=False)
     if relation == "parte_de" and target.cerrado:
         unarchive(tx, target.id)
     _settle_link(tx, origin, relation, target)
@@ -3858,7 +3880,7 @@ def possible_duplicates(tx: Tx, node: Node) -> list[Row]:
         "SELECT nodo FROM alias WHERE clave IN %s AND baja IS NULL UNION SELECT id FROM nodo WHERE clave IN %s"
         f" UNION (SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %s AND {current} ORDER BY id"
         f" DESC LIMIT 6)"
-        f" UNION (SELECT id FROM nodo WHERE id IN %s AND {current} ORDER BY FIELD(id,"
+        f" UNION (SELECT id FROM nodo FORCE INDEX (PRIMARY) WHERE id IN %s AND {current} ORDER BY FIELD(id,"
         f" {', '.join(map(str, [0, *alike]))}) LIMIT 20)",
         *[keys, mine.aliases, keys, recent, alike, recent],
     )
@@ -4808,22 +4830,34 @@ def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
 
 # === The queue ===
 
+QUEUE_ORDER = "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id"
 PRUNE_EVERY = timedelta(days=30)
 SIDE_LIST = 50  # the least that the lists under the queue show, whatever its own limit
 
 
-def free_jobs(tx: Tx, held: Iterable[int], limit: int, count: bool = True) -> tuple[list[Node], int]:
-    source = (
-        "FROM nodo n FORCE INDEX (cola) WHERE n.libre = 1 AND (n.no_antes IS NULL OR n.no_antes <= %s) AND"
-        " n.id NOT IN %s"
+def free_jobs(tx: Tx, held: Collection[int], limit: int) -> list[Node]:
+    ids = tx.column(
+        "SELECT n.id FROM nodo n FORCE INDEX (cola) WHERE n.libre = 1 AND (n.no_antes IS NULL OR n.no_antes <= %s)"
+        f" AND n.id NOT IN %s ORDER BY {QUEUE_ORDER}" + (f" LIMIT {limit:d}" if limit else ""),
+        tx.now,
+        held,
     )
-    order = "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id"
-    if count:
-        found, total = tx.page("n.id", source, order, limit, tx.now, set(held))
-    else:
-        found, total = tx.rows(f"SELECT n.id {source} ORDER BY {order} LIMIT {limit:d}", tx.now, set(held)), 0
-    nodes = load(tx, (row["id"] for row in found))
-    return [nodes[row["id"]] for row in found], total
+    nodes = load(tx, ids)
+    return [nodes[each] for each in ids]
+
+
+def queue_counts(tx: Tx, held: Collection[int]) -> Row:
+    """The free jobs are counted whole and the few exceptions taken off, which is a third of the cost of filtering."""
+    return tx.rows(
+        "SELECT (SELECT COUNT(*) FROM nodo FORCE INDEX (cola) WHERE libre = 1)"
+        " - (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE libre = 1 AND no_antes > %s AND id NOT IN %s)"
+        " - (SELECT COUNT(*) FROM nodo FORCE INDEX (PRIMARY) WHERE libre = 1 AND id IN %s) AS total,"
+        " (SELECT COUNT(*) FROM nodo FORCE INDEX (por_estado) WHERE tipo = 'trabajo' AND estado = 'bloqueado')"
+        " AS bloqueados,"
+        " (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %s AND cerrado IS NULL) AS aplazados,"
+        " (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1)) AS podado",
+        *[tx.now, held, held, tx.now],
+    )[0]
 
 
 def awaited_people(tx: Tx, limit: int) -> tuple[list[Row], int]:
@@ -4838,30 +4872,24 @@ def awaited_people(tx: Tx, limit: int) -> tuple[list[Row], int]:
 def queue(tx: Tx, limit: int) -> Row:
     side = limit and max(limit, SIDE_LIST)
     held = holders(tx)
-    jobs, total = free_jobs(tx, (row["nodo"] for row in held), limit)
+    taken = [row["nodo"] for row in held]
+    jobs, counts = free_jobs(tx, taken, limit), queue_counts(tx, taken)
+    pruned = counts.pop("podado")
     lapsed = dict(
         tx.tuples("SELECT nodo, sesion FROM reserva WHERE baja IS NULL AND nodo IN %s", [job.id for job in jobs])
     )
     due, due_total = reminders(tx, today_at(tx.now, clock.max), side)
     waits, waits_total = awaited_people(tx, side)
     shown = with_nodes(tx, held[: side or None], "nodo")
-    blocked, deferred, pruned = tx.tuples(
-        "SELECT (SELECT COUNT(*) FROM nodo FORCE INDEX (por_estado) WHERE tipo = 'trabajo' AND estado = 'bloqueado'),"
-        " (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %s AND cerrado IS NULL),"
-        " (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1))",
-        tx.now,
-    )[0]
     return {
         "trabajos": [job.card(caducada=lapsed.get(job.id)) for job in jobs],
-        "total": total,
+        **counts,
         "avisos": due,
         "reservados": [row.pop("nodo").card(**row) for row in shown],
         "esperas": waits,
-        "bloqueados": blocked,
-        "aplazados": deferred,
         "poda_pendiente": bool(pruned and tx.now - pruned > PRUNE_EVERY),
         "omitidos": {
-            "trabajos": total - len(jobs),
+            "trabajos": counts["total"] - len(jobs),
             "avisos": due_total - len(due),
             "reservados": len(held) - len(shown),
             "esperas": waits_total - len(waits),
@@ -5009,9 +5037,9 @@ def _earlier_jobs(tx: Tx, scope: Scope) -> tuple[dict[int, str], bool]:
     own = [job.id for job in scope.of("trabajo")]
     # Those that share what this job works on come before those that share what that rests on.
     shared = tx.tuples(
-        f"{reach(back=SCOPE, apart=True, only='e.de_trabajo = 0')} SELECT there.id, w.semilla FROM w"
-        f" {hop('w.id', ['usa', 'sigue'], back=True)} WHERE there.legado IS NOT NULL AND e.de_trabajo = 1"
-        f" AND there.id <> %s ORDER BY w.semilla IN %s DESC, there.legado DESC LIMIT {EARLIER_JOBS * 5}",
+        f"{reach(back=SCOPE, apart=True, only='e.de_trabajo = 0')} SELECT e.origen, w.semilla FROM w"
+        f" {hop('w.id', ['usa', 'sigue'], back=True, far=False)} WHERE e.legado IS NOT NULL AND e.de_trabajo = 1"
+        f" AND e.origen <> %s ORDER BY w.semilla IN %s DESC, e.legado DESC LIMIT {EARLIER_JOBS * 5}",
         [node.id for node in scope.of("recurso", "procedimiento")],
         scope.job,
         [node.id for node in scope.direct()],
@@ -5119,7 +5147,7 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
         )
     if reminder is not None:
         return job_from_reminder(tx, reminder)
-    for job in [named] if named else free_jobs(tx, (row["nodo"] for row in holders(tx)), 1, count=False)[0]:
+    for job in [named] if named else free_jobs(tx, [row["nodo"] for row in holders(tx)], 1):
         return job
     raise NotFound(
         "There is nothing to reserve.",
@@ -5274,7 +5302,7 @@ def _settle_around(tx: Tx, job: Node, cause: str, also: Collection[int] = ()) ->
 def _shut(tx: Tx, job: Node, cause: str, discarded: bool, ref: int | None = None, also: Collection[int] = ()) -> Row:
     mark(tx, job.id, "descartado" if discarded else "cerrado", ref)
     update_node(tx, [job.id], cerrado=tx.now, descartado=discarded)
-    update_node(tx, walk(tx, [job.id], out=["parte_de"]), legado=tx.now)
+    mark_legacy(tx, walk(tx, [job.id], out=["parte_de"]))
     tx.close("reserva", "nodo = %s", job.id)
     changed = _settle_around(tx, job, cause, also)
     return {
@@ -5362,16 +5390,18 @@ def reopen(tx: Tx, job: Node) -> Row:
 
 
 def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
-    """Its links, those that leave it first; of those that arrive, the newest `limit`."""
-    select = "e.id, e.relacion, there.raiz AS nodo"
-    found, left_out = [], 0
-    for back in (False, True):
-        source = f"FROM nodo n {hop('n.id', list(RELATIONS), back)} WHERE n.id = %s AND there.raiz <> n.id"
-        rows, total = tx.page(select, source, "e.de_trabajo, e.id DESC", limit, node.id)
-        distinct = {(row["relacion"], row["nodo"]): row for row in sorted(rows, key=lambda row: row["id"])}
-        found += [row | {"sentido": "llega" if back else "sale"} for row in distinct.values()]
+    """Its links, those that leave it first. Past `limit`, those of older jobs are left out."""
+    found, left_out = list[Row](), 0
+    for back, end in ((False, "destino"), (True, "origen")):
+        source = f"FROM nodo n {hop('n.id', list(RELATIONS), back, far=False)} WHERE n.id = %s"
+        rows, total = tx.page(f"e.id, e.relacion, e.{end} AS nodo", source, "e.de_trabajo, e.id DESC", limit, node.id)
+        found += [row | {"sentido": "llega" if back else "sale"} for row in sorted(rows, key=lambda row: row["id"])]
         left_out += total - len(rows)
-    return with_nodes(tx, found, "nodo"), left_out
+    ends = load_roots(tx, (row["nodo"] for row in found))
+    distinct = {
+        (row["sentido"], row["relacion"], ends[row["nodo"]].id): row | {"nodo": ends[row["nodo"]]} for row in found
+    }
+    return [row for row in distinct.values() if row["nodo"].id != node.id], left_out
 
 
 def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
@@ -5475,7 +5505,7 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
 def _open_work(tx: Tx, held: Collection[int], limit: int) -> tuple[list[int], int]:
     """The held jobs, then the most urgent, each followed by what it waits for and is part of."""
     source = "FROM nodo n WHERE n.tipo = 'trabajo' AND n.estado IN ('pendiente', 'abierto', 'bloqueado')"
-    found, total = tx.page("n.id", source, "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id", limit)
+    found, total = tx.page("n.id", source, QUEUE_ORDER, limit)
     seeds = [*held, *(row["id"] for row in found)]
     around = grouped(links(tx, seeds, WAITS), lambda each: each.origen)
     nodes = load(tx, (each.destino for edges in around.values() for each in edges))
@@ -6176,7 +6206,7 @@ class Importer:
     def _line(self, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False) -> None:
         valid_text(text, f"A line of type {kind}")
         screen(self.tx, text if auto else None)  # these quote the file, unlike other automatic lines
-        self.tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=clip(author, MAX_NAME))
+        self.tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=author[:MAX_NAME])
         self.report["lineas"] += 1
 
     def _store(self, item: Item) -> int:

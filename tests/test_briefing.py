@@ -34,6 +34,20 @@ def test_blockers_origins_and_parts_of_earlier_jobs_are_antecedents(shop, boss, 
     }
 
 
+def test_of_many_earlier_jobs_the_last_to_finish_come_first_even_if_linked_afterwards(shop, boss, one):
+    boss.jobs(*(f"j{n} --usa web1" for n in range(14)), "late")
+    for job in (*(f"j{n}" for n in range(1, 14)), "late", "j0"):
+        one.do(job)
+    boss("enlazar late usa web1")
+    briefing = one("reservar release")
+    assert [each["trabajo"]["nombre"] for each in briefing["antecedentes"]] == [
+        "j0",
+        "late",
+        *(f"j{n}" for n in range(13, 3, -1)),
+    ]
+    assert briefing["mas_antecedentes"]
+
+
 def test_the_briefing_has_every_section_in_order(shop, boss, one, two):
     boss("nuevo regla 'Not on Fridays' --motivo 'Nobody is on call'")
     boss.jobs("earlier --usa web1", "beside --usa web1")

@@ -19,7 +19,7 @@ BREAKS = {
     "a job closed without a result": "UPDATE linea SET tipo = 'accion' WHERE tipo = 'resultado'",
     "a job that was reserved and is still new": "UPDATE nodo SET sin_empezar = 1 WHERE id = 4",
     "a link that the design does not allow": "UPDATE enlace SET relacion = 'sigue' WHERE id = 1",
-    "a link made twice": "INSERT INTO enlace SELECT 5, origen, de_trabajo, relacion, destino, alta, baja FROM"
+    "a link made twice": "INSERT INTO enlace SELECT 5, origen, de_trabajo, relacion, destino, legado, alta, baja FROM"
     " enlace WHERE id = 1",
     "a log line of no known type, or blank": "UPDATE linea SET tipo = 'nota' WHERE id = 1",
     "a lease on what is no open job": LEASE.format(5, "other"),
@@ -31,7 +31,7 @@ BREAKS = {
     "a table with deleted rows": "DELETE FROM linea WHERE id = 1",
     "a row whose nodo does not exist": "SET foreign_key_checks = 0; UPDATE linea SET nodo = 99 WHERE id = 1",
     "a record that search cannot find": "DELETE FROM indice",
-    "a cycle": "INSERT INTO enlace VALUES (5, 4, 1, 'bloqueado_por', 6, 1, NULL)",
+    "a cycle": "INSERT INTO enlace VALUES (5, 4, 1, 'bloqueado_por', 6, NULL, 1, NULL)",
     "a job whose state is not what its links give": "UPDATE nodo SET estado = 'pendiente', libre = 1 WHERE id = 6",
     "a node whose keys do not match its version": "UPDATE nodo SET clave = 'x' WHERE id = 1",
 }
