@@ -348,7 +348,7 @@ def stem(word: str) -> str:
 
 def keywords(text: str) -> frozenset[str]:
     """The stems that say what a text is about."""
-    return frozenset(map(stem, set(words_of(text[:5000])).difference(STOP_WORDS.split())))
+    return frozenset(map(stem, set(words_of(text[:5000])).difference(STOP_WORDS.split()))) if text else frozenset()
 
 
 def likeness(one: Collection[str], other: frozenset[str]) -> float:
@@ -760,12 +760,16 @@ def home_path(*names: str) -> str:
 def private_folder(path: str) -> str:
     """Make sure that `path` is a folder that only this user can enter."""
     os.makedirs(path, mode=0o700, exist_ok=True)
-    status = os.stat(path)
-    if os.getuid() not in (0, status.st_uid) or os.lstat(path).st_uid not in (os.getuid(), status.st_uid):
-        raise Unavailable(f"{path} belongs to another user.", "Set TELAR_HOME to a folder of your own.")
-    if status.st_mode & 0o077:
-        os.chmod(path, 0o700)
+    if {os.lstat(path).st_uid, os.stat(path).st_uid} != {os.getuid()}:
+        raise Unavailable(f"{path} belongs to another user.", "Remove it, or set TELAR_HOME to a folder of your own.")
+    os.chmod(path, 0o700)
     return path
+
+
+def make_home() -> str:
+    """A folder that already holds other things keeps its mode; what telar puts there is private by itself."""
+    in_use = os.path.isdir(home_path()) and os.listdir(home_path())
+    return home_path() if in_use else private_folder(home_path())
 
 
 def configured_url() -> str | None:
@@ -783,7 +787,7 @@ def configured_url() -> str | None:
 
 
 def save_url(url: str) -> None:
-    private_folder(home_path())
+    make_home()
     write_bytes(home_path("ajustes.json"), compact({"url": url}).encode() + b"\n")
 
 
@@ -1034,7 +1038,7 @@ class PrivateServer:
     def require(self) -> None:
         if not self.exists():
             raise Unavailable(
-                f"There is no private server in {home_path()}, and no database URL is in use.",
+                f"There is no private server in {home_path()}.",
                 "Run `telar init`, or `telar init --url URL` for a shared server.",
             )
 
@@ -1061,7 +1065,6 @@ class PrivateServer:
         import subprocess
         import tempfile
 
-        private_folder(os.path.dirname(self.folder))
         with file_lock(os.path.join(private_folder(self.folder), "control.lock")):
             if self.exists():
                 return
@@ -1202,7 +1205,10 @@ def explain(error: BaseException, address: Address) -> TelarError:
         if number in numbers:
             return Unavailable(f"The {address} {what} ({said}).", remedy)
     # The server's own words may quote the statement, and so the user's text.
-    return TelarError(f"The {address} answered with MySQL error {number}.", "Run `telar doctor`.")
+    words = f" ({said})" if os.environ.get("TELAR_DEPURAR") else ""
+    return TelarError(
+        f"The {address} answered with MySQL error {number}{words}.", "Run `telar doctor`; TELAR_DEPURAR=1 shows more."
+    )
 
 
 def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
@@ -1301,7 +1307,7 @@ class Database:
             try:
                 connection = dial(self.address, host, select)
                 cursor = connection.cursor()
-                cursor.execute("SELECT global.read_only")
+                cursor.execute("SELECT @@global.read_only")
                 if cursor.fetchone()[0] in (0, "OFF"):
                     return connection
                 connection.close()
@@ -1363,7 +1369,7 @@ def has_key(wanted: str) -> bool:
 
 
 def save_keys(*keys: bytes) -> None:
-    with file_lock(os.path.join(private_folder(home_path()), "clave.lock")):
+    with file_lock(os.path.join(make_home(), "clave.lock")):
         lines = "".join(key_text(key) + "\n" for key in dict.fromkeys([*saved_keys(), *keys]))
         write_bytes(home_path("clave"), lines.encode())
 
@@ -1511,17 +1517,21 @@ class Postings:
     """The index entries of what a transaction stores, until they are sent."""
 
     def __init__(self) -> None:
-        self.blocks: dict[tuple[int, int], defaultdict[int, array[int]]] = {}
+        self.blocks: dict[tuple[int, int], dict[int, array[int]]] = defaultdict(lambda: defaultdict(lambda: array("I")))
         self.size = 0
 
     def add(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
         words = list(map(term, words_of(text)))
         terms = {*words, *pair_terms(words), *map(term, signed_words(text))}
         terms.update([term(f":{line_type}")] if line_type else ())
-        buckets = self.blocks.setdefault((INDEXED.index(kind), record // BLOCK), defaultdict(lambda: array("I")))
-        place = record % BLOCK
+        buckets, place, low, high = (
+            self.blocks[INDEXED.index(kind), record // BLOCK],
+            record % BLOCK,
+            BUCKETS - 1,
+            -BLOCK,
+        )
         for each in terms:
-            buckets[each % BUCKETS].append(each & -BLOCK | place)
+            buckets[each & low].append(each & high | place)
         self.size += len(terms)
 
     def statements(self) -> Iterator[str]:
@@ -1529,7 +1539,8 @@ class Postings:
         rows = sorted(
             (bucket, *block, entries) for block, buckets in self.blocks.items() for bucket, entries in buckets.items()
         )
-        self.blocks, self.size = {}, 0
+        self.blocks.clear()
+        self.size = 0
         batch, size = [], 0
         for at, (bucket, kind, block, entries) in enumerate(rows, 1):
             batch.append(f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')")
@@ -1604,6 +1615,7 @@ class Tx:
         self._statements: list[str] = []
         self._inserts: dict[tuple[str, str], list[str]] = {}
         self._buffered = 0
+        self._in_flight: Callable[[], object] | None = None
         self._postings = Postings()
         self._ids: Row = {}
         self._afterwards: list[str] = []
@@ -1624,9 +1636,12 @@ class Tx:
         self.now, self.last_change = cursor.fetchone()
 
     def _bind(self, sql: str, values: Sequence[object]) -> str:
-        """Fill each %s. A collection becomes a list for IN; an empty one matches nothing."""
+        """Fill each %s. A collection becomes a list for IN; an empty one matches nothing.
+
+        It is '-1' because NULL would break NOT IN, and a number would keep a text column from its index.
+        """
         listed = (set, frozenset, list, tuple, dict)
-        args = [(tuple(value) or (-1,)) if isinstance(value, listed) else value for value in values]
+        args = [(tuple(value) or ("-1",)) if isinstance(value, listed) else value for value in values]
         return str(self.connection.cursor().mogrify(sql, args or None))
 
     def _seal_inserts(self) -> None:
@@ -1634,19 +1649,38 @@ class Tx:
             self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {','.join(rows)}")
         self._inserts.clear()
 
-    def _send(self, last: str, cursor: Any = None) -> Any:
+    def _batch(self, last: str, cursor: Any) -> Callable[[], Any]:
+        """Empty the buffer into a call that sends it, with `last` at its end, in one round trip."""
         self._seal_inserts()
         statements, self._statements, self._buffered = self._statements, [], 0
-        cursor = cursor or self.connection.cursor()
-        cursor.execute(";".join([*statements, last]))
-        for _ in statements:
-            cursor.nextset()
-        return cursor
+
+        def send() -> Any:
+            cursor.execute(";".join([*statements, last]))
+            for _ in statements:
+                cursor.nextset()
+            return cursor
+
+        self.wait()
+        return send
+
+    def _send(self, last: str, cursor: Any = None) -> Any:
+        return self._batch(last, cursor or self.connection.cursor())()
 
     def _grow(self, size: int) -> None:
+        """A full buffer goes in the background, so that the server stores one while the next is made."""
         self._buffered += size
         if self._buffered > MIB // 2:
-            self._send("DO 0")
+            from concurrent.futures import ThreadPoolExecutor
+
+            send, pool = self._batch("DO 0", self.connection.cursor()), ThreadPoolExecutor(1)
+            self._in_flight = pool.submit(send).result
+            pool.shutdown(wait=False)
+
+    def wait(self) -> None:
+        """Until the connection is free again. A failure of what was in flight is raised here."""
+        result, self._in_flight = self._in_flight, None
+        if result:
+            result()
 
     def rows(self, sql: str, *values: object) -> list[Row]:
         cursor = self._send(self._bind(sql, values))
@@ -1801,7 +1835,10 @@ def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool 
                     return unsure[1]
                 unsure = None
                 del caller.warnings[earlier:]
-                result = work(tx)
+                try:
+                    result = work(tx)
+                finally:
+                    tx.wait()
                 if tx.change_id:
                     unsure = (tx, result)
                     deadline = max(deadline, time.monotonic() + wait)
@@ -1908,6 +1945,7 @@ def initialise(url: str | None, say: Callable[[str], None]) -> Row:
         parse_url(url)
     database = Database(url)
     if database.private:
+        make_home()
         database.private.create(say)
     result = migrate(database)
     if url:
@@ -2230,6 +2268,16 @@ def links(
     return [Link(*row) for row in tx.tuples((via or reach()) + select, set(ids))]
 
 
+def linked_to(tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE") -> list[tuple[int, Node]]:
+    """Each of these nodes with each node n that has that link to it."""
+    ask = (
+        f"SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop('w.id', [relation], back=True)}"
+        f" STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"
+    )
+    found = tx.rows(reach() + ask, set(ids)) if ids else []
+    return list({(row["de"], row["id"]): (row["de"], as_node(row)) for row in found}.values())
+
+
 def owned(table: str) -> str:
     """SQL for the records r of `table` that belong to the nodes given in one parameter."""
     return f"FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r ON r.nodo = n.id WHERE n.raiz IN %s"
@@ -2512,16 +2560,15 @@ class Standing:
         )
 
 
-def open_parts(tx: Tx, jobs: Collection[int]) -> list[tuple[int, int]]:
-    """Pairs of a job and a part of it that is not closed."""
-    ask = f"SELECT w.id, there.id FROM w {hop('w.id', ['parte_de'], back=True)} WHERE there.cerrado IS NULL"
-    return tx.tuples(reach() + ask, set(jobs))
+def open_parts(tx: Tx, job: int) -> list[Node]:
+    return [part for _, part in linked_to(tx, [job], "parte_de", "n.cerrado IS NULL")]
 
 
 def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[tuple[Node, Node, list[Node]]]:
     """The jobs whose stored state is not the one that their links give: before, after, and blockers."""
+    with_open_parts = f"SELECT DISTINCT w.id FROM w {hop('w.id', ['parte_de'], back=True)} WHERE there.cerrado IS NULL"
     for part in chunks(sorted(jobs), 5000):
-        standing, parents = Standing(tx, part), {job for job, _ in open_parts(tx, part)}
+        standing, parents = Standing(tx, part), set(tx.column(reach() + with_open_parts, part))
         for job in part:
             before, after = standing.nodes[job], standing.settled(job, job in parents)
             if before != after:
@@ -3125,12 +3172,11 @@ def own_lease(tx: Tx) -> Lease | None:
 
 
 def holders(tx: Tx) -> list[Row]:
-    """Who holds what now."""
-    return tx.rows(
-        "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta >"
-        " %s ORDER BY id",
-        tx.now,
-    )
+    """Who held what when this was first asked."""
+    if "holders" not in tx.memo:
+        ask = "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta > %s"
+        tx.memo["holders"] = tx.rows(ask + " ORDER BY id", tx.now)
+    return list(tx.memo["holders"])
 
 
 def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
@@ -3214,10 +3260,15 @@ def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
 
 
-def is_typo(tx: Tx, node: int, change: int) -> bool:
-    """Whether this sesion made `change` in the last hour, and no other has used the node since."""
+def just_made(tx: Tx, change: int) -> bool:
+    """Whether this sesion made `change` in the last hour."""
     mine = "SELECT 1 FROM cambio WHERE id = %s AND sesion = %s AND fecha > %s"
-    if not tx.value(mine, change, tx.session, tx.now - timedelta(hours=1)):
+    return bool(tx.value(mine, change, tx.session, tx.now - timedelta(hours=1)))
+
+
+def is_typo(tx: Tx, node: int, change: int) -> bool:
+    """Whether this sesion has just made `change`, and no other has used the node since."""
+    if not just_made(tx, change):
         return False
     briefed = (
         f"{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id"
@@ -3691,7 +3742,14 @@ def aliases_of(tx: Tx, nodes: Collection[int]) -> defaultdict[int, list[tuple[st
 
 
 def matching(tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters) -> Iterator[Row]:
-    terms = {each for clause in clauses for each in clause.terms}
+    # A word that a longer clause has in a pair adds nothing, and a common one costs much to read.
+    paired = {word for clause in clauses if len(clause.words) > 1 for word in clause.words}
+    terms = {
+        each
+        for clause in clauses
+        if len(clause.words) > 1 or clause.literals or clause.words[0] not in paired
+        for each in clause.terms
+    }
     terms |= {term(f":{filters.linea}")} if filters.linea else set()
     for kind, group in itertools.groupby(candidates(tx, terms, kinds) if kinds else (), lambda each: each[0]):
         size = 30
@@ -3798,7 +3856,7 @@ def written_in(tx: Tx, text: str) -> list[str]:
 # === Identity: duplicates and merges ===
 
 RECENTLY_CLOSED = timedelta(days=7)  # an older job with the same title is the same chore come round again
-ENTRY_BUDGET = 40_000  # index entries read in search of a new node's duplicates
+ENTRY_BUDGET = 30_000  # index entries read in search of a new node's duplicates
 
 
 class Profile(NamedTuple):
@@ -3868,7 +3926,7 @@ def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
     for (_, block), buckets in sorted(postings(tx, chosen, [profile.node.tipo]).items(), reverse=True):
         for each in chosen if len(shared) < ENTRY_BUDGET // 2 else ():
             shared.update(block * BLOCK + place for place in places(buckets.get(each % BUCKETS, b""), each))
-    return [node for node, _ in shared.most_common(200)]
+    return [node for node, _ in shared.most_common(100)]
 
 
 def possible_duplicates(tx: Tx, node: Node) -> list[Row]:
@@ -4377,6 +4435,16 @@ def require_use(tx: Tx, secret: Row) -> None:
         )
 
 
+def own_new_secret(tx: Tx, name: str) -> bool:
+    """The exception for typos: this sesion stored it in the last hour, and no other has read it."""
+    secret = latest_secret(tx, name)
+    read = (
+        "SELECT 1 FROM consulta q JOIN cambio c ON c.id = q.alta WHERE q.secreto = %s AND q.concedida AND"
+        " c.sesion <> %s"
+    )
+    return secret is not None and just_made(tx, secret["alta"]) and not tx.value(read, secret["id"], tx.session)
+
+
 def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Row:
     if not re.fullmatch(r"\w[\w.@:+/-]*", name := valid_name(name)):
         raise BadInput("A secret's name goes into commands.", "Use letters, digits and . _ - only, as in web1-root.")
@@ -4387,7 +4455,8 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
             raise Conflict(
                 f"There is already a secret called {old['nombre']}.", "To change its value, add --reemplaza."
             )
-        require_use(tx, old)
+        if not own_new_secret(tx, name):
+            require_use(tx, old)
     box = cipher(vault_key(tx, create=True))
     tied = usable(tx, resource).id if resource else old["nodo"] if old and replace else None
     row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
@@ -4407,7 +4476,8 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
 
 def retire_secret(tx: Tx, name: str) -> Row:
     secret = find_secret(tx, name)
-    require_use(tx, secret)
+    if not own_new_secret(tx, name):
+        require_use(tx, secret)
     tx.close("secreto", "id = %s", secret["id"])
     return {"nombre": secret["nombre"], "version": secret["version"]}
 
@@ -4579,7 +4649,8 @@ def approvers(rules: Iterable[Row]) -> dict[int, Node]:
 def approval_status(tx: Tx, job: int, rules: Iterable[Row]) -> list[Row]:
     """One row for each person whose approval the rules demand, or who was asked."""
     latest = {row["persona"]: row for row in approvals(tx, job)}
-    people = approvers(rules) | load(tx, latest)
+    people = approvers(rules)
+    people |= load(tx, latest.keys() - people.keys())
     status = []
     for number, person in people.items():
         row = latest.get(number, {})
@@ -4836,14 +4907,11 @@ SIDE_LIST = 50  # the least that the lists under the queue show, whatever its ow
 
 
 def free_jobs(tx: Tx, held: Collection[int], limit: int) -> list[Node]:
-    ids = tx.column(
-        "SELECT n.id FROM nodo n FORCE INDEX (cola) WHERE n.libre = 1 AND (n.no_antes IS NULL OR n.no_antes <= %s)"
-        f" AND n.id NOT IN %s ORDER BY {QUEUE_ORDER}" + (f" LIMIT {limit:d}" if limit else ""),
-        tx.now,
-        held,
+    ask = (
+        f"SELECT {NODE_COLUMNS} FROM nodo n FORCE INDEX (cola) {WITH_VERSION} WHERE n.libre = 1"
+        f" AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s ORDER BY {QUEUE_ORDER}"
     )
-    nodes = load(tx, ids)
-    return [nodes[each] for each in ids]
+    return [as_node(row) for row in tx.rows(ask + (f" LIMIT {limit:d}" if limit else ""), tx.now, held)]
 
 
 def queue_counts(tx: Tx, held: Collection[int]) -> Row:
@@ -4947,12 +5015,15 @@ def _own_lines(tx: Tx, scope: Scope) -> Row:
         f" UNION ALL SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo = %s AND r.tipo IN ('decision',"
         f" 'resultado')"
         f" UNION ALL (SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo = %s AND r.tipo = 'accion'"
-        " AND r.auto = 0 ORDER BY r.id DESC LIMIT 1) ORDER BY id",
+        " AND r.auto = 0 ORDER BY r.id DESC LIMIT 1)"
+        # Why it was last given back, blocked, freed or reopened:
+        f" UNION ALL (SELECT r.nodo, {LINE_COLUMNS} FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta"
+        " WHERE r.nodo = %s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL ORDER BY r.id DESC LIMIT 3)"
+        " ORDER BY id",
         jobs,
-        scope.job,
-        scope.job,
+        *[scope.job] * 3,
     )
-    by_type = grouped(map(as_line, found), lambda line: str(line["tipo"]))
+    by_type = grouped(map(as_line, found), lambda line: "auto" if line["auto"] else str(line["tipo"]))
     tasks = [
         line | {"de": None if job.id == scope.job else job.nombre}
         for job in jobs.values()
@@ -4966,44 +5037,21 @@ def _own_lines(tx: Tx, scope: Scope) -> Row:
         "ultima_accion": next(iter(by_type["accion"]), None),
         "decisiones": by_type["decision"],
         "resultados": by_type["resultado"],
+        "relevos": by_type["auto"],
     }
 
 
-def _handover(tx: Tx, job: int) -> list[Row]:
-    """Why the job was last given back, blocked, freed or reopened."""
-    return tx.rows(
-        "SELECT r.id, r.texto, r.fecha, r.sesion FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta"
-        " WHERE r.nodo = %s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL ORDER BY r.id DESC LIMIT 3",
-        job,
-    )[::-1]
-
-
-def _resources(tx: Tx, scope: Scope, values: list[Row]) -> list[Row]:
+def _resources(tx: Tx, scope: Scope, operators: list[tuple[int, Node]], values: list[Row]) -> list[Row]:
     resources = scope.of("recurso")
-    if not resources:
-        return []
-    ids = [node.id for node in resources]
-    secrets = secret_names(tx, ids)
-    operating = links(tx, ids, ["opera"], back=True)
-    people = load(tx, (each.origen for each in operating))
-    contacts = (
-        resolve(load_facts(tx, f"SELECT r.id {owned('dato')} AND r.predicado = 'contacto'", people), tx.now)
-        if people
-        else []
-    )
-    facts = grouped(
-        (value for value in values + contacts if value["predicado"] != "leccion"), lambda value: int(value["nodo"])
-    )
+    secrets = secret_names(tx, [node.id for node in resources])
+    facts = grouped((value for value in values if value["predicado"] != "leccion"), lambda value: int(value["nodo"]))
     return [
         node.card(
             resumen=node.cuerpo.get("resumen"),
             por=scope.via(node),
             datos=facts[node.id],
             secretos=secrets[node.id],
-            operadores=[
-                people[person].card(datos=facts[person])
-                for person in dict.fromkeys(each.origen for each in operating if each.destino == node.id)
-            ],
+            operadores=[person.card(datos=facts[person.id]) for resource, person in operators if resource == node.id],
         )
         for node in resources
     ]
@@ -5071,7 +5119,7 @@ def _background(tx: Tx, scope: Scope, earlier: dict[int, str], values: list[Row]
         earlier,
         LINES_PER_EARLIER_JOB + 1,
     )
-    nodes = scope.nodes | load(tx, [*earlier, *(lesson["trabajo"] for lesson in lessons)])
+    nodes = scope.nodes | load(tx, [*earlier, *(lesson[key] for lesson in lessons for key in ("trabajo", "nodo"))])
     found = [
         same[0]
         | {"tipo": "leccion", "texto": same[0]["valor"], "fecha": same[0]["registrado"]}
@@ -5091,7 +5139,8 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
     scope = Scope(tx, job)
     node = scope.nodes[job]
     earlier, more_jobs = _earlier_jobs(tx, scope)
-    values, more_lessons = present_values(tx, [*scope.through, *earlier], LESSONS)
+    operators = linked_to(tx, [each.id for each in scope.of("recurso")], "opera")
+    values, more_lessons = present_values(tx, [*scope.through, *earlier, *(each.id for _, each in operators)], LESSONS)
     background, more_lines = _background(tx, scope, earlier, values)
     procedures = [
         each.card(version=each.version, por=scope.via(each), **each.cuerpo) for each in scope.of("procedimiento")
@@ -5102,13 +5151,12 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
         "hasta": lease.hasta if lease else None,
         "parte_de": [scope.nodes[each] for each in scope.targets(job, "parte_de")],
         "bloqueado_por": Standing(tx, [job]).blockers(job) if node.estado == "bloqueado" else [],
-        "partes_abiertas": [] if node.libre else list(load(tx, (part for _, part in open_parts(tx, [job]))).values()),
+        "partes_abiertas": [] if node.libre else open_parts(tx, job),
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
         **_own_lines(tx, scope),
-        "relevos": _handover(tx, job),
         "procedimientos": procedures,
-        "recursos": _resources(tx, scope, values),
+        "recursos": _resources(tx, scope, operators, values),
         "compartidos": _sharing(tx, scope),
         "antecedentes": background,
         "mas_antecedentes": more_jobs or more_lessons or more_lines,
@@ -5275,8 +5323,8 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
     if job.estado == "bloqueado":
         names = some(node.nombre for node in Standing(tx, [job.id]).blockers(job.id))
         missing.append(Conflict(f"it is blocked by {names}", "Give it back with `telar soltar` until that ends."))
-    if not job.libre and (parts := load(tx, (part for _, part in open_parts(tx, [job.id])))):
-        names = some(node.nombre for node in parts.values())
+    if not job.libre and (parts := open_parts(tx, job.id)):
+        names = some(node.nombre for node in parts)
         missing.append(Conflict(f"it has open parts: {names}", "Close or discard them first."))
     if "verificacion" not in written:
         for procedure in (scope.nodes[each] for each in scope.targets(job.id, "sigue")):
@@ -5364,8 +5412,8 @@ def discard(tx: Tx, job: Node, original: Node | None) -> Row:
             open_link(tx, waiter, "bloqueado_por", original.id, from_job=True)
             add_note(tx, waiter, f"Now waits for {original.nombre}, since {job.nombre} was {fate}")
         refuse_cycles(tx, [original.id])
-    if parts := load(tx, (part for _, part in open_parts(tx, [job.id]))):
-        tx.warn(f"Its parts stay open: {some(node.nombre for node in parts.values())}.")
+    if parts := open_parts(tx, job.id):
+        tx.warn(f"Its parts stay open: {some(node.nombre for node in parts)}.")
     ref, waiters = original.id if original else None, [each.origen for each in waits]
     return _shut(tx, job, f"{job.nombre} was {fate}", discarded=True, ref=ref, also=waiters)
 
@@ -6155,6 +6203,7 @@ class Importer:
             self.known |= {origin: (number, kind, fingerprint)} if origin else {}
         self.first = tx.next_id("nodo")
         self.labels: dict[int, str] = {}
+        self.closed: set[int] = set()  # no blocker changes their state
         self.wanted: list[tuple[int, str, str, str, int]] = []  # origin, its type, relation, key, line
         self.made: Counter[str] = Counter()
         self.extras: Counter[str] = Counter()
@@ -6241,6 +6290,7 @@ class Importer:
             store_claim(tx, node, claim._replace(valor=valid_text(claim.valor)))
         if item.closed:
             mark(tx, node, "descartado" if item.discarded else "cerrado")
+            self.closed.add(node)
         extras = {name: value for name, value in item.extras.items() if value not in (None, "", [], {})}
         fields = "".join(f"\n{name}: {as_text(value)}" for name, value in extras.items())
         if fields:
@@ -6327,6 +6377,7 @@ class Importer:
         for each, from_job in new.items():
             open_link(self.tx, each.origen, each.relacion, each.destino, from_job)
         waiting = [each for each, from_job in new.items() if from_job and each.relacion in WAITS]
+        waiting = [each for each in waiting if each.relacion == "parte_de" or each.origen not in self.closed]
         jobs = {each.origen for each in waiting} | {each.destino for each in waiting if each.relacion == "parte_de"}
         store_states(self.tx, [after for _, after, _ in unsettled(self.tx, [job for job in jobs if job >= self.first])])
         settle(self.tx, [job for job in jobs if job < self.first], "import")
@@ -7120,7 +7171,7 @@ def edit_hooks(agent: str, folder: str, install: bool) -> Row:
     after = (new.replace("\n", "\r\n") if b"\r" in (before or b"") else new).encode(encoding, "backslashreplace")
     if install:
         if before is not None and edited(before, False)[1] == old:
-            private_folder(home_path())
+            make_home()
             write_bytes(os.path.join(private_folder(os.path.dirname(kept)), digest(path)), before)
     elif (first := read_bytes(kept)) is not None:
         os.unlink(kept)
@@ -8360,11 +8411,18 @@ def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] =
                 raise
 
 
-def admitted(caller: Caller, access: str, person: str | None, work: Callable[[Tx], T], writing: bool = True) -> T:
+def admitted(
+    caller: Caller,
+    access: str,
+    person: str | None,
+    work: Callable[[Tx], T],
+    writing: bool = True,
+    unless: Callable[[Tx], bool] | None = None,
+) -> T:
     """One guarded transaction, for a command that has something to do outside it."""
 
     def guarded(tx: Tx) -> T:
-        admit(tx, access, person)
+        admit(tx, access, person, lambda: bool(unless and unless(tx)))
         return work(tx)
 
     return transact(caller, guarded, writing)
@@ -9288,8 +9346,9 @@ def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | 
 ASPECT = opt("--aspecto", "Which side of the predicate, such as ssh or version.", metavar="A")
 
 
-def own_new_fact(tx: Tx, n: int) -> bool:
-    return is_typo(tx, get_fact(tx, n).nodo, tx.value("SELECT alta FROM dato WHERE id = %s", n))
+def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
+    found = tx.tuples(f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number)
+    return bool(found) and is_typo(tx, *found[0])
 
 
 @command(
@@ -9308,7 +9367,7 @@ def own_new_fact(tx: Tx, n: int) -> bool:
     opt("--reemplaza", "It supersedes this fact.", type=NUMBER, metavar="N"),
     opt("--contradice", "It disagrees with this fact, and you cannot tell which is true.", type=NUMBER, metavar="N"),
     unless=lambda tx, nodo, reemplaza, **_: (
-        own_new_node(tx, nodo) if reemplaza is None else own_new_fact(tx, reemplaza)
+        own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
     ),
 )
 def cmd_anotar(
@@ -9350,7 +9409,7 @@ def cmd_anotar(
     show_retraction,
     arg("n", type=NUMBER),
     reason("Why it was wrong."),
-    unless=own_new_fact,
+    unless=lambda tx, n: own_new_record(tx, "dato", n),
 )
 def cmd_retractar(tx: Tx, n: int) -> Row:
     """Withdraw a fact. What it had replaced does not come back.
@@ -9712,7 +9771,7 @@ def cmd_boveda_guardar(
     def work(tx: Tx) -> Row:
         return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
 
-    return admitted(caller, GUARDED if reemplaza else FREE, como, work)
+    return admitted(caller, GUARDED if reemplaza else FREE, como, work, unless=lambda tx: own_new_secret(tx, nombre))
 
 
 @command("boveda leer", VAULT, LOCAL, "", SECRET, AS_PERSON)
@@ -9791,6 +9850,7 @@ def cmd_boveda_accesos(tx: Tx, nombre: str | None, limite: int) -> Row:
     "Retired the secret {nombre}.",
     SECRET,
     reason("Why.", False),
+    unless=lambda tx, nombre: own_new_secret(tx, nombre),
 )
 def cmd_boveda_retirar(tx: Tx, nombre: str) -> Row:
     """Stop revealing a secret.
@@ -9845,6 +9905,7 @@ def cmd_boveda_clave_importar(caller: Caller) -> Row:
     opt("--dato", "Blank and withdraw this fact instead.", type=NUMBER, metavar="N"),
     opt("--secreto", "Blank this stored secret wherever it was written.", metavar="NOMBRE"),
     reason("Why."),
+    unless=lambda tx, linea, dato, **_: own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato),
     bulk=True,
 )
 def cmd_tachar(tx: Tx, linea: int | None, dato: int | None, secreto: str | None) -> Row:

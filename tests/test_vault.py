@@ -37,6 +37,13 @@ def test_storing_replacing_and_retiring(vault, boss, one):
     assert "retired" in boss.fails(5, "boveda leer root --como ana")
 
 
+def test_a_typo_in_a_secret_can_be_mended_until_another_reads_it(vault, boss, one):
+    boss("boveda guardar root --reemplaza", stdin="mended")
+    one("reservar release")
+    assert one.text("boveda leer root") == "mended"
+    boss.fails(3, "boveda retirar root")
+
+
 def test_a_secret_is_for_jobs_that_use_its_resource_and_every_request_is_recorded(vault, boss, one, two):
     boss.jobs("other")
     one.fails(3, "boveda leer root")
