@@ -1,8 +1,9 @@
 PYTHON ?= python3
 PREFIX ?= $(HOME)/.local
+SOAK_SECONDS ?= 180
 DEV := .venv/bin
 
-.PHONY: install uninstall test suite demo reference
+.PHONY: install uninstall test suite soak bench demo reference
 
 install:
 	$(PYTHON) -m venv --clear "$(PREFIX)/lib/telar-cli"
@@ -30,6 +31,12 @@ test: .venv/ready
 
 suite: .venv/ready
 	$(DEV)/pytest --numprocesses 3
+
+soak: .venv/ready
+	SOAK_SECONDS=$(SOAK_SECONDS) $(DEV)/pytest -rP tests/test_faults.py tests/test_cluster.py tests/test_fuzz.py
+
+bench: .venv/ready
+	$(DEV)/python tests/bench/run.py
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(DEV):$$PATH" bash docs/tour.sh

@@ -1,0 +1,65 @@
+"""Seeded, made-up work for the benchmark. Run as a program, it fills the telar in TELAR_URL."""
+
+import itertools
+import random
+import sys
+from datetime import datetime, timedelta
+
+import telar
+
+COMMON = ["the", "server", "of", "deploy", "to", "and", "error", "backup", "in", "client", "disk", "update"]
+SYLLABLES = [consonant + vowel for consonant in "bcdfglmnprtv" for vowel in "aiou"]
+WORDS = COMMON + ["".join(each) for each in itertools.islice(itertools.product(SYLLABLES, repeat=3), 0, None, 5)]
+WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))  # Zipf's law
+LINE_TYPES = ["encargo", *["accion"] * 5, "decision", "decision", "verificacion", "resultado"]
+RARE = "zanzibar"
+RULES, USERS, LESSONS = 200, 5000, 500
+
+
+def sentence(rng, length):
+    return " ".join(rng.choices(WORDS, cum_weights=WEIGHTS, k=length))
+
+
+def titles(count):
+    rng = random.Random(1)
+    return [sentence(rng, 6) for _ in range(count)]
+
+
+def is_open(number):
+    return number % 5 == 0
+
+
+def items(count):
+    """Ten years of jobs. A fifth are not closed, and a tenth of those wait for another."""
+    rng = random.Random(2)
+    for number, title in enumerate(titles(count)):
+        item = telar.Item(number, str(number), title, number)
+        item.name, item.created = f"job-{number}", datetime(2016, 1, 1) + timedelta(days=3650 * number / count)
+        item.body = {"prioridad": rng.randrange(5)}
+        item.closed = None if is_open(number) else item.created + timedelta(days=1)
+        for kind in LINE_TYPES:
+            item.say("accion" if kind == "resultado" and not item.closed else kind, sentence(rng, 12))
+        item.lines[1] = ("accion", f"went to {RARE}", None, None) if number == 7 else item.lines[1]
+        item.links = [("bloqueado_por", str(number - 5))] * (number % 50 == 45)
+        yield item
+
+
+def fill(tx, count):
+    importer = telar.Importer(tx, telar.InputFile(__file__), "beads", None, False)
+    for item in items(count):
+        importer.add(item)
+    importer.finish()
+    rng = random.Random(3)
+    server = telar.create_node(tx, "recurso", "web1", {"acceso": ["ssh ops@web1"], "estado": "up"})
+    users = list(range(1, count + 1))[:: max(1, count // USERS - 1)][-USERS:]
+    for job in users:
+        telar.open_link(tx, job, "usa", server.id, from_job=True)
+    telar.mark_legacy(tx, users, fresh=False)
+    for _ in range(LESSONS):
+        telar.store_claim(tx, server.id, telar.Claim("leccion", sentence(rng, 12)))
+    for number in range(RULES):  # all of them govern a job on web1
+        telar.create_node(tx, "regla", sentence(rng, 8), {"rige": ["web1"]} if number % 2 else {})
+
+
+if __name__ == "__main__":
+    telar.transact(telar.Caller("importar", "bench"), lambda tx: fill(tx, int(sys.argv[1])), writing=True, bulk=True)

@@ -1,0 +1,213 @@
+"""The benchmark: `make bench`, or this with the parts to run (commands, peers, trips, vault, files, throughput)."""
+
+import contextlib
+import json
+import os
+import py_compile
+import random
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import data
+from harness import PROGRAM, Agent, clean_environment, scratch_database
+from peers import PEERS
+from servers import Proxy, own_server
+from tabulate import tabulate
+from throughput import commands_a_second
+
+import telar
+
+SIZES = [int(size) for size in os.environ.get("BENCH_SIZES", "1000 10000 100000").split()]
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "21"))
+FLOOR = (
+    "import click, pymysql, sys; pymysql.connect(unix_socket=sys.argv[1], user='root',"
+    " ssl_disabled=True).cursor().execute('SELECT 1')"
+)
+# A child's peak memory starts from its parent's, so it is measured from a parent that has next to none.
+PEAK = (
+    "import os, sys; pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ); _, status, use ="
+    " os.wait4(pid, 0); print(use.ru_maxrss, file=sys.stderr); sys.exit(bool(status))"
+)
+EVENT = json.dumps(
+    {"session_id": "x", "hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "make test"}}
+)
+
+
+def timed(argv, env, memory=False):
+    """Milliseconds for the whole process; with `memory`, also its peak in MB."""
+    argv = [sys.executable, "-S", "-c", PEAK, *argv] if memory else argv
+    start = time.perf_counter()
+    done = subprocess.run(argv, env=env, input=EVENT, text=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    elapsed = 1000 * (time.perf_counter() - start)
+    assert done.returncode == 0, (argv, done.stderr)
+    return (elapsed, int(done.stderr.split()[-1]) / 1024) if memory else elapsed
+
+
+def report(title, headers, rows):
+    print(f"\n## {title}\n\n{tabulate(rows, headers, 'github', disable_numparse=True)}", flush=True)
+
+
+def day(job):
+    """One agent's commands, in an order in which each succeeds."""
+    return {
+        "cola": "cola",
+        "nuevo": f"nuevo trabajo '{data.sentence(random.Random(job), 6)}' --nombre {job} --usa web1",
+        "reservar": f"reservar {job} --hasta 2h",
+        "log": "log decision 'reload the server, because a restart drops the client carts'",
+        "guardia": "guardia",
+        "gancho": "gancho",
+        "cerrar": "cerrar --resultado done",
+        "ver": "ver job-6",
+        "buscar, rare word": f"buscar {data.RARE}",
+        "buscar, common word": "buscar server",
+        "buscar, phrase": "buscar '\"the server of the deploy\"'",
+        "buscar, loose words": "buscar the server of deploy to",
+    }
+
+
+class Bench:
+    def __init__(self, stack):
+        self.stack, self.server = stack, stack.enter_context(own_server())
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        self.filled = {}
+
+    def empty(self):
+        url = self.stack.enter_context(scratch_database(self.server.url))
+        agent = Agent(clean_environment(self.folder / "home", TELAR_URL=url, TELAR_SESION="agent")).with_env(
+            TELAR_ZONA=None
+        )
+        agent("init")
+        return agent
+
+    def of_size(self, size):
+        if size not in self.filled:
+            print(f"Making {size} jobs…", file=sys.stderr)
+            self.filled[size] = self.empty()
+            subprocess.run([sys.executable, data.__file__, str(size)], env=self.filled[size].env, check=True)
+        return self.filled[size]
+
+    def commands(self):
+        """Every size, and the floor, take turns within each round, so that drift hits all alike."""
+        agents, times = {size: self.of_size(size) for size in SIZES}, defaultdict(list)
+        floor = [sys.executable, "-c", FLOOR, self.server.socket]
+        for turn in range(ROUNDS):
+            for name, line in day(f"turn-{turn}").items():
+                times["floor"].append(timed(floor, os.environ))
+                for size, agent in agents.items():
+                    times[name, size].append(timed([PROGRAM, *shlex.split(line)], agent.env))
+        median = {key: statistics.median(values) for key, values in times.items()}
+        rows = [
+            [name, *(f"{median[name, size]:.0f} ({median[name, size] / median['floor']:.2f})" for size in SIZES)]
+            + [
+                f"{median[name, SIZES[-1]] / median[name, SIZES[0]]:.2f}",
+                f"{timed([PROGRAM, *shlex.split(line)], agents[SIZES[-1]].env, True)[1]:.0f}",
+            ]
+            for name, line in day("memory").items()
+        ]
+        headers = ["ms (× floor)", *(f"{size:,} jobs" for size in SIZES), "largest ÷ smallest", "MB"]
+        report(f"Commands; the floor is {median['floor']:.0f} ms", headers, rows)
+
+    def peers(self):
+        rows = defaultdict(list)
+        for name, prepare in PEERS.items():
+            for size in SIZES:
+                folder = Path(tempfile.mkdtemp(dir=self.folder))
+                if not (commands := prepare(folder, size)):
+                    print(f"{name} is not installed, or is not run at {size} jobs: skipped.")
+                for like, argv in (commands or {}).items():
+                    rows[f"{name}, like {like}"].append(
+                        f"{statistics.median(timed(argv, os.environ) for _ in range(5)):.0f}"
+                    )
+        report("Peers", ["ms", *(f"{size:,} jobs" for size in SIZES)], [[name, *cells] for name, cells in rows.items()])
+
+    def trips(self):
+        agent, rows = self.of_size(SIZES[-1]), []
+        with Proxy(agent.env["TELAR_URL"], delay=0.02) as proxy:
+            for name, line in list(day("far").items())[:7]:
+                proxy.round_trips = 0
+                elapsed = timed([PROGRAM, *shlex.split(line)], agent.with_env(TELAR_URL=proxy.url).env)
+                rows.append([name, proxy.round_trips, f"{elapsed:.0f}"])
+        report("With 20 ms of round trip", ["", "round trips", "ms"], rows)
+
+    def vault(self):
+        agents = [self.empty().with_env(TELAR_HOME=self.folder / name) for name in ("no-key", "key")]
+        for number in range(200):
+            agents[1](f"boveda guardar s{number}", stdin=os.urandom(12).hex())
+        for agent in agents:
+            agent.jobs("a")
+            agent("reservar a")
+        argv = [PROGRAM, *shlex.split(day("")["log"])]
+        without, with_200 = map(
+            statistics.median,
+            zip(*([timed(argv, agent.env) for agent in agents] for _ in range(3 * ROUNDS)), strict=True),
+        )
+        agent, costs = self.of_size(SIZES[-1]), []
+        with telar.Database(agent.env["TELAR_URL"]).connect() as connection:
+            tx = telar.Tx(connection, telar.Caller("", "bench"), writing=False)
+            tx.begin(60)
+            for node in telar.load(tx, range(1, SIZES[-1], SIZES[-1] // 100)).values():
+                start = time.perf_counter()
+                telar.possible_duplicates(tx, node)
+                costs.append(1000 * (time.perf_counter() - start))
+        rows = [
+            [
+                "leak check with 200 secrets, on `log`",
+                f"{without:.0f} → {with_200:.0f} ms, {100 * (with_200 / without - 1):+.1f}%",
+            ],
+            [
+                f"duplicate check among {SIZES[-1]:,} nodes",
+                f"median {statistics.median(costs):.0f} ms, worst of 100 {max(costs):.0f} ms",
+            ],
+        ]
+        report("Checks", ["", "cost"], rows)
+
+    def files(self):
+        rows, rng = [], random.Random(4)
+
+        def measure(label, agent, *words):
+            elapsed, peak = timed([PROGRAM, *map(str, words)], agent.env, memory=True)
+            rows.append([label, f"{os.path.getsize(words[-1]) / 1e6:.0f}", f"{elapsed / 1000:.1f}", f"{peak:.0f}"])
+
+        for size in SIZES[1:]:
+            with open(self.folder / "issues", "w") as beads, open(self.folder / "sheet", "w") as sheet:
+                sheet.write("título;encargo;prioridad;vence\n")
+                for number, title in enumerate(data.titles(size)):
+                    text, status = data.sentence(rng, 40), "open" if data.is_open(number) else "closed"
+                    links = [{"depends_on_id": f"b-{number - 1}", "type": "blocks"}] * (number % 2)
+                    issue = {
+                        "id": f"b-{number}",
+                        "title": title,
+                        "description": text,
+                        "status": status,
+                        "dependencies": links,
+                    }
+                    beads.write(json.dumps(issue | {"created_at": "2026-01-01T10:00:00Z", "assignee": "agent"}) + "\n")
+                    sheet.write(f"{title};{text};{number % 5};25/12/2030\n")
+            measure(f"import {size:,} jobs from Beads", self.empty(), "importar", self.folder / "issues")
+            measure(f"import {size:,} jobs from CSV", self.empty(), "importar", self.folder / "sheet")
+        measure(f"export {10 * SIZES[-1]:,} log lines", self.of_size(SIZES[-1]), "exportar", self.folder / "export")
+        measure("restore that export", self.empty(), "importar", self.folder / "export")
+        report("Files", ["", "file MB", "seconds", "memory MB"], rows)
+
+    def throughput(self):
+        report(
+            "Throughput",
+            ["agents", "`log` commands a second"],
+            [[n, commands_a_second(self.empty(), n)] for n in (1, 4, 32)],
+        )
+
+
+if __name__ == "__main__":
+    py_compile.compile(telar.__file__)
+    with contextlib.ExitStack() as stack:
+        bench = Bench(stack)
+        for part in sys.argv[1:] or ("commands", "peers", "trips", "vault", "files", "throughput"):
+            getattr(bench, part)()
