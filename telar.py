@@ -6,10 +6,9 @@ The sections, in order. Each has one job and uses only those above it.
     Store     Settings · Who is calling · The private server · Connections · Keys and ciphers ·
               The leak check · The search index: writing · Transactions · Migrations ·
               Running other programs
-    Domain    The graph · History · The log ·
-              Waiting: blockers, parts and the states that follow from them · Facts: the resolver ·
-              Facts: reading · Facts: asserting and withdrawing · Sources · Rules · Leases and the guard
-              · Versions · Linking · Making and changing nodes · Search: the index · Search: finding ·
+    Domain    The graph · History · The log · Blockers and parts · Facts: the resolver · Facts: reading
+              · Facts: asserting and withdrawing · Sources · Rules · Leases and the guard · Versions ·
+              Linking · Making and changing nodes · Search: the index · Search: finding ·
               Identity: duplicates and merges · Extraction: an agent's reading of a source ·
               Doubts: what a person should be asked · The vault · Reminders · Approval · Measures ·
               Snapshots · The queue · The briefing · Taking and giving back · Closing · Looking back ·
@@ -21,8 +20,8 @@ The sections, in order. Each has one job and uses only those above it.
               the briefing · the map · upkeep and the vault · what an agent is told when it starts
     Commands  The command line: declaring commands · The command line: running one · a working day ·
               waiting, dropping and reminders · building the graph · looking things up ·
-              checks and approval · facts and names · secrets · setting up and upkeep · agent hooks ·
-              The entry point
+              checks and approval · facts and evidence · names and coverage · secrets ·
+              setting up and upkeep · agent hooks · The entry point
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used.
@@ -300,6 +299,10 @@ def near(text: str, candidates: Iterable[str]) -> list[str]:
     typed = fold(text[:MAX_NAME])
     found = [name for name in folded if typed in name][:5] + difflib.get_close_matches(typed, folded, 5)
     return [folded[name] for name in dict.fromkeys(found)][:5]
+
+
+def near_hint(names: Sequence[str]) -> str:
+    return f"Near names: {', '.join(names)}. " if names else ""
 
 
 def compact(value: object) -> str:
@@ -1048,8 +1051,14 @@ class PrivateServer:
 
     def _command(self, settings: Row, data: str) -> list[str]:
         flags = [*SERVER_FLAGS, *(() if settings["mariadb"] else MYSQL_FLAGS)]
-        flags += ["--user=root"] if os.getuid() == 0 else []
+        if os.getuid() == 0:
+            flags.append("--user=root")
         return [settings["programa"], "--no-defaults", f"--datadir={data}", f"--log-error={self.log}", *flags]
+
+    def _environment(self) -> dict[str, str]:
+        """A server that starts deletes the temporary tables in its TMPDIR, also another server's."""
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TELAR_")}
+        return inherited | {"TMPDIR": private_folder(self.path("tmp"))}
 
     def _failure(self, what: str) -> Unavailable:
         lines = (read_bytes(self.log) or b"").decode(errors="replace").splitlines()
@@ -1084,7 +1093,8 @@ class PrivateServer:
             else:
                 command = [*self._command(settings, draft), "--initialize-insecure"]
             with open(self.log, "ab") as log:
-                if subprocess.run(command, cwd=draft, stdin=subprocess.DEVNULL, stdout=log, stderr=log).returncode:
+                streams: Row = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                if subprocess.run(command, cwd=draft, env=self._environment(), **streams).returncode:
                     raise self._failure("could not be set up")
             write_bytes(self.path("programa.json"), compact(settings).encode())
             os.rename(draft, self.data)
@@ -1122,7 +1132,6 @@ class PrivateServer:
                 os.unlink(stale)
         command = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
         command.append(f"--pid-file={self.path('mysqld.pid')}")
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("TELAR_")}
         null = subprocess.DEVNULL
         with open(self.path("vivo.pid"), "wb") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
@@ -1132,7 +1141,7 @@ class PrivateServer:
                 stdout=null,
                 stderr=null,
                 cwd=self.folder,
-                env=environment,
+                env=self._environment(),
                 start_new_session=True,
                 pass_fds=[alive.fileno()],
             )
@@ -1837,6 +1846,9 @@ def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool 
                 del caller.warnings[earlier:]
                 try:
                     result = work(tx)
+                except TelarError:
+                    del caller.warnings[earlier:]  # they tell of what is now undone
+                    raise
                 finally:
                     tx.wait()
                 if tx.change_id:
@@ -1990,7 +2002,9 @@ class Masker:
                 found.append((at, len(secret), name))
         shown, position = [], self.covered
         for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
-            shown += [data[position:at], f"[{name}]".encode()] if at >= position else []
+            if at >= position:
+                shown.append(data[position:at])
+                shown.append(f"[{name}]".encode())
             position = max(position, at + size)
         self.held, self.covered = data[stop:], max(0, position - stop)
         return b"".join([*shown, data[position:stop]])
@@ -2063,7 +2077,8 @@ def kill_family(leader: int) -> None:
     children, doomed = defaultdict(list), []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())):
         with contextlib.suppress(OSError):
-            doomed += [pid] * (os.getsid(pid) == leader)
+            if os.getsid(pid) == leader:
+                doomed.append(pid)
             if process := inspect_process(pid):
                 children[process.parent].append(pid)
     for pid in [*depth_first(doomed, children.__getitem__)[0], -leader]:
@@ -2218,8 +2233,7 @@ def find(tx: Tx, text: str, *types: str, follow: bool = True) -> Node:
         raise NotFound(f"{echo(text)} could be any of: {some(n.nombre for n in found)}.", "Use its name or number.")
     if not found:
         names = near_names(tx, text)
-        hint = f"Near names: {', '.join(names)}. " if names else ""
-        raise NotFound(f"No node is called {echo(text)}.", f"{hint}See {listing}.", cercanos=names)
+        raise NotFound(f"No node is called {echo(text)}.", f"{near_hint(names)}See {listing}.", cercanos=names)
     if types and found[0].tipo not in types:
         raise BadInput(f"{found[0].nombre} is a {found[0].tipo}, not a {' or '.join(types)}.", f"See {listing}.")
     return found[0]
@@ -2453,7 +2467,7 @@ def archived_actions(node: str) -> str:
     )
 
 
-# === Waiting: blockers, parts and the states that follow from them ===
+# === Blockers and parts ===
 
 WAITS = ("bloqueado_por", "parte_de")
 
@@ -2558,6 +2572,10 @@ class Standing:
         return node._replace(
             estado=state, libre=state == unblocked and not has_open_parts, prioridad=priority, plazo=due
         )
+
+
+def blockers_of(tx: Tx, job: Node) -> list[Node]:
+    return Standing(tx, [job.id]).blockers(job.id) if job.estado == "bloqueado" else []
 
 
 def open_parts(tx: Tx, job: int) -> list[Node]:
@@ -2924,6 +2942,19 @@ def _replaced_by(new: Fact, old: Fact, facts: list[Fact]) -> list[Fact]:
     return [fact for fact in same if fact.id == old.id or overlap(fact.spans(), ahead)]
 
 
+def _refuse_collision(node: Node, new: Fact, outgoing: list[Fact], facts: list[Fact]) -> None:
+    # A rival of the value that it supports or replaces is no new collision.
+    allies = outgoing + [fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())]
+    expected = outgoing + [rival for ally in allies for rival in rivals(ally, facts)]
+    if standing := [fact for fact in rivals(new, facts) if fact not in expected]:
+        number = standing[-1].id
+        raise Conflict(
+            f"{node.nombre} already has another {new.predicado} for that time: {some(map(quoted, standing))}.",
+            f"If it changed, repeat with --reemplaza {number}. If you cannot tell which is true, with"
+            f" --contradice {number}.",
+        )
+
+
 def assert_fact(
     tx: Tx,
     node: Node,
@@ -2955,16 +2986,7 @@ def assert_fact(
                 "Give it the same aspect and an overlapping period, or ask a person to replace it.",
             )
     elif not lenient:
-        # A rival of the value that it supports or replaces is no new collision.
-        allies = outgoing + [fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())]
-        expected = outgoing + [rival for ally in allies for rival in rivals(ally, facts)]
-        if standing := [fact for fact in rivals(new, facts) if fact not in expected]:
-            number = standing[-1].id
-            raise Conflict(
-                f"{node.nombre} already has another {claim.predicado} for that time: {some(map(quoted, standing))}.",
-                f"If it changed, repeat with --reemplaza {number}. If you cannot tell which is true, with"
-                f" --contradice {number}.",
-            )
+        _refuse_collision(node, new, outgoing, facts)
     number = store_claim(tx, node.id, claim, contradicts.id if contradicts else None)
     for fact in outgoing:
         rule_on(tx, fact, "reemplazado", number, (claim.desde or tx.now, ALWAYS[1]))
@@ -3048,7 +3070,7 @@ def find_source(tx: Tx, name: str) -> Row:
         return found
     names = near(name, tx.column("SELECT nombre FROM fuente"))
     remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
-    raise NotFound(f"No source is called {echo(name)}.", f"Near names: {', '.join(names)}. " * bool(names) + remedy)
+    raise NotFound(f"No source is called {echo(name)}.", near_hint(names) + remedy)
 
 
 def store_source(tx: Tx, name: str, text: str, authority: str, original: str | None) -> None:
@@ -3109,18 +3131,18 @@ def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
 def rules_of(tx: Tx, job: int | None, toothed: bool = False) -> list[Row]:
     """A job's rules, the general ones first; with `toothed`, only those that telar itself enforces."""
     only = "AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')" if toothed else ""
-    found = tx.rows(
-        f"{governing()} SELECT p.nombre AS por, {NODE_COLUMNS} FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla"
-        f" {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente' {only} ORDER BY n.general"
-        f" DESC, n.id, p.id",
+    found = tx.tuples(  # not whole nodes: there may be hundreds, and each column costs
+        f"{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre FROM g"
+        f" STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por"
+        f" WHERE n.estado = 'vigente' {only}",
         [job] if job else [],
     )
-    rules = []
-    for rows in grouped(found, lambda row: int(row["id"])).values():
-        rule = as_node(rows[0])
-        sources = list(dict.fromkeys(row["por"] for row in rows if row["por"]))
-        rules.append(rule.card(version=rule.version, por=sources, motivo=None) | rule.cuerpo)
-    return with_approvers(tx, rules)
+    rules = [
+        {"id": number, "nombre": name, "tipo": "regla", "titulo": title, "estado": "vigente", "version": version}
+        | {"por": sorted({row[-1] for row in rows if row[-1]}), "motivo": None, **json.loads(body)}
+        for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items()
+    ]
+    return with_approvers(tx, sorted(rules, key=lambda rule: (not rule["general"], rule["id"])))
 
 
 def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
@@ -4204,7 +4226,8 @@ class Comparison:
                 del side[each.line]
         self.names |= {(x.subject, y.subject): None for x in a for y in b if self.key(x.subject) != self.key(y.subject)}
         self.agreed += kind is None
-        self.differences += [{"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))}] * bool(kind)
+        if kind:
+            self.differences.append({"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))})
 
     def _pair(self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: str | None) -> None:
         pairs = itertools.product(*(side.values() for side in self.left))
@@ -4261,7 +4284,8 @@ def _contradictions(node: Node, facts: list[Fact], now: datetime) -> Iterator[Ro
         timeline = sorted((span, fact) for fact in compared for span in fact.spans())
         for span, fact in timeline:
             holding = [held for held in holding if held[0][1] > span[0]]
-            moments += [span[0]] * any(fact.disputes(other) for _, other in holding)
+            if any(fact.disputes(other) for _, other in holding):
+                moments.append(span[0])
             holding.append((span, fact))
         told: set[str] = set()
         for moment in moments:
@@ -4421,7 +4445,7 @@ def find_secret(tx: Tx, name: str, retired: bool = False) -> Row:
     names = near(name, tx.column("SELECT nombre FROM secreto WHERE baja IS NULL"))
     raise NotFound(
         f"The secret {echo(name)} {'was retired' if secret else 'does not exist'}.",
-        f"Near names: {', '.join(names)}. " * bool(names) + "See `telar boveda listar`.",
+        near_hint(names) + "See `telar boveda listar`.",
     )
 
 
@@ -4867,7 +4891,8 @@ def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, troubl
     faults = [f"it cannot be looked at again ({trouble})" if seen is None else "its content differs"] * (
         seen != snapshot["huella"]
     )
-    faults += [f"{some(changers)} changed its facts"] * bool(changers)
+    if changers:
+        faults.append(f"{some(changers)} changed its facts")
     tx.open(
         "foto",
         nodo=resource.id,
@@ -5150,7 +5175,7 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
         "sesion": lease.sesion if lease else None,
         "hasta": lease.hasta if lease else None,
         "parte_de": [scope.nodes[each] for each in scope.targets(job, "parte_de")],
-        "bloqueado_por": Standing(tx, [job]).blockers(job) if node.estado == "bloqueado" else [],
+        "bloqueado_por": blockers_of(tx, node),
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
@@ -5209,8 +5234,7 @@ def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -
     previous = None if job.sin_empezar else latest_lease(tx, "nodo", job.id)
     if previous and previous.live(tx.now):
         raise held_error(tx, job, previous)
-    if job.estado == "bloqueado":
-        blockers = Standing(tx, [job.id]).blockers(job.id)
+    if blockers := blockers_of(tx, job):
         raise Conflict(
             f"{job.nombre} is blocked by {some(node.nombre for node in blockers)}.",
             f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`.",
@@ -5320,8 +5344,8 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
     missing: list[TelarError] = []
     if not (result or "").strip():
         missing.append(BadInput("it has no result", 'Say what came of it, with --resultado "…".'))
-    if job.estado == "bloqueado":
-        names = some(node.nombre for node in Standing(tx, [job.id]).blockers(job.id))
+    if blockers := blockers_of(tx, job):
+        names = some(node.nombre for node in blockers)
         missing.append(Conflict(f"it is blocked by {names}", "Give it back with `telar soltar` until that ends."))
     if not job.libre and (parts := open_parts(tx, job.id)):
         names = some(node.nombre for node in parts)
@@ -5452,13 +5476,28 @@ def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
     return [row for row in distinct.values() if row["nodo"].id != node.id], left_out
 
 
+def _job_details(tx: Tx, job: Node) -> Row:
+    lease, holder = latest_lease(tx, "nodo", job.id), None
+    if lease and not lease.baja:
+        holder = {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
+    return {"no_antes": job.no_antes, "cerrado": job.cerrado, "reserva": holder, "bloqueado_por": blockers_of(tx, job)}
+
+
+def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
+    """Its history, with all that each version said, and how much was left out."""
+    events, total = history(tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit)
+    versions = {event["id"]: event for event in events if event["registro"] == "version"}
+    for number, name, body in tx.tuples("SELECT id, nombre, cuerpo FROM version WHERE id IN %s", versions):
+        versions[number]["contenido"] = {"nombre": name, **json.loads(body)}
+    return events, total - len(events)
+
+
 def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
     archived = 0 if archive else tx.value(f"SELECT {archived_actions('%s')}", node.id)
     lines, line_total = read_log(tx, node, limit, archived)
     finished = "r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL AND NOT %s)"
     relations, more_relations = relations_of(tx, node, limit)
     values, more_lessons = present_values(tx, [node.id], limit)
-    lease = latest_lease(tx, "nodo", node.id)
     body = {name: value for name, value in node.cuerpo.items() if name not in ("prioridad", "vence", "encargo_desde")}
     result: Row = node.card(**{"resumen": None, "etiquetas": []} | body) | {
         "version": node.version,
@@ -5487,22 +5526,9 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
         "ahora": tx.now,
     }
     if node.tipo == "trabajo":
-        holder = (
-            {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
-            if lease and not lease.baja
-            else None
-        )
-        blockers = Standing(tx, [node.id]).blockers(node.id) if node.estado == "bloqueado" else []
-        result |= {"no_antes": node.no_antes, "cerrado": node.cerrado, "reserva": holder, "bloqueado_por": blockers}
+        result |= _job_details(tx, node)
     if past:
-        result["historia"], total = history(tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit)
-        result["omitidos"]["historia"] = total - len(result["historia"])
-        versions = tx.rows(
-            "SELECT id, nombre, cuerpo FROM version WHERE id IN %s", [each["id"] for each in result["historia"]]
-        )
-        contents = {row["id"]: {"nombre": row["nombre"], **json.loads(row["cuerpo"])} for row in versions}
-        for entry in result["historia"]:
-            entry |= {"contenido": contents[entry["id"]]} if entry["registro"] == "version" else {}
+        result["historia"], result["omitidos"]["historia"] = _past(tx, node, limit)
     return with_approvers(tx, [result])[0]
 
 
@@ -5620,7 +5646,8 @@ def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -
         for number, *values in tx.stream(f"SELECT id, {', '.join(columns)} FROM {table}{only}"):
             for column, value in zip(columns, values, strict=True):
                 cleaned = compact(clean(json.loads(value))) if column == "cuerpo" else clean(value)
-                edits += [(number, column, cleaned)] * (cleaned != value)
+                if cleaned != value:
+                    edits.append((number, column, cleaned))
         for number, column, cleaned in edits:
             tx.write(f"UPDATE {table} SET {column} = %s WHERE id = %s", cleaned, number)
             touched.setdefault(table, []).append(number)
@@ -6183,6 +6210,21 @@ class Item:
         self.links: list[tuple[str, str]] = []  # a relation, or the source's word for one, and a key
         self.extras: Row = {}  # what has no place in telar
 
+    @classmethod
+    def of_record(cls, line: int, record: Row, key: str, title: str) -> Item:
+        """Every field starts among the extras, so that one that nobody takes is still kept."""
+        item = cls(line, as_text(record.get(key)), as_text(record.get(title)), record)
+        item.name, item.extras = item.key, {name: value for name, value in record.items() if name not in (key, title)}
+        return item
+
+    def take(self, field: str) -> Any:
+        return self.extras.pop(field, None)
+
+    def take_priority(self) -> None:
+        if (priority := priority_of(self.extras.get("priority"))) is not None:
+            self.body["prioridad"] = priority
+            self.take("priority")
+
     def say(self, kind: str, text: object, at: datetime | None = None, author: object = None, label: str = "") -> None:
         if text := as_text(text):
             self.lines.append((kind, label + text, at, as_text(author) or None))
@@ -6313,7 +6355,8 @@ class Importer:
         if known := self.known.get(self.origin(item.key)):
             node = known[0]
             self.report["existentes"] += 1
-            self.report["cambiados"] += [item.name or item.title] * (known[2] != item.fingerprint)
+            if known[2] != item.fingerprint:
+                self.report["cambiados"].append(item.name or item.title)
         else:
             with self.file.blame(item.line):
                 node = self._store(item)
@@ -6398,8 +6441,8 @@ BEADS_RELATIONS = {
 }
 
 
-def _beads_links(item: Item, record: Row) -> None:
-    for entry in as_list(record.pop("dependencies", None)):
+def _beads_links(item: Item) -> None:
+    for entry in as_list(item.take("dependencies")):
         entry = entry if isinstance(entry, dict) else {"id": entry}
         word = as_text(entry.get("type") or entry.get("dependency_type") or entry.get("dep_type")) or "blocks"
         target = as_text(entry.get("depends_on_id") or entry.get("id"))
@@ -6409,26 +6452,20 @@ def _beads_links(item: Item, record: Row) -> None:
         item.links.append((BEADS_RELATIONS.get(token(word).replace("_", ""), word), target))
         if entry.get("metadata") not in (None, "", "{}", {}):
             item.extras.setdefault("dependencies", []).append(entry)
-    if parent := as_text(record.pop("parent", None)):
+    if parent := as_text(item.take("parent")):
         item.links.append(("parte_de", parent))
 
 
 def _beads_issue(importer: Importer, line: int, source: Row) -> Item:
-    record = dict(source)
-
-    def take(name: str) -> Any:
-        return record.pop(name, None)
-
-    item = Item(line, as_text(take("id")), as_text(take("title")), source)
-    item.name, item.author, item.created = item.key, as_text(take("created_by")), importer.moment(take("created_at"))
+    item = Item.of_record(line, source, "id", "title")
+    record, take = item.extras, item.take
+    item.author, item.created = as_text(take("created_by")), importer.moment(take("created_at"))
     item.tags = [take("issue_type"), *as_list(take("labels"))]
     importer.set_status(item, record.get("status"), record.get("closed_at") or record.get("updated_at"))
     if record.get("status") in ("open", "closed"):
         take("status")
     item.body = {"vence": importer.moment(take("due_at"), DAY_END), "no_antes": importer.moment(take("defer_until"))}
-    item.body["prioridad"] = priority_of(record.get("priority"))
-    if item.body["prioridad"] is not None:
-        take("priority")
+    item.take_priority()
     item.say("encargo", take("description"))
     item.say("encargo", take("design"), label="Design: ")
     item.say("encargo", take("acceptance_criteria"), label="Acceptance criteria: ")
@@ -6442,9 +6479,9 @@ def _beads_issue(importer: Importer, line: int, source: Row) -> Item:
     if item.closed:
         take("closed_at")
         item.say("resultado", take("close_reason"), item.closed, record.get("closed_by") or record.get("assignee"))
-    _beads_links(item, record)
-    derived = ("_type", "dependency_count", "dependent_count", "comment_count")
-    item.extras |= {name: value for name, value in record.items() if name not in derived}
+    _beads_links(item)
+    for derived in ("_type", "dependency_count", "dependent_count", "comment_count"):
+        take(derived)
     return item
 
 
@@ -6489,27 +6526,20 @@ def read_beads(importer: Importer) -> Iterator[Item]:
 
 
 def _task(importer: Importer, line: int, source: Row) -> Item:
-    record = dict(source)
-
-    def take(name: str) -> Any:
-        return record.pop(name, None)
-
-    item = Item(line, as_text(take("uuid")), as_text(take("description")), source)
+    item = Item.of_record(line, source, "uuid", "description")
+    record, take = item.extras, item.take
     if not item.key:
         raise BadInput("the task has no uuid", "Export it again with `task export`.")
-    item.name, item.created, item.started = item.key, importer.moment(take("entry")), bool(record.get("start"))
+    item.created, item.started = importer.moment(take("entry")), bool(record.get("start"))
     item.tags = [record.get("project"), *as_list(take("tags"))]
     importer.set_status(item, take("status"), take("end"))
     item.body = {"vence": importer.moment(take("due"), DAY_END), "no_antes": importer.moment(take("wait"))}
-    item.body["prioridad"] = priority_of(record.get("priority"))
-    if item.body["prioridad"] is not None:
-        take("priority")
+    item.take_priority()
     for note in as_list(take("annotations")):
         text, at = (note.get("description"), note.get("entry")) if isinstance(note, dict) else (note, None)
         prefix = token(as_text(text).partition(":")[0][:20])
         item.say(prefix if prefix in LINE_TYPES else "accion", text, importer.moment(at))
     item.links = [("bloqueado_por", as_text(uuid)) for uuid in as_list(take("depends"))]
-    item.extras = record
     return item
 
 
@@ -6587,7 +6617,8 @@ def sheet_rows(file: InputFile, delimiter: str) -> Iterator[tuple[int, list[str]
     try:
         for row in reader:
             cells = [cell.strip().strip("\u200b\x1a") for cell in row]
-            yield from [(line, cells)] * any(cells)
+            if any(cells):
+                yield (line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         cause = (
@@ -6634,7 +6665,8 @@ class Sheet:
         self.seen: Counter[str] = Counter()
 
     def note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
+        if text not in self.notes:
+            self.notes.append(text)
 
     def _date(self, field: str, text: str, edge: clock) -> datetime | None:
         if re.fullmatch(r"[2-7][0-9]{4}([.,]0+)?", text):  # a spreadsheet's count of days
@@ -6832,7 +6864,8 @@ class ShellLine:
                 self._redirection(operator, closer)
             elif operator := self._take(r"[<>]?\(|[;&|)\n]"):
                 self.plain &= operator in ";\n"
-                self.commands += [words] * bool(words)
+                if words:
+                    self.commands.append(words)
                 words = []
                 if operator == "\n":
                     self._read_documents()
@@ -6840,7 +6873,8 @@ class ShellLine:
                     self._commands_until(")")
             else:
                 words.append(self._word(closer))
-        self.commands += [words] * bool(words)
+        if words:
+            self.commands.append(words)
         self.depth -= 1
 
     def _redirection(self, operator: str, closer: str) -> None:
@@ -7298,9 +7332,9 @@ def sentence(template: str) -> View:
 
 
 @contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Progress]:
+def progress_bar(label: str, hidden: bool = False) -> Iterator[Progress]:
     """A bar on stderr, if that is a terminal."""
-    with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
+    with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=hidden or not sys.stderr.isatty()) as bar:
 
         def advance(done: int, total: int) -> None:
             if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
@@ -7352,10 +7386,14 @@ def slot_name(value: Row) -> str:
 
 def provenance(value: Row, now: datetime) -> str:
     notes = [value["evidencia"], ago(value["registrado"], now)]
-    notes += [f"{value['autoridad']} {value['fuente']}"] if value["fuente"] else []
-    notes += [f"{value['fuentes_independientes']} independent sources"] if value["fuentes_independientes"] > 1 else []
-    notes += [f"from {when(value['desde'])}"] if value["desde"] not in (None, value["registrado"]) else []
-    notes += [f"until {when(value['hasta'])}"] if value["hasta"] else []
+    if value["fuente"]:
+        notes.append(f"{value['autoridad']} {value['fuente']}")
+    if value["fuentes_independientes"] > 1:
+        notes.append(f"{value['fuentes_independientes']} independent sources")
+    if value["desde"] not in (None, value["registrado"]):
+        notes.append(f"from {when(value['desde'])}")
+    if value["hasta"]:
+        notes.append(f"until {when(value['hasta'])}")
     return ", ".join(notes)
 
 
@@ -7440,7 +7478,8 @@ def news_lines(job: str, events: list[Row], total: int) -> list[str]:
     if not events:
         return []
     lines = [f"  {event['sesion']} on {event['nodo'].nombre}: {clip(event_text(event), 200)}" for event in events]
-    lines += [f"  … and {total - len(events)} earlier"] * (total > len(events))
+    if total > len(events):
+        lines.append(f"  … and {total - len(events)} earlier")
     return [
         Alert(f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."),
         *lines,
@@ -7458,11 +7497,13 @@ def show_node(node: Row) -> Iterator[str]:
             )
         yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
     yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
-    yield from ["  general: it governs every job"] * bool(node.get("general"))
+    if node.get("general"):
+        yield "  general: it governs every job"
     yield from rule_details(node, "  ")
     aliases = [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]]
     for label, items in (("etiquetas", node["etiquetas"]), ("alias", aliases), ("merged here", node["fusionados"])):
-        yield from [f"  {label}: {', '.join(items)}"] * bool(items)
+        if items:
+            yield f"  {label}: {', '.join(items)}"
     yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
     older = [Aside("  … and older lessons; --limite 0 shows all.")] * node["mas_lecciones"]
     yield from section("DATOS", [*value_lines(node["datos"], now), *older])
@@ -7475,7 +7516,8 @@ def show_node(node: Row) -> Iterator[str]:
     done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
     yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *done])
     yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
-    yield from [Aside("  Its routine actions are archived; --archivo shows them.")] * node["con_archivo"]
+    if node["con_archivo"]:
+        yield Aside("  Its routine actions are archived; --archivo shows them.")
     yield from section(
         "HISTORIA", [*left_out(omitted.get("historia", 0), "  "), *history_lines(node.get("historia", []))]
     )
@@ -7502,12 +7544,15 @@ def show_list(result: Row) -> list[str]:
 
 def show_reasons(result: Row) -> Iterator[str]:
     yield Heading(f"POR QUÉ {named(result['nodo'])}")
-    yield from [f"  motivo: {result['motivo']}"] * bool(result["motivo"])
+    if result["motivo"]:
+        yield f"  motivo: {result['motivo']}"
     yield from left_out(result["total"] - len(result["decisiones"]), "  ")
     for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
-        yield from [f"  en {clip(named(node), 200)}"] * (node.id != result["nodo"].id)
+        if node.id != result["nodo"].id:
+            yield f"  en {clip(named(node), 200)}"
         yield from (f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}" for line in lines)
-    yield from ["  No decision has been logged on it, or by a job that worked with it."] * (not result["decisiones"])
+    if not result["decisiones"]:
+        yield "  No decision has been logged on it, or by a job that worked with it."
 
 
 def show_assertion(result: Row) -> Iterator[str]:
@@ -7522,7 +7567,8 @@ def show_assertion(result: Row) -> Iterator[str]:
     if siblings := result["hermanos"]:
         yield "It stands beside:"
         yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
-        yield from [f"  … and {len(siblings) - 10} earlier"] * (len(siblings) > 10)
+        if len(siblings) > 10:
+            yield f"  … and {len(siblings) - 10} earlier"
         yield (
             f'If it supersedes one, say so: `telar anotar {node.ref} {result["predicado"]} "…" --reemplaza'
             f" {siblings[-1]['id']}`."
@@ -7541,6 +7587,8 @@ def show_retraction(result: Row) -> Iterator[str]:
 
 def show_created(result: Row) -> Iterator[str]:
     yield f"Made {result['tipo']} {result['id']} {named(result)}"
+    if result.get("general"):
+        yield Aside("  It governs every job. One made with --rige NODO governs only the jobs that use that node.")
 
 
 # === Views: the record ===
@@ -7593,12 +7641,9 @@ def show_proposal(result: Row) -> Iterator[str]:
     counts = some(
         f"{count} {evidence}" for evidence, count in Counter(each["evidencia"] for each in result["datos"]).items()
     )
-    yield (
-        f"Stored {plural(len(result['datos']), 'fact')}"
-        + f" ({counts})" * bool(counts)
-        + f"; {result['repetidos']} already known from this source." * bool(result["repetidos"])
-        + "." * (not result["repetidos"])
-    )
+    yield f"Stored {plural(len(result['datos']), 'fact')}" + (f": {counts}." if counts else ".")
+    if result["repetidos"]:
+        yield f"  {result['repetidos']} were already known from this source."
     yield from (f"  Made {node.tipo} {named(node)}" for node in result["creados"])
     for each in result["datos"]:
         if each["contradice"]:
@@ -7614,9 +7659,8 @@ def show_comparison(result: Row) -> Iterator[str]:
     for difference in result["diferencias"]:
         missing = f" by {'B' if difference['a'] else 'A'}" * (difference["tipo"] == "omitido")
         yield Heading(difference["tipo"] + missing)
-        yield from (
-            [f"  one thing, it seems: {some(map(echo, difference['nombres']))}"] if "nombres" in difference else []
-        )
+        if "nombres" in difference:
+            yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
         for side in "ab":
             for each in difference[side]:
                 period = "".join(f" {name} {when(each[name])}" for name in ("desde", "hasta") if each[name])
@@ -7632,12 +7676,10 @@ def show_doubts(result: Row) -> Iterator[str]:
         yield from (shortened(line, 400) for line in value_lines(doubt["valores"], result["ahora"]))
         yield Aside(f"  {doubt['remedio']}")
     yield from left_out(result["total"] - len(result["dudas"]))
-    yield from ["No doubts about what was entered. `telar cobertura FILE` looks for what was not."] * (
-        not result["total"]
-    )
-    yield from [Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")] * bool(
-        result["sin_comprobar"]
-    )
+    if not result["total"]:
+        yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
+    if result["sin_comprobar"]:
+        yield Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")
 
 
 def show_coverage(result: Row) -> list[str]:
@@ -7647,31 +7689,33 @@ def show_coverage(result: Row) -> list[str]:
     ]
 
 
+def hit_line(hit: Row) -> str:
+    start, text = f"  {when(hit['fecha'])}", hit["texto"]
+    if "via" in hit:
+        return f"{start} linked to {hit['via']}"
+    if hit["registro"] == "nodo":
+        in_heading = text == hit["nodo"].titulo and width(text) < 40
+        return f"{start} made" if in_heading else f"{start} made: {text}"
+    state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{hit['estado']}]"
+    return f"{start} {'L' if hit['registro'] == 'linea' else '#'}{hit['id']} {hit['clase']}{state}: {text}"
+
+
 def show_hits(result: Row) -> Iterator[str]:
     for node, hits in itertools.groupby(result["resultados"], lambda hit: hit["nodo"]):
         yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
-        for hit in hits:
-            number = {"linea": f"L{hit['id']} {hit['clase']}", "dato": f"#{hit['id']} {hit['clase']}"}.get(
-                hit["registro"], "made"
-            )
-            state = f" [{hit['estado']}]" if hit.get("estado", "resuelto") != "resuelto" else ""
-            text = (
-                f"linked to {hit['via']}"
-                if "via" in hit
-                else ""
-                if hit["texto"] == node.titulo and width(node.titulo) < 40
-                else hit["texto"]
-            )
-            yield f"  {when(hit['fecha'])} {number}{state}" + f": {text}" * bool(text)
-    yield from [Aside("… and more; narrow the search, or use --limite 0.")] * result["hay_mas"]
-    yield from ["Nothing has all those words. --archivo looks in what was archived too."] * (not result["resultados"])
+        yield from map(hit_line, hits)
+    if result["hay_mas"]:
+        yield Aside("… and more; narrow the search, or use --limite 0.")
+    if not result["resultados"]:
+        yield "Nothing has all those words. --archivo looks in what was archived too."
 
 
 def show_changes(result: Row) -> Iterator[str]:
     yield Heading(f"CAMBIOS since {when(result['desde'])}")
     yield from left_out(result["total"] - len(result["cambios"]), "  ")
     yield from (shortened(line, 500) for line in history_lines(result["cambios"], name_nodes=True))
-    yield from ["  None."] * (not result["total"])
+    if not result["total"]:
+        yield "  None."
 
 
 # === Views: the queue and the day ===
@@ -7694,7 +7738,8 @@ def show_queue(result: Row) -> Iterator[str]:
         if notes := _queue_notes(job, now):
             yield Alert(" " * (digits + 8) + clip(notes, room - digits - 8))
     yield from left_out(omitted["trabajos"], "  ")
-    yield from ['  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'] * (not jobs)
+    if not jobs:
+        yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
     yield from section("AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")])
     held = [
         f"  {job['nombre']}: {job['sesion']}{' (you)' * (job['sesion'] == result['sesion'])}"
@@ -7711,8 +7756,12 @@ def show_queue(result: Row) -> Iterator[str]:
     counts = [
         f"{result[key]} {word}" for key, word in (("bloqueados", "blocked"), ("aplazados", "put off")) if result[key]
     ]
-    yield from ["", Aside(f"Also: {', '.join(counts)}. See `telar listar trabajo`.")] if counts else []
-    yield from ["", Alert("The monthly prune is due; `telar poda` shows what it would do.")] * result["poda_pendiente"]
+    if counts:
+        yield ""
+        yield Aside(f"Also: {', '.join(counts)}. `telar mapa` shows what waits for what.")
+    if result["poda_pendiente"]:
+        yield ""
+        yield Alert("The monthly prune is due; `telar poda` shows what it would do.")
 
 
 def outcome(template: str) -> View:
@@ -7778,7 +7827,8 @@ def _briefing_head(result: Row) -> Iterator[str]:
         else "  Nobody holds it."
     )
     for key, label in (("parte_de", "Part of"), ("bloqueado_por", "Blocked by"), ("partes_abiertas", "Open parts:")):
-        yield from [f"  {label} {some((clip(named(node), 100) for node in result[key]), 4)}"] * bool(result[key])
+        if result[key]:
+            yield f"  {label} {some((clip(named(node), 100) for node in result[key]), 4)}"
 
 
 def _dated(line: Row, now: datetime, label: str = "") -> str:
@@ -7787,8 +7837,10 @@ def _dated(line: Row, now: datetime, label: str = "") -> str:
 
 def _task_lines(result: Row) -> Iterator[str]:
     for each in result["aprobaciones"]:
-        yield from [f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"] * bool(each["texto"])
-    yield from [f"  resumen: {result['trabajo']['resumen']}"] * bool(result["trabajo"]["resumen"])
+        if each["texto"]:
+            yield f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"
+    if result["trabajo"]["resumen"]:
+        yield f"  resumen: {result['trabajo']['resumen']}"
     yield from (_dated(line, result["ahora"], f"de {line['de']} " if line["de"] else "") for line in result["encargos"])
 
 
@@ -8013,7 +8065,8 @@ def tree_lines(result: Row) -> Iterator[str]:
         for at, child in enumerate(reversed(children)):  # very deep branches stop indenting
             pending.append((child, trunk[-18:] + ("├─ " if at else "└─ "), trunk[-18:] + ("│  " if at else "   ")))
     yield from map(Aside, map_note(result))
-    yield from ["There is no open work."] * (not cards)
+    if not cards:
+        yield "There is no open work."
 
 
 MAP_FORMATS: dict[str, View] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
@@ -8037,16 +8090,14 @@ def show_import(result: Row) -> Iterator[str]:
         f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
         f" {plural(result['lineas'], 'log line')}."
     )
-    yield from [f"  {result['existentes']} were already here, and were left as they are."] * bool(result["existentes"])
-    yield from [f"  Of those, the file may say something else about: {some(result['cambiados'])}."] * bool(
-        result["cambiados"]
-    )
-    yield from [f"  {result['borrados']} had been deleted in the source, and were not imported."] * bool(
-        result["borrados"]
-    )
-    yield from [f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."] * bool(
-        result["otros_campos"]
-    )
+    if result["existentes"]:
+        yield f"  {result['existentes']} were already here, and were left as they are."
+    if result["cambiados"]:
+        yield f"  Of those, the file may say something else about: {some(result['cambiados'])}."
+    if result["borrados"]:
+        yield f"  {result['borrados']} had been deleted in the source, and were not imported."
+    if result["otros_campos"]:
+        yield f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."
     for key, what in (
         ("colgantes", "dangling, to something that is not in the file"),
         ("circulares", "circular"),
@@ -8114,7 +8165,8 @@ def show_requests(result: Row) -> Iterator[str]:
         )
         line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
         yield f"{line}: revealed" if each["concedida"] else Alert(f"{line}: refused. {each['motivo']}")
-    yield from ["No secret has been asked for."] * (not result["accesos"])
+    if not result["accesos"]:
+        yield "No secret has been asked for."
 
 
 def show_hook_files(result: Row) -> list[str]:
@@ -8318,6 +8370,7 @@ def input_file(path: str) -> InputFile:
 
 FILE_NAMES: Row = {"shell_complete": click.Path().shell_complete}
 TEXT, ERASABLE, NUMBER = Text(), Text(blank=True), whole_number
+A_TYPE = word(NODE_TYPES, "a type of node")
 ANY_NODE, JOB, A_PERSON = node_names(), node_names("trabajo"), node_names("persona")
 EVERYWHERE = (
     flag("--json as_json", "Print one JSON object."),
@@ -8406,9 +8459,12 @@ def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] =
     if access == ACTIVE or (access == GUARDED and not tx.person):
         try:
             guard(tx)
-        except Refused:
-            if not excused():
-                raise
+        except Refused as refusal:
+            if excused():
+                return
+            if access == GUARDED and not tx.job and not tx.caller.agent:
+                refusal.remedy += " A person adds --como PERSONA instead."
+            raise
 
 
 def admitted(
@@ -8484,7 +8540,7 @@ class Verb(click.Command):
             return (
                 each.startswith("-")
                 and len(each) > 1
-                and head not in known
+                and normalise_word(head) not in known
                 and (self.name == "buscar" or len(head.split()) > 1)
             )
 
@@ -8577,6 +8633,12 @@ class Verbs(click.Group):
                 formatter.write_dl([(name.ljust(11), each.get_short_help_str(64)) for name, each in found if each])
 
 
+def usage_error(error: click.UsageError) -> BadInput:
+    path, examples = (error.ctx.command_path, error.ctx.command.epilog) if error.ctx else ("telar", None)
+    example = f"For example: `{examples.splitlines()[0]}`. " if examples else ""
+    return BadInput(error.format_message(), f"{example}See `{path} --help`.")
+
+
 def normalise_word(text: str) -> str:
     return fold(text).replace("_", "-")
 
@@ -8596,9 +8658,7 @@ def main(argv: Sequence[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.UsageError as error:
-        return invocation.fail(
-            BadInput(error.format_message(), f"See `{error.ctx.command_path if error.ctx else 'telar'} --help`.")
-        )
+        return invocation.fail(usage_error(error))
     except TelarError as error:
         return invocation.fail(error)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
@@ -8963,7 +9023,6 @@ NODE_FLAGS = (
     ),
 )
 LINK = (arg("a", **ANY_NODE), arg("relacion", **word(list(RELATIONS), "a relation")), arg("b", **ANY_NODE))
-NODE_TYPE = arg("tipo", **word(NODE_TYPES, "a type of node"))
 
 
 def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
@@ -8977,7 +9036,7 @@ def own_new_link(tx: Tx, a: str, relacion: str, b: str) -> bool:
     return relacion == "rige" or (bool(made) and all(is_typo(tx, origin.id, change) for change in made))
 
 
-@command("nuevo", GRAPH, FREE, show_created, NODE_TYPE, arg("titulo", type=TEXT), *NODE_FLAGS)
+@command("nuevo", GRAPH, FREE, show_created, arg("tipo", **A_TYPE), arg("titulo", type=TEXT), *NODE_FLAGS)
 def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
     """Make a trabajo, recurso, procedimiento, regla or persona.
 
@@ -8989,7 +9048,8 @@ def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
     $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
     """
     node = create_node(tx, tipo, titulo, options)
-    return node.card(posibles_duplicados=possible_duplicates(tx, node))
+    general = {"general": node.cuerpo["general"]} if tipo == "regla" else {}
+    return node.card(posibles_duplicados=possible_duplicates(tx, node), **general)
 
 
 @command(
@@ -9110,7 +9170,7 @@ def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Ro
     LOOKING,
     READ,
     show_list,
-    NODE_TYPE,
+    arg("tipo", default="trabajo", **A_TYPE),
     opt(
         "--estado",
         "pendiente, abierto, bloqueado, cerrado or descartado; for other types, vigente, retirado, archivado"
@@ -9122,7 +9182,7 @@ def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Ro
     ARCHIVE,
 )
 def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int, archivo: bool) -> Row:
-    """List the nodes of one type, closed jobs last.
+    """List the jobs, closed ones last, or the nodes of a type.
 
     $ telar listar trabajos --estado bloqueado
     """
@@ -9151,7 +9211,7 @@ def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
         metavar="MODE",
         **word(list(WALKS), "a mode"),
     ),
-    opt("--tipo", "Only on nodes of this type.", metavar="TIPO", **word(NODE_TYPES, "a type of node")),
+    opt("--tipo", "Only on nodes of this type.", metavar="TIPO", **A_TYPE),
     opt("--linea", "Only log lines of this type.", metavar="TIPO", **word(LINE_TYPES, "a type of log line")),
     opt("--desde", "Only from this date.", metavar="DATE"),
     opt("--hasta", "Only up to this date.", metavar="DATE"),
@@ -9341,7 +9401,7 @@ def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | 
     return admitted(caller, GUARDED, como, lambda tx: record_check(tx, resource, snapshot, seen, trouble))
 
 
-# === Commands: facts and names ===
+# === Commands: facts and evidence ===
 
 ASPECT = opt("--aspecto", "Which side of the predicate, such as ssh or version.", metavar="A")
 
@@ -9606,6 +9666,9 @@ def cmd_converger(tx: Tx, a: InputFile, b: InputFile) -> Row:
     return converge(tx, a, b)
 
 
+# === Commands: names and coverage ===
+
+
 @command(
     "cobertura",
     RECORD,
@@ -9616,7 +9679,7 @@ def cmd_converger(tx: Tx, a: InputFile, b: InputFile) -> Row:
         "--tipo",
         "Count only nodes of this type.  [default: any but trabajo]",
         metavar="TIPO",
-        **word(NODE_TYPES, "a type of node"),
+        **A_TYPE,
     ),
 )
 def cmd_cobertura(tx: Tx, fichero: InputFile, tipo: str | None) -> Row:
@@ -10028,17 +10091,12 @@ def cmd_exportar(caller: Caller, fichero: str | None) -> Row:
     """
 
     def write(stream: IO[bytes]) -> int:
-        with (
-            progress_bar("Exporting")
-            if not stream.isatty()
-            else contextlib.nullcontext(lambda done, total: None) as progress
-        ):
+        with progress_bar("Exporting", hidden=stream.isatty()) as progress:
             return transact(caller, lambda tx: export(tx, stream, progress), writing=False, bulk=True, retry=False)
 
-    if fichero in (None, "-"):
+    if fichero is None or fichero == "-":
         write(sys.stdout.buffer)
         return {}
-    assert fichero is not None
     if not fichero or os.path.isdir(fichero) or not os.path.isdir(os.path.dirname(os.path.abspath(fichero))):
         raise BadInput(f"Cannot write a file at {fichero!r}.", "Name a file in a folder that exists.")
     special = os.path.exists(fichero) and not os.path.isfile(fichero)  # a pipe or a device must stay one

@@ -26,6 +26,8 @@ def work(journal, seed):
         os.write(journal, f"try {words[0]} {words[-1]}\n".encode())
         with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
             code = telar.main(["--json", *words])
+        if code == 1:
+            print(err.getvalue(), file=sys.stderr)
         unsure = code == 6 and "incierto" in err.getvalue()
         os.write(
             journal,
@@ -51,7 +53,9 @@ def soak(boss, folder, seconds, disaster=None, disasters=0, agents=32, source=No
     rng, seeds = random.Random(0), itertools.count()
 
     def start(number):
-        env = boss.named(f"agent-{number}").env | ({"PYTHONPATH": str(source)} if source else {})
+        env = boss.named(f"agent-{number}").with_env(TELAR_DEPURAR=1).env | (
+            {"PYTHONPATH": str(source)} if source else {}
+        )
         return subprocess.Popen(
             [sys.executable, __file__, folder / f"agent-{number}.journal", str(next(seeds))], env=env
         )

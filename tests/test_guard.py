@@ -25,6 +25,11 @@ def test_working_needs_a_job(shop, one, line):
     assert one.dump() == before
 
 
+def test_only_a_caller_that_may_be_a_person_is_told_of_como(shop, one):
+    assert "--como" in one.fails(3, "anotar web1 uso x")
+    assert "--como" not in one.with_env(CLAUDE_CODE_SESSION_ID="s1").fails(3, "anotar web1 uso x")
+
+
 def test_adding_is_free(shop, one):
     one("nuevo trabajo Idea")
     one("enlazar idea usa web1")

@@ -31,7 +31,7 @@ def test_from_nothing_through_a_killed_set_up_a_stop_and_a_crash(user):
     user.jobs("kept")
     status = user("servidor estado")
     by_url = user.with_env(TELAR_URL=status["url"])
-    assert by_url.sql("SELECT @@skip_networking + 0") == [(1,)]
+    assert by_url.sql("SELECT @@skip_networking + 0, @@tmpdir") == [(1, f"{home}/servidor/tmp")]
     assert {stat.S_IMODE(os.stat(path).st_mode) for path in (home, os.path.dirname(status["socket"]))} == {0o700}
 
     assert user("servidor parar")["pid"] is None

@@ -77,6 +77,12 @@ def test_using_an_archived_node_brings_it_back(year, boss, line):
     boss("doctor")
 
 
+def test_a_command_that_fails_does_not_claim_to_have_brought_anything_back(year, boss):
+    boss("poda --aplicar")
+    assert "Brought back" not in boss.run("nuevo trabajo new --usa idle --sigue nothing").err
+    assert boss.state("idle") == "archivado"
+
+
 def test_a_prune_beside_working_agents_loses_none_of_their_writes(year, boss, one):
     one("reservar open")
     lines = [f"log accion line-{n}" for n in range(6)] + ["log decision late --en old"]

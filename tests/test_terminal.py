@@ -77,6 +77,10 @@ def test_a_mistyped_command_gets_a_suggestion(boss, typed, meant):
     assert meant in boss.fails(2, typed).partition("Did you mean")[2]
 
 
+def test_bad_usage_shows_an_example(boss):
+    assert "For example: `telar cerrar --resultado" in boss.fails(2, "cerrar done")
+
+
 def test_bash_completes_commands_words_and_node_names(shop, boss):
     def completions(line):
         words = f"COMP_WORDS=({line}); COMP_CWORD={len(line.split()) - 1}"
