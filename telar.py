@@ -1259,6 +1259,7 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[An
         charset="utf8mb4",
         collation="utf8mb4_bin",
         autocommit=None,
+        conv={**pymysql.converters.conversions, pymysql.constants.FIELD_TYPE.DATETIME: datetime.fromisoformat},
         client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS,
         connect_timeout=GREETING_TIMEOUT,
         read_timeout=GREETING_TIMEOUT,
@@ -1498,6 +1499,7 @@ def masked(value: Any, secrets: Mapping[str, str]) -> Any:
 
 BUCKETS, BLOCK = 1024, 4096
 INDEXED = (*NODE_TYPES, "dato", "linea")  # a class's number is its place here
+TELLING = ": "  # only an automatic line with a reason or a quote after this is worth finding
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -1760,7 +1762,7 @@ class Tx:
         number = self._ids[table] = self.next_id(table)
         stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
         self.put(table, {"id": number, **stored})
-        if table in INDEXED:
+        if table in INDEXED and (not row.get("auto") or TELLING in row["texto"]):
             self.index(table, number, row[FREE_TEXT[table][0]], row.get("tipo"))
         return number
 
@@ -3615,6 +3617,8 @@ def retire(tx: Tx, node: Node, undo: bool) -> Row:
 
 # === Search: the index ===
 
+SEARCHED_LINES = f"(NOT auto OR INSTR(texto, '{TELLING}'))"
+
 
 def postings(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> dict[tuple[str, int], dict[int, bytes]]:
     """For each class and block, the entries of the buckets that these terms fall in."""
@@ -3652,7 +3656,7 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
         "nodo": f"SELECT n.id, n.tipo, v.nombre, v.titulo, v.cuerpo FROM nodo n {WITH_VERSION} WHERE n.id"
         f" BETWEEN %s AND %s",
         "dato": "SELECT id, valor, NULL FROM dato WHERE id BETWEEN %s AND %s",
-        "linea": "SELECT id, texto, tipo FROM linea WHERE id BETWEEN %s AND %s",
+        "linea": f"SELECT id, texto, tipo FROM linea WHERE id BETWEEN %s AND %s AND {SEARCHED_LINES}",
     }
     aliases = "SELECT n.id, n.tipo, r.texto FROM alias r JOIN nodo n ON n.id = r.nodo WHERE r.nodo BETWEEN %s AND %s"
     tx.send_index()
@@ -4995,6 +4999,7 @@ def queue(tx: Tx, limit: int) -> Row:
 # === The briefing ===
 
 EARLIER_JOBS = 12
+MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
 LINES_PER_EARLIER_JOB = 4
 LESSONS = 40
 
@@ -5101,6 +5106,28 @@ def _sharing(tx: Tx, scope: Scope) -> list[Row]:
     ]
 
 
+def _latest_users(tx: Tx, scope: Scope) -> list[tuple[int, int]]:
+    """The jobs that last left something about what this one works with, each with the node that they share.
+
+    Those that share what it works on come before those that share what that rests on. One short read
+    for each node keeps a resource with thousands of users as cheap as any other.
+    """
+    direct = {node.id for node in scope.direct()}
+    doors = tx.tuples(
+        f"{reach(back=SCOPE, apart=True, only='e.de_trabajo = 0')} SELECT w.semilla, n.id, n.tipo FROM w"
+        " STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id",
+        [node.id for node in scope.of("recurso", "procedimiento")],
+    )
+    doors = sorted(doors, key=lambda door: (door[0] not in direct, door[0] != door[1]))[:MOST_SHARED]
+    latest = (
+        "(SELECT origen, %s, legado FROM enlace FORCE INDEX (llega) WHERE destino = %s AND relacion = %s"
+        f" AND baja IS NULL AND de_trabajo = 1 AND legado IS NOT NULL ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})"
+    )
+    values = [each for shared, node, kind in doors for each in (shared, node, "usa" if kind == "recurso" else "sigue")]
+    found = tx.tuples(" UNION ALL ".join([latest] * len(doors)), *values) if doors else []
+    return [row[:2] for row in sorted(found, key=lambda row: (row[1] in direct, row[2]), reverse=True)]
+
+
 def _earlier_jobs(tx: Tx, scope: Scope) -> tuple[dict[int, str], bool]:
     """The jobs whose experience bears on this one, each with why, and whether there are more."""
     reasons = {job.id: "this is part of it" for job in scope.of("trabajo")[1:]}
@@ -5108,16 +5135,7 @@ def _earlier_jobs(tx: Tx, scope: Scope) -> tuple[dict[int, str], bool]:
         for relation, reason in (("bloqueado_por", "blocked this one"), ("nace_de", "gave rise to this one")):
             reasons |= {each: reason for each in scope.targets(job.id, relation) if scope.nodes[each].tipo == "trabajo"}
     own = [job.id for job in scope.of("trabajo")]
-    # Those that share what this job works on come before those that share what that rests on.
-    shared = tx.tuples(
-        f"{reach(back=SCOPE, apart=True, only='e.de_trabajo = 0')} SELECT e.origen, w.semilla FROM w"
-        f" {hop('w.id', ['usa', 'sigue'], back=True, far=False)} WHERE e.legado IS NOT NULL AND e.de_trabajo = 1"
-        f" AND e.origen <> %s ORDER BY w.semilla IN %s DESC, e.legado DESC LIMIT {EARLIER_JOBS * 5}",
-        [node.id for node in scope.of("recurso", "procedimiento")],
-        scope.job,
-        [node.id for node in scope.direct()],
-    )
-    for job_id, node in shared:
+    for job_id, node in _latest_users(tx, scope):
         reasons.setdefault(job_id, f"shared {scope.nodes[node].nombre}")
     reasons.pop(scope.job, None)
     chosen = list(reasons)[:EARLIER_JOBS]
@@ -6090,7 +6108,7 @@ def _unindexed(tx: Tx) -> Iterator[str]:
     for table, ask in (
         ("nodo", f"SELECT n.id, n.tipo, v.titulo FROM nodo n {WITH_VERSION} WHERE n.id IN %s"),
         ("dato", "SELECT id, 'dato', valor FROM dato WHERE id IN %s"),
-        ("linea", "SELECT id, 'linea', texto FROM linea WHERE id IN %s"),
+        ("linea", f"SELECT id, 'linea', texto FROM linea WHERE id IN %s AND {SEARCHED_LINES}"),
     ):
         last = tx.next_id(table) - 1
         for number, kind, text in tx.tuples(ask, list(range(last, 0, -(last // 20 + 1)))):

@@ -53,9 +53,7 @@ def soak(boss, folder, seconds, disaster=None, disasters=0, agents=32, source=No
     rng, seeds = random.Random(0), itertools.count()
 
     def start(number):
-        env = boss.named(f"agent-{number}").with_env(TELAR_DEPURAR=1).env | (
-            {"PYTHONPATH": str(source)} if source else {}
-        )
+        env = boss.named(f"agent-{number}").env | ({"PYTHONPATH": str(source)} if source else {})
         return subprocess.Popen(
             [sys.executable, __file__, folder / f"agent-{number}.journal", str(next(seeds))], env=env
         )

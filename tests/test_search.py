@@ -54,6 +54,14 @@ def test_it_covers_every_kind_of_text_and_filters(shop, boss, one):
     assert "trabajo old [cerrado]" in boss.text("buscar fed")
 
 
+def test_automatic_lines_are_found_only_when_they_give_a_reason(shop, one):
+    one("reservar release")
+    one("soltar --motivo 'out of time'")
+    assert found(one, "one") == ["Released by one: out of time"]
+    one("doctor --reindexar")
+    assert found(one, "one") == ["Released by one: out of time"]
+
+
 def test_what_is_shown_comes_from_the_records(shop, boss):
     boss("editar web1 --titulo 'Shop front' --como ana")
     boss("anotar web1 estado 'Debian 13' --reemplaza 2 --como ana")
