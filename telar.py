@@ -640,6 +640,7 @@ class InputFile:
     def objects(self) -> Iterator[tuple[int, Row]]:
         """Each JSON object and its line, from JSON Lines or from an array, pretty-printed or not."""
         decoder, between = json.JSONDecoder(), re.compile(rf"(?:[\s,\[\]]|{REMARK})*")
+        half_pair = re.compile(r"\\u[dD][89a-fA-F]")
         source = self.lines()
         rest, at, number, depth = "", 0, 1, 0
         while True:
@@ -663,6 +664,8 @@ class InputFile:
                 raise self.fault(number, "its JSON is nested too deeply, or holds an endless number") from None
             if not isinstance(found, dict):
                 raise self.fault(number, "it is not a JSON object")
+            if half_pair.search(rest, at, end):  # a tool that cut an emoji in two left what is no character
+                found = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(found, ensure_ascii=False)))
             yield number, found
             number, at = number + rest.count("\n", at, end), end
 
@@ -6322,7 +6325,7 @@ class Importer:
         tx, title = self.tx, valid_text(item.title, "The title").strip()
         if len(title) > MAX_TITLE:
             item.extras["titulo"], title = title, title[: MAX_TITLE - 1] + "…"
-        created, author = item.created or tx.now, clip(item.author or tx.session, MAX_NAME)
+        created, author = item.created or tx.now, clip(item.author or self.source, MAX_NAME)
         columns: Row = {
             "creado": created,
             "autor": author,
@@ -6926,7 +6929,7 @@ class ShellLine:
             if self._take('"'):
                 in_quotes = not in_quotes
             elif escaped := self._take(r"\\.?"):
-                parts.append(escaped[1:].strip("\n"))
+                parts.append(escaped[-1].strip("\n"))
             elif not in_quotes and (literal := self._take(r"'[^']*'|\$'(?:[^'\\]|\\[nt'\\])*'")):
                 parts.append(literal.lstrip("$")[1:-1])
             elif opener := self._take(r"\$\(|`"):
@@ -8109,11 +8112,11 @@ def show_import(result: Row) -> Iterator[str]:
         f" {plural(result['lineas'], 'log line')}."
     )
     if result["existentes"]:
-        yield f"  {result['existentes']} were already here, and were left as they are."
+        yield f"  {result['existentes']} already here, and left as found."
     if result["cambiados"]:
         yield f"  Of those, the file may say something else about: {some(result['cambiados'])}."
     if result["borrados"]:
-        yield f"  {result['borrados']} had been deleted in the source, and were not imported."
+        yield f"  {result['borrados']} deleted in the source, and so not imported."
     if result["otros_campos"]:
         yield f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."
     for key, what in (
@@ -9260,6 +9263,7 @@ def cmd_buscar(
     show_changes,
     opt("--desde", "Since when.  [default: 24h]", default="24h", metavar="DATE"),
     limit(200),
+    bulk=True,
 )
 def cmd_cambios(tx: Tx, desde: str, limite: int) -> Row:
     """Tell what was learned, replaced, withdrawn and closed.

@@ -45,6 +45,7 @@ NOT_PLAIN = [
     "telar cola > file",
     "telar cola 2>&1 >>file",
     "telar cola >&file",
+    "telar cola >&1\\",
     "telar cola &>file",
     "telar ver $(ls)",
     'telar ver "`ls`"',

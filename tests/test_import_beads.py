@@ -143,6 +143,11 @@ def test_a_file_reads_the_same_however_it_was_saved(boss, encoding, layout):
     assert boss("ver a")["titulo"] == "Señal €"
 
 
+def test_half_an_emoji_becomes_the_replacement_character(boss):
+    boss("importar -", stdin=json.dumps(issue("a", title="whole 🧵, half \ud83e", created_by="\udff5")))
+    assert (boss("ver a")["titulo"], boss("ver a")["autor"]) == ("whole 🧵, half \ufffd", "\ufffd")
+
+
 def test_a_missing_empty_or_huge_file_is_exit_2(boss, tmp_path):
     boss.fails(2, "importar", tmp_path / "none")
     boss.fails(2, "importar", tmp_path)

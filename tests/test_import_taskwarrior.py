@@ -50,6 +50,7 @@ def test_an_export_comes_along_with_all_that_it_says(boss, one):
         ("accion", "2026-01-03"),
         ("decision", "2026-01-04"),
     ]
+    assert task["autor"] == task["bitacora"][0]["sesion"] == "taskwarrior"
     assert "estimate: 3" in task["bitacora"][2]["texto"]
     assert (boss("ver u-old")["cerrado"], boss.queue()) == ("2026-01-05T00:00:00+00:00", ["u-cert"])
     assert names(one.do("u-cert")["liberados"]) == ["u-deploy"]

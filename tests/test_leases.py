@@ -1,7 +1,12 @@
 import json
+import os
+import shutil
 import sys
 
+import pytest
 from harness import Agent
+
+import telar
 
 
 def test_a_live_lease_is_refused_even_to_its_holder(boss, one, two):
@@ -97,3 +102,10 @@ def test_each_interactive_shell_is_its_own_sesion(boss):
 
     first, second = sessions(), sessions()
     assert len(first) == len(second) == 1 and first != second
+
+
+@pytest.mark.skipif(not shutil.which("ps"), reason="needs ps")
+def test_ps_describes_a_process_where_there_is_no_proc():
+    described = telar._ask_ps(os.getpid())
+    assert (described.parent, described.started) == (os.getppid(), telar._ask_ps(os.getpid()).started)
+    assert "python" in " ".join(described.argv) or "pytest" in " ".join(described.argv)
