@@ -2,6 +2,7 @@ PYTHON ?= python3
 PREFIX ?= $(HOME)/.local
 SOAK_SECONDS ?= 180
 DEV := .venv/bin
+CROWDED := tests/test_races.py tests/test_faults.py
 
 .PHONY: install uninstall test suite soak bench demo reference
 
@@ -29,8 +30,10 @@ test: .venv/ready
 	$(DEV)/mypy
 	$(MAKE) suite
 
+# The tests that start dozens of processes run alone, or they would starve those that have a deadline.
 suite: .venv/ready
-	$(DEV)/pytest --numprocesses 3
+	$(DEV)/pytest --numprocesses 3 $(addprefix --ignore=,$(CROWDED))
+	$(DEV)/pytest $(CROWDED)
 
 soak: .venv/ready
 	SOAK_SECONDS=$(SOAK_SECONDS) $(DEV)/pytest -rP tests/test_faults.py tests/test_cluster.py tests/test_fuzz.py
