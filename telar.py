@@ -6893,7 +6893,12 @@ class ShellLine:
                 elif operator.endswith("("):
                     self._commands_until(")")
             else:
+                start = self.at
                 words.append(self._word(closer))
+                name = words[-1].partition("=")[0]  # quoted, NAME=value is no assignment but a program
+                self.plain &= (
+                    name not in HARMLESS_VARIABLES or "telar" in words or self.text.startswith(f"{name}=", start)
+                )
         if words:
             self.commands.append(words)
         self.depth -= 1

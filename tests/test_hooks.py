@@ -58,6 +58,7 @@ NOT_PLAIN = [
     "telar nuevo trabajo - <<'EOF'\ntext\nEOF\nls",
     "telar nuevo trabajo - <<'EOF' | sh\ntext\nEOF",
     "PATH=. telar cola",
+    "'TELAR_SESION=x' telar cola",
     "TELAR_MYSQLD=./x telar init",
     "telar verificar",
     "telar --sesion x VERIFICAR",
