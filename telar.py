@@ -1505,9 +1505,13 @@ INDEXED = (*NODE_TYPES, "dato", "linea")  # a class's number is its place here
 TELLING = ": "  # only an automatic line with a reason or a quote after this is worth finding
 
 
+def stem_term(root: str) -> int:
+    return binascii.crc32(root.encode(errors="replace"))
+
+
 @functools.lru_cache(maxsize=1 << 16)
 def term(word: str) -> int:
-    return binascii.crc32(stem(word).encode(errors="replace"))
+    return stem_term(stem(word))
 
 
 def pair_terms(terms: Sequence[int]) -> list[int]:
@@ -1610,6 +1614,11 @@ def check_version(found: int) -> None:
             f"The database has schema version {found}, and this telar needs {SCHEMA_VERSION}.",
             "Run `telar migrar`.",
         )
+
+
+def at_most(limit: int) -> str:
+    """SQL that bounds a query; 0 means all."""
+    return f" LIMIT {limit:d}" if limit else ""
 
 
 class Tx:
@@ -1722,9 +1731,7 @@ class Tx:
 
     def page(self, select: str, source: str, order: str, limit: int, *values: object) -> tuple[list[Row], int]:
         """The first `limit` rows (0 for all), and how many there are in all."""
-        found = self.rows(
-            f"SELECT {select} {source} ORDER BY {order}" + (f" LIMIT {limit:d}" if limit else ""), *values
-        )
+        found = self.rows(f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values)
         return found, self.value(f"SELECT COUNT(*) {source}", *values) if 0 < limit == len(found) else len(found)
 
     def write(self, sql: str, *values: object) -> None:
@@ -2808,7 +2815,7 @@ def _values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> li
 def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Row], bool]:
     """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
     newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' ORDER BY r.id DESC"
-    window = tx.column(newest + (f" LIMIT {lessons + 1:d}" if lessons else ""), set(nodes))
+    window = tx.column(newest + at_most(lessons and lessons + 1), set(nodes))
     return _values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
 
 
@@ -3945,7 +3952,7 @@ def declared_distinct(tx: Tx) -> set[frozenset[int]]:
 
 def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
     """The nodes of its type that share most of its rarer words."""
-    terms = {binascii.crc32(each.encode()) for words in (*profile.labels, profile.summary) for each in words}
+    terms = {stem_term(each) for words in (*profile.labels, profile.summary) for each in words}
     ask = "SELECT cubo, SUM(LENGTH(claves)) FROM indice WHERE cubo IN %s AND clase = %s GROUP BY cubo"
     sizes = dict(tx.tuples(ask, {each % BUCKETS for each in terms}, INDEXED.index(profile.node.tipo)))
     rarest = sorted(terms, key=lambda each: (sizes.get(each % BUCKETS, 0), each))
@@ -4943,7 +4950,7 @@ def free_jobs(tx: Tx, held: Collection[int], limit: int) -> list[Node]:
         f"SELECT {NODE_COLUMNS} FROM nodo n FORCE INDEX (cola) {WITH_VERSION} WHERE n.libre = 1"
         f" AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s ORDER BY {QUEUE_ORDER}"
     )
-    return [as_node(row) for row in tx.rows(ask + (f" LIMIT {limit:d}" if limit else ""), tx.now, held)]
+    return [as_node(row) for row in tx.rows(ask + at_most(limit), tx.now, held)]
 
 
 def queue_counts(tx: Tx, held: Collection[int]) -> Row:
