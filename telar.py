@@ -1,27 +1,21 @@
 """telar: the shared memory of a team of AI agents, over plain MySQL.
 
-The sections, in order. Each has one job and uses only those above it.
+The chapters and their sections, in order. Each uses only those above it.
 
-    Values    Vocabulary · Text and names · Words · Lists and graphs · Dates · Files
-    Store     Settings · Who is calling · The private server · Connections · Keys and ciphers ·
-              The leak check · The search index: writing · Transactions · Migrations ·
-              Running other programs
-    Domain    The graph · History · The log · Blockers and parts · Facts: the resolver · Facts: reading
-              · Facts: asserting and withdrawing · Sources · Rules · Leases and the guard · Versions ·
-              Linking · Making and changing nodes · Search: the index · Search: finding ·
-              Identity: duplicates and merges · Extraction: an agent's reading of a source ·
-              Doubts: what a person should be asked · The vault · Reminders · Approval · Measures ·
-              Snapshots · The queue · The briefing · Taking and giving back · Closing · Looking back ·
-              The map · Blanking what leaked · The prune · Export, and restoring one · The doctor ·
-              Importing: the one way in · Importing: Beads · Importing: Taskwarrior ·
-              Importing: spreadsheets · Importing: which format · Reading a shell command line ·
-              Hooks: what they decide · Hooks: installing them
-    Views     the terminal and JSON · nodes, facts and history · the record · the queue and the day ·
-              the briefing · the map · upkeep and the vault · what an agent is told when it starts
-    Commands  The command line: declaring commands · The command line: running one · a working day ·
-              waiting, dropping and reminders · building the graph · looking things up ·
-              checks and approval · facts and evidence · names and coverage · secrets ·
-              setting up and upkeep · agent hooks · The entry point
+1. Values              Vocabulary · Text and names · Words · Lists and graphs · Dates · Files
+2. The store           Settings · Who is calling · The private server · Connections · The tables · Keys and ciphers ·
+                       The leak check · Running other programs · Writing the search index · Transactions ·
+                       Writing an export · Migrations
+3. Declaring commands  Lines of output · Parameters and commands · Running a command
+4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard · Links ·
+                       Sources · Facts
+5. Features            Search · Identity · Making and changing nodes · Extraction · Doubts · The vault · Reminders ·
+                       Approval · Measures · Snapshots
+6. The day             The queue · The briefing · Taking a job, working it and giving it back ·
+                       Closing, discarding and retiring · Looking back · The map
+7. Upkeep              Setting up · Blanking what leaked · The prune · The doctor · Export, and restoring one ·
+                       Importing
+8. Front ends          Reading a shell command line · Hooks · The command line
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used.
@@ -60,7 +54,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 
-# === Vocabulary ===
+# === 1. Values ===
+# Words, errors, text, dates and files. Nothing here knows of a database.
+
+
+# --- Vocabulary ---
 
 Row = dict[str, Any]  # a row of a query, or a result on its way to becoming text or JSON
 Progress = Callable[[int, int], None]  # told how much is done, of how much
@@ -162,7 +160,7 @@ class NeedsPerson(Refused):
     """An act that is a person's. The command line completes its remedy."""
 
 
-# === Text and names ===
+# --- Text and names ---
 
 
 def fold(text: str, keep_enye: bool = False) -> str:
@@ -322,7 +320,8 @@ def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-# === Words ===
+# --- Words ---
+
 
 STOP_WORDS = (
     "a al an and are as at be by con de del e el en es for from in is it la las lo los no not o of on or para por"
@@ -359,7 +358,7 @@ def likeness(one: Collection[str], other: frozenset[str]) -> float:
     return len(other.intersection(one)) / (len(other.union(one)) or 1)
 
 
-# === Lists and graphs ===
+# --- Lists and graphs ---
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -400,8 +399,9 @@ def depth_first(
     return order, cycles
 
 
-# === Dates ===
+# --- Dates ---
 # Inside telar a time is a naive datetime in UTC. Only reading and showing know about zones.
+
 
 DAY_START, DAY_END = clock.min, clock(23, 59, 59)
 SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -547,7 +547,8 @@ def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
         count += 1
 
 
-# === Files ===
+# --- Files ---
+
 
 REMARK = r"(?:```|//|#)[^\n]*+"  # a comment, or the code fence that an agent leaves round its output
 
@@ -740,7 +741,12 @@ def file_lock(path: str) -> Iterator[None]:
         yield
 
 
-# === Settings ===
+# === 2. The store ===
+# Where the data is and how it is reached: settings, servers, tables, transactions and migrations.
+
+
+# --- Settings ---
+
 
 TLS_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
 URL_OPTIONS = {
@@ -870,7 +876,8 @@ def parse_url(url: str) -> Address:
     )
 
 
-# === Who is calling ===
+# --- Who is calling ---
+
 
 AGENT_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
@@ -959,7 +966,8 @@ class Caller:
         self.news: tuple[str, list[Row], int] = ("", [], 0)  # its job, what others changed there, how much
 
 
-# === The private server ===
+# --- The private server ---
+
 
 SERVER_PACKAGE = "mysql-server 8.4.*"
 SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
@@ -1185,7 +1193,8 @@ class PrivateServer:
         return {"estado": state, "pid": pid, "socket": self.socket, "url": self.url, "datos": self.data}
 
 
-# === Connections ===
+# --- Connections ---
+
 
 GREETING_TIMEOUT = 5  # seconds for a server to accept us
 LOCK_WAIT = 5  # seconds in one wait for the write lock; the transaction then tries again
@@ -1330,7 +1339,85 @@ class Database:
         raise min(failures, key=lambda failure: error_number(failure) in LOST)
 
 
-# === Keys and ciphers ===
+# --- The tables ---
+
+
+SCHEMA_VERSION = 4
+# Tables with an id, each after those that it refers to.
+TABLES = (
+    *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
+    *("fuente", "dato", "juicio", "vocablo", "llave", "secreto", "consulta", "poda"),
+    *("medicion", "aprobacion", "foto"),
+)
+
+# Every column that holds what someone typed. `Tx.insert` checks them, and `tachar` cleans them.
+FREE_TEXT = {
+    "cambio": ("motivo",),
+    "nodo": ("nombre",),
+    "version": ("nombre", "titulo", "cuerpo"),
+    "linea": ("texto",),
+    "aviso": ("texto",),
+    "alias": ("texto",),
+    "fuente": ("nombre", "texto"),
+    "dato": ("valor", "cita"),
+    "vocablo": ("predicado", "aspecto"),
+    "aprobacion": ("texto",),
+    "foto": ("cuerpo",),
+}
+
+
+class Record(NamedTuple):
+    """How a table's rows read as history, in SQL over a row r."""
+
+    table: str
+    kind: str
+    text: str = "NULL"
+    other: str = "NULL"  # another node that it names
+    closes: bool = True
+    owner: str = "nodo"
+
+
+RECORDS = {
+    "version": Record("version", "CONCAT(r.numero)", "r.titulo", closes=False),
+    "enlace": Record("enlace", "r.relacion", other="r.destino", owner="origen"),
+    "enlazado": Record("enlace", "r.relacion", other="r.origen", owner="destino"),
+    "marca": Record("marca", "r.clase", other="IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"),
+    "linea": Record("linea", "IF(r.auto, 'auto', r.tipo)", "r.texto", closes=False),
+    "aviso": Record("aviso", "COALESCE(r.cada, '')", "r.texto"),
+    "alias": Record("alias", "r.alcance", "r.texto"),
+    "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
+    "aprobacion": Record("aprobacion", "IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona"),
+    "secreto": Record("secreto", "CONCAT('version ', r.version)", "r.nombre"),
+    "juicio": Record(
+        "juicio",
+        "r.clase",
+        "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))",
+        closes=False,
+    ),
+}
+
+
+def sql_path(*names: str) -> str:
+    """The SQL files lie beside this one in a checkout, and in telar_sql/ once installed."""
+    here = os.path.dirname(os.path.realpath(__file__))
+    installed = os.path.join(here, "telar_sql")
+    return os.path.join(installed if os.path.isdir(installed) else here, *names)
+
+
+def sql_statements(*names: str) -> list[str]:
+    with open(sql_path(*names), encoding="utf-8") as stream:
+        text = re.sub(r"--.*", "", stream.read())
+    return [statement.strip() for statement in text.split(";") if statement.strip()]
+
+
+def schema() -> dict[str, dict[str, str]]:
+    """The type of each column of each table, as schema.sql declares them and in its order."""
+    tables = [statement for statement in sql_statements("schema.sql") if statement.startswith("CREATE TABLE")]
+    return {table.split()[2]: dict(re.findall(r"^ +([a-z_]+) ([A-Z]+)", table, re.MULTILINE)) for table in tables}
+
+
+# --- Keys and ciphers ---
+
 
 KEY_REMEDY = (
     "On a machine that has it, a person runs `telar boveda clave exportar --como PERSONA`;"
@@ -1415,23 +1502,11 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
         ) from None
 
 
-# === The leak check ===
+# --- The leak check ---
+
 
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
-# Every column that holds what someone typed. `Tx.insert` checks them, and `tachar` cleans them.
-FREE_TEXT = {
-    "cambio": ("motivo",),
-    "nodo": ("nombre",),
-    "version": ("nombre", "titulo", "cuerpo"),
-    "linea": ("texto",),
-    "aviso": ("texto",),
-    "alias": ("texto",),
-    "fuente": ("nombre", "texto"),
-    "dato": ("valor", "cita"),
-    "vocablo": ("predicado", "aspecto"),
-    "aprobacion": ("texto",),
-    "foto": ("cuerpo",),
-}
+
 PASSWORD_HINTS = ("pass", "pwd", "contrase", "clave", "secret", "token", "key", "://", "akia", "ghp_", "sk-", "xox")
 PASSWORD_LIKE = (
     r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
@@ -1495,10 +1570,156 @@ def masked(value: Any, secrets: Mapping[str, str]) -> Any:
     return value
 
 
-# === The search index: writing ===
+# --- Running other programs ---
+# Never inside a transaction, which would keep every other writer waiting.
+
+
+OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
+
+
+class Masker:
+    """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
+
+    def __init__(self, secrets: Iterable[tuple[str, bytes]]) -> None:
+        self.names = {each: name for name, value in secrets for each in spellings(value)}
+        self.held = b""
+        self.covered = 0  # how much of `held` a mask has already stood for
+
+    def _undecided(self, data: bytes) -> int:
+        """Where the earliest ending starts that more output could make into a secret."""
+        earliest = len(data)
+        for secret in self.names:
+            at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
+            while 0 <= at < earliest and not secret.startswith(data[at:]):
+                at = data.find(secret[:1], at + 1)
+            earliest = min(earliest, at) if at >= 0 else earliest
+        return earliest
+
+    def feed(self, more: bytes) -> bytes:
+        """What can be shown now. Feed nothing at the end, for the rest."""
+        data = self.held + more
+        stop = self._undecided(data) if more else len(data)
+        found = []
+        for secret, name in self.names.items():
+            at = -1
+            while 0 <= (at := data.find(secret, at + 1)) < stop:
+                found.append((at, len(secret), name))
+        shown, position = [], self.covered
+        for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
+            if at >= position:
+                shown.append(data[position:at])
+                shown.append(f"[{name}]".encode())
+            position = max(position, at + size)
+        self.held, self.covered = data[stop:], max(0, position - stop)
+        return b"".join([*shown, data[position:stop]])
+
+
+def launch(argv: Sequence[str], variables: Mapping[str, str], **settings: Any) -> subprocess.Popen[bytes]:
+    import subprocess
+
+    environment = {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"} | dict(variables)
+    try:
+        return subprocess.Popen(argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise BadInput(f"Cannot run {echo(argv[0])}: {cause}.", "Check the command and its folder.") from None
+
+
+@contextlib.contextmanager
+def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
+    import signal
+
+    stops = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    earlier = {number: signal.signal(number, lambda number, _: handler(number)) for number in stops}
+    try:
+        yield
+    finally:
+        for number, each in earlier.items():
+            signal.signal(number, each)
+
+
+def output_of(child: subprocess.Popen[bytes], deadline: float = float("inf")) -> Iterator[tuple[int, bytes]]:
+    """What it writes, as it comes: 0 for stdout, 1 for stderr. A daemon that it leaves behind is not waited for."""
+    import selectors
+
+    with selectors.DefaultSelector() as pipes:
+        for index, pipe in enumerate((child.stdout, child.stderr)):
+            assert pipe
+            pipes.register(pipe, selectors.EVENT_READ, index)
+        while time.monotonic() < deadline:
+            ended = child.poll() is not None
+            ready = pipes.select(0.2 if pipes.get_map() else 0 if ended else 0.005)
+            if ended and not ready:
+                return
+            for key, _ in ready:
+                if data := os.read(key.fd, 1 << 16):
+                    yield key.data, data
+                else:
+                    pipes.unregister(key.fileobj)
+
+
+def run_masked(
+    argv: Sequence[str], variables: Mapping[str, str], values: Mapping[str, bytes], outputs: Sequence[IO[bytes]]
+) -> int:
+    """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
+    for name, value in values.items():
+        if b"\0" in value or len(value) > 100_000:
+            raise BadInput(
+                f"The secret {name} is binary or too long for a variable.", f"Pipe it: `telar boveda leer {name}`."
+            )
+    maskers = Masker(values.items()), Masker(values.items())
+    child = launch(argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()})
+    with child, on_stop_signals(child.send_signal):
+        for index, data in itertools.chain(output_of(child), [(0, b""), (1, b"")]):
+            outputs[index].write(maskers[index].feed(data))
+            outputs[index].flush()
+    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def kill_family(leader: int) -> None:
+    """End the session that `leader` began, and its descendants that left it."""
+    children, doomed = defaultdict(list), []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())):
+        with contextlib.suppress(OSError):
+            if os.getsid(pid) == leader:
+                doomed.append(pid)
+            if process := inspect_process(pid):
+                children[process.parent].append(pid)
+    for pid in [*depth_first(doomed, children.__getitem__)[0], -leader]:
+        with contextlib.suppress(OSError):
+            os.kill(pid, 9)
+
+
+class Ran(NamedTuple):
+    status: int | None  # None if it was stopped for taking too long
+    out: str  # the end of each stream
+    err: str
+    digest: str  # of all its stdout
+
+
+def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str], folder: str | None = None) -> Ran:
+    """Run a program for at most `seconds`, and leave none of its children behind."""
+    import subprocess
+
+    maskers = [Masker((name, text.encode()) for text, name in secrets.items()) for _ in range(2)]
+    ends, whole = [b"", b""], hashlib.sha256()
+    child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
+    with child, on_stop_signals(lambda number: sys.exit(128 + number)):
+        try:
+            for index, data in itertools.chain(output_of(child, time.monotonic() + seconds), [(0, b""), (1, b"")]):
+                ends[index] = (ends[index] + maskers[index].feed(data))[-OUTPUT_KEPT:]
+                whole.update(b"" if index else data)
+            status = child.poll()
+        finally:
+            kill_family(child.pid)
+    return Ran(status, ends[0].decode(errors="replace"), ends[1].decode(errors="replace"), whole.hexdigest())
+
+
+# --- Writing the search index ---
 # MySQL's FULLTEXT misses 10.0.0.12 and c++, and is slow on common words; LIKE is slow on rare ones.
 # Here each word, and each pair of neighbours, is hashed, so a phrase is as quick as a word.
 # The index only yields candidates: every hit is checked against its record.
+
 
 BUCKETS, BLOCK = 1024, 4096
 INDEXED = (*NODE_TYPES, "dato", "linea")  # a class's number is its place here
@@ -1578,18 +1799,10 @@ def node_texts(name: str, title: str, body: Row) -> list[str]:
     return [title, *filter(None, single), *body.get("pasos", ()), *commands, *body.get("etiquetas", ()), name]
 
 
-# === Transactions ===
+# --- Transactions ---
 # Every write holds one lock, the row of table `telar`, from before its first read until it commits.
 # Writes are therefore serial: a check and the write that it allows cannot be separated, and ids
 # follow the order of commits. Reads take no lock and see one snapshot.
-
-SCHEMA_VERSION = 4
-# Tables with an id, each after those that it refers to.
-TABLES = (
-    *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
-    *("fuente", "dato", "juicio", "vocablo", "llave", "secreto", "consulta", "poda"),
-    *("medicion", "aprobacion", "foto"),
-)
 
 
 def session_settings(connection: Connection[Any], idle: int) -> str:
@@ -1619,6 +1832,11 @@ def check_version(found: int) -> None:
 def at_most(limit: int) -> str:
     """SQL that bounds a query; 0 means all."""
     return f" LIMIT {limit:d}" if limit else ""
+
+
+def like(text: str) -> str:
+    """`text` as a literal inside a LIKE pattern."""
+    return re.sub(r"([\\%_])", r"\\\1", text)
 
 
 class Tx:
@@ -1883,35 +2101,59 @@ def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool 
             raise failure from None
 
 
-# === Migrations ===
+# --- Writing an export ---
+# A header, every row of every table in order, and a count.
+
+
+EXPORT_FORMAT = 1
+
+
+def row_check(table: str, body: str, previous: str) -> str:
+    """Covers which row came before, so that a lost line is found where it was lost."""
+    return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
+
+
+def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
+    import base64
+
+    encoders: dict[str, Callable[[Any], str]] = {
+        "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
+        "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
+    }
+    total, count, previous, tables = sum(tx.next_id(table) - 1 for table in TABLES), 0, "", schema()
+    yield compact({"telar": EXPORT_FORMAT, "esquema": SCHEMA_VERSION})
+    for table in TABLES:
+        columns = tables[table]
+        encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
+        for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
+            row = dict(zip(columns, values, strict=True))
+            body = compact(row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None})
+            yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
+            count, previous = count + 1, f"{table} {row['id']}"
+            progress(count, total)
+    yield compact({"fin": count})
+
+
+def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
+    count = -2  # the header and the last line are no rows
+    for line in export_lines(tx, progress):
+        stream.write(inert(line).encode() + b"\n")
+        count += 1
+    stream.flush()
+    return count
+
+
+# --- Migrations ---
+
 
 # DDL commits by itself, so a killed migration is run again from its first step, and a step that
 # was already done fails with one of these: table, column, index, row or constraint exists or is gone.
 ALREADY_DONE = (1050, 1060, 1061, 1062, 1091, 1826)
 
 
-def sql_path(*names: str) -> str:
-    """The SQL files lie beside this one in a checkout, and in telar_sql/ once installed."""
-    here = os.path.dirname(os.path.realpath(__file__))
-    installed = os.path.join(here, "telar_sql")
-    return os.path.join(installed if os.path.isdir(installed) else here, *names)
-
-
-def sql_statements(*names: str) -> list[str]:
-    with open(sql_path(*names), encoding="utf-8") as stream:
-        text = re.sub(r"--.*", "", stream.read())
-    return [statement.strip() for statement in text.split(";") if statement.strip()]
-
-
 def migrations() -> dict[int, list[str]]:
     names = sorted(name for name in os.listdir(sql_path("migrations")) if name.endswith(".sql"))
     return {int(name[:4]): sql_statements("migrations", name) for name in names}
-
-
-def schema() -> dict[str, dict[str, str]]:
-    """The type of each column of each table, as schema.sql declares them and in its order."""
-    tables = [statement for statement in sql_statements("schema.sql") if statement.startswith("CREATE TABLE")]
-    return {table.split()[2]: dict(re.findall(r"^ +([a-z_]+) ([A-Z]+)", table, re.MULTILINE)) for table in tables}
 
 
 def _stored_version(cursor: Any, address: Address) -> int:
@@ -1963,167 +2205,474 @@ def migrate(database: Database) -> Row:
         raise explain(error, address) from None
 
 
-def initialise(url: str | None, say: Callable[[str], None]) -> Row:
-    """Make a telar ready. A URL is saved only once it has worked."""
-    if url is not None:
-        parse_url(url)
-    database = Database(url)
-    if database.private:
-        make_home()
-        database.private.create(say)
-    result = migrate(database)
-    if url:
-        save_url(url)
-        if os.environ.get("TELAR_URL", url) not in (url, ""):
-            say("TELAR_URL is set, and wins over the URL just saved until you unset it.")
-    return result
+# === 3. Declaring commands ===
+# What every feature needs to be a command: parameters as data, lines of output, and `execute`.
 
 
-# === Running other programs ===
-# Never inside a transaction, which would keep every other writer waiting.
-
-OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
-
-
-class Masker:
-    """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
-
-    def __init__(self, secrets: Iterable[tuple[str, bytes]]) -> None:
-        self.names = {each: name for name, value in secrets for each in spellings(value)}
-        self.held = b""
-        self.covered = 0  # how much of `held` a mask has already stood for
-
-    def _undecided(self, data: bytes) -> int:
-        """Where the earliest ending starts that more output could make into a secret."""
-        earliest = len(data)
-        for secret in self.names:
-            at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
-            while 0 <= at < earliest and not secret.startswith(data[at:]):
-                at = data.find(secret[:1], at + 1)
-            earliest = min(earliest, at) if at >= 0 else earliest
-        return earliest
-
-    def feed(self, more: bytes) -> bytes:
-        """What can be shown now. Feed nothing at the end, for the rest."""
-        data = self.held + more
-        stop = self._undecided(data) if more else len(data)
-        found = []
-        for secret, name in self.names.items():
-            at = -1
-            while 0 <= (at := data.find(secret, at + 1)) < stop:
-                found.append((at, len(secret), name))
-        shown, position = [], self.covered
-        for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
-            if at >= position:
-                shown.append(data[position:at])
-                shown.append(f"[{name}]".encode())
-            position = max(position, at + size)
-        self.held, self.covered = data[stop:], max(0, position - stop)
-        return b"".join([*shown, data[position:stop]])
+# --- Lines of output ---
+# A view turns a result into lines. Only `render` turns lines into output, so stored text can never
+# start a line of its own or reach the terminal as an escape.
 
 
-def launch(argv: Sequence[str], variables: Mapping[str, str], **settings: Any) -> subprocess.Popen[bytes]:
-    import subprocess
+View = Callable[[Row], Iterable[str]]
 
-    environment = {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"} | dict(variables)
-    try:
-        return subprocess.Popen(argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise BadInput(f"Cannot run {echo(argv[0])}: {cause}.", "Check the command and its folder.") from None
+
+class Heading(str):
+    style = "1"
+
+
+class Alert(str):
+    style = "33"
+
+
+class Aside(str):
+    style = "2"
+
+
+def plain_line(line: str) -> str:
+    return inert(line.replace("\r\n", "\n")).rstrip("\n").replace("\n", "\n      | ")
+
+
+def render(lines: Iterable[str], colour: bool = False) -> str:
+    styled = ((plain_line(line), colour and getattr(line, "style", None)) for line in lines)
+    return "".join(f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled)
+
+
+def emit(lines: Iterable[str], stream: IO[str]) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    stream.write(render(lines, colour))
+    stream.flush()
+
+
+def tell(message: str) -> None:
+    emit([message], sys.stderr)
+
+
+def jsonable(value: Any) -> Any:
+    if isinstance(value, Node):
+        value = value.card()
+    if isinstance(value, dict):
+        return {name: jsonable(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(each) for each in value]
+    return to_local(value).isoformat() if isinstance(value, datetime) else value
+
+
+def as_json(value: Row) -> str:
+    return inert(json.dumps(jsonable(value), ensure_ascii=False)) + "\n"
+
+
+def screen_width() -> int:
+    with contextlib.suppress(KeyError, ValueError):
+        return max(40, int(os.environ["COLUMNS"]))
+    with contextlib.suppress(OSError, ValueError):
+        return max(40, os.get_terminal_size(sys.stdout.fileno()).columns or 80)
+    return 80
+
+
+def pad(text: str, columns: int) -> str:
+    return text + " " * (columns - width(text))
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Columns that fit the screen. The last gives way first, then whichever is widest."""
+    from tabulate import tabulate
+
+    cells = [[clip("" if cell is None else str(cell), 200) for cell in row] for row in rows]
+    sizes = [max([len(header) + 2, *(width(row[at]) for row in cells)]) for at, header in enumerate(headers)]
+    while sum(sizes) + 2 * (len(sizes) - 1) > screen_width():
+        sizes[-1 if sizes[-1] > 24 else sizes.index(max(sizes))] -= 1
+    fitted = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
+    first, *rest = tabulate(fitted, headers, "plain", disable_numparse=True).split("\n")
+    return [Heading(first), *rest]
+
+
+def left_out(count: int, indent: str = "") -> list[str]:
+    return [Aside(f"{indent}… and {count} more; --limite 0 shows all.")] if count > 0 else []
+
+
+def section(heading: str, lines: Iterable[str]) -> list[str]:
+    body = list(lines)
+    return ["", Heading(heading), *body] if body else []
+
+
+def shortened(line: str, size: int) -> str:
+    """`line`, cut so that it takes at most `size` characters once rendered."""
+    kept = line[:size]
+    if len(line) < size and len(plain_line(line)) < size:
+        return line
+    while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
+        kept = kept[: -max(1, excess // 9)]
+    return type(line)(kept.rstrip() + " […]")
+
+
+def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
+    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] * (len(lines) > most)
+    return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
+
+
+def sentence(template: str) -> View:
+    """A view of one line, from a format string over the result."""
+
+    def view(result: Row) -> list[str]:
+        values = {name: when(value) if isinstance(value, datetime) else value for name, value in result.items()}
+        return [template.format_map(values)]
+
+    return view
 
 
 @contextlib.contextmanager
-def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
-    import signal
+def progress_bar(label: str, hidden: bool = False) -> Iterator[Progress]:
+    """A bar on stderr, if that is a terminal."""
+    with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=hidden or not sys.stderr.isatty()) as bar:
 
-    stops = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda number, _: handler(number)) for number in stops}
-    try:
-        yield
-    finally:
-        for number, each in earlier.items():
-            signal.signal(number, each)
+        def advance(done: int, total: int) -> None:
+            if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
+                bar.update(step)
 
-
-def output_of(child: subprocess.Popen[bytes], deadline: float = float("inf")) -> Iterator[tuple[int, bytes]]:
-    """What it writes, as it comes: 0 for stdout, 1 for stderr. A daemon that it leaves behind is not waited for."""
-    import selectors
-
-    with selectors.DefaultSelector() as pipes:
-        for index, pipe in enumerate((child.stdout, child.stderr)):
-            assert pipe
-            pipes.register(pipe, selectors.EVENT_READ, index)
-        while time.monotonic() < deadline:
-            ended = child.poll() is not None
-            ready = pipes.select(0.2 if pipes.get_map() else 0 if ended else 0.005)
-            if ended and not ready:
-                return
-            for key, _ in ready:
-                if data := os.read(key.fd, 1 << 16):
-                    yield key.data, data
-                else:
-                    pipes.unregister(key.fileobj)
+        yield advance
+        bar.update(1000 - bar.pos)
 
 
-def run_masked(
-    argv: Sequence[str], variables: Mapping[str, str], values: Mapping[str, bytes], outputs: Sequence[IO[bytes]]
-) -> int:
-    """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
-    for name, value in values.items():
-        if b"\0" in value or len(value) > 100_000:
-            raise BadInput(
-                f"The secret {name} is binary or too long for a variable.", f"Pipe it: `telar boveda leer {name}`."
+def outcome(template: str) -> View:
+    """A sentence, then the jobs that the command freed or blocked."""
+
+    def view(result: Row) -> Iterator[str]:
+        yield from sentence(template)(result)
+        for key, label in (
+            ("liberados", "Freed"),
+            ("sin_partes", "No open part left in"),
+            ("bloqueados", "Blocked again"),
+        ):
+            yield from (f"  {label}: {clip(named(job), 200)}" for job in result.get(key, ()))
+        if kept := result.get("lecciones"):
+            yield "  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept)
+
+    return view
+
+
+# --- Parameters and commands ---
+
+
+Param = Callable[[], click.Parameter]
+
+LOCAL = "local"  # gets the caller, and opens transactions itself if it needs any
+READ = "read"
+FREE = "free"  # adds, and so needs no job
+GUARDED = "guarded"  # needs a live lease with its rules loaded, or --como
+ACTIVE = "active"  # acts on the active job, so nothing else will do
+PERSON = "person"  # needs --como
+
+DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
+    "A working day",
+    "Waiting, dropping and reminders",
+    "Building the graph",
+    "Looking things up",
+    "Checks and approval",
+    "Facts and names",
+    "Secrets",
+    "Setting up and upkeep",
+)
+# What an agent that is used to another tracker may try.
+IN_ENGLISH = {
+    "cola": "ready queue next status",
+    "reservar": "claim take start reserve",
+    "cerrar": "close done finish",
+    "nuevo": "create add new",
+    "ver": "show get",
+    "listar": "list ls",
+    "buscar": "search find",
+    "editar": "edit update",
+    "enlazar": "link dep",
+    "soltar": "release",
+    "porque": "why",
+}
+DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
+
+
+class Spec(NamedTuple):
+    group: str
+    access: str
+    view: View
+    params: tuple[Param, ...]
+    function: Callable[..., Row]
+    unless: Callable[..., bool] | None  # given the parameters, says when the guard does not apply
+    bulk: bool
+    first: Callable[[Caller, Row], None] | None  # runs before the transaction, as other programs must
+
+
+COMMANDS: dict[str, Spec] = {}
+
+
+def command(
+    name: str,
+    group: str,
+    access: str,
+    view: View | str,
+    *params: Param,
+    unless: Callable[..., bool] | None = None,
+    bulk: bool = False,
+    first: Callable[[Caller, Row], None] | None = None,
+) -> Callable[[Callable[..., Row]], None]:
+    """Declare a command. Its docstring is its help; the lines there that start with $ are its examples."""
+
+    def register(function: Callable[..., Row]) -> None:
+        COMMANDS[name] = Spec(
+            group, access, outcome(view) if isinstance(view, str) else view, params, function, unless, bulk, first
+        )
+
+    return register
+
+
+class Text(click.ParamType):  # type: ignore[type-arg]
+    """Free text: checked, and read from stdin when it is `-`."""
+
+    name = "text"
+
+    def __init__(self, blank: bool = False) -> None:
+        self.blank = blank
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        assert param and ctx
+        what = param.opts[0] if param.opts[0].startswith("-") else param.human_readable_name
+        if value == "-":
+            if ctx.meta.get("stdin"):
+                raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
+            ctx.meta["stdin"] = True
+            data = sys.stdin.buffer.read(MAX_TEXT + 4)
+            value = decode(data, "stdin") if len(data) < MAX_TEXT + 4 else "x" * len(data)
+        value = value.removeprefix(DASH)
+        return value if self.blank and not value.strip() else valid_text(value, what)
+
+
+def word(words: Sequence[str], what: str) -> Row:
+    """The settings of a parameter that takes one of `words`."""
+    return {
+        "type": lambda text: choose(text, words, what),
+        "shell_complete": lambda ctx, param, typed: [each for each in words if each.startswith(typed)],
+    }
+
+
+def node_names(*types: str) -> Row:
+    """The settings of a parameter that names a node."""
+
+    def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+        ask = (
+            "SELECT nombre FROM nodo WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s"
+            " AND estado <> 'fusionado' ORDER BY cerrado IS NOT NULL, nombre LIMIT 100"
+        )
+        with contextlib.suppress(TelarError):
+            return transact(
+                Caller("", "-"), lambda tx: tx.column(ask, types or NODE_TYPES, like(typed) + "%"), False, retry=False
             )
-    maskers = Masker(values.items()), Masker(values.items())
-    child = launch(argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()})
-    with child, on_stop_signals(child.send_signal):
-        for index, data in itertools.chain(output_of(child), [(0, b""), (1, b"")]):
-            outputs[index].write(maskers[index].feed(data))
-            outputs[index].flush()
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+        return []
+
+    return {"shell_complete": complete, "metavar": types[0].upper() if len(types) == 1 else "NODO"}
 
 
-def kill_family(leader: int) -> None:
-    """End the session that `leader` began, and its descendants that left it."""
-    children, doomed = defaultdict(list), []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())):
-        with contextlib.suppress(OSError):
-            if os.getsid(pid) == leader:
-                doomed.append(pid)
-            if process := inspect_process(pid):
-                children[process.parent].append(pid)
-    for pid in [*depth_first(doomed, children.__getitem__)[0], -leader]:
-        with contextlib.suppress(OSError):
-            os.kill(pid, 9)
+def arg(name: str, **settings: Any) -> Param:
+    if "shell_complete" in settings:  # an argument goes by its own name, not by what it completes to
+        settings.pop("metavar", None)
+    return lambda: click.Argument([name], **settings)
 
 
-class Ran(NamedTuple):
-    status: int | None  # None if it was stopped for taking too long
-    out: str  # the end of each stream
-    err: str
-    digest: str  # of all its stdout
+def opt(flags: str, text: str, **settings: Any) -> Param:
+    return lambda: click.Option(flags.split(), help=text, **settings)
 
 
-def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str], folder: str | None = None) -> Ran:
-    """Run a program for at most `seconds`, and leave none of its children behind."""
-    import subprocess
+def flag(flags: str, text: str) -> Param:
+    return opt(flags, text, is_flag=True)
 
-    maskers = [Masker((name, text.encode()) for text, name in secrets.items()) for _ in range(2)]
-    ends, whole = [b"", b""], hashlib.sha256()
-    child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
-    with child, on_stop_signals(lambda number: sys.exit(128 + number)):
+
+def limit(default: int) -> Param:
+    text = f"Rows to show; 0 for all.  [default: {default}]"
+    return opt("--limite", text, type=NUMBER, metavar="N", default=default)
+
+
+def reason(text: str, required: bool = True) -> Param:
+    """--motivo, which is recorded on the change and so never reaches the function."""
+    return opt("--motivo reason", text, type=TEXT, required=required)
+
+
+def whole_number(text: str | int) -> int:
+    if not re.fullmatch(r"#?[0-9]{1,18}", str(text).strip()):
+        raise ValueError(f"{echo(str(text))} is not a whole number.")
+    return int(str(text).strip().lstrip("#"))
+
+
+def input_file(path: str) -> InputFile:
+    """Opened before any transaction, so that a slow pipe keeps no writer waiting."""
+    ctx = click.get_current_context()
+    return ctx.with_resource(contextlib.closing(InputFile(os.devnull if ctx.resilient_parsing else path)))
+
+
+FILE_NAMES: Row = {"shell_complete": click.Path().shell_complete}
+TEXT, ERASABLE, NUMBER = Text(), Text(blank=True), whole_number
+A_TYPE = word(NODE_TYPES, "a type of node")
+ANY_NODE, JOB, A_PERSON = node_names(), node_names("trabajo"), node_names("persona")
+EVERYWHERE = (
+    flag("--json as_json", "Print one JSON object."),
+    opt("--sesion", "Who is calling, when that cannot be told otherwise.", metavar="NAME"),
+)
+AS_PERSON = opt("--como", "Act as this person, in place of holding a job.", **A_PERSON)
+
+
+# --- Running a command ---
+
+
+class Invocation:
+    """One run of telar: its words, and what has been learned from them so far."""
+
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.argv = list(argv)
+        self.options = list(itertools.takewhile(lambda each: each != "--", argv))
+        self.json = "--json" in self.options
+        self.session: str | None = None
+        self.caller: Caller | None = None
+
+    def take_globals(self, params: Row) -> None:
+        self.json = bool(params.pop("as_json")) or self.json
+        if (session := params.pop("sesion")) is not None:
+            self.session = session
+
+    def notices(self) -> list[str]:
+        if not self.caller:
+            return []
+        return news_lines(*self.caller.news) + [Alert(f"warning: {each}") for each in self.caller.warnings]
+
+    def person_remedy(self, known: list[str]) -> str:
+        import shlex
+
+        who = known[0] if len(known) == 1 else "PERSONA"
+        whole = shlex.join(["telar", *self.options, "--como", who, *self.argv[len(self.options) :]])
+        if not known:
+            return f'Ask a person to add themselves with `telar nuevo persona "Their name"`, and to run `{whole}`.'
+        return f"Ask a person ({some(known, 5)}) to run `{whole}`."
+
+    def remedy(self, error: TelarError) -> str:
+        """The commands in a remedy keep the caller's --sesion, or they would run as someone else."""
+        import shlex
+
+        if isinstance(error, NeedsPerson):
+            return self.person_remedy(error.details["personas"])
+        if self.session is None or not self.caller or isinstance(error, Unavailable):
+            return error.remedy
+        suffix = f" --sesion {shlex.quote(self.caller.session)}"
+        return re.sub(r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy)
+
+    @staticmethod
+    def secrets() -> dict[str, str]:
+        """What an error must not echo. It may have come before the command ever reached the database."""
+        with contextlib.suppress(TelarError, OSError):
+            if keyring():
+                found = transact(Caller("", "-"), known_secrets, writing=False, retry=False)
+                return found | {repr(text)[1:-1]: name for text, name in found.items()}  # as click quotes them
+        return {}
+
+    def fail(self, error: TelarError) -> int:
+        secrets = {} if isinstance(error, Unavailable) else self.secrets()
+        self.options, self.argv = masked([self.options, self.argv], secrets)
+        error.message, error.details, remedy = masked([error.message, error.details, self.remedy(error)], secrets)
+        notices = self.notices()
+        if self.json:
+            report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": remedy, **error.details}
+            sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
+        else:
+            echoed = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
+            first, *listed = error.message.split("\n- ")
+            emit(
+                [*notices, Alert(f"error: {first}"), *(f"  - {each}" for each in listed), f"  {remedy}", *echoed],
+                sys.stderr,
+            )
+        return error.exit_code
+
+
+def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] = bool) -> None:
+    """The guard, for every command: who may run it."""
+    attend(tx)
+    if person is not None:
+        tx.person, tx.job = usable(tx, find(tx, person, "persona")).id, None
+    if access == PERSON:
+        require_person(tx, f"`{tx.caller.verb}`")
+    if access == ACTIVE or (access == GUARDED and not tx.person):
         try:
-            for index, data in itertools.chain(output_of(child, time.monotonic() + seconds), [(0, b""), (1, b"")]):
-                ends[index] = (ends[index] + maskers[index].feed(data))[-OUTPUT_KEPT:]
-                whole.update(b"" if index else data)
-            status = child.poll()
-        finally:
-            kill_family(child.pid)
-    return Ran(status, ends[0].decode(errors="replace"), ends[1].decode(errors="replace"), whole.hexdigest())
+            guard(tx)
+        except Refused as refusal:
+            if excused():
+                return
+            if access == GUARDED and not tx.job and not tx.caller.agent:
+                refusal.remedy += " A person adds --como PERSONA instead."
+            raise
 
 
-# === The graph ===
+def admitted(
+    caller: Caller,
+    access: str,
+    person: str | None,
+    work: Callable[[Tx], T],
+    writing: bool = True,
+    unless: Callable[[Tx], bool] | None = None,
+) -> T:
+    """One guarded transaction, for a command that has something to do outside it."""
+
+    def guarded(tx: Tx) -> T:
+        admit(tx, access, person, lambda: bool(unless and unless(tx)))
+        return work(tx)
+
+    return transact(caller, guarded, writing)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().obj.json)
+
+
+def perform(spec: Spec, caller: Caller, params: Row) -> Row:
+    if spec.access == LOCAL:
+        return spec.function(caller, **params)
+    person, why = params.pop("como", None), params.pop("reason", None)
+
+    def work(tx: Tx) -> Row:
+        tx.reason = why
+        admit(tx, spec.access, person, lambda: bool(spec.unless and spec.unless(tx, **params)))
+        return spec.function(tx, **params)
+
+    try:
+        if spec.first:
+            spec.first(caller, params)
+        return transact(caller, work, writing=spec.access != READ, bulk=spec.bulk)
+    except Refused as refusal:  # an agent may not have kept what it was about to store
+        texts = [params.get("texto"), params.get("valor"), params.get("resultado"), *params.get("leccion", ()), why]
+        if any(texts) and not isinstance(refusal, NeedsPerson):
+            refusal.details["textos"] = [text for text in texts if text]
+        raise
+
+
+def invoke(name: str, /, **params: Any) -> int:
+    """Run a command and show its result. One that ends in a verdict puts it under `_error` or `_exit`."""
+    invocation: Invocation = click.get_current_context().obj
+    invocation.take_globals(params)
+    zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
+    invocation.caller = Caller(name, invocation.session)
+    params = {key: value.removeprefix(DASH) if isinstance(value, str) else value for key, value in params.items()}
+    spec = COMMANDS[name]
+    result = perform(spec, invocation.caller, params)
+    verdict, code = result.pop("_error", None), result.pop("_exit", 0)
+    if result and invocation.json:
+        sys.stdout.write(as_json(result))
+    elif result:
+        emit(spec.view(result), sys.stdout)
+    sys.stdout.flush()
+    if verdict:
+        raise verdict
+    emit(invocation.notices(), sys.stderr)
+    return int(code)
+
+
+# === 4. The model ===
+# The records that every feature shares, and the guard over them.
+
+
+# --- The graph ---
 # A merged node points at the one that it joined (raiz). Its records stay where they were written,
 # and every read follows the pointer.
 
@@ -2220,11 +2769,6 @@ def lookup(tx: Tx, text: str, follow: bool = True, numbers: bool = True) -> list
         *(map(int, values) if number else values),
     )
     return list({row["id"]: as_node(row) for row in found if row["grado"] == found[0]["grado"]}.values())
-
-
-def like(text: str) -> str:
-    """`text` as a literal inside a LIKE pattern."""
-    return re.sub(r"([\\%_])", r"\\\1", text)
 
 
 def near_names(tx: Tx, text: str) -> list[str]:
@@ -2354,40 +2898,54 @@ def with_nodes(tx: Tx, rows: list[Row], *keys: str) -> list[Row]:
     return [row | {key: nodes.get(row[key]) for key in keys} for row in rows]
 
 
-# === History ===
+def require_person(tx: Tx, act: str) -> int:
+    if tx.person is None:
+        known = tx.column("SELECT nombre FROM nodo WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6")
+        raise NeedsPerson(f"{act} is a person's act.", "", personas=known)
+    return tx.person
+
+
+def store_node(tx: Tx, kind: str, name: str, title: str, body: Row, **columns: Any) -> int:
+    """A node's row and first version. A job starts as a free one; `settle` corrects that."""
+    number = tx.next_id("nodo")
+    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "raiz": number, "version": 1}
+    if kind == "trabajo":
+        row |= {"estado": "pendiente", "libre": True, "prioridad": body.get("prioridad", DEFAULT_PRIORITY)}
+        row["plazo"] = body.get("vence", NEVER)
+    tx.open("nodo", tipo=kind, **_head(name, title, body), **(row | columns))
+    tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
+    tx.index(kind, number, "\n".join(node_texts(name, title, body)))
+    return number
+
+
+def _head(name: str, title: str, body: Row) -> Row:
+    """The columns of `nodo` that copy its present version."""
+    valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
+    keys = {"clave": name_key(name), "clave_titulo": name_key(title)}
+    return {"nombre": name, **keys, "general": body.get("general", False), "no_antes": body.get("no_antes")}
+
+
+def save_version(tx: Tx, node: Node, name: str, title: str, body: Row) -> None:
+    tx.close("version", "nodo = %s", node.id)
+    tx.open("version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body)
+    tx.index(node.tipo, node.id, "\n".join(node_texts(name, title, body)))
+    update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
+
+
+def state_of(card: Row) -> str:
+    return "descartado" if card.get("descartado") else str(card["estado"])
+
+
+def named(node: Node | Row) -> str:
+    """Name and title, with its state when that is no longer the ordinary one."""
+    card = node.card() if isinstance(node, Node) else node
+    state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
+    return f"{card['nombre']}{state}" + ("" if card["titulo"] == card["nombre"] else f": {card['titulo']}")
+
+
+# --- History ---
 # One reading of the records and their changes serves `ver --historia`, `cambios`, the notices
 # to a holder, and every question of the kind "has someone else touched this since?".
-
-
-class Record(NamedTuple):
-    """How a table's rows read as history, in SQL over a row r."""
-
-    table: str
-    kind: str
-    text: str = "NULL"
-    other: str = "NULL"  # another node that it names
-    closes: bool = True
-    owner: str = "nodo"
-
-
-RECORDS = {
-    "version": Record("version", "CONCAT(r.numero)", "r.titulo", closes=False),
-    "enlace": Record("enlace", "r.relacion", other="r.destino", owner="origen"),
-    "enlazado": Record("enlace", "r.relacion", other="r.origen", owner="destino"),
-    "marca": Record("marca", "r.clase", other="IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"),
-    "linea": Record("linea", "IF(r.auto, 'auto', r.tipo)", "r.texto", closes=False),
-    "aviso": Record("aviso", "COALESCE(r.cada, '')", "r.texto"),
-    "alias": Record("alias", "r.alcance", "r.texto"),
-    "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
-    "aprobacion": Record("aprobacion", "IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona"),
-    "secreto": Record("secreto", "CONCAT('version ', r.version)", "r.nombre"),
-    "juicio": Record(
-        "juicio",
-        "r.clase",
-        "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))",
-        closes=False,
-    ),
-}
 
 
 def history(
@@ -2432,7 +2990,64 @@ def history(
     return with_nodes(tx, found[::-1], "nodo", "otro", "trabajo", "persona"), total
 
 
-# === The log ===
+MARK_WORDS = {  # on opening, and on closing
+    "cerrado": ("closed", "reopened"),
+    "descartado": ("discarded", "reopened"),
+    "retirado": ("retired", "no longer retired"),
+    "de_aviso": ("made from a reminder", ""),
+    "archivado": ("archived", "brought back from the archive"),
+    "acciones_archivadas": ("routine actions archived", "routine actions brought back"),
+    "aviso_archivado": ("a finished reminder archived", "a finished reminder brought back"),
+    "tachado": ("leaked text blanked", ""),
+    "fusionado": ("merged into", "separated from"),
+    "distinto": ("declared different from", "no longer declared different from"),
+}
+
+
+def event_text(event: Row) -> str:
+    """What one opening or closing of a record did."""
+    kind, closes, other = event["clase"], event["cierra"], event["otro"].nombre if event["otro"] else ""
+    text = event["texto"]
+    phrases = {
+        "version": (f"version {kind}: {text}", ""),
+        "enlace": (f"linked: {kind} {other}", f"unlinked: {kind} {other}"),
+        "enlazado": (f"linked: {other} {kind} this", f"unlinked: {other} {kind} this"),
+        "marca": tuple(f"{word} {other}".strip() for word in MARK_WORDS.get(kind, (kind, f"no longer {kind}"))),
+        "linea": (f"{kind} L{event['id']}: {text}", ""),
+        "dato": (f"learned #{event['id']} {kind}: {text}", f"withdrew #{event['id']} {kind}: {text}"),
+        "juicio": (f"{kind} {text}", ""),
+    }
+    generic = f"{event['registro']} {kind}".strip()
+    return phrases.get(event["registro"], (f"{generic}: {text}", f"ended {generic}: {text}"))[closes]
+
+
+def history_lines(events: Iterable[Row], name_nodes: bool = False) -> Iterator[str]:
+    for change in grouped(events, lambda event: int(event["cambio"])).values():
+        first = change[0]
+        who = f"{first['persona'].nombre} through {first['sesion']}" if first["persona"] else first["sesion"]
+        during = f", during {first['trabajo'].nombre}" if first["trabajo"] else ""
+        yield f"  {when(first['fecha'])} {first['orden']} [{who}{during}]" + (
+            f": {first['motivo']}" if first["motivo"] else ""
+        )
+        for event in change:
+            yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
+            yield from (f"      {name}: {as_text(value)}" for name, value in event.get("contenido", {}).items())
+
+
+def news_lines(job: str, events: list[Row], total: int) -> list[str]:
+    if not events:
+        return []
+    lines = [f"  {event['sesion']} on {event['nodo'].nombre}: {clip(event_text(event), 200)}" for event in events]
+    if total > len(events):
+        lines.append(f"  … and {total - len(events)} earlier")
+    return [
+        Alert(f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."),
+        *lines,
+    ]
+
+
+# --- The log ---
+
 
 LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
 
@@ -2479,7 +3094,14 @@ def archived_actions(node: str) -> str:
     )
 
 
-# === Blockers and parts ===
+def log_line(line: Row) -> str:
+    who = f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
+    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{'auto' if line['auto'] else who}]: {line['texto']}"
+    return Aside(text) if line["auto"] else text
+
+
+# --- Blockers and parts ---
+
 
 WAITS = ("bloqueado_por", "parte_de")
 
@@ -2630,8 +3252,465 @@ def freed_jobs(changed: Iterable[tuple[Node, Node]]) -> list[Node]:
     return [after for before, after in changed if before.estado == "bloqueado" != after.estado and not after.cerrado]
 
 
-# === Facts: the resolver ===
+# --- Rules ---
+
+
+def governing() -> str:
+    """SQL for table g: each rule in force over the jobs in one parameter, and the node that brings it."""
+    return (
+        f"{reach(out=SCOPE, apart=True)}, g AS ("
+        f"SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop('w.id', ['rige'], back=True)}"
+        " WHERE there.estado <> 'retirado' UNION ALL SELECT NULL, id, NULL FROM nodo"
+        " WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) "
+    )
+
+
+def rule_versions(tx: Tx, job: int) -> dict[str, int]:
+    ask = "SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"
+    return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
+
+
+def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
+    """Replace the ids under `aprueba` by the people, following merges."""
+    people = load_roots(tx, (person for rule in rules for person in rule.get("aprueba", ())))
+    return [
+        rule | {"aprueba": [people[each] for each in rule["aprueba"]]} if "aprueba" in rule else rule for rule in rules
+    ]
+
+
+def rules_of(tx: Tx, job: int | None, toothed: bool = False) -> list[Row]:
+    """A job's rules, the general ones first; with `toothed`, only those that telar itself enforces."""
+    only = "AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')" if toothed else ""
+    found = tx.tuples(  # not whole nodes: there may be hundreds, and each column costs
+        f"{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre FROM g"
+        f" STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por"
+        f" WHERE n.estado = 'vigente' {only}",
+        [job] if job else [],
+    )
+    rules = [
+        {"id": number, "nombre": name, "tipo": "regla", "titulo": title, "estado": "vigente", "version": version}
+        | {"por": sorted({row[-1] for row in rows if row[-1]}), "motivo": None, **json.loads(body)}
+        for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items()
+    ]
+    return with_approvers(tx, sorted(rules, key=lambda rule: (not rule["general"], rule["id"])))
+
+
+def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
+    ask = (
+        "SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla"
+        " STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"
+    )
+    return set(tx.tuples(governing() + ask, set(jobs)))
+
+
+def bounds(measure: Row) -> str:
+    found = [f"{sign} {measure[name]:.15g}" for name, sign in (("minimo", "≥"), ("maximo", "≤")) if name in measure]
+    return " and ".join(found) or "exit 0"
+
+
+def rule_lines(rules: Iterable[Row]) -> Iterator[str]:
+    for rule in rules:
+        yield f"  - {rule['titulo']} [{rule['nombre']}" + (f", through {some(rule['por'])}]" if rule["por"] else "]")
+        yield from rule_details(rule)
+
+
+def rule_details(rule: Row, indent: str = "    ") -> Iterator[str]:
+    yield from (f"{indent}{name}: {rule[name]}" for name in ("resumen", "motivo") if rule.get(name))
+    yield from (
+        f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}" for each in rule.get("medidas", ())
+    )
+    yield from (f"{indent}exige: {demand}, before it can be closed" for demand in rule.get("exige", ()))
+    yield from (f"{indent}aprueba: {person.nombre}, before you act" for person in rule.get("aprueba", ()))
+
+
+# --- Leases and the guard ---
+
+
+class Lease(NamedTuple):
+    id: int
+    nodo: int
+    nombre: str  # the job's
+    sesion: str
+    agente: str | None
+    hasta: datetime
+    visto: datetime
+    reglas: str
+    avisado: int
+    alta: int
+    baja: int | None
+
+    def live(self, now: datetime) -> bool:
+        return self.baja is None and self.hasta > now
+
+
+def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
+    columns = ", ".join(("n." if name == "nombre" else "r.") + name for name in Lease._fields)
+    ask = f"SELECT {columns} FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"
+    return [Lease(*row) for row in tx.tuples(ask, *values)]
+
+
+def latest_lease(tx: Tx, column: str, value: object) -> Lease | None:
+    """The last lease of a `sesion` or on a `nodo`, live or not. No earlier one can be live."""
+    last = f"(SELECT MAX(id) FROM reserva WHERE {column} = %s)"
+    return next(iter(select_leases(tx, f"r.id = {last}", value)), None)
+
+
+def own_lease(tx: Tx) -> Lease | None:
+    """This sesion's last lease, read once."""
+    if "lease" not in tx.memo:
+        tx.memo["lease"] = latest_lease(tx, "sesion", tx.session)
+    lease: Lease | None = tx.memo["lease"]
+    return lease
+
+
+def holders(tx: Tx) -> list[Row]:
+    """Who held what when this was first asked."""
+    if "holders" not in tx.memo:
+        ask = "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta > %s"
+        tx.memo["holders"] = tx.rows(ask + " ORDER BY id", tx.now)
+    return list(tx.memo["holders"])
+
+
+def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
+    details: Row = {"sesion": lease.sesion, "hasta": lease.hasta}
+    message = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}, last seen {ago(lease.visto, tx.now)}."
+    if lease.sesion == tx.session:
+        remedy = (
+            "If that is you, go on with `telar contexto`. Agents that share an id each need their own --sesion NAME."
+        )
+        return Conflict(message, remedy, **details)
+    return Conflict(message, "Pick another from `telar cola`. Only a person can take it from its holder.", **details)
+
+
+def active_lease(tx: Tx) -> Lease:
+    """This sesion's live lease, or a refusal that says what became of its last one."""
+    lease = own_lease(tx)
+    if lease and lease.live(tx.now):
+        return lease
+    message = f"Sesion {tx.session} holds no job."
+    remedy = "See `telar cola`, and take one with `telar reservar TRABAJO`."
+    if lease:
+        job, last = get(tx, lease.nodo), latest_lease(tx, "nodo", lease.nodo)
+        ender = tx.value("SELECT sesion FROM cambio WHERE id = %s", lease.baja)
+        if ender is None:
+            message += f" Its lease on {job.nombre} lapsed at {when(lease.hasta)}."
+            remedy = f"Nobody has taken it since: `telar reservar {job.ref}`."
+        elif ender != tx.session:
+            taken = f" {last.sesion} holds it now." if last and last.live(tx.now) else ""
+            ending = f"lapsed at {when(lease.hasta)}" if lease.hasta <= tx.now else f"was ended by {ender}"
+            message += f" Its lease on {job.nombre} {ending}.{taken}"
+    raise Refused(message, remedy)
+
+
+def check_rules_loaded(tx: Tx, lease: Lease) -> None:
+    loaded = json.loads(lease.reglas)
+    unread = [int(rule) for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version]
+    if unread:
+        rules = list(load(tx, unread).values())
+        raise Refused(
+            f"{lease.nombre} has rules that are new or changed since they were last shown: "
+            + some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
+            + ".",
+            "Read them with `telar reglas`, then try again.",
+            reglas=rules,
+        )
+
+
+def guard(tx: Tx) -> Lease:
+    """Demand a live lease whose rules are loaded."""
+    lease = active_lease(tx)
+    check_rules_loaded(tx, lease)
+    return lease
+
+
+def load_rules(tx: Tx, lease: Lease, rules: list[Row]) -> None:
+    versions = {str(rule["id"]): rule["version"] for rule in rules}
+    tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
+
+
+def attend(tx: Tx) -> None:
+    """Note that a holder is alive, and tell it what others have changed under its job."""
+    lease = own_lease(tx)
+    if not lease or not lease.live(tx.now):
+        return
+    tx.job = lease.nodo
+    news: list[Row] = []
+    others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
+    if scope := tx.column(
+        f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})", [lease.nodo], lease.avisado, tx.session
+    ):
+        kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
+        news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
+        tx.caller.news = (lease.nombre, news, total)
+    if news or tx.writing or tx.now - lease.visto > timedelta(minutes=1):
+        tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
+
+
+def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
+    tx.close("reserva", "id = %s", lease.id)
+    add_note(tx, lease.nodo, note)
+    return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
+
+
+def just_made(tx: Tx, change: int) -> bool:
+    """Whether this sesion made `change` in the last hour."""
+    mine = "SELECT 1 FROM cambio WHERE id = %s AND sesion = %s AND fecha > %s"
+    return bool(tx.value(mine, change, tx.session, tx.now - timedelta(hours=1)))
+
+
+def is_typo(tx: Tx, node: int, change: int) -> bool:
+    """Whether this sesion has just made `change`, and no other has used the node since."""
+    if not just_made(tx, change):
+        return False
+    briefed = (
+        f"{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id"
+        " WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"
+    )
+    used = history(tx, [node], after=change, others=True, limit=1)[1]
+    return not used and not tx.value(briefed, [node], tx.session, change)
+
+
+def own_new_node(tx: Tx, name: str) -> bool:
+    node = find(tx, name)
+    return is_typo(tx, node.id, node.alta)
+
+
+def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
+    found = tx.tuples(f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number)
+    return bool(found) and is_typo(tx, *found[0])
+
+
+# --- Links ---
+
+
+def check_pairing(origin: Node, relation: str, target: Node) -> None:
+    if (origin.tipo, target.tipo) not in RELATIONS[relation]:
+        allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
+        raise BadInput(f"There is no link {origin.tipo} {relation} {target.tipo}.", f"These are: {allowed}.")
+    if origin.id == target.id:
+        error = Conflict if relation in WAITS else BadInput
+        raise error(f"{origin.nombre} {relation} {origin.nombre} would be a cycle.", "Name two different nodes.")
+
+
+def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -> None:
+    tx.open("enlace", origen=origin, de_trabajo=from_job, relacion=relation, destino=target)
+
+
+def link_ids(tx: Tx, origin: Node, relation: str, target: Node) -> list[int]:
+    """More than one, if merged nodes each had the link."""
+    return [each.id for each in links(tx, [origin.id], [relation]) if each.destino == target.id]
+
+
+def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node]:
+    if relation not in WAITS:
+        return []
+    refuse_cycles(tx, [origin.id, target.id])
+    if origin.tipo != "trabajo":
+        return []
+    cause = f"no longer {relation} {target.nombre}"
+    if relation == "bloqueado_por":
+        return freed_jobs(settle(tx, [origin.id], cause))
+    # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
+    above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
+    return freed_jobs(settle(tx, [origin.id, *(each.origen for each in above)], cause, parents=[target.id]))
+
+
+def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
+    check_pairing(origin, relation, target)
+    origin, target = usable(tx, origin), usable(tx, target)
+    result = {"origen": origin, "relacion": relation, "destino": target}
+    if link_ids(tx, origin, relation, target):
+        return result | {"nuevo": False}
+    if relation == "rige" and origin.cuerpo.get("general"):
+        require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
+        save_version(tx, origin, origin.nombre, origin.titulo, origin.cuerpo | {"general": False})
+    open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
+    mark_legacy(tx, [origin.id], fresh=False)
+    if relation == "parte_de" and target.cerrado:
+        unarchive(tx, target.id)
+    _settle_link(tx, origin, relation, target)
+    return result | {"nuevo": True}
+
+
+def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
+    """A wait for an approval ends only with the person's answer."""
+    ask = (
+        "SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona WHERE a.nodo = %s AND a.baja IS NULL"
+        " AND NOT a.concedida"
+    )
+    for person in load(tx, set(people) & set(tx.column(ask, job.id))).values():
+        raise Refused(
+            f"{job.nombre} waits for the approval of {person.nombre}.",
+            f'They answer with `telar aprobar {job.ref} --como {person.ref}`, or with rechazar and --motivo "…".',
+        )
+
+
+def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
+    check_pairing(origin, relation, target)
+    if not (ids := link_ids(tx, origin, relation, target)):
+        raise NotFound(
+            f"There is no link {origin.nombre} {relation} {target.nombre}.", f"See `telar ver {origin.ref}`."
+        )
+    if relation == "rige":
+        require_person(tx, "Narrowing a rule")
+    if relation == "bloqueado_por":
+        refuse_if_asked(tx, origin, [target.id])
+    started = (
+        f"{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
+        " WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"
+    )
+    jobs = tx.column(started, [origin.id])
+    before = rules_on_started_jobs(tx, jobs)
+    tx.close("enlace", "id IN %s", ids)
+    if lost := sorted(before - rules_on_started_jobs(tx, jobs)):
+        require_person(tx, f"Taking the rule {lost[0][1]} off {lost[0][0]}, a job already started,")
+    freed = _settle_link(tx, origin, relation, target)
+    return {"origen": origin, "relacion": relation, "destino": target, "liberados": freed}
+
+
+LINK = (arg("a", **ANY_NODE), arg("relacion", **word(list(RELATIONS), "a relation")), arg("b", **ANY_NODE))
+
+
+def own_new_link(tx: Tx, a: str, relacion: str, b: str) -> bool:
+    origin = find(tx, a)
+    made = tx.column("SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b)))
+    return relacion == "rige" or (bool(made) and all(is_typo(tx, origin.id, change) for change in made))
+
+
+@command("enlazar", GRAPH, FREE, "{origen.nombre} {relacion} {destino.nombre}.", *LINK)
+def cmd_enlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
+    """Link two nodes.
+
+    \b
+    usa            trabajo, procedimiento, recurso → recurso
+    sigue          trabajo → procedimiento
+    bloqueado_por  trabajo → trabajo, persona
+    rige           regla → trabajo, recurso, procedimiento
+    opera          persona → recurso
+    parte_de       trabajo → trabajo; recurso → recurso
+    nace_de        any → trabajo
+
+    $ telar enlazar desplegar-tienda bloqueado_por renovar-certificado
+    """
+    return link(tx, find(tx, a), relacion, find(tx, b))
+
+
+@command(
+    "desenlazar",
+    GRAPH,
+    GUARDED,
+    "Unlinked: {origen.nombre} {relacion} {destino.nombre}.",
+    *LINK,
+    reason("Why the link no longer holds."),
+    unless=own_new_link,
+)
+def cmd_desenlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
+    """Close a link. Its history stays.
+
+    $ telar desenlazar desplegar-tienda usa web0 --motivo "Moved to web1"
+    """
+    return unlink(tx, find(tx, a), relacion, find(tx, b))
+
+
+# --- Sources ---
+
+
+def find_source(tx: Tx, name: str) -> Row:
+    if found := tx.row("SELECT * FROM fuente WHERE clave = %s", name_key(name)):
+        return found
+    names = near(name, tx.column("SELECT nombre FROM fuente"))
+    remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
+    raise NotFound(f"No source is called {echo(name)}.", near_hint(names) + remedy)
+
+
+def store_source(tx: Tx, name: str, text: str, authority: str, original: str | None) -> None:
+    """A copy, declared or identical, joins its original's family; one that is both joins two families into one."""
+    name, fingerprint = valid_name(name), digest(squeeze(text).casefold())
+    copied = None if original is None else find_source(tx, original)
+    row = {"autoridad": authority, "huella": fingerprint, "copia_de": copied["id"] if copied else None}
+    if same := tx.row("SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)):
+        if same == row:
+            return
+        raise Conflict(
+            f"There is already another source called {name}.", "A source never changes; give this one a new name."
+        )
+    families = {
+        *tx.column("SELECT familia FROM fuente WHERE huella = %s", fingerprint),
+        *([copied["familia"]] if copied else []),
+    }
+    family = min(families, default=tx.next_id("fuente"))
+    tx.open("fuente", nombre=name, clave=name_key(name), familia=family, texto=text, **row)
+    tx.write("UPDATE fuente SET familia = %s WHERE familia IN %s", family, families)
+
+
+def list_sources(tx: Tx, name: str | None, limit: int) -> Row:
+    """All of them; or one, with its text."""
+    select = "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
+    source = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
+    if name is None:
+        return dict(zip(("fuentes", "total"), tx.page(select, source, "f.id", limit), strict=True))
+    return tx.rows(f"SELECT {select}, f.texto {source} WHERE f.id = %s", find_source(tx, name)["id"])[0]
+
+
+def show_sources(result: Row) -> list[str]:
+    sources = result.get("fuentes", [result])
+    lines = [
+        f"fuente {each['nombre']} ({each['autoridad']}, {when(each['fecha'])})"
+        + (f", counts as one with {each['cuenta_como']}" if each["cuenta_como"] else "")
+        for each in sources
+    ]
+    text = [f"  texto: {result['texto']}"] if "texto" in result else []
+    return lines + text + left_out(result.get("total", 0) - len(sources)) or ["There are no sources."]
+
+
+@command(
+    "fuente",
+    RECORD,
+    LOCAL,
+    show_sources,
+    arg("nombre", required=False),
+    opt("--fichero", "Its text.", type=input_file, metavar="FILE", **FILE_NAMES),
+    opt(
+        "--autoridad",
+        "decision, observacion, entrevista or web, strongest first.",
+        metavar="KIND",
+        **word(AUTHORITIES, "an authority"),
+    ),
+    opt("--copia-de", "The source that it repeats, so that the two count once.", metavar="NOMBRE"),
+    limit(200),
+    AS_PERSON,
+)
+def cmd_fuente(
+    caller: Caller,
+    nombre: str | None,
+    fichero: InputFile | None,
+    autoridad: str | None,
+    copia_de: str | None,
+    limite: int,
+    como: str | None,
+) -> Row:
+    """Store a source's text, so that quotes can be checked.
+
+    With a name alone, show that source. With nothing, list them.
+
+    $ telar fuente yard-interview --fichero interview.txt --autoridad entrevista
+    """
+    if not (fichero or autoridad or copia_de):
+        return admitted(caller, READ, como, lambda tx: list_sources(tx, nombre, limite), writing=False)
+    if not (nombre and fichero and autoridad):
+        raise BadInput("A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`.")
+    text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
+
+    def work(tx: Tx) -> Row:
+        store_source(tx, nombre, text, autoridad, copia_de)
+        return {name: value for name, value in list_sources(tx, nombre, 0).items() if name != "texto"}
+
+    return admitted(caller, FREE, como, work)
+
+
+# --- Facts: the resolver ---
 # Pure functions. Every value that telar shows comes from `resolve`.
+
 
 Span = tuple[datetime, datetime]  # from, and up to but not including
 ALWAYS: Span = (datetime.min, datetime.max)
@@ -2765,7 +3844,8 @@ def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) ->
     }
 
 
-# === Facts: reading ===
+# --- Facts: reading ---
+
 
 # Spares the resolver what was withdrawn or replaced for good. It still decides about the rest.
 MAY_HOLD = (
@@ -2871,7 +3951,111 @@ def slot_words(words: Mapping[str, list[str]], predicate: str, aspect: str | Non
         raise
 
 
-# === Facts: asserting and withdrawing ===
+def slot_name(value: Row) -> str:
+    return f"{value['predicado']}/{value['aspecto']}" if value["aspecto"] else str(value["predicado"])
+
+
+def provenance(value: Row, now: datetime) -> str:
+    notes = [value["evidencia"], ago(value["registrado"], now)]
+    if value["fuente"]:
+        notes.append(f"{value['autoridad']} {value['fuente']}")
+    if value["fuentes_independientes"] > 1:
+        notes.append(f"{value['fuentes_independientes']} independent sources")
+    if value["desde"] not in (None, value["registrado"]):
+        notes.append(f"from {when(value['desde'])}")
+    if value["hasta"]:
+        notes.append(f"until {when(value['hasta'])}")
+    return ", ".join(notes)
+
+
+def value_lines(values: Iterable[Row], now: datetime, indent: str = "  ") -> Iterator[str]:
+    """Evidence comes before each value, and a contradiction before its values, so that no cut hides them."""
+    for (slot, state), same in sorted(grouped(values, lambda value: (slot_name(value), value["estado"])).items()):
+        if state == CONTRADICTED:
+            yield Alert(f"{indent}{slot}: {CONTRADICTED}, {len(same)} competing values; rely on none")
+        for value in same:
+            label = f"  #{value['id']}" if state == CONTRADICTED else f"#{value['id']} {slot}"
+            yield f"{indent}{label} [{provenance(value, now)}]: {value['valor']}"
+
+
+def show_answer(result: Row) -> Iterator[str]:
+    now = result["ahora"]
+    clocks = [
+        f"{label} {when(result[key])}"
+        for key, label in (("en", "on"), ("sabido_en", "as known on"))
+        if result[key] != now
+    ]
+    yield Heading(" ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}")
+    yield from value_lines(result["valores"], now)
+    yield from (f'  quote of #{value["id"]}: "{value["cita"]}"' for value in result["valores"] if value["cita"])
+    yield from section("Under other aspects", value_lines(result["otros"], now))
+
+
+def show_vocabulary(result: Row) -> list[str]:
+    rows = [
+        (name, "many" if name in ACCUMULATING else "one", ", ".join(aspects))
+        for name, aspects in result["predicados"].items()
+    ]
+    return [
+        *table(["PREDICADO", "VALUES", "ASPECTOS"], rows),
+        Aside("With an aspect, any predicate holds one value at a time."),
+    ]
+
+
+ASPECT = opt("--aspecto", "Which side of the predicate, such as ssh or version.", metavar="A")
+
+
+@command(
+    "dato",
+    RECORD,
+    READ,
+    show_answer,
+    arg("nodo", **ANY_NODE),
+    arg("predicado"),
+    ASPECT,
+    opt("--en", "The time in the world to ask about.  [default: now]", metavar="DATE"),
+    opt("--sabido-en", "Answer by what telar knew then.  [default: now]", metavar="DATE"),
+)
+def cmd_dato(tx: Tx, nodo: str, predicado: str, aspecto: str | None, en: str | None, sabido_en: str | None) -> Row:
+    """Ask for one fact, at any time and as known at any time.
+
+    The answer is resuelto, desconocido, or UNKNOWN_CONTRADICTED with every competing value.
+
+    $ telar dato web1 estado --aspecto version --en 15/01/2026 --sabido-en 01/02/2026
+    """
+    at, known = maybe_moment(en, tx.now, back=True), maybe_moment(sabido_en, tx.now, clock.max, back=True)
+    at = tx.now if at in (None, today_at(tx.now, DAY_END)) else at
+    return answer(tx, find(tx, nodo), slot_words(vocabulary(tx), predicado, aspecto), at or tx.now, known or tx.now)
+
+
+@command(
+    "vocabulario",
+    RECORD,
+    LOCAL,
+    show_vocabulary,
+    arg("predicado", required=False),
+    opt("--aspecto", "Add this aspect to it.", metavar="A"),
+    AS_PERSON,
+)
+def cmd_vocabulario(caller: Caller, predicado: str | None, aspecto: str | None, como: str | None) -> Row:
+    """Show the predicates and their aspects, or add to them.
+
+    Adding needs a job, or --como.
+
+    $ telar vocabulario tarifa --aspecto mensual
+    """
+    if predicado is None and aspecto is not None:
+        raise BadInput("An aspect belongs to a predicate.", "Name it: `telar vocabulario PREDICADO --aspecto A`.")
+
+    def work(tx: Tx) -> Row:
+        if predicado is not None:
+            extend_vocabulary(tx, predicado, aspecto)
+        return {"predicados": vocabulary(tx)}
+
+    return admitted(caller, READ if predicado is None else GUARDED, como, work, writing=predicado is not None)
+
+
+# --- Facts: asserting and withdrawing ---
 
 
 class Claim(NamedTuple):
@@ -3019,13 +4203,6 @@ def assert_fact(
     }
 
 
-def require_person(tx: Tx, act: str) -> int:
-    if tx.person is None:
-        known = tx.column("SELECT nombre FROM nodo WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6")
-        raise NeedsPerson(f"{act} is a person's act.", "", personas=known)
-    return tx.person
-
-
 def retract(tx: Tx, number: int) -> Row:
     """Withdraw an assertion. What it had replaced does not come back."""
     fact = get_fact(tx, number)
@@ -3074,558 +4251,130 @@ def pick(tx: Tx, number: int) -> Row:
     }
 
 
-# === Sources ===
-
-
-def find_source(tx: Tx, name: str) -> Row:
-    if found := tx.row("SELECT * FROM fuente WHERE clave = %s", name_key(name)):
-        return found
-    names = near(name, tx.column("SELECT nombre FROM fuente"))
-    remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
-    raise NotFound(f"No source is called {echo(name)}.", near_hint(names) + remedy)
-
-
-def store_source(tx: Tx, name: str, text: str, authority: str, original: str | None) -> None:
-    """A copy, declared or identical, joins its original's family; one that is both joins two families into one."""
-    name, fingerprint = valid_name(name), digest(squeeze(text).casefold())
-    copied = None if original is None else find_source(tx, original)
-    row = {"autoridad": authority, "huella": fingerprint, "copia_de": copied["id"] if copied else None}
-    if same := tx.row("SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)):
-        if same == row:
-            return
-        raise Conflict(
-            f"There is already another source called {name}.", "A source never changes; give this one a new name."
+def show_assertion(result: Row) -> Iterator[str]:
+    node, replaced = result["nodo"], some(f"#{each}" for each in result["reemplaza"])
+    yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']})" + (
+        f", replacing {replaced}." if replaced else "."
+    )
+    if result["contradice"]:
+        yield Alert(
+            f"It contradicts {some(f'#{each}' for each in result['contradice'])}: the slot answers {CONTRADICTED}."
         )
-    families = {
-        *tx.column("SELECT familia FROM fuente WHERE huella = %s", fingerprint),
-        *([copied["familia"]] if copied else []),
-    }
-    family = min(families, default=tx.next_id("fuente"))
-    tx.open("fuente", nombre=name, clave=name_key(name), familia=family, texto=text, **row)
-    tx.write("UPDATE fuente SET familia = %s WHERE familia IN %s", family, families)
+    if siblings := result["hermanos"]:
+        yield "It stands beside:"
+        yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
+        if len(siblings) > 10:
+            yield f"  … and {len(siblings) - 10} earlier"
+        yield (
+            f'If it supersedes one, say so: `telar anotar {node.ref} {result["predicado"]} "…" --reemplaza'
+            f" {siblings[-1]['id']}`."
+        )
 
 
-def list_sources(tx: Tx, name: str | None, limit: int) -> Row:
-    """All of them; or one, with its text."""
-    select = "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
-    source = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
-    if name is None:
-        return dict(zip(("fuentes", "total"), tx.page(select, source, "f.id", limit), strict=True))
-    return tx.rows(f"SELECT {select}, f.texto {source} WHERE f.id = %s", find_source(tx, name)["id"])[0]
+def show_retraction(result: Row) -> Iterator[str]:
+    yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
+    yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
 
 
-# === Rules ===
+@command(
+    "anotar",
+    RECORD,
+    GUARDED,
+    show_assertion,
+    arg("nodo", **ANY_NODE),
+    arg("predicado"),
+    arg("valor", type=TEXT),
+    ASPECT,
+    opt("--desde", "From when it holds.  [default: now]", metavar="DATE"),
+    opt("--hasta", "Until when it holds.", metavar="DATE"),
+    opt("--fuente", "The stored source that says so.", metavar="NOMBRE"),
+    opt("--cita", "Its words there, which telar checks.", type=TEXT),
+    opt("--reemplaza", "It supersedes this fact.", type=NUMBER, metavar="N"),
+    opt("--contradice", "It disagrees with this fact, and you cannot tell which is true.", type=NUMBER, metavar="N"),
+    unless=lambda tx, nodo, reemplaza, **_: (
+        own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
+    ),
+)
+def cmd_anotar(
+    tx: Tx,
+    nodo: str,
+    predicado: str,
+    valor: str,
+    aspecto: str | None,
+    desde: str | None,
+    hasta: str | None,
+    fuente: str | None,
+    cita: str | None,
+    reemplaza: int | None,
+    contradice: int | None,
+) -> Row:
+    """Note a fact about a resource or person, or a lesson.
 
+    PREDICADO is acceso, uso, estado, contacto, leccion, or one that the team added. A different
+    value for a slot that already has one is exit 4, unless you say how the two relate.
 
-def governing() -> str:
-    """SQL for table g: each rule in force over the jobs in one parameter, and the node that brings it."""
-    return (
-        f"{reach(out=SCOPE, apart=True)}, g AS ("
-        f"SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop('w.id', ['rige'], back=True)}"
-        " WHERE there.estado <> 'retirado' UNION ALL SELECT NULL, id, NULL FROM nodo"
-        " WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) "
+    $ telar anotar web1 acceso "ssh -p 2222 ops@web1" --reemplaza 7
+    """
+    if reemplaza is not None and contradice is not None:
+        raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
+    replaced, contradicted = (None if number is None else get_fact(tx, number) for number in (reemplaza, contradice))
+    old = replaced or contradicted
+    predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
+    aspect = old.aspecto if old and aspecto is None else aspect
+    period, source = fact_period(tx, desde, hasta), None if fuente is None else find_source(tx, fuente)
+    return assert_fact(
+        tx, find(tx, nodo), Claim(predicate, valor, aspect, *period, source, cita), replaced, contradicted
     )
 
 
-def rule_versions(tx: Tx, job: int) -> dict[str, int]:
-    ask = "SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"
-    return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
+@command(
+    "retractar",
+    RECORD,
+    GUARDED,
+    show_retraction,
+    arg("n", type=NUMBER),
+    reason("Why it was wrong."),
+    unless=lambda tx, n: own_new_record(tx, "dato", n),
+)
+def cmd_retractar(tx: Tx, n: int) -> Row:
+    """Withdraw a fact. What it had replaced does not come back.
 
+    $ telar retractar 7 --motivo "That was the staging server"
+    """
+    return retract(tx, n)
 
-def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
-    """Replace the ids under `aprueba` by the people, following merges."""
-    people = load_roots(tx, (person for rule in rules for person in rule.get("aprueba", ())))
-    return [
-        rule | {"aprueba": [people[each] for each in rule["aprueba"]]} if "aprueba" in rule else rule for rule in rules
-    ]
 
+@command("confirmar", RECORD, GUARDED, "#{id} is confirmada.", arg("n", type=NUMBER), reason("How you know.", False))
+def cmd_confirmar(tx: Tx, n: int) -> Row:
+    """Vouch for another's fact, which protects it.
 
-def rules_of(tx: Tx, job: int | None, toothed: bool = False) -> list[Row]:
-    """A job's rules, the general ones first; with `toothed`, only those that telar itself enforces."""
-    only = "AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')" if toothed else ""
-    found = tx.tuples(  # not whole nodes: there may be hundreds, and each column costs
-        f"{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre FROM g"
-        f" STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por"
-        f" WHERE n.estado = 'vigente' {only}",
-        [job] if job else [],
-    )
-    rules = [
-        {"id": number, "nombre": name, "tipo": "regla", "titulo": title, "estado": "vigente", "version": version}
-        | {"por": sorted({row[-1] for row in rows if row[-1]}), "motivo": None, **json.loads(body)}
-        for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items()
-    ]
-    return with_approvers(tx, sorted(rules, key=lambda rule: (not rule["general"], rule["id"])))
+    $ telar confirmar 7 --motivo "Logged in with it just now"
+    """
+    return confirm(tx, n)
 
 
-def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
-    ask = (
-        "SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla"
-        " STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"
-    )
-    return set(tx.tuples(governing() + ask, set(jobs)))
+@command(
+    "resolver",
+    RECORD,
+    PERSON,
+    "#{id} stands for {nodo.nombre}: {valor}",
+    arg("n", type=NUMBER),
+    reason("Why that one."),
+)
+def cmd_resolver(tx: Tx, n: int) -> Row:
+    """Pick the true side of a contradiction. A person's act.
 
+    $ telar resolver 7 --como ana --motivo "I changed the port myself"
+    """
+    return pick(tx, n)
 
-# === Leases and the guard ===
 
+# === 5. Features ===
+# Each is whole in one section: its types, its logic, its views, and then its commands.
 
-class Lease(NamedTuple):
-    id: int
-    nodo: int
-    nombre: str  # the job's
-    sesion: str
-    agente: str | None
-    hasta: datetime
-    visto: datetime
-    reglas: str
-    avisado: int
-    alta: int
-    baja: int | None
 
-    def live(self, now: datetime) -> bool:
-        return self.baja is None and self.hasta > now
+# --- Search ---
 
-
-def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
-    columns = ", ".join(("n." if name == "nombre" else "r.") + name for name in Lease._fields)
-    ask = f"SELECT {columns} FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"
-    return [Lease(*row) for row in tx.tuples(ask, *values)]
-
-
-def latest_lease(tx: Tx, column: str, value: object) -> Lease | None:
-    """The last lease of a `sesion` or on a `nodo`, live or not. No earlier one can be live."""
-    last = f"(SELECT MAX(id) FROM reserva WHERE {column} = %s)"
-    return next(iter(select_leases(tx, f"r.id = {last}", value)), None)
-
-
-def own_lease(tx: Tx) -> Lease | None:
-    """This sesion's last lease, read once."""
-    if "lease" not in tx.memo:
-        tx.memo["lease"] = latest_lease(tx, "sesion", tx.session)
-    lease: Lease | None = tx.memo["lease"]
-    return lease
-
-
-def holders(tx: Tx) -> list[Row]:
-    """Who held what when this was first asked."""
-    if "holders" not in tx.memo:
-        ask = "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta > %s"
-        tx.memo["holders"] = tx.rows(ask + " ORDER BY id", tx.now)
-    return list(tx.memo["holders"])
-
-
-def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
-    details: Row = {"sesion": lease.sesion, "hasta": lease.hasta}
-    message = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}, last seen {ago(lease.visto, tx.now)}."
-    if lease.sesion == tx.session:
-        remedy = (
-            "If that is you, go on with `telar contexto`. Agents that share an id each need their own --sesion NAME."
-        )
-        return Conflict(message, remedy, **details)
-    return Conflict(message, "Pick another from `telar cola`. Only a person can take it from its holder.", **details)
-
-
-def active_lease(tx: Tx) -> Lease:
-    """This sesion's live lease, or a refusal that says what became of its last one."""
-    lease = own_lease(tx)
-    if lease and lease.live(tx.now):
-        return lease
-    message = f"Sesion {tx.session} holds no job."
-    remedy = "See `telar cola`, and take one with `telar reservar TRABAJO`."
-    if lease:
-        job, last = get(tx, lease.nodo), latest_lease(tx, "nodo", lease.nodo)
-        ender = tx.value("SELECT sesion FROM cambio WHERE id = %s", lease.baja)
-        if ender is None:
-            message += f" Its lease on {job.nombre} lapsed at {when(lease.hasta)}."
-            remedy = f"Nobody has taken it since: `telar reservar {job.ref}`."
-        elif ender != tx.session:
-            taken = f" {last.sesion} holds it now." if last and last.live(tx.now) else ""
-            ending = f"lapsed at {when(lease.hasta)}" if lease.hasta <= tx.now else f"was ended by {ender}"
-            message += f" Its lease on {job.nombre} {ending}.{taken}"
-    raise Refused(message, remedy)
-
-
-def check_rules_loaded(tx: Tx, lease: Lease) -> None:
-    loaded = json.loads(lease.reglas)
-    unread = [int(rule) for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version]
-    if unread:
-        rules = list(load(tx, unread).values())
-        raise Refused(
-            f"{lease.nombre} has rules that are new or changed since they were last shown: "
-            + some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
-            + ".",
-            "Read them with `telar reglas`, then try again.",
-            reglas=rules,
-        )
-
-
-def guard(tx: Tx) -> Lease:
-    """Demand a live lease whose rules are loaded."""
-    lease = active_lease(tx)
-    check_rules_loaded(tx, lease)
-    return lease
-
-
-def load_rules(tx: Tx, lease: Lease, rules: list[Row]) -> None:
-    versions = {str(rule["id"]): rule["version"] for rule in rules}
-    tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
-
-
-def attend(tx: Tx) -> None:
-    """Note that a holder is alive, and tell it what others have changed under its job."""
-    lease = own_lease(tx)
-    if not lease or not lease.live(tx.now):
-        return
-    tx.job = lease.nodo
-    news: list[Row] = []
-    others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
-    if scope := tx.column(
-        f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})", [lease.nodo], lease.avisado, tx.session
-    ):
-        kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
-        news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
-        tx.caller.news = (lease.nombre, news, total)
-    if news or tx.writing or tx.now - lease.visto > timedelta(minutes=1):
-        tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
-
-
-def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
-    tx.close("reserva", "id = %s", lease.id)
-    add_note(tx, lease.nodo, note)
-    return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
-
-
-def just_made(tx: Tx, change: int) -> bool:
-    """Whether this sesion made `change` in the last hour."""
-    mine = "SELECT 1 FROM cambio WHERE id = %s AND sesion = %s AND fecha > %s"
-    return bool(tx.value(mine, change, tx.session, tx.now - timedelta(hours=1)))
-
-
-def is_typo(tx: Tx, node: int, change: int) -> bool:
-    """Whether this sesion has just made `change`, and no other has used the node since."""
-    if not just_made(tx, change):
-        return False
-    briefed = (
-        f"{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id"
-        " WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"
-    )
-    used = history(tx, [node], after=change, others=True, limit=1)[1]
-    return not used and not tx.value(briefed, [node], tx.session, change)
-
-
-# === Versions ===
-
-
-def store_node(tx: Tx, kind: str, name: str, title: str, body: Row, **columns: Any) -> int:
-    """A node's row and first version. A job starts as a free one; `settle` corrects that."""
-    number = tx.next_id("nodo")
-    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "raiz": number, "version": 1}
-    if kind == "trabajo":
-        row |= {"estado": "pendiente", "libre": True, "prioridad": body.get("prioridad", DEFAULT_PRIORITY)}
-        row["plazo"] = body.get("vence", NEVER)
-    tx.open("nodo", tipo=kind, **_head(name, title, body), **(row | columns))
-    tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
-    tx.index(kind, number, "\n".join(node_texts(name, title, body)))
-    return number
-
-
-def _head(name: str, title: str, body: Row) -> Row:
-    """The columns of `nodo` that copy its present version."""
-    valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
-    keys = {"clave": name_key(name), "clave_titulo": name_key(title)}
-    return {"nombre": name, **keys, "general": body.get("general", False), "no_antes": body.get("no_antes")}
-
-
-def save_version(tx: Tx, node: Node, name: str, title: str, body: Row) -> None:
-    tx.close("version", "nodo = %s", node.id)
-    tx.open("version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body)
-    tx.index(node.tipo, node.id, "\n".join(node_texts(name, title, body)))
-    update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
-
-
-# === Linking ===
-
-
-def check_pairing(origin: Node, relation: str, target: Node) -> None:
-    if (origin.tipo, target.tipo) not in RELATIONS[relation]:
-        allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
-        raise BadInput(f"There is no link {origin.tipo} {relation} {target.tipo}.", f"These are: {allowed}.")
-    if origin.id == target.id:
-        error = Conflict if relation in WAITS else BadInput
-        raise error(f"{origin.nombre} {relation} {origin.nombre} would be a cycle.", "Name two different nodes.")
-
-
-def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -> None:
-    tx.open("enlace", origen=origin, de_trabajo=from_job, relacion=relation, destino=target)
-
-
-def link_ids(tx: Tx, origin: Node, relation: str, target: Node) -> list[int]:
-    """More than one, if merged nodes each had the link."""
-    return [each.id for each in links(tx, [origin.id], [relation]) if each.destino == target.id]
-
-
-def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node]:
-    if relation not in WAITS:
-        return []
-    refuse_cycles(tx, [origin.id, target.id])
-    if origin.tipo != "trabajo":
-        return []
-    cause = f"no longer {relation} {target.nombre}"
-    if relation == "bloqueado_por":
-        return freed_jobs(settle(tx, [origin.id], cause))
-    # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
-    above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
-    return freed_jobs(settle(tx, [origin.id, *(each.origen for each in above)], cause, parents=[target.id]))
-
-
-def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
-    check_pairing(origin, relation, target)
-    origin, target = usable(tx, origin), usable(tx, target)
-    result = {"origen": origin, "relacion": relation, "destino": target}
-    if link_ids(tx, origin, relation, target):
-        return result | {"nuevo": False}
-    if relation == "rige" and origin.cuerpo.get("general"):
-        require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
-        save_version(tx, origin, origin.nombre, origin.titulo, origin.cuerpo | {"general": False})
-    open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
-    mark_legacy(tx, [origin.id], fresh=False)
-    if relation == "parte_de" and target.cerrado:
-        unarchive(tx, target.id)
-    _settle_link(tx, origin, relation, target)
-    return result | {"nuevo": True}
-
-
-def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
-    """A wait for an approval ends only with the person's answer."""
-    ask = (
-        "SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona WHERE a.nodo = %s AND a.baja IS NULL"
-        " AND NOT a.concedida"
-    )
-    for person in load(tx, set(people) & set(tx.column(ask, job.id))).values():
-        raise Refused(
-            f"{job.nombre} waits for the approval of {person.nombre}.",
-            f'They answer with `telar aprobar {job.ref} --como {person.ref}`, or with rechazar and --motivo "…".',
-        )
-
-
-def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
-    check_pairing(origin, relation, target)
-    if not (ids := link_ids(tx, origin, relation, target)):
-        raise NotFound(
-            f"There is no link {origin.nombre} {relation} {target.nombre}.", f"See `telar ver {origin.ref}`."
-        )
-    if relation == "rige":
-        require_person(tx, "Narrowing a rule")
-    if relation == "bloqueado_por":
-        refuse_if_asked(tx, origin, [target.id])
-    started = (
-        f"{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
-        " WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"
-    )
-    jobs = tx.column(started, [origin.id])
-    before = rules_on_started_jobs(tx, jobs)
-    tx.close("enlace", "id IN %s", ids)
-    if lost := sorted(before - rules_on_started_jobs(tx, jobs)):
-        require_person(tx, f"Taking the rule {lost[0][1]} off {lost[0][0]}, a job already started,")
-    freed = _settle_link(tx, origin, relation, target)
-    return {"origen": origin, "relacion": relation, "destino": target, "liberados": freed}
-
-
-# === Making and changing nodes ===
-
-
-def made_name(title: str, kind: str, number: int, taken: Callable[[str], object]) -> str:
-    """A name from the title, with the node's number if that alone would be taken or would not do."""
-    base = slug(title)
-    names = itertools.chain([base], (f"{base or kind}-{suffix}" for suffix in itertools.count(number)))
-    return next(name for name in names if not name_fault(name) and not taken(name))
-
-
-def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
-    name = valid_name(text)
-    for other in select_nodes(tx, "n.clave = %s", name_key(name)):
-        if other.id != owner:
-            raise Conflict(
-                f'The name {name} is taken by {other.tipo} {other.id}, "{clip(other.titulo, 80)}".',
-                f"Choose another, or look at that one with `telar ver {other.id}`.",
-            )
-    return name
-
-
-def given_fields(kind: str, options: Row) -> Row:
-    """The flags that were given, refusing those of other types."""
-    given = {name: value for name, value in options.items() if value is not None and value != () and value is not False}
-    allowed = (*COMMON_FIELDS, *FIELDS[kind])
-    for name in given:
-        if name not in allowed and name not in RELATIONS:
-            flags = ", ".join("--" + field.replace("_", "-") for field in FIELDS[kind] if not field.endswith("_paso"))
-            raise BadInput(f"A {kind} has no --{name.replace('_', '-')}.", f"Its own flags are {flags}.")
-    if given.pop("urgente", False) and given.setdefault("prioridad", 0):
-        raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
-    return given
-
-
-def _edited_steps(steps: list[str], given: Row) -> list[str]:
-    edits = [(name, given[name]) for name in ("cambia_paso", "inserta_paso", "quita_paso") if name in given]
-    if len(edits) + ("paso" in given) > 1:
-        raise BadInput("Steps are renumbered by each change.", "Make one change to them per command.")
-    for name, value in edits:
-        number, *text = value if isinstance(value, tuple) else (value,)
-        if not 1 <= number <= len(steps) + (name == "inserta_paso"):
-            raise BadInput(f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}.")
-        return [*steps[: number - 1], *text, *steps[number - (name == "inserta_paso") :]]
-    return list(given.get("paso", steps))
-
-
-def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
-    pairs = [re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text]
-    found = {fold(pair[1]): pair[2].strip() for pair in pairs if pair}
-    if len(found) < len(pairs):
-        raise BadInput(
-            f"--{flag} takes NAME=VALUE, once for each name.",
-            'For example: --medida "visits=./count.sh" --minimo visits=100.',
-        )
-    return found
-
-
-def _edited_measures(measures: list[Row], given: Row) -> list[Row]:
-    """New commands replace the list. A measure that keeps its name keeps its bounds."""
-    named = {measure["nombre"]: dict(measure) for measure in measures}
-    if "medida" in given:
-        commands = _named_values("medida", given["medida"])
-        named = {name: named.get(name, {}) | {"nombre": name, "orden": text} for name, text in commands.items()}
-    for bound in ("minimo", "maximo"):
-        for name, text in _named_values(bound, given.get(bound, ())).items():
-            if name not in named:
-                raise BadInput(
-                    f"--{bound} names {name}, which is no measure of this rule.", f'Add --medida "{name}=COMMAND".'
-                )
-            if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
-                raise BadInput(f"--{bound} {name} is not a number.", "Write it with a decimal point, as in 0.5.")
-            named[name][bound] = float(text)
-    for name, measure in named.items():
-        if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
-            raise BadInput(f"The measure {name} could never pass.", "Its --minimo is above its --maximo.")
-    return list(named.values())
-
-
-def _edited_teeth(tx: Tx, body: Row, given: Row) -> Row:
-    teeth: Row = {"medidas": _edited_measures(body.get("medidas", []), given)}
-    if "exige" in given:
-        teeth["exige"] = sorted(
-            {choose(each, DEMANDS, "something that a rule can demand") for each in given["exige"] if each}
-        )
-    if "aprueba" in given:
-        teeth["aprueba"] = sorted(
-            {usable(tx, find(tx, name, "persona")).id for name in given["aprueba"] if name or not body.get("aprueba")}
-        )
-    return teeth
-
-
-def edited_body(tx: Tx, kind: str, body: Row, given: Row) -> Row:
-    """`body` with the given flags. An empty value takes an optional one away."""
-    body = body | {name: given[name] for name in ("resumen", "prioridad", "comprobacion", "motivo") if name in given}
-    if "etiqueta" in given:
-        body["etiquetas"] = list(dict.fromkeys(filter(None, map(squeeze, given["etiqueta"]))))
-    for name, edge in (("vence", DAY_END), ("no_antes", DAY_START)):
-        if name in given:
-            body[name] = given[name] and parse_moment(given[name], tx.now, edge).isoformat()
-    if kind == "regla":
-        body |= _edited_teeth(tx, body, given)
-    if kind == "procedimiento":
-        body["pasos"] = _edited_steps(body.get("pasos", []), given)
-        if not body["pasos"] or not body.get("comprobacion"):
-            raise BadInput("A procedure needs its steps and a final check.", 'Give --paso "…" and --comprobacion "…".')
-    return {name: value for name, value in body.items() if value not in ("", [])}
-
-
-def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Row:
-    alias, key = valid_title(text), name_key(text)
-    same = tx.rows(f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], key)
-    if scope in [row["alcance"] for row in same]:
-        return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
-    if same:
-        tx.close("alias", "id IN %s", [row["id"] for row in same])
-    number = tx.open("alias", nodo=node.id, texto=alias, clave=key, alcance=scope)
-    tx.index(node.tipo, node.id, alias)
-    return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
-
-
-def _attach(tx: Tx, node: Node, given: Row) -> list[Row]:
-    """What the flags of `nuevo` and `editar` store beside the node: aliases, links and facts."""
-    for alias in given.get("alias", ()):
-        add_alias(tx, node, alias)
-    for relation in RELATIONS:
-        for name in given.get(relation, ()):
-            link(tx, get(tx, node.id), relation, find(tx, name))
-    values = [(predicate, value) for predicate in ("acceso", "uso", "contacto") for value in given.get(predicate, ())]
-    noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
-    if "estado" in given:
-        standing = [value for value in resolve(facts_about(tx, node.id, "estado"), tx.now) if not value["aspecto"]]
-        replaced = get_fact(tx, standing[0]["id"]) if len(standing) == 1 else None
-        noted.append(assert_fact(tx, node, Claim("estado", given["estado"]), replaced))
-    return noted
-
-
-def create_node(tx: Tx, kind: str, title: str, options: Row) -> Node:
-    title, given = valid_title(title), given_fields(kind, options)
-    if "nombre" in given:
-        name = claim_name(tx, given["nombre"])
-    else:
-        taken = "SELECT 1 FROM nodo WHERE clave = %s UNION SELECT 1 FROM alias WHERE clave = %s AND baja IS NULL"
-        name = made_name(title, kind, tx.next_id("nodo"), lambda name: tx.value(taken, *[name_key(name)] * 2))
-    body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
-    node = get(tx, store_node(tx, kind, name, title, body))
-    if "encargo" in given:
-        add_line(tx, node.id, "encargo", given["encargo"])
-    if tx.job:
-        open_link(tx, node.id, "nace_de", tx.job, kind == "trabajo")
-    _attach(tx, node, given)
-    return get(tx, node.id)
-
-
-def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Row:
-    if node.tipo == "regla":
-        require_person(tx, "Editing a rule")
-    node = usable(tx, node)
-    if if_version is not None and if_version != node.version:
-        raise Conflict(
-            f"{node.nombre} is at version {node.version}, not {if_version}: someone got there first.",
-            f"Read it again with `telar ver {node.ref} --historia`, then edit with --si-version {node.version}.",
-        )
-    if not (given := given_fields(node.tipo, options)):
-        raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
-    name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
-    title, body = valid_title(given.get("titulo", node.titulo)), edited_body(tx, node.tipo, node.cuerpo, given)
-    if "encargo" in given:  # the log keeps the earlier ones; the briefing starts from this
-        body["encargo_desde"] = add_line(tx, node.id, "encargo", given["encargo"])
-    noted = _attach(tx, node, given)
-    if noted or (name, title, body) != (node.nombre, node.titulo, node.cuerpo):
-        attached = get(tx, node.id)  # a first `rige` has narrowed it
-        body |= {"general": attached.cuerpo["general"]} if node.tipo == "regla" else {}
-        save_version(tx, attached, name, title, body)
-    if node.tipo == "trabajo":
-        settle(tx, [node.id])
-    node = get(tx, node.id)
-    return node.card(version=node.version, datos=noted)
-
-
-def retire(tx: Tx, node: Node, undo: bool) -> Row:
-    """A retired node stays linked, and so still brings its rules: retiring is no way round them."""
-    if node.tipo == "regla":
-        require_person(tx, "Retiring a rule, or bringing one back,")
-    if undo != (node.estado == "retirado"):
-        raise Conflict(f"{node.nombre} is {'not' if undo else 'already'} retired.", f"See `telar ver {node.ref}`.")
-    tx.close("marca", "nodo = %s AND clase IN ('retirado', 'archivado')", node.id)
-    if not undo:
-        mark(tx, node.id, "retirado")
-        users = load(tx, (each.origen for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
-        if names := [user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")]:
-            tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
-    update_node(tx, [node.id], estado="vigente" if undo else "retirado")
-    return get(tx, node.id).card()
-
-
-# === Search: the index ===
 
 SEARCHED_LINES = f"(NOT auto OR INSTR(texto, '{TELLING}'))"
 
@@ -3694,8 +4443,6 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
             for statement in built.statements():
                 tx.write(statement)
 
-
-# === Search: finding ===
 
 MAX_QUERY_WORDS = 32
 RRF_K = 60  # the usual constant of reciprocal rank fusion
@@ -3889,7 +4636,69 @@ def written_in(tx: Tx, text: str) -> list[str]:
     return [f"{hit['registro']} {hit['id']}" for hit in hits if any(text in each for each in hit["textos"])]
 
 
-# === Identity: duplicates and merges ===
+def hit_line(hit: Row) -> str:
+    start, text = f"  {when(hit['fecha'])}", hit["texto"]
+    if "via" in hit:
+        return f"{start} linked to {hit['via']}"
+    if hit["registro"] == "nodo":
+        in_heading = text == hit["nodo"].titulo and width(text) < 40
+        return f"{start} made" if in_heading else f"{start} made: {text}"
+    state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{hit['estado']}]"
+    return f"{start} {'L' if hit['registro'] == 'linea' else '#'}{hit['id']} {hit['clase']}{state}: {text}"
+
+
+def show_hits(result: Row) -> Iterator[str]:
+    for node, hits in itertools.groupby(result["resultados"], lambda hit: hit["nodo"]):
+        yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
+        yield from map(hit_line, hits)
+    if result["hay_mas"]:
+        yield Aside("… and more; narrow the search, or use --limite 0.")
+    if not result["resultados"]:
+        yield "Nothing has all those words. --archivo looks in what was archived too."
+
+
+ARCHIVE = flag("--archivo", "Include what a prune archived.")
+
+
+@command(
+    "buscar",
+    LOOKING,
+    READ,
+    show_hits,
+    arg("texto", nargs=-1, required=True, type=TEXT),
+    opt(
+        "--modo",
+        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.",
+        default="precisa",
+        metavar="MODE",
+        **word(list(WALKS), "a mode"),
+    ),
+    opt("--tipo", "Only on nodes of this type.", metavar="TIPO", **A_TYPE),
+    opt("--linea", "Only log lines of this type.", metavar="TIPO", **word(LINE_TYPES, "a type of log line")),
+    opt("--desde", "Only from this date.", metavar="DATE"),
+    opt("--hasta", "Only up to this date.", metavar="DATE"),
+    limit(20),
+    ARCHIVE,
+)
+def cmd_buscar(
+    tx: Tx, texto: tuple[str, ...], modo: str, desde: str | None, hasta: str | None, limite: int, **filters: Any
+) -> Row:
+    """Search titles, aliases, steps, rules, facts and logs.
+
+    A hit has all the words, whatever their case, accents or number. Words in double quotes must
+    come together, and one with signs, such as 10.0.0.12 or --force, must be there as typed.
+
+    $ telar buscar certificate nginx --linea decision --desde 90d
+    """
+    period: Row = {
+        "desde": maybe_moment(desde, tx.now, DAY_START, back=True),
+        "hasta": maybe_moment(hasta, tx.now, clock.max, back=True),
+    }
+    return search(tx, " ".join(texto), modo, Filters(**filters | period), limite)
+
+
+# --- Identity: aliases, duplicates and merges ---
+
 
 RECENTLY_CLOSED = timedelta(days=7)  # an older job with the same title is the same chore come round again
 ENTRY_BUDGET = 30_000  # index entries read in search of a new node's duplicates
@@ -4054,6 +4863,18 @@ def declare_distinct(tx: Tx, one: Node, other: Node) -> Row:
     return {"a": one, "b": other}
 
 
+def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Row:
+    alias, key = valid_title(text), name_key(text)
+    same = tx.rows(f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], key)
+    if scope in [row["alcance"] for row in same]:
+        return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
+    if same:
+        tx.close("alias", "id IN %s", [row["id"] for row in same])
+    number = tx.open("alias", nodo=node.id, texto=alias, clave=key, alcance=scope)
+    tx.index(node.tipo, node.id, alias)
+    return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
+
+
 def drop_alias(tx: Tx, node: Node, text: str) -> Row:
     if not (
         ids := tx.column(f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], name_key(text))
@@ -4092,7 +4913,388 @@ def coverage(tx: Tx, file: InputFile, kind: str | None) -> Row:
     return result | ({"_error": failure} if missing else {})
 
 
-# === Extraction: an agent's reading of a source ===
+def show_merge(result: Row) -> Iterator[str]:
+    yield (
+        f"{result['nodo'].nombre} is now one with {result['en'].nombre}; `telar separar {result['nodo'].ref}"
+        f" --como PERSONA` undoes it."
+    )
+    yield from value_lines(result["contradicciones"], result["ahora"])
+
+
+def show_coverage(result: Row) -> list[str]:
+    return [
+        f"telar knows {result['presentes']} of {result['esperados']} names.",
+        *brief_list("FALTAN", result["faltan"], 200),
+    ]
+
+
+@command(
+    "cobertura",
+    RECORD,
+    READ,
+    show_coverage,
+    arg("fichero", type=input_file, **FILE_NAMES),
+    opt(
+        "--tipo",
+        "Count only nodes of this type.  [default: any but trabajo]",
+        metavar="TIPO",
+        **A_TYPE,
+    ),
+)
+def cmd_cobertura(tx: Tx, fichero: InputFile, tipo: str | None) -> Row:
+    """Say which names of an inventory are missing; exit 4 if any.
+
+    FICHERO has one name on each line.
+
+    $ telar cobertura inventory.txt --tipo recurso
+    """
+    return coverage(tx, fichero, tipo)
+
+
+@command(
+    "alias",
+    RECORD,
+    GUARDED,
+    "{nodo.nombre}: alias {alias} ({alcance}).",
+    arg("nodo", **ANY_NODE),
+    arg("texto", type=TEXT),
+    opt(
+        "--alcance",
+        "exacto, which also names the node; or amplio, restringido or relacionado.",
+        default="exacto",
+        metavar="SCOPE",
+        **word(ALIAS_SCOPES, "an alias's scope"),
+    ),
+    flag("--quitar", "Close this alias."),
+    unless=lambda tx, nodo, **_: own_new_node(tx, nodo),
+)
+def cmd_alias(tx: Tx, nodo: str, texto: str, alcance: str, quitar: bool) -> Row:
+    """Give a node another name.
+
+    $ telar alias yard-reader "the arch"
+    """
+    node = usable(tx, find(tx, nodo))
+    if quitar:
+        return drop_alias(tx, node, texto)
+    return add_alias(tx, node, texto, alcance) | {"posibles_duplicados": possible_duplicates(tx, node)}
+
+
+@command(
+    "fusionar",
+    RECORD,
+    PERSON,
+    show_merge,
+    arg("a", **ANY_NODE),
+    arg("b", **ANY_NODE),
+    reason("Why they are one.", False),
+)
+def cmd_fusionar(tx: Tx, a: str, b: str) -> Row:
+    """Merge A into B. A person's act.
+
+    Its links, facts, rules and secrets follow, and facts that collide become contradictions.
+
+    $ telar fusionar gate-reader yard-reader --como ana
+    """
+    return merge(tx, find(tx, a, follow=False), find(tx, b))
+
+
+@command(
+    "separar",
+    RECORD,
+    PERSON,
+    "{nodo.nombre} stands apart from {de.nombre} again.",
+    arg("a", **ANY_NODE),
+    reason("Why they are two.", False),
+)
+def cmd_separar(tx: Tx, a: str) -> Row:
+    """Undo the merge of A. A person's act.
+
+    $ telar separar gate-reader --como ana
+    """
+    return unmerge(tx, find(tx, a, follow=False))
+
+
+@command(
+    "distintos",
+    RECORD,
+    PERSON,
+    "{a.nombre} and {b.nombre} are different things.",
+    arg("a", **ANY_NODE),
+    arg("b", **ANY_NODE),
+    reason("How they differ.", False),
+)
+def cmd_distintos(tx: Tx, a: str, b: str) -> Row:
+    """Say that two look-alikes are not one. A person's act.
+
+    $ telar distintos north-gate south-gate --como ana
+    """
+    return declare_distinct(tx, find(tx, a), find(tx, b))
+
+
+# --- Making and changing nodes ---
+
+
+def made_name(title: str, kind: str, number: int, taken: Callable[[str], object]) -> str:
+    """A name from the title, with the node's number if that alone would be taken or would not do."""
+    base = slug(title)
+    names = itertools.chain([base], (f"{base or kind}-{suffix}" for suffix in itertools.count(number)))
+    return next(name for name in names if not name_fault(name) and not taken(name))
+
+
+def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
+    name = valid_name(text)
+    for other in select_nodes(tx, "n.clave = %s", name_key(name)):
+        if other.id != owner:
+            raise Conflict(
+                f'The name {name} is taken by {other.tipo} {other.id}, "{clip(other.titulo, 80)}".',
+                f"Choose another, or look at that one with `telar ver {other.id}`.",
+            )
+    return name
+
+
+def given_fields(kind: str, options: Row) -> Row:
+    """The flags that were given, refusing those of other types."""
+    given = {name: value for name, value in options.items() if value is not None and value != () and value is not False}
+    allowed = (*COMMON_FIELDS, *FIELDS[kind])
+    for name in given:
+        if name not in allowed and name not in RELATIONS:
+            flags = ", ".join("--" + field.replace("_", "-") for field in FIELDS[kind] if not field.endswith("_paso"))
+            raise BadInput(f"A {kind} has no --{name.replace('_', '-')}.", f"Its own flags are {flags}.")
+    if given.pop("urgente", False) and given.setdefault("prioridad", 0):
+        raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
+    return given
+
+
+def _edited_steps(steps: list[str], given: Row) -> list[str]:
+    edits = [(name, given[name]) for name in ("cambia_paso", "inserta_paso", "quita_paso") if name in given]
+    if len(edits) + ("paso" in given) > 1:
+        raise BadInput("Steps are renumbered by each change.", "Make one change to them per command.")
+    for name, value in edits:
+        number, *text = value if isinstance(value, tuple) else (value,)
+        if not 1 <= number <= len(steps) + (name == "inserta_paso"):
+            raise BadInput(f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}.")
+        return [*steps[: number - 1], *text, *steps[number - (name == "inserta_paso") :]]
+    return list(given.get("paso", steps))
+
+
+def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
+    pairs = [re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text]
+    found = {fold(pair[1]): pair[2].strip() for pair in pairs if pair}
+    if len(found) < len(pairs):
+        raise BadInput(
+            f"--{flag} takes NAME=VALUE, once for each name.",
+            'For example: --medida "visits=./count.sh" --minimo visits=100.',
+        )
+    return found
+
+
+def _edited_measures(measures: list[Row], given: Row) -> list[Row]:
+    """New commands replace the list. A measure that keeps its name keeps its bounds."""
+    named = {measure["nombre"]: dict(measure) for measure in measures}
+    if "medida" in given:
+        commands = _named_values("medida", given["medida"])
+        named = {name: named.get(name, {}) | {"nombre": name, "orden": text} for name, text in commands.items()}
+    for bound in ("minimo", "maximo"):
+        for name, text in _named_values(bound, given.get(bound, ())).items():
+            if name not in named:
+                raise BadInput(
+                    f"--{bound} names {name}, which is no measure of this rule.", f'Add --medida "{name}=COMMAND".'
+                )
+            if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
+                raise BadInput(f"--{bound} {name} is not a number.", "Write it with a decimal point, as in 0.5.")
+            named[name][bound] = float(text)
+    for name, measure in named.items():
+        if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
+            raise BadInput(f"The measure {name} could never pass.", "Its --minimo is above its --maximo.")
+    return list(named.values())
+
+
+def _edited_teeth(tx: Tx, body: Row, given: Row) -> Row:
+    teeth: Row = {"medidas": _edited_measures(body.get("medidas", []), given)}
+    if "exige" in given:
+        teeth["exige"] = sorted(
+            {choose(each, DEMANDS, "something that a rule can demand") for each in given["exige"] if each}
+        )
+    if "aprueba" in given:
+        teeth["aprueba"] = sorted(
+            {usable(tx, find(tx, name, "persona")).id for name in given["aprueba"] if name or not body.get("aprueba")}
+        )
+    return teeth
+
+
+def edited_body(tx: Tx, kind: str, body: Row, given: Row) -> Row:
+    """`body` with the given flags. An empty value takes an optional one away."""
+    body = body | {name: given[name] for name in ("resumen", "prioridad", "comprobacion", "motivo") if name in given}
+    if "etiqueta" in given:
+        body["etiquetas"] = list(dict.fromkeys(filter(None, map(squeeze, given["etiqueta"]))))
+    for name, edge in (("vence", DAY_END), ("no_antes", DAY_START)):
+        if name in given:
+            body[name] = given[name] and parse_moment(given[name], tx.now, edge).isoformat()
+    if kind == "regla":
+        body |= _edited_teeth(tx, body, given)
+    if kind == "procedimiento":
+        body["pasos"] = _edited_steps(body.get("pasos", []), given)
+        if not body["pasos"] or not body.get("comprobacion"):
+            raise BadInput("A procedure needs its steps and a final check.", 'Give --paso "…" and --comprobacion "…".')
+    return {name: value for name, value in body.items() if value not in ("", [])}
+
+
+def _attach(tx: Tx, node: Node, given: Row) -> list[Row]:
+    """What the flags of `nuevo` and `editar` store beside the node: aliases, links and facts."""
+    for alias in given.get("alias", ()):
+        add_alias(tx, node, alias)
+    for relation in RELATIONS:
+        for name in given.get(relation, ()):
+            link(tx, get(tx, node.id), relation, find(tx, name))
+    values = [(predicate, value) for predicate in ("acceso", "uso", "contacto") for value in given.get(predicate, ())]
+    noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
+    if "estado" in given:
+        standing = [value for value in resolve(facts_about(tx, node.id, "estado"), tx.now) if not value["aspecto"]]
+        replaced = get_fact(tx, standing[0]["id"]) if len(standing) == 1 else None
+        noted.append(assert_fact(tx, node, Claim("estado", given["estado"]), replaced))
+    return noted
+
+
+def create_node(tx: Tx, kind: str, title: str, options: Row) -> Node:
+    title, given = valid_title(title), given_fields(kind, options)
+    if "nombre" in given:
+        name = claim_name(tx, given["nombre"])
+    else:
+        taken = "SELECT 1 FROM nodo WHERE clave = %s UNION SELECT 1 FROM alias WHERE clave = %s AND baja IS NULL"
+        name = made_name(title, kind, tx.next_id("nodo"), lambda name: tx.value(taken, *[name_key(name)] * 2))
+    body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
+    node = get(tx, store_node(tx, kind, name, title, body))
+    if "encargo" in given:
+        add_line(tx, node.id, "encargo", given["encargo"])
+    if tx.job:
+        open_link(tx, node.id, "nace_de", tx.job, kind == "trabajo")
+    _attach(tx, node, given)
+    return get(tx, node.id)
+
+
+def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Row:
+    if node.tipo == "regla":
+        require_person(tx, "Editing a rule")
+    node = usable(tx, node)
+    if if_version is not None and if_version != node.version:
+        raise Conflict(
+            f"{node.nombre} is at version {node.version}, not {if_version}: someone got there first.",
+            f"Read it again with `telar ver {node.ref} --historia`, then edit with --si-version {node.version}.",
+        )
+    if not (given := given_fields(node.tipo, options)):
+        raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
+    name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
+    title, body = valid_title(given.get("titulo", node.titulo)), edited_body(tx, node.tipo, node.cuerpo, given)
+    if "encargo" in given:  # the log keeps the earlier ones; the briefing starts from this
+        body["encargo_desde"] = add_line(tx, node.id, "encargo", given["encargo"])
+    noted = _attach(tx, node, given)
+    if noted or (name, title, body) != (node.nombre, node.titulo, node.cuerpo):
+        attached = get(tx, node.id)  # a first `rige` has narrowed it
+        body |= {"general": attached.cuerpo["general"]} if node.tipo == "regla" else {}
+        save_version(tx, attached, name, title, body)
+    if node.tipo == "trabajo":
+        settle(tx, [node.id])
+    node = get(tx, node.id)
+    return node.card(version=node.version, datos=noted)
+
+
+def show_created(result: Row) -> Iterator[str]:
+    yield f"Made {result['tipo']} {result['id']} {named(result)}"
+    if result.get("general"):
+        yield Aside("  It governs every job. One made with --rige NODO governs only the jobs that use that node.")
+
+
+def show_edit(result: Row) -> Iterator[str]:
+    yield f"{result['nombre']} is at version {result['version']}."
+    yield from (line for noted in result["datos"] for line in show_assertion(noted))
+
+
+NODE_FLAGS = (
+    opt("--nombre", "Its unique name.  [default: made from the title]", metavar="NAME"),
+    opt("--resumen", "A short summary.", type=ERASABLE),
+    opt("--etiqueta", "A tag. Repeatable.", type=ERASABLE, multiple=True),
+    opt("--alias", "Another exact name for it. Repeatable.", type=TEXT, multiple=True),
+    opt("--encargo", "trabajo: what is asked.", type=TEXT),
+    opt(
+        "--prioridad", "trabajo: 0 comes first.  [default: its parent's, or 2]", type=click.IntRange(0, 4), metavar="N"
+    ),
+    flag("--urgente", "trabajo: priority 0."),
+    opt("--vence", "trabajo: when it is due.", metavar="DATE"),
+    opt("--no-antes", "trabajo: keep it out of the queue until then.", metavar="DATE"),
+    opt("--acceso", "recurso: how to reach it. Repeatable.", type=TEXT, multiple=True),
+    opt("--uso", "recurso: how it is used. Repeatable.", type=TEXT, multiple=True),
+    opt("--estado", "recurso: how it stands now.", type=TEXT),
+    opt("--paso", "procedimiento: each step, in order.", type=TEXT, multiple=True),
+    opt("--comprobacion", "procedimiento: the final check.", type=TEXT),
+    opt("--motivo", "regla: why it holds.", type=TEXT),
+    opt(
+        "--medida", "regla: a command that must pass before closing. Repeatable.", metavar="NAME=COMMAND", multiple=True
+    ),
+    opt("--minimo", "regla: the least that this measure may print.", metavar="NAME=N", multiple=True),
+    opt("--maximo", "regla: the most that this measure may print.", metavar="NAME=N", multiple=True),
+    opt("--exige", "regla: closing needs a decision, leccion or foto. Repeatable.", metavar="WHAT", multiple=True),
+    opt("--aprueba", "regla: this person must approve first. Repeatable.", multiple=True, **A_PERSON),
+    opt("--contacto", "persona: how to reach them. Repeatable.", type=TEXT, multiple=True),
+    *(
+        opt("--" + relation.replace("_", "-"), f"Link it: {relation} this node. Repeatable.", multiple=True, **ANY_NODE)
+        for relation in RELATIONS
+    ),
+)
+
+
+def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
+    """The guard lets a typo through, and leaves a rule to the stricter demand for a person."""
+    return find(tx, nodo).tipo == "regla" or own_new_node(tx, nodo)
+
+
+@command("nuevo", GRAPH, FREE, show_created, arg("tipo", **A_TYPE), arg("titulo", type=TEXT), *NODE_FLAGS)
+def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
+    """Make a trabajo, recurso, procedimiento, regla or persona.
+
+    A rule governs every job, unless it is made with --rige. A procedure needs --paso and
+    --comprobacion. What is made during a job is linked to that job with nace_de.
+
+    $ telar nuevo recurso "Web server" --nombre web1 --acceso "ssh ops@web1"
+    $ telar nuevo regla "No restarts before 18:00" --rige web1 --motivo "Shop hours"
+    $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
+    """
+    node = create_node(tx, tipo, titulo, options)
+    general = {"general": node.cuerpo["general"]} if tipo == "regla" else {}
+    return node.card(posibles_duplicados=possible_duplicates(tx, node), **general)
+
+
+@command(
+    "editar",
+    GRAPH,
+    GUARDED,
+    show_edit,
+    arg("nodo", **ANY_NODE),
+    opt("--titulo", "A new title.", type=TEXT),
+    *NODE_FLAGS,
+    opt("--cambia-paso", "procedimiento: rewrite step N.", type=(int, TEXT), metavar="N TEXT"),
+    opt("--inserta-paso", "procedimiento: add a step that becomes step N.", type=(int, TEXT), metavar="N TEXT"),
+    opt("--quita-paso", "procedimiento: take step N out.", type=int, metavar="N"),
+    opt("--si-version", "Exit 4 unless the node is still at this version.", type=NUMBER, metavar="N"),
+    unless=correctable,
+)
+def cmd_editar(tx: Tx, nodo: str, si_version: int | None, **options: Any) -> Row:
+    """Make a new version of a node. The earlier ones are kept.
+
+    --etiqueta, --paso, --encargo and --estado replace what was there; --acceso, --uso, --contacto
+    and the links add to it. A rule's --medida, --exige and --aprueba replace too. An empty value clears
+    what is optional.
+    On anything but a rule, --motivo is the reason for the edit.
+
+    $ telar editar desplegar --cambia-paso 2 "Migrate before the restart" --si-version 3
+    """
+    node = find(tx, nodo)
+    if node.tipo != "regla":
+        tx.reason = options.pop("motivo")
+    return edit_node(tx, node, options, si_version)
+
+
+# --- Extraction: an agent's reading of a source ---
+
 
 PROPOSAL_FIELDS = ("sujeto", "tipo", "predicado", "valor", "aspecto", "alias", "desde", "hasta", "cita")
 MAX_PROPOSALS = 2000
@@ -4278,7 +5480,80 @@ def converge(tx: Tx, one: InputFile, other: InputFile) -> Row:
     return result | ({"_error": failure} if found.differences else {})
 
 
-# === Doubts: what a person should be asked ===
+def show_proposal(result: Row) -> Iterator[str]:
+    counts = some(
+        f"{count} {evidence}" for evidence, count in Counter(each["evidencia"] for each in result["datos"]).items()
+    )
+    yield f"Stored {plural(len(result['datos']), 'fact')}" + (f": {counts}." if counts else ".")
+    if result["repetidos"]:
+        yield f"  {result['repetidos']} were already known from this source."
+    yield from (f"  Made {node.tipo} {named(node)}" for node in result["creados"])
+    for each in result["datos"]:
+        if each["contradice"]:
+            rivals = some(f"#{number}" for number in each["contradice"])
+            yield Alert(
+                f"  Line {each['linea']}: #{each['id']}, {slot_name(each)} of {each['nodo'].nombre},"
+                f" contradicts {rivals}"
+            )
+
+
+def show_comparison(result: Row) -> Iterator[str]:
+    yield f"A is {result['a']}, and B is {result['b']}. They agree on {plural(result['coinciden'], 'assertion')}."
+    for difference in result["diferencias"]:
+        missing = f" by {'B' if difference['a'] else 'A'}" * (difference["tipo"] == "omitido")
+        yield Heading(difference["tipo"] + missing)
+        if "nombres" in difference:
+            yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
+        for side in "ab":
+            for each in difference[side]:
+                period = "".join(f" {name} {when(each[name])}" for name in ("desde", "hasta") if each[name])
+                yield (
+                    f"  {side.upper()} line {each['linea']}: {each['sujeto']}, {slot_name(each)}{period}:"
+                    f" {clip(each['valor'], 300)}"
+                )
+
+
+@command(
+    "proponer",
+    RECORD,
+    GUARDED,
+    show_proposal,
+    arg("fichero", type=input_file, **FILE_NAMES),
+    opt("--fuente", "The stored source that was read.", required=True, metavar="NOMBRE"),
+    bulk=True,
+)
+def cmd_proponer(tx: Tx, fichero: InputFile, fuente: str) -> Row:
+    """Store an agent's reading of a source, checking its quotes.
+
+    FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
+    aspecto, alias, desde, hasta and cita. A collision becomes a contradiction.
+
+    $ telar proponer reading.jsonl --fuente yard-interview
+    """
+    return propose(tx, fichero, find_source(tx, fuente))
+
+
+@command(
+    "converger",
+    RECORD,
+    READ,
+    show_comparison,
+    arg("a", type=input_file, **FILE_NAMES),
+    arg("b", type=input_file, **FILE_NAMES),
+    bulk=True,
+)
+def cmd_converger(tx: Tx, a: InputFile, b: InputFile) -> Row:
+    """Report how two readings differ; exit 4 if they do.
+
+    It stores nothing, and never chooses.
+
+    $ telar converger first.jsonl second.jsonl
+    """
+    return converge(tx, a, b)
+
+
+# --- Doubts: what a person should be asked ---
+
 
 EXPECTED = {"recurso": ("acceso", "uso", "estado"), "persona": ("contacto",)}
 COMPARED_VALUES = 60  # the newest of each predicate are compared with each other
@@ -4407,7 +5682,47 @@ def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Row:
     return {"dudas": found[: limit or None], "total": len(found), "sin_comprobar": unchecked, "ahora": tx.now}
 
 
-# === The vault ===
+def show_doubts(result: Row) -> Iterator[str]:
+    for doubt in result["dudas"]:
+        yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
+        yield from (shortened(line, 400) for line in value_lines(doubt["valores"], result["ahora"]))
+        yield Aside(f"  {doubt['remedio']}")
+    yield from left_out(result["total"] - len(result["dudas"]))
+    if not result["total"]:
+        yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
+    if result["sin_comprobar"]:
+        yield Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")
+
+
+@command(
+    "dudas",
+    RECORD,
+    READ,
+    show_doubts,
+    arg("nodo", required=False, **ANY_NODE),
+    opt(
+        "--dias",
+        "A fact is stale after this long.",
+        type=click.IntRange(0, 36500),
+        default=180,
+        show_default=True,
+        metavar="N",
+    ),
+    limit(50),
+    bulk=True,
+)
+def cmd_dudas(tx: Tx, nodo: str | None, dias: int, limite: int) -> Row:
+    """List what a person should be asked.
+
+    Contradictions, values that nearly agree, possible duplicates, quotes that are not in their
+    source, stale facts and empty slots.
+
+    $ telar dudas web1
+    """
+    return doubts(tx, None if nodo is None else find(tx, nodo), dias, limite)
+
+
+# --- The vault ---
 
 
 def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[str]]:
@@ -4609,7 +5924,234 @@ def import_key(tx: Tx, text: str) -> Row:
     return {"clave_id": wanted or key_id(keys[-1]), "fichero": home_path("clave")}
 
 
-# === Reminders ===
+def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
+    for name in names:
+        yield f"{indent}secreto {name}: use it with `telar boveda ejecutar --env VAR={name} -- COMMAND`"
+
+
+def show_secrets(result: Row) -> list[str]:
+    rows = [
+        (
+            each["nombre"],
+            each["version"],
+            each["leido"] and when(each["leido"]),
+            each["recurso"] and each["recurso"].nombre,
+        )
+        for each in result["secretos"]
+    ]
+    if not rows:
+        return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
+    return table(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(result["total"] - len(rows))
+
+
+def show_requests(result: Row) -> Iterator[str]:
+    yield from left_out(result["total"] - len(result["accesos"]))
+    for each in result["accesos"]:
+        who = some(
+            filter(None, (each["sesion"], *(node and node.nombre for node in (each["persona"], each["trabajo"]))))
+        )
+        line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
+        yield f"{line}: revealed" if each["concedida"] else Alert(f"{line}: refused. {each['motivo']}")
+    if not result["accesos"]:
+        yield "No secret has been asked for."
+
+
+def show_rotation(result: Row) -> Iterator[str]:
+    yield (
+        f"Encrypted {plural(result['cifrados'], 'stored value')} with the new key {result['clave_id']}, now in"
+        f" {result['fichero']}."
+    )
+    yield "Back that file up. Other machines cannot read or screen secrets until they have the new key."
+    yield result["otras_maquinas"]
+
+
+SECRET = arg("nombre")
+
+
+def read_hidden(prompt: str) -> bytes:
+    """From a hidden prompt on a terminal, else all of stdin."""
+    if sys.stdin.isatty():
+        import getpass
+
+        return getpass.getpass(prompt).encode()
+    return sys.stdin.buffer.read(MAX_TEXT + 1)
+
+
+def refuse_arguments(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> None:
+    if given and not ctx.resilient_parsing:
+        raise BadInput(
+            "A secret is never an argument, which others can see.", "Send it on stdin, or type it at the prompt."
+        )
+
+
+NO_ARGUMENTS = functools.partial(
+    click.Argument, ["_"], nargs=-1, metavar="", callback=refuse_arguments, expose_value=False
+)
+
+
+def revealed(caller: Caller, names: Iterable[str], person: str | None) -> dict[str, bytes]:
+    outcome = transact(caller, lambda tx: reveal(tx, names, lambda: admit(tx, GUARDED, person)), writing=True)
+    if isinstance(outcome, TelarError):
+        raise outcome
+    return outcome
+
+
+@command(
+    "boveda guardar",
+    VAULT,
+    LOCAL,
+    "Stored version {version} of the secret {nombre}.",
+    SECRET,
+    NO_ARGUMENTS,
+    opt("--recurso", "Reveal it only to jobs that use this resource.", **node_names("recurso")),
+    flag("--reemplaza", "Replace its value. This needs a job, or --como."),
+    flag("--linea", "Drop one final newline."),
+    AS_PERSON,
+)
+def cmd_boveda_guardar(
+    caller: Caller, nombre: str, recurso: str | None, reemplaza: bool, linea: bool, como: str | None
+) -> Row:
+    """Store a secret, from stdin or a hidden prompt.
+
+    The value is bytes, and comes back exactly as it was stored.
+
+    $ printf %s "$PASSWORD" | telar boveda guardar web1-root --recurso web1
+    """
+    value = read_hidden(f"Value of {inert(nombre)}: ")
+    if not 0 < len(value.strip(b"\r\n")) <= len(value) <= MAX_TEXT:
+        raise BadInput("A secret's value must have 1 byte to 1 MiB.", "Send it on stdin, or type it at the prompt.")
+    value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
+
+    def work(tx: Tx) -> Row:
+        return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
+
+    return admitted(caller, GUARDED if reemplaza else FREE, como, work, unless=lambda tx: own_new_secret(tx, nombre))
+
+
+@command("boveda leer", VAULT, LOCAL, "", SECRET, AS_PERSON)
+def cmd_boveda_leer(caller: Caller, nombre: str, como: str | None) -> Row:
+    """Print a secret. Prefer `ejecutar`, which hides it.
+
+    It needs a job that uses the secret's resource, or --como. The request is recorded.
+
+    $ telar boveda leer web1-root --como ana
+    """
+    import base64
+
+    value = revealed(caller, [nombre], como)[nombre]
+    if not wants_json():
+        sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
+        return {}
+    text = None
+    with contextlib.suppress(UnicodeDecodeError):
+        text = value.decode()
+    return {"nombre": nombre, "valor": text, "base64": base64.b64encode(value).decode()}
+
+
+@command(
+    "boveda ejecutar",
+    VAULT,
+    LOCAL,
+    "",
+    opt("--env", "Set VAR to this secret. Repeatable.", metavar="VAR=NOMBRE", multiple=True, required=True),
+    AS_PERSON,
+    arg("command", nargs=-1, required=True),
+)
+def cmd_boveda_ejecutar(caller: Caller, env: tuple[str, ...], como: str | None, command: tuple[str, ...]) -> Row:
+    """Run a command with secrets, masked in its output.
+
+    Put -- before the command. Its exit status is returned.
+
+    $ telar boveda ejecutar --env PGPASSWORD=db-root -- psql -h db1 -c "SELECT 1"
+    """
+    import io
+
+    pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", each) for each in env]
+    variables = {pair[1]: pair[2] for pair in pairs if pair}
+    if len(variables) < len(env):
+        raise BadInput("--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`.")
+    values = revealed(caller, variables.values(), como)
+    if not wants_json():
+        return {"_exit": run_masked(command, variables, values, (sys.stdout.buffer, sys.stderr.buffer))}
+    outputs = io.BytesIO(), io.BytesIO()
+    code = run_masked(command, variables, values, outputs)
+    out, err = (each.getvalue().decode(errors="replace") for each in outputs)
+    return {"codigo": code, "salida": out, "errores": err, "_exit": code}
+
+
+@command("boveda listar", VAULT, READ, show_secrets, limit(200))
+def cmd_boveda_listar(tx: Tx, limite: int) -> Row:
+    """List the secrets' names, never their values.
+
+    $ telar boveda listar
+    """
+    return list_secrets(tx, limite)
+
+
+@command("boveda accesos", VAULT, READ, show_requests, arg("nombre", required=False), limit(50))
+def cmd_boveda_accesos(tx: Tx, nombre: str | None, limite: int) -> Row:
+    """Show who asked for a secret, and who was refused.
+
+    $ telar boveda accesos web1-root
+    """
+    return secret_requests(tx, nombre, limite)
+
+
+@command(
+    "boveda retirar",
+    VAULT,
+    GUARDED,
+    "Retired the secret {nombre}.",
+    SECRET,
+    reason("Why.", False),
+    unless=lambda tx, nombre: own_new_secret(tx, nombre),
+)
+def cmd_boveda_retirar(tx: Tx, nombre: str) -> Row:
+    """Stop revealing a secret.
+
+    $ telar boveda retirar web0-root --motivo "Decommissioned"
+    """
+    return retire_secret(tx, nombre)
+
+
+@command(
+    "boveda rotar",
+    VAULT,
+    GUARDED,
+    show_rotation,
+    flag("--perdida", "The key is lost everywhere: retire every secret, and start again."),
+    bulk=True,
+)
+def cmd_boveda_rotar(tx: Tx, perdida: bool) -> Row:
+    """Encrypt every secret again, with a new key.
+
+    $ telar boveda rotar --como ana
+    """
+    return abandon_key(tx) if perdida else rotate_key(tx)
+
+
+@command("boveda clave exportar", VAULT, PERSON, "{clave}")
+def cmd_boveda_clave_exportar(tx: Tx) -> Row:
+    """Print the vault's key. A person's act, and recorded.
+
+    $ telar boveda clave exportar --como ana | ssh other telar boveda clave importar
+    """
+    key = vault_key(tx)
+    return {"clave": key_text(key), "clave_id": key_id(key), "cambio": tx.change}
+
+
+@command("boveda clave importar", VAULT, LOCAL, "The key {clave_id} is now in {fichero}.", NO_ARGUMENTS)
+def cmd_boveda_clave_importar(caller: Caller) -> Row:
+    """Take the vault's key, from stdin or a hidden prompt.
+
+    $ telar boveda clave importar < key.txt
+    """
+    text = decode(read_hidden("Key: "), "The key")
+    return transact(caller, lambda tx: import_key(tx, text), writing=False)
+
+
+# --- Reminders ---
+
 
 REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
 
@@ -4667,7 +6209,70 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
     return job
 
 
-# === Approval ===
+def reminder_line(reminder: Row) -> str:
+    about = f" {reminder['nodo'].nombre}" if isinstance(reminder["nodo"], Node) else ""
+    repeat = f" (cada {reminder['cada'].replace('ano', 'año')})" if reminder["cada"] else ""
+    return f"  aviso {reminder['id']}  {when(reminder['fecha'])}{repeat}{about}: {clip(reminder['texto'], 300)}"
+
+
+def show_reminders(result: Row) -> list[str]:
+    lines = [*map(reminder_line, result["avisos"]), *left_out(result["total"] - len(result["avisos"]))]
+    return lines or ["There are no reminders."]
+
+
+def show_finished_reminder(result: Row) -> list[str]:
+    following = result["siguiente"]
+    after = f" The next is aviso {following['id']}, on {when(following['fecha'])}." if following else ""
+    return [f"Aviso {result['id']} is over.{after}"]
+
+
+PERIOD = opt("--cada", "Repeat it: dia, semana, mes or año.", metavar="PERIOD", **word(PERIODS, "a period"))
+
+
+@command(
+    "aviso nuevo",
+    WAITING,
+    FREE,
+    "Aviso {id} on {nodo.nombre} is due {fecha}.",
+    arg("nodo", **ANY_NODE),
+    arg("fecha"),
+    arg("texto", type=TEXT),
+    PERIOD,
+)
+def cmd_aviso_nuevo(tx: Tx, nodo: str, fecha: str, texto: str, cada: str | None) -> Row:
+    """Set a reminder, which `cola` shows from its day on.
+
+    $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
+    """
+    return add_reminder(tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada)
+
+
+@command(
+    "aviso hecho",
+    WAITING,
+    FREE,
+    show_finished_reminder,
+    arg("n", type=NUMBER),
+    flag("--fin", "Do not repeat it any more."),
+)
+def cmd_aviso_hecho(tx: Tx, n: int, fin: bool) -> Row:
+    """Finish a reminder. A repeating one moves to its next date.
+
+    $ telar aviso hecho 3
+    """
+    return finish_reminder(tx, open_reminder(tx, n), repeat=not fin)
+
+
+@command("aviso listar", WAITING, READ, show_reminders, limit(50))
+def cmd_aviso_listar(tx: Tx, limite: int) -> Row:
+    """List the reminders to come, soonest first.
+
+    $ telar aviso listar
+    """
+    return dict(zip(("avisos", "total"), reminders(tx, NEVER, limite), strict=True))
+
+
+# --- Approval ---
 
 
 def approvals(tx: Tx, job: int) -> list[Row]:
@@ -4765,7 +6370,59 @@ def reject(tx: Tx, job: Node, person: Node) -> Row:
     return _end_requests(tx, job, standing, f"rejected by {person.nombre}") | {"persona": person}
 
 
-# === Measures ===
+@command(
+    "pedir",
+    TEETH,
+    ACTIVE,
+    "{trabajo.nombre} waits for the approval of {personas}, and is no longer yours.",
+    arg("reason", type=TEXT, metavar="TEXTO"),
+    opt("--a", "Ask this person, beside those whom its rules name.", multiple=True, **A_PERSON),
+)
+def cmd_pedir(tx: Tx, a: tuple[str, ...]) -> Row:
+    """Ask for approval, and park the job until the answer.
+
+    TEXTO says what you will do. A new request voids an earlier approval.
+
+    $ telar pedir "Drop the table orders_old on db1"
+    """
+    return ask_approval(tx, active_lease(tx), tx.reason or "", [find(tx, name, "persona") for name in a])
+
+
+@command(
+    "aprobar",
+    TEETH,
+    PERSON,
+    "{persona.nombre} approved, for {trabajo.nombre}: {texto}",
+    arg("trabajo", **JOB),
+    reason("A remark for whoever does it.", False),
+)
+def cmd_aprobar(tx: Tx, trabajo: str) -> Row:
+    """Approve what a job asked to do. A person's act.
+
+    It must come from a sesion other than the one that works on the job.
+
+    $ telar aprobar clean-up-orders --como ana
+    """
+    return approve(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")))
+
+
+@command(
+    "rechazar",
+    TEETH,
+    PERSON,
+    "{persona.nombre} rejected what {trabajo.nombre} asked to do.",
+    arg("trabajo", **JOB),
+    reason("Why not."),
+)
+def cmd_rechazar(tx: Tx, trabajo: str) -> Row:
+    """Refuse what a job asked to do. A person's act.
+
+    $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
+    """
+    return reject(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Rejecting")))
+
+
+# --- Measures ---
 
 
 def measures_of(rules: Iterable[Row]) -> list[Row]:
@@ -4774,11 +6431,6 @@ def measures_of(rules: Iterable[Row]) -> list[Row]:
         for rule in rules
         for place, measure in enumerate(rule.get("medidas", ()))
     ]
-
-
-def bounds(measure: Row) -> str:
-    found = [f"{sign} {measure[name]:.15g}" for name, sign in (("minimo", "≥"), ("maximo", "≤")) if name in measure]
-    return " and ".join(found) or "exit 0"
 
 
 def judge(measure: Row, ran: Ran) -> tuple[bool, str]:
@@ -4840,7 +6492,57 @@ def missing_measures(tx: Tx, job: int, rules: Iterable[Row]) -> Iterator[Refused
             )
 
 
-# === Snapshots ===
+def verify(caller: Caller, seconds: float) -> Row:
+    """Read the measures, run them outside any transaction, and record them if the job is still ours."""
+
+    def read(tx: Tx) -> tuple[Lease, list[Row], int, dict[str, str]]:
+        lease = active_lease(tx)
+        return lease, measures_of(rules_of(tx, lease.nodo, toothed=True)), tx.last_change, known_secrets(tx)
+
+    def record(tx: Tx) -> list[Row]:
+        if active_lease(tx).id != lease.id:
+            raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
+        return record_measures(tx, lease.nodo, runs, after)
+
+    lease, measures, after, secrets = admitted(caller, ACTIVE, None, read, writing=False)
+    runs = [run_measure(measure, seconds, secrets) for measure in measures]
+    return {"medidas": admitted(caller, ACTIVE, None, record), "pasa": all(run["pasa"] for run in runs)}
+
+
+def verify_if_asked(caller: Caller, params: Row) -> None:
+    seconds = params.pop("tiempo")
+    if params.pop("verificar"):
+        caller.warnings += [measure_text(run) for run in verify(caller, seconds)["medidas"] if not run["pasa"]]
+
+
+def show_measures(result: Row) -> list[str]:
+    lines = [measure_text(run) if run["pasa"] else Alert(measure_text(run)) for run in result["medidas"]]
+    return lines or ["The rules of this job have no measures."]
+
+
+TIME_LIMIT = opt(
+    "--tiempo", "Stop a command that takes longer.  [default: 5m]", type=parse_span, default="5m", metavar="SPAN"
+)
+
+
+@command("verificar", TEETH, LOCAL, show_measures, TIME_LIMIT)
+def cmd_verificar(caller: Caller, tiempo: float) -> Row:
+    """Run the active job's measures, and log each one.
+
+    They run in the current folder. Exit 3 if any fails.
+
+    $ telar verificar --tiempo 10m
+    """
+    result = verify(caller, tiempo)
+    failed = some(run["nombre"] for run in result["medidas"] if not run["pasa"])
+    return result | (
+        {"_error": Refused(f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again.")}
+        if failed
+        else {}
+    )
+
+
+# --- Snapshots ---
 
 
 def path_digest(path: str) -> str:
@@ -4938,7 +6640,72 @@ def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
     return bool(latest) and all(latest)
 
 
-# === The queue ===
+RESOURCE = arg("recurso", **node_names("recurso"))
+
+
+@command(
+    "foto tomar",
+    TEETH,
+    LOCAL,
+    "Took a foto of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`.",
+    RESOURCE,
+    arg("command", nargs=-1),
+    opt("--ruta", "A file or folder to digest, in place of a command's output.", type=click.Path(readable=False)),
+    TIME_LIMIT,
+    AS_PERSON,
+)
+def cmd_foto_tomar(
+    caller: Caller, recurso: str, command: tuple[str, ...], ruta: str | None, tiempo: float, como: str | None
+) -> Row:
+    """Record a digest of a resource as it is now.
+
+    $ telar foto tomar web1 --ruta /etc/nginx
+    $ telar foto tomar web1 -- ssh web1 cat /etc/nginx/nginx.conf
+    """
+    if bool(ruta) == bool(command):
+        raise BadInput("A foto is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND.")
+    how: Row = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(command), "carpeta": os.getcwd()}
+    resource, after, secrets = admitted(
+        caller,
+        GUARDED,
+        como,
+        lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)),
+        writing=False,
+    )
+    seen = take_digest(how, tiempo, secrets)
+    return admitted(caller, GUARDED, como, lambda tx: record_snapshot(tx, resource, how, seen, after))
+
+
+@command(
+    "foto comprobar", TEETH, LOCAL, "{recurso.nombre} is still what you looked at.", RESOURCE, TIME_LIMIT, AS_PERSON
+)
+def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | None) -> Row:
+    """Take the foto again, and exit 4 if anything changed.
+
+    That includes a change to the resource's facts by another sesion.
+
+    $ telar foto comprobar web1 && ./deploy.sh
+    """
+
+    def read(tx: Tx) -> tuple[Node, Row, dict[str, str]]:
+        resource = find(tx, recurso, "recurso")
+        return resource, last_snapshot(tx, resource), known_secrets(tx)
+
+    resource, snapshot, secrets = admitted(caller, GUARDED, como, read, writing=False)
+    seen, trouble = None, ""
+    try:
+        seen = take_digest(snapshot["cuerpo"], tiempo, secrets)
+    except BadInput as error:
+        trouble = error.message.rstrip(".")
+    return admitted(caller, GUARDED, como, lambda tx: record_check(tx, resource, snapshot, seen, trouble))
+
+
+# === 6. The day ===
+# What an agent does, from the queue to closing a job, and how anyone looks back at it.
+
+
+# --- The queue ---
+
 
 QUEUE_ORDER = "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id"
 PRUNE_EVERY = timedelta(days=30)
@@ -5006,7 +6773,63 @@ def queue(tx: Tx, limit: int) -> Row:
     }
 
 
-# === The briefing ===
+def _queue_notes(job: Row, now: datetime) -> str:
+    notes = [f"{'overdue since' if job['vence'] < now else 'vence'} {when(job['vence'])}"] if job["vence"] else []
+    notes += [f"lease lapsed ({job['caducada']})"] if job["caducada"] else ["started"] * (job["estado"] == "abierto")
+    return " · ".join(notes)
+
+
+def show_queue(result: Row) -> Iterator[str]:
+    jobs, now, omitted, room = result["trabajos"], result["ahora"], result["omitidos"], screen_width()
+    yield Heading(f"COLA ({result['total']} free)")
+    digits = max((len(str(job["id"])) for job in jobs), default=0)
+    names = min(room // 2 - 4, max((width(job["nombre"]) for job in jobs), default=0))
+    for job in jobs:
+        start = f"  {job['id']:>{digits}}  P{job['prioridad']}  {pad(clip(job['nombre'], names), names)}  "
+        yield start + clip(job["titulo"], room - width(start))
+        if notes := _queue_notes(job, now):
+            yield Alert(" " * (digits + 8) + clip(notes, room - digits - 8))
+    yield from left_out(omitted["trabajos"], "  ")
+    if not jobs:
+        yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
+    yield from section("AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")])
+    held = [
+        f"  {job['nombre']}: {job['sesion']}{' (you)' * (job['sesion'] == result['sesion'])}"
+        f" until {when(job['hasta'])}, seen {ago(job['visto'], now)}"
+        for job in result["reservados"]
+    ]
+    yield from section("RESERVADOS", held + left_out(omitted["reservados"], "  "))
+    waits = [
+        f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre} since {when(wait['desde'])}"
+        + (f": {clip(wait['motivo'], 200)}" if wait["motivo"] else "")
+        for wait in result["esperas"]
+    ]
+    yield from section("ESPERAS", waits + left_out(omitted["esperas"], "  "))
+    counts = [
+        f"{result[key]} {word}" for key, word in (("bloqueados", "blocked"), ("aplazados", "put off")) if result[key]
+    ]
+    if counts:
+        yield ""
+        yield Aside(f"Also: {', '.join(counts)}. `telar mapa` shows what waits for what.")
+    if result["poda_pendiente"]:
+        yield ""
+        yield Alert("The monthly prune is due; `telar poda` shows what it would do.")
+
+
+@command("cola", DAY, READ, show_queue, limit(20))
+def cmd_cola(tx: Tx, limite: int) -> Row:
+    """Show the jobs that are free to take.
+
+    They come by priority, due date, started before new, and oldest first. Below them are the
+    reminders that are due, who holds what, and who is being waited for.
+
+    $ telar cola
+    """
+    return queue(tx, limite)
+
+
+# --- The briefing ---
+
 
 EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
@@ -5231,7 +7054,194 @@ def recall(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Row]]:
     return job, lease, rules
 
 
-# === Taking and giving back ===
+def job_status(card: Row, now: datetime) -> str:
+    notes = [state_of(card), f"prioridad {card['prioridad']}"]
+    if card["vence"]:
+        notes.append(
+            f"vence {when(card['vence'])}" + " (overdue)" * (card["vence"] < now and card["estado"] != "cerrado")
+        )
+    return " · ".join(notes)
+
+
+def step_lines(procedure: Row, indent: str) -> Iterator[str]:
+    yield from (f"{indent}{number}. {step}" for number, step in enumerate(procedure["pasos"], 1))
+    yield f"{indent}comprobación: {procedure['comprobacion']}"
+
+
+LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
+CUT_NOTE = "`telar contexto{} --completo` shows all"
+
+
+def _briefing_head(result: Row) -> Iterator[str]:
+    job, now = result["trabajo"], result["ahora"]
+    if awaited := [each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"]:
+        yield Alert(f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.')
+    yield Heading(f"TRABAJO {job['id']} {named(job)}")
+    yield f"  {job_status(job, now)}"
+    yield (
+        f"  Held by {result['sesion']} until {when(result['hasta'], zoned=True)}."
+        if result["sesion"]
+        else "  Nobody holds it."
+    )
+    for key, label in (("parte_de", "Part of"), ("bloqueado_por", "Blocked by"), ("partes_abiertas", "Open parts:")):
+        if result[key]:
+            yield f"  {label} {some((clip(named(node), 100) for node in result[key]), 4)}"
+
+
+def _dated(line: Row, now: datetime, label: str = "") -> str:
+    return f"  L{line['id']} {label}[{line['sesion']}, {ago(line['fecha'], now)}]: {line['texto']}"
+
+
+def _task_lines(result: Row) -> Iterator[str]:
+    for each in result["aprobaciones"]:
+        if each["texto"]:
+            yield f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"
+    if result["trabajo"]["resumen"]:
+        yield f"  resumen: {result['trabajo']['resumen']}"
+    yield from (_dated(line, result["ahora"], f"de {line['de']} " if line["de"] else "") for line in result["encargos"])
+
+
+def _procedure_lines(result: Row) -> Iterator[str]:
+    for procedure in result["procedimientos"]:
+        yield f"  procedimiento {named(procedure)}" + (f" (followed by {procedure['por']})" if procedure["por"] else "")
+        yield from rule_details(procedure)
+        yield from step_lines(procedure, "    ")
+
+
+def _resource_lines(result: Row) -> Iterator[str]:
+    for resource in result["recursos"]:
+        yield f"  recurso {named(resource)}" + (f" (through {resource['por']})" if resource["por"] else "")
+        yield from rule_details(resource)
+        yield from value_lines(resource["datos"], result["ahora"], "    ")
+        yield from secret_lines(resource["secretos"], "    ")
+        for person in resource["operadores"]:
+            yield f"    operated by {named(person)}"
+            yield from value_lines(person["datos"], result["ahora"], "      ")
+
+
+def _sharing_lines(result: Row) -> Iterator[str]:
+    for other in result["compartidos"]:
+        yield Alert(
+            f"  Also using {some(other['recursos'])} now: {other['trabajo']}, held by {other['sesion']} until"
+            f" {when(other['hasta'])}."
+        )
+
+
+def _background_lines(result: Row) -> Iterator[str]:
+    now, previous = result["ahora"], None
+    for entry in result["antecedentes"]:
+        job = entry["trabajo"]
+        if entry["tipo"] == "leccion":
+            doubt = f" {CONTRADICTED}" if entry["estado"] == CONTRADICTED else ""
+            where = f"on {some(entry['sobre'], 3)}" + (f", from {job.nombre}" if job else "")
+            numbers = " ".join(f"#{number}" for number in entry["datos"])
+            yield f"  {numbers} lección{doubt} [{where}, {provenance(entry, now)}]: {entry['texto']}"
+            continue
+        if job != previous:
+            previous = job
+            yield f"  trabajo {clip(named(job), 120)} ({entry['por']})"
+        yield "  " + _dated(entry, now, f"{entry['tipo']} ")
+
+
+def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
+    """Split `budget` by weight. What one does not need goes to the others."""
+    given, weight_left = [0] * len(sizes), sum(weights)
+    for at in sorted(range(len(sizes)), key=lambda at: sizes[at] / weights[at]):
+        given[at] = min(sizes[at], budget * weights[at] // weight_left)
+        budget, weight_left = budget - given[at], weight_left - weights[at]
+    return given
+
+
+def fitted(lines: list[str], budget: int, note: str) -> list[str]:
+    """Shorten the long lines, then drop the last ones, and say so."""
+    sizes = [len(plain_line(line)) + 1 for line in lines]
+    if sum(sizes) <= budget:
+        return lines
+    budget -= len(note) + 45
+    totals = itertools.accumulate(min(size, LEAST_LINE) for size in sizes)
+    count = sum(1 for total in totals if total <= budget)
+    kept = list(map(shortened, lines, shares(sizes[:count], [1] * count, budget)))
+    dropped = f", {plural(len(lines) - count, 'line')} left out" if count < len(lines) else ""
+    return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
+
+
+def briefing_lines(result: Row, size: int | None = BRIEFING_SIZE) -> list[str]:
+    """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
+    now, job = result["ahora"], result["trabajo"]
+    last = [result["ultima_accion"]] if result["ultima_accion"] else []
+    handover = [_dated(line, now, "resultado ") for line in result["resultados"][-1:]]
+    sections = [
+        ("ENCARGO", 4, list(_task_lines(result)) or ["  None was written; the title is all there is."]),
+        ("ÚLTIMA ACCIÓN", 1, [_dated(line, now) for line in last + result["relevos"][::-1]] + handover),
+        ("DECISIONES", 2, [_dated(line, now) for line in reversed(result["decisiones"])]),
+        ("PROCEDIMIENTOS", 4, list(_procedure_lines(result))),
+        ("RECURSOS", 4, list(_resource_lines(result))),
+        ("ATENCIÓN", 1, list(_sharing_lines(result))),
+        ("ANTECEDENTES", 3, list(_background_lines(result))),
+    ]
+    head = [*_briefing_head(result), *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."])]
+    foot: list[str] = [Aside("  There is more: `telar porque NODO` and `telar ver NODO`.")] * result["mas_antecedentes"]
+    if result["sesion"]:
+        foot += [
+            "",
+            Aside('Note as you go: `telar log accion|decision|verificacion "…"`.'),
+            Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'),
+        ]
+    headings, weights, bodies = zip(*(each for each in sections if each[2]), strict=True)
+    if size is not None:
+        note = CUT_NOTE.format("" if result["sesion"] else f" {job['id']}")
+        budget = size - len(render([*head, *foot, *headings])) - len(headings)
+        floor = [min(len(render(body)), len(note) + 45) for body in bodies]  # enough to say that it was cut
+        if budget < sum(floor):
+            budget, foot = size // 2, [*foot, Aside(f"The rules are never cut, so this is over {size} characters.")]
+        wanted = [len(render(body)) - least for body, least in zip(bodies, floor, strict=True)]
+        extra = shares(wanted, weights, budget - sum(floor))
+        bodies = tuple(fitted(body, least + more, note) for body, least, more in zip(bodies, floor, extra, strict=True))
+    return [*head, *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)), *foot]
+
+
+def show_briefing(result: Row) -> list[str]:
+    return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
+
+
+def show_rules(result: Row) -> list[str]:
+    heading = f"REGLAS de {result['trabajo'].nombre}" if result["trabajo"] else "REGLAS generales (you hold no job)"
+    return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
+
+
+@command(
+    "contexto",
+    DAY,
+    READ,
+    show_briefing,
+    arg("trabajo", required=False, **JOB),
+    flag("--completo", "Do not cut it to 9,000 characters."),
+)
+def cmd_contexto(tx: Tx, trabajo: str | None, completo: bool) -> Row:
+    """Show the briefing again, which loads its rules.
+
+    Name a job to read its briefing without taking it.
+
+    $ telar contexto
+    """
+    return briefing(tx, *recall(tx, trabajo)) | {"completo": completo}
+
+
+@command("reglas", DAY, READ, show_rules, arg("trabajo", required=False, **JOB))
+def cmd_reglas(tx: Tx, trabajo: str | None) -> Row:
+    """Show the active job's rules, which loads them.
+
+    With no job held or named, show the general rules.
+
+    $ telar reglas
+    """
+    if trabajo is None and tx.job is None:
+        return {"trabajo": None, "reglas": rules_of(tx, None)}
+    job, _, rules = recall(tx, trabajo)
+    return {"trabajo": get(tx, job), "reglas": rules}
+
+
+# --- Taking a job, working it and giving it back ---
 
 
 def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
@@ -5345,7 +7355,141 @@ def unblock(tx: Tx, job: Node, person: Node | None) -> Row:
     return {"trabajo": get(tx, job.id), "liberados": freed}
 
 
-# === Closing ===
+def show_block(result: Row) -> list[str]:
+    return [
+        f"{result['trabajo'].nombre} waits for {result['por'].nombre}, and is no longer yours.",
+        reminder_line(result["aviso"]),
+    ]
+
+
+UNTIL = opt("--hasta", "When the lease ends.  [default: 17:00, or 4h if that is near or past]", metavar="DATE")
+
+
+@command(
+    "reservar",
+    DAY,
+    FREE,
+    show_briefing,
+    arg("trabajo", required=False, **JOB),
+    UNTIL,
+    opt("--aviso", "Make a job of this reminder, and take that.", type=NUMBER, metavar="N"),
+)
+def cmd_reservar(tx: Tx, trabajo: str | None, hasta: str | None, aviso: int | None) -> Row:
+    """Take a job and get its briefing.
+
+    With no job named, take the head of the queue.
+
+    $ telar reservar renovar-certificado --hasta 2h
+    """
+    return reserve(tx, trabajo, hasta, aviso)
+
+
+@command(
+    "log",
+    DAY,
+    GUARDED,
+    "Logged {tipo} L{id} on {nombre}.",
+    arg("tipo", **word(LINE_TYPES, "a type of log line")),
+    arg("texto", type=TEXT),
+    opt("--en", "Write on this node, not on the active job.", **ANY_NODE),
+    unless=lambda tx, tipo, en, **_: tipo == "encargo" and en is not None,
+)
+def cmd_log(tx: Tx, tipo: str, texto: str, en: str | None) -> Row:
+    """Add a typed line to the active job's log.
+
+    TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
+    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin.
+
+    $ telar log decision "certbot, because it renews by itself"
+    """
+    if en is None and tx.person:
+        raise BadInput("A person has no active job.", "Name the node with --en NODO.")
+    target = None if en is None else usable(tx, find(tx, en))
+    node, name = (active_lease(tx).nodo, active_lease(tx).nombre) if target is None else (target.id, target.nombre)
+    return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
+
+
+@command("renovar", DAY, ACTIVE, "{trabajo.nombre} is yours until {hasta}.", UNTIL)
+def cmd_renovar(tx: Tx, hasta: str | None) -> Row:
+    """Extend the lease on the active job.
+
+    $ telar renovar --hasta 3h
+    """
+    end = lease_end(hasta, tx.now)
+    return renew(tx, active_lease(tx), end if hasta else max(end, active_lease(tx).hasta))
+
+
+@command(
+    "soltar",
+    DAY,
+    FREE,
+    "{trabajo.nombre} was given back.",
+    arg("trabajo", required=False, **JOB),
+    reason("Why, for whoever takes it next.", False),
+)
+def cmd_soltar(tx: Tx, trabajo: str | None) -> Row:
+    """Give the active job back, still open.
+
+    A person can take a job from another holder by naming it, with --como and --motivo.
+
+    $ telar soltar --motivo "Step 3 needs a maintenance window"
+    """
+    return release(tx, trabajo)
+
+
+@command(
+    "guardia",
+    DAY,
+    READ,
+    "{sesion} holds {nombre} until {hasta}, with its rules loaded.",
+    flag("--aprobado", "Also demand every approval that the job needs."),
+)
+def cmd_guardia(tx: Tx, aprobado: bool) -> Row:
+    """Exit 0 if you hold a job with its rules loaded, else 3.
+
+    $ telar guardia && ./deploy.sh
+    """
+    lease = guard(tx)
+    for refusal in missing_approvals(tx, lease.nodo, rules_of(tx, lease.nodo, toothed=True)) if aprobado else ():
+        raise Refused(f"{lease.nombre} cannot go ahead: {refusal.message}.", refusal.remedy)
+    return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
+
+
+@command(
+    "bloquear",
+    WAITING,
+    ACTIVE,
+    show_block,
+    opt("--por", "The job or person that it waits for.", required=True, **node_names("trabajo", "persona")),
+    reason("What is being waited for."),
+    opt("--revisar", "When to chase it.  [default: in 3 days]", metavar="DATE"),
+)
+def cmd_bloquear(tx: Tx, por: str, revisar: str | None) -> Row:
+    """Block the active job and give it back, with a reminder.
+
+    $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
+    """
+    return block(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), maybe_moment(revisar, tx.now))
+
+
+@command(
+    "desbloquear",
+    WAITING,
+    FREE,
+    "{trabajo.nombre} is now {trabajo.estado}.",
+    arg("trabajo", **JOB),
+    reason("What the person answered."),
+    opt("--por", "End only the wait on this person.", **A_PERSON),
+)
+def cmd_desbloquear(tx: Tx, trabajo: str, por: str | None) -> Row:
+    """End a job's wait on a person.
+
+    $ telar desbloquear renovar-certificado --motivo "Ana added the record"
+    """
+    return unblock(tx, find(tx, trabajo, "trabajo"), None if por is None else find(tx, por, "persona"))
+
+
+# --- Closing, discarding and retiring ---
 
 
 def _unmet_demands(tx: Tx, scope: Scope, rules: list[Row], written: Collection[str]) -> Iterator[Refused]:
@@ -5486,7 +7630,103 @@ def reopen(tx: Tx, job: Node) -> Row:
     return {"trabajo": get(tx, job.id), "bloqueados": blocked}
 
 
-# === Looking back ===
+def retire(tx: Tx, node: Node, undo: bool) -> Row:
+    """A retired node stays linked, and so still brings its rules: retiring is no way round them."""
+    if node.tipo == "regla":
+        require_person(tx, "Retiring a rule, or bringing one back,")
+    if undo != (node.estado == "retirado"):
+        raise Conflict(f"{node.nombre} is {'not' if undo else 'already'} retired.", f"See `telar ver {node.ref}`.")
+    tx.close("marca", "nodo = %s AND clase IN ('retirado', 'archivado')", node.id)
+    if not undo:
+        mark(tx, node.id, "retirado")
+        users = load(tx, (each.origen for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
+        if names := [user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")]:
+            tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
+    update_node(tx, [node.id], estado="vigente" if undo else "retirado")
+    return get(tx, node.id).card()
+
+
+@command(
+    "cerrar",
+    DAY,
+    ACTIVE,
+    "Closed {trabajo.nombre}.",
+    opt("--resultado", "What came of it.  [required]", type=ERASABLE),
+    opt("--leccion", "What the next job on these resources should know.", type=TEXT, multiple=True),
+    flag("--verificar", "Run its measures first."),
+    TIME_LIMIT,
+    first=verify_if_asked,
+)
+def cmd_cerrar(tx: Tx, resultado: str | None, leccion: tuple[str, ...]) -> Row:
+    """Close the active job, and name the jobs that this frees.
+
+    It needs a result, no open blocker or part, a verificacion line if it follows a procedure, and
+    whatever its rules demand.
+
+    $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after renewing"
+    """
+    return close_job(tx, active_lease(tx), resultado, leccion)
+
+
+@command(
+    "descartar",
+    WAITING,
+    GUARDED,
+    "Discarded {trabajo.nombre}; it is closed as not done.",
+    arg("trabajo", required=False, **JOB),
+    reason("Why it will not be done."),
+    opt("--duplicado-de", "What waited for it will wait for this job.", **JOB),
+    unless=lambda tx, trabajo, **_: trabajo is not None and own_new_node(tx, trabajo) and find(tx, trabajo).sin_empezar,
+)
+def cmd_descartar(tx: Tx, trabajo: str | None, duplicado_de: str | None) -> Row:
+    """Close a job as not done, without the closing checks.
+
+    $ telar descartar --motivo "The client cancelled"
+    """
+    job = get(tx, guard(tx).nodo) if trabajo is None else find(tx, trabajo, "trabajo")
+    return discard(tx, job, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"))
+
+
+@command(
+    "reabrir",
+    WAITING,
+    FREE,
+    "Reopened {trabajo.nombre}; it is {trabajo.estado}.",
+    arg("trabajo", **JOB),
+    reason("Why it is not done after all."),
+)
+def cmd_reabrir(tx: Tx, trabajo: str) -> Row:
+    """Reopen a closed job. What it blocked is blocked again.
+
+    $ telar reabrir renovar-certificado --motivo "The chain is incomplete"
+    """
+    return reopen(tx, find(tx, trabajo, "trabajo"))
+
+
+@command(
+    "retirar",
+    GRAPH,
+    GUARDED,
+    "{nombre} is now {estado}.",
+    arg("nodo", **ANY_NODE),
+    reason("Why."),
+    flag("--deshacer", "Bring a retired node back."),
+    unless=correctable,
+)
+def cmd_retirar(tx: Tx, nodo: str, deshacer: bool) -> Row:
+    """Retire a node that no longer applies. Its history stays.
+
+    $ telar retirar web0 --motivo "Decommissioned"
+    """
+    node = find(tx, nodo)
+    if node.tipo != "trabajo":
+        return retire(tx, node, deshacer)
+    if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
+        return dict(discard(tx, node, None)["trabajo"].card())
+    raise BadInput("A job is not retired, but closed or discarded.", f'Use `telar descartar {node.ref} --motivo "…"`.')
+
+
+# --- Looking back ---
 
 
 def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
@@ -5601,7 +7841,154 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
     }
 
 
-# === The map ===
+def show_node(node: Row) -> Iterator[str]:
+    now, omitted = node["ahora"], node["omitidos"]
+    yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
+    if node["tipo"] == "trabajo":
+        yield f"  {job_status(node, now)}" + (f" · not before {when(node['no_antes'])}" if node["no_antes"] else "")
+        if lease := node["reserva"]:
+            yield (
+                f"  {'Held by' if lease['viva'] else 'Lapsed lease of'} {lease['sesion']} until {when(lease['hasta'])}."
+            )
+        yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
+    yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
+    if node.get("general"):
+        yield "  general: it governs every job"
+    yield from rule_details(node, "  ")
+    aliases = [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]]
+    for label, items in (("etiquetas", node["etiquetas"]), ("alias", aliases), ("merged here", node["fusionados"])):
+        if items:
+            yield f"  {label}: {', '.join(items)}"
+    yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
+    older = [Aside("  … and older lessons; --limite 0 shows all.")] * node["mas_lecciones"]
+    yield from section("DATOS", [*value_lines(node["datos"], now), *older])
+    arrows = {"sale": "  {0} → {1}", "llega": "  {0} ← {1}"}
+    related = [
+        arrows[each["sentido"]].format(each["relacion"], clip(named(each["nodo"]), 200)) for each in node["relaciones"]
+    ]
+    yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
+    yield from section("SECRETOS", secret_lines(node["secretos"], "  "))
+    done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
+    yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *done])
+    yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
+    if node["con_archivo"]:
+        yield Aside("  Its routine actions are archived; --archivo shows them.")
+    yield from section(
+        "HISTORIA", [*left_out(omitted.get("historia", 0), "  "), *history_lines(node.get("historia", []))]
+    )
+
+
+def show_list(result: Row) -> list[str]:
+    nodes: list[Node] = result["nodos"]
+    if not nodes:
+        return [f'No {result["tipo"]} to show. Make one with `telar nuevo {result["tipo"]} "…"`.']
+    if result["tipo"] == "trabajo":
+        rows = [(node.id, node.nombre, f"{state_of(node.card())} P{node.prioridad}", node.titulo) for node in nodes]
+    else:
+        rows = [
+            (
+                node.id,
+                node.nombre,
+                "general" if node.estado == "vigente" and node.cuerpo.get("general") else node.estado,
+                node.titulo,
+            )
+            for node in nodes
+        ]
+    return table(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(nodes))
+
+
+def show_reasons(result: Row) -> Iterator[str]:
+    yield Heading(f"POR QUÉ {named(result['nodo'])}")
+    if result["motivo"]:
+        yield f"  motivo: {result['motivo']}"
+    yield from left_out(result["total"] - len(result["decisiones"]), "  ")
+    for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
+        if node.id != result["nodo"].id:
+            yield f"  en {clip(named(node), 200)}"
+        yield from (f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}" for line in lines)
+    if not result["decisiones"]:
+        yield "  No decision has been logged on it, or by a job that worked with it."
+
+
+def show_changes(result: Row) -> Iterator[str]:
+    yield Heading(f"CAMBIOS since {when(result['desde'])}")
+    yield from left_out(result["total"] - len(result["cambios"]), "  ")
+    yield from (shortened(line, 500) for line in history_lines(result["cambios"], name_nodes=True))
+    if not result["total"]:
+        yield "  None."
+
+
+@command(
+    "ver",
+    LOOKING,
+    READ,
+    show_node,
+    arg("nodo", **ANY_NODE),
+    flag("--historia", "Add every version and change."),
+    limit(200),
+    ARCHIVE,
+)
+def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Row:
+    """Show one node, with its facts, links and log.
+
+    A node is named by its number, its name, an exact alias or its whole title.
+
+    $ telar ver web1 --historia
+    """
+    return describe(tx, find(tx, nodo), limite, historia, archivo)
+
+
+@command(
+    "listar",
+    LOOKING,
+    READ,
+    show_list,
+    arg("tipo", default="trabajo", **A_TYPE),
+    opt(
+        "--estado",
+        "pendiente, abierto, bloqueado, cerrado or descartado; for other types, vigente, retirado, archivado"
+        " or fusionado.",
+        metavar="STATE",
+    ),
+    opt("--etiqueta", "Only those with this tag. Repeatable.", multiple=True),
+    limit(50),
+    ARCHIVE,
+)
+def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int, archivo: bool) -> Row:
+    """List the jobs, closed ones last, or the nodes of a type.
+
+    $ telar listar trabajos --estado bloqueado
+    """
+    return list_nodes(tx, tipo, estado, etiqueta, limite, archivo)
+
+
+@command("porque", LOOKING, READ, show_reasons, arg("nodo", **ANY_NODE), limit(50))
+def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
+    """Show the decisions of a job, or of all that used a node.
+
+    $ telar porque web1
+    """
+    return reasons_for(tx, find(tx, nodo), limite)
+
+
+@command(
+    "cambios",
+    LOOKING,
+    READ,
+    show_changes,
+    opt("--desde", "Since when.  [default: 24h]", default="24h", metavar="DATE"),
+    limit(200),
+    bulk=True,
+)
+def cmd_cambios(tx: Tx, desde: str, limite: int) -> Row:
+    """Tell what was learned, replaced, withdrawn and closed.
+
+    $ telar cambios --desde 7d
+    """
+    return changes_since(tx, parse_moment(desde, tx.now, DAY_START, back=True), limite)
+
+
+# --- The map ---
 
 
 def _open_work(tx: Tx, held: Collection[int], limit: int) -> tuple[list[int], int]:
@@ -5645,7 +8032,233 @@ def chart(tx: Tx, centre: Node | None, limit: int) -> Row:
     }
 
 
-# === Blanking what leaked ===
+FILLS = {
+    "held": "#bfdbfe",
+    "bloqueado": "#fecaca",
+    "abierto": "#fef08a",
+    "pendiente": "#ffffff",
+    "other": "#dcfce7",
+    "over": "#e5e7eb",
+}
+SHAPES = {  # in Mermaid, and in DOT
+    "trabajo": ('["{}"]', "box"),
+    "recurso": ('[("{}")]', "cylinder"),
+    "procedimiento": ('[["{}"]]', "component"),
+    "regla": ('{{{{"{}"}}}}', "hexagon"),
+    "persona": ('(["{}"])', "ellipse"),
+}
+
+
+def map_status(card: Row) -> str:
+    if card["sesion"]:
+        return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
+    return (
+        state_of(card)
+        if card["tipo"] == "trabajo"
+        else card["tipo"] + f", {card['estado']}" * (card["estado"] != "vigente")
+    )
+
+
+def map_fill(card: Row) -> str:
+    return (
+        "held"
+        if card["sesion"]
+        else card["estado"]
+        if card["estado"] in FILLS
+        else "other"
+        if card["estado"] == "vigente"
+        else "over"
+    )
+
+
+def map_labels(card: Row) -> list[str]:
+    return list(dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card)]))
+
+
+def map_note(result: Row) -> list[str]:
+    more = f"{'At least ' * bool(result['centro'])}{result['omitidos']} more not drawn; name a node, or raise --limite."
+    return [more] * (result["omitidos"] > 0)
+
+
+def mermaid_lines(result: Row) -> Iterator[str]:
+    def text(label: str) -> str:
+        """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
+        label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
+        return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ", lambda found: f"#{ord(found[0])};", label)
+
+    yield "flowchart RL"
+    for card in result["nodos"]:
+        label = "<br>".join(map(text, map_labels(card)))
+        yield f"  n{card['id']}{SHAPES[card['tipo']][0].format(label)}:::{map_fill(card)}"
+    for edge in result["enlaces"]:
+        arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
+        yield f"  n{edge['origen']} {arrow}|{edge['relacion'].replace('_', ' ')}| n{edge['destino']}"
+    yield from (f'  more["{text(note)}"]:::over' for note in map_note(result))
+    yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in FILLS.items())
+
+
+def dot_lines(result: Row) -> Iterator[str]:
+    def text(label: str) -> str:
+        return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+    yield "digraph telar {"
+    yield (
+        '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11]; edge [fontname="sans-serif",'
+        " fontsize=9];"
+    )
+    for card in result["nodos"]:
+        label = "\\n".join(map(text, map_labels(card)))
+        yield (
+            f'  n{card["id"]} [label="{label}", shape={SHAPES[card["tipo"]][1]}, fillcolor="{FILLS[map_fill(card)]}"];'
+        )
+    for edge in result["enlaces"]:
+        style = 'color="#b91c1c", penwidth=1.6' if edge["relacion"] == "bloqueado_por" else "style=dashed"
+        yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{edge["relacion"].replace("_", " ")}", {style}];'
+    yield from (f'  label="{text(note)}";' for note in map_note(result))
+    yield "}"
+
+
+def tree_lines(result: Row) -> Iterator[str]:
+    """Parts hang from their parents; around one node, each hangs from the one that led to it."""
+    cards, room = {card["id"]: card for card in result["nodos"]}, screen_width()
+    edges = grouped(result["enlaces"], lambda edge: int(edge["origen"]))
+    above = {edge["origen"]: edge["destino"] for edge in reversed(result["enlaces"]) if edge["relacion"] == "parte_de"}
+    if result["centro"]:
+        above = {card["id"]: card["por"] for card in result["nodos"][1:]}
+    below = grouped(
+        (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo"),
+        lambda card: above.get(card["id"], 0),
+    )
+    pending = [(card, "", "") for card in reversed(below[0])]
+    while pending:
+        card, branch, trunk = pending.pop()
+        parent, children = above.get(card["id"]), below[card["id"]]
+        joins = [f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]]
+        joins += [f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent]
+        start = f"{branch}{joins[0] if result['centro'] and joins else ''}"
+        line = start + clip(
+            f"{card['nombre']} [{map_status(card)}] " + card["titulo"] * (card["titulo"] != card["nombre"]),
+            room - width(start),
+        )
+        yield Heading(line) if card["sesion"] else line
+        blockers = [cards[edge["destino"]] for edge in edges[card["id"]] if edge["relacion"] == "bloqueado_por"]
+        if names := [each["nombre"] for each in blockers if each["estado"] != "cerrado" and not result["centro"]]:
+            start = trunk + ("│ " if children else "  ")
+            yield Alert(start + clip(f"waits for {some(names, 4)}", room - width(start)))
+        for at, child in enumerate(reversed(children)):  # very deep branches stop indenting
+            pending.append((child, trunk[-18:] + ("├─ " if at else "└─ "), trunk[-18:] + ("│  " if at else "   ")))
+    yield from map(Aside, map_note(result))
+    if not cards:
+        yield "There is no open work."
+
+
+MAP_FORMATS: dict[str, View] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
+
+
+@command(
+    "mapa",
+    LOOKING,
+    READ,
+    lambda result: MAP_FORMATS[result["formato"]](result),
+    arg("nodo", required=False, **ANY_NODE),
+    opt(
+        "--formato", "texto, mermaid or dot.", default="texto", metavar="FORMAT", **word(list(MAP_FORMATS), "a format")
+    ),
+    limit(50),
+)
+def cmd_mapa(tx: Tx, nodo: str | None, formato: str, limite: int) -> Row:
+    """Draw the open work, or one node's surroundings.
+
+    $ telar mapa --formato dot | dot -Tsvg > map.svg
+    """
+    return chart(tx, None if nodo is None else find(tx, nodo), limite) | {"formato": formato}
+
+
+# === 7. Upkeep ===
+# Setting a telar up, keeping it sound, and moving data in and out.
+
+
+# --- Setting up ---
+
+
+def initialise(url: str | None, say: Callable[[str], None]) -> Row:
+    """Make a telar ready. A URL is saved only once it has worked."""
+    if url is not None:
+        parse_url(url)
+    database = Database(url)
+    if database.private:
+        make_home()
+        database.private.create(say)
+    result = migrate(database)
+    if url:
+        save_url(url)
+        if os.environ.get("TELAR_URL", url) not in (url, ""):
+            say("TELAR_URL is set, and wins over the URL just saved until you unset it.")
+    return result
+
+
+SERVER_LINE = "The private server is {estado}. Its URL is {url}"
+
+
+@command(
+    "init",
+    ADMIN,
+    LOCAL,
+    "Ready: {base}. Next: `telar cola`.",
+    opt("--url", "Use this server from now on, not a private one.", metavar="URL", type=TEXT),
+)
+def cmd_init(caller: Caller, url: str | None) -> Row:
+    """Set a telar up. Running it again does no harm.
+
+    With no URL, this fetches and starts a private MySQL for you alone. A URL of - is read from
+    stdin, which keeps its password out of your shell's history.
+
+    $ telar init
+    $ telar init --url mysql://telar:PASSWORD@db.example.com/telar
+    """
+    return initialise(url and url.strip(), tell)
+
+
+@command("migrar", ADMIN, LOCAL, "The {base} is at schema version {esquema}.")
+def cmd_migrar(caller: Caller) -> Row:
+    """Bring the database up to this telar's schema.
+
+    $ telar migrar
+    """
+    return migrate(Database())
+
+
+@command("servidor estado", ADMIN, LOCAL, SERVER_LINE)
+def cmd_servidor_estado(caller: Caller) -> Row:
+    """Say whether the private server runs, and where.
+
+    $ telar servidor estado --json
+    """
+    return PrivateServer().status()
+
+
+@command("servidor arrancar", ADMIN, LOCAL, SERVER_LINE)
+def cmd_servidor_arrancar(caller: Caller) -> Row:
+    """Start the private server, as any command would.
+
+    $ telar servidor arrancar
+    """
+    PrivateServer().start()
+    return PrivateServer().status()
+
+
+@command("servidor parar", ADMIN, LOCAL, "The private server is {estado}; the next command starts it.")
+def cmd_servidor_parar(caller: Caller) -> Row:
+    """Stop the private server.
+
+    $ telar servidor parar
+    """
+    PrivateServer().stop()
+    return PrivateServer().status()
+
+
+# --- Blanking what leaked ---
+
 
 BLANK = "[tachado]"
 
@@ -5730,7 +8343,34 @@ def blank_secret(tx: Tx, name: str) -> Row:
     return _after_blanking(tx, _blank_everywhere(tx, texts + in_names))
 
 
-# === The prune ===
+@command(
+    "tachar",
+    VAULT,
+    GUARDED,
+    "Blanked {tachados} stored text(s).",
+    arg("linea", required=False, type=lambda text: whole_number(text.removeprefix("L"))),
+    opt("--dato", "Blank and withdraw this fact instead.", type=NUMBER, metavar="N"),
+    opt("--secreto", "Blank this stored secret wherever it was written.", metavar="NOMBRE"),
+    reason("Why."),
+    unless=lambda tx, linea, dato, **_: own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato),
+    bulk=True,
+)
+def cmd_tachar(tx: Tx, linea: int | None, dato: int | None, secreto: str | None) -> Row:
+    """Blank a log line that leaked a secret.
+
+    This is the one thing that telar cannot undo. It is itself recorded.
+
+    $ telar tachar L42 --motivo "It held the database password"
+    """
+    if [linea, dato, secreto].count(None) != 2:
+        raise BadInput("Name one thing to blank.", "Give a line's number, --dato N or --secreto NOMBRE.")
+    if secreto is not None:
+        return blank_secret(tx, secreto)
+    return blank_record(tx, "linea", linea) if linea is not None else blank_record(tx, "dato", dato or 0)
+
+
+# --- The prune ---
+
 
 WORKS_WITH = "('recurso', 'procedimiento')"
 
@@ -5825,102 +8465,82 @@ def undo_prune(tx: Tx, number: int) -> Row:
     return {"id": number, "restaurados": len(marks)}
 
 
-# === Export, and restoring one ===
-# A header, every row of every table in order, and a count. The tables and columns come from the schema.
-
-EXPORT_FORMAT = 1
-
-
-def row_check(table: str, body: str, previous: str) -> str:
-    """Covers which row came before, so that a lost line is found where it was lost."""
-    return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
-
-
-def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
-    import base64
-
-    encoders: dict[str, Callable[[Any], str]] = {
-        "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
-        "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
-    }
-    total, count, previous, tables = sum(tx.next_id(table) - 1 for table in TABLES), 0, "", schema()
-    yield compact({"telar": EXPORT_FORMAT, "esquema": SCHEMA_VERSION})
-    for table in TABLES:
-        columns = tables[table]
-        encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
-        for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
-            row = dict(zip(columns, values, strict=True))
-            body = compact(row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None})
-            yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
-            count, previous = count + 1, f"{table} {row['id']}"
-            progress(count, total)
-    yield compact({"fin": count})
+def show_prune(plan: Row) -> Iterator[str]:
+    count = sum(len(plan[key]) for key in ("acciones", "avisos", "nodos"))
+    if "id" in plan:
+        yield f"Prune {plan['id']} archived {plural(count, 'item')}; `telar restaurar {plan['id']}` undoes it."
+    else:
+        yield f"A prune would archive {plural(count, 'item')}; add --aplicar to do just this."
+    old, idle = f"{plan['dias']} days", f"{plan['dias_sin_uso']} days"
+    actions = [
+        f"{job['nombre']}: {plural(job['lineas'], 'line')}, closed {when(job['cerrado'])}" for job in plan["acciones"]
+    ]
+    yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
+    yield from brief_list(
+        "Finished reminders", [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
+    )
+    for key, heading in (
+        ("nodos", f"Not used or changed in {idle}"),
+        ("reglas_ociosas", f"Left alone, for a person: rules over nothing that was used in {idle}"),
+        ("trabajos_callados", f"Left alone, for a person: jobs with no line in {old}"),
+    ):
+        yield from brief_list(heading, [clip(named(node), 76) for node in plan[key]])
+    yield from brief_list(f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"])
 
 
-def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
-    count = -2  # the header and the last line are no rows
-    for line in export_lines(tx, progress):
-        stream.write(inert(line).encode() + b"\n")
-        count += 1
-    stream.flush()
-    return count
+@command(
+    "poda",
+    ADMIN,
+    LOCAL,
+    show_prune,
+    flag("--aplicar", "Do it."),
+    opt(
+        "--dias",
+        "Archive the actions of jobs closed longer ago than this.",
+        type=click.IntRange(0, 36500),
+        default=90,
+        show_default=True,
+        metavar="N",
+    ),
+    opt(
+        "--dias-sin-uso",
+        "Archive what nothing has used for this long.",
+        type=click.IntRange(0, 36500),
+        default=180,
+        show_default=True,
+        metavar="N",
+    ),
+    AS_PERSON,
+)
+def cmd_poda(caller: Caller, aplicar: bool, dias: int, dias_sin_uso: int, como: str | None) -> Row:
+    """Show what a prune would archive, or archive it.
+
+    Nothing is destroyed, and no encargo, decision, result, check or lesson is touched.
+
+    $ telar poda --aplicar
+    """
+
+    def work(tx: Tx) -> Row:
+        admit(tx, FREE, como)
+        plan = prune_plan(tx, dias, dias_sin_uso)
+        return apply_prune(tx, plan) if aplicar else plan
+
+    return transact(caller, work, writing=aplicar, bulk=True)
 
 
-def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
-    """Read an export through before anything is stored. Returns how many rows it has, and their digest."""
-    records, tables, again = file.objects(), schema(), "Use another copy, or export again."
-    line, header = next(records)
-    if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(1, SCHEMA_VERSION + 1):
-        raise file.fault(line, "this export is from a newer telar, or its header is damaged", "Install a newer telar.")
-    count, previous, checks = 0, "", hashlib.sha256()
-    for line, record in records:
-        if "fin" in record:
-            if record["fin"] != count or next(records, None):
-                raise file.fault(line, "the export's end does not match the rows before it, or more follows it", again)
-            return count, checks.hexdigest()
-        table, row = record.get("tabla"), record.get("fila")
-        known = table in TABLES and isinstance(row, dict) and "id" in row and row.keys() <= tables[table].keys()
-        if not (known and row and record.get("crc") == row_check(str(table), compact(row), previous)):
-            raise file.fault(line, "the line was altered, or the one before it is missing", again)
-        checks.update(record["crc"].encode())
-        count, previous = count + 1, f"{table} {row['id']}"
-        progress(file.stream.tell(), 3 * file.size)
-    raise file.fault(line, "the export is cut off after this line", again)
+@command(
+    "restaurar", ADMIN, FREE, "Undid prune {id}, bringing back {restaurados} item(s).", arg("n", type=NUMBER), bulk=True
+)
+def cmd_restaurar(tx: Tx, n: int) -> Row:
+    """Undo a prune.
+
+    $ telar restaurar 3
+    """
+    return undo_prune(tx, n)
 
 
-def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress) -> Row:
-    """Rebuild a checked export in an empty telar. Columns that its version lacked take their defaults."""
-    import base64
+# --- The doctor ---
 
-    if tx.last_change:
-        here = hashlib.sha256()
-        for line in export_lines(tx, lambda done, total: None):
-            here.update(json.loads(line).get("crc", "").encode())
-        if here.hexdigest() == checks:
-            return {"formato": "telar", "importados": 0, "existentes": count, "medidas": []}
-        raise Conflict(
-            "An export is restored only into an empty telar, and this one is not.",
-            "Make one with `telar init --url URL`, or a new TELAR_HOME.",
-        )
-    decoders: dict[str, Callable[[str], object]] = {"DATETIME": lambda text: text[:26], "MEDIUMBLOB": base64.b64decode}
-    encoded = {
-        table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
-        for table, columns in schema().items()
-    }
-    for _, record in file.objects():
-        if row := record.get("fila"):
-            decoded = {name: decode(row[name]) for name, decode in encoded[record["tabla"]] if row.get(name)}
-            tx.put(record["tabla"], row | decoded)
-            progress(file.size + 2 * file.stream.tell(), 3 * file.size)
-    reindex(tx)
-    if (wanted := vault_id(tx)) and not has_key(wanted):
-        tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
-    rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
-    measures = [{"regla": rule.nombre} | each for rule in rules for each in rule.cuerpo.get("medidas", ())]
-    return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
-
-
-# === The doctor ===
 
 REPAIR = "Run `telar doctor --reparar`."
 FROM_BACKUP = "Put the rows back from a backup, or restore an export into a new telar."
@@ -6191,7 +8811,120 @@ def repair(tx: Tx) -> None:
     store_states(tx, [after for _, after, _ in unsettled(tx, _all_jobs(tx))])
 
 
-# === Importing: the one way in ===
+def show_diagnosis(result: Row) -> Iterator[str]:
+    yield f"Connected to {result['servidor']}, schema version {result['esquema']}." + " All is well." * result["ok"]
+    for problem in result["problemas"]:
+        yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
+        yield f"  {problem['remedio']}"
+
+
+@command(
+    "doctor",
+    ADMIN,
+    LOCAL,
+    show_diagnosis,
+    flag("--reparar", "First mend what can be worked out again."),
+    flag("--reindexar", "First rebuild the search index from the records."),
+)
+def cmd_doctor(caller: Caller, reparar: bool, reindexar: bool) -> Row:
+    """Check the schema, the key and every invariant.
+
+    Exit 0 if all is well, else 4 with a remedy for each problem.
+
+    $ telar doctor
+    """
+    for mend in itertools.compress((repair, reindex), (reparar, reindexar)):
+        transact(caller, mend, writing=True, bulk=True)
+    return transact(caller, diagnose, writing=False, bulk=True)
+
+
+# --- Export, and restoring one ---
+
+
+def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
+    """Read an export through before anything is stored. Returns how many rows it has, and their digest."""
+    records, tables, again = file.objects(), schema(), "Use another copy, or export again."
+    line, header = next(records)
+    if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(1, SCHEMA_VERSION + 1):
+        raise file.fault(line, "this export is from a newer telar, or its header is damaged", "Install a newer telar.")
+    count, previous, checks = 0, "", hashlib.sha256()
+    for line, record in records:
+        if "fin" in record:
+            if record["fin"] != count or next(records, None):
+                raise file.fault(line, "the export's end does not match the rows before it, or more follows it", again)
+            return count, checks.hexdigest()
+        table, row = record.get("tabla"), record.get("fila")
+        known = table in TABLES and isinstance(row, dict) and "id" in row and row.keys() <= tables[table].keys()
+        if not (known and row and record.get("crc") == row_check(str(table), compact(row), previous)):
+            raise file.fault(line, "the line was altered, or the one before it is missing", again)
+        checks.update(record["crc"].encode())
+        count, previous = count + 1, f"{table} {row['id']}"
+        progress(file.stream.tell(), 3 * file.size)
+    raise file.fault(line, "the export is cut off after this line", again)
+
+
+def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress) -> Row:
+    """Rebuild a checked export in an empty telar. Columns that its version lacked take their defaults."""
+    import base64
+
+    if tx.last_change:
+        here = hashlib.sha256()
+        for line in export_lines(tx, lambda done, total: None):
+            here.update(json.loads(line).get("crc", "").encode())
+        if here.hexdigest() == checks:
+            return {"formato": "telar", "importados": 0, "existentes": count, "medidas": []}
+        raise Conflict(
+            "An export is restored only into an empty telar, and this one is not.",
+            "Make one with `telar init --url URL`, or a new TELAR_HOME.",
+        )
+    decoders: dict[str, Callable[[str], object]] = {"DATETIME": lambda text: text[:26], "MEDIUMBLOB": base64.b64decode}
+    encoded = {
+        table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
+        for table, columns in schema().items()
+    }
+    for _, record in file.objects():
+        if row := record.get("fila"):
+            decoded = {name: decode(row[name]) for name, decode in encoded[record["tabla"]] if row.get(name)}
+            tx.put(record["tabla"], row | decoded)
+            progress(file.size + 2 * file.stream.tell(), 3 * file.size)
+    reindex(tx)
+    if (wanted := vault_id(tx)) and not has_key(wanted):
+        tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
+    rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
+    measures = [{"regla": rule.nombre} | each for rule in rules for each in rule.cuerpo.get("medidas", ())]
+    return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
+
+
+@command(
+    "exportar",
+    ADMIN,
+    LOCAL,
+    "Exported {filas} rows to {fichero}.",
+    arg("fichero", required=False, type=click.Path(readable=False, allow_dash=True)),
+)
+def cmd_exportar(caller: Caller, fichero: str | None) -> Row:
+    """Write the whole telar as JSON Lines, from one snapshot.
+
+    Secrets stay encrypted, and the key is not included. With no file, it goes to stdout.
+
+    $ telar exportar backup.jsonl
+    """
+
+    def write(stream: IO[bytes]) -> int:
+        with progress_bar("Exporting", hidden=stream.isatty()) as progress:
+            return transact(caller, lambda tx: export(tx, stream, progress), writing=False, bulk=True, retry=False)
+
+    if fichero is None or fichero == "-":
+        write(sys.stdout.buffer)
+        return {}
+    if not fichero or os.path.isdir(fichero) or not os.path.isdir(os.path.dirname(os.path.abspath(fichero))):
+        raise BadInput(f"Cannot write a file at {fichero!r}.", "Name a file in a folder that exists.")
+    special = os.path.exists(fichero) and not os.path.isfile(fichero)  # a pipe or a device must stay one
+    with open(fichero, "wb") if special else replacing(fichero) as stream:
+        return {"fichero": fichero, "filas": write(stream)}
+
+
+# --- Importing: the one way in ---
 
 
 # Other tools' words for the states of a job, and for priorities 0 to 4.
@@ -6460,7 +9193,8 @@ class Importer:
         return self.report | totals | {"otros_campos": dict(self.extras)}
 
 
-# === Importing: Beads ===
+# --- Importing: Beads ---
+
 
 BEADS_RELATIONS = {
     **dict.fromkeys(("blocks", "blockedby", "dependson", "conditionalblocks", "waitsfor"), "bloqueado_por"),
@@ -6550,7 +9284,7 @@ def read_beads(importer: Importer) -> Iterator[Item]:
         yield item
 
 
-# === Importing: Taskwarrior ===
+# --- Importing: Taskwarrior ---
 
 
 def _task(importer: Importer, line: int, source: Row) -> Item:
@@ -6590,7 +9324,8 @@ def read_taskwarrior(importer: Importer) -> Iterator[Item]:
             yield item
 
 
-# === Importing: spreadsheets ===
+# --- Importing: spreadsheets ---
+
 
 SHEET_TYPES = ("trabajo", "recurso", "persona")
 # For each field: the headers that mean it, and the types that have it.
@@ -6806,7 +9541,8 @@ def read_sheet(importer: Importer) -> Iterator[Item]:
             yield item
 
 
-# === Importing: which format ===
+# --- Importing: which format ---
+
 
 READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {
     "beads": read_beads,
@@ -6855,8 +9591,78 @@ def import_file(caller: Caller, file: InputFile, kind: str | None, simulate: boo
     return transact(caller, work, writing=True, bulk=True)
 
 
-# === Reading a shell command line ===
+def show_import(result: Row) -> Iterator[str]:
+    if result["formato"] == "telar":
+        done = "Would restore" if result["simulado"] else "Restored"
+        yield (
+            "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
+        )
+        commands = (f"  {each['regla']}, {each['nombre']}: {each['orden']}" for each in result["medidas"])
+        yield from section("It brings these commands, which `telar verificar` will run", commands)
+        return
+    kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
+    verb = "Would import" if result["simulado"] else "Imported"
+    yield (
+        f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
+        f" {plural(result['lineas'], 'log line')}."
+    )
+    if result["existentes"]:
+        yield f"  {result['existentes']} already here, and left as found."
+    if result["cambiados"]:
+        yield f"  Of those, the file may say something else about: {some(result['cambiados'])}."
+    if result["borrados"]:
+        yield f"  {result['borrados']} deleted in the source, and so not imported."
+    if result["otros_campos"]:
+        yield f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."
+    for key, what in (
+        ("colgantes", "dangling, to something that is not in the file"),
+        ("circulares", "circular"),
+        ("sin_relacion", "of a kind that telar does not have"),
+        ("renombrados", ""),
+        ("secretos", ""),
+        ("notas", ""),
+    ):
+        entries = result[key]
+        lines = [entry if isinstance(entry, str) else " → ".join(entry.values()) for entry in entries]
+        heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
+        yield from brief_list(heading, lines, 40)
+
+
+@command(
+    "importar",
+    ADMIN,
+    LOCAL,
+    show_import,
+    arg("fichero", type=input_file, **FILE_NAMES),
+    opt(
+        "--tipo",
+        "What a CSV's rows are: trabajo, recurso or persona.",
+        metavar="TIPO",
+        **word(SHEET_TYPES, "a type that a CSV can hold"),
+    ),
+    flag("--simular", "Report what it would do, and store nothing."),
+)
+def cmd_importar(caller: Caller, fichero: InputFile, tipo: str | None, simular: bool) -> Row:
+    """Import Beads, Taskwarrior or CSV, or restore an export.
+
+    The format is told from the content. It is all or nothing, and a second run adds nothing.
+    A CSV needs a header row with título or nombre; it may also have encargo, prioridad, vence,
+    acceso, uso, estado, contacto and more, in Spanish or English.
+
+    $ telar importar .beads/issues.jsonl --simular
+    $ telar importar servers.csv --tipo recurso
+    """
+    with progress_bar("Importing") as progress:
+        return import_file(caller, fichero, tipo, simular, progress)
+
+
+# === 8. Front ends ===
+# The ways in: agents' hooks and the command line. They alone touch the process's arguments and streams.
+
+
+# --- Reading a shell command line ---
 # Enough of the shell's grammar to tell what an agent is about to run. When in doubt, it is not plain.
+
 
 HARMLESS_VARIABLES = ("TELAR_SESION", "TELAR_ZONA", "NO_COLOR", "COLUMNS")
 # Programs to which a mention of telar is only text.
@@ -7037,88 +9843,8 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
     return next(filter(None, acts), None)
 
 
-# === Hooks: what they decide ===
+# --- Hooks: installing them ---
 
-READING_TOOLS = (
-    *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput"),
-    *(
-        "Task",
-        "Agent",
-        "Skill",
-        "ToolSearch",
-        "TodoRead",
-        "TodoWrite",
-        "AskUserQuestion",
-        "ExitPlanMode",
-        "update_plan",
-    ),
-)
-SHELL_TOOLS = ("Bash", "Shell")
-RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
-
-
-def command_of(event: Row) -> ShellLine:
-    given = event.get("tool_input")
-    text = given.get("command") if isinstance(given, dict) else None
-    if isinstance(text, list):
-        import shlex
-
-        words = list(map(str, text))
-        wrapped = len(words) == 3 and os.path.basename(words[0]) in SHELLS and words[1] in ("-c", "-lc")
-        text = words[2] if wrapped else shlex.join(words)
-    if not isinstance(text, str):
-        raise BadInput("The event names a shell tool, but no command.", "Check the hook's settings.")
-    return ShellLine(text)
-
-
-def needs_a_job(event: Row) -> bool:
-    """Whether the tool call acts. An unknown tool is taken to. A person's act is refused here."""
-    if event.get("tool_name") not in SHELL_TOOLS:
-        return event.get("tool_name") not in READING_TOOLS
-    line = command_of(event)
-    if act := persons_act(line):
-        raise Refused(
-            f"`{act}` is for a person, not for an agent.", "Ask a person to run that command in their own terminal."
-        )
-    return not is_plain_telar(line)
-
-
-def agent_leases(tx: Tx, names: Collection[str]) -> list[Lease]:
-    """The live leases of an agent, and of its sub-agents that have their own sesion."""
-    mine = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
-    return select_leases(tx, mine, tx.now, tx.caller.agent, names)
-
-
-def admit_tool(tx: Tx, names: Collection[str]) -> bool:
-    """Refuse unless one of the agent's leases is in order. Returns whether any is about to lapse."""
-    leases = agent_leases(tx, names) or [active_lease(tx)]
-    for lease in leases:
-        try:
-            check_rules_loaded(tx, lease)
-            break
-        except Refused as refusal:
-            if lease is leases[-1]:
-                raise Refused(refusal.message, refusal.remedy, sesion=lease.sesion) from None
-    if unseen := [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]:
-        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
-    return any(lease.hasta - tx.now < RENEW_WITHIN for lease in leases)
-
-
-def keep_leases(tx: Tx, names: Collection[str]) -> None:
-    for lease in agent_leases(tx, names):
-        if lease.hasta - tx.now < RENEW_WITHIN:
-            renew(tx, lease, tx.now + RENEW_FOR)
-
-
-def end_agent(tx: Tx, names: Collection[str], cleared: bool) -> None:
-    """Give back the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
-    for lease in agent_leases(tx, names):
-        if lease.agente in (None, tx.caller.agent) or lease.sesion == tx.caller.agent:
-            cause = "its conversation was cleared" if cleared else "its agent's session ended"
-            end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
-
-
-# === Hooks: installing them ===
 
 HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}
 HOOK_TOOLS = {"claude": "Bash|Shell|Edit|MultiEdit|Write|NotebookEdit", "codex": "Bash|apply_patch"}
@@ -7253,971 +9979,127 @@ def edit_hooks(agent: str, folder: str, install: bool) -> Row:
     return {"fichero": path, "cambiado": True}
 
 
-# === Views: the terminal and JSON ===
-# A view turns a result into lines. Only `render` turns lines into output, so stored text can never
-# start a line of its own or reach the terminal as an escape.
-
-View = Callable[[Row], Iterable[str]]
-
-
-class Heading(str):
-    style = "1"
-
-
-class Alert(str):
-    style = "33"
-
-
-class Aside(str):
-    style = "2"
-
-
-def plain_line(line: str) -> str:
-    return inert(line.replace("\r\n", "\n")).rstrip("\n").replace("\n", "\n      | ")
-
-
-def render(lines: Iterable[str], colour: bool = False) -> str:
-    styled = ((plain_line(line), colour and getattr(line, "style", None)) for line in lines)
-    return "".join(f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled)
-
-
-def emit(lines: Iterable[str], stream: IO[str]) -> None:
-    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    stream.write(render(lines, colour))
-    stream.flush()
-
-
-def tell(message: str) -> None:
-    emit([message], sys.stderr)
-
-
-def jsonable(value: Any) -> Any:
-    if isinstance(value, Node):
-        value = value.card()
-    if isinstance(value, dict):
-        return {name: jsonable(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(each) for each in value]
-    return to_local(value).isoformat() if isinstance(value, datetime) else value
-
-
-def as_json(value: Row) -> str:
-    return inert(json.dumps(jsonable(value), ensure_ascii=False)) + "\n"
-
-
-def screen_width() -> int:
-    with contextlib.suppress(KeyError, ValueError):
-        return max(40, int(os.environ["COLUMNS"]))
-    with contextlib.suppress(OSError, ValueError):
-        return max(40, os.get_terminal_size(sys.stdout.fileno()).columns or 80)
-    return 80
-
-
-def pad(text: str, columns: int) -> str:
-    return text + " " * (columns - width(text))
-
-
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    """Columns that fit the screen. The last gives way first, then whichever is widest."""
-    from tabulate import tabulate
-
-    cells = [[clip("" if cell is None else str(cell), 200) for cell in row] for row in rows]
-    sizes = [max([len(header) + 2, *(width(row[at]) for row in cells)]) for at, header in enumerate(headers)]
-    while sum(sizes) + 2 * (len(sizes) - 1) > screen_width():
-        sizes[-1 if sizes[-1] > 24 else sizes.index(max(sizes))] -= 1
-    fitted = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
-    first, *rest = tabulate(fitted, headers, "plain", disable_numparse=True).split("\n")
-    return [Heading(first), *rest]
-
-
-def left_out(count: int, indent: str = "") -> list[str]:
-    return [Aside(f"{indent}… and {count} more; --limite 0 shows all.")] if count > 0 else []
-
-
-def section(heading: str, lines: Iterable[str]) -> list[str]:
-    body = list(lines)
-    return ["", Heading(heading), *body] if body else []
-
-
-def shortened(line: str, size: int) -> str:
-    """`line`, cut so that it takes at most `size` characters once rendered."""
-    kept = line[:size]
-    if len(line) < size and len(plain_line(line)) < size:
-        return line
-    while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
-        kept = kept[: -max(1, excess // 9)]
-    return type(line)(kept.rstrip() + " […]")
-
-
-def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
-    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] * (len(lines) > most)
-    return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
-
-
-def sentence(template: str) -> View:
-    """A view of one line, from a format string over the result."""
-
-    def view(result: Row) -> list[str]:
-        values = {name: when(value) if isinstance(value, datetime) else value for name, value in result.items()}
-        return [template.format_map(values)]
-
-    return view
-
-
-@contextlib.contextmanager
-def progress_bar(label: str, hidden: bool = False) -> Iterator[Progress]:
-    """A bar on stderr, if that is a terminal."""
-    with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=hidden or not sys.stderr.isatty()) as bar:
-
-        def advance(done: int, total: int) -> None:
-            if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
-                bar.update(step)
-
-        yield advance
-        bar.update(1000 - bar.pos)
-
-
-# === Views: nodes, facts and history ===
-
-MARK_WORDS = {  # on opening, and on closing
-    "cerrado": ("closed", "reopened"),
-    "descartado": ("discarded", "reopened"),
-    "retirado": ("retired", "no longer retired"),
-    "de_aviso": ("made from a reminder", ""),
-    "archivado": ("archived", "brought back from the archive"),
-    "acciones_archivadas": ("routine actions archived", "routine actions brought back"),
-    "aviso_archivado": ("a finished reminder archived", "a finished reminder brought back"),
-    "tachado": ("leaked text blanked", ""),
-    "fusionado": ("merged into", "separated from"),
-    "distinto": ("declared different from", "no longer declared different from"),
-}
-
-
-def state_of(card: Row) -> str:
-    return "descartado" if card.get("descartado") else str(card["estado"])
-
-
-def named(node: Node | Row) -> str:
-    """Name and title, with its state when that is no longer the ordinary one."""
-    card = node.card() if isinstance(node, Node) else node
-    state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
-    return f"{card['nombre']}{state}" + ("" if card["titulo"] == card["nombre"] else f": {card['titulo']}")
-
-
-def job_status(card: Row, now: datetime) -> str:
-    notes = [state_of(card), f"prioridad {card['prioridad']}"]
-    if card["vence"]:
-        notes.append(
-            f"vence {when(card['vence'])}" + " (overdue)" * (card["vence"] < now and card["estado"] != "cerrado")
-        )
-    return " · ".join(notes)
-
-
-def slot_name(value: Row) -> str:
-    return f"{value['predicado']}/{value['aspecto']}" if value["aspecto"] else str(value["predicado"])
-
-
-def provenance(value: Row, now: datetime) -> str:
-    notes = [value["evidencia"], ago(value["registrado"], now)]
-    if value["fuente"]:
-        notes.append(f"{value['autoridad']} {value['fuente']}")
-    if value["fuentes_independientes"] > 1:
-        notes.append(f"{value['fuentes_independientes']} independent sources")
-    if value["desde"] not in (None, value["registrado"]):
-        notes.append(f"from {when(value['desde'])}")
-    if value["hasta"]:
-        notes.append(f"until {when(value['hasta'])}")
-    return ", ".join(notes)
-
-
-def value_lines(values: Iterable[Row], now: datetime, indent: str = "  ") -> Iterator[str]:
-    """Evidence comes before each value, and a contradiction before its values, so that no cut hides them."""
-    for (slot, state), same in sorted(grouped(values, lambda value: (slot_name(value), value["estado"])).items()):
-        if state == CONTRADICTED:
-            yield Alert(f"{indent}{slot}: {CONTRADICTED}, {len(same)} competing values; rely on none")
-        for value in same:
-            label = f"  #{value['id']}" if state == CONTRADICTED else f"#{value['id']} {slot}"
-            yield f"{indent}{label} [{provenance(value, now)}]: {value['valor']}"
-
-
-def rule_lines(rules: Iterable[Row]) -> Iterator[str]:
-    for rule in rules:
-        yield f"  - {rule['titulo']} [{rule['nombre']}" + (f", through {some(rule['por'])}]" if rule["por"] else "]")
-        yield from rule_details(rule)
-
-
-def rule_details(rule: Row, indent: str = "    ") -> Iterator[str]:
-    yield from (f"{indent}{name}: {rule[name]}" for name in ("resumen", "motivo") if rule.get(name))
-    yield from (
-        f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}" for each in rule.get("medidas", ())
-    )
-    yield from (f"{indent}exige: {demand}, before it can be closed" for demand in rule.get("exige", ()))
-    yield from (f"{indent}aprueba: {person.nombre}, before you act" for person in rule.get("aprueba", ()))
-
-
-def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
-    for name in names:
-        yield f"{indent}secreto {name}: use it with `telar boveda ejecutar --env VAR={name} -- COMMAND`"
-
-
-def step_lines(procedure: Row, indent: str) -> Iterator[str]:
-    yield from (f"{indent}{number}. {step}" for number, step in enumerate(procedure["pasos"], 1))
-    yield f"{indent}comprobación: {procedure['comprobacion']}"
-
-
-def log_line(line: Row) -> str:
-    who = f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
-    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{'auto' if line['auto'] else who}]: {line['texto']}"
-    return Aside(text) if line["auto"] else text
-
-
-def reminder_line(reminder: Row) -> str:
-    about = f" {reminder['nodo'].nombre}" if isinstance(reminder["nodo"], Node) else ""
-    repeat = f" (cada {reminder['cada'].replace('ano', 'año')})" if reminder["cada"] else ""
-    return f"  aviso {reminder['id']}  {when(reminder['fecha'])}{repeat}{about}: {clip(reminder['texto'], 300)}"
-
-
-def event_text(event: Row) -> str:
-    """What one opening or closing of a record did."""
-    kind, closes, other = event["clase"], event["cierra"], event["otro"].nombre if event["otro"] else ""
-    text = event["texto"]
-    phrases = {
-        "version": (f"version {kind}: {text}", ""),
-        "enlace": (f"linked: {kind} {other}", f"unlinked: {kind} {other}"),
-        "enlazado": (f"linked: {other} {kind} this", f"unlinked: {other} {kind} this"),
-        "marca": tuple(f"{word} {other}".strip() for word in MARK_WORDS.get(kind, (kind, f"no longer {kind}"))),
-        "linea": (f"{kind} L{event['id']}: {text}", ""),
-        "dato": (f"learned #{event['id']} {kind}: {text}", f"withdrew #{event['id']} {kind}: {text}"),
-        "juicio": (f"{kind} {text}", ""),
-    }
-    generic = f"{event['registro']} {kind}".strip()
-    return phrases.get(event["registro"], (f"{generic}: {text}", f"ended {generic}: {text}"))[closes]
-
-
-def history_lines(events: Iterable[Row], name_nodes: bool = False) -> Iterator[str]:
-    for change in grouped(events, lambda event: int(event["cambio"])).values():
-        first = change[0]
-        who = f"{first['persona'].nombre} through {first['sesion']}" if first["persona"] else first["sesion"]
-        during = f", during {first['trabajo'].nombre}" if first["trabajo"] else ""
-        yield f"  {when(first['fecha'])} {first['orden']} [{who}{during}]" + (
-            f": {first['motivo']}" if first["motivo"] else ""
-        )
-        for event in change:
-            yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
-            yield from (f"      {name}: {as_text(value)}" for name, value in event.get("contenido", {}).items())
-
-
-def news_lines(job: str, events: list[Row], total: int) -> list[str]:
-    if not events:
-        return []
-    lines = [f"  {event['sesion']} on {event['nodo'].nombre}: {clip(event_text(event), 200)}" for event in events]
-    if total > len(events):
-        lines.append(f"  … and {total - len(events)} earlier")
-    return [
-        Alert(f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."),
-        *lines,
-    ]
-
-
-def show_node(node: Row) -> Iterator[str]:
-    now, omitted = node["ahora"], node["omitidos"]
-    yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
-    if node["tipo"] == "trabajo":
-        yield f"  {job_status(node, now)}" + (f" · not before {when(node['no_antes'])}" if node["no_antes"] else "")
-        if lease := node["reserva"]:
-            yield (
-                f"  {'Held by' if lease['viva'] else 'Lapsed lease of'} {lease['sesion']} until {when(lease['hasta'])}."
-            )
-        yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
-    yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
-    if node.get("general"):
-        yield "  general: it governs every job"
-    yield from rule_details(node, "  ")
-    aliases = [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]]
-    for label, items in (("etiquetas", node["etiquetas"]), ("alias", aliases), ("merged here", node["fusionados"])):
-        if items:
-            yield f"  {label}: {', '.join(items)}"
-    yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
-    older = [Aside("  … and older lessons; --limite 0 shows all.")] * node["mas_lecciones"]
-    yield from section("DATOS", [*value_lines(node["datos"], now), *older])
-    arrows = {"sale": "  {0} → {1}", "llega": "  {0} ← {1}"}
-    related = [
-        arrows[each["sentido"]].format(each["relacion"], clip(named(each["nodo"]), 200)) for each in node["relaciones"]
-    ]
-    yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
-    yield from section("SECRETOS", secret_lines(node["secretos"], "  "))
-    done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
-    yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *done])
-    yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
-    if node["con_archivo"]:
-        yield Aside("  Its routine actions are archived; --archivo shows them.")
-    yield from section(
-        "HISTORIA", [*left_out(omitted.get("historia", 0), "  "), *history_lines(node.get("historia", []))]
-    )
-
-
-def show_list(result: Row) -> list[str]:
-    nodes: list[Node] = result["nodos"]
-    if not nodes:
-        return [f'No {result["tipo"]} to show. Make one with `telar nuevo {result["tipo"]} "…"`.']
-    if result["tipo"] == "trabajo":
-        rows = [(node.id, node.nombre, f"{state_of(node.card())} P{node.prioridad}", node.titulo) for node in nodes]
-    else:
-        rows = [
-            (
-                node.id,
-                node.nombre,
-                "general" if node.estado == "vigente" and node.cuerpo.get("general") else node.estado,
-                node.titulo,
-            )
-            for node in nodes
-        ]
-    return table(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(nodes))
-
-
-def show_reasons(result: Row) -> Iterator[str]:
-    yield Heading(f"POR QUÉ {named(result['nodo'])}")
-    if result["motivo"]:
-        yield f"  motivo: {result['motivo']}"
-    yield from left_out(result["total"] - len(result["decisiones"]), "  ")
-    for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
-        if node.id != result["nodo"].id:
-            yield f"  en {clip(named(node), 200)}"
-        yield from (f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}" for line in lines)
-    if not result["decisiones"]:
-        yield "  No decision has been logged on it, or by a job that worked with it."
-
-
-def show_assertion(result: Row) -> Iterator[str]:
-    node, replaced = result["nodo"], some(f"#{each}" for each in result["reemplaza"])
-    yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']})" + (
-        f", replacing {replaced}." if replaced else "."
-    )
-    if result["contradice"]:
-        yield Alert(
-            f"It contradicts {some(f'#{each}' for each in result['contradice'])}: the slot answers {CONTRADICTED}."
-        )
-    if siblings := result["hermanos"]:
-        yield "It stands beside:"
-        yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
-        if len(siblings) > 10:
-            yield f"  … and {len(siblings) - 10} earlier"
-        yield (
-            f'If it supersedes one, say so: `telar anotar {node.ref} {result["predicado"]} "…" --reemplaza'
-            f" {siblings[-1]['id']}`."
-        )
-
-
-def show_edit(result: Row) -> Iterator[str]:
-    yield f"{result['nombre']} is at version {result['version']}."
-    yield from (line for noted in result["datos"] for line in show_assertion(noted))
-
-
-def show_retraction(result: Row) -> Iterator[str]:
-    yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
-    yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
-
-
-def show_created(result: Row) -> Iterator[str]:
-    yield f"Made {result['tipo']} {result['id']} {named(result)}"
-    if result.get("general"):
-        yield Aside("  It governs every job. One made with --rige NODO governs only the jobs that use that node.")
-
-
-# === Views: the record ===
-
-
-def show_answer(result: Row) -> Iterator[str]:
-    now = result["ahora"]
-    clocks = [
-        f"{label} {when(result[key])}"
-        for key, label in (("en", "on"), ("sabido_en", "as known on"))
-        if result[key] != now
-    ]
-    yield Heading(" ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}")
-    yield from value_lines(result["valores"], now)
-    yield from (f'  quote of #{value["id"]}: "{value["cita"]}"' for value in result["valores"] if value["cita"])
-    yield from section("Under other aspects", value_lines(result["otros"], now))
-
-
-def show_vocabulary(result: Row) -> list[str]:
-    rows = [
-        (name, "many" if name in ACCUMULATING else "one", ", ".join(aspects))
-        for name, aspects in result["predicados"].items()
-    ]
-    return [
-        *table(["PREDICADO", "VALUES", "ASPECTOS"], rows),
-        Aside("With an aspect, any predicate holds one value at a time."),
-    ]
-
-
-def show_sources(result: Row) -> list[str]:
-    sources = result.get("fuentes", [result])
-    lines = [
-        f"fuente {each['nombre']} ({each['autoridad']}, {when(each['fecha'])})"
-        + (f", counts as one with {each['cuenta_como']}" if each["cuenta_como"] else "")
-        for each in sources
-    ]
-    text = [f"  texto: {result['texto']}"] if "texto" in result else []
-    return lines + text + left_out(result.get("total", 0) - len(sources)) or ["There are no sources."]
-
-
-def show_merge(result: Row) -> Iterator[str]:
-    yield (
-        f"{result['nodo'].nombre} is now one with {result['en'].nombre}; `telar separar {result['nodo'].ref}"
-        f" --como PERSONA` undoes it."
-    )
-    yield from value_lines(result["contradicciones"], result["ahora"])
-
-
-def show_proposal(result: Row) -> Iterator[str]:
-    counts = some(
-        f"{count} {evidence}" for evidence, count in Counter(each["evidencia"] for each in result["datos"]).items()
-    )
-    yield f"Stored {plural(len(result['datos']), 'fact')}" + (f": {counts}." if counts else ".")
-    if result["repetidos"]:
-        yield f"  {result['repetidos']} were already known from this source."
-    yield from (f"  Made {node.tipo} {named(node)}" for node in result["creados"])
-    for each in result["datos"]:
-        if each["contradice"]:
-            rivals = some(f"#{number}" for number in each["contradice"])
-            yield Alert(
-                f"  Line {each['linea']}: #{each['id']}, {slot_name(each)} of {each['nodo'].nombre},"
-                f" contradicts {rivals}"
-            )
-
-
-def show_comparison(result: Row) -> Iterator[str]:
-    yield f"A is {result['a']}, and B is {result['b']}. They agree on {plural(result['coinciden'], 'assertion')}."
-    for difference in result["diferencias"]:
-        missing = f" by {'B' if difference['a'] else 'A'}" * (difference["tipo"] == "omitido")
-        yield Heading(difference["tipo"] + missing)
-        if "nombres" in difference:
-            yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
-        for side in "ab":
-            for each in difference[side]:
-                period = "".join(f" {name} {when(each[name])}" for name in ("desde", "hasta") if each[name])
-                yield (
-                    f"  {side.upper()} line {each['linea']}: {each['sujeto']}, {slot_name(each)}{period}:"
-                    f" {clip(each['valor'], 300)}"
-                )
-
-
-def show_doubts(result: Row) -> Iterator[str]:
-    for doubt in result["dudas"]:
-        yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
-        yield from (shortened(line, 400) for line in value_lines(doubt["valores"], result["ahora"]))
-        yield Aside(f"  {doubt['remedio']}")
-    yield from left_out(result["total"] - len(result["dudas"]))
-    if not result["total"]:
-        yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
-    if result["sin_comprobar"]:
-        yield Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")
-
-
-def show_coverage(result: Row) -> list[str]:
-    return [
-        f"telar knows {result['presentes']} of {result['esperados']} names.",
-        *brief_list("FALTAN", result["faltan"], 200),
-    ]
-
-
-def hit_line(hit: Row) -> str:
-    start, text = f"  {when(hit['fecha'])}", hit["texto"]
-    if "via" in hit:
-        return f"{start} linked to {hit['via']}"
-    if hit["registro"] == "nodo":
-        in_heading = text == hit["nodo"].titulo and width(text) < 40
-        return f"{start} made" if in_heading else f"{start} made: {text}"
-    state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{hit['estado']}]"
-    return f"{start} {'L' if hit['registro'] == 'linea' else '#'}{hit['id']} {hit['clase']}{state}: {text}"
-
-
-def show_hits(result: Row) -> Iterator[str]:
-    for node, hits in itertools.groupby(result["resultados"], lambda hit: hit["nodo"]):
-        yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
-        yield from map(hit_line, hits)
-    if result["hay_mas"]:
-        yield Aside("… and more; narrow the search, or use --limite 0.")
-    if not result["resultados"]:
-        yield "Nothing has all those words. --archivo looks in what was archived too."
-
-
-def show_changes(result: Row) -> Iterator[str]:
-    yield Heading(f"CAMBIOS since {when(result['desde'])}")
-    yield from left_out(result["total"] - len(result["cambios"]), "  ")
-    yield from (shortened(line, 500) for line in history_lines(result["cambios"], name_nodes=True))
-    if not result["total"]:
-        yield "  None."
-
-
-# === Views: the queue and the day ===
-
-
-def _queue_notes(job: Row, now: datetime) -> str:
-    notes = [f"{'overdue since' if job['vence'] < now else 'vence'} {when(job['vence'])}"] if job["vence"] else []
-    notes += [f"lease lapsed ({job['caducada']})"] if job["caducada"] else ["started"] * (job["estado"] == "abierto")
-    return " · ".join(notes)
-
-
-def show_queue(result: Row) -> Iterator[str]:
-    jobs, now, omitted, room = result["trabajos"], result["ahora"], result["omitidos"], screen_width()
-    yield Heading(f"COLA ({result['total']} free)")
-    digits = max((len(str(job["id"])) for job in jobs), default=0)
-    names = min(room // 2 - 4, max((width(job["nombre"]) for job in jobs), default=0))
-    for job in jobs:
-        start = f"  {job['id']:>{digits}}  P{job['prioridad']}  {pad(clip(job['nombre'], names), names)}  "
-        yield start + clip(job["titulo"], room - width(start))
-        if notes := _queue_notes(job, now):
-            yield Alert(" " * (digits + 8) + clip(notes, room - digits - 8))
-    yield from left_out(omitted["trabajos"], "  ")
-    if not jobs:
-        yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
-    yield from section("AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")])
-    held = [
-        f"  {job['nombre']}: {job['sesion']}{' (you)' * (job['sesion'] == result['sesion'])}"
-        f" until {when(job['hasta'])}, seen {ago(job['visto'], now)}"
-        for job in result["reservados"]
-    ]
-    yield from section("RESERVADOS", held + left_out(omitted["reservados"], "  "))
-    waits = [
-        f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre} since {when(wait['desde'])}"
-        + (f": {clip(wait['motivo'], 200)}" if wait["motivo"] else "")
-        for wait in result["esperas"]
-    ]
-    yield from section("ESPERAS", waits + left_out(omitted["esperas"], "  "))
-    counts = [
-        f"{result[key]} {word}" for key, word in (("bloqueados", "blocked"), ("aplazados", "put off")) if result[key]
-    ]
-    if counts:
-        yield ""
-        yield Aside(f"Also: {', '.join(counts)}. `telar mapa` shows what waits for what.")
-    if result["poda_pendiente"]:
-        yield ""
-        yield Alert("The monthly prune is due; `telar poda` shows what it would do.")
-
-
-def outcome(template: str) -> View:
-    """A sentence, then the jobs that the command freed or blocked."""
-
-    def view(result: Row) -> Iterator[str]:
-        yield from sentence(template)(result)
-        for key, label in (
-            ("liberados", "Freed"),
-            ("sin_partes", "No open part left in"),
-            ("bloqueados", "Blocked again"),
-        ):
-            yield from (f"  {label}: {clip(named(job), 200)}" for job in result.get(key, ()))
-        if kept := result.get("lecciones"):
-            yield "  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept)
-
-    return view
-
-
-def show_block(result: Row) -> list[str]:
-    return [
-        f"{result['trabajo'].nombre} waits for {result['por'].nombre}, and is no longer yours.",
-        reminder_line(result["aviso"]),
-    ]
-
-
-def show_reminders(result: Row) -> list[str]:
-    lines = [*map(reminder_line, result["avisos"]), *left_out(result["total"] - len(result["avisos"]))]
-    return lines or ["There are no reminders."]
-
-
-def show_finished_reminder(result: Row) -> list[str]:
-    following = result["siguiente"]
-    after = f" The next is aviso {following['id']}, on {when(following['fecha'])}." if following else ""
-    return [f"Aviso {result['id']} is over.{after}"]
-
-
-def show_measures(result: Row) -> list[str]:
-    lines = [measure_text(run) if run["pasa"] else Alert(measure_text(run)) for run in result["medidas"]]
-    return lines or ["The rules of this job have no measures."]
-
-
-def show_rules(result: Row) -> list[str]:
-    heading = f"REGLAS de {result['trabajo'].nombre}" if result["trabajo"] else "REGLAS generales (you hold no job)"
-    return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
-
-
-# === Views: the briefing ===
-
-LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
-CUT_NOTE = "`telar contexto{} --completo` shows all"
-
-
-def _briefing_head(result: Row) -> Iterator[str]:
-    job, now = result["trabajo"], result["ahora"]
-    if awaited := [each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"]:
-        yield Alert(f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.')
-    yield Heading(f"TRABAJO {job['id']} {named(job)}")
-    yield f"  {job_status(job, now)}"
-    yield (
-        f"  Held by {result['sesion']} until {when(result['hasta'], zoned=True)}."
-        if result["sesion"]
-        else "  Nobody holds it."
-    )
-    for key, label in (("parte_de", "Part of"), ("bloqueado_por", "Blocked by"), ("partes_abiertas", "Open parts:")):
-        if result[key]:
-            yield f"  {label} {some((clip(named(node), 100) for node in result[key]), 4)}"
-
-
-def _dated(line: Row, now: datetime, label: str = "") -> str:
-    return f"  L{line['id']} {label}[{line['sesion']}, {ago(line['fecha'], now)}]: {line['texto']}"
-
-
-def _task_lines(result: Row) -> Iterator[str]:
-    for each in result["aprobaciones"]:
-        if each["texto"]:
-            yield f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"
-    if result["trabajo"]["resumen"]:
-        yield f"  resumen: {result['trabajo']['resumen']}"
-    yield from (_dated(line, result["ahora"], f"de {line['de']} " if line["de"] else "") for line in result["encargos"])
-
-
-def _procedure_lines(result: Row) -> Iterator[str]:
-    for procedure in result["procedimientos"]:
-        yield f"  procedimiento {named(procedure)}" + (f" (followed by {procedure['por']})" if procedure["por"] else "")
-        yield from rule_details(procedure)
-        yield from step_lines(procedure, "    ")
-
-
-def _resource_lines(result: Row) -> Iterator[str]:
-    for resource in result["recursos"]:
-        yield f"  recurso {named(resource)}" + (f" (through {resource['por']})" if resource["por"] else "")
-        yield from rule_details(resource)
-        yield from value_lines(resource["datos"], result["ahora"], "    ")
-        yield from secret_lines(resource["secretos"], "    ")
-        for person in resource["operadores"]:
-            yield f"    operated by {named(person)}"
-            yield from value_lines(person["datos"], result["ahora"], "      ")
-
-
-def _sharing_lines(result: Row) -> Iterator[str]:
-    for other in result["compartidos"]:
-        yield Alert(
-            f"  Also using {some(other['recursos'])} now: {other['trabajo']}, held by {other['sesion']} until"
-            f" {when(other['hasta'])}."
-        )
-
-
-def _background_lines(result: Row) -> Iterator[str]:
-    now, previous = result["ahora"], None
-    for entry in result["antecedentes"]:
-        job = entry["trabajo"]
-        if entry["tipo"] == "leccion":
-            doubt = f" {CONTRADICTED}" if entry["estado"] == CONTRADICTED else ""
-            where = f"on {some(entry['sobre'], 3)}" + (f", from {job.nombre}" if job else "")
-            numbers = " ".join(f"#{number}" for number in entry["datos"])
-            yield f"  {numbers} lección{doubt} [{where}, {provenance(entry, now)}]: {entry['texto']}"
-            continue
-        if job != previous:
-            previous = job
-            yield f"  trabajo {clip(named(job), 120)} ({entry['por']})"
-        yield "  " + _dated(entry, now, f"{entry['tipo']} ")
-
-
-def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
-    """Split `budget` by weight. What one does not need goes to the others."""
-    given, weight_left = [0] * len(sizes), sum(weights)
-    for at in sorted(range(len(sizes)), key=lambda at: sizes[at] / weights[at]):
-        given[at] = min(sizes[at], budget * weights[at] // weight_left)
-        budget, weight_left = budget - given[at], weight_left - weights[at]
-    return given
-
-
-def fitted(lines: list[str], budget: int, note: str) -> list[str]:
-    """Shorten the long lines, then drop the last ones, and say so."""
-    sizes = [len(plain_line(line)) + 1 for line in lines]
-    if sum(sizes) <= budget:
-        return lines
-    budget -= len(note) + 45
-    totals = itertools.accumulate(min(size, LEAST_LINE) for size in sizes)
-    count = sum(1 for total in totals if total <= budget)
-    kept = list(map(shortened, lines, shares(sizes[:count], [1] * count, budget)))
-    dropped = f", {plural(len(lines) - count, 'line')} left out" if count < len(lines) else ""
-    return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
-
-
-def briefing_lines(result: Row, size: int | None = BRIEFING_SIZE) -> list[str]:
-    """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
-    now, job = result["ahora"], result["trabajo"]
-    last = [result["ultima_accion"]] if result["ultima_accion"] else []
-    handover = [_dated(line, now, "resultado ") for line in result["resultados"][-1:]]
-    sections = [
-        ("ENCARGO", 4, list(_task_lines(result)) or ["  None was written; the title is all there is."]),
-        ("ÚLTIMA ACCIÓN", 1, [_dated(line, now) for line in last + result["relevos"][::-1]] + handover),
-        ("DECISIONES", 2, [_dated(line, now) for line in reversed(result["decisiones"])]),
-        ("PROCEDIMIENTOS", 4, list(_procedure_lines(result))),
-        ("RECURSOS", 4, list(_resource_lines(result))),
-        ("ATENCIÓN", 1, list(_sharing_lines(result))),
-        ("ANTECEDENTES", 3, list(_background_lines(result))),
-    ]
-    head = [*_briefing_head(result), *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."])]
-    foot: list[str] = [Aside("  There is more: `telar porque NODO` and `telar ver NODO`.")] * result["mas_antecedentes"]
-    if result["sesion"]:
-        foot += [
-            "",
-            Aside('Note as you go: `telar log accion|decision|verificacion "…"`.'),
-            Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'),
-        ]
-    headings, weights, bodies = zip(*(each for each in sections if each[2]), strict=True)
-    if size is not None:
-        note = CUT_NOTE.format("" if result["sesion"] else f" {job['id']}")
-        budget = size - len(render([*head, *foot, *headings])) - len(headings)
-        floor = [min(len(render(body)), len(note) + 45) for body in bodies]  # enough to say that it was cut
-        if budget < sum(floor):
-            budget, foot = size // 2, [*foot, Aside(f"The rules are never cut, so this is over {size} characters.")]
-        wanted = [len(render(body)) - least for body, least in zip(bodies, floor, strict=True)]
-        extra = shares(wanted, weights, budget - sum(floor))
-        bodies = tuple(fitted(body, least + more, note) for body, least, more in zip(bodies, floor, extra, strict=True))
-    return [*head, *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)), *foot]
-
-
-def show_briefing(result: Row) -> list[str]:
-    return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
-
-
-# === Views: the map ===
-
-FILLS = {
-    "held": "#bfdbfe",
-    "bloqueado": "#fecaca",
-    "abierto": "#fef08a",
-    "pendiente": "#ffffff",
-    "other": "#dcfce7",
-    "over": "#e5e7eb",
-}
-SHAPES = {  # in Mermaid, and in DOT
-    "trabajo": ('["{}"]', "box"),
-    "recurso": ('[("{}")]', "cylinder"),
-    "procedimiento": ('[["{}"]]', "component"),
-    "regla": ('{{{{"{}"}}}}', "hexagon"),
-    "persona": ('(["{}"])', "ellipse"),
-}
-
-
-def map_status(card: Row) -> str:
-    if card["sesion"]:
-        return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
-    return (
-        state_of(card)
-        if card["tipo"] == "trabajo"
-        else card["tipo"] + f", {card['estado']}" * (card["estado"] != "vigente")
-    )
-
-
-def map_fill(card: Row) -> str:
-    return (
-        "held"
-        if card["sesion"]
-        else card["estado"]
-        if card["estado"] in FILLS
-        else "other"
-        if card["estado"] == "vigente"
-        else "over"
-    )
-
-
-def map_labels(card: Row) -> list[str]:
-    return list(dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card)]))
-
-
-def map_note(result: Row) -> list[str]:
-    more = f"{'At least ' * bool(result['centro'])}{result['omitidos']} more not drawn; name a node, or raise --limite."
-    return [more] * (result["omitidos"] > 0)
-
-
-def mermaid_lines(result: Row) -> Iterator[str]:
-    def text(label: str) -> str:
-        """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
-        label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
-        return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ", lambda found: f"#{ord(found[0])};", label)
-
-    yield "flowchart RL"
-    for card in result["nodos"]:
-        label = "<br>".join(map(text, map_labels(card)))
-        yield f"  n{card['id']}{SHAPES[card['tipo']][0].format(label)}:::{map_fill(card)}"
-    for edge in result["enlaces"]:
-        arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
-        yield f"  n{edge['origen']} {arrow}|{edge['relacion'].replace('_', ' ')}| n{edge['destino']}"
-    yield from (f'  more["{text(note)}"]:::over' for note in map_note(result))
-    yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in FILLS.items())
-
-
-def dot_lines(result: Row) -> Iterator[str]:
-    def text(label: str) -> str:
-        return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-
-    yield "digraph telar {"
-    yield (
-        '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11]; edge [fontname="sans-serif",'
-        " fontsize=9];"
-    )
-    for card in result["nodos"]:
-        label = "\\n".join(map(text, map_labels(card)))
-        yield (
-            f'  n{card["id"]} [label="{label}", shape={SHAPES[card["tipo"]][1]}, fillcolor="{FILLS[map_fill(card)]}"];'
-        )
-    for edge in result["enlaces"]:
-        style = 'color="#b91c1c", penwidth=1.6' if edge["relacion"] == "bloqueado_por" else "style=dashed"
-        yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{edge["relacion"].replace("_", " ")}", {style}];'
-    yield from (f'  label="{text(note)}";' for note in map_note(result))
-    yield "}"
-
-
-def tree_lines(result: Row) -> Iterator[str]:
-    """Parts hang from their parents; around one node, each hangs from the one that led to it."""
-    cards, room = {card["id"]: card for card in result["nodos"]}, screen_width()
-    edges = grouped(result["enlaces"], lambda edge: int(edge["origen"]))
-    above = {edge["origen"]: edge["destino"] for edge in reversed(result["enlaces"]) if edge["relacion"] == "parte_de"}
-    if result["centro"]:
-        above = {card["id"]: card["por"] for card in result["nodos"][1:]}
-    below = grouped(
-        (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo"),
-        lambda card: above.get(card["id"], 0),
-    )
-    pending = [(card, "", "") for card in reversed(below[0])]
-    while pending:
-        card, branch, trunk = pending.pop()
-        parent, children = above.get(card["id"]), below[card["id"]]
-        joins = [f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]]
-        joins += [f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent]
-        start = f"{branch}{joins[0] if result['centro'] and joins else ''}"
-        line = start + clip(
-            f"{card['nombre']} [{map_status(card)}] " + card["titulo"] * (card["titulo"] != card["nombre"]),
-            room - width(start),
-        )
-        yield Heading(line) if card["sesion"] else line
-        blockers = [cards[edge["destino"]] for edge in edges[card["id"]] if edge["relacion"] == "bloqueado_por"]
-        if names := [each["nombre"] for each in blockers if each["estado"] != "cerrado" and not result["centro"]]:
-            start = trunk + ("│ " if children else "  ")
-            yield Alert(start + clip(f"waits for {some(names, 4)}", room - width(start)))
-        for at, child in enumerate(reversed(children)):  # very deep branches stop indenting
-            pending.append((child, trunk[-18:] + ("├─ " if at else "└─ "), trunk[-18:] + ("│  " if at else "   ")))
-    yield from map(Aside, map_note(result))
-    if not cards:
-        yield "There is no open work."
-
-
-MAP_FORMATS: dict[str, View] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
-
-
-# === Views: upkeep and the vault ===
-
-
-def show_import(result: Row) -> Iterator[str]:
-    if result["formato"] == "telar":
-        done = "Would restore" if result["simulado"] else "Restored"
-        yield (
-            "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
-        )
-        commands = (f"  {each['regla']}, {each['nombre']}: {each['orden']}" for each in result["medidas"])
-        yield from section("It brings these commands, which `telar verificar` will run", commands)
-        return
-    kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
-    verb = "Would import" if result["simulado"] else "Imported"
-    yield (
-        f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
-        f" {plural(result['lineas'], 'log line')}."
-    )
-    if result["existentes"]:
-        yield f"  {result['existentes']} already here, and left as found."
-    if result["cambiados"]:
-        yield f"  Of those, the file may say something else about: {some(result['cambiados'])}."
-    if result["borrados"]:
-        yield f"  {result['borrados']} deleted in the source, and so not imported."
-    if result["otros_campos"]:
-        yield f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."
-    for key, what in (
-        ("colgantes", "dangling, to something that is not in the file"),
-        ("circulares", "circular"),
-        ("sin_relacion", "of a kind that telar does not have"),
-        ("renombrados", ""),
-        ("secretos", ""),
-        ("notas", ""),
-    ):
-        entries = result[key]
-        lines = [entry if isinstance(entry, str) else " → ".join(entry.values()) for entry in entries]
-        heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
-        yield from brief_list(heading, lines, 40)
-
-
-def show_prune(plan: Row) -> Iterator[str]:
-    count = sum(len(plan[key]) for key in ("acciones", "avisos", "nodos"))
-    if "id" in plan:
-        yield f"Prune {plan['id']} archived {plural(count, 'item')}; `telar restaurar {plan['id']}` undoes it."
-    else:
-        yield f"A prune would archive {plural(count, 'item')}; add --aplicar to do just this."
-    old, idle = f"{plan['dias']} days", f"{plan['dias_sin_uso']} days"
-    actions = [
-        f"{job['nombre']}: {plural(job['lineas'], 'line')}, closed {when(job['cerrado'])}" for job in plan["acciones"]
-    ]
-    yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
-    yield from brief_list(
-        "Finished reminders", [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
-    )
-    for key, heading in (
-        ("nodos", f"Not used or changed in {idle}"),
-        ("reglas_ociosas", f"Left alone, for a person: rules over nothing that was used in {idle}"),
-        ("trabajos_callados", f"Left alone, for a person: jobs with no line in {old}"),
-    ):
-        yield from brief_list(heading, [clip(named(node), 76) for node in plan[key]])
-    yield from brief_list(f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"])
-
-
-def show_diagnosis(result: Row) -> Iterator[str]:
-    yield f"Connected to {result['servidor']}, schema version {result['esquema']}." + " All is well." * result["ok"]
-    for problem in result["problemas"]:
-        yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
-        yield f"  {problem['remedio']}"
-
-
-def show_secrets(result: Row) -> list[str]:
-    rows = [
-        (
-            each["nombre"],
-            each["version"],
-            each["leido"] and when(each["leido"]),
-            each["recurso"] and each["recurso"].nombre,
-        )
-        for each in result["secretos"]
-    ]
-    if not rows:
-        return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
-    return table(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(result["total"] - len(rows))
-
-
-def show_requests(result: Row) -> Iterator[str]:
-    yield from left_out(result["total"] - len(result["accesos"]))
-    for each in result["accesos"]:
-        who = some(
-            filter(None, (each["sesion"], *(node and node.nombre for node in (each["persona"], each["trabajo"]))))
-        )
-        line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
-        yield f"{line}: revealed" if each["concedida"] else Alert(f"{line}: refused. {each['motivo']}")
-    if not result["accesos"]:
-        yield "No secret has been asked for."
-
-
 def show_hook_files(result: Row) -> list[str]:
     return [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]] or [
         "Nothing had to change."
     ]
 
 
-def show_rotation(result: Row) -> Iterator[str]:
-    yield (
-        f"Encrypted {plural(result['cifrados'], 'stored value')} with the new key {result['clave_id']}, now in"
-        f" {result['fichero']}."
-    )
-    yield "Back that file up. Other machines cannot read or screen secrets until they have the new key."
-    yield result["otras_maquinas"]
+HOOK_FOLDER = opt(
+    "--dir folder",
+    "The project's folder.  [default: this one]",
+    type=click.Path(exists=True, file_okay=False),
+    default=".",
+)
+AGENT_KIND = word(list(HOOK_FILES), "an agent that telar knows")
 
 
-# === Views: what an agent is told when it starts ===
+@command("ganchos instalar", ADMIN, LOCAL, show_hook_files, arg("agente", **AGENT_KIND), HOOK_FOLDER)
+def cmd_ganchos_instalar(caller: Caller, agente: str, folder: str) -> Row:
+    """Install the hooks, or the AGENTS.md block.
+
+    AGENTE is claude, codex or agents-md. Other settings and hooks are kept.
+
+    $ telar ganchos instalar claude
+    """
+    if agente == "codex":
+        caller.warnings.append(
+            "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
+        )
+    return {"accion": "Installed in", "ficheros": [edit_hooks(agente.replace("_", "-"), folder, install=True)]}
+
+
+@command("ganchos quitar", ADMIN, LOCAL, show_hook_files, arg("agente", required=False, **AGENT_KIND), HOOK_FOLDER)
+def cmd_ganchos_quitar(caller: Caller, agente: str | None, folder: str) -> Row:
+    """Remove what `instalar` added, for one agent or for all.
+
+    $ telar ganchos quitar
+    """
+    agents = [agente.replace("_", "-")] if agente else list(HOOK_FILES)
+    return {"accion": "Removed from", "ficheros": [edit_hooks(agent, folder, install=False) for agent in agents]}
+
+
+# --- Hooks: answering an event ---
+
+
+READING_TOOLS = (
+    *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput"),
+    *(
+        "Task",
+        "Agent",
+        "Skill",
+        "ToolSearch",
+        "TodoRead",
+        "TodoWrite",
+        "AskUserQuestion",
+        "ExitPlanMode",
+        "update_plan",
+    ),
+)
+SHELL_TOOLS = ("Bash", "Shell")
+RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
+
+
+def command_of(event: Row) -> ShellLine:
+    given = event.get("tool_input")
+    text = given.get("command") if isinstance(given, dict) else None
+    if isinstance(text, list):
+        import shlex
+
+        words = list(map(str, text))
+        wrapped = len(words) == 3 and os.path.basename(words[0]) in SHELLS and words[1] in ("-c", "-lc")
+        text = words[2] if wrapped else shlex.join(words)
+    if not isinstance(text, str):
+        raise BadInput("The event names a shell tool, but no command.", "Check the hook's settings.")
+    return ShellLine(text)
+
+
+def needs_a_job(event: Row) -> bool:
+    """Whether the tool call acts. An unknown tool is taken to. A person's act is refused here."""
+    if event.get("tool_name") not in SHELL_TOOLS:
+        return event.get("tool_name") not in READING_TOOLS
+    line = command_of(event)
+    if act := persons_act(line):
+        raise Refused(
+            f"`{act}` is for a person, not for an agent.", "Ask a person to run that command in their own terminal."
+        )
+    return not is_plain_telar(line)
+
+
+def agent_leases(tx: Tx, names: Collection[str]) -> list[Lease]:
+    """The live leases of an agent, and of its sub-agents that have their own sesion."""
+    mine = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
+    return select_leases(tx, mine, tx.now, tx.caller.agent, names)
+
+
+def admit_tool(tx: Tx, names: Collection[str]) -> bool:
+    """Refuse unless one of the agent's leases is in order. Returns whether any is about to lapse."""
+    leases = agent_leases(tx, names) or [active_lease(tx)]
+    for lease in leases:
+        try:
+            check_rules_loaded(tx, lease)
+            break
+        except Refused as refusal:
+            if lease is leases[-1]:
+                raise Refused(refusal.message, refusal.remedy, sesion=lease.sesion) from None
+    if unseen := [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]:
+        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
+    return any(lease.hasta - tx.now < RENEW_WITHIN for lease in leases)
+
+
+def keep_leases(tx: Tx, names: Collection[str]) -> None:
+    for lease in agent_leases(tx, names):
+        if lease.hasta - tx.now < RENEW_WITHIN:
+            renew(tx, lease, tx.now + RENEW_FOR)
+
+
+def end_agent(tx: Tx, names: Collection[str], cleared: bool) -> None:
+    """Give back the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
+    for lease in agent_leases(tx, names):
+        if lease.agente in (None, tx.caller.agent) or lease.sesion == tx.caller.agent:
+            cause = "its conversation was cleared" if cleared else "its agent's session ended"
+            end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
+
 
 HOW_TO_WORK = (
     "This project keeps its jobs, rules and memory in the command `telar`. Tools that act are blocked until this",
@@ -8246,321 +10128,119 @@ def opening_lines(tx: Tx, size: int, cleared: bool) -> list[str]:
     return lines if fits else [f"This session holds the job {lease.nombre} in telar.", unloaded]
 
 
-# === The command line: declaring commands ===
-# Commands are declared as data, and click's objects are built only for the one that runs.
-
-Param = Callable[[], click.Parameter]
-
-LOCAL = "local"  # gets the caller, and opens transactions itself if it needs any
-READ = "read"
-FREE = "free"  # adds, and so needs no job
-GUARDED = "guarded"  # needs a live lease with its rules loaded, or --como
-ACTIVE = "active"  # acts on the active job, so nothing else will do
-PERSON = "person"  # needs --como
-
-DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
-    "A working day",
-    "Waiting, dropping and reminders",
-    "Building the graph",
-    "Looking things up",
-    "Checks and approval",
-    "Facts and names",
-    "Secrets",
-    "Setting up and upkeep",
-)
-# What an agent that is used to another tracker may try.
-IN_ENGLISH = {
-    "cola": "ready queue next status",
-    "reservar": "claim take start reserve",
-    "cerrar": "close done finish",
-    "nuevo": "create add new",
-    "ver": "show get",
-    "listar": "list ls",
-    "buscar": "search find",
-    "editar": "edit update",
-    "enlazar": "link dep",
-    "soltar": "release",
-    "porque": "why",
-}
-DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
+HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
+HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
 
 
-class Spec(NamedTuple):
-    group: str
-    access: str
-    view: View
-    params: tuple[Param, ...]
-    function: Callable[..., Row]
-    unless: Callable[..., bool] | None  # given the parameters, says when the guard does not apply
-    bulk: bool
-    first: Callable[[Caller, Row], None] | None  # runs before the transaction, as other programs must
+class OutOfTime(BaseException):
+    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
 
 
-COMMANDS: dict[str, Spec] = {}
+@contextlib.contextmanager
+def within(seconds: float) -> Iterator[None]:
+    import signal
 
+    def interrupt(number: int, frame: object) -> None:
+        raise OutOfTime
 
-def command(
-    name: str,
-    group: str,
-    access: str,
-    view: View | str,
-    *params: Param,
-    unless: Callable[..., bool] | None = None,
-    bulk: bool = False,
-    first: Callable[[Caller, Row], None] | None = None,
-) -> Callable[[Callable[..., Row]], None]:
-    """Declare a command. Its docstring is its help; the lines there that start with $ are its examples."""
-
-    def register(function: Callable[..., Row]) -> None:
-        COMMANDS[name] = Spec(
-            group, access, outcome(view) if isinstance(view, str) else view, params, function, unless, bulk, first
-        )
-
-    return register
-
-
-class Text(click.ParamType):  # type: ignore[type-arg]
-    """Free text: checked, and read from stdin when it is `-`."""
-
-    name = "text"
-
-    def __init__(self, blank: bool = False) -> None:
-        self.blank = blank
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        assert param and ctx
-        what = param.opts[0] if param.opts[0].startswith("-") else param.human_readable_name
-        if value == "-":
-            if ctx.meta.get("stdin"):
-                raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
-            ctx.meta["stdin"] = True
-            data = sys.stdin.buffer.read(MAX_TEXT + 4)
-            value = decode(data, "stdin") if len(data) < MAX_TEXT + 4 else "x" * len(data)
-        value = value.removeprefix(DASH)
-        return value if self.blank and not value.strip() else valid_text(value, what)
-
-
-def word(words: Sequence[str], what: str) -> Row:
-    """The settings of a parameter that takes one of `words`."""
-    return {
-        "type": lambda text: choose(text, words, what),
-        "shell_complete": lambda ctx, param, typed: [each for each in words if each.startswith(typed)],
-    }
-
-
-def node_names(*types: str) -> Row:
-    """The settings of a parameter that names a node."""
-
-    def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-        ask = (
-            "SELECT nombre FROM nodo WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s"
-            " AND estado <> 'fusionado' ORDER BY cerrado IS NOT NULL, nombre LIMIT 100"
-        )
-        with contextlib.suppress(TelarError):
-            return transact(
-                Caller("", "-"), lambda tx: tx.column(ask, types or NODE_TYPES, like(typed) + "%"), False, retry=False
-            )
-        return []
-
-    return {"shell_complete": complete, "metavar": types[0].upper() if len(types) == 1 else "NODO"}
-
-
-def arg(name: str, **settings: Any) -> Param:
-    if "shell_complete" in settings:  # an argument goes by its own name, not by what it completes to
-        settings.pop("metavar", None)
-    return lambda: click.Argument([name], **settings)
-
-
-def opt(flags: str, text: str, **settings: Any) -> Param:
-    return lambda: click.Option(flags.split(), help=text, **settings)
-
-
-def flag(flags: str, text: str) -> Param:
-    return opt(flags, text, is_flag=True)
-
-
-def limit(default: int) -> Param:
-    text = f"Rows to show; 0 for all.  [default: {default}]"
-    return opt("--limite", text, type=NUMBER, metavar="N", default=default)
-
-
-def reason(text: str, required: bool = True) -> Param:
-    """--motivo, which is recorded on the change and so never reaches the function."""
-    return opt("--motivo reason", text, type=TEXT, required=required)
-
-
-def whole_number(text: str | int) -> int:
-    if not re.fullmatch(r"#?[0-9]{1,18}", str(text).strip()):
-        raise ValueError(f"{echo(str(text))} is not a whole number.")
-    return int(str(text).strip().lstrip("#"))
-
-
-def input_file(path: str) -> InputFile:
-    """Opened before any transaction, so that a slow pipe keeps no writer waiting."""
-    ctx = click.get_current_context()
-    return ctx.with_resource(contextlib.closing(InputFile(os.devnull if ctx.resilient_parsing else path)))
-
-
-FILE_NAMES: Row = {"shell_complete": click.Path().shell_complete}
-TEXT, ERASABLE, NUMBER = Text(), Text(blank=True), whole_number
-A_TYPE = word(NODE_TYPES, "a type of node")
-ANY_NODE, JOB, A_PERSON = node_names(), node_names("trabajo"), node_names("persona")
-EVERYWHERE = (
-    flag("--json as_json", "Print one JSON object."),
-    opt("--sesion", "Who is calling, when that cannot be told otherwise.", metavar="NAME"),
-)
-AS_PERSON = opt("--como", "Act as this person, in place of holding a job.", **A_PERSON)
-
-
-# === The command line: running one ===
-
-
-class Invocation:
-    """One run of telar: its words, and what has been learned from them so far."""
-
-    def __init__(self, argv: Sequence[str]) -> None:
-        self.argv = list(argv)
-        self.options = list(itertools.takewhile(lambda each: each != "--", argv))
-        self.json = "--json" in self.options
-        self.session: str | None = None
-        self.caller: Caller | None = None
-
-    def take_globals(self, params: Row) -> None:
-        self.json = bool(params.pop("as_json")) or self.json
-        if (session := params.pop("sesion")) is not None:
-            self.session = session
-
-    def notices(self) -> list[str]:
-        if not self.caller:
-            return []
-        return news_lines(*self.caller.news) + [Alert(f"warning: {each}") for each in self.caller.warnings]
-
-    def person_remedy(self, known: list[str]) -> str:
-        import shlex
-
-        who = known[0] if len(known) == 1 else "PERSONA"
-        whole = shlex.join(["telar", *self.options, "--como", who, *self.argv[len(self.options) :]])
-        if not known:
-            return f'Ask a person to add themselves with `telar nuevo persona "Their name"`, and to run `{whole}`.'
-        return f"Ask a person ({some(known, 5)}) to run `{whole}`."
-
-    def remedy(self, error: TelarError) -> str:
-        """The commands in a remedy keep the caller's --sesion, or they would run as someone else."""
-        import shlex
-
-        if isinstance(error, NeedsPerson):
-            return self.person_remedy(error.details["personas"])
-        if self.session is None or not self.caller or isinstance(error, Unavailable):
-            return error.remedy
-        suffix = f" --sesion {shlex.quote(self.caller.session)}"
-        return re.sub(r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy)
-
-    @staticmethod
-    def secrets() -> dict[str, str]:
-        """What an error must not echo. It may have come before the command ever reached the database."""
-        with contextlib.suppress(TelarError, OSError):
-            if keyring():
-                found = transact(Caller("", "-"), known_secrets, writing=False, retry=False)
-                return found | {repr(text)[1:-1]: name for text, name in found.items()}  # as click quotes them
-        return {}
-
-    def fail(self, error: TelarError) -> int:
-        secrets = {} if isinstance(error, Unavailable) else self.secrets()
-        self.options, self.argv = masked([self.options, self.argv], secrets)
-        error.message, error.details, remedy = masked([error.message, error.details, self.remedy(error)], secrets)
-        notices = self.notices()
-        if self.json:
-            report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": remedy, **error.details}
-            sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
-        else:
-            echoed = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
-            first, *listed = error.message.split("\n- ")
-            emit(
-                [*notices, Alert(f"error: {first}"), *(f"  - {each}" for each in listed), f"  {remedy}", *echoed],
-                sys.stderr,
-            )
-        return error.exit_code
-
-
-def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] = bool) -> None:
-    """The guard, for every command: who may run it."""
-    attend(tx)
-    if person is not None:
-        tx.person, tx.job = usable(tx, find(tx, person, "persona")).id, None
-    if access == PERSON:
-        require_person(tx, f"`{tx.caller.verb}`")
-    if access == ACTIVE or (access == GUARDED and not tx.person):
-        try:
-            guard(tx)
-        except Refused as refusal:
-            if excused():
-                return
-            if access == GUARDED and not tx.job and not tx.caller.agent:
-                refusal.remedy += " A person adds --como PERSONA instead."
-            raise
-
-
-def admitted(
-    caller: Caller,
-    access: str,
-    person: str | None,
-    work: Callable[[Tx], T],
-    writing: bool = True,
-    unless: Callable[[Tx], bool] | None = None,
-) -> T:
-    """One guarded transaction, for a command that has something to do outside it."""
-
-    def guarded(tx: Tx) -> T:
-        admit(tx, access, person, lambda: bool(unless and unless(tx)))
-        return work(tx)
-
-    return transact(caller, guarded, writing)
-
-
-def wants_json() -> bool:
-    return bool(click.get_current_context().obj.json)
-
-
-def perform(spec: Spec, caller: Caller, params: Row) -> Row:
-    if spec.access == LOCAL:
-        return spec.function(caller, **params)
-    person, why = params.pop("como", None), params.pop("reason", None)
-
-    def work(tx: Tx) -> Row:
-        tx.reason = why
-        admit(tx, spec.access, person, lambda: bool(spec.unless and spec.unless(tx, **params)))
-        return spec.function(tx, **params)
-
+    earlier = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
-        if spec.first:
-            spec.first(caller, params)
-        return transact(caller, work, writing=spec.access != READ, bulk=spec.bulk)
-    except Refused as refusal:  # an agent may not have kept what it was about to store
-        texts = [params.get("texto"), params.get("valor"), params.get("resultado"), *params.get("leccion", ()), why]
-        if any(texts) and not isinstance(refusal, NeedsPerson):
-            refusal.details["textos"] = [text for text in texts if text]
+        yield
+    except OutOfTime:
+        raise Unavailable(f"The database did not answer in {seconds:g} seconds.", "") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+def hook_caller(event: Row) -> tuple[Caller, set[str]]:
+    """The agent of an event, and the names under which its own commands may hold a job."""
+    agent = valid_session(as_text(event.get("session_id") or event.get("conversation_id")))
+    # Cursor gives its shells no id, so their commands go by the program that started them and this hook.
+    session = os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program())
+    caller = Caller("gancho", session)
+    caller.agent = agent
+    return caller, {agent, caller.session}
+
+
+def before_tool(event: Row) -> None:
+    if not needs_a_job(event):
+        return
+    caller, names = hook_caller(event)
+    try:
+        with within(HOOK_DEADLINE):
+            lapsing = transact(caller, lambda tx: admit_tool(tx, names), writing=False, retry=False)
+    except Refused as refusal:
+        if (session := refusal.details.get("sesion")) is None:
+            refusal.remedy += " Run each telar command on its own: not chained, piped, substituted or redirected."
+            refusal.remedy += f" If you do hold one, give it back and take it again with --sesion {caller.agent}."
+        elif session != caller.session:
+            refusal.remedy += f" That job is held under --sesion {session}."
         raise
+    if lapsing:
+        with contextlib.suppress(TelarError), within(2):
+            transact(caller, lambda tx: keep_leases(tx, names), writing=True)
 
 
-def invoke(name: str, /, **params: Any) -> int:
-    """Run a command and show its result. One that ends in a verdict puts it under `_error` or `_exit`."""
-    invocation: Invocation = click.get_current_context().obj
-    invocation.take_globals(params)
-    zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
-    invocation.caller = Caller(name, invocation.session)
-    params = {key: value.removeprefix(DASH) if isinstance(value, str) else value for key, value in params.items()}
-    spec = COMMANDS[name]
-    result = perform(spec, invocation.caller, params)
-    verdict, code = result.pop("_error", None), result.pop("_exit", 0)
-    if result and invocation.json:
-        sys.stdout.write(as_json(result))
-    elif result:
-        emit(spec.view(result), sys.stdout)
-    sys.stdout.flush()
-    if verdict:
-        raise verdict
-    emit(invocation.notices(), sys.stderr)
-    return int(code)
+def on_event(event: Row, size: int) -> list[str]:
+    """Answer an event other than a tool call. These cannot block, so a failure is only told."""
+    name = event.get("hook_event_name")
+    try:
+        caller, names = hook_caller(event)
+        with within(HOOK_DEADLINE):
+            if name == "SessionStart":
+                return transact(
+                    caller, lambda tx: opening_lines(tx, size, event.get("source") == "clear"), writing=False
+                )
+            if name == "SessionEnd":
+                transact(caller, lambda tx: end_agent(tx, names, event.get("reason") == "clear"), writing=True)
+    except TelarError as error:
+        return [f"telar cannot be used now, and tools that act are blocked until it can. {error.message} {HOOK_OFF}"]
+    return []
+
+
+@command(
+    "gancho",
+    ADMIN,
+    LOCAL,
+    "",
+    opt(
+        "--limite",
+        "The most characters to print.",
+        type=click.IntRange(1000),
+        default=HOOK_SIZES["claude"],
+        metavar="N",
+    ),
+)
+def cmd_gancho(caller: Caller, limite: int) -> Row:
+    """Answer an agent's hook event, read from stdin.
+
+    Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
+
+    $ telar gancho < event.json
+    """
+    try:
+        event = dict(json.loads(decode(sys.stdin.buffer.read(), "The event")))
+        if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
+            before_tool(event)
+        else:
+            emit(on_event(event, limite), sys.stdout)
+        return {}
+    except Refused as refusal:
+        message, remedy = refusal.message, refusal.remedy
+    except Exception as error:
+        cause = (
+            error.message
+            if isinstance(error, TelarError)
+            else f"The event or the hook is faulty ({type(error).__name__})."
+        )
+        message, remedy = f"It cannot check for a job. {cause}", HOOK_OFF
+    emit([f"telar blocked this tool. {message}", remedy], sys.stderr)
+    return {"_exit": 2}
+
+
+# --- The command line ---
 
 
 class Verb(click.Command):
@@ -8676,6 +10356,25 @@ def normalise_word(text: str) -> str:
     return fold(text).replace("_", "-")
 
 
+@command(
+    "completar",
+    ADMIN,
+    LOCAL,
+    lambda result: result["script"].splitlines(),
+    arg("shell", **word(("bash", "zsh", "fish"), "a shell")),
+)
+def cmd_completar(caller: Caller, shell: str) -> Row:
+    """Print the script that completes commands and node names.
+
+    $ eval "$(telar completar bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    return {"script": completer(Verbs(), {}, "telar", "_TELAR_COMPLETE").source()}
+
+
 def main(argv: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
     invocation = Invocation(argv)
@@ -8709,1672 +10408,6 @@ def main(argv: Sequence[str]) -> int:
         return invocation.fail(
             TelarError(f"Unexpected {type(error).__name__}.", "Set TELAR_DEPURAR=1 for a traceback, and report it.")
         )
-
-
-# === Commands: a working day ===
-
-UNTIL = opt("--hasta", "When the lease ends.  [default: 17:00, or 4h if that is near or past]", metavar="DATE")
-
-
-TIME_LIMIT = opt(
-    "--tiempo", "Stop a command that takes longer.  [default: 5m]", type=parse_span, default="5m", metavar="SPAN"
-)
-
-
-def verify(caller: Caller, seconds: float) -> Row:
-    """Read the measures, run them outside any transaction, and record them if the job is still ours."""
-
-    def read(tx: Tx) -> tuple[Lease, list[Row], int, dict[str, str]]:
-        lease = active_lease(tx)
-        return lease, measures_of(rules_of(tx, lease.nodo, toothed=True)), tx.last_change, known_secrets(tx)
-
-    def record(tx: Tx) -> list[Row]:
-        if active_lease(tx).id != lease.id:
-            raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
-        return record_measures(tx, lease.nodo, runs, after)
-
-    lease, measures, after, secrets = admitted(caller, ACTIVE, None, read, writing=False)
-    runs = [run_measure(measure, seconds, secrets) for measure in measures]
-    return {"medidas": admitted(caller, ACTIVE, None, record), "pasa": all(run["pasa"] for run in runs)}
-
-
-def verify_if_asked(caller: Caller, params: Row) -> None:
-    seconds = params.pop("tiempo")
-    if params.pop("verificar"):
-        caller.warnings += [measure_text(run) for run in verify(caller, seconds)["medidas"] if not run["pasa"]]
-
-
-@command("cola", DAY, READ, show_queue, limit(20))
-def cmd_cola(tx: Tx, limite: int) -> Row:
-    """Show the jobs that are free to take.
-
-    They come by priority, due date, started before new, and oldest first. Below them are the
-    reminders that are due, who holds what, and who is being waited for.
-
-    $ telar cola
-    """
-    return queue(tx, limite)
-
-
-@command(
-    "reservar",
-    DAY,
-    FREE,
-    show_briefing,
-    arg("trabajo", required=False, **JOB),
-    UNTIL,
-    opt("--aviso", "Make a job of this reminder, and take that.", type=NUMBER, metavar="N"),
-)
-def cmd_reservar(tx: Tx, trabajo: str | None, hasta: str | None, aviso: int | None) -> Row:
-    """Take a job and get its briefing.
-
-    With no job named, take the head of the queue.
-
-    $ telar reservar renovar-certificado --hasta 2h
-    """
-    return reserve(tx, trabajo, hasta, aviso)
-
-
-@command(
-    "contexto",
-    DAY,
-    READ,
-    show_briefing,
-    arg("trabajo", required=False, **JOB),
-    flag("--completo", "Do not cut it to 9,000 characters."),
-)
-def cmd_contexto(tx: Tx, trabajo: str | None, completo: bool) -> Row:
-    """Show the briefing again, which loads its rules.
-
-    Name a job to read its briefing without taking it.
-
-    $ telar contexto
-    """
-    return briefing(tx, *recall(tx, trabajo)) | {"completo": completo}
-
-
-@command("reglas", DAY, READ, show_rules, arg("trabajo", required=False, **JOB))
-def cmd_reglas(tx: Tx, trabajo: str | None) -> Row:
-    """Show the active job's rules, which loads them.
-
-    With no job held or named, show the general rules.
-
-    $ telar reglas
-    """
-    if trabajo is None and tx.job is None:
-        return {"trabajo": None, "reglas": rules_of(tx, None)}
-    job, _, rules = recall(tx, trabajo)
-    return {"trabajo": get(tx, job), "reglas": rules}
-
-
-@command(
-    "log",
-    DAY,
-    GUARDED,
-    "Logged {tipo} L{id} on {nombre}.",
-    arg("tipo", **word(LINE_TYPES, "a type of log line")),
-    arg("texto", type=TEXT),
-    opt("--en", "Write on this node, not on the active job.", **ANY_NODE),
-    unless=lambda tx, tipo, en, **_: tipo == "encargo" and en is not None,
-)
-def cmd_log(tx: Tx, tipo: str, texto: str, en: str | None) -> Row:
-    """Add a typed line to the active job's log.
-
-    TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
-    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin.
-
-    $ telar log decision "certbot, because it renews by itself"
-    """
-    if en is None and tx.person:
-        raise BadInput("A person has no active job.", "Name the node with --en NODO.")
-    target = None if en is None else usable(tx, find(tx, en))
-    node, name = (active_lease(tx).nodo, active_lease(tx).nombre) if target is None else (target.id, target.nombre)
-    return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
-
-
-@command(
-    "cerrar",
-    DAY,
-    ACTIVE,
-    "Closed {trabajo.nombre}.",
-    opt("--resultado", "What came of it.  [required]", type=ERASABLE),
-    opt("--leccion", "What the next job on these resources should know.", type=TEXT, multiple=True),
-    flag("--verificar", "Run its measures first."),
-    TIME_LIMIT,
-    first=verify_if_asked,
-)
-def cmd_cerrar(tx: Tx, resultado: str | None, leccion: tuple[str, ...]) -> Row:
-    """Close the active job, and name the jobs that this frees.
-
-    It needs a result, no open blocker or part, a verificacion line if it follows a procedure, and
-    whatever its rules demand.
-
-    $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after renewing"
-    """
-    return close_job(tx, active_lease(tx), resultado, leccion)
-
-
-@command("renovar", DAY, ACTIVE, "{trabajo.nombre} is yours until {hasta}.", UNTIL)
-def cmd_renovar(tx: Tx, hasta: str | None) -> Row:
-    """Extend the lease on the active job.
-
-    $ telar renovar --hasta 3h
-    """
-    end = lease_end(hasta, tx.now)
-    return renew(tx, active_lease(tx), end if hasta else max(end, active_lease(tx).hasta))
-
-
-@command(
-    "soltar",
-    DAY,
-    FREE,
-    "{trabajo.nombre} was given back.",
-    arg("trabajo", required=False, **JOB),
-    reason("Why, for whoever takes it next.", False),
-)
-def cmd_soltar(tx: Tx, trabajo: str | None) -> Row:
-    """Give the active job back, still open.
-
-    A person can take a job from another holder by naming it, with --como and --motivo.
-
-    $ telar soltar --motivo "Step 3 needs a maintenance window"
-    """
-    return release(tx, trabajo)
-
-
-@command(
-    "guardia",
-    DAY,
-    READ,
-    "{sesion} holds {nombre} until {hasta}, with its rules loaded.",
-    flag("--aprobado", "Also demand every approval that the job needs."),
-)
-def cmd_guardia(tx: Tx, aprobado: bool) -> Row:
-    """Exit 0 if you hold a job with its rules loaded, else 3.
-
-    $ telar guardia && ./deploy.sh
-    """
-    lease = guard(tx)
-    for refusal in missing_approvals(tx, lease.nodo, rules_of(tx, lease.nodo, toothed=True)) if aprobado else ():
-        raise Refused(f"{lease.nombre} cannot go ahead: {refusal.message}.", refusal.remedy)
-    return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
-
-
-# === Commands: waiting, dropping and reminders ===
-
-PERIOD = opt("--cada", "Repeat it: dia, semana, mes or año.", metavar="PERIOD", **word(PERIODS, "a period"))
-
-
-def own_new_node(tx: Tx, name: str) -> bool:
-    node = find(tx, name)
-    return is_typo(tx, node.id, node.alta)
-
-
-@command(
-    "bloquear",
-    WAITING,
-    ACTIVE,
-    show_block,
-    opt("--por", "The job or person that it waits for.", required=True, **node_names("trabajo", "persona")),
-    reason("What is being waited for."),
-    opt("--revisar", "When to chase it.  [default: in 3 days]", metavar="DATE"),
-)
-def cmd_bloquear(tx: Tx, por: str, revisar: str | None) -> Row:
-    """Block the active job and give it back, with a reminder.
-
-    $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
-    """
-    return block(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), maybe_moment(revisar, tx.now))
-
-
-@command(
-    "desbloquear",
-    WAITING,
-    FREE,
-    "{trabajo.nombre} is now {trabajo.estado}.",
-    arg("trabajo", **JOB),
-    reason("What the person answered."),
-    opt("--por", "End only the wait on this person.", **A_PERSON),
-)
-def cmd_desbloquear(tx: Tx, trabajo: str, por: str | None) -> Row:
-    """End a job's wait on a person.
-
-    $ telar desbloquear renovar-certificado --motivo "Ana added the record"
-    """
-    return unblock(tx, find(tx, trabajo, "trabajo"), None if por is None else find(tx, por, "persona"))
-
-
-@command(
-    "descartar",
-    WAITING,
-    GUARDED,
-    "Discarded {trabajo.nombre}; it is closed as not done.",
-    arg("trabajo", required=False, **JOB),
-    reason("Why it will not be done."),
-    opt("--duplicado-de", "What waited for it will wait for this job.", **JOB),
-    unless=lambda tx, trabajo, **_: trabajo is not None and own_new_node(tx, trabajo) and find(tx, trabajo).sin_empezar,
-)
-def cmd_descartar(tx: Tx, trabajo: str | None, duplicado_de: str | None) -> Row:
-    """Close a job as not done, without the closing checks.
-
-    $ telar descartar --motivo "The client cancelled"
-    """
-    job = get(tx, guard(tx).nodo) if trabajo is None else find(tx, trabajo, "trabajo")
-    return discard(tx, job, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"))
-
-
-@command(
-    "reabrir",
-    WAITING,
-    FREE,
-    "Reopened {trabajo.nombre}; it is {trabajo.estado}.",
-    arg("trabajo", **JOB),
-    reason("Why it is not done after all."),
-)
-def cmd_reabrir(tx: Tx, trabajo: str) -> Row:
-    """Reopen a closed job. What it blocked is blocked again.
-
-    $ telar reabrir renovar-certificado --motivo "The chain is incomplete"
-    """
-    return reopen(tx, find(tx, trabajo, "trabajo"))
-
-
-@command(
-    "aviso nuevo",
-    WAITING,
-    FREE,
-    "Aviso {id} on {nodo.nombre} is due {fecha}.",
-    arg("nodo", **ANY_NODE),
-    arg("fecha"),
-    arg("texto", type=TEXT),
-    PERIOD,
-)
-def cmd_aviso_nuevo(tx: Tx, nodo: str, fecha: str, texto: str, cada: str | None) -> Row:
-    """Set a reminder, which `cola` shows from its day on.
-
-    $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
-    """
-    return add_reminder(tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada)
-
-
-@command(
-    "aviso hecho",
-    WAITING,
-    FREE,
-    show_finished_reminder,
-    arg("n", type=NUMBER),
-    flag("--fin", "Do not repeat it any more."),
-)
-def cmd_aviso_hecho(tx: Tx, n: int, fin: bool) -> Row:
-    """Finish a reminder. A repeating one moves to its next date.
-
-    $ telar aviso hecho 3
-    """
-    return finish_reminder(tx, open_reminder(tx, n), repeat=not fin)
-
-
-@command("aviso listar", WAITING, READ, show_reminders, limit(50))
-def cmd_aviso_listar(tx: Tx, limite: int) -> Row:
-    """List the reminders to come, soonest first.
-
-    $ telar aviso listar
-    """
-    return dict(zip(("avisos", "total"), reminders(tx, NEVER, limite), strict=True))
-
-
-# === Commands: building the graph ===
-
-NODE_FLAGS = (
-    opt("--nombre", "Its unique name.  [default: made from the title]", metavar="NAME"),
-    opt("--resumen", "A short summary.", type=ERASABLE),
-    opt("--etiqueta", "A tag. Repeatable.", type=ERASABLE, multiple=True),
-    opt("--alias", "Another exact name for it. Repeatable.", type=TEXT, multiple=True),
-    opt("--encargo", "trabajo: what is asked.", type=TEXT),
-    opt(
-        "--prioridad", "trabajo: 0 comes first.  [default: its parent's, or 2]", type=click.IntRange(0, 4), metavar="N"
-    ),
-    flag("--urgente", "trabajo: priority 0."),
-    opt("--vence", "trabajo: when it is due.", metavar="DATE"),
-    opt("--no-antes", "trabajo: keep it out of the queue until then.", metavar="DATE"),
-    opt("--acceso", "recurso: how to reach it. Repeatable.", type=TEXT, multiple=True),
-    opt("--uso", "recurso: how it is used. Repeatable.", type=TEXT, multiple=True),
-    opt("--estado", "recurso: how it stands now.", type=TEXT),
-    opt("--paso", "procedimiento: each step, in order.", type=TEXT, multiple=True),
-    opt("--comprobacion", "procedimiento: the final check.", type=TEXT),
-    opt("--motivo", "regla: why it holds.", type=TEXT),
-    opt(
-        "--medida", "regla: a command that must pass before closing. Repeatable.", metavar="NAME=COMMAND", multiple=True
-    ),
-    opt("--minimo", "regla: the least that this measure may print.", metavar="NAME=N", multiple=True),
-    opt("--maximo", "regla: the most that this measure may print.", metavar="NAME=N", multiple=True),
-    opt("--exige", "regla: closing needs a decision, leccion or foto. Repeatable.", metavar="WHAT", multiple=True),
-    opt("--aprueba", "regla: this person must approve first. Repeatable.", multiple=True, **A_PERSON),
-    opt("--contacto", "persona: how to reach them. Repeatable.", type=TEXT, multiple=True),
-    *(
-        opt("--" + relation.replace("_", "-"), f"Link it: {relation} this node. Repeatable.", multiple=True, **ANY_NODE)
-        for relation in RELATIONS
-    ),
-)
-LINK = (arg("a", **ANY_NODE), arg("relacion", **word(list(RELATIONS), "a relation")), arg("b", **ANY_NODE))
-
-
-def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
-    """The guard lets a typo through, and leaves a rule to the stricter demand for a person."""
-    return find(tx, nodo).tipo == "regla" or own_new_node(tx, nodo)
-
-
-def own_new_link(tx: Tx, a: str, relacion: str, b: str) -> bool:
-    origin = find(tx, a)
-    made = tx.column("SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b)))
-    return relacion == "rige" or (bool(made) and all(is_typo(tx, origin.id, change) for change in made))
-
-
-@command("nuevo", GRAPH, FREE, show_created, arg("tipo", **A_TYPE), arg("titulo", type=TEXT), *NODE_FLAGS)
-def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
-    """Make a trabajo, recurso, procedimiento, regla or persona.
-
-    A rule governs every job, unless it is made with --rige. A procedure needs --paso and
-    --comprobacion. What is made during a job is linked to that job with nace_de.
-
-    $ telar nuevo recurso "Web server" --nombre web1 --acceso "ssh ops@web1"
-    $ telar nuevo regla "No restarts before 18:00" --rige web1 --motivo "Shop hours"
-    $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
-    """
-    node = create_node(tx, tipo, titulo, options)
-    general = {"general": node.cuerpo["general"]} if tipo == "regla" else {}
-    return node.card(posibles_duplicados=possible_duplicates(tx, node), **general)
-
-
-@command(
-    "editar",
-    GRAPH,
-    GUARDED,
-    show_edit,
-    arg("nodo", **ANY_NODE),
-    opt("--titulo", "A new title.", type=TEXT),
-    *NODE_FLAGS,
-    opt("--cambia-paso", "procedimiento: rewrite step N.", type=(int, TEXT), metavar="N TEXT"),
-    opt("--inserta-paso", "procedimiento: add a step that becomes step N.", type=(int, TEXT), metavar="N TEXT"),
-    opt("--quita-paso", "procedimiento: take step N out.", type=int, metavar="N"),
-    opt("--si-version", "Exit 4 unless the node is still at this version.", type=NUMBER, metavar="N"),
-    unless=correctable,
-)
-def cmd_editar(tx: Tx, nodo: str, si_version: int | None, **options: Any) -> Row:
-    """Make a new version of a node. The earlier ones are kept.
-
-    --etiqueta, --paso, --encargo and --estado replace what was there; --acceso, --uso, --contacto
-    and the links add to it. A rule's --medida, --exige and --aprueba replace too. An empty value clears
-    what is optional.
-    On anything but a rule, --motivo is the reason for the edit.
-
-    $ telar editar desplegar --cambia-paso 2 "Migrate before the restart" --si-version 3
-    """
-    node = find(tx, nodo)
-    if node.tipo != "regla":
-        tx.reason = options.pop("motivo")
-    return edit_node(tx, node, options, si_version)
-
-
-@command(
-    "retirar",
-    GRAPH,
-    GUARDED,
-    "{nombre} is now {estado}.",
-    arg("nodo", **ANY_NODE),
-    reason("Why."),
-    flag("--deshacer", "Bring a retired node back."),
-    unless=correctable,
-)
-def cmd_retirar(tx: Tx, nodo: str, deshacer: bool) -> Row:
-    """Retire a node that no longer applies. Its history stays.
-
-    $ telar retirar web0 --motivo "Decommissioned"
-    """
-    node = find(tx, nodo)
-    if node.tipo != "trabajo":
-        return retire(tx, node, deshacer)
-    if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
-        return dict(discard(tx, node, None)["trabajo"].card())
-    raise BadInput("A job is not retired, but closed or discarded.", f'Use `telar descartar {node.ref} --motivo "…"`.')
-
-
-@command("enlazar", GRAPH, FREE, "{origen.nombre} {relacion} {destino.nombre}.", *LINK)
-def cmd_enlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
-    """Link two nodes.
-
-    \b
-    usa            trabajo, procedimiento, recurso → recurso
-    sigue          trabajo → procedimiento
-    bloqueado_por  trabajo → trabajo, persona
-    rige           regla → trabajo, recurso, procedimiento
-    opera          persona → recurso
-    parte_de       trabajo → trabajo; recurso → recurso
-    nace_de        any → trabajo
-
-    $ telar enlazar desplegar-tienda bloqueado_por renovar-certificado
-    """
-    return link(tx, find(tx, a), relacion, find(tx, b))
-
-
-@command(
-    "desenlazar",
-    GRAPH,
-    GUARDED,
-    "Unlinked: {origen.nombre} {relacion} {destino.nombre}.",
-    *LINK,
-    reason("Why the link no longer holds."),
-    unless=own_new_link,
-)
-def cmd_desenlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
-    """Close a link. Its history stays.
-
-    $ telar desenlazar desplegar-tienda usa web0 --motivo "Moved to web1"
-    """
-    return unlink(tx, find(tx, a), relacion, find(tx, b))
-
-
-# === Commands: looking things up ===
-
-ARCHIVE = flag("--archivo", "Include what a prune archived.")
-
-
-@command(
-    "ver",
-    LOOKING,
-    READ,
-    show_node,
-    arg("nodo", **ANY_NODE),
-    flag("--historia", "Add every version and change."),
-    limit(200),
-    ARCHIVE,
-)
-def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Row:
-    """Show one node, with its facts, links and log.
-
-    A node is named by its number, its name, an exact alias or its whole title.
-
-    $ telar ver web1 --historia
-    """
-    return describe(tx, find(tx, nodo), limite, historia, archivo)
-
-
-@command(
-    "listar",
-    LOOKING,
-    READ,
-    show_list,
-    arg("tipo", default="trabajo", **A_TYPE),
-    opt(
-        "--estado",
-        "pendiente, abierto, bloqueado, cerrado or descartado; for other types, vigente, retirado, archivado"
-        " or fusionado.",
-        metavar="STATE",
-    ),
-    opt("--etiqueta", "Only those with this tag. Repeatable.", multiple=True),
-    limit(50),
-    ARCHIVE,
-)
-def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int, archivo: bool) -> Row:
-    """List the jobs, closed ones last, or the nodes of a type.
-
-    $ telar listar trabajos --estado bloqueado
-    """
-    return list_nodes(tx, tipo, estado, etiqueta, limite, archivo)
-
-
-@command("porque", LOOKING, READ, show_reasons, arg("nodo", **ANY_NODE), limit(50))
-def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
-    """Show the decisions of a job, or of all that used a node.
-
-    $ telar porque web1
-    """
-    return reasons_for(tx, find(tx, nodo), limite)
-
-
-@command(
-    "buscar",
-    LOOKING,
-    READ,
-    show_hits,
-    arg("texto", nargs=-1, required=True, type=TEXT),
-    opt(
-        "--modo",
-        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.",
-        default="precisa",
-        metavar="MODE",
-        **word(list(WALKS), "a mode"),
-    ),
-    opt("--tipo", "Only on nodes of this type.", metavar="TIPO", **A_TYPE),
-    opt("--linea", "Only log lines of this type.", metavar="TIPO", **word(LINE_TYPES, "a type of log line")),
-    opt("--desde", "Only from this date.", metavar="DATE"),
-    opt("--hasta", "Only up to this date.", metavar="DATE"),
-    limit(20),
-    ARCHIVE,
-)
-def cmd_buscar(
-    tx: Tx, texto: tuple[str, ...], modo: str, desde: str | None, hasta: str | None, limite: int, **filters: Any
-) -> Row:
-    """Search titles, aliases, steps, rules, facts and logs.
-
-    A hit has all the words, whatever their case, accents or number. Words in double quotes must
-    come together, and one with signs, such as 10.0.0.12 or --force, must be there as typed.
-
-    $ telar buscar certificate nginx --linea decision --desde 90d
-    """
-    period: Row = {
-        "desde": maybe_moment(desde, tx.now, DAY_START, back=True),
-        "hasta": maybe_moment(hasta, tx.now, clock.max, back=True),
-    }
-    return search(tx, " ".join(texto), modo, Filters(**filters | period), limite)
-
-
-@command(
-    "cambios",
-    LOOKING,
-    READ,
-    show_changes,
-    opt("--desde", "Since when.  [default: 24h]", default="24h", metavar="DATE"),
-    limit(200),
-    bulk=True,
-)
-def cmd_cambios(tx: Tx, desde: str, limite: int) -> Row:
-    """Tell what was learned, replaced, withdrawn and closed.
-
-    $ telar cambios --desde 7d
-    """
-    return changes_since(tx, parse_moment(desde, tx.now, DAY_START, back=True), limite)
-
-
-@command(
-    "mapa",
-    LOOKING,
-    READ,
-    lambda result: MAP_FORMATS[result["formato"]](result),
-    arg("nodo", required=False, **ANY_NODE),
-    opt(
-        "--formato", "texto, mermaid or dot.", default="texto", metavar="FORMAT", **word(list(MAP_FORMATS), "a format")
-    ),
-    limit(50),
-)
-def cmd_mapa(tx: Tx, nodo: str | None, formato: str, limite: int) -> Row:
-    """Draw the open work, or one node's surroundings.
-
-    $ telar mapa --formato dot | dot -Tsvg > map.svg
-    """
-    return chart(tx, None if nodo is None else find(tx, nodo), limite) | {"formato": formato}
-
-
-# === Commands: checks and approval ===
-
-RESOURCE = arg("recurso", **node_names("recurso"))
-
-
-@command("verificar", TEETH, LOCAL, show_measures, TIME_LIMIT)
-def cmd_verificar(caller: Caller, tiempo: float) -> Row:
-    """Run the active job's measures, and log each one.
-
-    They run in the current folder. Exit 3 if any fails.
-
-    $ telar verificar --tiempo 10m
-    """
-    result = verify(caller, tiempo)
-    failed = some(run["nombre"] for run in result["medidas"] if not run["pasa"])
-    return result | (
-        {"_error": Refused(f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again.")}
-        if failed
-        else {}
-    )
-
-
-@command(
-    "pedir",
-    TEETH,
-    ACTIVE,
-    "{trabajo.nombre} waits for the approval of {personas}, and is no longer yours.",
-    arg("reason", type=TEXT, metavar="TEXTO"),
-    opt("--a", "Ask this person, beside those whom its rules name.", multiple=True, **A_PERSON),
-)
-def cmd_pedir(tx: Tx, a: tuple[str, ...]) -> Row:
-    """Ask for approval, and park the job until the answer.
-
-    TEXTO says what you will do. A new request voids an earlier approval.
-
-    $ telar pedir "Drop the table orders_old on db1"
-    """
-    return ask_approval(tx, active_lease(tx), tx.reason or "", [find(tx, name, "persona") for name in a])
-
-
-@command(
-    "aprobar",
-    TEETH,
-    PERSON,
-    "{persona.nombre} approved, for {trabajo.nombre}: {texto}",
-    arg("trabajo", **JOB),
-    reason("A remark for whoever does it.", False),
-)
-def cmd_aprobar(tx: Tx, trabajo: str) -> Row:
-    """Approve what a job asked to do. A person's act.
-
-    It must come from a sesion other than the one that works on the job.
-
-    $ telar aprobar clean-up-orders --como ana
-    """
-    return approve(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")))
-
-
-@command(
-    "rechazar",
-    TEETH,
-    PERSON,
-    "{persona.nombre} rejected what {trabajo.nombre} asked to do.",
-    arg("trabajo", **JOB),
-    reason("Why not."),
-)
-def cmd_rechazar(tx: Tx, trabajo: str) -> Row:
-    """Refuse what a job asked to do. A person's act.
-
-    $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
-    """
-    return reject(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Rejecting")))
-
-
-@command(
-    "foto tomar",
-    TEETH,
-    LOCAL,
-    "Took a foto of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`.",
-    RESOURCE,
-    arg("command", nargs=-1),
-    opt("--ruta", "A file or folder to digest, in place of a command's output.", type=click.Path(readable=False)),
-    TIME_LIMIT,
-    AS_PERSON,
-)
-def cmd_foto_tomar(
-    caller: Caller, recurso: str, command: tuple[str, ...], ruta: str | None, tiempo: float, como: str | None
-) -> Row:
-    """Record a digest of a resource as it is now.
-
-    $ telar foto tomar web1 --ruta /etc/nginx
-    $ telar foto tomar web1 -- ssh web1 cat /etc/nginx/nginx.conf
-    """
-    if bool(ruta) == bool(command):
-        raise BadInput("A foto is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND.")
-    how: Row = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(command), "carpeta": os.getcwd()}
-    resource, after, secrets = admitted(
-        caller,
-        GUARDED,
-        como,
-        lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)),
-        writing=False,
-    )
-    seen = take_digest(how, tiempo, secrets)
-    return admitted(caller, GUARDED, como, lambda tx: record_snapshot(tx, resource, how, seen, after))
-
-
-@command(
-    "foto comprobar", TEETH, LOCAL, "{recurso.nombre} is still what you looked at.", RESOURCE, TIME_LIMIT, AS_PERSON
-)
-def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | None) -> Row:
-    """Take the foto again, and exit 4 if anything changed.
-
-    That includes a change to the resource's facts by another sesion.
-
-    $ telar foto comprobar web1 && ./deploy.sh
-    """
-
-    def read(tx: Tx) -> tuple[Node, Row, dict[str, str]]:
-        resource = find(tx, recurso, "recurso")
-        return resource, last_snapshot(tx, resource), known_secrets(tx)
-
-    resource, snapshot, secrets = admitted(caller, GUARDED, como, read, writing=False)
-    seen, trouble = None, ""
-    try:
-        seen = take_digest(snapshot["cuerpo"], tiempo, secrets)
-    except BadInput as error:
-        trouble = error.message.rstrip(".")
-    return admitted(caller, GUARDED, como, lambda tx: record_check(tx, resource, snapshot, seen, trouble))
-
-
-# === Commands: facts and evidence ===
-
-ASPECT = opt("--aspecto", "Which side of the predicate, such as ssh or version.", metavar="A")
-
-
-def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
-    found = tx.tuples(f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number)
-    return bool(found) and is_typo(tx, *found[0])
-
-
-@command(
-    "anotar",
-    RECORD,
-    GUARDED,
-    show_assertion,
-    arg("nodo", **ANY_NODE),
-    arg("predicado"),
-    arg("valor", type=TEXT),
-    ASPECT,
-    opt("--desde", "From when it holds.  [default: now]", metavar="DATE"),
-    opt("--hasta", "Until when it holds.", metavar="DATE"),
-    opt("--fuente", "The stored source that says so.", metavar="NOMBRE"),
-    opt("--cita", "Its words there, which telar checks.", type=TEXT),
-    opt("--reemplaza", "It supersedes this fact.", type=NUMBER, metavar="N"),
-    opt("--contradice", "It disagrees with this fact, and you cannot tell which is true.", type=NUMBER, metavar="N"),
-    unless=lambda tx, nodo, reemplaza, **_: (
-        own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
-    ),
-)
-def cmd_anotar(
-    tx: Tx,
-    nodo: str,
-    predicado: str,
-    valor: str,
-    aspecto: str | None,
-    desde: str | None,
-    hasta: str | None,
-    fuente: str | None,
-    cita: str | None,
-    reemplaza: int | None,
-    contradice: int | None,
-) -> Row:
-    """Note a fact about a resource or person, or a lesson.
-
-    PREDICADO is acceso, uso, estado, contacto, leccion, or one that the team added. A different
-    value for a slot that already has one is exit 4, unless you say how the two relate.
-
-    $ telar anotar web1 acceso "ssh -p 2222 ops@web1" --reemplaza 7
-    """
-    if reemplaza is not None and contradice is not None:
-        raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
-    replaced, contradicted = (None if number is None else get_fact(tx, number) for number in (reemplaza, contradice))
-    old = replaced or contradicted
-    predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
-    aspect = old.aspecto if old and aspecto is None else aspect
-    period, source = fact_period(tx, desde, hasta), None if fuente is None else find_source(tx, fuente)
-    return assert_fact(
-        tx, find(tx, nodo), Claim(predicate, valor, aspect, *period, source, cita), replaced, contradicted
-    )
-
-
-@command(
-    "retractar",
-    RECORD,
-    GUARDED,
-    show_retraction,
-    arg("n", type=NUMBER),
-    reason("Why it was wrong."),
-    unless=lambda tx, n: own_new_record(tx, "dato", n),
-)
-def cmd_retractar(tx: Tx, n: int) -> Row:
-    """Withdraw a fact. What it had replaced does not come back.
-
-    $ telar retractar 7 --motivo "That was the staging server"
-    """
-    return retract(tx, n)
-
-
-@command(
-    "dato",
-    RECORD,
-    READ,
-    show_answer,
-    arg("nodo", **ANY_NODE),
-    arg("predicado"),
-    ASPECT,
-    opt("--en", "The time in the world to ask about.  [default: now]", metavar="DATE"),
-    opt("--sabido-en", "Answer by what telar knew then.  [default: now]", metavar="DATE"),
-)
-def cmd_dato(tx: Tx, nodo: str, predicado: str, aspecto: str | None, en: str | None, sabido_en: str | None) -> Row:
-    """Ask for one fact, at any time and as known at any time.
-
-    The answer is resuelto, desconocido, or UNKNOWN_CONTRADICTED with every competing value.
-
-    $ telar dato web1 estado --aspecto version --en 15/01/2026 --sabido-en 01/02/2026
-    """
-    at, known = maybe_moment(en, tx.now, back=True), maybe_moment(sabido_en, tx.now, clock.max, back=True)
-    at = tx.now if at in (None, today_at(tx.now, DAY_END)) else at
-    return answer(tx, find(tx, nodo), slot_words(vocabulary(tx), predicado, aspecto), at or tx.now, known or tx.now)
-
-
-@command("confirmar", RECORD, GUARDED, "#{id} is confirmada.", arg("n", type=NUMBER), reason("How you know.", False))
-def cmd_confirmar(tx: Tx, n: int) -> Row:
-    """Vouch for another's fact, which protects it.
-
-    $ telar confirmar 7 --motivo "Logged in with it just now"
-    """
-    return confirm(tx, n)
-
-
-@command(
-    "resolver",
-    RECORD,
-    PERSON,
-    "#{id} stands for {nodo.nombre}: {valor}",
-    arg("n", type=NUMBER),
-    reason("Why that one."),
-)
-def cmd_resolver(tx: Tx, n: int) -> Row:
-    """Pick the true side of a contradiction. A person's act.
-
-    $ telar resolver 7 --como ana --motivo "I changed the port myself"
-    """
-    return pick(tx, n)
-
-
-@command(
-    "dudas",
-    RECORD,
-    READ,
-    show_doubts,
-    arg("nodo", required=False, **ANY_NODE),
-    opt(
-        "--dias",
-        "A fact is stale after this long.",
-        type=click.IntRange(0, 36500),
-        default=180,
-        show_default=True,
-        metavar="N",
-    ),
-    limit(50),
-    bulk=True,
-)
-def cmd_dudas(tx: Tx, nodo: str | None, dias: int, limite: int) -> Row:
-    """List what a person should be asked.
-
-    Contradictions, values that nearly agree, possible duplicates, quotes that are not in their
-    source, stale facts and empty slots.
-
-    $ telar dudas web1
-    """
-    return doubts(tx, None if nodo is None else find(tx, nodo), dias, limite)
-
-
-@command(
-    "vocabulario",
-    RECORD,
-    LOCAL,
-    show_vocabulary,
-    arg("predicado", required=False),
-    opt("--aspecto", "Add this aspect to it.", metavar="A"),
-    AS_PERSON,
-)
-def cmd_vocabulario(caller: Caller, predicado: str | None, aspecto: str | None, como: str | None) -> Row:
-    """Show the predicates and their aspects, or add to them.
-
-    Adding needs a job, or --como.
-
-    $ telar vocabulario tarifa --aspecto mensual
-    """
-    if predicado is None and aspecto is not None:
-        raise BadInput("An aspect belongs to a predicate.", "Name it: `telar vocabulario PREDICADO --aspecto A`.")
-
-    def work(tx: Tx) -> Row:
-        if predicado is not None:
-            extend_vocabulary(tx, predicado, aspecto)
-        return {"predicados": vocabulary(tx)}
-
-    return admitted(caller, READ if predicado is None else GUARDED, como, work, writing=predicado is not None)
-
-
-@command(
-    "fuente",
-    RECORD,
-    LOCAL,
-    show_sources,
-    arg("nombre", required=False),
-    opt("--fichero", "Its text.", type=input_file, metavar="FILE", **FILE_NAMES),
-    opt(
-        "--autoridad",
-        "decision, observacion, entrevista or web, strongest first.",
-        metavar="KIND",
-        **word(AUTHORITIES, "an authority"),
-    ),
-    opt("--copia-de", "The source that it repeats, so that the two count once.", metavar="NOMBRE"),
-    limit(200),
-    AS_PERSON,
-)
-def cmd_fuente(
-    caller: Caller,
-    nombre: str | None,
-    fichero: InputFile | None,
-    autoridad: str | None,
-    copia_de: str | None,
-    limite: int,
-    como: str | None,
-) -> Row:
-    """Store a source's text, so that quotes can be checked.
-
-    With a name alone, show that source. With nothing, list them.
-
-    $ telar fuente yard-interview --fichero interview.txt --autoridad entrevista
-    """
-    if not (fichero or autoridad or copia_de):
-        return admitted(caller, READ, como, lambda tx: list_sources(tx, nombre, limite), writing=False)
-    if not (nombre and fichero and autoridad):
-        raise BadInput("A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`.")
-    text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
-
-    def work(tx: Tx) -> Row:
-        store_source(tx, nombre, text, autoridad, copia_de)
-        return {name: value for name, value in list_sources(tx, nombre, 0).items() if name != "texto"}
-
-    return admitted(caller, FREE, como, work)
-
-
-@command(
-    "proponer",
-    RECORD,
-    GUARDED,
-    show_proposal,
-    arg("fichero", type=input_file, **FILE_NAMES),
-    opt("--fuente", "The stored source that was read.", required=True, metavar="NOMBRE"),
-    bulk=True,
-)
-def cmd_proponer(tx: Tx, fichero: InputFile, fuente: str) -> Row:
-    """Store an agent's reading of a source, checking its quotes.
-
-    FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
-    aspecto, alias, desde, hasta and cita. A collision becomes a contradiction.
-
-    $ telar proponer reading.jsonl --fuente yard-interview
-    """
-    return propose(tx, fichero, find_source(tx, fuente))
-
-
-@command(
-    "converger",
-    RECORD,
-    READ,
-    show_comparison,
-    arg("a", type=input_file, **FILE_NAMES),
-    arg("b", type=input_file, **FILE_NAMES),
-    bulk=True,
-)
-def cmd_converger(tx: Tx, a: InputFile, b: InputFile) -> Row:
-    """Report how two readings differ; exit 4 if they do.
-
-    It stores nothing, and never chooses.
-
-    $ telar converger first.jsonl second.jsonl
-    """
-    return converge(tx, a, b)
-
-
-# === Commands: names and coverage ===
-
-
-@command(
-    "cobertura",
-    RECORD,
-    READ,
-    show_coverage,
-    arg("fichero", type=input_file, **FILE_NAMES),
-    opt(
-        "--tipo",
-        "Count only nodes of this type.  [default: any but trabajo]",
-        metavar="TIPO",
-        **A_TYPE,
-    ),
-)
-def cmd_cobertura(tx: Tx, fichero: InputFile, tipo: str | None) -> Row:
-    """Say which names of an inventory are missing; exit 4 if any.
-
-    FICHERO has one name on each line.
-
-    $ telar cobertura inventory.txt --tipo recurso
-    """
-    return coverage(tx, fichero, tipo)
-
-
-@command(
-    "alias",
-    RECORD,
-    GUARDED,
-    "{nodo.nombre}: alias {alias} ({alcance}).",
-    arg("nodo", **ANY_NODE),
-    arg("texto", type=TEXT),
-    opt(
-        "--alcance",
-        "exacto, which also names the node; or amplio, restringido or relacionado.",
-        default="exacto",
-        metavar="SCOPE",
-        **word(ALIAS_SCOPES, "an alias's scope"),
-    ),
-    flag("--quitar", "Close this alias."),
-    unless=lambda tx, nodo, **_: own_new_node(tx, nodo),
-)
-def cmd_alias(tx: Tx, nodo: str, texto: str, alcance: str, quitar: bool) -> Row:
-    """Give a node another name.
-
-    $ telar alias yard-reader "the arch"
-    """
-    node = usable(tx, find(tx, nodo))
-    if quitar:
-        return drop_alias(tx, node, texto)
-    return add_alias(tx, node, texto, alcance) | {"posibles_duplicados": possible_duplicates(tx, node)}
-
-
-@command(
-    "fusionar",
-    RECORD,
-    PERSON,
-    show_merge,
-    arg("a", **ANY_NODE),
-    arg("b", **ANY_NODE),
-    reason("Why they are one.", False),
-)
-def cmd_fusionar(tx: Tx, a: str, b: str) -> Row:
-    """Merge A into B. A person's act.
-
-    Its links, facts, rules and secrets follow, and facts that collide become contradictions.
-
-    $ telar fusionar gate-reader yard-reader --como ana
-    """
-    return merge(tx, find(tx, a, follow=False), find(tx, b))
-
-
-@command(
-    "separar",
-    RECORD,
-    PERSON,
-    "{nodo.nombre} stands apart from {de.nombre} again.",
-    arg("a", **ANY_NODE),
-    reason("Why they are two.", False),
-)
-def cmd_separar(tx: Tx, a: str) -> Row:
-    """Undo the merge of A. A person's act.
-
-    $ telar separar gate-reader --como ana
-    """
-    return unmerge(tx, find(tx, a, follow=False))
-
-
-@command(
-    "distintos",
-    RECORD,
-    PERSON,
-    "{a.nombre} and {b.nombre} are different things.",
-    arg("a", **ANY_NODE),
-    arg("b", **ANY_NODE),
-    reason("How they differ.", False),
-)
-def cmd_distintos(tx: Tx, a: str, b: str) -> Row:
-    """Say that two look-alikes are not one. A person's act.
-
-    $ telar distintos north-gate south-gate --como ana
-    """
-    return declare_distinct(tx, find(tx, a), find(tx, b))
-
-
-# === Commands: secrets ===
-
-SECRET = arg("nombre")
-
-
-def read_hidden(prompt: str) -> bytes:
-    """From a hidden prompt on a terminal, else all of stdin."""
-    if sys.stdin.isatty():
-        import getpass
-
-        return getpass.getpass(prompt).encode()
-    return sys.stdin.buffer.read(MAX_TEXT + 1)
-
-
-def refuse_arguments(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> None:
-    if given and not ctx.resilient_parsing:
-        raise BadInput(
-            "A secret is never an argument, which others can see.", "Send it on stdin, or type it at the prompt."
-        )
-
-
-NO_ARGUMENTS = functools.partial(
-    click.Argument, ["_"], nargs=-1, metavar="", callback=refuse_arguments, expose_value=False
-)
-
-
-def revealed(caller: Caller, names: Iterable[str], person: str | None) -> dict[str, bytes]:
-    outcome = transact(caller, lambda tx: reveal(tx, names, lambda: admit(tx, GUARDED, person)), writing=True)
-    if isinstance(outcome, TelarError):
-        raise outcome
-    return outcome
-
-
-@command(
-    "boveda guardar",
-    VAULT,
-    LOCAL,
-    "Stored version {version} of the secret {nombre}.",
-    SECRET,
-    NO_ARGUMENTS,
-    opt("--recurso", "Reveal it only to jobs that use this resource.", **node_names("recurso")),
-    flag("--reemplaza", "Replace its value. This needs a job, or --como."),
-    flag("--linea", "Drop one final newline."),
-    AS_PERSON,
-)
-def cmd_boveda_guardar(
-    caller: Caller, nombre: str, recurso: str | None, reemplaza: bool, linea: bool, como: str | None
-) -> Row:
-    """Store a secret, from stdin or a hidden prompt.
-
-    The value is bytes, and comes back exactly as it was stored.
-
-    $ printf %s "$PASSWORD" | telar boveda guardar web1-root --recurso web1
-    """
-    value = read_hidden(f"Value of {inert(nombre)}: ")
-    if not 0 < len(value.strip(b"\r\n")) <= len(value) <= MAX_TEXT:
-        raise BadInput("A secret's value must have 1 byte to 1 MiB.", "Send it on stdin, or type it at the prompt.")
-    value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
-
-    def work(tx: Tx) -> Row:
-        return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
-
-    return admitted(caller, GUARDED if reemplaza else FREE, como, work, unless=lambda tx: own_new_secret(tx, nombre))
-
-
-@command("boveda leer", VAULT, LOCAL, "", SECRET, AS_PERSON)
-def cmd_boveda_leer(caller: Caller, nombre: str, como: str | None) -> Row:
-    """Print a secret. Prefer `ejecutar`, which hides it.
-
-    It needs a job that uses the secret's resource, or --como. The request is recorded.
-
-    $ telar boveda leer web1-root --como ana
-    """
-    import base64
-
-    value = revealed(caller, [nombre], como)[nombre]
-    if not wants_json():
-        sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
-        return {}
-    text = None
-    with contextlib.suppress(UnicodeDecodeError):
-        text = value.decode()
-    return {"nombre": nombre, "valor": text, "base64": base64.b64encode(value).decode()}
-
-
-@command(
-    "boveda ejecutar",
-    VAULT,
-    LOCAL,
-    "",
-    opt("--env", "Set VAR to this secret. Repeatable.", metavar="VAR=NOMBRE", multiple=True, required=True),
-    AS_PERSON,
-    arg("command", nargs=-1, required=True),
-)
-def cmd_boveda_ejecutar(caller: Caller, env: tuple[str, ...], como: str | None, command: tuple[str, ...]) -> Row:
-    """Run a command with secrets, masked in its output.
-
-    Put -- before the command. Its exit status is returned.
-
-    $ telar boveda ejecutar --env PGPASSWORD=db-root -- psql -h db1 -c "SELECT 1"
-    """
-    import io
-
-    pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", each) for each in env]
-    variables = {pair[1]: pair[2] for pair in pairs if pair}
-    if len(variables) < len(env):
-        raise BadInput("--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`.")
-    values = revealed(caller, variables.values(), como)
-    if not wants_json():
-        return {"_exit": run_masked(command, variables, values, (sys.stdout.buffer, sys.stderr.buffer))}
-    outputs = io.BytesIO(), io.BytesIO()
-    code = run_masked(command, variables, values, outputs)
-    out, err = (each.getvalue().decode(errors="replace") for each in outputs)
-    return {"codigo": code, "salida": out, "errores": err, "_exit": code}
-
-
-@command("boveda listar", VAULT, READ, show_secrets, limit(200))
-def cmd_boveda_listar(tx: Tx, limite: int) -> Row:
-    """List the secrets' names, never their values.
-
-    $ telar boveda listar
-    """
-    return list_secrets(tx, limite)
-
-
-@command("boveda accesos", VAULT, READ, show_requests, arg("nombre", required=False), limit(50))
-def cmd_boveda_accesos(tx: Tx, nombre: str | None, limite: int) -> Row:
-    """Show who asked for a secret, and who was refused.
-
-    $ telar boveda accesos web1-root
-    """
-    return secret_requests(tx, nombre, limite)
-
-
-@command(
-    "boveda retirar",
-    VAULT,
-    GUARDED,
-    "Retired the secret {nombre}.",
-    SECRET,
-    reason("Why.", False),
-    unless=lambda tx, nombre: own_new_secret(tx, nombre),
-)
-def cmd_boveda_retirar(tx: Tx, nombre: str) -> Row:
-    """Stop revealing a secret.
-
-    $ telar boveda retirar web0-root --motivo "Decommissioned"
-    """
-    return retire_secret(tx, nombre)
-
-
-@command(
-    "boveda rotar",
-    VAULT,
-    GUARDED,
-    show_rotation,
-    flag("--perdida", "The key is lost everywhere: retire every secret, and start again."),
-    bulk=True,
-)
-def cmd_boveda_rotar(tx: Tx, perdida: bool) -> Row:
-    """Encrypt every secret again, with a new key.
-
-    $ telar boveda rotar --como ana
-    """
-    return abandon_key(tx) if perdida else rotate_key(tx)
-
-
-@command("boveda clave exportar", VAULT, PERSON, "{clave}")
-def cmd_boveda_clave_exportar(tx: Tx) -> Row:
-    """Print the vault's key. A person's act, and recorded.
-
-    $ telar boveda clave exportar --como ana | ssh other telar boveda clave importar
-    """
-    key = vault_key(tx)
-    return {"clave": key_text(key), "clave_id": key_id(key), "cambio": tx.change}
-
-
-@command("boveda clave importar", VAULT, LOCAL, "The key {clave_id} is now in {fichero}.", NO_ARGUMENTS)
-def cmd_boveda_clave_importar(caller: Caller) -> Row:
-    """Take the vault's key, from stdin or a hidden prompt.
-
-    $ telar boveda clave importar < key.txt
-    """
-    text = decode(read_hidden("Key: "), "The key")
-    return transact(caller, lambda tx: import_key(tx, text), writing=False)
-
-
-@command(
-    "tachar",
-    VAULT,
-    GUARDED,
-    "Blanked {tachados} stored text(s).",
-    arg("linea", required=False, type=lambda text: whole_number(text.removeprefix("L"))),
-    opt("--dato", "Blank and withdraw this fact instead.", type=NUMBER, metavar="N"),
-    opt("--secreto", "Blank this stored secret wherever it was written.", metavar="NOMBRE"),
-    reason("Why."),
-    unless=lambda tx, linea, dato, **_: own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato),
-    bulk=True,
-)
-def cmd_tachar(tx: Tx, linea: int | None, dato: int | None, secreto: str | None) -> Row:
-    """Blank a log line that leaked a secret.
-
-    This is the one thing that telar cannot undo. It is itself recorded.
-
-    $ telar tachar L42 --motivo "It held the database password"
-    """
-    if [linea, dato, secreto].count(None) != 2:
-        raise BadInput("Name one thing to blank.", "Give a line's number, --dato N or --secreto NOMBRE.")
-    if secreto is not None:
-        return blank_secret(tx, secreto)
-    return blank_record(tx, "linea", linea) if linea is not None else blank_record(tx, "dato", dato or 0)
-
-
-# === Commands: setting up and upkeep ===
-
-SERVER_LINE = "The private server is {estado}. Its URL is {url}"
-
-
-@command(
-    "init",
-    ADMIN,
-    LOCAL,
-    "Ready: {base}. Next: `telar cola`.",
-    opt("--url", "Use this server from now on, not a private one.", metavar="URL", type=TEXT),
-)
-def cmd_init(caller: Caller, url: str | None) -> Row:
-    """Set a telar up. Running it again does no harm.
-
-    With no URL, this fetches and starts a private MySQL for you alone. A URL of - is read from
-    stdin, which keeps its password out of your shell's history.
-
-    $ telar init
-    $ telar init --url mysql://telar:PASSWORD@db.example.com/telar
-    """
-    return initialise(url and url.strip(), tell)
-
-
-@command("migrar", ADMIN, LOCAL, "The {base} is at schema version {esquema}.")
-def cmd_migrar(caller: Caller) -> Row:
-    """Bring the database up to this telar's schema.
-
-    $ telar migrar
-    """
-    return migrate(Database())
-
-
-@command("servidor estado", ADMIN, LOCAL, SERVER_LINE)
-def cmd_servidor_estado(caller: Caller) -> Row:
-    """Say whether the private server runs, and where.
-
-    $ telar servidor estado --json
-    """
-    return PrivateServer().status()
-
-
-@command("servidor arrancar", ADMIN, LOCAL, SERVER_LINE)
-def cmd_servidor_arrancar(caller: Caller) -> Row:
-    """Start the private server, as any command would.
-
-    $ telar servidor arrancar
-    """
-    PrivateServer().start()
-    return PrivateServer().status()
-
-
-@command("servidor parar", ADMIN, LOCAL, "The private server is {estado}; the next command starts it.")
-def cmd_servidor_parar(caller: Caller) -> Row:
-    """Stop the private server.
-
-    $ telar servidor parar
-    """
-    PrivateServer().stop()
-    return PrivateServer().status()
-
-
-@command(
-    "importar",
-    ADMIN,
-    LOCAL,
-    show_import,
-    arg("fichero", type=input_file, **FILE_NAMES),
-    opt(
-        "--tipo",
-        "What a CSV's rows are: trabajo, recurso or persona.",
-        metavar="TIPO",
-        **word(SHEET_TYPES, "a type that a CSV can hold"),
-    ),
-    flag("--simular", "Report what it would do, and store nothing."),
-)
-def cmd_importar(caller: Caller, fichero: InputFile, tipo: str | None, simular: bool) -> Row:
-    """Import Beads, Taskwarrior or CSV, or restore an export.
-
-    The format is told from the content. It is all or nothing, and a second run adds nothing.
-    A CSV needs a header row with título or nombre; it may also have encargo, prioridad, vence,
-    acceso, uso, estado, contacto and more, in Spanish or English.
-
-    $ telar importar .beads/issues.jsonl --simular
-    $ telar importar servers.csv --tipo recurso
-    """
-    with progress_bar("Importing") as progress:
-        return import_file(caller, fichero, tipo, simular, progress)
-
-
-@command(
-    "exportar",
-    ADMIN,
-    LOCAL,
-    "Exported {filas} rows to {fichero}.",
-    arg("fichero", required=False, type=click.Path(readable=False, allow_dash=True)),
-)
-def cmd_exportar(caller: Caller, fichero: str | None) -> Row:
-    """Write the whole telar as JSON Lines, from one snapshot.
-
-    Secrets stay encrypted, and the key is not included. With no file, it goes to stdout.
-
-    $ telar exportar backup.jsonl
-    """
-
-    def write(stream: IO[bytes]) -> int:
-        with progress_bar("Exporting", hidden=stream.isatty()) as progress:
-            return transact(caller, lambda tx: export(tx, stream, progress), writing=False, bulk=True, retry=False)
-
-    if fichero is None or fichero == "-":
-        write(sys.stdout.buffer)
-        return {}
-    if not fichero or os.path.isdir(fichero) or not os.path.isdir(os.path.dirname(os.path.abspath(fichero))):
-        raise BadInput(f"Cannot write a file at {fichero!r}.", "Name a file in a folder that exists.")
-    special = os.path.exists(fichero) and not os.path.isfile(fichero)  # a pipe or a device must stay one
-    with open(fichero, "wb") if special else replacing(fichero) as stream:
-        return {"fichero": fichero, "filas": write(stream)}
-
-
-@command(
-    "poda",
-    ADMIN,
-    LOCAL,
-    show_prune,
-    flag("--aplicar", "Do it."),
-    opt(
-        "--dias",
-        "Archive the actions of jobs closed longer ago than this.",
-        type=click.IntRange(0, 36500),
-        default=90,
-        show_default=True,
-        metavar="N",
-    ),
-    opt(
-        "--dias-sin-uso",
-        "Archive what nothing has used for this long.",
-        type=click.IntRange(0, 36500),
-        default=180,
-        show_default=True,
-        metavar="N",
-    ),
-    AS_PERSON,
-)
-def cmd_poda(caller: Caller, aplicar: bool, dias: int, dias_sin_uso: int, como: str | None) -> Row:
-    """Show what a prune would archive, or archive it.
-
-    Nothing is destroyed, and no encargo, decision, result, check or lesson is touched.
-
-    $ telar poda --aplicar
-    """
-
-    def work(tx: Tx) -> Row:
-        admit(tx, FREE, como)
-        plan = prune_plan(tx, dias, dias_sin_uso)
-        return apply_prune(tx, plan) if aplicar else plan
-
-    return transact(caller, work, writing=aplicar, bulk=True)
-
-
-@command(
-    "restaurar", ADMIN, FREE, "Undid prune {id}, bringing back {restaurados} item(s).", arg("n", type=NUMBER), bulk=True
-)
-def cmd_restaurar(tx: Tx, n: int) -> Row:
-    """Undo a prune.
-
-    $ telar restaurar 3
-    """
-    return undo_prune(tx, n)
-
-
-@command(
-    "doctor",
-    ADMIN,
-    LOCAL,
-    show_diagnosis,
-    flag("--reparar", "First mend what can be worked out again."),
-    flag("--reindexar", "First rebuild the search index from the records."),
-)
-def cmd_doctor(caller: Caller, reparar: bool, reindexar: bool) -> Row:
-    """Check the schema, the key and every invariant.
-
-    Exit 0 if all is well, else 4 with a remedy for each problem.
-
-    $ telar doctor
-    """
-    for mend in itertools.compress((repair, reindex), (reparar, reindexar)):
-        transact(caller, mend, writing=True, bulk=True)
-    return transact(caller, diagnose, writing=False, bulk=True)
-
-
-@command(
-    "completar",
-    ADMIN,
-    LOCAL,
-    lambda result: result["script"].splitlines(),
-    arg("shell", **word(("bash", "zsh", "fish"), "a shell")),
-)
-def cmd_completar(caller: Caller, shell: str) -> Row:
-    """Print the script that completes commands and node names.
-
-    $ eval "$(telar completar bash)"
-    """
-    from click.shell_completion import get_completion_class
-
-    completer = get_completion_class(shell)
-    assert completer
-    return {"script": completer(Verbs(), {}, "telar", "_TELAR_COMPLETE").source()}
-
-
-# === Commands: agent hooks ===
-
-HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
-HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
-HOOK_FOLDER = opt(
-    "--dir folder",
-    "The project's folder.  [default: this one]",
-    type=click.Path(exists=True, file_okay=False),
-    default=".",
-)
-AGENT_KIND = word(list(HOOK_FILES), "an agent that telar knows")
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
-
-
-@contextlib.contextmanager
-def within(seconds: float) -> Iterator[None]:
-    import signal
-
-    def interrupt(number: int, frame: object) -> None:
-        raise OutOfTime
-
-    earlier = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    except OutOfTime:
-        raise Unavailable(f"The database did not answer in {seconds:g} seconds.", "") from None
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, earlier)
-
-
-def hook_caller(event: Row) -> tuple[Caller, set[str]]:
-    """The agent of an event, and the names under which its own commands may hold a job."""
-    agent = valid_session(as_text(event.get("session_id") or event.get("conversation_id")))
-    # Cursor gives its shells no id, so their commands go by the program that started them and this hook.
-    session = os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program())
-    caller = Caller("gancho", session)
-    caller.agent = agent
-    return caller, {agent, caller.session}
-
-
-def before_tool(event: Row) -> None:
-    if not needs_a_job(event):
-        return
-    caller, names = hook_caller(event)
-    try:
-        with within(HOOK_DEADLINE):
-            lapsing = transact(caller, lambda tx: admit_tool(tx, names), writing=False, retry=False)
-    except Refused as refusal:
-        if (session := refusal.details.get("sesion")) is None:
-            refusal.remedy += " Run each telar command on its own: not chained, piped, substituted or redirected."
-            refusal.remedy += f" If you do hold one, give it back and take it again with --sesion {caller.agent}."
-        elif session != caller.session:
-            refusal.remedy += f" That job is held under --sesion {session}."
-        raise
-    if lapsing:
-        with contextlib.suppress(TelarError), within(2):
-            transact(caller, lambda tx: keep_leases(tx, names), writing=True)
-
-
-def on_event(event: Row, size: int) -> list[str]:
-    """Answer an event other than a tool call. These cannot block, so a failure is only told."""
-    name = event.get("hook_event_name")
-    try:
-        caller, names = hook_caller(event)
-        with within(HOOK_DEADLINE):
-            if name == "SessionStart":
-                return transact(
-                    caller, lambda tx: opening_lines(tx, size, event.get("source") == "clear"), writing=False
-                )
-            if name == "SessionEnd":
-                transact(caller, lambda tx: end_agent(tx, names, event.get("reason") == "clear"), writing=True)
-    except TelarError as error:
-        return [f"telar cannot be used now, and tools that act are blocked until it can. {error.message} {HOOK_OFF}"]
-    return []
-
-
-@command(
-    "gancho",
-    ADMIN,
-    LOCAL,
-    "",
-    opt(
-        "--limite",
-        "The most characters to print.",
-        type=click.IntRange(1000),
-        default=HOOK_SIZES["claude"],
-        metavar="N",
-    ),
-)
-def cmd_gancho(caller: Caller, limite: int) -> Row:
-    """Answer an agent's hook event, read from stdin.
-
-    Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
-
-    $ telar gancho < event.json
-    """
-    try:
-        event = dict(json.loads(decode(sys.stdin.buffer.read(), "The event")))
-        if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
-            before_tool(event)
-        else:
-            emit(on_event(event, limite), sys.stdout)
-        return {}
-    except Refused as refusal:
-        message, remedy = refusal.message, refusal.remedy
-    except Exception as error:
-        cause = (
-            error.message
-            if isinstance(error, TelarError)
-            else f"The event or the hook is faulty ({type(error).__name__})."
-        )
-        message, remedy = f"It cannot check for a job. {cause}", HOOK_OFF
-    emit([f"telar blocked this tool. {message}", remedy], sys.stderr)
-    return {"_exit": 2}
-
-
-@command("ganchos instalar", ADMIN, LOCAL, show_hook_files, arg("agente", **AGENT_KIND), HOOK_FOLDER)
-def cmd_ganchos_instalar(caller: Caller, agente: str, folder: str) -> Row:
-    """Install the hooks, or the AGENTS.md block.
-
-    AGENTE is claude, codex or agents-md. Other settings and hooks are kept.
-
-    $ telar ganchos instalar claude
-    """
-    if agente == "codex":
-        caller.warnings.append(
-            "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
-        )
-    return {"accion": "Installed in", "ficheros": [edit_hooks(agente.replace("_", "-"), folder, install=True)]}
-
-
-@command("ganchos quitar", ADMIN, LOCAL, show_hook_files, arg("agente", required=False, **AGENT_KIND), HOOK_FOLDER)
-def cmd_ganchos_quitar(caller: Caller, agente: str | None, folder: str) -> Row:
-    """Remove what `instalar` added, for one agent or for all.
-
-    $ telar ganchos quitar
-    """
-    agents = [agente.replace("_", "-")] if agente else list(HOOK_FILES)
-    return {"accion": "Removed from", "ficheros": [edit_hooks(agent, folder, install=False) for agent in agents]}
-
-
-# === The entry point ===
 
 
 def run() -> None:

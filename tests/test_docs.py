@@ -35,8 +35,9 @@ def test_links_between_pages_lead_somewhere():
 
 
 def test_the_map_at_the_top_of_the_source_names_its_sections_in_order():
-    sections = re.findall(r"^# === (?:Views: |Commands: )?(.*) ===$", (ROOT / "telar.py").read_text(), re.MULTILINE)
-    assert re.search(".*".join(map(re.escape, sections)), telar.__doc__, re.DOTALL)
+    sections = re.findall(r"^# (?:===|---) ([^:\n]*).* (?:===|---)$", (ROOT / "telar.py").read_text(), re.MULTILINE)
+    listed = re.split(r" ·\s+|\s{2,}|\n", telar.__doc__.split("\n\n")[2])
+    assert listed == list(dict.fromkeys(sections))
 
 
 def test_the_tour_runs(boss):
