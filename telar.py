@@ -6,7 +6,7 @@ The chapters and their sections, in order. Each uses only those above it.
 2. The store           Settings · Who is calling · The private server · Connections · The tables · Keys and ciphers ·
                        The leak check · Running other programs · Writing the search index · Transactions ·
                        Writing an export · Migrations
-3. Declaring commands  Lines of output · Parameters and commands · Running a command
+3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
 4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard · Links ·
                        Sources · Facts
 5. Features            Search · Identity · Making and changing nodes · Extraction · Doubts · The vault · Reminders ·
@@ -28,6 +28,7 @@ import contextlib
 import functools
 import gc
 import hashlib
+import io
 import itertools
 import json
 import os
@@ -40,16 +41,24 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from datetime import time as clock
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
-
-import click
+from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 if TYPE_CHECKING:
     import ssl
     import subprocess
+    from typing import TypedDict
 
+    import click
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
+else:
+
+    class TypedDict(dict):
+        """Only mypy reads these. With the real one, defining them would cost every command some 10 ms."""
+
+        def __init_subclass__(cls, total=True):
+            pass
+
 
 __version__ = "0.1.0"
 
@@ -63,6 +72,8 @@ __version__ = "0.1.0"
 Row = dict[str, Any]  # a row of a query, or a result on its way to becoming text or JSON
 Progress = Callable[[int, int], None]  # told how much is done, of how much
 T = TypeVar("T")
+R = TypeVar("R", covariant=True)
+P = ParamSpec("P")
 Vertex = TypeVar("Vertex", bound=Hashable)
 
 NODE_TYPES = ("trabajo", "recurso", "procedimiento", "regla", "persona")
@@ -78,7 +89,7 @@ RELATIONS = {
     "nace_de": [(tipo, "trabajo") for tipo in NODE_TYPES],
 }
 SCOPE = ("parte_de", "sigue", "usa")  # what a job reaches through these is what it works with
-PERIODS = ("dia", "semana", "mes", "año")
+PERIODS = ("dia", "semana", "mes", "año")  # stored as tokens, without the tilde
 DEMANDS = ("decision", "leccion", "foto")
 ALIAS_SCOPES = ("exacto", "amplio", "restringido", "relacionado")
 
@@ -104,15 +115,6 @@ AUTHORITIES = ("web", "entrevista", "observacion", "decision")  # weakest first
 EVIDENCE = ("no_verificada", "sin_comprobar", "citada", "confirmada")  # weakest first
 CONTRADICTED = "UNKNOWN_CONTRADICTED"
 
-# The commands that only group others, with their help.
-FAMILIES = {
-    "aviso": "Dated reminders, on any node.",
-    "servidor": "The private server.",
-    "boveda": "The encrypted vault.",
-    "boveda clave": "Carry the vault's key to another machine.",
-    "foto": "Check that a resource is still what you looked at.",
-    "ganchos": "Put the guard in an agent's way.",
-}
 
 MIB = 1 << 20
 MAX_TEXT = MIB  # bytes
@@ -157,7 +159,19 @@ class Unavailable(TelarError):
 
 
 class NeedsPerson(Refused):
-    """An act that is a person's. The command line completes its remedy."""
+    """An act that is a person's. `execute` completes its remedy."""
+
+
+def as_error(error: Exception) -> TelarError:
+    """Any failure, as one that can be reported."""
+    if isinstance(error, TelarError):
+        return error
+    if isinstance(error, OSError):
+        place = f" ({error.filename})" if error.filename else ""
+        return TelarError(f"{error.strerror or error}{place}.", "Check the path, its permissions and the free space.")
+    if os.environ.get("TELAR_DEPURAR"):
+        raise error
+    return TelarError(f"Unexpected {type(error).__name__}.", "Set TELAR_DEPURAR=1 for a traceback, and report it.")
 
 
 # --- Text and names ---
@@ -197,7 +211,7 @@ def choose(text: str, words: Collection[str], what: str) -> str:
     typed = token(text)
     for ending, word in itertools.product(("", "s", "es"), words):
         if typed == token(word) + ending:
-            return token(word)
+            return word
     raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}.")
 
 
@@ -218,6 +232,11 @@ def name_fault(name: str) -> str | None:
     if name.lower() in NON_NAMES:
         return "it is what a script prints when it found nothing"
     return None
+
+
+def is_shell_safe(name: str) -> bool:
+    """Whether a name can go into a command as it is."""
+    return bool(re.fullmatch(r"[\w.@:+/][\w.@:+/-]*", name))
 
 
 def valid_name(text: str) -> str:
@@ -285,8 +304,8 @@ def plural(count: int, noun: str) -> str:
 
 def some(names: Iterable[object], most: int = 8) -> str:
     """A list for a message, saying how many it left out."""
-    listed = [str(name) for name in names]
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+    shown = [str(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def near(text: str, candidates: Iterable[str]) -> list[str]:
@@ -318,6 +337,11 @@ def as_list(value: object) -> list[Any]:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",") if part.strip()]
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def listed(value: object) -> list[object]:
+    """None, one value or several, as a list."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 # --- Words ---
@@ -579,8 +603,6 @@ def encoding_of(stream: IO[bytes]) -> str:
 
 
 def decode(data: bytes, what: str) -> str:
-    import io
-
     try:
         return data.decode(encoding_of(io.BytesIO(data)))
     except UnicodeError:
@@ -590,10 +612,10 @@ def decode(data: bytes, what: str) -> str:
 class InputFile:
     """A file that a user hands in (`-` is stdin), readable many times, however it was saved."""
 
-    def __init__(self, path: str, limit: int = MAX_IMPORT) -> None:
+    def __init__(self, path: str, stdin: Callable[[], IO[bytes]] = io.BytesIO, limit: int = MAX_IMPORT) -> None:
         self.name = "stdin" if path == "-" else path
         try:
-            self.stream: IO[bytes] = sys.stdin.buffer if path == "-" else open(path, "rb")  # noqa: SIM115
+            self.stream = stdin() if path == "-" else open(path, "rb")  # noqa: SIM115
             if path == "-" or not os.path.isfile(path):
                 self.stream = self._spool(self.stream, limit)
         except OSError as error:
@@ -615,8 +637,6 @@ class InputFile:
 
     def lines(self) -> Iterator[str]:
         """Each line, with LF for any line end."""
-        import io
-
         self.stream.seek(0)
         text = io.TextIOWrapper(self.stream, self.encoding, errors="surrogateescape")
         number = 0
@@ -952,18 +972,56 @@ def valid_session(text: str) -> str:
     return name
 
 
-class Caller:
-    """Who runs which command, and the warnings gathered for them."""
+class Console:
+    """The streams that a front end lends to a command. These are in memory; `Terminal` has the process's own."""
 
-    def __init__(self, verb: str, session: str | None = None) -> None:
-        agent = next(filter(None, map(os.environ.get, AGENT_VARIABLES)), None)
-        self.agent = valid_session(agent) if agent else None
-        if session is None:
-            session = os.environ.get("TELAR_SESION") or self.agent or calling_program()
-        self.session = valid_session(session)
-        self.verb = verb
+    raw = False  # whether a secret or a program's output goes to the streams, in place of into the result
+
+    def __init__(self, stdin: bytes = b"") -> None:
+        self.input: IO[bytes] = io.BytesIO(stdin)
+        self.out: IO[bytes] = io.BytesIO()
+        self.err: IO[bytes] = io.BytesIO()
+
+    def stdin(self) -> IO[bytes]:
+        return self.input
+
+    def hidden(self, prompt: str) -> bytes:
+        """Input that must not show."""
+        return self.stdin().read(MAX_TEXT + 1)
+
+    def say(self, message: str) -> None:
+        """Tell of something slow, as it happens."""
+
+    @contextlib.contextmanager
+    def progress(self, label: str, hidden: bool = False) -> Iterator[Progress]:
+        yield lambda done, total: None
+
+
+class Caller(NamedTuple):
+    """Who runs a command. A front end works this out; nothing below asks the process again."""
+
+    session: str
+    agent: str | None = None  # the id that its client gave it
+    url: str | None = None  # None for the configured database
+    console: Console | None = None
+    named: bool = False  # it gave --sesion, which the commands in a remedy must repeat
+
+
+def process_caller(session: str | None, console: Console) -> Caller:
+    """The caller of this process: by --sesion, TELAR_SESION, its agent's id, or the program that started it."""
+    agent = next(filter(None, map(os.environ.get, AGENT_VARIABLES)), None)
+    name = os.environ.get("TELAR_SESION") or agent or calling_program() if session is None else session
+    return Caller(valid_session(name), agent and valid_session(agent), None, console, named=session is not None)
+
+
+class Call:
+    """One run of a command, and what its caller is to be told beside the result."""
+
+    def __init__(self, verb: str, caller: Caller) -> None:
+        self.verb, self.caller = verb, caller
+        self.console = caller.console or Console()
         self.warnings: list[str] = []
-        self.news: tuple[str, list[Row], int] = ("", [], 0)  # its job, what others changed there, how much
+        self.news: dict[int, list[str]] = {}  # by the change that they follow, so that a retry repeats none
 
 
 # --- The private server ---
@@ -1301,10 +1359,11 @@ def set_reply_timeout(connection: Connection[Any], seconds: float) -> None:
 class Database:
     """The configured database, and how to get a connection to its server that takes writes."""
 
-    def __init__(self, url: str | None = None) -> None:
+    def __init__(self, url: str | None = None, wake: bool = True) -> None:
         url = url or configured_url()
         self.private = None if url else PrivateServer()
         self.address = parse_url(self.private.url if self.private else str(url))
+        self.wake = wake  # whether a private server that has stopped is started
 
     def connect(self, select: bool = True) -> Connection[Any]:
         import pymysql
@@ -1315,7 +1374,7 @@ class Database:
         try:
             return dial(self.address, hosts[0], select)
         except pymysql.MySQLError as error:
-            if not self.private or error_number(error) not in LOST:
+            if not (self.private and self.wake) or error_number(error) not in LOST:
                 raise
         self.private.start()
         return dial(self.address, hosts[0], select)
@@ -1520,27 +1579,35 @@ def spellings(value: bytes) -> list[bytes]:
     return list(dict.fromkeys(filter(None, (value, value.strip(), value.strip().replace(b"\n", b"\r\n")))))
 
 
+def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], T]:
+    """Remember the answer of `read` until its transaction ends."""
+
+    def remembered(tx: Tx, /, *args: P.args, **named: P.kwargs) -> T:
+        key = (read, *args, *named.items())
+        if key not in tx.memo:
+            tx.memo[key] = read(tx, *args, **named)
+        return cast(T, tx.memo[key])
+
+    return remembered
+
+
+@once
 def known_secrets(tx: Tx) -> dict[str, str]:
     """The name of each text that must not be stored or echoed: every version of every secret not retired."""
-    if "secrets" not in tx.memo:
-        found: dict[str, str] = {}
-        keys: dict[str, bytes] = {}
-        with contextlib.suppress(TelarError, OSError):  # without a key the day goes on; `doctor` reports it
-            keys = keyring()
-        ask = (
-            "SELECT s.nombre, s.version, s.cifrado, k.huella FROM llave k JOIN secreto s WHERE k.baja IS NULL"
-            " AND k.huella IN %s AND s.clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"
-        )
-        secrets = tx.rows(ask, keys) if keys else []
-        box = cipher(keys[secrets[0]["huella"]]) if secrets else None
-        for secret in secrets:
-            with contextlib.suppress(TelarError, UnicodeDecodeError):
-                assert box
-                texts = (each.decode() for each in spellings(unseal(box, secret)))
-                found |= {text: secret["nombre"] for text in texts if len(text) >= MIN_LEAK}
-        tx.memo["secrets"] = found
-    secrets_by_text: dict[str, str] = tx.memo["secrets"]
-    return secrets_by_text
+    keys: dict[str, bytes] = {}
+    with contextlib.suppress(TelarError, OSError):  # without a key the day goes on; `doctor` reports it
+        keys = keyring()
+    ask = """
+        SELECT s.nombre, s.version, s.cifrado, k.huella FROM llave k JOIN secreto s
+        WHERE k.baja IS NULL AND k.huella IN %s AND s.clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"""
+    if not (keys and (secrets := tx.rows(ask, keys))):
+        return {}
+    box, found = cipher(keys[secrets[0]["huella"]]), {}
+    for secret in secrets:
+        with contextlib.suppress(TelarError, UnicodeDecodeError):
+            texts = (each.decode() for each in spellings(unseal(box, secret)))
+            found.update({text: secret["nombre"] for text in texts if len(text) >= MIN_LEAK})
+    return found
 
 
 def screen(tx: Tx, value: object) -> None:
@@ -1629,8 +1696,10 @@ def launch(argv: Sequence[str], variables: Mapping[str, str], **settings: Any) -
 def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
     import signal
 
-    stops = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda number, _: handler(number)) for number in stops}
+    earlier = {}
+    with contextlib.suppress(ValueError):  # only the main thread gets signals
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            earlier[number] = signal.signal(number, lambda number, _: handler(number))
     try:
         yield
     finally:
@@ -1842,9 +1911,9 @@ def like(text: str) -> str:
 class Tx:
     """One transaction. Writes wait in a buffer and travel with the next read or with the commit."""
 
-    def __init__(self, connection: Connection[Any], caller: Caller, writing: bool) -> None:
-        self.connection, self.caller, self.writing = connection, caller, writing
-        self.session = caller.session
+    def __init__(self, connection: Connection[Any], call: Call, writing: bool) -> None:
+        self.connection, self.call, self.writing = connection, call, writing
+        self.session, self.agent = call.caller.session, call.caller.agent
         self.now = NEVER  # the database's clock, once begun
         self.last_change = 0
         self.change_id: int | None = None
@@ -1852,7 +1921,7 @@ class Tx:
         self.job: int | None = None
         self.person: int | None = None
         self.reason: str | None = None
-        self.memo: Row = {}  # what is read once and needed in several places
+        self.memo: dict[object, object] = {}
         self._statements: list[str] = []
         self._inserts: dict[tuple[str, str], list[str]] = {}
         self._buffered = 0
@@ -1881,8 +1950,8 @@ class Tx:
 
         It is '-1' because NULL would break NOT IN, and a number would keep a text column from its index.
         """
-        listed = (set, frozenset, list, tuple, dict)
-        args = [(tuple(value) or ("-1",)) if isinstance(value, listed) else value for value in values]
+        sequences = (set, frozenset, list, tuple, dict)
+        args = [(tuple(value) or ("-1",)) if isinstance(value, sequences) else value for value in values]
         return str(self.connection.cursor().mogrify(sql, args or None))
 
     def _seal_inserts(self) -> None:
@@ -2014,7 +2083,7 @@ class Tx:
                 sesion=self.session,
                 trabajo=self.job,
                 persona=self.person,
-                orden=self.caller.verb,
+                orden=self.call.verb,
                 motivo=self.reason,
             )
         return self.change_id
@@ -2028,8 +2097,8 @@ class Tx:
         self.write(f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}", self.change, *values)
 
     def warn(self, message: str) -> None:
-        if message not in self.caller.warnings:
-            self.caller.warnings.append(message)
+        if message not in self.call.warnings:
+            self.call.warnings.append(message)
 
     def rollback(self) -> None:
         self._send("ROLLBACK")
@@ -2047,7 +2116,9 @@ class Tx:
                 self._send("COMMIT")
 
 
-def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool = False, retry: bool = True) -> T:
+def transact(
+    call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool = False, retry: bool = True, wake: bool = True
+) -> T:
     """Run `work` in one transaction, again if the server was busy, restarted or failed over.
 
     When the connection breaks during COMMIT, the next attempt takes the lock, which waits for the
@@ -2055,29 +2126,26 @@ def transact(caller: Caller, work: Callable[[Tx], T], writing: bool, bulk: bool 
     """
     import pymysql
 
-    database, wait = Database(), patience()
-    if bulk:
-        gc.set_threshold(100_000)
-        gc.enable()
-    deadline, reached, earlier = time.monotonic() + wait, False, len(caller.warnings)
+    database, wait = Database(call.caller.url, wake), patience()
+    deadline, reached, earlier = time.monotonic() + wait, False, len(call.warnings)
     unsure: tuple[Tx, T] | None = None
     while True:
         try:
             with database.connect() as connection:
                 reached = True
                 set_reply_timeout(connection, 3600 if bulk else LOCK_WAIT + wait / 3 + 1)
-                tx = Tx(connection, caller, writing)
+                tx = Tx(connection, call, writing)
                 tx.begin(idle=600 if bulk else 20)
                 if unsure and tx.value(
                     "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s", unsure[0].change_id, unsure[0].now
                 ):
                     return unsure[1]
                 unsure = None
-                del caller.warnings[earlier:]
+                del call.warnings[earlier:]
                 try:
                     result = work(tx)
                 except TelarError:
-                    del caller.warnings[earlier:]  # they tell of what is now undone
+                    del call.warnings[earlier:]  # they tell of what is now undone
                     raise
                 finally:
                     tx.wait()
@@ -2214,7 +2282,7 @@ def migrate(database: Database) -> Row:
 # start a line of its own or reach the terminal as an escape.
 
 
-View = Callable[[Row], Iterable[str]]
+View = Callable[[T], Iterable[str]]
 
 
 class Heading(str):
@@ -2238,18 +2306,8 @@ def render(lines: Iterable[str], colour: bool = False) -> str:
     return "".join(f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled)
 
 
-def emit(lines: Iterable[str], stream: IO[str]) -> None:
-    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    stream.write(render(lines, colour))
-    stream.flush()
-
-
-def tell(message: str) -> None:
-    emit([message], sys.stderr)
-
-
-def jsonable(value: Any) -> Any:
-    if isinstance(value, Node):
+def jsonable(value: object) -> object:
+    if hasattr(value, "card"):  # a node
         value = value.card()
     if isinstance(value, dict):
         return {name: jsonable(each) for name, each in value.items()}
@@ -2258,7 +2316,7 @@ def jsonable(value: Any) -> Any:
     return to_local(value).isoformat() if isinstance(value, datetime) else value
 
 
-def as_json(value: Row) -> str:
+def as_json(value: object) -> str:
     return inert(json.dumps(jsonable(value), ensure_ascii=False)) + "\n"
 
 
@@ -2311,57 +2369,106 @@ def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
     return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
 
 
-def sentence(template: str) -> View:
+def says(template: str) -> View[object]:
     """A view of one line, from a format string over the result."""
 
-    def view(result: Row) -> list[str]:
-        values = {name: when(value) if isinstance(value, datetime) else value for name, value in result.items()}
-        return [template.format_map(values)]
+    def view(result: object) -> list[str]:
+        fields = cast("Mapping[str, object]", result).items()
+        return [
+            template.format_map({name: when(each) if isinstance(each, datetime) else each for name, each in fields})
+        ]
 
     return view
 
 
-@contextlib.contextmanager
-def progress_bar(label: str, hidden: bool = False) -> Iterator[Progress]:
-    """A bar on stderr, if that is a terminal."""
-    with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=hidden or not sys.stderr.isatty()) as bar:
-
-        def advance(done: int, total: int) -> None:
-            if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
-                bar.update(step)
-
-        yield advance
-        bar.update(1000 - bar.pos)
+def headed(template: str, view: View[T]) -> View[T]:
+    return lambda result: [*says(template)(result), *view(result)]
 
 
-def outcome(template: str) -> View:
-    """A sentence, then the jobs that the command freed or blocked."""
-
-    def view(result: Row) -> Iterator[str]:
-        yield from sentence(template)(result)
-        for key, label in (
-            ("liberados", "Freed"),
-            ("sin_partes", "No open part left in"),
-            ("bloqueados", "Blocked again"),
-        ):
-            yield from (f"  {label}: {clip(named(job), 200)}" for job in result.get(key, ()))
-        if kept := result.get("lecciones"):
-            yield "  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept)
-
-    return view
+# --- Parameters ---
+# A command declares each parameter once, in its signature: `limite: int = opt("Rows to show.", NUMBER, default=20)`.
+# The annotation says how many it takes: one that is required, `| None`, a `tuple` of any number, or a `bool` flag.
 
 
-# --- Parameters and commands ---
+# What a command may do beyond the database, and so what a hook or a sandbox must know of it.
+Effect = Literal["runs programs", "reads files", "writes files", "reveals a secret", "is a person's"]
 
 
-Param = Callable[[], click.Parameter]
+class Need(NamedTuple):
+    """What a command needs of its caller. Those that the guard checks are in "Leases and the guard"."""
 
-LOCAL = "local"  # gets the caller, and opens transactions itself if it needs any
-READ = "read"
-FREE = "free"  # adds, and so needs no job
-GUARDED = "guarded"  # needs a live lease with its rules loaded, or --como
-ACTIVE = "active"  # acts on the active job, so nothing else will do
-PERSON = "person"  # needs --como
+    name: str
+    writes: bool = True
+    takes_person: bool = False  # it accepts --como
+    admit: Callable[[Tx, GuardedCall], None] | None = None
+
+
+NOTHING = Need("nothing")  # setting up and upkeep, which must work with no telar or a damaged one
+
+
+class Kind(NamedTuple):
+    """What a parameter holds: how help shows it, how it is checked, and what it completes to."""
+
+    metavar: str
+    read: Callable[[str], object] = str  # raises BadInput or ValueError
+    words: Sequence[str] = ()
+    nodes: Sequence[str] = ()  # the names of nodes of these types
+    form: Literal["word", "text", "erasable", "reason", "path", "input"] = "word"
+    parts: tuple[Kind, ...] = ()  # for an option that takes several values
+
+
+class Param(NamedTuple):
+    kind: Kind | None  # None for a flag
+    help: str | None = None  # None for an argument
+    default: object = None
+    required: bool = False
+    many: bool = False
+    needs: Need | None = None  # what the command needs instead, when this is given
+    does: tuple[Effect, ...] = ()  # and what it then does
+
+
+def arg(kind: Kind, **more: Any) -> Any:
+    return Param(kind, **more)
+
+
+def opt(text: str, kind: Kind | None = None, **more: Any) -> Any:
+    return Param(kind, text, **more)
+
+
+def rows_shown(default: int) -> int:
+    return cast(int, opt("Rows to show; 0 for all.", NUMBER, default=default))
+
+
+def whole_number(text: str, low: int = 0, high: int = 10**18) -> int:
+    if not re.fullmatch(r"[#+]?[0-9]{1,18}", text.strip()):
+        raise ValueError(f"{echo(text)} is not a whole number.")
+    if not low <= (number := int(text.strip().lstrip("#"))) <= high:
+        raise ValueError(f"{number} is not in the range {low} to {high}.")
+    return number
+
+
+def one_of(metavar: str, words: Collection[str], what: str) -> Kind:
+    return Kind(metavar, lambda text: choose(text, words, what), list(words))
+
+
+def label_of(name: str, param: Param) -> str:
+    """How a parameter is written on a command line."""
+    return name.upper() if param.help is None else "--" + name.replace("_", "-")
+
+
+TEXT, ERASABLE = Kind("TEXT", form="text"), Kind("TEXT", form="erasable")  # `-` reads them from stdin
+REASON = Kind("TEXT", form="reason")  # a text that is also recorded on the command's change
+PATH, INPUT_FILE = Kind("PATH", form="path"), Kind("FILE", form="input")
+WORD, NAME, DATE, NUMBER = Kind("TEXT"), Kind("NOMBRE"), Kind("DATE"), Kind("N", whole_number)
+DAYS = Kind("N", lambda text: whole_number(text, high=36500))
+A_TYPE, A_LINE_TYPE = one_of("TIPO", NODE_TYPES, "a type of node"), one_of("TIPO", LINE_TYPES, "a type of log line")
+ANY_NODE, JOB = Kind("NODO", nodes=NODE_TYPES), Kind("TRABAJO", nodes=["trabajo"])
+RESOURCE, A_PERSON = Kind("RECURSO", nodes=["recurso"]), Kind("PERSONA", nodes=["persona"])
+AS_PERSON = Param(A_PERSON, "Act as this person, in place of holding a job.", does=("is a person's",))
+
+
+# --- Commands ---
+
 
 DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
     "A working day",
@@ -2373,299 +2480,317 @@ DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
     "Secrets",
     "Setting up and upkeep",
 )
-# What an agent that is used to another tracker may try.
-IN_ENGLISH = {
-    "cola": "ready queue next status",
-    "reservar": "claim take start reserve",
-    "cerrar": "close done finish",
-    "nuevo": "create add new",
-    "ver": "show get",
-    "listar": "list ls",
-    "buscar": "search find",
-    "editar": "edit update",
-    "enlazar": "link dep",
-    "soltar": "release",
-    "porque": "why",
+# The commands that only group others, with their help.
+FAMILIES = {
+    "": "The shared memory of a team of AI agents.\n\nStart with `telar cola`, take a job with `telar reservar`,"
+    " note your steps with `telar log`, and end with `telar cerrar`. `telar COMMAND --help` has an example.",
+    "aviso": "Dated reminders, on any node.",
+    "servidor": "The private server.",
+    "boveda": "The encrypted vault.",
+    "boveda clave": "Carry the vault's key to another machine.",
+    "foto": "Check that a resource is still what you looked at.",
+    "ganchos": "Put the guard in an agent's way.",
 }
-DASH = "\0"  # marks an argument that starts with a dash and is no option; no real one can hold it
 
 
-class Spec(NamedTuple):
+class Outcome(NamedTuple, Generic[R]):
+    """How a command ended. One returns this itself when it has both a result and a failure or status to give."""
+
+    result: R | None = None
+    error: TelarError | None = None
+    status: int = 0  # the exit code, when there is no error
+    notices: Sequence[str] = ()
+
+
+class Command(NamedTuple):
+    """A declared command. Its function gets a guarded transaction, `tx`; or, if it has work to do outside one, a
+    `call` through which to open them."""
+
+    name: str
     group: str
-    access: str
-    view: View
-    params: tuple[Param, ...]
-    function: Callable[..., Row]
-    unless: Callable[..., bool] | None  # given the parameters, says when the guard does not apply
-    bulk: bool
-    first: Callable[[Caller, Row], None] | None  # runs before the transaction, as other programs must
+    need: Need
+    view: View[Any]
+    function: Callable[..., object]
+    does: tuple[Effect, ...] = ()
+    unless: Callable[..., object] | None = None  # given a transaction and the parameters: the guard does not apply
+    bulk: bool = False
+    more: Mapping[str, Param] = {}  # parameters that the function takes as **options
+
+    def params(self) -> dict[str, Param]:
+        code, found = self.function.__code__, {}
+        for name, param in zip(code.co_varnames[1 : code.co_argcount], self.function.__defaults__ or (), strict=True):
+            hint = self.function.__annotations__[name]
+            single = hint != "bool" and not hint.startswith("tuple") and not hint.endswith("| None")
+            required = param.required or (single and param.default is None)
+            found[name] = param._replace(many=hint.startswith("tuple"), required=required)
+        found |= self.more
+        if any(need and need.takes_person for need in (self.need, *(param.needs for param in found.values()))):
+            found["como"] = AS_PERSON
+        return found
+
+    def _given(self, given: Mapping[str, object]) -> dict[str, Param]:
+        return {name: param for name, param in self.params().items() if given.get(name) not in (None, False, (), [])}
+
+    def need_with(self, given: Mapping[str, object]) -> Need:
+        return next((param.needs for param in self._given(given).values() if param.needs), self.need)
+
+    def effects_with(self, given: Mapping[str, object]) -> dict[Effect, str]:
+        """What it does with these parameters, each with the words that bring that about."""
+        found = dict.fromkeys(self.does, self.name)
+        for name, param in self._given(given).items():
+            form = param.kind.form if param.kind else None
+            effects: tuple[Effect, ...] = ("reads files",) if form == "input" else param.does
+            if given[name] != "-" or form not in ("input", "path"):
+                found |= dict.fromkeys(effects, f"{self.name} {label_of(name, param)}")
+        return found
+
+    def line(self, given: Mapping[str, object]) -> str:
+        """The shell command that gives it these parameters."""
+        import shlex
+
+        params, arguments, options = self._given(given), list[str](), list[str]()
+        for name in filter(params.__contains__, given):
+            values = list(map(str, listed(given[name])))
+            if params[name].help is None:
+                arguments += values
+            elif params[name].many:
+                options += [word for value in values for word in (label_of(name, params[name]), value)]
+            else:
+                options += [label_of(name, params[name]), *(values if params[name].kind else ())]
+        dashed = any(each.startswith("-") and each != "-" for each in arguments)
+        return shlex.join(
+            ["telar", *self.name.split(), *([*options, "--", *arguments] if dashed else arguments + options)]
+        )
+
+    def help(self) -> tuple[str, list[str]]:
+        """Its docstring, and the examples in it: the lines that start with $."""
+        text, *examples = re.sub(r"\n    ", "\n", self.function.__doc__ or "").strip().split("\n$ ")
+        return text, examples
+
+    def usage_error(self, message: str) -> BadInput:
+        return BadInput(message, f"For example: `{self.help()[1][0]}`. See `telar {self.name} --help`.")
 
 
-COMMANDS: dict[str, Spec] = {}
+COMMANDS: dict[str, Command] = {}
 
 
 def command(
-    name: str,
-    group: str,
-    access: str,
-    view: View | str,
-    *params: Param,
-    unless: Callable[..., bool] | None = None,
-    bulk: bool = False,
-    first: Callable[[Caller, Row], None] | None = None,
-) -> Callable[[Callable[..., Row]], None]:
-    """Declare a command. Its docstring is its help; the lines there that start with $ are its examples."""
+    name: str, group: str, need: Need, view: View[T], **more: Any
+) -> Callable[[Callable[..., T | Outcome[T]]], None]:
+    """Declare a command. `more` are the other fields of a Command."""
 
-    def register(function: Callable[..., Row]) -> None:
-        COMMANDS[name] = Spec(
-            group, access, outcome(view) if isinstance(view, str) else view, params, function, unless, bulk, first
-        )
+    def register(function: Callable[..., T | Outcome[T]]) -> None:
+        COMMANDS[name] = Command(name, group, need, view, function, **more)
 
     return register
 
 
-class Text(click.ParamType):  # type: ignore[type-arg]
-    """Free text: checked, and read from stdin when it is `-`."""
+class GuardedCall(Call):
+    """A call with its parameters checked. Each of its transactions begins with the guard."""
 
-    name = "text"
+    def __init__(self, declared: Command, caller: Caller, given: Mapping[str, object]) -> None:
+        super().__init__(declared.name, caller)
+        self.command, self.given, self.need = declared, given, declared.need_with(given)
+        self.values: dict[str, object] = {}
+        self.person: str | None = None
+        self.reason: str | None = None
+        self.files = contextlib.ExitStack()
+        self._stdin_read = False
 
-    def __init__(self, blank: bool = False) -> None:
-        self.blank = blank
+    def _from_stdin(self) -> str:
+        if self._stdin_read:
+            raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
+        self._stdin_read, data = True, self.console.stdin().read(MAX_TEXT + 4)
+        return decode(data, "stdin") if len(data) < MAX_TEXT + 4 else "x" * len(data)
 
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        assert param and ctx
-        what = param.opts[0] if param.opts[0].startswith("-") else param.human_readable_name
-        if value == "-":
-            if ctx.meta.get("stdin"):
-                raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
-            ctx.meta["stdin"] = True
-            data = sys.stdin.buffer.read(MAX_TEXT + 4)
-            value = decode(data, "stdin") if len(data) < MAX_TEXT + 4 else "x" * len(data)
-        value = value.removeprefix(DASH)
-        return value if self.blank and not value.strip() else valid_text(value, what)
+    def _value(self, label: str, kind: Kind, given: object) -> object:
+        """Files and stdin are read here, before any transaction, so that a slow pipe keeps no writer waiting."""
+        if kind.parts:
+            return tuple(self._value(label, *pair) for pair in zip(kind.parts, listed(given), strict=True))
+        if type(given) not in (str, int):
+            raise ValueError("it is not text.")
+        text = str(given)
+        if kind.form == "input":
+            return self.files.enter_context(contextlib.closing(InputFile(text, self.console.stdin)))
+        if kind.form in ("word", "path"):
+            valid_text(text + ".", "An argument", MAX_IMPORT)
+            return kind.read(text)
+        text = self._from_stdin() if text == "-" else text
+        if kind.form == "reason":
+            self.reason = text
+        return text if kind.form == "erasable" and not text.strip() else valid_text(text, label)
 
+    def _read(self, name: str, param: Param) -> object:
+        label, given = label_of(name, param), self.given.get(name)
+        given = param.default if given is None else given
+        if param.required and not listed(given):
+            raise self.command.usage_error(f"Missing {'argument' if param.help is None else 'option'} '{label}'.")
+        try:
+            if param.kind is None:
+                if not isinstance(given, bool | None):
+                    raise ValueError("it is a flag, and so true or false.")
+                return bool(given)
+            if param.many:
+                return tuple(self._value(label, param.kind, each) for each in listed(given))
+            return None if given is None else self._value(label, param.kind, given)
+        except ValueError as error:
+            raise self.command.usage_error(f"Invalid value for '{label}': {error}") from None
 
-def word(words: Sequence[str], what: str) -> Row:
-    """The settings of a parameter that takes one of `words`."""
-    return {
-        "type": lambda text: choose(text, words, what),
-        "shell_complete": lambda ctx, param, typed: [each for each in words if each.startswith(typed)],
-    }
+    def admit(self, tx: Tx) -> None:
+        tx.reason = self.reason
+        if self.need.admit:
+            self.need.admit(tx, self)
 
+    def transact(self, work: Callable[[Tx], T], writing: bool | None = None, retry: bool = True) -> T:
+        def guarded(tx: Tx) -> T:
+            self.admit(tx)
+            return work(tx)
 
-def node_names(*types: str) -> Row:
-    """The settings of a parameter that names a node."""
+        return transact(self, guarded, self.need.writes if writing is None else writing, self.command.bulk, retry)
 
-    def complete(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-        ask = (
-            "SELECT nombre FROM nodo WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s"
-            " AND estado <> 'fusionado' ORDER BY cerrado IS NOT NULL, nombre LIMIT 100"
-        )
-        with contextlib.suppress(TelarError):
-            return transact(
-                Caller("", "-"), lambda tx: tx.column(ask, types or NODE_TYPES, like(typed) + "%"), False, retry=False
-            )
-        return []
+    def perform(self) -> object:
+        params, function = self.command.params(), self.command.function
+        if unknown := [name for name in self.given if name not in params]:
+            raise self.command.usage_error(f"{self.verb} takes no {echo(unknown[0])}. It takes: {', '.join(params)}.")
+        zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
+        self.values = {name: self._read(name, param) for name, param in params.items()}
+        self.person = cast("str | None", self.values.pop("como", None))
+        if function.__code__.co_varnames[0] == "call":
+            return function(self, **self.values)
+        return self.transact(lambda tx: function(tx, **self.values))
 
-    return {"shell_complete": complete, "metavar": types[0].upper() if len(types) == 1 else "NODO"}
-
-
-def arg(name: str, **settings: Any) -> Param:
-    if "shell_complete" in settings:  # an argument goes by its own name, not by what it completes to
-        settings.pop("metavar", None)
-    return lambda: click.Argument([name], **settings)
-
-
-def opt(flags: str, text: str, **settings: Any) -> Param:
-    return lambda: click.Option(flags.split(), help=text, **settings)
-
-
-def flag(flags: str, text: str) -> Param:
-    return opt(flags, text, is_flag=True)
-
-
-def limit(default: int) -> Param:
-    text = f"Rows to show; 0 for all.  [default: {default}]"
-    return opt("--limite", text, type=NUMBER, metavar="N", default=default)
-
-
-def reason(text: str, required: bool = True) -> Param:
-    """--motivo, which is recorded on the change and so never reaches the function."""
-    return opt("--motivo reason", text, type=TEXT, required=required)
-
-
-def whole_number(text: str | int) -> int:
-    if not re.fullmatch(r"#?[0-9]{1,18}", str(text).strip()):
-        raise ValueError(f"{echo(str(text))} is not a whole number.")
-    return int(str(text).strip().lstrip("#"))
-
-
-def input_file(path: str) -> InputFile:
-    """Opened before any transaction, so that a slow pipe keeps no writer waiting."""
-    ctx = click.get_current_context()
-    return ctx.with_resource(contextlib.closing(InputFile(os.devnull if ctx.resilient_parsing else path)))
-
-
-FILE_NAMES: Row = {"shell_complete": click.Path().shell_complete}
-TEXT, ERASABLE, NUMBER = Text(), Text(blank=True), whole_number
-A_TYPE = word(NODE_TYPES, "a type of node")
-ANY_NODE, JOB, A_PERSON = node_names(), node_names("trabajo"), node_names("persona")
-EVERYWHERE = (
-    flag("--json as_json", "Print one JSON object."),
-    opt("--sesion", "Who is calling, when that cannot be told otherwise.", metavar="NAME"),
-)
-AS_PERSON = opt("--como", "Act as this person, in place of holding a job.", **A_PERSON)
-
-
-# --- Running a command ---
-
-
-class Invocation:
-    """One run of telar: its words, and what has been learned from them so far."""
-
-    def __init__(self, argv: Sequence[str]) -> None:
-        self.argv = list(argv)
-        self.options = list(itertools.takewhile(lambda each: each != "--", argv))
-        self.json = "--json" in self.options
-        self.session: str | None = None
-        self.caller: Caller | None = None
-
-    def take_globals(self, params: Row) -> None:
-        self.json = bool(params.pop("as_json")) or self.json
-        if (session := params.pop("sesion")) is not None:
-            self.session = session
-
-    def notices(self) -> list[str]:
-        if not self.caller:
-            return []
-        return news_lines(*self.caller.news) + [Alert(f"warning: {each}") for each in self.caller.warnings]
-
-    def person_remedy(self, known: list[str]) -> str:
-        import shlex
-
-        who = known[0] if len(known) == 1 else "PERSONA"
-        whole = shlex.join(["telar", *self.options, "--como", who, *self.argv[len(self.options) :]])
-        if not known:
-            return f'Ask a person to add themselves with `telar nuevo persona "Their name"`, and to run `{whole}`.'
-        return f"Ask a person ({some(known, 5)}) to run `{whole}`."
-
-    def remedy(self, error: TelarError) -> str:
-        """The commands in a remedy keep the caller's --sesion, or they would run as someone else."""
+    def complete(self, error: TelarError) -> None:
+        """Add what only the call knows: the line for a person to run, the sesion to repeat, the text to keep."""
         import shlex
 
         if isinstance(error, NeedsPerson):
-            return self.person_remedy(error.details["personas"])
-        if self.session is None or not self.caller or isinstance(error, Unavailable):
-            return error.remedy
-        suffix = f" --sesion {shlex.quote(self.caller.session)}"
-        return re.sub(r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy)
-
-    @staticmethod
-    def secrets() -> dict[str, str]:
-        """What an error must not echo. It may have come before the command ever reached the database."""
-        with contextlib.suppress(TelarError, OSError):
-            if keyring():
-                found = transact(Caller("", "-"), known_secrets, writing=False, retry=False)
-                return found | {repr(text)[1:-1]: name for text, name in found.items()}  # as click quotes them
-        return {}
-
-    def fail(self, error: TelarError) -> int:
-        secrets = {} if isinstance(error, Unavailable) else self.secrets()
-        self.options, self.argv = masked([self.options, self.argv], secrets)
-        error.message, error.details, remedy = masked([error.message, error.details, self.remedy(error)], secrets)
-        notices = self.notices()
-        if self.json:
-            report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": remedy, **error.details}
-            sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
-        else:
-            echoed = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
-            first, *listed = error.message.split("\n- ")
-            emit(
-                [*notices, Alert(f"error: {first}"), *(f"  - {each}" for each in listed), f"  {remedy}", *echoed],
-                sys.stderr,
+            known = error.details["personas"]
+            whole = self.command.line({**self.given, "como": known[0] if len(known) == 1 else "PERSONA"})
+            if known:
+                error.remedy = f"Ask a person ({some(known, 5)}) to run `{whole}`."
+            else:
+                error.remedy = (
+                    f'Ask a person to add themselves with `telar nuevo persona "Their name"`, and to run `{whole}`.'
+                )
+            return
+        texts = [text for name in ("texto", "valor", "resultado", "leccion") for text in listed(self.values.get(name))]
+        if isinstance(error, Refused) and (unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))):
+            error.details["textos"] = unsaved  # an agent may not have kept what it was about to store
+        if self.caller.named and not isinstance(error, Unavailable):
+            suffix = f" --sesion {shlex.quote(self.caller.session)}"
+            error.remedy = re.sub(
+                r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy
             )
-        return error.exit_code
 
 
-def admit(tx: Tx, access: str, person: str | None, excused: Callable[[], bool] = bool) -> None:
-    """The guard, for every command: who may run it."""
-    attend(tx)
-    if person is not None:
-        tx.person, tx.job = usable(tx, find(tx, person, "persona")).id, None
-    if access == PERSON:
-        require_person(tx, f"`{tx.caller.verb}`")
-    if access == ACTIVE or (access == GUARDED and not tx.person):
-        try:
-            guard(tx)
-        except Refused as refusal:
-            if excused():
-                return
-            if access == GUARDED and not tx.job and not tx.caller.agent:
-                refusal.remedy += " A person adds --como PERSONA instead."
-            raise
-
-
-def admitted(
-    caller: Caller,
-    access: str,
-    person: str | None,
-    work: Callable[[Tx], T],
-    writing: bool = True,
-    unless: Callable[[Tx], bool] | None = None,
-) -> T:
-    """One guarded transaction, for a command that has something to do outside it."""
-
-    def guarded(tx: Tx) -> T:
-        admit(tx, access, person, lambda: bool(unless and unless(tx)))
-        return work(tx)
-
-    return transact(caller, guarded, writing)
-
-
-def wants_json() -> bool:
-    return bool(click.get_current_context().obj.json)
-
-
-def perform(spec: Spec, caller: Caller, params: Row) -> Row:
-    if spec.access == LOCAL:
-        return spec.function(caller, **params)
-    person, why = params.pop("como", None), params.pop("reason", None)
-
-    def work(tx: Tx) -> Row:
-        tx.reason = why
-        admit(tx, spec.access, person, lambda: bool(spec.unless and spec.unless(tx, **params)))
-        return spec.function(tx, **params)
-
+def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = None) -> TelarError:
+    """An error may quote a secret that was typed by mistake. No server is started to find that out: while it
+    cannot be asked, whatever was typed and is long enough to be one is left out."""
     try:
-        if spec.first:
-            spec.first(caller, params)
-        return transact(caller, work, writing=spec.access != READ, bulk=spec.bulk)
-    except Refused as refusal:  # an agent may not have kept what it was about to store
-        texts = [params.get("texto"), params.get("valor"), params.get("resultado"), *params.get("leccion", ()), why]
-        if any(texts) and not isinstance(refusal, NeedsPerson):
-            refusal.details["textos"] = [text for text in texts if text]
-        raise
+        if isinstance(error, Unavailable) or not keyring():
+            return error
+        secrets = transact(Call("", Caller("-", url=url)), known_secrets, writing=False, retry=False, wake=False)
+    except Unavailable:
+        error.message = masked(error.message, {str(each): "…" for each in typed if len(str(each)) >= MIN_LEAK})
+        return error
+    except (TelarError, OSError):
+        return error
+    secrets |= {repr(text)[1:-1]: name for text, name in secrets.items()}  # as click quotes them
+    error.message, error.remedy = masked([error.message, error.remedy], secrets)
+    error.details = masked(error.details, secrets)
+    return error
 
 
-def invoke(name: str, /, **params: Any) -> int:
-    """Run a command and show its result. One that ends in a verdict puts it under `_error` or `_exit`."""
-    invocation: Invocation = click.get_current_context().obj
-    invocation.take_globals(params)
-    zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
-    invocation.caller = Caller(name, invocation.session)
-    params = {key: value.removeprefix(DASH) if isinstance(value, str) else value for key, value in params.items()}
-    spec = COMMANDS[name]
-    result = perform(spec, invocation.caller, params)
-    verdict, code = result.pop("_error", None), result.pop("_exit", 0)
-    if result and invocation.json:
-        sys.stdout.write(as_json(result))
-    elif result:
-        emit(spec.view(result), sys.stdout)
-    sys.stdout.flush()
-    if verdict:
-        raise verdict
-    emit(invocation.notices(), sys.stderr)
-    return int(code)
+def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
+    """Run a command, for any front end. `params` go by the names of its flags and arguments, as they were typed."""
+    call = GuardedCall(COMMANDS[name], caller, params)
+    try:
+        with call.files:
+            result = call.perform()
+        outcome = result if isinstance(result, Outcome) else Outcome(result)
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        outcome = Outcome()
+    except Exception as error:
+        outcome = Outcome(error=as_error(error))
+    if outcome.error:
+        call.complete(outcome.error)
+        hide_secrets(outcome.error, (each for value in params.values() for each in listed(value)), caller.url)
+    news = [line for lines in call.news.values() for line in lines]
+    return outcome._replace(notices=news + [Alert(f"warning: {each}") for each in call.warnings])
+
+
+# --- Reading telar's own command line ---
+# The shell and the hook both read a line here, so that the hook sees what would really run.
+
+EVERYWHERE = {
+    "json": Param(None, "Print one JSON object."),
+    "sesion": Param(Kind("NAME"), "Who is calling, when that cannot be told otherwise."),
+}
+
+
+def normalise_word(text: str) -> str:
+    return fold(text).replace("_", "-")
+
+
+def options_of(name: str) -> dict[str, tuple[str, Param]]:
+    """By its flag, each option that can follow these words."""
+    params = EVERYWHERE | (COMMANDS[name].params() if name in COMMANDS else {})
+    return {label_of(key, param): (key, param) for key, param in params.items() if param.help is not None}
+
+
+def is_option(word: str, name: str, options: Collection[str]) -> bool:
+    """Text such as "- first point" is no option. Nor, for `buscar`, is any that it does not have."""
+    head = normalise_word(word.partition("=")[0])
+    if not word.startswith("-") or word == "-":
+        return False
+    return head in (*options, "--", "-h", "--help") or (name != "buscar" and len(head.split()) == 1)
+
+
+class CommandLine:
+    """The command that some words name, as far as they do, and what they give it."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.name = ""
+        self.params: dict[str, Any] = {}
+        self.strays: list[str] = []  # what no declaration accounts for: --help, or a mistake
+        rest, options, literal = iter(words), options_of(""), False
+        arguments: list[str] = []
+        for word in rest:
+            if word == "--" and not literal:
+                literal = True
+            elif not literal and is_option(word, self.name, options):
+                self._take_option(word, rest, options)
+            elif self.name in COMMANDS:
+                arguments.append(word)
+            elif word.isalpha() and (name := f"{self.name} {fold(word)}".strip()) in (*COMMANDS, *FAMILIES):
+                self.name, options, literal = name, options_of(name), False
+            else:
+                self.strays.append(word)
+        for key, param in COMMANDS[self.name].params().items() if self.name in COMMANDS else ():
+            if param.help is None and arguments:
+                self.params[key], arguments = (arguments, []) if param.many else (arguments[0], arguments[1:])
+        self.strays += arguments
+        self.json: bool = self.params.pop("json", False)
+        self.session: str | None = self.params.pop("sesion", None)
+
+    def _take_option(self, word: str, rest: Iterator[str], options: Mapping[str, tuple[str, Param]]) -> None:
+        head, *values = word.split("=", 1)
+        if normalise_word(head) not in options:
+            self.strays.append(word)
+            return
+        key, param = options[normalise_word(head)]
+        wanted = len(param.kind.parts or [param.kind]) if param.kind else 0
+        values += itertools.islice(rest, max(0, wanted - len(values)))
+        if len(values) != wanted:
+            self.strays.append(word)
+        elif param.many:
+            self.params.setdefault(key, []).append(values[0])
+        else:
+            self.params[key] = values if wanted > 1 else values[0] if wanted else True
+
+    @property
+    def whole(self) -> bool:
+        return self.name in COMMANDS and not self.strays
 
 
 # === 4. The model ===
@@ -2700,7 +2825,7 @@ class Node(NamedTuple):
     @property
     def ref(self) -> str:
         """How to name it in a command that will be pasted into a shell."""
-        return self.nombre if re.fullmatch(r"[\w.@:+/-]+", self.nombre) else str(self.id)
+        return self.nombre if is_shell_safe(self.nombre) else str(self.id)
 
     @property
     def vence(self) -> datetime | None:
@@ -2941,6 +3066,10 @@ def named(node: Node | Row) -> str:
     card = node.card() if isinstance(node, Node) else node
     state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
     return f"{card['nombre']}{state}" + ("" if card["titulo"] == card["nombre"] else f": {card['titulo']}")
+
+
+def job_lines(label: str, jobs: Iterable[Node]) -> list[str]:
+    return [f"  {label}: {clip(named(job), 200)}" for job in jobs]
 
 
 # --- History ---
@@ -3252,6 +3381,10 @@ def freed_jobs(changed: Iterable[tuple[Node, Node]]) -> list[Node]:
     return [after for before, after in changed if before.estado == "bloqueado" != after.estado and not after.cerrado]
 
 
+def show_freed(result: Row) -> list[str]:
+    return job_lines("Freed", result["liberados"])
+
+
 # --- Rules ---
 
 
@@ -3265,6 +3398,7 @@ def governing() -> str:
     )
 
 
+@once
 def rule_versions(tx: Tx, job: int) -> dict[str, int]:
     ask = "SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"
     return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
@@ -3278,21 +3412,30 @@ def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
     ]
 
 
-def rules_of(tx: Tx, job: int | None, toothed: bool = False) -> list[Row]:
-    """A job's rules, the general ones first; with `toothed`, only those that telar itself enforces."""
-    only = "AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')" if toothed else ""
-    found = tx.tuples(  # not whole nodes: there may be hundreds, and each column costs
-        f"{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre FROM g"
-        f" STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por"
-        f" WHERE n.estado = 'vigente' {only}",
-        [job] if job else [],
-    )
+def _rules(tx: Tx, found: list[Any]) -> list[Row]:
+    """Rules from rows of id, name, version, title, body and a node that brings it; the general ones first."""
     rules = [
         {"id": number, "nombre": name, "tipo": "regla", "titulo": title, "estado": "vigente", "version": version}
         | {"por": sorted({row[-1] for row in rows if row[-1]}), "motivo": None, **json.loads(body)}
         for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items()
     ]
     return with_approvers(tx, sorted(rules, key=lambda rule: (not rule["general"], rule["id"])))
+
+
+def rules_of(tx: Tx, job: int | None) -> list[Row]:
+    """A job's rules. They are not read as whole nodes: there may be hundreds, and each column costs."""
+    ask = f"""{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por
+        WHERE n.estado = 'vigente'"""
+    return _rules(tx, tx.tuples(ask, [job] if job else []))
+
+
+def enforced_rules(tx: Tx, job: int) -> list[Row]:
+    """Those of a job's rules that telar itself checks, from the walk that the guard has already made."""
+    ask = f"""SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, NULL FROM nodo n {WITH_VERSION}
+        WHERE n.id IN %s AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"""
+    ids = list(map(int, rule_versions(tx, job)))
+    return _rules(tx, tx.tuples(ask, ids)) if ids else []
 
 
 def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
@@ -3355,20 +3498,17 @@ def latest_lease(tx: Tx, column: str, value: object) -> Lease | None:
     return next(iter(select_leases(tx, f"r.id = {last}", value)), None)
 
 
+@once
 def own_lease(tx: Tx) -> Lease | None:
-    """This sesion's last lease, read once."""
-    if "lease" not in tx.memo:
-        tx.memo["lease"] = latest_lease(tx, "sesion", tx.session)
-    lease: Lease | None = tx.memo["lease"]
-    return lease
+    """This sesion's last lease, as it was when first asked for."""
+    return latest_lease(tx, "sesion", tx.session)
 
 
+@once
 def holders(tx: Tx) -> list[Row]:
     """Who held what when this was first asked."""
-    if "holders" not in tx.memo:
-        ask = "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta > %s"
-        tx.memo["holders"] = tx.rows(ask + " ORDER BY id", tx.now)
-    return list(tx.memo["holders"])
+    ask = "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta > %s"
+    return tx.rows(ask + " ORDER BY id", tx.now)
 
 
 def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
@@ -3441,7 +3581,7 @@ def attend(tx: Tx) -> None:
     ):
         kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
         news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
-        tx.caller.news = (lease.nombre, news, total)
+        tx.call.news[lease.avisado] = news_lines(lease.nombre, news, total)
     if news or tx.writing or tx.now - lease.visto > timedelta(minutes=1):
         tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
 
@@ -3470,8 +3610,33 @@ def is_typo(tx: Tx, node: int, change: int) -> bool:
     return not used and not tx.value(briefed, [node], tx.session, change)
 
 
-def own_new_node(tx: Tx, name: str) -> bool:
-    node = find(tx, name)
+def admit(tx: Tx, call: GuardedCall) -> None:
+    """The guard, for every command: who may run it."""
+    attend(tx)
+    if call.person is not None:
+        tx.person, tx.job = usable(tx, find(tx, call.person, "persona")).id, None
+    if call.need is PERSON:
+        require_person(tx, f"`{call.verb}`")
+    if call.need is ACTIVE or (call.need is GUARDED and not tx.person):
+        try:
+            guard(tx)
+        except Refused as refusal:
+            if call.command.unless and call.command.unless(tx, **call.values):
+                return
+            if call.need is GUARDED and not tx.job and not tx.agent:
+                refusal.remedy += " A person adds --como PERSONA instead."
+            raise
+
+
+READ = Need("nothing, to read", writes=False, admit=admit)
+FREE = Need("nothing, to add", takes_person=True, admit=admit)
+GUARDED = Need("a job or a person", takes_person=True, admit=admit)  # a live lease with its rules loaded, or --como
+ACTIVE = Need("a job", admit=admit)  # it acts on that job, so nothing else will do
+PERSON = Need("a person", takes_person=True, admit=admit)
+
+
+def own_new_node(tx: Tx, nodo: str, **_: object) -> bool:
+    node = find(tx, nodo)
     return is_typo(tx, node.id, node.alta)
 
 
@@ -3568,17 +3733,17 @@ def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
     return {"origen": origin, "relacion": relation, "destino": target, "liberados": freed}
 
 
-LINK = (arg("a", **ANY_NODE), arg("relacion", **word(list(RELATIONS), "a relation")), arg("b", **ANY_NODE))
+A_RELATION = one_of("RELACION", RELATIONS, "a relation")
 
 
-def own_new_link(tx: Tx, a: str, relacion: str, b: str) -> bool:
+def own_new_link(tx: Tx, a: str, relacion: str, b: str, **_: object) -> bool:
     origin = find(tx, a)
     made = tx.column("SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b)))
     return relacion == "rige" or (bool(made) and all(is_typo(tx, origin.id, change) for change in made))
 
 
-@command("enlazar", GRAPH, FREE, "{origen.nombre} {relacion} {destino.nombre}.", *LINK)
-def cmd_enlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
+@command("enlazar", GRAPH, FREE, says("{origen.nombre} {relacion} {destino.nombre}."))
+def cmd_enlazar(tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION), b: str = arg(ANY_NODE)) -> Row:
     """Link two nodes.
 
     \b
@@ -3599,12 +3764,16 @@ def cmd_enlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
     "desenlazar",
     GRAPH,
     GUARDED,
-    "Unlinked: {origen.nombre} {relacion} {destino.nombre}.",
-    *LINK,
-    reason("Why the link no longer holds."),
+    headed("Unlinked: {origen.nombre} {relacion} {destino.nombre}.", show_freed),
     unless=own_new_link,
 )
-def cmd_desenlazar(tx: Tx, a: str, relacion: str, b: str) -> Row:
+def cmd_desenlazar(
+    tx: Tx,
+    a: str = arg(ANY_NODE),
+    relacion: str = arg(A_RELATION),
+    b: str = arg(ANY_NODE),
+    motivo: str = opt("Why the link no longer holds.", REASON),
+) -> Row:
     """Close a link. Its history stays.
 
     $ telar desenlazar desplegar-tienda usa web0 --motivo "Moved to web1"
@@ -3663,31 +3832,17 @@ def show_sources(result: Row) -> list[str]:
     return lines + text + left_out(result.get("total", 0) - len(sources)) or ["There are no sources."]
 
 
-@command(
-    "fuente",
-    RECORD,
-    LOCAL,
-    show_sources,
-    arg("nombre", required=False),
-    opt("--fichero", "Its text.", type=input_file, metavar="FILE", **FILE_NAMES),
-    opt(
-        "--autoridad",
-        "decision, observacion, entrevista or web, strongest first.",
-        metavar="KIND",
-        **word(AUTHORITIES, "an authority"),
-    ),
-    opt("--copia-de", "The source that it repeats, so that the two count once.", metavar="NOMBRE"),
-    limit(200),
-    AS_PERSON,
-)
+AN_AUTHORITY = one_of("KIND", AUTHORITIES, "an authority")
+
+
+@command("fuente", RECORD, READ, show_sources)
 def cmd_fuente(
-    caller: Caller,
-    nombre: str | None,
-    fichero: InputFile | None,
-    autoridad: str | None,
-    copia_de: str | None,
-    limite: int,
-    como: str | None,
+    call: GuardedCall,
+    nombre: str | None = arg(NAME),
+    fichero: InputFile | None = opt("Its text.", INPUT_FILE, needs=FREE),
+    autoridad: str | None = opt("decision, observacion, entrevista or web, strongest first.", AN_AUTHORITY),
+    copia_de: str | None = opt("The source that it repeats, so that the two count once.", NAME),
+    limite: int = rows_shown(200),
 ) -> Row:
     """Store a source's text, so that quotes can be checked.
 
@@ -3696,7 +3851,7 @@ def cmd_fuente(
     $ telar fuente yard-interview --fichero interview.txt --autoridad entrevista
     """
     if not (fichero or autoridad or copia_de):
-        return admitted(caller, READ, como, lambda tx: list_sources(tx, nombre, limite), writing=False)
+        return call.transact(lambda tx: list_sources(tx, nombre, limite))
     if not (nombre and fichero and autoridad):
         raise BadInput("A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`.")
     text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
@@ -3705,7 +3860,7 @@ def cmd_fuente(
         store_source(tx, nombre, text, autoridad, copia_de)
         return {name: value for name, value in list_sources(tx, nombre, 0).items() if name != "texto"}
 
-    return admitted(caller, FREE, como, work)
+    return call.transact(work)
 
 
 # --- Facts: the resolver ---
@@ -4002,21 +4157,18 @@ def show_vocabulary(result: Row) -> list[str]:
     ]
 
 
-ASPECT = opt("--aspecto", "Which side of the predicate, such as ssh or version.", metavar="A")
+ASPECT = opt("Which side of the predicate, such as ssh or version.", Kind("A"))
 
 
-@command(
-    "dato",
-    RECORD,
-    READ,
-    show_answer,
-    arg("nodo", **ANY_NODE),
-    arg("predicado"),
-    ASPECT,
-    opt("--en", "The time in the world to ask about.  [default: now]", metavar="DATE"),
-    opt("--sabido-en", "Answer by what telar knew then.  [default: now]", metavar="DATE"),
-)
-def cmd_dato(tx: Tx, nodo: str, predicado: str, aspecto: str | None, en: str | None, sabido_en: str | None) -> Row:
+@command("dato", RECORD, READ, show_answer)
+def cmd_dato(
+    tx: Tx,
+    nodo: str = arg(ANY_NODE),
+    predicado: str = arg(WORD),
+    aspecto: str | None = ASPECT,
+    en: str | None = opt("The time in the world to ask about.  [default: now]", DATE),
+    sabido_en: str | None = opt("Answer by what telar knew then.  [default: now]", DATE),
+) -> Row:
     """Ask for one fact, at any time and as known at any time.
 
     The answer is resuelto, desconocido, or UNKNOWN_CONTRADICTED with every competing value.
@@ -4028,31 +4180,23 @@ def cmd_dato(tx: Tx, nodo: str, predicado: str, aspecto: str | None, en: str | N
     return answer(tx, find(tx, nodo), slot_words(vocabulary(tx), predicado, aspecto), at or tx.now, known or tx.now)
 
 
-@command(
-    "vocabulario",
-    RECORD,
-    LOCAL,
-    show_vocabulary,
-    arg("predicado", required=False),
-    opt("--aspecto", "Add this aspect to it.", metavar="A"),
-    AS_PERSON,
-)
-def cmd_vocabulario(caller: Caller, predicado: str | None, aspecto: str | None, como: str | None) -> Row:
+@command("vocabulario", RECORD, READ, show_vocabulary)
+def cmd_vocabulario(
+    tx: Tx,
+    predicado: str | None = arg(WORD, needs=GUARDED),
+    aspecto: str | None = opt("Add this aspect to it.", Kind("A")),
+) -> Row:
     """Show the predicates and their aspects, or add to them.
 
     Adding needs a job, or --como.
 
     $ telar vocabulario tarifa --aspecto mensual
     """
-    if predicado is None and aspecto is not None:
+    if predicado is not None:
+        extend_vocabulary(tx, predicado, aspecto)
+    elif aspecto is not None:
         raise BadInput("An aspect belongs to a predicate.", "Name it: `telar vocabulario PREDICADO --aspecto A`.")
-
-    def work(tx: Tx) -> Row:
-        if predicado is not None:
-            extend_vocabulary(tx, predicado, aspecto)
-        return {"predicados": vocabulary(tx)}
-
-    return admitted(caller, READ if predicado is None else GUARDED, como, work, writing=predicado is not None)
+    return {"predicados": vocabulary(tx)}
 
 
 # --- Facts: asserting and withdrawing ---
@@ -4276,37 +4420,23 @@ def show_retraction(result: Row) -> Iterator[str]:
     yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
 
 
-@command(
-    "anotar",
-    RECORD,
-    GUARDED,
-    show_assertion,
-    arg("nodo", **ANY_NODE),
-    arg("predicado"),
-    arg("valor", type=TEXT),
-    ASPECT,
-    opt("--desde", "From when it holds.  [default: now]", metavar="DATE"),
-    opt("--hasta", "Until when it holds.", metavar="DATE"),
-    opt("--fuente", "The stored source that says so.", metavar="NOMBRE"),
-    opt("--cita", "Its words there, which telar checks.", type=TEXT),
-    opt("--reemplaza", "It supersedes this fact.", type=NUMBER, metavar="N"),
-    opt("--contradice", "It disagrees with this fact, and you cannot tell which is true.", type=NUMBER, metavar="N"),
-    unless=lambda tx, nodo, reemplaza, **_: (
-        own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
-    ),
-)
+def own_new_fact(tx: Tx, nodo: str, reemplaza: int | None, **_: object) -> bool:
+    return own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
+
+
+@command("anotar", RECORD, GUARDED, show_assertion, unless=own_new_fact)
 def cmd_anotar(
     tx: Tx,
-    nodo: str,
-    predicado: str,
-    valor: str,
-    aspecto: str | None,
-    desde: str | None,
-    hasta: str | None,
-    fuente: str | None,
-    cita: str | None,
-    reemplaza: int | None,
-    contradice: int | None,
+    nodo: str = arg(ANY_NODE),
+    predicado: str = arg(WORD),
+    valor: str = arg(TEXT),
+    aspecto: str | None = ASPECT,
+    desde: str | None = opt("From when it holds.  [default: now]", DATE),
+    hasta: str | None = opt("Until when it holds.", DATE),
+    fuente: str | None = opt("The stored source that says so.", NAME),
+    cita: str | None = opt("Its words there, which telar checks.", TEXT),
+    reemplaza: int | None = opt("It supersedes this fact.", NUMBER),
+    contradice: int | None = opt("It disagrees with this fact, and you cannot tell which is true.", NUMBER),
 ) -> Row:
     """Note a fact about a resource or person, or a lesson.
 
@@ -4327,16 +4457,8 @@ def cmd_anotar(
     )
 
 
-@command(
-    "retractar",
-    RECORD,
-    GUARDED,
-    show_retraction,
-    arg("n", type=NUMBER),
-    reason("Why it was wrong."),
-    unless=lambda tx, n: own_new_record(tx, "dato", n),
-)
-def cmd_retractar(tx: Tx, n: int) -> Row:
+@command("retractar", RECORD, GUARDED, show_retraction, unless=lambda tx, n, **_: own_new_record(tx, "dato", n))
+def cmd_retractar(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)) -> Row:
     """Withdraw a fact. What it had replaced does not come back.
 
     $ telar retractar 7 --motivo "That was the staging server"
@@ -4344,8 +4466,8 @@ def cmd_retractar(tx: Tx, n: int) -> Row:
     return retract(tx, n)
 
 
-@command("confirmar", RECORD, GUARDED, "#{id} is confirmada.", arg("n", type=NUMBER), reason("How you know.", False))
-def cmd_confirmar(tx: Tx, n: int) -> Row:
+@command("confirmar", RECORD, GUARDED, says("#{id} is confirmada."))
+def cmd_confirmar(tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How you know.", REASON)) -> Row:
     """Vouch for another's fact, which protects it.
 
     $ telar confirmar 7 --motivo "Logged in with it just now"
@@ -4353,15 +4475,8 @@ def cmd_confirmar(tx: Tx, n: int) -> Row:
     return confirm(tx, n)
 
 
-@command(
-    "resolver",
-    RECORD,
-    PERSON,
-    "#{id} stands for {nodo.nombre}: {valor}",
-    arg("n", type=NUMBER),
-    reason("Why that one."),
-)
-def cmd_resolver(tx: Tx, n: int) -> Row:
+@command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
+def cmd_resolver(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one.", REASON)) -> Row:
     """Pick the true side of a contradiction. A person's act.
 
     $ telar resolver 7 --como ana --motivo "I changed the port myself"
@@ -4657,31 +4772,23 @@ def show_hits(result: Row) -> Iterator[str]:
         yield "Nothing has all those words. --archivo looks in what was archived too."
 
 
-ARCHIVE = flag("--archivo", "Include what a prune archived.")
+ARCHIVE = opt("Include what a prune archived.")
+A_MODE = one_of("MODE", WALKS, "a mode")
 
 
-@command(
-    "buscar",
-    LOOKING,
-    READ,
-    show_hits,
-    arg("texto", nargs=-1, required=True, type=TEXT),
-    opt(
-        "--modo",
-        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.",
-        default="precisa",
-        metavar="MODE",
-        **word(list(WALKS), "a mode"),
-    ),
-    opt("--tipo", "Only on nodes of this type.", metavar="TIPO", **A_TYPE),
-    opt("--linea", "Only log lines of this type.", metavar="TIPO", **word(LINE_TYPES, "a type of log line")),
-    opt("--desde", "Only from this date.", metavar="DATE"),
-    opt("--hasta", "Only up to this date.", metavar="DATE"),
-    limit(20),
-    ARCHIVE,
-)
+@command("buscar", LOOKING, READ, show_hits)
 def cmd_buscar(
-    tx: Tx, texto: tuple[str, ...], modo: str, desde: str | None, hasta: str | None, limite: int, **filters: Any
+    tx: Tx,
+    texto: tuple[str, ...] = arg(TEXT, required=True),
+    modo: str = opt(
+        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.", A_MODE, default="precisa"
+    ),
+    tipo: str | None = opt("Only on nodes of this type.", A_TYPE),
+    linea: str | None = opt("Only log lines of this type.", A_LINE_TYPE),
+    desde: str | None = opt("Only from this date.", DATE),
+    hasta: str | None = opt("Only up to this date.", DATE),
+    limite: int = rows_shown(20),
+    archivo: bool = ARCHIVE,
 ) -> Row:
     """Search titles, aliases, steps, rules, facts and logs.
 
@@ -4690,11 +4797,8 @@ def cmd_buscar(
 
     $ telar buscar certificate nginx --linea decision --desde 90d
     """
-    period: Row = {
-        "desde": maybe_moment(desde, tx.now, DAY_START, back=True),
-        "hasta": maybe_moment(hasta, tx.now, clock.max, back=True),
-    }
-    return search(tx, " ".join(texto), modo, Filters(**filters | period), limite)
+    period = maybe_moment(desde, tx.now, DAY_START, back=True), maybe_moment(hasta, tx.now, clock.max, back=True)
+    return search(tx, " ".join(texto), modo, Filters(tipo, linea, *period, archivo), limite)
 
 
 # --- Identity: aliases, duplicates and merges ---
@@ -4884,7 +4988,7 @@ def drop_alias(tx: Tx, node: Node, text: str) -> Row:
     return {"id": ids[0], "nodo": node, "alias": text, "alcance": "quitado"}
 
 
-def coverage(tx: Tx, file: InputFile, kind: str | None) -> Row:
+def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Row]:
     """Which of the names in an inventory telar knows. A job named after a thing is no record of that thing."""
     cleaned = (re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines())
     names = {name_key(name): name for name in cleaned if name.strip() and not name.startswith(("#", "```"))}
@@ -4910,7 +5014,7 @@ def coverage(tx: Tx, file: InputFile, kind: str | None) -> Row:
         f"Missing, of {len(names)} expected: {some(missing)}.",
         "Add each with nuevo, or as an alias of a node that exists.",
     )
-    return result | ({"_error": failure} if missing else {})
+    return Outcome(result, failure if missing else None)
 
 
 def show_merge(result: Row) -> Iterator[str]:
@@ -4928,20 +5032,12 @@ def show_coverage(result: Row) -> list[str]:
     ]
 
 
-@command(
-    "cobertura",
-    RECORD,
-    READ,
-    show_coverage,
-    arg("fichero", type=input_file, **FILE_NAMES),
-    opt(
-        "--tipo",
-        "Count only nodes of this type.  [default: any but trabajo]",
-        metavar="TIPO",
-        **A_TYPE,
-    ),
-)
-def cmd_cobertura(tx: Tx, fichero: InputFile, tipo: str | None) -> Row:
+@command("cobertura", RECORD, READ, show_coverage)
+def cmd_cobertura(
+    tx: Tx,
+    fichero: InputFile = arg(INPUT_FILE),
+    tipo: str | None = opt("Count only nodes of this type.  [default: any but trabajo]", A_TYPE),
+) -> Outcome[Row]:
     """Say which names of an inventory are missing; exit 4 if any.
 
     FICHERO has one name on each line.
@@ -4951,24 +5047,19 @@ def cmd_cobertura(tx: Tx, fichero: InputFile, tipo: str | None) -> Row:
     return coverage(tx, fichero, tipo)
 
 
-@command(
-    "alias",
-    RECORD,
-    GUARDED,
-    "{nodo.nombre}: alias {alias} ({alcance}).",
-    arg("nodo", **ANY_NODE),
-    arg("texto", type=TEXT),
-    opt(
-        "--alcance",
-        "exacto, which also names the node; or amplio, restringido or relacionado.",
-        default="exacto",
-        metavar="SCOPE",
-        **word(ALIAS_SCOPES, "an alias's scope"),
+SCOPES = one_of("SCOPE", ALIAS_SCOPES, "an alias's scope")
+
+
+@command("alias", RECORD, GUARDED, says("{nodo.nombre}: alias {alias} ({alcance})."), unless=own_new_node)
+def cmd_alias(
+    tx: Tx,
+    nodo: str = arg(ANY_NODE),
+    texto: str = arg(TEXT),
+    alcance: str = opt(
+        "exacto, which also names the node; or amplio, restringido or relacionado.", SCOPES, default="exacto"
     ),
-    flag("--quitar", "Close this alias."),
-    unless=lambda tx, nodo, **_: own_new_node(tx, nodo),
-)
-def cmd_alias(tx: Tx, nodo: str, texto: str, alcance: str, quitar: bool) -> Row:
+    quitar: bool = opt("Close this alias."),
+) -> Row:
     """Give a node another name.
 
     $ telar alias yard-reader "the arch"
@@ -4979,16 +5070,10 @@ def cmd_alias(tx: Tx, nodo: str, texto: str, alcance: str, quitar: bool) -> Row:
     return add_alias(tx, node, texto, alcance) | {"posibles_duplicados": possible_duplicates(tx, node)}
 
 
-@command(
-    "fusionar",
-    RECORD,
-    PERSON,
-    show_merge,
-    arg("a", **ANY_NODE),
-    arg("b", **ANY_NODE),
-    reason("Why they are one.", False),
-)
-def cmd_fusionar(tx: Tx, a: str, b: str) -> Row:
+@command("fusionar", RECORD, PERSON, show_merge)
+def cmd_fusionar(
+    tx: Tx, a: str = arg(ANY_NODE), b: str = arg(ANY_NODE), motivo: str | None = opt("Why they are one.", REASON)
+) -> Row:
     """Merge A into B. A person's act.
 
     Its links, facts, rules and secrets follow, and facts that collide become contradictions.
@@ -4998,15 +5083,8 @@ def cmd_fusionar(tx: Tx, a: str, b: str) -> Row:
     return merge(tx, find(tx, a, follow=False), find(tx, b))
 
 
-@command(
-    "separar",
-    RECORD,
-    PERSON,
-    "{nodo.nombre} stands apart from {de.nombre} again.",
-    arg("a", **ANY_NODE),
-    reason("Why they are two.", False),
-)
-def cmd_separar(tx: Tx, a: str) -> Row:
+@command("separar", RECORD, PERSON, says("{nodo.nombre} stands apart from {de.nombre} again."))
+def cmd_separar(tx: Tx, a: str = arg(ANY_NODE), motivo: str | None = opt("Why they are two.", REASON)) -> Row:
     """Undo the merge of A. A person's act.
 
     $ telar separar gate-reader --como ana
@@ -5014,16 +5092,10 @@ def cmd_separar(tx: Tx, a: str) -> Row:
     return unmerge(tx, find(tx, a, follow=False))
 
 
-@command(
-    "distintos",
-    RECORD,
-    PERSON,
-    "{a.nombre} and {b.nombre} are different things.",
-    arg("a", **ANY_NODE),
-    arg("b", **ANY_NODE),
-    reason("How they differ.", False),
-)
-def cmd_distintos(tx: Tx, a: str, b: str) -> Row:
+@command("distintos", RECORD, PERSON, says("{a.nombre} and {b.nombre} are different things."))
+def cmd_distintos(
+    tx: Tx, a: str = arg(ANY_NODE), b: str = arg(ANY_NODE), motivo: str | None = opt("How they differ.", REASON)
+) -> Row:
     """Say that two look-alikes are not one. A person's act.
 
     $ telar distintos north-gate south-gate --como ana
@@ -5209,37 +5281,38 @@ def show_edit(result: Row) -> Iterator[str]:
     yield from (line for noted in result["datos"] for line in show_assertion(noted))
 
 
-NODE_FLAGS = (
-    opt("--nombre", "Its unique name.  [default: made from the title]", metavar="NAME"),
-    opt("--resumen", "A short summary.", type=ERASABLE),
-    opt("--etiqueta", "A tag. Repeatable.", type=ERASABLE, multiple=True),
-    opt("--alias", "Another exact name for it. Repeatable.", type=TEXT, multiple=True),
-    opt("--encargo", "trabajo: what is asked.", type=TEXT),
-    opt(
-        "--prioridad", "trabajo: 0 comes first.  [default: its parent's, or 2]", type=click.IntRange(0, 4), metavar="N"
-    ),
-    flag("--urgente", "trabajo: priority 0."),
-    opt("--vence", "trabajo: when it is due.", metavar="DATE"),
-    opt("--no-antes", "trabajo: keep it out of the queue until then.", metavar="DATE"),
-    opt("--acceso", "recurso: how to reach it. Repeatable.", type=TEXT, multiple=True),
-    opt("--uso", "recurso: how it is used. Repeatable.", type=TEXT, multiple=True),
-    opt("--estado", "recurso: how it stands now.", type=TEXT),
-    opt("--paso", "procedimiento: each step, in order.", type=TEXT, multiple=True),
-    opt("--comprobacion", "procedimiento: the final check.", type=TEXT),
-    opt("--motivo", "regla: why it holds.", type=TEXT),
-    opt(
-        "--medida", "regla: a command that must pass before closing. Repeatable.", metavar="NAME=COMMAND", multiple=True
-    ),
-    opt("--minimo", "regla: the least that this measure may print.", metavar="NAME=N", multiple=True),
-    opt("--maximo", "regla: the most that this measure may print.", metavar="NAME=N", multiple=True),
-    opt("--exige", "regla: closing needs a decision, leccion or foto. Repeatable.", metavar="WHAT", multiple=True),
-    opt("--aprueba", "regla: this person must approve first. Repeatable.", multiple=True, **A_PERSON),
-    opt("--contacto", "persona: how to reach them. Repeatable.", type=TEXT, multiple=True),
-    *(
-        opt("--" + relation.replace("_", "-"), f"Link it: {relation} this node. Repeatable.", multiple=True, **ANY_NODE)
-        for relation in RELATIONS
-    ),
-)
+PRIORITY = Kind("N", lambda text: whole_number(text, high=4))
+NODE_FLAGS = {
+    "nombre": opt("Its unique name.  [default: made from the title]", Kind("NAME")),
+    "resumen": opt("A short summary.", ERASABLE),
+    "etiqueta": opt("A tag. Repeatable.", ERASABLE, many=True),
+    "alias": opt("Another exact name for it. Repeatable.", TEXT, many=True),
+    "encargo": opt("trabajo: what is asked.", TEXT),
+    "prioridad": opt("trabajo: 0, which comes first, to 4.  [default: its parent's, or 2]", PRIORITY),
+    "urgente": opt("trabajo: priority 0."),
+    "vence": opt("trabajo: when it is due.", DATE),
+    "no_antes": opt("trabajo: keep it out of the queue until then.", DATE),
+    "acceso": opt("recurso: how to reach it. Repeatable.", TEXT, many=True),
+    "uso": opt("recurso: how it is used. Repeatable.", TEXT, many=True),
+    "estado": opt("recurso: how it stands now.", TEXT),
+    "paso": opt("procedimiento: each step, in order.", TEXT, many=True),
+    "comprobacion": opt("procedimiento: the final check.", TEXT),
+    "motivo": opt("regla: why it holds.", TEXT),
+    "medida": opt("regla: a command that must pass before closing. Repeatable.", Kind("NAME=COMMAND"), many=True),
+    "minimo": opt("regla: the least that this measure may print.", Kind("NAME=N"), many=True),
+    "maximo": opt("regla: the most that this measure may print.", Kind("NAME=N"), many=True),
+    "exige": opt("regla: closing needs a decision, leccion or foto. Repeatable.", Kind("WHAT"), many=True),
+    "aprueba": opt("regla: this person must approve first. Repeatable.", A_PERSON, many=True),
+    "contacto": opt("persona: how to reach them. Repeatable.", TEXT, many=True),
+    **{relation: opt(f"Link it: {relation} this node. Repeatable.", ANY_NODE, many=True) for relation in RELATIONS},
+}
+EDIT_FLAGS = {
+    "titulo": opt("A new title.", TEXT),
+    **NODE_FLAGS,
+    "cambia_paso": opt("procedimiento: rewrite step N.", Kind("N TEXT", parts=(NUMBER, TEXT))),
+    "inserta_paso": opt("procedimiento: add a step that becomes step N.", Kind("N TEXT", parts=(NUMBER, TEXT))),
+    "quita_paso": opt("procedimiento: take step N out.", NUMBER),
+}
 
 
 def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
@@ -5247,8 +5320,8 @@ def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
     return find(tx, nodo).tipo == "regla" or own_new_node(tx, nodo)
 
 
-@command("nuevo", GRAPH, FREE, show_created, arg("tipo", **A_TYPE), arg("titulo", type=TEXT), *NODE_FLAGS)
-def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
+@command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
+def cmd_nuevo(tx: Tx, tipo: str = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any) -> Row:
     """Make a trabajo, recurso, procedimiento, regla or persona.
 
     A rule governs every job, unless it is made with --rige. A procedure needs --paso and
@@ -5263,21 +5336,13 @@ def cmd_nuevo(tx: Tx, tipo: str, titulo: str, **options: Any) -> Row:
     return node.card(posibles_duplicados=possible_duplicates(tx, node), **general)
 
 
-@command(
-    "editar",
-    GRAPH,
-    GUARDED,
-    show_edit,
-    arg("nodo", **ANY_NODE),
-    opt("--titulo", "A new title.", type=TEXT),
-    *NODE_FLAGS,
-    opt("--cambia-paso", "procedimiento: rewrite step N.", type=(int, TEXT), metavar="N TEXT"),
-    opt("--inserta-paso", "procedimiento: add a step that becomes step N.", type=(int, TEXT), metavar="N TEXT"),
-    opt("--quita-paso", "procedimiento: take step N out.", type=int, metavar="N"),
-    opt("--si-version", "Exit 4 unless the node is still at this version.", type=NUMBER, metavar="N"),
-    unless=correctable,
-)
-def cmd_editar(tx: Tx, nodo: str, si_version: int | None, **options: Any) -> Row:
+@command("editar", GRAPH, GUARDED, show_edit, unless=correctable, more=EDIT_FLAGS)
+def cmd_editar(
+    tx: Tx,
+    nodo: str = arg(ANY_NODE),
+    si_version: int | None = opt("Exit 4 unless the node is still at this version.", NUMBER),
+    **options: Any,
+) -> Row:
     """Make a new version of a node. The earlier ones are kept.
 
     --etiqueta, --paso, --encargo and --estado replace what was there; --acceso, --uso, --contacto
@@ -5310,17 +5375,17 @@ class Proposal(NamedTuple):
 
 def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) -> Proposal:
     fields = {token(name): value for name, value in record.items() if value not in (None, "")}
-    listed = "It takes " + ", ".join(PROPOSAL_FIELDS) + "; the first four are required."
+    expected = "It takes " + ", ".join(PROPOSAL_FIELDS) + "; the first four are required."
     if unknown := sorted(set(map(token, record)) - set(PROPOSAL_FIELDS)):
-        raise BadInput(f"it has an unknown field, {some(unknown)}", listed)
+        raise BadInput(f"it has an unknown field, {some(unknown)}", expected)
     if lacking := [name for name in PROPOSAL_FIELDS[:4] if name not in fields]:
-        raise BadInput(f"it has no {some(lacking)}", listed)
+        raise BadInput(f"it has no {some(lacking)}", expected)
     aliases = fields.pop("alias", [])
     aliases = aliases if isinstance(aliases, list) else [aliases]
     if type(fields["valor"]) in (int, float):
         fields["valor"] = str(fields["valor"])
     if not all(isinstance(value, str) and valid_text(value, "A field") for value in (*fields.values(), *aliases)):
-        raise BadInput("a field of it is not text", listed)
+        raise BadInput("a field of it is not text", expected)
     predicate, aspect = slot_words(words, fields["predicado"], fields.get("aspecto"))
     period = fact_period(tx, fields.get("desde"), fields.get("hasta"))
     claim = Claim(predicate, fields["valor"], aspect, *period, cita=fields.get("cita"))
@@ -5470,14 +5535,14 @@ class Comparison:
                     self._account("dividido", *([whole], parts)[::turn])
 
 
-def converge(tx: Tx, one: InputFile, other: InputFile) -> Row:
+def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Row]:
     found = Comparison(read_proposals(tx, one), read_proposals(tx, other))
     result: Row = {"a": one.name, "b": other.name, "coinciden": found.agreed, "diferencias": found.differences}
     failure = Conflict(
         f"The readings have {plural(len(found.differences), 'difference')}.",
         "Ask a person, or the source, which is right.",
     )
-    return result | ({"_error": failure} if found.differences else {})
+    return Outcome(result, failure if found.differences else None)
 
 
 def show_proposal(result: Row) -> Iterator[str]:
@@ -5513,16 +5578,10 @@ def show_comparison(result: Row) -> Iterator[str]:
                 )
 
 
-@command(
-    "proponer",
-    RECORD,
-    GUARDED,
-    show_proposal,
-    arg("fichero", type=input_file, **FILE_NAMES),
-    opt("--fuente", "The stored source that was read.", required=True, metavar="NOMBRE"),
-    bulk=True,
-)
-def cmd_proponer(tx: Tx, fichero: InputFile, fuente: str) -> Row:
+@command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
+def cmd_proponer(
+    tx: Tx, fichero: InputFile = arg(INPUT_FILE), fuente: str = opt("The stored source that was read.", NAME)
+) -> Row:
     """Store an agent's reading of a source, checking its quotes.
 
     FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
@@ -5533,16 +5592,8 @@ def cmd_proponer(tx: Tx, fichero: InputFile, fuente: str) -> Row:
     return propose(tx, fichero, find_source(tx, fuente))
 
 
-@command(
-    "converger",
-    RECORD,
-    READ,
-    show_comparison,
-    arg("a", type=input_file, **FILE_NAMES),
-    arg("b", type=input_file, **FILE_NAMES),
-    bulk=True,
-)
-def cmd_converger(tx: Tx, a: InputFile, b: InputFile) -> Row:
+@command("converger", RECORD, READ, show_comparison, bulk=True)
+def cmd_converger(tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)) -> Outcome[Row]:
     """Report how two readings differ; exit 4 if they do.
 
     It stores nothing, and never chooses.
@@ -5694,24 +5745,13 @@ def show_doubts(result: Row) -> Iterator[str]:
         yield Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")
 
 
-@command(
-    "dudas",
-    RECORD,
-    READ,
-    show_doubts,
-    arg("nodo", required=False, **ANY_NODE),
-    opt(
-        "--dias",
-        "A fact is stale after this long.",
-        type=click.IntRange(0, 36500),
-        default=180,
-        show_default=True,
-        metavar="N",
-    ),
-    limit(50),
-    bulk=True,
-)
-def cmd_dudas(tx: Tx, nodo: str | None, dias: int, limite: int) -> Row:
+@command("dudas", RECORD, READ, show_doubts, bulk=True)
+def cmd_dudas(
+    tx: Tx,
+    nodo: str | None = arg(ANY_NODE),
+    dias: int = opt("A fact is stale after this long.", DAYS, default=180),
+    limite: int = rows_shown(50),
+) -> Row:
     """List what a person should be asked.
 
     Contradictions, values that nearly agree, possible duplicates, quotes that are not in their
@@ -5788,6 +5828,7 @@ def require_use(tx: Tx, secret: Row) -> None:
         )
 
 
+@once
 def own_new_secret(tx: Tx, name: str) -> bool:
     """The exception for typos: this sesion stored it in the last hour, and no other has read it."""
     secret = latest_secret(tx, name)
@@ -5799,7 +5840,7 @@ def own_new_secret(tx: Tx, name: str) -> bool:
 
 
 def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Row:
-    if not re.fullmatch(r"\w[\w.@:+/-]*", name := valid_name(name)):
+    if not is_shell_safe(name := valid_name(name)):
         raise BadInput("A secret's name goes into commands.", "Use letters, digits and . _ - only, as in web1-root.")
     screen(tx, name)
     old = find_secret(tx, name) if replace else latest_secret(tx, name)
@@ -5835,21 +5876,13 @@ def retire_secret(tx: Tx, name: str) -> Row:
     return {"nombre": secret["nombre"], "version": secret["version"]}
 
 
-def reveal(tx: Tx, names: Iterable[str], admit: Callable[[], object]) -> dict[str, bytes] | TelarError:
-    """The values, once `admit` has passed. A refusal is returned, not raised, so that its record is committed."""
+def reveal(tx: Tx, names: Iterable[str]) -> dict[str, bytes]:
     secrets = {name: find_secret(tx, name) for name in names}
-    outcome: dict[str, bytes] | TelarError
-    try:
-        admit()
-        for secret in secrets.values():
-            require_use(tx, secret)
-        box = cipher(vault_key(tx))
-        outcome = {name: unseal(box, secret) for name, secret in secrets.items()}
-    except TelarError as refusal:
-        outcome, tx.reason = refusal, masked(refusal.message, known_secrets(tx))
     for secret in secrets.values():
-        tx.open("consulta", secreto=secret["id"], concedida=isinstance(outcome, dict))
-    return outcome
+        require_use(tx, secret)
+        tx.open("consulta", secreto=secret["id"], concedida=True)
+    box = cipher(vault_key(tx))
+    return {name: unseal(box, secret) for name, secret in secrets.items()}
 
 
 def list_secrets(tx: Tx, limit: int) -> Row:
@@ -5965,51 +5998,45 @@ def show_rotation(result: Row) -> Iterator[str]:
     yield result["otras_maquinas"]
 
 
-SECRET = arg("nombre")
+def refuse_argument(text: str) -> None:
+    raise BadInput(
+        "A secret is never an argument, which others can see.", "Send it on stdin, or type it at the prompt."
+    )
 
 
-def read_hidden(prompt: str) -> bytes:
-    """From a hidden prompt on a terminal, else all of stdin."""
-    if sys.stdin.isatty():
-        import getpass
-
-        return getpass.getpass(prompt).encode()
-    return sys.stdin.buffer.read(MAX_TEXT + 1)
+NO_ARGUMENTS = arg(Kind("", refuse_argument))
 
 
-def refuse_arguments(ctx: click.Context, param: click.Parameter, given: Sequence[str]) -> None:
-    if given and not ctx.resilient_parsing:
-        raise BadInput(
-            "A secret is never an argument, which others can see.", "Send it on stdin, or type it at the prompt."
-        )
+def revealed(call: GuardedCall, names: Collection[str]) -> dict[str, bytes]:
+    """The values of these secrets. A refusal undoes its transaction, so it is recorded in another."""
+
+    def record(tx: Tx, refusal: TelarError) -> None:
+        with contextlib.suppress(TelarError):  # only to know who asked
+            call.admit(tx)
+        tx.reason = masked(refusal.message, known_secrets(tx))
+        for name in dict.fromkeys(names):
+            tx.open("consulta", secreto=find_secret(tx, name)["id"], concedida=False)
+
+    try:
+        return call.transact(lambda tx: reveal(tx, names))
+    except TelarError as refusal:
+        if not isinstance(refusal, Unavailable):
+            transact(call, functools.partial(record, refusal=refusal), writing=True)
+        raise
 
 
-NO_ARGUMENTS = functools.partial(
-    click.Argument, ["_"], nargs=-1, metavar="", callback=refuse_arguments, expose_value=False
-)
+def is_own_secret(tx: Tx, nombre: str, **_: object) -> bool:
+    return own_new_secret(tx, nombre)
 
 
-def revealed(caller: Caller, names: Iterable[str], person: str | None) -> dict[str, bytes]:
-    outcome = transact(caller, lambda tx: reveal(tx, names, lambda: admit(tx, GUARDED, person)), writing=True)
-    if isinstance(outcome, TelarError):
-        raise outcome
-    return outcome
-
-
-@command(
-    "boveda guardar",
-    VAULT,
-    LOCAL,
-    "Stored version {version} of the secret {nombre}.",
-    SECRET,
-    NO_ARGUMENTS,
-    opt("--recurso", "Reveal it only to jobs that use this resource.", **node_names("recurso")),
-    flag("--reemplaza", "Replace its value. This needs a job, or --como."),
-    flag("--linea", "Drop one final newline."),
-    AS_PERSON,
-)
+@command("boveda guardar", VAULT, FREE, says("Stored version {version} of the secret {nombre}."), unless=is_own_secret)
 def cmd_boveda_guardar(
-    caller: Caller, nombre: str, recurso: str | None, reemplaza: bool, linea: bool, como: str | None
+    call: GuardedCall,
+    nombre: str = arg(NAME),
+    _: tuple[None, ...] = NO_ARGUMENTS,
+    recurso: str | None = opt("Reveal it only to jobs that use this resource.", RESOURCE),
+    reemplaza: bool = opt("Replace its value. This needs a job, or --como.", needs=GUARDED),
+    linea: bool = opt("Drop one final newline."),
 ) -> Row:
     """Store a secret, from stdin or a hidden prompt.
 
@@ -6017,7 +6044,7 @@ def cmd_boveda_guardar(
 
     $ printf %s "$PASSWORD" | telar boveda guardar web1-root --recurso web1
     """
-    value = read_hidden(f"Value of {inert(nombre)}: ")
+    value = call.console.hidden(f"Value of {inert(nombre)}: ")
     if not 0 < len(value.strip(b"\r\n")) <= len(value) <= MAX_TEXT:
         raise BadInput("A secret's value must have 1 byte to 1 MiB.", "Send it on stdin, or type it at the prompt.")
     value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
@@ -6025,11 +6052,11 @@ def cmd_boveda_guardar(
     def work(tx: Tx) -> Row:
         return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
 
-    return admitted(caller, GUARDED if reemplaza else FREE, como, work, unless=lambda tx: own_new_secret(tx, nombre))
+    return call.transact(work)
 
 
-@command("boveda leer", VAULT, LOCAL, "", SECRET, AS_PERSON)
-def cmd_boveda_leer(caller: Caller, nombre: str, como: str | None) -> Row:
+@command("boveda leer", VAULT, GUARDED, says("{valor}"), does=("reveals a secret",))
+def cmd_boveda_leer(call: GuardedCall, nombre: str = arg(NAME)) -> Row | Outcome[Row]:
     """Print a secret. Prefer `ejecutar`, which hides it.
 
     It needs a job that uses the secret's resource, or --como. The request is recorded.
@@ -6038,49 +6065,43 @@ def cmd_boveda_leer(caller: Caller, nombre: str, como: str | None) -> Row:
     """
     import base64
 
-    value = revealed(caller, [nombre], como)[nombre]
-    if not wants_json():
-        sys.stdout.buffer.write(value + b"\n" * sys.stdout.isatty())
-        return {}
+    value = revealed(call, [nombre])[nombre]
+    if call.console.raw:
+        call.console.out.write(value + b"\n" if call.console.out.isatty() else value)
+        return Outcome()
     text = None
     with contextlib.suppress(UnicodeDecodeError):
         text = value.decode()
     return {"nombre": nombre, "valor": text, "base64": base64.b64encode(value).decode()}
 
 
-@command(
-    "boveda ejecutar",
-    VAULT,
-    LOCAL,
-    "",
-    opt("--env", "Set VAR to this secret. Repeatable.", metavar="VAR=NOMBRE", multiple=True, required=True),
-    AS_PERSON,
-    arg("command", nargs=-1, required=True),
-)
-def cmd_boveda_ejecutar(caller: Caller, env: tuple[str, ...], como: str | None, command: tuple[str, ...]) -> Row:
+@command("boveda ejecutar", VAULT, GUARDED, says("{salida}{errores}"), does=("runs programs", "reveals a secret"))
+def cmd_boveda_ejecutar(
+    call: GuardedCall,
+    env: tuple[str, ...] = opt("Set VAR to this secret. Repeatable.", Kind("VAR=NOMBRE"), required=True),
+    comando: tuple[str, ...] = arg(WORD, required=True),
+) -> Outcome[Row]:
     """Run a command with secrets, masked in its output.
 
     Put -- before the command. Its exit status is returned.
 
     $ telar boveda ejecutar --env PGPASSWORD=db-root -- psql -h db1 -c "SELECT 1"
     """
-    import io
-
     pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", each) for each in env]
     variables = {pair[1]: pair[2] for pair in pairs if pair}
     if len(variables) < len(env):
         raise BadInput("--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`.")
-    values = revealed(caller, variables.values(), como)
-    if not wants_json():
-        return {"_exit": run_masked(command, variables, values, (sys.stdout.buffer, sys.stderr.buffer))}
+    values = revealed(call, variables.values())
+    if call.console.raw:
+        return Outcome(status=run_masked(comando, variables, values, (call.console.out, call.console.err)))
     outputs = io.BytesIO(), io.BytesIO()
-    code = run_masked(command, variables, values, outputs)
+    code = run_masked(comando, variables, values, outputs)
     out, err = (each.getvalue().decode(errors="replace") for each in outputs)
-    return {"codigo": code, "salida": out, "errores": err, "_exit": code}
+    return Outcome({"codigo": code, "salida": out, "errores": err}, status=code)
 
 
-@command("boveda listar", VAULT, READ, show_secrets, limit(200))
-def cmd_boveda_listar(tx: Tx, limite: int) -> Row:
+@command("boveda listar", VAULT, READ, show_secrets)
+def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Row:
     """List the secrets' names, never their values.
 
     $ telar boveda listar
@@ -6088,8 +6109,8 @@ def cmd_boveda_listar(tx: Tx, limite: int) -> Row:
     return list_secrets(tx, limite)
 
 
-@command("boveda accesos", VAULT, READ, show_requests, arg("nombre", required=False), limit(50))
-def cmd_boveda_accesos(tx: Tx, nombre: str | None, limite: int) -> Row:
+@command("boveda accesos", VAULT, READ, show_requests)
+def cmd_boveda_accesos(tx: Tx, nombre: str | None = arg(NAME), limite: int = rows_shown(50)) -> Row:
     """Show who asked for a secret, and who was refused.
 
     $ telar boveda accesos web1-root
@@ -6097,16 +6118,8 @@ def cmd_boveda_accesos(tx: Tx, nombre: str | None, limite: int) -> Row:
     return secret_requests(tx, nombre, limite)
 
 
-@command(
-    "boveda retirar",
-    VAULT,
-    GUARDED,
-    "Retired the secret {nombre}.",
-    SECRET,
-    reason("Why.", False),
-    unless=lambda tx, nombre: own_new_secret(tx, nombre),
-)
-def cmd_boveda_retirar(tx: Tx, nombre: str) -> Row:
+@command("boveda retirar", VAULT, GUARDED, says("Retired the secret {nombre}."), unless=is_own_secret)
+def cmd_boveda_retirar(tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt("Why.", REASON)) -> Row:
     """Stop revealing a secret.
 
     $ telar boveda retirar web0-root --motivo "Decommissioned"
@@ -6114,15 +6127,10 @@ def cmd_boveda_retirar(tx: Tx, nombre: str) -> Row:
     return retire_secret(tx, nombre)
 
 
-@command(
-    "boveda rotar",
-    VAULT,
-    GUARDED,
-    show_rotation,
-    flag("--perdida", "The key is lost everywhere: retire every secret, and start again."),
-    bulk=True,
-)
-def cmd_boveda_rotar(tx: Tx, perdida: bool) -> Row:
+@command("boveda rotar", VAULT, GUARDED, show_rotation, bulk=True)
+def cmd_boveda_rotar(
+    tx: Tx, perdida: bool = opt("The key is lost everywhere: retire every secret, and start again.")
+) -> Row:
     """Encrypt every secret again, with a new key.
 
     $ telar boveda rotar --como ana
@@ -6130,7 +6138,7 @@ def cmd_boveda_rotar(tx: Tx, perdida: bool) -> Row:
     return abandon_key(tx) if perdida else rotate_key(tx)
 
 
-@command("boveda clave exportar", VAULT, PERSON, "{clave}")
+@command("boveda clave exportar", VAULT, PERSON, says("{clave}"), does=("reveals a secret",))
 def cmd_boveda_clave_exportar(tx: Tx) -> Row:
     """Print the vault's key. A person's act, and recorded.
 
@@ -6140,14 +6148,14 @@ def cmd_boveda_clave_exportar(tx: Tx) -> Row:
     return {"clave": key_text(key), "clave_id": key_id(key), "cambio": tx.change}
 
 
-@command("boveda clave importar", VAULT, LOCAL, "The key {clave_id} is now in {fichero}.", NO_ARGUMENTS)
-def cmd_boveda_clave_importar(caller: Caller) -> Row:
+@command("boveda clave importar", VAULT, NOTHING, says("The key {clave_id} is now in {fichero}."))
+def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUMENTS) -> Row:
     """Take the vault's key, from stdin or a hidden prompt.
 
     $ telar boveda clave importar < key.txt
     """
-    text = decode(read_hidden("Key: "), "The key")
-    return transact(caller, lambda tx: import_key(tx, text), writing=False)
+    text = decode(call.console.hidden("Key: "), "The key")
+    return call.transact(lambda tx: import_key(tx, text), writing=False)
 
 
 # --- Reminders ---
@@ -6226,36 +6234,22 @@ def show_finished_reminder(result: Row) -> list[str]:
     return [f"Aviso {result['id']} is over.{after}"]
 
 
-PERIOD = opt("--cada", "Repeat it: dia, semana, mes or año.", metavar="PERIOD", **word(PERIODS, "a period"))
+PERIOD = opt("Repeat it: dia, semana, mes or año.", one_of("PERIOD", PERIODS, "a period"))
 
 
-@command(
-    "aviso nuevo",
-    WAITING,
-    FREE,
-    "Aviso {id} on {nodo.nombre} is due {fecha}.",
-    arg("nodo", **ANY_NODE),
-    arg("fecha"),
-    arg("texto", type=TEXT),
-    PERIOD,
-)
-def cmd_aviso_nuevo(tx: Tx, nodo: str, fecha: str, texto: str, cada: str | None) -> Row:
+@command("aviso nuevo", WAITING, FREE, says("Aviso {id} on {nodo.nombre} is due {fecha}."))
+def cmd_aviso_nuevo(
+    tx: Tx, nodo: str = arg(ANY_NODE), fecha: str = arg(DATE), texto: str = arg(TEXT), cada: str | None = PERIOD
+) -> Row:
     """Set a reminder, which `cola` shows from its day on.
 
     $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
     """
-    return add_reminder(tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada)
+    return add_reminder(tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada and token(cada))
 
 
-@command(
-    "aviso hecho",
-    WAITING,
-    FREE,
-    show_finished_reminder,
-    arg("n", type=NUMBER),
-    flag("--fin", "Do not repeat it any more."),
-)
-def cmd_aviso_hecho(tx: Tx, n: int, fin: bool) -> Row:
+@command("aviso hecho", WAITING, FREE, show_finished_reminder)
+def cmd_aviso_hecho(tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat it any more.")) -> Row:
     """Finish a reminder. A repeating one moves to its next date.
 
     $ telar aviso hecho 3
@@ -6263,8 +6257,8 @@ def cmd_aviso_hecho(tx: Tx, n: int, fin: bool) -> Row:
     return finish_reminder(tx, open_reminder(tx, n), repeat=not fin)
 
 
-@command("aviso listar", WAITING, READ, show_reminders, limit(50))
-def cmd_aviso_listar(tx: Tx, limite: int) -> Row:
+@command("aviso listar", WAITING, READ, show_reminders)
+def cmd_aviso_listar(tx: Tx, limite: int = rows_shown(50)) -> Row:
     """List the reminders to come, soonest first.
 
     $ telar aviso listar
@@ -6346,7 +6340,7 @@ def approve(tx: Tx, job: Node, person: Node) -> Row:
             f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.",
         )
     lease = latest_lease(tx, "nodo", job.id)
-    if lease and (lease.sesion == tx.session or (lease.agente and lease.agente == tx.caller.agent)):
+    if lease and (lease.sesion == tx.session or (lease.agente and lease.agente == tx.agent)):
         raise Refused(
             f"{job.nombre} cannot be approved from the sesion that works on it.",
             f"{person.nombre} must run the same command in a terminal of their own.",
@@ -6370,33 +6364,25 @@ def reject(tx: Tx, job: Node, person: Node) -> Row:
     return _end_requests(tx, job, standing, f"rejected by {person.nombre}") | {"persona": person}
 
 
-@command(
-    "pedir",
-    TEETH,
-    ACTIVE,
-    "{trabajo.nombre} waits for the approval of {personas}, and is no longer yours.",
-    arg("reason", type=TEXT, metavar="TEXTO"),
-    opt("--a", "Ask this person, beside those whom its rules name.", multiple=True, **A_PERSON),
-)
-def cmd_pedir(tx: Tx, a: tuple[str, ...]) -> Row:
+@command("pedir", TEETH, ACTIVE, says("{trabajo.nombre} waits for the approval of {personas}, and is no longer yours."))
+def cmd_pedir(
+    tx: Tx,
+    texto: str = arg(REASON),
+    a: tuple[str, ...] = opt("Ask this person, beside those whom its rules name.", A_PERSON),
+) -> Row:
     """Ask for approval, and park the job until the answer.
 
     TEXTO says what you will do. A new request voids an earlier approval.
 
     $ telar pedir "Drop the table orders_old on db1"
     """
-    return ask_approval(tx, active_lease(tx), tx.reason or "", [find(tx, name, "persona") for name in a])
+    return ask_approval(tx, active_lease(tx), texto, [find(tx, name, "persona") for name in a])
 
 
-@command(
-    "aprobar",
-    TEETH,
-    PERSON,
-    "{persona.nombre} approved, for {trabajo.nombre}: {texto}",
-    arg("trabajo", **JOB),
-    reason("A remark for whoever does it.", False),
-)
-def cmd_aprobar(tx: Tx, trabajo: str) -> Row:
+@command("aprobar", TEETH, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
+def cmd_aprobar(
+    tx: Tx, trabajo: str = arg(JOB), motivo: str | None = opt("A remark for whoever does it.", REASON)
+) -> Row:
     """Approve what a job asked to do. A person's act.
 
     It must come from a sesion other than the one that works on the job.
@@ -6406,15 +6392,8 @@ def cmd_aprobar(tx: Tx, trabajo: str) -> Row:
     return approve(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")))
 
 
-@command(
-    "rechazar",
-    TEETH,
-    PERSON,
-    "{persona.nombre} rejected what {trabajo.nombre} asked to do.",
-    arg("trabajo", **JOB),
-    reason("Why not."),
-)
-def cmd_rechazar(tx: Tx, trabajo: str) -> Row:
+@command("rechazar", TEETH, PERSON, headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed))
+def cmd_rechazar(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)) -> Row:
     """Refuse what a job asked to do. A person's act.
 
     $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
@@ -6492,27 +6471,21 @@ def missing_measures(tx: Tx, job: int, rules: Iterable[Row]) -> Iterator[Refused
             )
 
 
-def verify(caller: Caller, seconds: float) -> Row:
+def verify(call: GuardedCall, seconds: float) -> Row:
     """Read the measures, run them outside any transaction, and record them if the job is still ours."""
 
     def read(tx: Tx) -> tuple[Lease, list[Row], int, dict[str, str]]:
         lease = active_lease(tx)
-        return lease, measures_of(rules_of(tx, lease.nodo, toothed=True)), tx.last_change, known_secrets(tx)
+        return lease, measures_of(enforced_rules(tx, lease.nodo)), tx.last_change, known_secrets(tx)
 
     def record(tx: Tx) -> list[Row]:
         if active_lease(tx).id != lease.id:
             raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
         return record_measures(tx, lease.nodo, runs, after)
 
-    lease, measures, after, secrets = admitted(caller, ACTIVE, None, read, writing=False)
+    lease, measures, after, secrets = call.transact(read, writing=False)
     runs = [run_measure(measure, seconds, secrets) for measure in measures]
-    return {"medidas": admitted(caller, ACTIVE, None, record), "pasa": all(run["pasa"] for run in runs)}
-
-
-def verify_if_asked(caller: Caller, params: Row) -> None:
-    seconds = params.pop("tiempo")
-    if params.pop("verificar"):
-        caller.warnings += [measure_text(run) for run in verify(caller, seconds)["medidas"] if not run["pasa"]]
+    return {"medidas": call.transact(record), "pasa": all(run["pasa"] for run in runs)}
 
 
 def show_measures(result: Row) -> list[str]:
@@ -6520,26 +6493,21 @@ def show_measures(result: Row) -> list[str]:
     return lines or ["The rules of this job have no measures."]
 
 
-TIME_LIMIT = opt(
-    "--tiempo", "Stop a command that takes longer.  [default: 5m]", type=parse_span, default="5m", metavar="SPAN"
-)
+TIME_LIMIT = opt("Stop a command that takes longer.", Kind("SPAN", parse_span), default="5m")
 
 
-@command("verificar", TEETH, LOCAL, show_measures, TIME_LIMIT)
-def cmd_verificar(caller: Caller, tiempo: float) -> Row:
+@command("verificar", TEETH, ACTIVE, show_measures, does=("runs programs",))
+def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Row]:
     """Run the active job's measures, and log each one.
 
     They run in the current folder. Exit 3 if any fails.
 
     $ telar verificar --tiempo 10m
     """
-    result = verify(caller, tiempo)
-    failed = some(run["nombre"] for run in result["medidas"] if not run["pasa"])
-    return result | (
-        {"_error": Refused(f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again.")}
-        if failed
-        else {}
-    )
+    result = verify(call, tiempo)
+    failed = some(each["nombre"] for each in result["medidas"] if not each["pasa"])
+    refusal = Refused(f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again.")
+    return Outcome(result, refusal if failed else None)
 
 
 # --- Snapshots ---
@@ -6600,7 +6568,7 @@ def record_snapshot(tx: Tx, resource: Node, how: Row, seen: str, after: int) -> 
     return {"id": number, "recurso": resource, "huella": seen}
 
 
-def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str) -> Row:
+def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str) -> Outcome[Row]:
     """The record of a failed check is committed too; the verdict comes after it."""
     events = history(tx, [resource.id], ("dato", "juicio"), snapshot["tras"], others=True)[0]
     changers = sorted({event["sesion"] for event in events if event["clase"] != "confirmado"})
@@ -6624,8 +6592,8 @@ def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, troubl
     add_note(tx, tx.job or resource.id, verdict)
     if faults:
         remedy = f"Do not go on. Read `telar ver {resource.ref}`, look at it again, and take a new foto."
-        return {"_error": Conflict(verdict + ".", remedy)}
-    return {"recurso": resource, "huella": seen, "igual": True}
+        return Outcome(error=Conflict(verdict + ".", remedy))
+    return Outcome({"recurso": resource, "huella": seen, "igual": True})
 
 
 def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
@@ -6640,46 +6608,35 @@ def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
     return bool(latest) and all(latest)
 
 
-RESOURCE = arg("recurso", **node_names("recurso"))
+TOOK_A_FOTO = "Took a foto of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`."
+FOTO_EFFECTS = ("runs programs", "reads files")
 
 
-@command(
-    "foto tomar",
-    TEETH,
-    LOCAL,
-    "Took a foto of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`.",
-    RESOURCE,
-    arg("command", nargs=-1),
-    opt("--ruta", "A file or folder to digest, in place of a command's output.", type=click.Path(readable=False)),
-    TIME_LIMIT,
-    AS_PERSON,
-)
+@command("foto tomar", TEETH, GUARDED, says(TOOK_A_FOTO), does=FOTO_EFFECTS)
 def cmd_foto_tomar(
-    caller: Caller, recurso: str, command: tuple[str, ...], ruta: str | None, tiempo: float, como: str | None
+    call: GuardedCall,
+    recurso: str = arg(RESOURCE),
+    comando: tuple[str, ...] = arg(WORD),
+    ruta: str | None = opt("A file or folder to digest, in place of a command's output.", PATH),
+    tiempo: float = TIME_LIMIT,
 ) -> Row:
     """Record a digest of a resource as it is now.
 
     $ telar foto tomar web1 --ruta /etc/nginx
     $ telar foto tomar web1 -- ssh web1 cat /etc/nginx/nginx.conf
     """
-    if bool(ruta) == bool(command):
+    if bool(ruta) == bool(comando):
         raise BadInput("A foto is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND.")
-    how: Row = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(command), "carpeta": os.getcwd()}
-    resource, after, secrets = admitted(
-        caller,
-        GUARDED,
-        como,
-        lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)),
-        writing=False,
+    how: Row = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(comando), "carpeta": os.getcwd()}
+    resource, after, secrets = call.transact(
+        lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)), writing=False
     )
     seen = take_digest(how, tiempo, secrets)
-    return admitted(caller, GUARDED, como, lambda tx: record_snapshot(tx, resource, how, seen, after))
+    return call.transact(lambda tx: record_snapshot(tx, resource, how, seen, after))
 
 
-@command(
-    "foto comprobar", TEETH, LOCAL, "{recurso.nombre} is still what you looked at.", RESOURCE, TIME_LIMIT, AS_PERSON
-)
-def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | None) -> Row:
+@command("foto comprobar", TEETH, GUARDED, says("{recurso.nombre} is still what you looked at."), does=FOTO_EFFECTS)
+def cmd_foto_comprobar(call: GuardedCall, recurso: str = arg(RESOURCE), tiempo: float = TIME_LIMIT) -> Outcome[Row]:
     """Take the foto again, and exit 4 if anything changed.
 
     That includes a change to the resource's facts by another sesion.
@@ -6691,13 +6648,13 @@ def cmd_foto_comprobar(caller: Caller, recurso: str, tiempo: float, como: str | 
         resource = find(tx, recurso, "recurso")
         return resource, last_snapshot(tx, resource), known_secrets(tx)
 
-    resource, snapshot, secrets = admitted(caller, GUARDED, como, read, writing=False)
+    resource, snapshot, secrets = call.transact(read, writing=False)
     seen, trouble = None, ""
     try:
         seen = take_digest(snapshot["cuerpo"], tiempo, secrets)
     except BadInput as error:
         trouble = error.message.rstrip(".")
-    return admitted(caller, GUARDED, como, lambda tx: record_check(tx, resource, snapshot, seen, trouble))
+    return call.transact(lambda tx: record_check(tx, resource, snapshot, seen, trouble))
 
 
 # === 6. The day ===
@@ -6816,8 +6773,8 @@ def show_queue(result: Row) -> Iterator[str]:
         yield Alert("The monthly prune is due; `telar poda` shows what it would do.")
 
 
-@command("cola", DAY, READ, show_queue, limit(20))
-def cmd_cola(tx: Tx, limite: int) -> Row:
+@command("cola", DAY, READ, show_queue)
+def cmd_cola(tx: Tx, limite: int = rows_shown(20)) -> Row:
     """Show the jobs that are free to take.
 
     They come by priority, due date, started before new, and oldest first. Below them are the
@@ -7209,15 +7166,10 @@ def show_rules(result: Row) -> list[str]:
     return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
 
 
-@command(
-    "contexto",
-    DAY,
-    READ,
-    show_briefing,
-    arg("trabajo", required=False, **JOB),
-    flag("--completo", "Do not cut it to 9,000 characters."),
-)
-def cmd_contexto(tx: Tx, trabajo: str | None, completo: bool) -> Row:
+@command("contexto", DAY, READ, show_briefing)
+def cmd_contexto(
+    tx: Tx, trabajo: str | None = arg(JOB), completo: bool = opt("Do not cut it to 9,000 characters.")
+) -> Row:
     """Show the briefing again, which loads its rules.
 
     Name a job to read its briefing without taking it.
@@ -7227,8 +7179,8 @@ def cmd_contexto(tx: Tx, trabajo: str | None, completo: bool) -> Row:
     return briefing(tx, *recall(tx, trabajo)) | {"completo": completo}
 
 
-@command("reglas", DAY, READ, show_rules, arg("trabajo", required=False, **JOB))
-def cmd_reglas(tx: Tx, trabajo: str | None) -> Row:
+@command("reglas", DAY, READ, show_rules)
+def cmd_reglas(tx: Tx, trabajo: str | None = arg(JOB)) -> Row:
     """Show the active job's rules, which loads them.
 
     With no job held or named, show the general rules.
@@ -7288,7 +7240,7 @@ def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -
             f" be half done."
         )
     versions = compact({str(rule["id"]): rule["version"] for rule in rules})
-    row: Row = {"nodo": job.id, "sesion": tx.session, "agente": tx.caller.agent, "hasta": end, "visto": tx.now}
+    row: Row = {"nodo": job.id, "sesion": tx.session, "agente": tx.agent, "hasta": end, "visto": tx.now}
     row |= {"reglas": versions, "avisado": tx.change}
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
     update_node(tx, [job.id], estado="abierto", sin_empezar=False)
@@ -7302,7 +7254,7 @@ def renew(tx: Tx, lease: Lease, until: datetime) -> Row:
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
 
 
-def release(tx: Tx, name: str | None) -> Row:
+def release(tx: Tx, name: str | None, reason: str | None) -> Row:
     """Give a job back. This never asks for loaded rules, so that nobody is trapped in a job."""
     if name is None:
         lease = own_lease(tx)
@@ -7315,12 +7267,12 @@ def release(tx: Tx, name: str | None) -> Row:
     if lease.sesion == tx.session:
         return end_lease(tx, lease, f"Released by {lease.sesion}")
     person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
-    if not tx.reason:
+    if not reason:
         raise BadInput("Taking a job from its holder needs a reason.", 'Add --motivo "…".')
     return end_lease(tx, lease, f"Taken from {lease.sesion} by {person.nombre}")
 
 
-def block(tx: Tx, lease: Lease, blocker: Node, review: datetime | None) -> Row:
+def block(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | None) -> Row:
     job = get(tx, lease.nodo)
     if blocker.cerrado:
         raise Conflict(f"{blocker.nombre} is already closed, so it blocks nothing.", f"See `telar ver {blocker.ref}`.")
@@ -7330,7 +7282,7 @@ def block(tx: Tx, lease: Lease, blocker: Node, review: datetime | None) -> Row:
         add_note(tx, job.id, f"Also blocked by {blocker.nombre}")
     add_line(tx, job.id, "accion", f"Released by {lease.sesion}", auto=True)
     review = review or today_at(tx.now + timedelta(days=3), DAY_END)
-    reminder = add_reminder(tx, job, review, f"Chase {blocker.nombre}: {tx.reason}", chasing=True)
+    reminder = add_reminder(tx, job, review, f"Chase {blocker.nombre}: {reason}", chasing=True)
     return {"trabajo": get(tx, job.id), "por": blocker, "aviso": reminder}
 
 
@@ -7362,19 +7314,16 @@ def show_block(result: Row) -> list[str]:
     ]
 
 
-UNTIL = opt("--hasta", "When the lease ends.  [default: 17:00, or 4h if that is near or past]", metavar="DATE")
+UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or past]", DATE)
 
 
-@command(
-    "reservar",
-    DAY,
-    FREE,
-    show_briefing,
-    arg("trabajo", required=False, **JOB),
-    UNTIL,
-    opt("--aviso", "Make a job of this reminder, and take that.", type=NUMBER, metavar="N"),
-)
-def cmd_reservar(tx: Tx, trabajo: str | None, hasta: str | None, aviso: int | None) -> Row:
+@command("reservar", DAY, FREE, show_briefing)
+def cmd_reservar(
+    tx: Tx,
+    trabajo: str | None = arg(JOB),
+    hasta: str | None = UNTIL,
+    aviso: int | None = opt("Make a job of this reminder, and take that.", NUMBER),
+) -> Row:
     """Take a job and get its briefing.
 
     With no job named, take the head of the queue.
@@ -7384,17 +7333,17 @@ def cmd_reservar(tx: Tx, trabajo: str | None, hasta: str | None, aviso: int | No
     return reserve(tx, trabajo, hasta, aviso)
 
 
-@command(
-    "log",
-    DAY,
-    GUARDED,
-    "Logged {tipo} L{id} on {nombre}.",
-    arg("tipo", **word(LINE_TYPES, "a type of log line")),
-    arg("texto", type=TEXT),
-    opt("--en", "Write on this node, not on the active job.", **ANY_NODE),
-    unless=lambda tx, tipo, en, **_: tipo == "encargo" and en is not None,
-)
-def cmd_log(tx: Tx, tipo: str, texto: str, en: str | None) -> Row:
+def is_a_message(tx: Tx, tipo: str, en: str | None, **_: object) -> bool:
+    return tipo == "encargo" and en is not None
+
+
+@command("log", DAY, GUARDED, says("Logged {tipo} L{id} on {nombre}."), unless=is_a_message)
+def cmd_log(
+    tx: Tx,
+    tipo: str = arg(A_LINE_TYPE),
+    texto: str = arg(TEXT),
+    en: str | None = opt("Write on this node, not on the active job.", ANY_NODE),
+) -> Row:
     """Add a typed line to the active job's log.
 
     TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
@@ -7409,8 +7358,8 @@ def cmd_log(tx: Tx, tipo: str, texto: str, en: str | None) -> Row:
     return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
 
 
-@command("renovar", DAY, ACTIVE, "{trabajo.nombre} is yours until {hasta}.", UNTIL)
-def cmd_renovar(tx: Tx, hasta: str | None) -> Row:
+@command("renovar", DAY, ACTIVE, says("{trabajo.nombre} is yours until {hasta}."))
+def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Row:
     """Extend the lease on the active job.
 
     $ telar renovar --hasta 3h
@@ -7419,69 +7368,52 @@ def cmd_renovar(tx: Tx, hasta: str | None) -> Row:
     return renew(tx, active_lease(tx), end if hasta else max(end, active_lease(tx).hasta))
 
 
-@command(
-    "soltar",
-    DAY,
-    FREE,
-    "{trabajo.nombre} was given back.",
-    arg("trabajo", required=False, **JOB),
-    reason("Why, for whoever takes it next.", False),
-)
-def cmd_soltar(tx: Tx, trabajo: str | None) -> Row:
+@command("soltar", DAY, FREE, says("{trabajo.nombre} was given back."))
+def cmd_soltar(
+    tx: Tx, trabajo: str | None = arg(JOB), motivo: str | None = opt("Why, for whoever takes it next.", REASON)
+) -> Row:
     """Give the active job back, still open.
 
     A person can take a job from another holder by naming it, with --como and --motivo.
 
     $ telar soltar --motivo "Step 3 needs a maintenance window"
     """
-    return release(tx, trabajo)
+    return release(tx, trabajo, motivo)
 
 
-@command(
-    "guardia",
-    DAY,
-    READ,
-    "{sesion} holds {nombre} until {hasta}, with its rules loaded.",
-    flag("--aprobado", "Also demand every approval that the job needs."),
-)
-def cmd_guardia(tx: Tx, aprobado: bool) -> Row:
+@command("guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded."))
+def cmd_guardia(tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs.")) -> Row:
     """Exit 0 if you hold a job with its rules loaded, else 3.
 
     $ telar guardia && ./deploy.sh
     """
     lease = guard(tx)
-    for refusal in missing_approvals(tx, lease.nodo, rules_of(tx, lease.nodo, toothed=True)) if aprobado else ():
+    for refusal in missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo)) if aprobado else ():
         raise Refused(f"{lease.nombre} cannot go ahead: {refusal.message}.", refusal.remedy)
     return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
 
 
-@command(
-    "bloquear",
-    WAITING,
-    ACTIVE,
-    show_block,
-    opt("--por", "The job or person that it waits for.", required=True, **node_names("trabajo", "persona")),
-    reason("What is being waited for."),
-    opt("--revisar", "When to chase it.  [default: in 3 days]", metavar="DATE"),
-)
-def cmd_bloquear(tx: Tx, por: str, revisar: str | None) -> Row:
+@command("bloquear", WAITING, ACTIVE, show_block)
+def cmd_bloquear(
+    tx: Tx,
+    por: str = opt("The job or person that it waits for.", Kind("NODO", nodes=["trabajo", "persona"])),
+    motivo: str = opt("What is being waited for.", REASON),
+    revisar: str | None = opt("When to chase it.  [default: in 3 days]", DATE),
+) -> Row:
     """Block the active job and give it back, with a reminder.
 
     $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
     """
-    return block(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), maybe_moment(revisar, tx.now))
+    return block(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now))
 
 
-@command(
-    "desbloquear",
-    WAITING,
-    FREE,
-    "{trabajo.nombre} is now {trabajo.estado}.",
-    arg("trabajo", **JOB),
-    reason("What the person answered."),
-    opt("--por", "End only the wait on this person.", **A_PERSON),
-)
-def cmd_desbloquear(tx: Tx, trabajo: str, por: str | None) -> Row:
+@command("desbloquear", WAITING, FREE, headed("{trabajo.nombre} is now {trabajo.estado}.", show_freed))
+def cmd_desbloquear(
+    tx: Tx,
+    trabajo: str = arg(JOB),
+    motivo: str = opt("What the person answered.", REASON),
+    por: str | None = opt("End only the wait on this person.", A_PERSON),
+) -> Row:
     """End a job's wait on a person.
 
     $ telar desbloquear renovar-certificado --motivo "Ana added the record"
@@ -7527,7 +7459,7 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
             check = clip(procedure.cuerpo["comprobacion"], 200)
             remedy = 'Do the check, and note what you saw with `telar log verificacion "…"`.'
             missing.append(Refused(f'it follows {procedure.nombre} and has no verificacion of "{check}"', remedy))
-    rules = rules_of(tx, job.id, toothed=True)
+    rules = enforced_rules(tx, job.id)
     return [
         *missing,
         *missing_approvals(tx, job.id, rules),
@@ -7591,7 +7523,7 @@ def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) 
     return _shut(tx, job, f"{job.nombre} was closed", discarded=False) | {"lecciones": kept}
 
 
-def discard(tx: Tx, job: Node, original: Node | None) -> Row:
+def discard(tx: Tx, job: Node, reason: str, original: Node | None) -> Row:
     """Close a job as not done. What waited for a duplicate waits for the original."""
     require_open(job)
     if (lease := latest_lease(tx, "nodo", job.id)) and lease.live(tx.now) and lease.sesion != tx.session:
@@ -7599,7 +7531,7 @@ def discard(tx: Tx, job: Node, original: Node | None) -> Row:
     if original and original.id == job.id:
         raise BadInput(f"{job.nombre} cannot be a duplicate of itself.", "Name the job that stays.")
     fate = f"discarded as a duplicate of {original.nombre}" if original else "discarded, not done"
-    add_line(tx, job.id, "resultado", f"{job.nombre} was {fate}: {tx.reason}")
+    add_line(tx, job.id, "resultado", f"{job.nombre} was {fate}: {reason}")
     waits = links(tx, [job.id], ["bloqueado_por"], back=True) if original else []
     if original and waits:
         tx.close("enlace", "id IN %s", [each.id for each in waits])
@@ -7646,18 +7578,30 @@ def retire(tx: Tx, node: Node, undo: bool) -> Row:
     return get(tx, node.id).card()
 
 
-@command(
-    "cerrar",
-    DAY,
-    ACTIVE,
-    "Closed {trabajo.nombre}.",
-    opt("--resultado", "What came of it.  [required]", type=ERASABLE),
-    opt("--leccion", "What the next job on these resources should know.", type=TEXT, multiple=True),
-    flag("--verificar", "Run its measures first."),
-    TIME_LIMIT,
-    first=verify_if_asked,
-)
-def cmd_cerrar(tx: Tx, resultado: str | None, leccion: tuple[str, ...]) -> Row:
+def show_closing(result: Row) -> list[str]:
+    lines = show_freed(result) + job_lines("No open part left in", result["sin_partes"])
+    if kept := result.get("lecciones"):
+        lines.append("  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept))
+    return lines
+
+
+def show_reopening(result: Row) -> list[str]:
+    job = result["trabajo"]
+    return [f"Reopened {job.nombre}; it is {job.estado}.", *job_lines("Blocked again", result["bloqueados"])]
+
+
+def own_new_job(tx: Tx, trabajo: str | None, **_: object) -> bool:
+    return trabajo is not None and own_new_node(tx, trabajo) and find(tx, trabajo).sin_empezar
+
+
+@command("cerrar", DAY, ACTIVE, headed("Closed {trabajo.nombre}.", show_closing))
+def cmd_cerrar(
+    call: GuardedCall,
+    resultado: str | None = opt("What came of it.  [required]", ERASABLE),
+    leccion: tuple[str, ...] = opt("What the next job on these resources should know.", TEXT),
+    verificar: bool = opt("Run its measures first.", does=("runs programs",)),
+    tiempo: float = TIME_LIMIT,
+) -> Row:
     """Close the active job, and name the jobs that this frees.
 
     It needs a result, no open blocker or part, a verificacion line if it follows a procedure, and
@@ -7665,37 +7609,34 @@ def cmd_cerrar(tx: Tx, resultado: str | None, leccion: tuple[str, ...]) -> Row:
 
     $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after renewing"
     """
-    return close_job(tx, active_lease(tx), resultado, leccion)
+    if verificar:
+        call.warnings += [measure_text(each) for each in verify(call, tiempo)["medidas"] if not each["pasa"]]
+    return call.transact(lambda tx: close_job(tx, active_lease(tx), resultado, leccion))
 
 
 @command(
     "descartar",
     WAITING,
     GUARDED,
-    "Discarded {trabajo.nombre}; it is closed as not done.",
-    arg("trabajo", required=False, **JOB),
-    reason("Why it will not be done."),
-    opt("--duplicado-de", "What waited for it will wait for this job.", **JOB),
-    unless=lambda tx, trabajo, **_: trabajo is not None and own_new_node(tx, trabajo) and find(tx, trabajo).sin_empezar,
+    headed("Discarded {trabajo.nombre}; it is closed as not done.", show_closing),
+    unless=own_new_job,
 )
-def cmd_descartar(tx: Tx, trabajo: str | None, duplicado_de: str | None) -> Row:
+def cmd_descartar(
+    tx: Tx,
+    trabajo: str | None = arg(JOB),
+    motivo: str = opt("Why it will not be done.", REASON),
+    duplicado_de: str | None = opt("What waited for it will wait for this job.", JOB),
+) -> Row:
     """Close a job as not done, without the closing checks.
 
     $ telar descartar --motivo "The client cancelled"
     """
     job = get(tx, guard(tx).nodo) if trabajo is None else find(tx, trabajo, "trabajo")
-    return discard(tx, job, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"))
+    return discard(tx, job, motivo, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"))
 
 
-@command(
-    "reabrir",
-    WAITING,
-    FREE,
-    "Reopened {trabajo.nombre}; it is {trabajo.estado}.",
-    arg("trabajo", **JOB),
-    reason("Why it is not done after all."),
-)
-def cmd_reabrir(tx: Tx, trabajo: str) -> Row:
+@command("reabrir", WAITING, FREE, show_reopening)
+def cmd_reabrir(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why it is not done after all.", REASON)) -> Row:
     """Reopen a closed job. What it blocked is blocked again.
 
     $ telar reabrir renovar-certificado --motivo "The chain is incomplete"
@@ -7703,17 +7644,13 @@ def cmd_reabrir(tx: Tx, trabajo: str) -> Row:
     return reopen(tx, find(tx, trabajo, "trabajo"))
 
 
-@command(
-    "retirar",
-    GRAPH,
-    GUARDED,
-    "{nombre} is now {estado}.",
-    arg("nodo", **ANY_NODE),
-    reason("Why."),
-    flag("--deshacer", "Bring a retired node back."),
-    unless=correctable,
-)
-def cmd_retirar(tx: Tx, nodo: str, deshacer: bool) -> Row:
+@command("retirar", GRAPH, GUARDED, says("{nombre} is now {estado}."), unless=correctable)
+def cmd_retirar(
+    tx: Tx,
+    nodo: str = arg(ANY_NODE),
+    motivo: str = opt("Why.", REASON),
+    deshacer: bool = opt("Bring a retired node back."),
+) -> Row:
     """Retire a node that no longer applies. Its history stays.
 
     $ telar retirar web0 --motivo "Decommissioned"
@@ -7722,7 +7659,7 @@ def cmd_retirar(tx: Tx, nodo: str, deshacer: bool) -> Row:
     if node.tipo != "trabajo":
         return retire(tx, node, deshacer)
     if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
-        return dict(discard(tx, node, None)["trabajo"].card())
+        return dict(discard(tx, node, motivo, None)["trabajo"].card())
     raise BadInput("A job is not retired, but closed or discarded.", f'Use `telar descartar {node.ref} --motivo "…"`.')
 
 
@@ -7918,17 +7855,14 @@ def show_changes(result: Row) -> Iterator[str]:
         yield "  None."
 
 
-@command(
-    "ver",
-    LOOKING,
-    READ,
-    show_node,
-    arg("nodo", **ANY_NODE),
-    flag("--historia", "Add every version and change."),
-    limit(200),
-    ARCHIVE,
-)
-def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Row:
+@command("ver", LOOKING, READ, show_node)
+def cmd_ver(
+    tx: Tx,
+    nodo: str = arg(ANY_NODE),
+    historia: bool = opt("Add every version and change."),
+    limite: int = rows_shown(200),
+    archivo: bool = ARCHIVE,
+) -> Row:
     """Show one node, with its facts, links and log.
 
     A node is named by its number, its name, an exact alias or its whole title.
@@ -7938,23 +7872,18 @@ def cmd_ver(tx: Tx, nodo: str, historia: bool, limite: int, archivo: bool) -> Ro
     return describe(tx, find(tx, nodo), limite, historia, archivo)
 
 
-@command(
-    "listar",
-    LOOKING,
-    READ,
-    show_list,
-    arg("tipo", default="trabajo", **A_TYPE),
-    opt(
-        "--estado",
-        "pendiente, abierto, bloqueado, cerrado or descartado; for other types, vigente, retirado, archivado"
-        " or fusionado.",
-        metavar="STATE",
-    ),
-    opt("--etiqueta", "Only those with this tag. Repeatable.", multiple=True),
-    limit(50),
-    ARCHIVE,
-)
-def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...], limite: int, archivo: bool) -> Row:
+STATES_HELP = f"{', '.join(JOB_STATES)} or descartado; for other types, vigente, retirado, archivado or fusionado."
+
+
+@command("listar", LOOKING, READ, show_list)
+def cmd_listar(
+    tx: Tx,
+    tipo: str = arg(A_TYPE, default="trabajo"),
+    estado: str | None = opt(STATES_HELP, Kind("STATE")),
+    etiqueta: tuple[str, ...] = opt("Only those with this tag. Repeatable.", WORD),
+    limite: int = rows_shown(50),
+    archivo: bool = ARCHIVE,
+) -> Row:
     """List the jobs, closed ones last, or the nodes of a type.
 
     $ telar listar trabajos --estado bloqueado
@@ -7962,8 +7891,8 @@ def cmd_listar(tx: Tx, tipo: str, estado: str | None, etiqueta: tuple[str, ...],
     return list_nodes(tx, tipo, estado, etiqueta, limite, archivo)
 
 
-@command("porque", LOOKING, READ, show_reasons, arg("nodo", **ANY_NODE), limit(50))
-def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
+@command("porque", LOOKING, READ, show_reasons)
+def cmd_porque(tx: Tx, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) -> Row:
     """Show the decisions of a job, or of all that used a node.
 
     $ telar porque web1
@@ -7971,16 +7900,8 @@ def cmd_porque(tx: Tx, nodo: str, limite: int) -> Row:
     return reasons_for(tx, find(tx, nodo), limite)
 
 
-@command(
-    "cambios",
-    LOOKING,
-    READ,
-    show_changes,
-    opt("--desde", "Since when.  [default: 24h]", default="24h", metavar="DATE"),
-    limit(200),
-    bulk=True,
-)
-def cmd_cambios(tx: Tx, desde: str, limite: int) -> Row:
+@command("cambios", LOOKING, READ, show_changes, bulk=True)
+def cmd_cambios(tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), limite: int = rows_shown(200)) -> Row:
     """Tell what was learned, replaced, withdrawn and closed.
 
     $ telar cambios --desde 7d
@@ -8152,21 +8073,20 @@ def tree_lines(result: Row) -> Iterator[str]:
         yield "There is no open work."
 
 
-MAP_FORMATS: dict[str, View] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
+MAP_FORMATS: dict[str, View[Row]] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
 
 
-@command(
-    "mapa",
-    LOOKING,
-    READ,
-    lambda result: MAP_FORMATS[result["formato"]](result),
-    arg("nodo", required=False, **ANY_NODE),
-    opt(
-        "--formato", "texto, mermaid or dot.", default="texto", metavar="FORMAT", **word(list(MAP_FORMATS), "a format")
-    ),
-    limit(50),
-)
-def cmd_mapa(tx: Tx, nodo: str | None, formato: str, limite: int) -> Row:
+def show_map(result: Row) -> Iterable[str]:
+    return MAP_FORMATS[result["formato"]](result)
+
+
+@command("mapa", LOOKING, READ, show_map)
+def cmd_mapa(
+    tx: Tx,
+    nodo: str | None = arg(ANY_NODE),
+    formato: str = opt("texto, mermaid or dot.", one_of("FORMAT", MAP_FORMATS, "a format"), default="texto"),
+    limite: int = rows_shown(50),
+) -> Row:
     """Draw the open work, or one node's surroundings.
 
     $ telar mapa --formato dot | dot -Tsvg > map.svg
@@ -8181,33 +8101,32 @@ def cmd_mapa(tx: Tx, nodo: str | None, formato: str, limite: int) -> Row:
 # --- Setting up ---
 
 
-def initialise(url: str | None, say: Callable[[str], None]) -> Row:
+def initialise(url: str | None, call: Call) -> Row:
     """Make a telar ready. A URL is saved only once it has worked."""
     if url is not None:
         parse_url(url)
-    database = Database(url)
+    database = Database(url or call.caller.url)
     if database.private:
         make_home()
-        database.private.create(say)
+        database.private.create(call.console.say)
     result = migrate(database)
     if url:
         save_url(url)
         if os.environ.get("TELAR_URL", url) not in (url, ""):
-            say("TELAR_URL is set, and wins over the URL just saved until you unset it.")
+            call.console.say("TELAR_URL is set, and wins over the URL just saved until you unset it.")
     return result
 
 
 SERVER_LINE = "The private server is {estado}. Its URL is {url}"
 
 
-@command(
-    "init",
-    ADMIN,
-    LOCAL,
-    "Ready: {base}. Next: `telar cola`.",
-    opt("--url", "Use this server from now on, not a private one.", metavar="URL", type=TEXT),
-)
-def cmd_init(caller: Caller, url: str | None) -> Row:
+@command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."))
+def cmd_init(
+    call: GuardedCall,
+    url: str | None = opt(
+        "Use this server from now on, not a private one.", Kind("URL", form="text"), does=("is a person's",)
+    ),
+) -> Row:
     """Set a telar up. Running it again does no harm.
 
     With no URL, this fetches and starts a private MySQL for you alone. A URL of - is read from
@@ -8216,20 +8135,20 @@ def cmd_init(caller: Caller, url: str | None) -> Row:
     $ telar init
     $ telar init --url mysql://telar:PASSWORD@db.example.com/telar
     """
-    return initialise(url and url.strip(), tell)
+    return initialise(url and url.strip(), call)
 
 
-@command("migrar", ADMIN, LOCAL, "The {base} is at schema version {esquema}.")
-def cmd_migrar(caller: Caller) -> Row:
+@command("migrar", ADMIN, NOTHING, says("The {base} is at schema version {esquema}."))
+def cmd_migrar(call: GuardedCall) -> Row:
     """Bring the database up to this telar's schema.
 
     $ telar migrar
     """
-    return migrate(Database())
+    return migrate(Database(call.caller.url))
 
 
-@command("servidor estado", ADMIN, LOCAL, SERVER_LINE)
-def cmd_servidor_estado(caller: Caller) -> Row:
+@command("servidor estado", ADMIN, NOTHING, says(SERVER_LINE))
+def cmd_servidor_estado(call: GuardedCall) -> Row:
     """Say whether the private server runs, and where.
 
     $ telar servidor estado --json
@@ -8237,8 +8156,8 @@ def cmd_servidor_estado(caller: Caller) -> Row:
     return PrivateServer().status()
 
 
-@command("servidor arrancar", ADMIN, LOCAL, SERVER_LINE)
-def cmd_servidor_arrancar(caller: Caller) -> Row:
+@command("servidor arrancar", ADMIN, NOTHING, says(SERVER_LINE))
+def cmd_servidor_arrancar(call: GuardedCall) -> Row:
     """Start the private server, as any command would.
 
     $ telar servidor arrancar
@@ -8247,8 +8166,8 @@ def cmd_servidor_arrancar(caller: Caller) -> Row:
     return PrivateServer().status()
 
 
-@command("servidor parar", ADMIN, LOCAL, "The private server is {estado}; the next command starts it.")
-def cmd_servidor_parar(caller: Caller) -> Row:
+@command("servidor parar", ADMIN, NOTHING, says("The private server is {estado}; the next command starts it."))
+def cmd_servidor_parar(call: GuardedCall) -> Row:
     """Stop the private server.
 
     $ telar servidor parar
@@ -8343,19 +8262,18 @@ def blank_secret(tx: Tx, name: str) -> Row:
     return _after_blanking(tx, _blank_everywhere(tx, texts + in_names))
 
 
-@command(
-    "tachar",
-    VAULT,
-    GUARDED,
-    "Blanked {tachados} stored text(s).",
-    arg("linea", required=False, type=lambda text: whole_number(text.removeprefix("L"))),
-    opt("--dato", "Blank and withdraw this fact instead.", type=NUMBER, metavar="N"),
-    opt("--secreto", "Blank this stored secret wherever it was written.", metavar="NOMBRE"),
-    reason("Why."),
-    unless=lambda tx, linea, dato, **_: own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato),
-    bulk=True,
-)
-def cmd_tachar(tx: Tx, linea: int | None, dato: int | None, secreto: str | None) -> Row:
+def own_new_text(tx: Tx, linea: int | None, dato: int | None, **_: object) -> bool:
+    return own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato)
+
+
+@command("tachar", VAULT, GUARDED, says("Blanked {tachados} stored text(s)."), unless=own_new_text, bulk=True)
+def cmd_tachar(
+    tx: Tx,
+    linea: int | None = arg(Kind("N", lambda text: whole_number(text.removeprefix("L")))),
+    dato: int | None = opt("Blank and withdraw this fact instead.", NUMBER),
+    secreto: str | None = opt("Blank this stored secret wherever it was written.", NAME),
+    motivo: str = opt("Why.", REASON),
+) -> Row:
     """Blank a log line that leaked a secret.
 
     This is the one thing that telar cannot undo. It is itself recorded.
@@ -8488,50 +8406,28 @@ def show_prune(plan: Row) -> Iterator[str]:
     yield from brief_list(f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"])
 
 
-@command(
-    "poda",
-    ADMIN,
-    LOCAL,
-    show_prune,
-    flag("--aplicar", "Do it."),
-    opt(
-        "--dias",
-        "Archive the actions of jobs closed longer ago than this.",
-        type=click.IntRange(0, 36500),
-        default=90,
-        show_default=True,
-        metavar="N",
-    ),
-    opt(
-        "--dias-sin-uso",
-        "Archive what nothing has used for this long.",
-        type=click.IntRange(0, 36500),
-        default=180,
-        show_default=True,
-        metavar="N",
-    ),
-    AS_PERSON,
-)
-def cmd_poda(caller: Caller, aplicar: bool, dias: int, dias_sin_uso: int, como: str | None) -> Row:
+@command("poda", ADMIN, READ, show_prune, bulk=True)
+def cmd_poda(
+    tx: Tx,
+    aplicar: bool = opt("Do it.", needs=FREE, does=("is a person's",)),
+    dias: int = opt("Archive the actions of jobs closed longer ago than this.", DAYS, default=90),
+    dias_sin_uso: int = opt("Archive what nothing has used for this long.", DAYS, default=180),
+) -> Row:
     """Show what a prune would archive, or archive it.
 
     Nothing is destroyed, and no encargo, decision, result, check or lesson is touched.
 
     $ telar poda --aplicar
     """
-
-    def work(tx: Tx) -> Row:
-        admit(tx, FREE, como)
-        plan = prune_plan(tx, dias, dias_sin_uso)
-        return apply_prune(tx, plan) if aplicar else plan
-
-    return transact(caller, work, writing=aplicar, bulk=True)
+    plan = prune_plan(tx, dias, dias_sin_uso)
+    return apply_prune(tx, plan) if aplicar else plan
 
 
-@command(
-    "restaurar", ADMIN, FREE, "Undid prune {id}, bringing back {restaurados} item(s).", arg("n", type=NUMBER), bulk=True
-)
-def cmd_restaurar(tx: Tx, n: int) -> Row:
+RESTORED = "Undid prune {id}, bringing back {restaurados} item(s)."
+
+
+@command("restaurar", ADMIN, FREE, says(RESTORED), does=("is a person's",), bulk=True)
+def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> Row:
     """Undo a prune.
 
     $ telar restaurar 3
@@ -8784,7 +8680,7 @@ def _vault_problems(tx: Tx) -> Iterator[Row]:
             yield from _problem("a secret that cannot be decrypted", [secret["nombre"]], error.remedy)
 
 
-def diagnose(tx: Tx) -> Row:
+def diagnose(tx: Tx) -> Outcome[Row]:
     """Each stage runs only if what it rests on is sound."""
     problems = _schema_problems(tx)
     if not problems:
@@ -8798,7 +8694,7 @@ def diagnose(tx: Tx) -> Row:
         "esquema": SCHEMA_VERSION,
     }
     failure = Conflict(f"The doctor found {plural(len(problems), 'problem')}.", "The report gives the remedy for each.")
-    return result | ({"_error": failure} if problems else {})
+    return Outcome(result, failure if problems else None)
 
 
 def repair(tx: Tx) -> None:
@@ -8818,24 +8714,23 @@ def show_diagnosis(result: Row) -> Iterator[str]:
         yield f"  {problem['remedio']}"
 
 
-@command(
-    "doctor",
-    ADMIN,
-    LOCAL,
-    show_diagnosis,
-    flag("--reparar", "First mend what can be worked out again."),
-    flag("--reindexar", "First rebuild the search index from the records."),
-)
-def cmd_doctor(caller: Caller, reparar: bool, reindexar: bool) -> Row:
+@command("doctor", ADMIN, NOTHING, show_diagnosis, bulk=True)
+def cmd_doctor(
+    call: GuardedCall,
+    reparar: bool = opt("First mend what can be worked out again."),
+    reindexar: bool = opt("First rebuild the search index from the records."),
+) -> Outcome[Row]:
     """Check the schema, the key and every invariant.
 
     Exit 0 if all is well, else 4 with a remedy for each problem.
 
     $ telar doctor
     """
-    for mend in itertools.compress((repair, reindex), (reparar, reindexar)):
-        transact(caller, mend, writing=True, bulk=True)
-    return transact(caller, diagnose, writing=False, bulk=True)
+    if reparar:
+        call.transact(repair)
+    if reindexar:
+        call.transact(reindex)
+    return call.transact(diagnose, writing=False)
 
 
 # --- Export, and restoring one ---
@@ -8895,14 +8790,8 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
     return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
 
 
-@command(
-    "exportar",
-    ADMIN,
-    LOCAL,
-    "Exported {filas} rows to {fichero}.",
-    arg("fichero", required=False, type=click.Path(readable=False, allow_dash=True)),
-)
-def cmd_exportar(caller: Caller, fichero: str | None) -> Row:
+@command("exportar", ADMIN, NOTHING, says("Exported {filas} rows to {fichero}."), bulk=True)
+def cmd_exportar(call: GuardedCall, fichero: str | None = arg(PATH, does=("writes files",))) -> Row | Outcome[Row]:
     """Write the whole telar as JSON Lines, from one snapshot.
 
     Secrets stay encrypted, and the key is not included. With no file, it goes to stdout.
@@ -8911,12 +8800,12 @@ def cmd_exportar(caller: Caller, fichero: str | None) -> Row:
     """
 
     def write(stream: IO[bytes]) -> int:
-        with progress_bar("Exporting", hidden=stream.isatty()) as progress:
-            return transact(caller, lambda tx: export(tx, stream, progress), writing=False, bulk=True, retry=False)
+        with call.console.progress("Exporting", hidden=stream.isatty()) as progress:
+            return call.transact(lambda tx: export(tx, stream, progress), writing=False, retry=False)
 
     if fichero is None or fichero == "-":
-        write(sys.stdout.buffer)
-        return {}
+        write(call.console.out)
+        return Outcome()
     if not fichero or os.path.isdir(fichero) or not os.path.isdir(os.path.dirname(os.path.abspath(fichero))):
         raise BadInput(f"Cannot write a file at {fichero!r}.", "Name a file in a folder that exists.")
     special = os.path.exists(fichero) and not os.path.isfile(fichero)  # a pipe or a device must stay one
@@ -8989,6 +8878,11 @@ class Item:
     def say(self, kind: str, text: object, at: datetime | None = None, author: object = None, label: str = "") -> None:
         if text := as_text(text):
             self.lines.append((kind, label + text, at, as_text(author) or None))
+
+
+@once
+def once_named(tx: Tx, text: str) -> list[Node]:
+    return lookup(tx, text, numbers=False)
 
 
 class Importer:
@@ -9128,8 +9022,7 @@ class Importer:
     def target(self, key: str) -> tuple[int, str] | None:
         """The id and type of the node that a link names. A spreadsheet may also name one that was here before."""
         if self.source == "csv" and name_key(key) not in self.nicknames:
-            found = self.tx.memo.get(f"link {key}") or lookup(self.tx, key, numbers=False)
-            self.tx.memo[f"link {key}"] = found
+            found = once_named(self.tx, key)
             return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
         if (item := self.nicknames.get(name_key(key), key)) is None:
             raise BadInput(f"{echo(key)} could be more than one row", "Give those rows a nombre, and link by that.")
@@ -9569,7 +9462,7 @@ def format_of(file: InputFile) -> str:
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
-def import_file(caller: Caller, file: InputFile, kind: str | None, simulate: bool, progress: Progress) -> Row:
+def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: bool, progress: Progress) -> Row:
     source = format_of(file)
     if source != "csv" and kind not in (None, "trabajo"):
         raise BadInput(f"{file.name} is an export of {source}, and --tipo is for spreadsheets.", "Leave --tipo out.")
@@ -9588,7 +9481,7 @@ def import_file(caller: Caller, file: InputFile, kind: str | None, simulate: boo
             tx.rollback()
         return report | {"simulado": simulate}
 
-    return transact(caller, work, writing=True, bulk=True)
+    return call.transact(work)
 
 
 def show_import(result: Row) -> Iterator[str]:
@@ -9628,21 +9521,16 @@ def show_import(result: Row) -> Iterator[str]:
         yield from brief_list(heading, lines, 40)
 
 
-@command(
-    "importar",
-    ADMIN,
-    LOCAL,
-    show_import,
-    arg("fichero", type=input_file, **FILE_NAMES),
-    opt(
-        "--tipo",
-        "What a CSV's rows are: trabajo, recurso or persona.",
-        metavar="TIPO",
-        **word(SHEET_TYPES, "a type that a CSV can hold"),
-    ),
-    flag("--simular", "Report what it would do, and store nothing."),
-)
-def cmd_importar(caller: Caller, fichero: InputFile, tipo: str | None, simular: bool) -> Row:
+A_SHEET_TYPE = one_of("TIPO", SHEET_TYPES, "a type that a CSV can hold")
+
+
+@command("importar", ADMIN, NOTHING, show_import, bulk=True)
+def cmd_importar(
+    call: GuardedCall,
+    fichero: InputFile = arg(INPUT_FILE),
+    tipo: str | None = opt("What a CSV's rows are: trabajo, recurso or persona.", A_SHEET_TYPE),
+    simular: bool = opt("Report what it would do, and store nothing."),
+) -> Row:
     """Import Beads, Taskwarrior or CSV, or restore an export.
 
     The format is told from the content. It is all or nothing, and a second run adds nothing.
@@ -9652,8 +9540,8 @@ def cmd_importar(caller: Caller, fichero: InputFile, tipo: str | None, simular: 
     $ telar importar .beads/issues.jsonl --simular
     $ telar importar servers.csv --tipo recurso
     """
-    with progress_bar("Importing") as progress:
-        return import_file(caller, fichero, tipo, simular, progress)
+    with call.console.progress("Importing") as progress:
+        return import_file(call, fichero, tipo, simular, progress)
 
 
 # === 8. Front ends ===
@@ -9665,8 +9553,9 @@ def cmd_importar(caller: Caller, fichero: InputFile, tipo: str | None, simular: 
 
 
 HARMLESS_VARIABLES = ("TELAR_SESION", "TELAR_ZONA", "NO_COLOR", "COLUMNS")
-# Programs to which a mention of telar is only text.
+# Programs to which a mention of telar is only text, and those that run the text that they are given.
 QUOTING_PROGRAMS = ("echo", "printf", "grep", "egrep", "rg", "git", "gh", "cat", "sed", "tee", "ls", "apply_patch")
+EVALUATORS = ("ssh", "eval", "watch", "tmux", "screen", "parallel")
 
 
 class ShellLine:
@@ -9767,65 +9656,51 @@ class ShellLine:
         return "".join(parts)
 
 
-def telar_words(arguments: Sequence[str]) -> tuple[list[str], set[str], list[str]]:
-    """Of telar's own arguments: the words of the command's name and after, its flags, and what follows `--`."""
-    words: list[str] = []
-    flags: set[str] = set()
-    rest = iter(arguments)
-    for each in rest:
-        if each == "--" and words and " ".join(words) not in FAMILIES:
-            return words, flags, list(rest)
-        if each.startswith("--"):
-            flags.add(token(each.partition("=")[0][2:]))
-            if token(each) == "__sesion":
-                next(rest, None)
-        else:
-            words.append(fold(each))
-    return words, flags, []
+def effects_of(line: CommandLine) -> dict[Effect, str]:
+    """What a telar line would do. A stray --como counts, since a variable may hide the command that takes it."""
+    found = COMMANDS[line.name].effects_with(line.params) if line.name in COMMANDS else {}
+    if any(normalise_word(word.partition("=")[0]) == "--como" for word in line.strays):
+        found["is a person's"] = "--como"
+    return found
 
 
-def runs_programs(words: Sequence[str], flags: Collection[str]) -> bool:
-    return words[:1] in (["verificar"], ["foto"]) or words[:2] == ["boveda", "ejecutar"] or "verificar" in flags
-
-
-def is_plain_telar(line: ShellLine) -> bool:
-    """One telar command, which runs nothing else."""
-    if not line.plain:
+def is_plain_telar(shell: ShellLine) -> bool:
+    """One telar command, which runs nothing else and writes no file."""
+    if not shell.plain:
         return False
-    program, *arguments = [
-        *itertools.dropwhile(
-            lambda each: "=" in each and each.partition("=")[0] in HARMLESS_VARIABLES, line.commands[0]
-        )
-    ] or [""]
+    settings = tuple(f"{name}=" for name in HARMLESS_VARIABLES)
+    program, *arguments = list(itertools.dropwhile(lambda word: word.startswith(settings), shell.commands[0])) or [""]
     ours = program == "telar" or (os.path.isabs(program) and os.path.realpath(program) == os.path.realpath(sys.argv[0]))
-    words, flags, _ = telar_words(arguments)
-    return (
-        ours
-        and not any("$" in each for each in words[: 1 + (words[:1] == ["boveda"])])
-        and not runs_programs(words, flags)
-    )
+    line = CommandLine(arguments)
+    unexpanded = any(re.search(r"[$*?\[]", word) for word in line.strays)
+    return ours and not unexpanded and effects_of(line).keys().isdisjoint({"runs programs", "writes files"})
+
+
+def _runs_its_input(words: Sequence[str]) -> bool:
+    """Whether a command may run what another prints: a shell with no script of its own, or an evaluator."""
+    for at, word in enumerate(words[:2]):
+        operands = [each for each in words[at + 1 :] if not each.startswith("-") and each != "$"]
+        if os.path.basename(word) in EVALUATORS or (os.path.basename(word) in SHELLS and not operands):
+            return True
+    return False
 
 
 def _act_in(words: Sequence[str], feeds_shell: bool, depth: int) -> str | None:
-    names = [os.path.basename(each) for each in words if not re.match(r"\w+=", each)] or [""]
-    if names[0] in QUOTING_PROGRAMS and not feeds_shell:
+    program = next((os.path.basename(word) for word in words if not re.match(r"\w+=", word)), "")
+    if depth > 5 or (program in QUOTING_PROGRAMS and not feeds_shell):
         return None
-    for at, each in enumerate(words):
-        if os.path.basename(each) in ("telar", "telar.py") or (at == 0 and each.startswith("$")):
-            verb, flags, rest = telar_words(words[at + 1 :])
-            acts = {
-                "--como": "como" in flags,
-                "ganchos": verb[:1] == ["ganchos"],
-                "restaurar": verb[:1] == ["restaurar"],
-                "init --url": verb[:1] == ["init"] and "url" in flags,
-                "poda --aplicar": verb[:1] == ["poda"] and "aplicar" in flags,
-            }
-            if act := next(filter(acts.get, acts), None):
+    for at, word in enumerate(words):
+        if os.path.basename(word) in ("telar", "telar.py") or (at == 0 and word.startswith("$")):
+            line = CommandLine(words[at + 1 :])
+            if act := effects_of(line).get("is a person's"):
                 return act
-            if names[0] == os.path.basename(each):  # the rest are telar's own arguments, and so text
-                return _act_in(rest, feeds_shell, depth + 1) if runs_programs(verb, flags) and depth < 5 else None
-        elif "telar" in each and len(each.split()) > 1 and (act := persons_act(ShellLine(each), depth + 1)):
-            return act
+            if program == os.path.basename(word):  # the rest is telar's own text, but for a command that it runs
+                return _act_in(line.params.get("comando", ()), feeds_shell, depth + 1)
+        elif "telar" in word and len(word.split()) > 1:
+            after_flag = at > 0 and re.fullmatch(r"-[a-z]*c|-e|-S|--command|--eval", words[at - 1])
+            is_script = feeds_shell or after_flag or not set(EVALUATORS).isdisjoint(words[:at])
+            if is_script and (act := persons_act(ShellLine(word), depth + 1)):
+                return act
     return None
 
 
@@ -9833,9 +9708,7 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
     """What the line does that only a person may, also through a wrapper or `bash -c`."""
     if depth > 5:
         return None
-    feeds_shell = any(
-        os.path.basename(each) in (*SHELLS, "ssh", "eval") for words in line.commands for each in words[:2]
-    )
+    feeds_shell = any(map(_runs_its_input, line.commands))
     acts = itertools.chain(
         (_act_in(words, feeds_shell, depth) for words in line.commands),
         (persons_act(ShellLine(text), depth + 1) for text in line.documents if feeds_shell and "telar" in text),
@@ -9942,8 +9815,6 @@ def _edited_hook_file(text: str, agent: str, install: bool) -> str:
 
 def edit_hooks(agent: str, folder: str, install: bool) -> Row:
     """Install or remove. The file as it first was is kept in TELAR_HOME, to give back its very bytes."""
-    import io
-
     path = os.path.realpath(os.path.join(folder, HOOK_FILES[agent]))
     before, kept = read_bytes(path), home_path("ganchos", digest(path))
 
@@ -9985,17 +9856,18 @@ def show_hook_files(result: Row) -> list[str]:
     ]
 
 
-HOOK_FOLDER = opt(
-    "--dir folder",
-    "The project's folder.  [default: this one]",
-    type=click.Path(exists=True, file_okay=False),
-    default=".",
-)
-AGENT_KIND = word(list(HOOK_FILES), "an agent that telar knows")
+def existing_folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise ValueError(f"{echo(path)} is not a folder.")
+    return path
 
 
-@command("ganchos instalar", ADMIN, LOCAL, show_hook_files, arg("agente", **AGENT_KIND), HOOK_FOLDER)
-def cmd_ganchos_instalar(caller: Caller, agente: str, folder: str) -> Row:
+HOOK_FOLDER = opt("The project's folder.", Kind("DIRECTORY", existing_folder, form="path"), default=".")
+AGENT_KIND = one_of("AGENTE", HOOK_FILES, "an agent that telar knows")
+
+
+@command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
+def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> Row:
     """Install the hooks, or the AGENTS.md block.
 
     AGENTE is claude, codex or agents-md. Other settings and hooks are kept.
@@ -10003,20 +9875,20 @@ def cmd_ganchos_instalar(caller: Caller, agente: str, folder: str) -> Row:
     $ telar ganchos instalar claude
     """
     if agente == "codex":
-        caller.warnings.append(
+        call.warnings.append(
             "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
         )
-    return {"accion": "Installed in", "ficheros": [edit_hooks(agente.replace("_", "-"), folder, install=True)]}
+    return {"accion": "Installed in", "ficheros": [edit_hooks(agente, dir, install=True)]}
 
 
-@command("ganchos quitar", ADMIN, LOCAL, show_hook_files, arg("agente", required=False, **AGENT_KIND), HOOK_FOLDER)
-def cmd_ganchos_quitar(caller: Caller, agente: str | None, folder: str) -> Row:
+@command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
+def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> Row:
     """Remove what `instalar` added, for one agent or for all.
 
     $ telar ganchos quitar
     """
-    agents = [agente.replace("_", "-")] if agente else list(HOOK_FILES)
-    return {"accion": "Removed from", "ficheros": [edit_hooks(agent, folder, install=False) for agent in agents]}
+    agents = [agente] if agente else list(HOOK_FILES)
+    return {"accion": "Removed from", "ficheros": [edit_hooks(agent, dir, install=False) for agent in agents]}
 
 
 # --- Hooks: answering an event ---
@@ -10069,7 +9941,7 @@ def needs_a_job(event: Row) -> bool:
 def agent_leases(tx: Tx, names: Collection[str]) -> list[Lease]:
     """The live leases of an agent, and of its sub-agents that have their own sesion."""
     mine = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
-    return select_leases(tx, mine, tx.now, tx.caller.agent, names)
+    return select_leases(tx, mine, tx.now, tx.agent, names)
 
 
 def admit_tool(tx: Tx, names: Collection[str]) -> bool:
@@ -10096,7 +9968,7 @@ def keep_leases(tx: Tx, names: Collection[str]) -> None:
 def end_agent(tx: Tx, names: Collection[str], cleared: bool) -> None:
     """Give back the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
     for lease in agent_leases(tx, names):
-        if lease.agente in (None, tx.caller.agent) or lease.sesion == tx.caller.agent:
+        if lease.agente in (None, tx.agent) or lease.sesion == tx.agent:
             cause = "its conversation was cleared" if cleared else "its agent's session ended"
             end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
 
@@ -10154,66 +10026,57 @@ def within(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, earlier)
 
 
-def hook_caller(event: Row) -> tuple[Caller, set[str]]:
-    """The agent of an event, and the names under which its own commands may hold a job."""
+def hook_call(event: Row, url: str | None) -> tuple[Call, set[str]]:
+    """A call by the agent of an event, and the names under which its own commands may hold a job."""
     agent = valid_session(as_text(event.get("session_id") or event.get("conversation_id")))
     # Cursor gives its shells no id, so their commands go by the program that started them and this hook.
-    session = os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program())
-    caller = Caller("gancho", session)
-    caller.agent = agent
-    return caller, {agent, caller.session}
+    session = valid_session(os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program()))
+    return Call("gancho", Caller(session, agent, url)), {agent, session}
 
 
-def before_tool(event: Row) -> None:
+def before_tool(event: Row, url: str | None) -> None:
     if not needs_a_job(event):
         return
-    caller, names = hook_caller(event)
+    call, names = hook_call(event, url)
     try:
         with within(HOOK_DEADLINE):
-            lapsing = transact(caller, lambda tx: admit_tool(tx, names), writing=False, retry=False)
+            lapsing = transact(call, lambda tx: admit_tool(tx, names), writing=False, retry=False)
     except Refused as refusal:
         if (session := refusal.details.get("sesion")) is None:
             refusal.remedy += " Run each telar command on its own: not chained, piped, substituted or redirected."
-            refusal.remedy += f" If you do hold one, give it back and take it again with --sesion {caller.agent}."
-        elif session != caller.session:
+            refusal.remedy += f" If you do hold one, give it back and take it again with --sesion {call.caller.agent}."
+        elif session != call.caller.session:
             refusal.remedy += f" That job is held under --sesion {session}."
         raise
     if lapsing:
         with contextlib.suppress(TelarError), within(2):
-            transact(caller, lambda tx: keep_leases(tx, names), writing=True)
+            transact(call, lambda tx: keep_leases(tx, names), writing=True)
 
 
-def on_event(event: Row, size: int) -> list[str]:
+def on_event(event: Row, url: str | None, size: int) -> list[str]:
     """Answer an event other than a tool call. These cannot block, so a failure is only told."""
     name = event.get("hook_event_name")
     try:
-        caller, names = hook_caller(event)
+        call, names = hook_call(event, url)
         with within(HOOK_DEADLINE):
             if name == "SessionStart":
-                return transact(
-                    caller, lambda tx: opening_lines(tx, size, event.get("source") == "clear"), writing=False
-                )
+                return transact(call, lambda tx: opening_lines(tx, size, event.get("source") == "clear"), writing=False)
             if name == "SessionEnd":
-                transact(caller, lambda tx: end_agent(tx, names, event.get("reason") == "clear"), writing=True)
+                transact(call, lambda tx: end_agent(tx, names, event.get("reason") == "clear"), writing=True)
     except TelarError as error:
         return [f"telar cannot be used now, and tools that act are blocked until it can. {error.message} {HOOK_OFF}"]
     return []
 
 
-@command(
-    "gancho",
-    ADMIN,
-    LOCAL,
-    "",
-    opt(
-        "--limite",
+@command("gancho", ADMIN, NOTHING, says(""))
+def cmd_gancho(
+    call: GuardedCall,
+    limite: int = opt(
         "The most characters to print.",
-        type=click.IntRange(1000),
+        Kind("N", lambda text: whole_number(text, low=1000)),
         default=HOOK_SIZES["claude"],
-        metavar="N",
     ),
-)
-def cmd_gancho(caller: Caller, limite: int) -> Row:
+) -> Outcome[None]:
     """Answer an agent's hook event, read from stdin.
 
     Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
@@ -10221,12 +10084,12 @@ def cmd_gancho(caller: Caller, limite: int) -> Row:
     $ telar gancho < event.json
     """
     try:
-        event = dict(json.loads(decode(sys.stdin.buffer.read(), "The event")))
+        event = dict(json.loads(decode(call.console.stdin().read(), "The event")))
         if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
-            before_tool(event)
+            before_tool(event, call.caller.url)
         else:
-            emit(on_event(event, limite), sys.stdout)
-        return {}
+            call.console.out.write(render(on_event(event, call.caller.url, limite)).encode())
+        return Outcome()
     except Refused as refusal:
         message, remedy = refusal.message, refusal.remedy
     except Exception as error:
@@ -10236,134 +10099,226 @@ def cmd_gancho(caller: Caller, limite: int) -> Row:
             else f"The event or the hook is faulty ({type(error).__name__})."
         )
         message, remedy = f"It cannot check for a job. {cause}", HOOK_OFF
-    emit([f"telar blocked this tool. {message}", remedy], sys.stderr)
-    return {"_exit": 2}
+    call.console.err.write(render([f"telar blocked this tool. {message}", remedy]).encode())
+    return Outcome(status=2)
 
 
 # --- The command line ---
 
 
-class Verb(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Text such as "- first point" is no option. Nor, for `buscar`, is any that it does not have."""
-        known = {"--", "-h", "--help", *(each for param in self.params for each in param.opts)}
-
-        def is_text(each: str) -> bool:
-            head = each.partition("=")[0]
-            return (
-                each.startswith("-")
-                and len(each) > 1
-                and normalise_word(head) not in known
-                and (self.name == "buscar" or len(head.split()) > 1)
-            )
-
-        cut = args.index("--") if "--" in args else len(args)
-        return super().parse_args(ctx, [DASH * is_text(each) + each for each in args[:cut]] + args[cut:])
-
-    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Example"):
-            formatter.write("".join(f"  {line}\n" for line in (self.epilog or "").splitlines()))
+# What an agent that is used to another tracker may try.
+IN_ENGLISH = {
+    "cola": "ready queue next status",
+    "reservar": "claim take start reserve",
+    "cerrar": "close done finish",
+    "nuevo": "create add new",
+    "ver": "show get",
+    "listar": "list ls",
+    "buscar": "search find",
+    "editar": "edit update",
+    "enlazar": "link dep",
+    "soltar": "release",
+    "porque": "why",
+}
 
 
-def build_command(name: str) -> click.Command:
-    import inspect
-
-    spec = COMMANDS[name]
-    text, _, examples = inspect.cleandoc(spec.function.__doc__ or "").partition("\n$ ")
-    params = (*spec.params, *[AS_PERSON] * (spec.access in (FREE, GUARDED, PERSON)), *EVERYWHERE)
-    return Verb(
-        name.split()[-1],
-        callback=functools.partial(invoke, name),
-        params=[param() for param in params],
-        help=text,
-        epilog=examples.replace("\n$ ", "\n"),
-    )
+DASH = "\0"  # marks, for click, an argument that starts with a dash and is no option; no real one can hold it
+CLICK_SETTINGS: dict[str, Any] = {"token_normalize_func": normalise_word, "help_option_names": ["-h", "--help"]}
 
 
-class Verbs(click.Group):
-    """telar itself, or a family of its commands such as `aviso`."""
+def emit(lines: Iterable[str], stream: IO[str]) -> None:
+    colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    stream.write(render(lines, colour))
+    stream.flush()
 
-    def __init__(self, path: str = "") -> None:
-        params = [param() for param in EVERYWHERE]
-        text = FAMILIES.get(path) or (
-            "The shared memory of a team of AI agents.\n\nStart with `telar cola`, take a job with `telar reservar`,"
-            " note your steps with `telar log`, and end with `telar cerrar`. `telar COMMAND --help` has an example."
-        )
-        super().__init__(
-            path.rpartition(" ")[2] or "telar",
-            params=params,
-            help=text,
-            callback=self.enter,
-            invoke_without_command=True,
-        )
-        self.subcommand_metavar = "COMMAND [ARGS]..."
-        self.prefix = f"{path} " if path else ""
-        if not path:
-            self.params.append(flag("--version", "Show the version.")())
 
-    def enter(self, version: bool = False, **params: Any) -> None:
-        ctx = click.get_current_context()
-        ctx.obj.take_globals(params)
+class Terminal(Console):
+    """The streams of this process."""
+
+    def __init__(self, raw: bool) -> None:
+        self.raw = raw
+        self.out, self.err = (getattr(stream, "buffer", io.BytesIO()) for stream in (sys.stdout, sys.stderr))
+
+    def stdin(self) -> IO[bytes]:
+        return sys.stdin.buffer
+
+    def hidden(self, prompt: str) -> bytes:
+        import getpass
+
+        return getpass.getpass(prompt).encode() if sys.stdin.isatty() else super().hidden(prompt)
+
+    def say(self, message: str) -> None:
+        emit([message], sys.stderr)
+
+    @contextlib.contextmanager
+    def progress(self, label: str, hidden: bool = False) -> Iterator[Progress]:
+        import click
+
+        def advance(done: int, total: int) -> None:
+            if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
+                bar.update(step)
+
+        with click.progressbar(
+            length=1000, label=label, file=sys.stderr, hidden=hidden or not sys.stderr.isatty()
+        ) as bar:
+            yield advance
+            bar.update(1000 - bar.pos)
+
+
+def report_failure(error: TelarError, notices: Sequence[str], in_json: bool) -> int:
+    if in_json:
+        report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": error.remedy, **error.details}
+        sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
+    else:
+        first, *causes = error.message.split("\n- ")
+        unsaved = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
+        lines = [Alert(f"error: {first}"), *(f"  - {each}" for each in causes), f"  {error.remedy}", *unsaved]
+        emit([*notices, *lines], sys.stderr)
+    return error.exit_code
+
+
+def run_command(name: str, params: Mapping[str, object], line: CommandLine) -> int:
+    """Execute a command for this process's caller, and show how it ended."""
+    if COMMANDS[name].bulk:
+        gc.set_threshold(100_000)
+        gc.enable()
+    outcome = execute(name, params, process_caller(line.session, Terminal(raw=not line.json)))
+    if outcome.result is not None and line.json:
+        sys.stdout.write(as_json(outcome.result))
+    elif outcome.result is not None:
+        emit(COMMANDS[name].view(outcome.result), sys.stdout)
+    sys.stdout.flush()
+    if outcome.error:
+        return report_failure(outcome.error, outcome.notices, line.json)
+    emit(outcome.notices, sys.stderr)
+    return outcome.status
+
+
+def completions(kind: Kind, typed: str) -> list[str]:
+    ask = """
+        SELECT nombre FROM nodo
+        WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s AND estado <> 'fusionado'
+        ORDER BY cerrado IS NOT NULL, nombre LIMIT 100"""
+    if kind.nodes:
+        with contextlib.suppress(TelarError):
+            call = Call("", Caller("-"))
+            return transact(call, lambda tx: tx.column(ask, kind.nodes, like(typed) + "%"), writing=False, retry=False)
+    return [word for word in kind.words if word.startswith(typed)]
+
+
+def click_parameter(name: str, param: Param) -> click.Parameter:
+    """For help and completion. Values stay text: `execute` checks them."""
+    import click
+
+    kind = param.kind
+    if kind is None:
+        return click.Option([label_of(name, param)], help=param.help, is_flag=True)
+    settings: dict[str, Any] = {"required": param.required, "shell_complete": click.Path().shell_complete}
+    if kind.form not in ("path", "input"):
+        settings["shell_complete"] = lambda context, parameter, typed: completions(kind, typed)
+    if param.help is None:
+        return click.Argument([name], nargs=-1 if param.many else 1, metavar=None if kind.metavar else "", **settings)
+    text = param.help if param.default is None else f"{param.help}  [default: {param.default}]"
+    settings |= {"help": text, "metavar": kind.metavar, "multiple": param.many, "nargs": len(kind.parts) or 1}
+    return click.Option([label_of(name, param)], **settings)
+
+
+def click_command(name: str) -> click.Command:
+    import click
+
+    def unmarked(value: object) -> object:
+        return list(map(unmarked, value)) if isinstance(value, tuple) else str(value).removeprefix(DASH)
+
+    def invoke(**values: object) -> int:
+        given = {key: value is True or unmarked(value) for key, value in values.items() if value or value == ""}
+        params = {key: value for key, value in given.items() if key not in EVERYWHERE}
+        return run_command(name, params, click.get_current_context().obj)
+
+    class Verb(click.Command):
+        def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+            options = options_of(name)
+            marked = [each if is_option(each, name, options) or each[:1] != "-" else DASH + each for each in args]
+            return super().parse_args(ctx, marked)
+
+        def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+            with formatter.section("Example"):
+                formatter.write("".join(f"  {example}\n" for example in examples))
+
+    text, examples = COMMANDS[name].help()
+    params = list(itertools.starmap(click_parameter, (COMMANDS[name].params() | EVERYWHERE).items()))
+    return Verb(name.split()[-1], callback=invoke, params=params, help=text)
+
+
+def click_group(path: str = "") -> click.Group:
+    """telar itself, or a family of its commands such as `aviso`. Only the command that is asked for is built."""
+    import click
+
+    prefix = f"{path} ".lstrip()
+    groups = {name[len(prefix) :].split()[0]: each.group for name, each in COMMANDS.items() if name.startswith(prefix)}
+
+    def enter(version: bool = False, **_: object) -> None:
+        context = click.get_current_context()
         if version:
-            click.echo(as_json({"version": __version__}) if ctx.obj.json else f"telar {__version__}\n", nl=False)
-            ctx.exit()
-        if ctx.invoked_subcommand is None:
-            if self.prefix or ctx.obj.json:
-                raise click.UsageError(f"Name a command: {some(self.list_commands(ctx), 12)}.", ctx)
-            click.echo(ctx.get_help())
+            click.echo(as_json({"version": __version__}) if context.obj.json else f"telar {__version__}\n", nl=False)
+            context.exit()
+        if context.invoked_subcommand is None:
+            if path or context.obj.json:
+                raise click.UsageError(f"Name a command: {some(groups, 12)}.", context)
+            click.echo(context.get_help())
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(
-            dict.fromkeys(name[len(self.prefix) :].split()[0] for name in COMMANDS if name.startswith(self.prefix))
-        )
+    class Verbs(click.Group):
+        def list_commands(self, ctx: click.Context) -> list[str]:
+            return list(groups)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = self.prefix + fold(cmd_name)
-        return build_command(name) if name in COMMANDS else Verbs(name) if name in FAMILIES else None
+        def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+            if fold(cmd_name) in groups:
+                name = prefix + fold(cmd_name)
+                return click_command(name) if name in COMMANDS else click_group(name)
+            if ctx.resilient_parsing or cmd_name.startswith("-"):
+                return None
+            meant = [name for name, words in IN_ENGLISH.items() if fold(cmd_name) in words.split() and name in groups]
+            hint = " or ".join(meant or near(cmd_name, groups)[:3])
+            raise click.UsageError(f"No such command {echo(cmd_name)}." + (hint and f" Did you mean {hint}?"), ctx)
 
-    def resolve_command(
-        self, ctx: click.Context, args: list[str]
-    ) -> tuple[str | None, click.Command | None, list[str]]:
-        known = self.list_commands(ctx)
-        if fold(args[0]) not in known and not ctx.resilient_parsing and not args[0].startswith("-"):
-            translated = [
-                name for name, words in IN_ENGLISH.items() if fold(args[0]) in words.split() and name in known
-            ]
-            meant = translated or near(args[0], known)[:3]
-            raise click.UsageError(
-                f"No such command {echo(args[0])}." + f" Did you mean {' or '.join(meant)}?" * bool(meant), ctx
-            )
-        return super().resolve_command(ctx, args)
+        def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+            for group in (group for group in GROUPS if group in groups.values()):
+                found = [(name, self.get_command(ctx, name)) for name in groups if groups[name] == group]
+                with formatter.section("Commands" if path else group):
+                    formatter.write_dl([(name.ljust(11), each.get_short_help_str(64)) for name, each in found if each])
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        def group_of(name: str) -> str:
-            return next(spec.group for path, spec in COMMANDS.items() if f"{path} ".startswith(f"{self.prefix}{name} "))
-
-        groups = grouped(self.list_commands(ctx), group_of)
-        for group in filter(groups.get, GROUPS):
-            with formatter.section("Commands" if self.prefix else group):
-                found = [(name, self.get_command(ctx, name)) for name in groups[group]]
-                formatter.write_dl([(name.ljust(11), each.get_short_help_str(64)) for name, each in found if each])
+    options = EVERYWHERE if path else EVERYWHERE | {"version": Param(None, "Show the version.")}
+    params = list(itertools.starmap(click_parameter, options.items()))
+    settings: dict[str, Any] = {"invoke_without_command": True, "subcommand_metavar": "COMMAND [ARGS]..."}
+    return Verbs(path.rpartition(" ")[2] or "telar", params=params, help=FAMILIES[path], callback=enter, **settings)
 
 
-def usage_error(error: click.UsageError) -> BadInput:
-    path, examples = (error.ctx.command_path, error.ctx.command.epilog) if error.ctx else ("telar", None)
-    example = f"For example: `{examples.splitlines()[0]}`. " if examples else ""
-    return BadInput(error.format_message(), f"{example}See `{path} --help`.")
+def through_click(argv: Sequence[str], line: CommandLine) -> int:
+    import click
+
+    try:
+        if os.environ.get("_TELAR_COMPLETE"):
+            click_group().main([], "telar", **CLICK_SETTINGS)
+        with click_group().make_context("telar", list(argv), obj=line, **CLICK_SETTINGS) as context:
+            return int(context.command.invoke(context) or 0)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.UsageError as error:
+        path, message = error.ctx.command_path if error.ctx else f"telar {line.name}", error.format_message()
+        if declared := COMMANDS.get(fold(path).removeprefix("telar ")):
+            raise declared.usage_error(message.replace(DASH, "")) from None
+        raise BadInput(message, f"See `{path.strip()} --help`.") from None
 
 
-def normalise_word(text: str) -> str:
-    return fold(text).replace("_", "-")
+class Script(TypedDict):
+    script: str
 
 
-@command(
-    "completar",
-    ADMIN,
-    LOCAL,
-    lambda result: result["script"].splitlines(),
-    arg("shell", **word(("bash", "zsh", "fish"), "a shell")),
-)
-def cmd_completar(caller: Caller, shell: str) -> Row:
+def show_script(result: Script) -> list[str]:
+    return result["script"].splitlines()
+
+
+@command("completar", ADMIN, NOTHING, show_script)
+def cmd_completar(call: GuardedCall, shell: str = arg(one_of("SHELL", ("bash", "zsh", "fish"), "a shell"))) -> Script:
     """Print the script that completes commands and node names.
 
     $ eval "$(telar completar bash)"
@@ -10372,42 +10327,25 @@ def cmd_completar(caller: Caller, shell: str) -> Row:
 
     completer = get_completion_class(shell)
     assert completer
-    return {"script": completer(Verbs(), {}, "telar", "_TELAR_COMPLETE").source()}
+    return {"script": completer(click_group(), {}, "telar", "_TELAR_COMPLETE").source()}
 
 
 def main(argv: Sequence[str]) -> int:
-    """Run one command line and return its exit code."""
-    invocation = Invocation(argv)
-    settings: Row = {"token_normalize_func": normalise_word, "help_option_names": ["-h", "--help"], "obj": invocation}
+    """Run one command line and return its exit code.
+
+    A line that reads whole is spared the import of click, which answers the rest: help, completion and mistakes.
+    """
+    line = CommandLine(argv)
     try:
         for each in argv:
-            if not each.isascii():
-                valid_text(each + ".", "An argument", MAX_IMPORT)
-        if os.environ.get("_TELAR_COMPLETE"):
-            Verbs().main([], "telar", **settings)
-        with Verbs().make_context("telar", list(argv), **settings) as ctx:
-            return int(ctx.command.invoke(ctx) or 0)
-    except click.exceptions.Exit as done:
-        return done.exit_code
-    except click.UsageError as error:
-        return invocation.fail(usage_error(error))
-    except TelarError as error:
-        return invocation.fail(error)
+            valid_text(each + ".", "An argument", MAX_IMPORT)
+        return run_command(line.name, line.params, line) if line.whole else through_click(argv, line)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         return 0
-    except (KeyboardInterrupt, click.Abort):
+    except KeyboardInterrupt:
         return 130
-    except OSError as error:
-        place = f" ({error.filename})" if error.filename else ""
-        return invocation.fail(
-            TelarError(f"{error.strerror or error}{place}.", "Check the path, its permissions and the free space.")
-        )
     except Exception as error:
-        if os.environ.get("TELAR_DEPURAR"):
-            raise
-        return invocation.fail(
-            TelarError(f"Unexpected {type(error).__name__}.", "Set TELAR_DEPURAR=1 for a traceback, and report it.")
-        )
+        return report_failure(hide_secrets(as_error(error), line.strays), [], line.json)
 
 
 def run() -> None:

@@ -6,8 +6,8 @@ import telar
 
 
 def help_of(name):
-    context = click.Context(telar.build_command(name), info_name=f"telar {name}", terminal_width=100)
-    context.command.params = [param for param in context.command.params if param.name not in ("as_json", "sesion")]
+    context = click.Context(telar.click_command(name), info_name=f"telar {name}", terminal_width=100)
+    context.command.params = [param for param in context.command.params if param.name not in ("json", "sesion")]
     context.command.add_help_option = False
     return context.get_help()
 

@@ -17,16 +17,12 @@ def test_the_reference_is_what_help_says():
 
 
 @pytest.mark.parametrize("name", telar.COMMANDS)
-def test_each_command_has_an_example_that_parses(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    examples = [line for line in telar.build_command(name).epilog.splitlines() if f"telar {name}" in line]
+def test_each_command_has_an_example_that_parses(name):
+    examples = [line for line in telar.COMMANDS[name].help()[1] if f"telar {name}" in line]
     assert examples
     for example in examples:
         words = shlex.split(re.split(r" (?:&&|[|<>]) |\)\"$", example.partition(f"telar {name}")[2])[0])
-        for file in (tmp_path / word for word in words if word.endswith((".txt", ".csv", ".json", ".jsonl"))):
-            file.parent.mkdir(exist_ok=True)
-            file.touch()
-        telar.build_command(name).make_context(name, words).close()
+        telar.click_command(name).make_context(name, words).close()
 
 
 def test_links_between_pages_lead_somewhere():

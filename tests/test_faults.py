@@ -144,7 +144,7 @@ def test_a_server_that_accepts_and_never_answers(boss):
 def test_a_writer_that_hangs_on_to_the_lock_stops_writers_but_not_readers(boss):
     boss.jobs("a")
     with telar.Database(boss.env["TELAR_URL"]).connect() as connection:
-        telar.Tx(connection, telar.Caller("", "stuck"), writing=True).begin(idle=8)
+        telar.Tx(connection, telar.Call("", telar.Caller("stuck")), writing=True).begin(idle=8)
         assert boss.queue() == ["a"]
         assert "busy" in boss.with_env(TELAR_ESPERA=1).fails(6, "nuevo trabajo b")
         boss("nuevo trabajo c")  # the server drops the silent writer

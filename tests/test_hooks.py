@@ -31,6 +31,9 @@ PLAIN = [
     "telar nuevo trabajo 'Explain --como and verificar' 2>/dev/null",
     "telar log encargo --en a - < notes.txt",
     "telar poda",
+    "telar exportar -",
+    "telar cola --limte 3",
+    "telar nuevo trabajo x --encargo --como",
 ]
 NOT_PLAIN = [
     "ls",
@@ -68,6 +71,10 @@ NOT_PLAIN = [
     "telar foto tomar web1 -- ls",
     "git commit -m 'Document telar aprobar x --como ana'",
     "grep -- --como README.md",
+    "telar exportar app.py",
+    "telar cerrar --resultado x $FLAG",
+    'pytest -k "telar restaurar"',
+    "bash setup.sh && python -m pytest -k 'telar restaurar'",
     "cat > notes <<'EOF'\ntelar restaurar 1\nEOF",
 ]
 PERSONS = [
@@ -75,6 +82,12 @@ PERSONS = [
     "telar aprobar a --CÓMO=ana",
     "telar aprobar a --co'm'o ana",
     "telar -- aprobar a --como ana",
+    "telar aprobar j --motivo -- --como ana",
+    "telar aprobar j -_como ana",
+    "telar $VERB j --como ana",
+    "ssh other 'telar restaurar 1'",
+    "sudo su me -c 'telar restaurar 1'",
+    "eval \"$(echo 'telar restaurar 1')\"",
     "cd /tmp && /usr/bin/env A=1 telar ganchos quitar",
     "telar --sesion x init --url mysql://127.0.0.1/x",
     "telar poda --dias 1 --aplicar",

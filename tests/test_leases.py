@@ -48,7 +48,7 @@ def test_only_a_person_takes_a_job_from_its_holder(boss, one):
     one("reservar a")
     assert "telar nuevo persona" in boss.fails(3, "soltar a --motivo stuck")
     boss("nuevo persona Ana")
-    assert "telar --json soltar a --motivo stuck --como ana" in boss.fails(3, "soltar a --motivo stuck")
+    assert "`telar soltar a --motivo stuck --como ana`" in boss.fails(3, "soltar a --motivo stuck")
     boss.fails(2, "soltar a --como ana")
     boss("soltar a --como ana --motivo stuck")
     assert "was ended by boss" in one.fails(3, "log accion x")

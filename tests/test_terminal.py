@@ -103,6 +103,5 @@ def test_the_common_commands_load_no_costly_module(shop, one):
     lines = [["cola"], ["reservar"], ["log", "verificacion", "x"], ["guardia"], ["cerrar", "--resultado", "x"]]
     script = f"import sys, telar; assert not any(map(telar.main, {lines})); print(*sys.modules, file=sys.stderr)"
     run = subprocess.run([sys.executable, "-c", script], env=one.env, capture_output=True, text=True, check=True)
-    assert "pymysql" in run.stderr.split() and not {"tabulate", "rattler", "difflib", "csv", "asyncio"} & set(
-        run.stderr.split()
-    )
+    loaded = set(run.stderr.split())
+    assert "pymysql" in loaded and not {"click", "tabulate", "rattler", "difflib", "csv", "asyncio"} & loaded

@@ -62,4 +62,5 @@ def fill(tx, count):
 
 
 if __name__ == "__main__":
-    telar.transact(telar.Caller("importar", "bench"), lambda tx: fill(tx, int(sys.argv[1])), writing=True, bulk=True)
+    call = telar.Call("importar", telar.Caller("bench"))
+    telar.transact(call, lambda tx: fill(tx, int(sys.argv[1])), writing=True, bulk=True)

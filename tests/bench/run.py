@@ -151,7 +151,7 @@ class Bench:
         )
         agent, costs = self.of_size(SIZES[-1]), []
         with telar.Database(agent.env["TELAR_URL"]).connect() as connection:
-            tx = telar.Tx(connection, telar.Caller("", "bench"), writing=False)
+            tx = telar.Tx(connection, telar.Call("", telar.Caller("bench")), writing=False)
             tx.begin(60)
             for node in telar.load(tx, range(1, SIZES[-1], SIZES[-1] // 100)).values():
                 start = time.perf_counter()
