@@ -5,7 +5,7 @@ The chapters and their sections, in order. Each uses only those above it.
 1. Values              Vocabulary · Text and names · Words · Lists and graphs · Dates · Files
 2. The store           Settings · Who is calling · The private server · Connections · The tables · Keys and ciphers ·
                        The leak check · Running other programs · Writing the search index · Transactions ·
-                       Writing an export · Migrations
+                       Writing an export · Migrations · Running a transaction
 3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
 4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard · Links ·
                        Sources · Facts
@@ -761,6 +761,30 @@ def file_lock(path: str) -> Iterator[None]:
         yield
 
 
+def packaged(*names: str) -> str:
+    """The path of what ships with this file: beside it in a checkout, and in telar_data/ once installed."""
+    here = os.path.dirname(os.path.realpath(__file__))
+    installed = os.path.join(here, "telar_data")
+    return os.path.join(installed if os.path.isdir(installed) else here, *names)
+
+
+def packaged_text(*names: str) -> str:
+    with open(packaged(*names), encoding="utf-8") as stream:
+        return stream.read()
+
+
+@functools.cache
+def word_tables(name: str) -> Row:
+    import tomllib
+
+    return tomllib.loads(packaged_text("assets", f"{name}.toml"))
+
+
+def meaning(word: str, meanings: Mapping[str, Sequence[str]]) -> str | None:
+    """The key under which a word table lists `word`."""
+    return next((key for key, words in meanings.items() if word in words), None)
+
+
 # === 2. The store ===
 # Where the data is and how it is reached: settings, servers, tables, transactions and migrations.
 
@@ -1091,6 +1115,19 @@ def find_server_program(say: Callable[[str], None]) -> str:
         return program
 
 
+class ServerProgram(TypedDict):
+    programa: str
+    mariadb: bool
+
+
+class ServerStatus(TypedDict):
+    estado: Literal["activo", "parado"]
+    pid: int | None
+    socket: str
+    url: str
+    datos: str
+
+
 class PrivateServer:
     """A real MySQL for this user alone, on a socket in a private folder."""
 
@@ -1118,7 +1155,7 @@ class PrivateServer:
     def url(self) -> str:
         return "mysql://root@localhost/telar?socket=" + re.sub(r"[%&#? ]", lambda c: f"%{ord(c[0]):02X}", self.socket)
 
-    def _command(self, settings: Row, data: str) -> list[str]:
+    def _command(self, settings: ServerProgram, data: str) -> list[str]:
         flags = [*SERVER_FLAGS, *(() if settings["mariadb"] else MYSQL_FLAGS)]
         if os.getuid() == 0:
             flags.append("--user=root")
@@ -1148,7 +1185,7 @@ class PrivateServer:
                 return
             program = program or find_server_program(say)
             banner = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL).stdout
-            settings = {"programa": program, "mariadb": b"mariadb" in banner.lower()}
+            settings: ServerProgram = {"programa": program, "mariadb": b"mariadb" in banner.lower()}
             say(f"Setting up a private server in {self.folder}…")
             for name in os.listdir(self.folder):
                 if name.startswith("nuevo"):
@@ -1189,13 +1226,23 @@ class PrivateServer:
             return bool(probe.recv(1))
         return False
 
+    def _program(self) -> ServerProgram:
+        path = self.path("programa.json")
+        try:
+            saved = json.loads(read_bytes(path) or b'{"programa": "", "mariadb": false}')
+            program, mariadb = os.fspath(saved["programa"]), bool(saved["mariadb"])
+        except (ValueError, KeyError, TypeError):
+            remedy = 'Write {"programa": "PATH OF mysqld", "mariadb": false} in it, or delete it to use MySQL 8.4.'
+            raise Unavailable(f"{path}, which names the private server's program, is damaged.", remedy) from None
+        if not os.path.isfile(program):  # the cache was emptied, or the program moved
+            program = find_server_program(lambda _: None)
+        return {"programa": program, "mariadb": mariadb}
+
     def _launch(self, flags: Sequence[str]) -> None:
         import fcntl
         import subprocess
 
-        settings = json.loads(read_bytes(self.path("programa.json")) or b"{}")
-        if not os.path.exists(settings.get("programa", "")):  # the cache was emptied, or the program moved
-            settings = {"mariadb": False, **settings, "programa": find_server_program(lambda _: None)}
+        settings = self._program()
         for stale in (self.socket, self.socket + ".lock"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(stale)
@@ -1243,11 +1290,11 @@ class PrivateServer:
                     raise self._failure("has not stopped")
                 time.sleep(0.05)
 
-    def status(self) -> Row:
+    def status(self) -> ServerStatus:
         self.require()
         with file_lock(self.path("control.lock")):
             pid = self._pid()
-        state = "activo" if pid else "parado"
+        state: Literal["activo", "parado"] = "activo" if pid else "parado"
         return {"estado": state, "pid": pid, "socket": self.socket, "url": self.url, "datos": self.data}
 
 
@@ -1402,70 +1449,64 @@ class Database:
 
 
 SCHEMA_VERSION = 4
-# Tables with an id, each after those that it refers to.
-TABLES = (
-    *("cambio", "nodo", "version", "enlace", "marca", "linea", "reserva", "aviso", "alias"),
-    *("fuente", "dato", "juicio", "vocablo", "llave", "secreto", "consulta", "poda"),
-    *("medicion", "aprobacion", "foto"),
-)
-
-# Every column that holds what someone typed. `Tx.insert` checks them, and `tachar` cleans them.
-FREE_TEXT = {
-    "cambio": ("motivo",),
-    "nodo": ("nombre",),
-    "version": ("nombre", "titulo", "cuerpo"),
-    "linea": ("texto",),
-    "aviso": ("texto",),
-    "alias": ("texto",),
-    "fuente": ("nombre", "texto"),
-    "dato": ("valor", "cita"),
-    "vocablo": ("predicado", "aspecto"),
-    "aprobacion": ("texto",),
-    "foto": ("cuerpo",),
-}
 
 
 class Record(NamedTuple):
     """How a table's rows read as history, in SQL over a row r."""
 
-    table: str
     kind: str
     text: str = "NULL"
     other: str = "NULL"  # another node that it names
     closes: bool = True
     owner: str = "nodo"
+    name: str | None = None  # if it is not the table's
 
 
-RECORDS = {
-    "version": Record("version", "CONCAT(r.numero)", "r.titulo", closes=False),
-    "enlace": Record("enlace", "r.relacion", other="r.destino", owner="origen"),
-    "enlazado": Record("enlace", "r.relacion", other="r.origen", owner="destino"),
-    "marca": Record("marca", "r.clase", other="IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"),
-    "linea": Record("linea", "IF(r.auto, 'auto', r.tipo)", "r.texto", closes=False),
-    "aviso": Record("aviso", "COALESCE(r.cada, '')", "r.texto"),
-    "alias": Record("alias", "r.alcance", "r.texto"),
-    "dato": Record("dato", "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))", "r.valor"),
-    "aprobacion": Record("aprobacion", "IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona"),
-    "secreto": Record("secreto", "CONCAT('version ', r.version)", "r.nombre"),
-    "juicio": Record(
-        "juicio",
-        "r.clase",
-        "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))",
-        closes=False,
-    ),
+class Table(NamedTuple):
+    """A table of records. Each of its text columns is either screened or exempt."""
+
+    screened: tuple[str, ...] = ()  # what someone typed: `Tx.insert` checks it for leaks, and `tachar` cleans it
+    exempt: str = ""  # telar's own words, digests and JSON, and the names of sessions and of secrets
+    history: tuple[Record, ...] = ()
+    quotes: bool = False  # it may hold a copy of a line or a fact that the same command stored
+
+
+OTHER_END = "IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"
+RULING = "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))"
+SLOT = "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))"
+LINK_OUT = Record("r.relacion", other="r.destino", owner="origen")
+LINK_IN = Record("r.relacion", other="r.origen", owner="destino", name="enlazado")
+APPROVAL = Record("IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona")
+# Each comes after those that it refers to, which is the order of writes and of an export.
+TABLES = {
+    "cambio": Table(("motivo",), "sesion orden", quotes=True),
+    "nodo": Table(("nombre",), "tipo clave clave_titulo estado autor origen origen_huella"),
+    "version": Table(("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", closes=False),)),
+    "enlace": Table((), "relacion", (LINK_OUT, LINK_IN)),
+    "marca": Table((), "clase", (Record("r.clase", other=OTHER_END),)),
+    "linea": Table(("texto",), "tipo sesion", (Record("IF(r.auto, 'auto', r.tipo)", "r.texto", closes=False),), True),
+    "reserva": Table((), "sesion agente reglas"),
+    "aviso": Table(("texto",), "cada", (Record("COALESCE(r.cada, '')", "r.texto"),), quotes=True),
+    "alias": Table(("texto",), "clave alcance", (Record("r.alcance", "r.texto"),)),
+    "fuente": Table(("nombre", "texto"), "clave autoridad huella"),
+    "dato": Table(("valor", "cita"), "predicado aspecto evidencia", (Record(SLOT, "r.valor"),), quotes=True),
+    "juicio": Table((), "clase", (Record("r.clase", RULING, closes=False),)),
+    "vocablo": Table(("predicado", "aspecto")),
+    "llave": Table((), "huella"),
+    "secreto": Table((), "nombre clave", (Record("CONCAT('version ', r.version)", "r.nombre"),)),
+    "consulta": Table(),
+    "poda": Table(),
+    "medicion": Table(),
+    "aprobacion": Table(("texto",), "", (APPROVAL,), quotes=True),
+    "foto": Table(("cuerpo",), "huella", quotes=True),
 }
-
-
-def sql_path(*names: str) -> str:
-    """The SQL files lie beside this one in a checkout, and in telar_sql/ once installed."""
-    here = os.path.dirname(os.path.realpath(__file__))
-    installed = os.path.join(here, "telar_sql")
-    return os.path.join(installed if os.path.isdir(installed) else here, *names)
+RECORDS = {each.name or name: (name, each) for name, declared in TABLES.items() for each in declared.history}
+# Tables that are worked out from the records, and never exported. The feature that owns one says here how.
+DERIVED: dict[str, Callable[[Tx], None]] = {}
 
 
 def sql_statements(*names: str) -> list[str]:
-    with open(sql_path(*names), encoding="utf-8") as stream:
-        text = re.sub(r"--.*", "", stream.read())
+    text = re.sub(r"--.*", "", packaged_text(*names))
     return [statement.strip() for statement in text.split(";") if statement.strip()]
 
 
@@ -1915,7 +1956,7 @@ class Tx:
         self.connection, self.call, self.writing = connection, call, writing
         self.session, self.agent = call.caller.session, call.caller.agent
         self.now = NEVER  # the database's clock, once begun
-        self.last_change = 0
+        self.last_change = self.schema = 0
         self.change_id: int | None = None
         # What this transaction's change is recorded under:
         self.job: int | None = None
@@ -1941,7 +1982,7 @@ class Tx:
         )
         cursor.nextset()
         cursor.nextset()
-        check_version((cursor.fetchone() or [0])[0])
+        self.schema = (cursor.fetchone() or [0])[0]
         cursor.nextset()
         self.now, self.last_change = cursor.fetchone()
 
@@ -1955,7 +1996,7 @@ class Tx:
         return str(self.connection.cursor().mogrify(sql, args or None))
 
     def _seal_inserts(self) -> None:
-        for (table, columns), rows in sorted(self._inserts.items(), key=lambda item: TABLES.index(item[0][0])):
+        for (table, columns), rows in sorted(self._inserts.items(), key=lambda item: list(TABLES).index(item[0][0])):
             self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {','.join(rows)}")
         self._inserts.clear()
 
@@ -2021,6 +2062,14 @@ class Tx:
         found = self.rows(f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values)
         return found, self.value(f"SELECT COUNT(*) {source}", *values) if 0 < limit == len(found) else len(found)
 
+    def stored_columns(self) -> dict[str, dict[str, str]]:
+        """What `schema` gives, but as the database has it."""
+        ask = """
+            SELECT table_name, column_name, UPPER(CAST(data_type AS CHAR)) FROM information_schema.columns
+            WHERE table_schema = DATABASE() ORDER BY ordinal_position"""
+        found = grouped(self.tuples(ask), lambda row: str(row[0]))
+        return {name: {column: kind for _, column, kind in rows} for name, rows in found.items()}
+
     def write(self, sql: str, *values: object) -> None:
         self._seal_inserts()
         self._statements.append(self._bind(sql, values))
@@ -2054,13 +2103,13 @@ class Tx:
     def insert(self, table: str, **row: Any) -> int:
         """Buffer a new row and return its id. A dict is stored as JSON."""
         if not row.get("auto"):  # telar's own lines quote only names, and the reason that `cambio` has
-            for name in FREE_TEXT.get(table, ()):
+            for name in TABLES[table].screened:
                 screen(self, row.get(name))
         number = self._ids[table] = self.next_id(table)
         stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
         self.put(table, {"id": number, **stored})
         if table in INDEXED and (not row.get("auto") or TELLING in row["texto"]):
-            self.index(table, number, row[FREE_TEXT[table][0]], row.get("tipo"))
+            self.index(table, number, row[TABLES[table].screened[0]], row.get("tipo"))
         return number
 
     def index(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
@@ -2116,6 +2165,175 @@ class Tx:
                 self._send("COMMIT")
 
 
+# --- Writing an export ---
+# A header, every row of every table in order, and a count.
+
+
+EXPORT_FORMAT = 1
+
+
+def row_check(table: str, body: str, previous: str) -> str:
+    """Covers which row came before, so that a lost line is found where it was lost."""
+    return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
+
+
+def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
+    import base64
+
+    encoders: dict[str, Callable[[Any], str]] = {
+        "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
+        "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
+    }
+    found = schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()  # older, just before an upgrade
+    tables = {name: found[name] for name in TABLES if name in found}
+    total = tx.value("SELECT " + " + ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name})" for name in tables))
+    count, previous = 0, ""
+    yield compact({"telar": EXPORT_FORMAT, "esquema": tx.schema})
+    for table, columns in tables.items():
+        encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
+        for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
+            row = dict(zip(columns, values, strict=True))
+            body = compact(row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None})
+            yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
+            count, previous = count + 1, f"{table} {row['id']}"
+            progress(count, total)
+    yield compact({"fin": count})
+
+
+def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
+    count = -2  # the header and the last line are no rows
+    for line in export_lines(tx, progress):
+        stream.write(inert(line).encode() + b"\n")
+        count += 1
+    stream.flush()
+    return count
+
+
+# --- Migrations ---
+# DDL commits by itself, so a migration that was killed is run again from its first step. A step whose outcome is
+# already there is skipped; any other must succeed. No error is ever taken to mean "done".
+
+
+def migrations() -> dict[int, list[str]]:
+    names = sorted(name for name in os.listdir(packaged("migrations")) if name.endswith(".sql"))
+    return {int(name[:4]): sql_statements("migrations", name) for name in names}
+
+
+class Migrated(TypedDict):
+    base: str
+    esquema: int
+    aplicadas: list[int]
+
+
+def outcomes(step: str) -> list[tuple[str, bool]]:
+    """What a step makes or drops, named as `structure` names it. One that names nothing must be harmless twice."""
+    if found := re.match(r"(CREATE|DROP) TABLE (\w+)", step):
+        return [(found[2], found[1] == "CREATE")]
+    if found := re.match(r"ALTER TABLE (\w+)", step):
+        parts = re.findall(r"(ADD|DROP) (?:UNIQUE |FOREIGN )?(COLUMN|KEY|INDEX|CONSTRAINT) (\w+)", step)
+        return [(f"{found[1]}{'.' if kind == 'COLUMN' else ' '}{name}", verb == "ADD") for verb, kind, name in parts]
+    return [("the version", True)] if step.startswith("INSERT INTO telar ") else []
+
+
+def structure(tx: Tx) -> set[str]:
+    """Each `table`, `table.column` and `table key` that the database has."""
+    columns = tx.stored_columns()
+    keys = tx.tuples("""
+        SELECT table_name, index_name FROM information_schema.statistics WHERE table_schema = DATABASE()""")
+    keys += tx.tuples("""
+        SELECT table_name, constraint_name FROM information_schema.table_constraints WHERE table_schema = DATABASE()""")
+    found = {*columns, *(f"{name}.{column}" for name in columns for column in columns[name]), *map(" ".join, keys)}
+    return found | {"the version"} if "telar" in found and tx.value("SELECT 1 FROM telar") else found
+
+
+def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
+    import pymysql
+
+    wanted = outcomes(step)
+    present = structure(tx) if wanted else set()
+    if wanted and all((name in present) == made for name, made in wanted):
+        return
+    try:
+        tx.write(step)
+        tx.value("SELECT 1")
+    except pymysql.MySQLError as error:
+        failure = explain(error, address)
+        failure.message = f"Migration {number} stopped at `{clip(step, 100)}`. {failure.message}"
+        failure.remedy = (
+            "Mend the cause, which TELAR_DEPURAR=1 spells out, and run `telar migrar`: it goes on from there."
+        )
+        raise failure from None
+
+
+def _finish_upgrade(tx: Tx, steps: Sequence[str]) -> None:
+    """The last version is set in one transaction with the derived data, so no command ever finds that missing."""
+    declared = {f"{name}.{column}" for name, columns in schema().items() for column in columns}
+    if missing := sorted(declared - structure(tx)):
+        remedy = f"Make the tables match {packaged('schema.sql')}, and run `telar migrar`."
+        raise Conflict(f"After its migrations the database still lacks {some(missing)}.", remedy)
+    tx.begin(idle=3600)
+    for name, rebuild in DERIVED.items():
+        if any(re.search(rf"\b{name}\b", step) for step in steps) or not tx.value(f"SELECT 1 FROM {name} LIMIT 1"):
+            rebuild(tx)
+    tx.write("UPDATE telar SET esquema = %s", SCHEMA_VERSION)
+    tx.commit()
+
+
+def _save_before_upgrade(tx: Tx) -> None:
+    tx.begin(idle=3600)
+    path = os.path.join(private_folder(home_path("copias")), f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl")
+    if not os.path.exists(path):
+        with replacing(path) as stream:
+            export(tx, stream, lambda done, total: None)
+    tx.write("SET autocommit = 1")
+    tx.warn(f"The private server's data had schema version {tx.schema}. Before its upgrade it was exported to {path}.")
+
+
+def _open_for_migration(tx: Tx, address: Address) -> int:
+    """Wait for any other migration, create the database if need be, and return its version."""
+    tx.write(session_settings(tx.connection, 3600) + ", autocommit = 1, lock_wait_timeout = 600")
+    if not tx.value("SELECT GET_LOCK(%s, 3000)", f"telar.{digest(address.database)}"):
+        raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
+    name = f"`{address.database.replace('`', '``')}`"
+    if not tx.value("SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", address.database):
+        tx.write(f"CREATE DATABASE IF NOT EXISTS {name}")
+    tx.write(f"USE {name}")
+    tables = set(tx.column("SHOW TABLES"))
+    if "telar" not in tables and (taken := sorted(tables & set(schema()))):
+        message = f"The {address} already has tables that are not telar's: {some(taken)}."
+        raise Conflict(message, "Give telar a database of its own.")
+    return int(tx.value("SELECT COALESCE(MAX(esquema), 0) FROM telar")) if "telar" in tables else 0
+
+
+def migrate(database: Database, call: Call) -> Migrated:
+    """Apply the migrations that the database lacks. The private server's data is exported first."""
+    import pymysql
+
+    try:
+        with database.connect(select=False) as connection:
+            set_reply_timeout(connection, 3600)
+            tx = Tx(connection, call, writing=True)
+            found = _open_for_migration(tx, database.address)
+            if found > SCHEMA_VERSION:
+                check_version(found)
+            pending = {number: steps for number, steps in migrations().items() if number > found}
+            if pending and found and database.private:
+                _save_before_upgrade(tx)
+            for number, steps in pending.items():
+                for step in steps:
+                    _apply(tx, number, step, database.address)
+                if number < SCHEMA_VERSION:
+                    tx.write("UPDATE telar SET esquema = %s", number)
+                else:
+                    _finish_upgrade(tx, [step for each in pending.values() for step in each])
+            return {"base": str(database.address), "esquema": SCHEMA_VERSION, "aplicadas": list(pending)}
+    except pymysql.MySQLError as error:
+        raise explain(error, database.address) from None
+
+
+# --- Running a transaction ---
+
+
 def transact(
     call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool = False, retry: bool = True, wake: bool = True
 ) -> T:
@@ -2136,6 +2354,12 @@ def transact(
                 set_reply_timeout(connection, 3600 if bulk else LOCK_WAIT + wait / 3 + 1)
                 tx = Tx(connection, call, writing)
                 tx.begin(idle=600 if bulk else 20)
+                if tx.schema < SCHEMA_VERSION and database.private and wake:
+                    tx.rollback()
+                    migrate(database, call)
+                    earlier = len(call.warnings)
+                    continue
+                check_version(tx.schema)
                 if unsure and tx.value(
                     "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s", unsure[0].change_id, unsure[0].now
                 ):
@@ -2167,110 +2391,6 @@ def transact(
                 failure.remedy = "When the server is back, look with `telar ver NODO` before you repeat the command."
                 failure.details["incierto"] = True
             raise failure from None
-
-
-# --- Writing an export ---
-# A header, every row of every table in order, and a count.
-
-
-EXPORT_FORMAT = 1
-
-
-def row_check(table: str, body: str, previous: str) -> str:
-    """Covers which row came before, so that a lost line is found where it was lost."""
-    return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
-
-
-def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
-    import base64
-
-    encoders: dict[str, Callable[[Any], str]] = {
-        "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
-        "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
-    }
-    total, count, previous, tables = sum(tx.next_id(table) - 1 for table in TABLES), 0, "", schema()
-    yield compact({"telar": EXPORT_FORMAT, "esquema": SCHEMA_VERSION})
-    for table in TABLES:
-        columns = tables[table]
-        encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
-        for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
-            row = dict(zip(columns, values, strict=True))
-            body = compact(row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None})
-            yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
-            count, previous = count + 1, f"{table} {row['id']}"
-            progress(count, total)
-    yield compact({"fin": count})
-
-
-def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
-    count = -2  # the header and the last line are no rows
-    for line in export_lines(tx, progress):
-        stream.write(inert(line).encode() + b"\n")
-        count += 1
-    stream.flush()
-    return count
-
-
-# --- Migrations ---
-
-
-# DDL commits by itself, so a killed migration is run again from its first step, and a step that
-# was already done fails with one of these: table, column, index, row or constraint exists or is gone.
-ALREADY_DONE = (1050, 1060, 1061, 1062, 1091, 1826)
-
-
-def migrations() -> dict[int, list[str]]:
-    names = sorted(name for name in os.listdir(sql_path("migrations")) if name.endswith(".sql"))
-    return {int(name[:4]): sql_statements("migrations", name) for name in names}
-
-
-def _stored_version(cursor: Any, address: Address) -> int:
-    cursor.execute("SHOW TABLES")
-    tables = {row[0] for row in cursor.fetchall()}
-    if "telar" in tables:
-        cursor.execute("SELECT COALESCE(MAX(esquema), 0) FROM telar")
-        return int(cursor.fetchone()[0])
-    if taken := sorted(tables & set(schema())):
-        raise Conflict(
-            f"The {address} already has tables that are not telar's: {some(taken)}.",
-            "Give telar a database of its own.",
-        )
-    return 0
-
-
-def migrate(database: Database) -> Row:
-    """Create the database if need be, and apply the migrations that it lacks."""
-    import pymysql
-
-    address = database.address
-    try:
-        with database.connect(select=False) as connection:
-            set_reply_timeout(connection, 3600)
-            cursor = connection.cursor()
-            cursor.execute(session_settings(connection, 600) + ", autocommit = 1, lock_wait_timeout = 600")
-            cursor.execute("SELECT GET_LOCK(%s, 3000)", [f"telar.{digest(address.database)}"])
-            if not cursor.fetchone()[0]:
-                raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
-            if not cursor.execute(
-                "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", [address.database]
-            ):
-                cursor.execute(f"CREATE DATABASE IF NOT EXISTS `{address.database.replace('`', '``')}`")
-            connection.select_db(address.database)
-            found = _stored_version(cursor, address)
-            if found > SCHEMA_VERSION:
-                check_version(found)
-            pending = {number: steps for number, steps in migrations().items() if number > found}
-            for number, steps in pending.items():
-                for step in steps:
-                    try:
-                        cursor.execute(step)
-                    except pymysql.MySQLError as error:
-                        if error_number(error) not in ALREADY_DONE:
-                            raise
-                cursor.execute("UPDATE telar SET esquema = %s", [number])
-            return {"base": str(address), "esquema": SCHEMA_VERSION, "aplicadas": list(pending)}
-    except pymysql.MySQLError as error:
-        raise explain(error, address) from None
 
 
 # === 3. Declaring commands ===
@@ -3093,12 +3213,10 @@ def history(
     selects: list[str] = []
     values: list[object] = []
     for name in kinds:
-        record = RECORDS[name]
+        table, record = RECORDS[name]
         for column in ("alta", "baja")[: 1 + record.closes]:
             join = (
-                f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {record.table} r"
-                if nodes
-                else f"{record.table} r STRAIGHT_JOIN nodo n"
+                f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r" if nodes else f"{table} r STRAIGHT_JOIN nodo n"
             )
             conditions: dict[str, object] = {f"r.{column} > %s": after}
             conditions |= {"n.raiz IN %s": set(nodes)} if nodes else {}
@@ -3119,35 +3237,16 @@ def history(
     return with_nodes(tx, found[::-1], "nodo", "otro", "trabajo", "persona"), total
 
 
-MARK_WORDS = {  # on opening, and on closing
-    "cerrado": ("closed", "reopened"),
-    "descartado": ("discarded", "reopened"),
-    "retirado": ("retired", "no longer retired"),
-    "de_aviso": ("made from a reminder", ""),
-    "archivado": ("archived", "brought back from the archive"),
-    "acciones_archivadas": ("routine actions archived", "routine actions brought back"),
-    "aviso_archivado": ("a finished reminder archived", "a finished reminder brought back"),
-    "tachado": ("leaked text blanked", ""),
-    "fusionado": ("merged into", "separated from"),
-    "distinto": ("declared different from", "no longer declared different from"),
-}
-
-
 def event_text(event: Row) -> str:
     """What one opening or closing of a record did."""
-    kind, closes, other = event["clase"], event["cierra"], event["otro"].nombre if event["otro"] else ""
-    text = event["texto"]
-    phrases = {
-        "version": (f"version {kind}: {text}", ""),
-        "enlace": (f"linked: {kind} {other}", f"unlinked: {kind} {other}"),
-        "enlazado": (f"linked: {other} {kind} this", f"unlinked: {other} {kind} this"),
-        "marca": tuple(f"{word} {other}".strip() for word in MARK_WORDS.get(kind, (kind, f"no longer {kind}"))),
-        "linea": (f"{kind} L{event['id']}: {text}", ""),
-        "dato": (f"learned #{event['id']} {kind}: {text}", f"withdrew #{event['id']} {kind}: {text}"),
-        "juicio": (f"{kind} {text}", ""),
-    }
-    generic = f"{event['registro']} {kind}".strip()
-    return phrases.get(event["registro"], (f"{generic}: {text}", f"ended {generic}: {text}"))[closes]
+    phrases, kind, other = word_tables("history"), event["clase"], event["otro"].nombre if event["otro"] else ""
+    if event["registro"] == "marca":
+        words = phrases["marks"].get(kind, [kind, f"no longer {kind}"])
+        return f"{words[-1] if event['cierra'] else words[0]} {other}".strip()
+    what = f"{event['registro']} {kind}".strip()
+    opened, *closed = phrases["records"].get(event["registro"], ["{what}: {text}", "ended {what}: {text}"])
+    phrase: str = closed[0] if event["cierra"] else opened
+    return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
 def history_lines(events: Iterable[Row], name_nodes: bool = False) -> Iterator[str]:
@@ -4557,6 +4656,14 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
                 )
             for statement in built.statements():
                 tx.write(statement)
+
+
+DERIVED["indice"] = reindex
+
+
+def rebuild_derived(tx: Tx) -> None:
+    for rebuild in DERIVED.values():
+        rebuild(tx)
 
 
 MAX_QUERY_WORDS = 32
@@ -7953,23 +8060,6 @@ def chart(tx: Tx, centre: Node | None, limit: int) -> Row:
     }
 
 
-FILLS = {
-    "held": "#bfdbfe",
-    "bloqueado": "#fecaca",
-    "abierto": "#fef08a",
-    "pendiente": "#ffffff",
-    "other": "#dcfce7",
-    "over": "#e5e7eb",
-}
-SHAPES = {  # in Mermaid, and in DOT
-    "trabajo": ('["{}"]', "box"),
-    "recurso": ('[("{}")]', "cylinder"),
-    "procedimiento": ('[["{}"]]', "component"),
-    "regla": ('{{{{"{}"}}}}', "hexagon"),
-    "persona": ('(["{}"])', "ellipse"),
-}
-
-
 def map_status(card: Row) -> str:
     if card["sesion"]:
         return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
@@ -7981,15 +8071,11 @@ def map_status(card: Row) -> str:
 
 
 def map_fill(card: Row) -> str:
-    return (
-        "held"
-        if card["sesion"]
-        else card["estado"]
-        if card["estado"] in FILLS
-        else "other"
-        if card["estado"] == "vigente"
-        else "over"
-    )
+    if card["sesion"]:
+        return "held"
+    if card["estado"] in ("bloqueado", "abierto", "pendiente"):
+        return str(card["estado"])
+    return "other" if card["estado"] == "vigente" else "over"
 
 
 def map_labels(card: Row) -> list[str]:
@@ -8007,15 +8093,16 @@ def mermaid_lines(result: Row) -> Iterator[str]:
         label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
         return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ", lambda found: f"#{ord(found[0])};", label)
 
+    style = word_tables("map")
     yield "flowchart RL"
     for card in result["nodos"]:
         label = "<br>".join(map(text, map_labels(card)))
-        yield f"  n{card['id']}{SHAPES[card['tipo']][0].format(label)}:::{map_fill(card)}"
+        yield f"  n{card['id']}{style['mermaid'][card['tipo']].format(label)}:::{map_fill(card)}"
     for edge in result["enlaces"]:
         arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
         yield f"  n{edge['origen']} {arrow}|{edge['relacion'].replace('_', ' ')}| n{edge['destino']}"
     yield from (f'  more["{text(note)}"]:::over' for note in map_note(result))
-    yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in FILLS.items())
+    yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in style["fills"].items())
 
 
 def dot_lines(result: Row) -> Iterator[str]:
@@ -8023,15 +8110,12 @@ def dot_lines(result: Row) -> Iterator[str]:
         return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
     yield "digraph telar {"
-    yield (
-        '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11]; edge [fontname="sans-serif",'
-        " fontsize=9];"
-    )
+    yield '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11];'
+    yield '  edge [fontname="sans-serif", fontsize=9];'
     for card in result["nodos"]:
         label = "\\n".join(map(text, map_labels(card)))
-        yield (
-            f'  n{card["id"]} [label="{label}", shape={SHAPES[card["tipo"]][1]}, fillcolor="{FILLS[map_fill(card)]}"];'
-        )
+        shape, fill = word_tables("map")["dot"][card["tipo"]], word_tables("map")["fills"][map_fill(card)]
+        yield f'  n{card["id"]} [label="{label}", shape={shape}, fillcolor="{fill}"];'
     for edge in result["enlaces"]:
         style = 'color="#b91c1c", penwidth=1.6' if edge["relacion"] == "bloqueado_por" else "style=dashed"
         yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{edge["relacion"].replace("_", " ")}", {style}];'
@@ -8101,7 +8185,7 @@ def cmd_mapa(
 # --- Setting up ---
 
 
-def initialise(url: str | None, call: Call) -> Row:
+def initialise(url: str | None, call: Call) -> Migrated:
     """Make a telar ready. A URL is saved only once it has worked."""
     if url is not None:
         parse_url(url)
@@ -8109,7 +8193,7 @@ def initialise(url: str | None, call: Call) -> Row:
     if database.private:
         make_home()
         database.private.create(call.console.say)
-    result = migrate(database)
+    result = migrate(database, call)
     if url:
         save_url(url)
         if os.environ.get("TELAR_URL", url) not in (url, ""):
@@ -8126,7 +8210,7 @@ def cmd_init(
     url: str | None = opt(
         "Use this server from now on, not a private one.", Kind("URL", form="text"), does=("is a person's",)
     ),
-) -> Row:
+) -> Migrated:
     """Set a telar up. Running it again does no harm.
 
     With no URL, this fetches and starts a private MySQL for you alone. A URL of - is read from
@@ -8139,16 +8223,16 @@ def cmd_init(
 
 
 @command("migrar", ADMIN, NOTHING, says("The {base} is at schema version {esquema}."))
-def cmd_migrar(call: GuardedCall) -> Row:
+def cmd_migrar(call: GuardedCall) -> Migrated:
     """Bring the database up to this telar's schema.
 
     $ telar migrar
     """
-    return migrate(Database(call.caller.url))
+    return migrate(Database(call.caller.url), call)
 
 
 @command("servidor estado", ADMIN, NOTHING, says(SERVER_LINE))
-def cmd_servidor_estado(call: GuardedCall) -> Row:
+def cmd_servidor_estado(call: GuardedCall) -> ServerStatus:
     """Say whether the private server runs, and where.
 
     $ telar servidor estado --json
@@ -8157,7 +8241,7 @@ def cmd_servidor_estado(call: GuardedCall) -> Row:
 
 
 @command("servidor arrancar", ADMIN, NOTHING, says(SERVER_LINE))
-def cmd_servidor_arrancar(call: GuardedCall) -> Row:
+def cmd_servidor_arrancar(call: GuardedCall) -> ServerStatus:
     """Start the private server, as any command would.
 
     $ telar servidor arrancar
@@ -8167,7 +8251,7 @@ def cmd_servidor_arrancar(call: GuardedCall) -> Row:
 
 
 @command("servidor parar", ADMIN, NOTHING, says("The private server is {estado}; the next command starts it."))
-def cmd_servidor_parar(call: GuardedCall) -> Row:
+def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
     """Stop the private server.
 
     $ telar servidor parar
@@ -8198,9 +8282,9 @@ def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -
             else value
         )
 
-    for table, columns in FREE_TEXT.items() if needles else ():
-        if change and table in ("nodo", "version", "alias", "fuente", "vocablo"):
-            continue  # they hold no copy of a line or a fact
+    for table, (columns, _, _, quotes) in TABLES.items():
+        if not (needles and columns) or (change and not quotes):
+            continue
         only = f" WHERE {'id' if table == 'cambio' else 'alta'} = {change:d}" if change else ""
         edits = []
         for number, *values in tx.stream(f"SELECT id, {', '.join(columns)} FROM {table}{only}"):
@@ -8233,7 +8317,7 @@ def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Row:
 
 def blank_record(tx: Tx, table: str, number: int) -> Row:
     """Blank a log line or a fact, and the copies that the same command made of it."""
-    column = FREE_TEXT[table][0]
+    column = TABLES[table].screened[0]
     row = tx.row(f"SELECT r.*, c.motivo, c.orden FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s", number)
     if not row:
         raise NotFound(f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7.")
@@ -8243,7 +8327,7 @@ def blank_record(tx: Tx, table: str, number: int) -> Row:
         tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"]) if row["orden"] == "cerrar" else []
     )
     ids = [number, *(other for other, text in same if text == row[column])]
-    blanks = ", ".join(f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in FREE_TEXT[table])
+    blanks = ", ".join(f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in TABLES[table].screened)
     tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", ids)
     if table == "dato":
         tx.close("dato", "id IN %s", ids)
@@ -8304,8 +8388,8 @@ def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
     """What a needed or recent job works with, what changed or was read since then, and what has a reminder."""
     first = tx.value("SELECT MIN(id) FROM cambio WHERE fecha >= %s", since) or tx.last_change + 1
     changed = [
-        f"SELECT r.{record.owner} FROM {record.table} r WHERE r.{column} >= {first:d}"
-        for record in RECORDS.values()
+        f"SELECT r.{record.owner} FROM {table} r WHERE r.{column} >= {first:d}"
+        for table, record in RECORDS.values()
         for column in ("alta", "baja")[: 1 + record.closes]
     ]
     changed.append(f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta >= {first:d}")
@@ -8443,137 +8527,27 @@ FROM_BACKUP = "Put the rows back from a backup, or restore an export into a new 
 
 
 class Invariant(NamedTuple):
-    """Something that always holds, as SQL for the ids of the rows r of `table` that break it."""
+    """Something that always holds, as a query for the ids of the rows of `table` that break it."""
 
     broken: str
+    remedy: str
+    query: str
     table: str
-    where: str
-    remedy: str = FROM_BACKUP
-    closable: bool = False  # --reparar mends it by closing those records
 
 
 def invariants() -> list[Invariant]:
-    def listed(words: Iterable[str]) -> str:
-        return "(" + ", ".join(f"'{word}'" for word in words) + ")"
-
-    def node(column: str, of: str = "r.nodo") -> str:
-        return f"(SELECT {column} FROM nodo WHERE id = {of})"
-
-    def marked(*kinds: str) -> str:
-        return f"EXISTS (SELECT 1 FROM marca WHERE nodo = r.id AND baja IS NULL AND clase IN {listed(kinds)})"
-
-    def later(column: str) -> str:
-        return f"EXISTS (SELECT 1 FROM reserva o WHERE o.{column} = r.{column} AND o.id > r.id)"
-
-    pairs = listed(f"{one} {relation} {other}" for relation, pairs in RELATIONS.items() for one, other in pairs)
-    pair = f"CONCAT_WS(' ', {node('tipo', 'r.origen')}, r.relacion, {node('tipo', 'r.destino')})"
-    state = (
-        f"CASE WHEN raiz <> id THEN 'fusionado' WHEN {marked('retirado')} THEN 'retirado' WHEN"
-        f" {marked('archivado')} THEN 'archivado' ELSE 'vigente' END"
-    )
-    slots = listed(f"{predicate}/{aspect}" for predicate, aspects in PREDICATES.items() for aspect in ("", *aspects))
-    by_telar = (
-        "EXISTS (SELECT 1 FROM marca m JOIN cambio c ON c.id = m.alta WHERE m.nodo = r.id AND c.orden <>"
-        " 'importar' AND m.clase = 'cerrado')"
-    )
+    lists = {
+        "node_types": NODE_TYPES,
+        "line_types": LINE_TYPES,
+        "evidence": EVIDENCE,
+        "pairings": tuple(f"{one} {name} {other}" for name, pairs in RELATIONS.items() for one, other in pairs),
+        "slots": tuple(f"{name}/{aspect}" for name, aspects in PREDICATES.items() for aspect in ("", *aspects)),
+    }
     by_hand = "Set it back in SQL; `telar ver NODO --historia` shows what it should be."
-    return [
-        Invariant("a node of no known type", "nodo", f"tipo NOT IN {listed(NODE_TYPES)}", by_hand),
-        Invariant(
-            "a name that is all digits",
-            "nodo",
-            "nombre REGEXP '^[0-9]+$'",
-            "Rename it with `telar editar NODO --nombre NAME`.",
-        ),
-        Invariant(
-            "a node without its one present version",
-            "nodo",
-            "(SELECT COUNT(*) = 1 AND MIN(numero) = r.version AND MIN(nombre) = r.nombre FROM version WHERE nodo"
-            " = r.id AND baja IS NULL) IS NOT TRUE",
-        ),
-        Invariant("a version that is not a JSON object", "version", "NOT JSON_VALID(cuerpo) OR cuerpo NOT LIKE '{%'"),
-        Invariant(
-            "a merge that points nowhere, or was never made",
-            "nodo",
-            f"(raiz <> id) <> {marked('fusionado')} OR NOT EXISTS (SELECT 1 FROM nodo WHERE id = r.raiz AND raiz"
-            f" = id AND tipo = r.tipo)",
-            by_hand,
-        ),
-        Invariant(
-            "a state that no change gave",
-            "nodo",
-            f"IF(tipo = 'trabajo', (cerrado IS NOT NULL) <> {marked('cerrado', 'descartado')} OR descartado <>"
-            f" {marked('descartado')}, estado <> {state} OR libre)",
-            by_hand,
-        ),
-        Invariant(
-            "a job closed without a result",
-            "nodo",
-            f"cerrado IS NOT NULL AND {by_telar} AND NOT EXISTS (SELECT 1 FROM linea WHERE nodo = r.id AND tipo ="
-            f" 'resultado' AND TRIM(texto) <> '')",
-            'Add it with `telar log resultado "…" --en TRABAJO --como PERSONA`.',
-        ),
-        Invariant(
-            "a job that was reserved and is still new",
-            "nodo",
-            "sin_empezar AND EXISTS (SELECT 1 FROM reserva WHERE nodo = r.id)",
-            by_hand,
-        ),
-        Invariant(
-            "a link that the design does not allow",
-            "enlace",
-            f"baja IS NULL AND ({pair} NOT IN {pairs} OR origen = destino OR de_trabajo <>"
-            f" ({node('tipo', 'r.origen')} = 'trabajo'))",
-            REPAIR,
-            True,
-        ),
-        Invariant(
-            "a link made twice",
-            "enlace",
-            "baja IS NULL AND EXISTS (SELECT 1 FROM enlace o FORCE INDEX (sale) WHERE o.origen = r.origen AND"
-            " o.relacion = r.relacion AND o.baja IS NULL AND o.destino = r.destino AND o.id < r.id)",
-            REPAIR,
-            True,
-        ),
-        Invariant(
-            "a log line of no known type, or blank",
-            "linea",
-            f"tipo NOT IN {listed(LINE_TYPES)} OR texto = '' OR (auto AND tipo <> 'accion')",
-        ),
-        Invariant(
-            "a lease on what is no open job",
-            "reserva",
-            f"baja IS NULL AND {node('tipo <> ' + repr('trabajo') + ' OR cerrado IS NOT NULL')}",
-            REPAIR,
-            True,
-        ),
-        Invariant("a job with two holders", "reserva", f"baja IS NULL AND {later('nodo')}", REPAIR, True),
-        Invariant(
-            "a sesion with two jobs", "reserva", f"baja IS NULL AND hasta > NOW(6) AND {later('sesion')}", REPAIR, True
-        ),
-        Invariant(
-            "a fact outside the vocabulary, or that ends before it begins",
-            "dato",
-            f"baja IS NULL AND (hasta <= desde OR evidencia NOT IN {listed(EVIDENCE)} OR (CONCAT(predicado, '/',"
-            f" aspecto) NOT IN {slots} AND NOT EXISTS (SELECT 1 FROM vocablo v WHERE v.predicado = r.predicado"
-            f" AND v.aspecto = r.aspecto)))",
-            REPAIR,
-            True,
-        ),
-        Invariant(
-            "a secret with two present versions",
-            "secreto",
-            "baja IS NULL AND EXISTS (SELECT 1 FROM secreto o WHERE o.clave = r.clave AND o.version > r.version)",
-            REPAIR,
-            True,
-        ),
-        Invariant(
-            "a change by a job or person that does not exist",
-            "cambio",
-            f"(trabajo IS NOT NULL AND {node('id', 'r.trabajo')} IS NULL) OR (persona IS NOT NULL AND"
-            f" {node('id', 'r.persona')} IS NULL)",
-        ),
-    ]
+    text = packaged_text("assets", "invariants.sql").format(
+        repair=REPAIR, from_backup=FROM_BACKUP, by_hand=by_hand, **lists
+    )
+    return [Invariant(*found) for found in re.findall(r"-- (.*)\n-- (.*)\n(SELECT r.id FROM (\w+)[^;]*);", text)]
 
 
 def _problem(what: str, cases: Iterable[object], remedy: str) -> list[Row]:
@@ -8582,12 +8556,10 @@ def _problem(what: str, cases: Iterable[object], remedy: str) -> list[Row]:
 
 
 def _schema_problems(tx: Tx) -> list[Row]:
-    present = set(
-        tx.tuples("SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = DATABASE()")
-    )
+    present = {(name, column) for name, columns in tx.stored_columns().items() for column in columns}
     declared = {(table, column) for table, columns in schema().items() for column in columns}
     foreign = {pair for pair in present - declared if pair[0] in schema()}
-    remedy = f"Make the tables match {sql_path('schema.sql')}."
+    remedy = f"Make the tables match {packaged('schema.sql')}."
     return _problem("a missing column", sorted(map(".".join, declared - present)), remedy) + _problem(
         "a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy
     )
@@ -8595,7 +8567,7 @@ def _schema_problems(tx: Tx) -> list[Row]:
 
 def _row_problems(tx: Tx) -> Iterator[Row]:
     for rule in invariants():
-        ids = tx.column(f"SELECT r.id FROM {rule.table} r WHERE {rule.where} ORDER BY r.id")
+        ids = tx.column(f"{rule.query} ORDER BY r.id")
         yield from _problem(rule.broken, (f"{rule.table} {each}" for each in ids), rule.remedy)
     gaps = [table for table in TABLES if tx.value(f"SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {table}")]
     yield from _problem("a table with deleted rows", gaps, FROM_BACKUP)
@@ -8700,7 +8672,7 @@ def diagnose(tx: Tx) -> Outcome[Row]:
 def repair(tx: Tx) -> None:
     """Close the records that cannot stand, and work out again what is derived. Nothing is deleted."""
     for rule in invariants():
-        if rule.closable and (ids := tx.column(f"SELECT r.id FROM {rule.table} r WHERE {rule.where}")):
+        if rule.remedy == REPAIR and (ids := tx.column(rule.query)):
             tx.close(rule.table, "id IN %s", ids)
     for number, head in _stale_heads(tx).items():
         update_node(tx, [number], **head)
@@ -8729,7 +8701,7 @@ def cmd_doctor(
     if reparar:
         call.transact(repair)
     if reindexar:
-        call.transact(reindex)
+        call.transact(rebuild_derived)
     return call.transact(diagnose, writing=False)
 
 
@@ -8782,7 +8754,7 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
             decoded = {name: decode(row[name]) for name, decode in encoded[record["tabla"]] if row.get(name)}
             tx.put(record["tabla"], row | decoded)
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
-    reindex(tx)
+    rebuild_derived(tx)
     if (wanted := vault_id(tx)) and not has_key(wanted):
         tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
     rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
@@ -8816,28 +8788,12 @@ def cmd_exportar(call: GuardedCall, fichero: str | None = arg(PATH, does=("write
 # --- Importing: the one way in ---
 
 
-# Other tools' words for the states of a job, and for priorities 0 to 4.
-STATUS_WORDS = {
-    "pendiente": "open pending waiting todo to_do new pendiente por_hacer nuevo nueva",
-    "abierto": "in_progress inprogress hooked doing started review in_review abierto abierta en_curso en_progreso",
-    "cerrado": "closed done completed complete resolved cerrado cerrada hecho hecha terminado terminada"
-    " completado completada",
-    "descartado": "cancelled canceled wontfix wont_fix duplicate descartado descartada cancelado cancelada",
-}
-PRIORITY_WORDS = (
-    "0 p0 critical urgent urgente critica",
-    "1 p1 h high alta",
-    "2 p2 m medium normal media",
-    "3 p3 l low baja",
-    "4 p4 backlog lowest minima",
-)
-
-
 def priority_of(value: object) -> int | None:
     word = token(as_text(value))
     with contextlib.suppress(ValueError):  # 1.0, or 1,00
         word = f"{float(as_text(value).replace(',', '.')):g}"
-    return next((priority for priority, words in enumerate(PRIORITY_WORDS) if word in words.split()), None)
+    priority = meaning(word, word_tables("import")["priorities"])
+    return None if priority is None else int(priority)
 
 
 class Item:
@@ -8926,7 +8882,7 @@ class Importer:
     def set_status(self, item: Item, status: object, ended: object = None) -> None:
         """A status that telar has no state for leaves the job open, and becomes a tag."""
         word = token(as_text(status)) or "open"
-        state = next((state for state, words in STATUS_WORDS.items() if word in words.split()), None)
+        state = meaning(word, word_tables("import")["states"])
         item.started, item.discarded = item.started or state == "abierto", state == "descartado"
         if state in ("cerrado", "descartado"):
             item.closed = self.moment(ended) or item.created or self.tx.now
@@ -9089,13 +9045,6 @@ class Importer:
 # --- Importing: Beads ---
 
 
-BEADS_RELATIONS = {
-    **dict.fromkeys(("blocks", "blockedby", "dependson", "conditionalblocks", "waitsfor"), "bloqueado_por"),
-    **dict.fromkeys(("parentchild", "parent", "childof"), "parte_de"),
-    "discoveredfrom": "nace_de",
-}
-
-
 def _beads_links(item: Item) -> None:
     for entry in as_list(item.take("dependencies")):
         entry = entry if isinstance(entry, dict) else {"id": entry}
@@ -9104,7 +9053,8 @@ def _beads_links(item: Item) -> None:
         if not target or as_text(entry.get("issue_id")) not in ("", item.key):
             item.extras.setdefault("dependencies", []).append(entry)
             continue
-        item.links.append((BEADS_RELATIONS.get(token(word).replace("_", ""), word), target))
+        relation = meaning(token(word).replace("_", ""), word_tables("import")["beads_relations"])
+        item.links.append((relation or word, target))
         if entry.get("metadata") not in (None, "", "{}", {}):
             item.extras.setdefault("dependencies", []).append(entry)
     if parent := as_text(item.take("parent")):
@@ -9221,29 +9171,6 @@ def read_taskwarrior(importer: Importer) -> Iterator[Item]:
 
 
 SHEET_TYPES = ("trabajo", "recurso", "persona")
-# For each field: the headers that mean it, and the types that have it.
-COLUMNS = {
-    "titulo": ("titulo title tarea task trabajo job asunto subject", SHEET_TYPES),
-    "nombre": ("nombre name hostname nombre_completo full_name", SHEET_TYPES),
-    "id": ("id", SHEET_TYPES),
-    "tipo": ("tipo type", SHEET_TYPES),
-    "resumen": ("resumen summary", SHEET_TYPES),
-    "descripcion": ("descripcion description detalle details", SHEET_TYPES),
-    "etiqueta": ("etiqueta etiquetas tag tags label labels", SHEET_TYPES),
-    "estado": ("estado status state", ("trabajo", "recurso")),
-    "parte_de": ("parte_de parent part_of", ("trabajo", "recurso")),
-    "usa": ("usa uses", ("trabajo", "recurso")),
-    "encargo": ("encargo", ("trabajo",)),
-    "prioridad": ("prioridad priority", ("trabajo",)),
-    "vence": ("vence vencimiento fecha_limite fecha_de_vencimiento due due_date deadline", ("trabajo",)),
-    "no_antes": ("no_antes not_before wait", ("trabajo",)),
-    "sigue": ("sigue follows", ("trabajo",)),
-    "bloqueado_por": ("bloqueado_por blocked_by depende_de depends_on", ("trabajo",)),
-    "acceso": ("acceso access", ("recurso",)),
-    "uso": ("uso use usage", ("recurso",)),
-    "contacto": ("contacto contact email e_mail correo correo_electronico telefono phone movil", ("persona",)),
-    "opera": ("opera operates", ("persona",)),
-}
 REPEATABLE = ("descripcion", "etiqueta", "encargo", "acceso", "uso", "contacto", *RELATIONS)
 PASSWORD_HEADER = (
     r"pass(wor|wd|phrase|code)|contrase|secret(?!ar)|creden[tc]ial|apikey"
@@ -9260,8 +9187,12 @@ def field_of(header: str) -> str | None:
     """A header's field, whatever its case, accents, marks or note in brackets."""
     if re.search(PASSWORD_HEADER, header_word(header)):
         return "secreto"
-    word = header_word(re.sub(r"\(.*\)", "", header))
-    return next((field for field, (words, _) in COLUMNS.items() if word in words.split()), None)
+    return meaning(header_word(re.sub(r"\(.*\)", "", header)), word_tables("import")["headers"])
+
+
+def types_with(field: str | None) -> Sequence[str]:
+    found: Sequence[str] = word_tables("import")["field_types"].get(field, SHEET_TYPES)
+    return found
 
 
 def sheet_rows(file: InputFile, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -9316,8 +9247,8 @@ class Sheet:
         for field, count in Counter(self.fields).items():
             if count > 1 and field not in (None, "secreto", *REPEATABLE):
                 raise importer.file.fault(self.line, f"{count} columns would be the {field}", "Rename all but one.")
-        telling = {COLUMNS[field][1] for field in self.fields if field in COLUMNS and len(COLUMNS[field][1]) == 1}
-        self.kind = importer.kind or (telling.pop()[0] if len(telling) == 1 else None)
+        telling = {types[0] for types in map(types_with, self.fields) if len(types) == 1}
+        self.kind = importer.kind or (telling.pop() if len(telling) == 1 else None)
         self.seen: Counter[str] = Counter()
 
     def note(self, text: str) -> None:
@@ -9371,7 +9302,7 @@ class Sheet:
             label = header if header and header not in (*extras, *secrets) else f"{header} column {at}".strip()
             if field == "secreto":
                 secrets |= {label: cell} if cell.lower() not in NO_VALUE else {}
-            elif cell and field and kind in COLUMNS[field][1] and (field != "tipo" or token(cell) == kind):
+            elif cell and field and kind in types_with(field) and (field != "tipo" or token(cell) == kind):
                 values[field].append(cell)
             elif cell:
                 extras[label] = cell
@@ -9722,24 +9653,6 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
 HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}
 HOOK_TOOLS = {"claude": "Bash|Shell|Edit|MultiEdit|Write|NotebookEdit", "codex": "Bash|apply_patch"}
 HOOK_SIZES = {"claude": 10_000, "codex": 6_000}  # characters; Codex allows about 2,500 tokens
-AGENTS_BLOCK = """\
-<!-- telar:begin -->
-## telar
-
-This team's jobs, rules and memory are in `telar`, a command. Work only on a job that you hold.
-
-1. `telar cola` lists the free jobs. `telar reservar JOB` takes one and prints its briefing: follow its rules.
-   For work that is not listed, first run `telar nuevo trabajo "title" --encargo "what was asked"`.
-2. Note as you go: `telar log accion "what I did"`, `telar log decision "what I chose, and why"`,
-   `telar log verificacion "what I checked"`. `telar contexto` prints the briefing again.
-3. Commit and verify **before** closing: once you hold no job, tools that act are blocked.
-4. End with `telar cerrar --resultado "what came of it"`, and `--leccion "…"` if the next job should know
-   something. If you cannot finish: `telar soltar --motivo "…"` or `telar bloquear --por WHO --motivo "…"`.
-
-Run each telar command on its own, not chained or piped. A refusal says how to mend it. Never use `--como`, which
-is for people. A sub-agent adds its own `--sesion NAME` to every command. `telar --help` has the rest.
-<!-- telar:end -->
-"""
 
 
 def _settings(text: str) -> Row:
@@ -9796,15 +9709,21 @@ def _with_hooks(settings: Row, agent: str) -> Row:
     return settings | {"hooks": events}
 
 
+def _edited_instructions(text: str, install: bool) -> str:
+    ours, block = r"<!-- telar:begin -->(?s:.*?)<!-- telar:end -->\n?", packaged_text("assets", "agents-block.md")
+    if "<!-- telar:begin -->" in re.sub(ours, "", text):
+        raise ValueError("telar's block has lost its end marker")
+    if not install:
+        return re.sub(r"\n?" + ours, "", text)
+    if re.search(ours, text):
+        return re.sub(ours, lambda _: block, text)
+    return text.removesuffix("\n") + "\n\n" + block if text else block
+
+
 def _edited_hook_file(text: str, agent: str, install: bool) -> str:
     """`text` with or without telar's part, in the indentation that it had."""
     if agent == "agents-md":
-        block = r"(?s)<!-- telar:begin -->.*?<!-- telar:end -->\n?"
-        if "<!-- telar:begin -->" in re.sub(block, "", text):
-            raise ValueError("telar's block has lost its end marker")
-        if re.search(block, text):
-            return re.sub(block, lambda _: AGENTS_BLOCK, text) if install else re.sub(r"(?s)\n?" + block[4:], "", text)
-        return text + ("\n" * (1 if text.endswith("\n") else 2) * bool(text) + AGENTS_BLOCK) * install
+        return _edited_instructions(text, install)
     settings = _settings(text)
     edited = _with_hooks(_without_hooks(settings), agent) if install else _without_hooks(settings)
     indent = re.search(r"\n([ \t]+)\S", text)
@@ -9973,15 +9892,6 @@ def end_agent(tx: Tx, names: Collection[str], cleared: bool) -> None:
             end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
 
 
-HOW_TO_WORK = (
-    "This project keeps its jobs, rules and memory in the command `telar`. Tools that act are blocked until this",
-    "session holds a job. `telar reservar JOB` takes one and prints its briefing; work that is not listed is first",
-    'added with `telar nuevo trabajo "title"`. Steps are noted with `telar log accion|decision|verificacion "…"`.',
-    'After committing and verifying, `telar cerrar --resultado "…"` ends the job. Without a job, a telar command',
-    "passes only on its own, not chained or piped. `telar --help` has the rest.",
-)
-
-
 def opening_lines(tx: Tx, size: int, cleared: bool) -> list[str]:
     """The briefing of the job in hand, else the queue. Rules count as loaded only if they all fit."""
     lease = own_lease(tx)
@@ -9990,7 +9900,13 @@ def opening_lines(tx: Tx, size: int, cleared: bool) -> list[str]:
             f"This session's name in telar is {tx.session}; `--sesion` gives it to a command that does not know."
         )
         after_clear = ["A job that was held before /clear is back in the queue, marked as started."] * cleared
-        lines = [*HOW_TO_WORK, named_otherwise, *after_clear, "", *show_queue(queue(tx, 10))]
+        lines = [
+            *packaged_text("assets", "session-start.txt").splitlines(),
+            named_otherwise,
+            *after_clear,
+            "",
+            *show_queue(queue(tx, 10)),
+        ]
         return fitted(lines, size, "`telar cola` shows all")
     rules, intro = rules_of(tx, lease.nodo), "This session holds a job in telar. Its briefing follows."
     lines = [intro, *briefing_lines(briefing(tx, lease.nodo, lease, rules), min(size - 100, BRIEFING_SIZE))]
@@ -10104,22 +10020,6 @@ def cmd_gancho(
 
 
 # --- The command line ---
-
-
-# What an agent that is used to another tracker may try.
-IN_ENGLISH = {
-    "cola": "ready queue next status",
-    "reservar": "claim take start reserve",
-    "cerrar": "close done finish",
-    "nuevo": "create add new",
-    "ver": "show get",
-    "listar": "list ls",
-    "buscar": "search find",
-    "editar": "edit update",
-    "enlazar": "link dep",
-    "soltar": "release",
-    "porque": "why",
-}
 
 
 DASH = "\0"  # marks, for click, an argument that starts with a dash and is no option; no real one can hold it
@@ -10276,8 +10176,8 @@ def click_group(path: str = "") -> click.Group:
                 return click_command(name) if name in COMMANDS else click_group(name)
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
-            meant = [name for name, words in IN_ENGLISH.items() if fold(cmd_name) in words.split() and name in groups]
-            hint = " or ".join(meant or near(cmd_name, groups)[:3])
+            meant = meaning(fold(cmd_name), word_tables("english")["commands"])
+            hint = meant if meant and meant in groups else " or ".join(near(cmd_name, groups)[:3])
             raise click.UsageError(f"No such command {echo(cmd_name)}." + (hint and f" Did you mean {hint}?"), ctx)
 
         def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

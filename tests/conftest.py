@@ -30,7 +30,7 @@ def server_url():
 @pytest.fixture(scope="session")
 def database(server_url):
     with scratch_database(server_url) as url:
-        telar.migrate(telar.Database(url))
+        telar.migrate(telar.Database(url), telar.Call("migrar", telar.Caller("tests")))
         yield url
 
 

@@ -1,5 +1,9 @@
+import json
+import re
+
 import pytest
-from harness import race, scratch_database, sql
+from harness import ROOT, names, race, scratch_database, sql
+from test_export import KEY
 
 import telar
 
@@ -69,3 +73,65 @@ def test_tables_of_another_program_are_left_alone(blank):
     blank.sql("CREATE TABLE nodo (x INT)")
     assert "not telar's: nodo" in blank.fails(4, "init")
     assert blank.sql("SHOW TABLES") == [("nodo",)]
+
+
+def test_every_text_column_is_screened_for_leaks_or_declared_exempt():
+    for table, declared in telar.TABLES.items():
+        text = [column for column, kind in telar.schema()[table].items() if re.search("CHAR|TEXT", kind)]
+        assert sorted([*declared.screened, *declared.exempt.split()]) == sorted(text), table
+    assert telar.schema().keys() == {"telar", *telar.TABLES, *telar.DERIVED}
+
+
+def fill_at_schema_4(agent, url):
+    """The released export, put row by row into the tables that its release had."""
+    sql(url, ";".join(step for number in range(1, 5) for step in telar.migrations()[number]))
+    sql(url, "UPDATE telar SET esquema = 4")
+    for record in map(json.loads, (ROOT / "tests/exports/schema-4.jsonl").read_bytes().splitlines()[1:-1]):
+        row, kinds = record["fila"], telar.schema()[record["tabla"]]
+        marks = ["FROM_BASE64(%s)" if kinds[name] == "MEDIUMBLOB" else "%s" for name in row]
+        values = [value[:26] if value and kinds[name] == "DATETIME" else value for name, value in row.items()]
+        sql(url, f"INSERT INTO {record['tabla']} ({', '.join(row)}) VALUES ({', '.join(marks)})", *values)
+    return agent.with_env(TELAR_CLAVE=KEY)
+
+
+@pytest.fixture
+def populated(blank):
+    create(blank.env["TELAR_URL"])
+    return fill_at_schema_4(blank, blank.env["TELAR_URL"])
+
+
+def next_release(monkeypatch, *steps):
+    """Make telar believe that it has one more migration."""
+    known = telar.migrations() | {telar.SCHEMA_VERSION + 1: list(steps)}
+    monkeypatch.setattr(telar, "migrations", lambda: known)
+    monkeypatch.setattr(telar, "SCHEMA_VERSION", max(known))
+
+
+def test_a_step_that_the_data_refuses_is_never_taken_as_done(populated, monkeypatch):
+    next_release(monkeypatch, "ALTER TABLE linea ADD COLUMN serie INT NOT NULL DEFAULT 0, ADD UNIQUE KEY una (serie)")
+    for _ in range(2):
+        assert "1062" in populated.fails(1, "migrar")
+        assert "telar migrar" in populated.fails(6, "cola")
+
+
+def test_an_upgrade_alters_full_tables_resumes_and_fills_the_index_again(populated, monkeypatch):
+    steps = [
+        "ALTER TABLE linea ADD COLUMN serie BIGINT NULL",
+        "UPDATE linea SET serie = id",
+        "ALTER TABLE linea ADD UNIQUE KEY una (serie)",
+        "ALTER TABLE linea DROP KEY una, ADD UNIQUE KEY una (serie, nodo)",
+        "DELETE FROM indice",
+    ]
+    next_release(monkeypatch, *steps)
+    populated.sql(";".join(steps[:3]))  # as a run that was killed left it
+    assert populated("migrar")["aplicadas"][-1] == telar.SCHEMA_VERSION
+    assert populated.sql("SELECT COUNT(*) FROM linea WHERE serie <> id") == [(0,)]
+    assert [row[4] for row in populated.sql("SHOW KEYS FROM linea WHERE Key_name = 'una'")] == ["serie", "nodo"]
+    assert names(hit["nodo"] for hit in populated("buscar señal")["resultados"]) == ["web1"]
+    assert populated("boveda leer root --como ana")["base64"] == "AP9iaW5hcnk="
+
+
+def test_migrations_that_leave_a_column_missing_are_no_success(populated, monkeypatch):
+    next_release(monkeypatch, "ALTER TABLE aviso DROP COLUMN cada")
+    assert "aviso.cada" in populated.fails(4, "migrar")
+    populated.fails(6, "cola")

@@ -28,7 +28,15 @@ def test_installed_outside_the_checkout_a_day_works(blank, tmp_path, source):
     call(sys.executable, "-m", "pip", "--python", venv / "bin/python", "install", package)
     shutil.rmtree(copy)
     user = Agent(blank.env, [venv / "bin/telar"])
-    for line in ("init", "nuevo trabajo a", "reservar", "log decision why", "cerrar --resultado ok", "listar trabajo"):
+    for line in (
+        "init",
+        "nuevo trabajo a",
+        "reservar",
+        "log decision why",
+        "cerrar --resultado ok",
+        "doctor",
+        "listar trabajo",
+    ):
         run = user.process(line)
         assert run.code == 0, run
     assert "cerrado" in run.out

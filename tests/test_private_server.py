@@ -2,9 +2,11 @@ import os
 import shutil
 import stat
 import time
+from pathlib import Path
 
 import pytest
-from harness import Agent, clean_environment, finish, race
+from harness import ROOT, Agent, clean_environment, finish, race, sql
+from test_migrations import fill_at_schema_4, next_release
 
 import telar
 
@@ -62,3 +64,35 @@ def test_when_the_fetch_fails_a_server_on_the_path_is_used(tmp_path, monkeypatch
     said = []
     assert telar.find_server_program(said.append) == str(tmp_path / "mysqld")
     assert "SSL_CERT_FILE" in said[-1]
+
+
+def test_the_first_command_of_a_newer_telar_saves_an_export_and_upgrades(user, monkeypatch):
+    user("init")
+    url = user("servidor estado")["url"]
+    sql(url, "DROP DATABASE telar; CREATE DATABASE telar")
+    user = fill_at_schema_4(user, url)
+    next_release(monkeypatch, "ALTER TABLE linea ADD COLUMN serie BIGINT NULL")
+    assert "telar migrar" in user.with_env(TELAR_URL=url).fails(6, "cola")  # by its URL, it may be anyone's
+    first = user.run("buscar señal")
+    (saved,) = Path(user.env["TELAR_HOME"], "copias").iterdir()
+    assert first.code == 0 and "web1" in first.out and str(saved) in first.err
+    assert saved.read_bytes() == (ROOT / "tests/exports/schema-4.jsonl").read_bytes()
+    assert user.run("cola").err == ""
+
+
+def test_a_mistake_starts_no_server_and_a_damaged_setting_is_named(user):
+    user("init")
+    user("boveda guardar root", stdin="correct-horse")
+    user("servidor parar")
+    assert "reservar" in user.fails(2, "reserbar")
+    for line in ("correct-horse", "cola correct-horse", "log correct-horse x"):
+        assert "correct-horse" not in user.fails(2, line)
+    assert user("servidor estado")["pid"] is None
+
+    setting = Path(user.env["TELAR_HOME"], "servidor/programa.json")
+    good = setting.read_bytes()
+    for damaged in (b"{", b"[]", b'{"programa": 1, "mariadb": false}', b"\xff"):
+        setting.write_bytes(damaged)
+        assert "programa.json" in user.fails(6, "cola")
+    setting.write_bytes(good)
+    assert user.queue() == []
