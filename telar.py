@@ -35,6 +35,7 @@ import os
 import re
 import sys
 import time
+import typing
 import unicodedata
 from array import array
 from collections import Counter, defaultdict
@@ -46,18 +47,19 @@ from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedT
 if TYPE_CHECKING:
     import ssl
     import subprocess
-    from typing import TypedDict
+    from typing import NotRequired, TypedDict
 
     import click
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
+    from pymysql.cursors import Cursor
 else:
 
     class TypedDict(dict):
-        """Only mypy reads these. With the real one, defining them would cost every command some 10 ms."""
+        """Only mypy and the tests read these. With the real one, defining them would cost every command some 10 ms."""
 
         def __init_subclass__(cls, total=True):
-            pass
+            cls.total = total
 
 
 __version__ = "0.1.0"
@@ -69,17 +71,24 @@ __version__ = "0.1.0"
 
 # --- Vocabulary ---
 
-Row = dict[str, Any]  # a row of a query, or a result on its way to becoming text or JSON
+Row = dict[str, Any]  # a raw row of a query, or another program's JSON
 Progress = Callable[[int, int], None]  # told how much is done, of how much
 T = TypeVar("T")
 R = TypeVar("R", covariant=True)
 P = ParamSpec("P")
+Word = TypeVar("Word", bound=str)
 Vertex = TypeVar("Vertex", bound=Hashable)
+Page = tuple[list[T], int]  # the first of a list, and how long all of it is
 
-NODE_TYPES = ("trabajo", "recurso", "procedimiento", "regla", "persona")
-LINE_TYPES = ("encargo", "accion", "resultado", "decision", "verificacion")
+NodeType = Literal["trabajo", "recurso", "procedimiento", "regla", "persona"]
+LineType = Literal["encargo", "accion", "resultado", "decision", "verificacion"]
+State = Literal["pendiente", "abierto", "bloqueado", "cerrado", "vigente", "retirado", "archivado", "fusionado"]
+Evidence = Literal["no_verificada", "sin_comprobar", "citada", "confirmada"]  # weakest first
+Certainty = Literal["resuelto", "desconocido", "no_vigente", "UNKNOWN_CONTRADICTED"]
+NODE_TYPES: tuple[NodeType, ...] = typing.get_args(NodeType)
+LINE_TYPES: tuple[LineType, ...] = typing.get_args(LineType)
 JOB_STATES = ("pendiente", "abierto", "bloqueado", "cerrado")
-RELATIONS = {
+RELATIONS: dict[str, list[tuple[NodeType, NodeType]]] = {
     "usa": [("trabajo", "recurso"), ("procedimiento", "recurso"), ("recurso", "recurso")],
     "sigue": [("trabajo", "procedimiento")],
     "bloqueado_por": [("trabajo", "trabajo"), ("trabajo", "persona")],
@@ -112,9 +121,8 @@ PREDICATES = {
 }
 ACCUMULATING = ("acceso", "uso", "contacto", "leccion")  # when they have no aspect
 AUTHORITIES = ("web", "entrevista", "observacion", "decision")  # weakest first
-EVIDENCE = ("no_verificada", "sin_comprobar", "citada", "confirmada")  # weakest first
-CONTRADICTED = "UNKNOWN_CONTRADICTED"
-
+EVIDENCE: tuple[Evidence, ...] = typing.get_args(Evidence)
+CONTRADICTED: Certainty = "UNKNOWN_CONTRADICTED"
 
 MIB = 1 << 20
 MAX_TEXT = MIB  # bytes
@@ -126,6 +134,37 @@ BRIEFING_SIZE = 9000  # characters
 DEFAULT_PRIORITY = 2
 NEVER = datetime(9999, 12, 31)
 NON_NAMES = ("null", "none", "undefined")  # what a script passes when its own lookup failed
+
+
+class Measure(TypedDict):
+    nombre: str
+    orden: str
+    minimo: NotRequired[float]
+    maximo: NotRequired[float]
+    regla: NotRequired[str]  # once it is taken out of its rule
+
+
+class Contents(TypedDict, total=False):
+    """What a version of a node says, that results show as it is stored."""
+
+    resumen: str | None
+    etiquetas: list[str]
+    pasos: list[str]
+    comprobacion: str
+    general: bool
+    motivo: str | None
+    medidas: list[Measure]
+    exige: list[str]
+
+
+class Body(Contents, total=False):
+    """All that a version says, beside its name and title."""
+
+    prioridad: int
+    vence: str
+    no_antes: str
+    encargo_desde: int  # the line from which its encargo counts
+    aprueba: list[int]
 
 
 class TelarError(Exception):
@@ -206,7 +245,7 @@ def token(text: str) -> str:
     return fold(squeeze(text)).replace("-", "_").replace(" ", "_")
 
 
-def choose(text: str, words: Collection[str], what: str) -> str:
+def choose(text: str, words: Collection[Word], what: str) -> Word:
     """The one of `words` that `text` spells, in the singular or the plural."""
     typed = token(text)
     for ending, word in itertools.product(("", "s", "es"), words):
@@ -276,12 +315,12 @@ def width(text: str) -> int:
     return len(text) if text.isascii() else sum(map(char_width, text))
 
 
-def inert(text: str, escape: str = "\\u{:04x}") -> str:
+def inert(text: str) -> str:
     """Spell out the characters that move a terminal's cursor or reorder what it shows."""
     if text.replace("\n", "").isprintable():
         return text
     controls = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-    return re.sub(controls, lambda found: escape.format(ord(found[0])), text)
+    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
 def clip(text: str, columns: int) -> str:
@@ -308,11 +347,11 @@ def some(names: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
-def near(text: str, candidates: Iterable[str]) -> list[str]:
-    """The few candidates that `text` may have meant."""
+def near(text: str, choices: Iterable[str]) -> list[str]:
+    """The few of `choices` that `text` may have meant."""
     import difflib
 
-    folded = {fold(candidate): candidate for candidate in candidates}
+    folded = {fold(candidate): candidate for candidate in choices}
     typed = fold(text[:MAX_NAME])
     found = [name for name in folded if typed in name][:5] + difflib.get_close_matches(typed, folded, 5)
     return [folded[name] for name in dict.fromkeys(found)][:5]
@@ -346,7 +385,6 @@ def listed(value: object) -> list[object]:
 
 # --- Words ---
 
-
 STOP_WORDS = (
     "a al an and are as at be by con de del e el en es for from in is it la las lo los no not o of on or para por"
     " que se sin su that the this to un una with y"
@@ -359,9 +397,8 @@ def words_of(text: str) -> list[str]:
     if folded.isascii():
         return re.findall(r"[a-z0-9]+", folded)
     found = re.findall(r"[^\W_]+|[^\x00-\u25ff]", folded)
-    return [
-        part for each in found for part in (re.findall(r"[\x00-\u25ff]+|.", each) if max(each) > "\u25ff" else [each])
-    ]
+    pieces = (re.findall(r"[\x00-\u25ff]+|.", each) if max(each) > "\u25ff" else [each] for each in found)
+    return list(itertools.chain.from_iterable(pieces))
 
 
 def stem(word: str) -> str:
@@ -426,7 +463,6 @@ def depth_first(
 # --- Dates ---
 # Inside telar a time is a naive datetime in UTC. Only reading and showing know about zones.
 
-
 DAY_START, DAY_END = clock.min, clock(23, 59, 59)
 SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 MONTHS = (
@@ -487,9 +523,8 @@ def _moment(text: str, now: datetime, edge: clock, back: bool) -> datetime:
     if found := re.fullmatch(r"(\d+) ?(s|min|m|h|d|w)", text):
         span = timedelta(**{SPANS[found[2]]: int(found[1])})
         return now - span if back else now + span
-    found = re.fullmatch(
-        r"(?:(.+?)(?:,? |t))?(\d{1,2}:\d\d|(?<=t)\d{4})([\d:.,]*) ?([ap]m)? ?(z|utc|[+-][\d:]+)?", text
-    )
+    timed = r"(?:(.+?)(?:,? |t))?(\d{1,2}:\d\d|(?<=t)\d{4})([\d:.,]*) ?([ap]m)? ?(z|utc|[+-][\d:]+)?"
+    found = re.fullmatch(timed, text)
     if not found:
         return to_utc(datetime.combine(_day(text, now), edge))
     day, hour, seconds, half, offset = found.groups("")
@@ -506,10 +541,8 @@ def parse_moment(text: str, now: datetime, edge: clock = DAY_END, back: bool = F
         if not 1900 <= moment.year <= 9000:
             raise ValueError("the year must be between 1900 and 9000")
     except (ValueError, OverflowError, OSError) as error:
-        raise BadInput(
-            f"{echo(text)} is not a date ({error}).",
-            "Write 2026-12-25, 25/12/2026 (day first), hoy, mañana, 17:00, or a span such as 30m, 2h or 7d.",
-        ) from None
+        remedy = "Write 2026-12-25, 25/12/2026 (day first), hoy, mañana, 17:00, or a span such as 30m, 2h or 7d."
+        raise BadInput(f"{echo(text)} is not a date ({error}).", remedy) from None
     return moment
 
 
@@ -572,7 +605,6 @@ def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
 
 
 # --- Files ---
-
 
 REMARK = r"(?:```|//|#)[^\n]*+"  # a comment, or the code fence that an agent leaves round its output
 
@@ -791,16 +823,8 @@ def meaning(word: str, meanings: Mapping[str, Sequence[str]]) -> str | None:
 
 # --- Settings ---
 
-
 TLS_MODES = ("disabled", "preferred", "required", "verify_ca", "verify_identity")
-URL_OPTIONS = {
-    "socket": "socket",
-    "unix_socket": "socket",
-    "ssl_mode": "ssl_mode",
-    "ssl_ca": "ssl_ca",
-    "ssl_cert": "ssl_cert",
-    "ssl_key": "ssl_key",
-}
+URL_OPTIONS = ("socket", "unix_socket", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_key")
 
 
 def user_folder(variable: str, linux: str, mac: str) -> str:
@@ -889,10 +913,9 @@ def _location(text: str) -> tuple[list[tuple[str, int]], str, dict[str, str]]:
         name, _, value = pair.partition("=")
         if token(name) not in URL_OPTIONS or not value or b"\0" in unquote(value):
             raise ValueError(f"its options can only be {', '.join(URL_OPTIONS)}, each with a value")
-        options[URL_OPTIONS[token(name)]] = os.fsdecode(unquote(value))
-    mode = options["ssl_mode"] = token(
-        options.get("ssl_mode", "verify_identity" if "ssl_ca" in options else "preferred")
-    )
+        options[token(name).removeprefix("unix_")] = os.fsdecode(unquote(value))
+    usual = "verify_identity" if "ssl_ca" in options else "preferred"
+    mode = options["ssl_mode"] = token(options.get("ssl_mode", usual))
     if mode not in TLS_MODES:
         raise ValueError(f"ssl_mode can only be {', '.join(TLS_MODES)}")
     if "ssl_ca" in options and not mode.startswith("verify"):
@@ -914,14 +937,11 @@ def parse_url(url: str) -> Address:
                 continue
             user, _, password = rest[: max(cut, 0)].partition(":")
             return Address(unquote(user).decode(errors="replace"), unquote(password), hosts, database, options)
-    raise BadInput(
-        f"The database URL cannot be read: {cause}.",
-        "Write it as mysql://USER:PASSWORD@HOST:3306/DATABASE, in TELAR_URL or with `telar init --url URL`.",
-    )
+    remedy = "Write it as mysql://USER:PASSWORD@HOST:3306/DATABASE, in TELAR_URL or with `telar init --url URL`."
+    raise BadInput(f"The database URL cannot be read: {cause}.", remedy)
 
 
 # --- Who is calling ---
-
 
 AGENT_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
@@ -1050,7 +1070,6 @@ class Call:
 
 # --- The private server ---
 
-
 SERVER_PACKAGE = "mysql-server 8.4.*"
 SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
 MYSQL_FLAGS = ("--mysqlx=OFF", "--performance-schema=OFF", "--innodb-redo-log-capacity=128M")
@@ -1073,12 +1092,8 @@ def fetch_mysql(say: Callable[[str], None], package: str = SERVER_PACKAGE) -> st
         import rattler
 
         async def fetch(scratch: pathlib.Path) -> None:
-            records = await rattler.solve(
-                ["conda-forge"],
-                [package],
-                gateway=rattler.Gateway(cache_dir=scratch / "index"),
-                virtual_packages=rattler.VirtualPackage.detect(),
-            )
+            gateway, machine = rattler.Gateway(cache_dir=scratch / "index"), rattler.VirtualPackage.detect()
+            records = await rattler.solve(["conda-forge"], [package], gateway=gateway, virtual_packages=machine)
             say(f"Downloading {len(records)} packages, {sum(each.size or 0 for each in records) // MIB} MB…")
             await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty())
 
@@ -1090,10 +1105,8 @@ def fetch_mysql(say: Callable[[str], None], package: str = SERVER_PACKAGE) -> st
         except Exception as error:  # rattler's errors have no common base
             unreadable = "builder error" in str(error)
             cause = "SSL_CERT_FILE names no readable certificates" if unreadable else clip(str(error), 200)
-            raise Unavailable(
-                f"Could not fetch MySQL from conda-forge: {cause or 'it timed out'}.",
-                "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`.",
-            ) from None
+            remedy = "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`."
+            raise Unavailable(f"Could not fetch MySQL from conda-forge: {cause or 'it timed out'}.", remedy) from None
         write_bytes(complete, b"")
     return program
 
@@ -1108,8 +1121,8 @@ def find_server_program(say: Callable[[str], None]) -> str:
     try:
         return fetch_mysql(say)
     except Unavailable as error:
-        search = os.environ.get("PATH", "") + ":/usr/sbin"
-        if not (program := shutil.which("mysqld", path=search) or shutil.which("mariadbd", path=search)):
+        folders = os.environ.get("PATH", "") + ":/usr/sbin"
+        if not (program := shutil.which("mysqld", path=folders) or shutil.which("mariadbd", path=folders)):
             raise
         say(f"{error.message} Using {program} instead.")
         return program
@@ -1146,10 +1159,8 @@ class PrivateServer:
 
     def require(self) -> None:
         if not self.exists():
-            raise Unavailable(
-                f"There is no private server in {home_path()}.",
-                "Run `telar init`, or `telar init --url URL` for a shared server.",
-            )
+            message = f"There is no private server in {home_path()}."
+            raise Unavailable(message, "Run `telar init`, or `telar init --url URL` for a shared server.")
 
     @property
     def url(self) -> str:
@@ -1169,10 +1180,8 @@ class PrivateServer:
     def _failure(self, what: str) -> Unavailable:
         lines = (read_bytes(self.log) or b"").decode(errors="replace").splitlines()
         errors = [line.rpartition("] ")[2] for line in lines[-30:] if "ERROR" in line] or lines[-1:]
-        return Unavailable(
-            f"The private server {what}: {clip(' '.join(errors[:2]), 400) or 'it gave no reason'}",
-            f"Read {self.log}, mend the cause and run `telar init`.",
-        )
+        message = f"The private server {what}: {clip(' '.join(errors[:2]), 400) or 'it gave no reason'}"
+        return Unavailable(message, f"Read {self.log}, mend the cause and run `telar init`.")
 
     def create(self, say: Callable[[str], None], program: str | None = None) -> None:
         """Initialise aside and rename, so that a killed first run leaves nothing that cannot boot."""
@@ -1194,13 +1203,13 @@ class PrivateServer:
             if settings["mariadb"]:
                 base = os.path.dirname(os.path.dirname(os.path.realpath(program)))
                 script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts") or "mariadb-install-db"
-                command = [script, "--no-defaults", f"--basedir={base}", "--datadir=./", "--skip-test-db"]
-                command.append("--auth-root-authentication-method=normal")
+                argv = [script, "--no-defaults", f"--basedir={base}", "--datadir=./", "--skip-test-db"]
+                argv.append("--auth-root-authentication-method=normal")
             else:
-                command = [*self._command(settings, draft), "--initialize-insecure"]
+                argv = [*self._command(settings, draft), "--initialize-insecure"]
             with open(self.log, "ab") as log:
                 streams: Row = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-                if subprocess.run(command, cwd=draft, env=self._environment(), **streams).returncode:
+                if subprocess.run(argv, cwd=draft, env=self._environment(), **streams).returncode:
                     raise self._failure("could not be set up")
             write_bytes(self.path("programa.json"), compact(settings).encode())
             os.rename(draft, self.data)
@@ -1246,21 +1255,13 @@ class PrivateServer:
         for stale in (self.socket, self.socket + ".lock"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(stale)
-        command = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
-        command.append(f"--pid-file={self.path('mysqld.pid')}")
-        null = subprocess.DEVNULL
+        argv = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
+        argv.append(f"--pid-file={self.path('mysqld.pid')}")
+        apart: Row = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        apart |= {"cwd": self.folder, "start_new_session": True}
         with open(self.path("vivo.pid"), "wb") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
-            server = subprocess.Popen(
-                command,
-                stdin=null,
-                stdout=null,
-                stderr=null,
-                cwd=self.folder,
-                env=self._environment(),
-                start_new_session=True,
-                pass_fds=[alive.fileno()],
-            )
+            server = subprocess.Popen(argv, env=self._environment(), pass_fds=[alive.fileno()], **apart)
             alive.write(str(server.pid).encode())
 
     def start(self, flags: Sequence[str] = ("--skip-networking",)) -> None:
@@ -1300,23 +1301,11 @@ class PrivateServer:
 
 # --- Connections ---
 
-
 GREETING_TIMEOUT = 5  # seconds for a server to accept us
 LOCK_WAIT = 5  # seconds in one wait for the write lock; the transaction then tries again
 LOST = (1053, 1927, 2002, 2003, 2006, 2013, 2014, 4031)  # the connection failed or the server went away
 BUSY = (1020, 1040, 1203, 1205, 1213, 1226)  # worth another try as it is
 READ_ONLY = (1290, 1792, 1836, 3098, 3100, 3101, 3796)  # or a cluster's member that lost its place
-SERVER_FAULTS = (
-    ((1044, 1045, 1130, 1698, 3159), "refused this user or password", "Check the URL and the user's grants."),
-    ((1142, 1143, 1227), "denied a permission", "Use an account that has it; docs/shared-server.md lists them."),
-    ((1049, 1146), "holds no telar, or an incomplete one", "Run `telar init`."),
-    ((1040, 1203, 1226), "has too many connections", "Try again, or raise the server's max_connections."),
-    ((1205, 1213), "is busy with another command, such as an import", "Try again, or raise TELAR_ESPERA."),
-    ((3, 28, 1021, 1026, 1030, 1114, 1180), "cannot write, and its disk may be full", "Free space and try again."),
-    (READ_ONLY, "is read-only", "Point the URL at the server that takes writes, or list them all."),
-    (LOST, "cannot be reached", "Check that the server is running and that the URL is right."),
-    ((2026,), "cannot give the TLS that the URL demands", "Check ssl_mode and the server's certificate."),
-)
 
 
 def error_number(error: BaseException) -> int:
@@ -1327,14 +1316,14 @@ def error_number(error: BaseException) -> int:
 def explain(error: BaseException, address: Address) -> TelarError:
     number = error_number(error)
     said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
-    for numbers, what, remedy in SERVER_FAULTS:
-        if number in numbers:
-            return Unavailable(f"The {address} {what} ({said}).", remedy)
+    known = word_tables("mysql-errors")
+    for fault in (*known["faults"], known["READ_ONLY"] | {"numbers": READ_ONLY}, known["LOST"] | {"numbers": LOST}):
+        if number in fault["numbers"]:
+            return Unavailable(f"The {address} {fault['what']} ({said}).", fault["remedy"])
     # The server's own words may quote the statement, and so the user's text.
     words = f" ({said})" if os.environ.get("TELAR_DEPURAR") else ""
-    return TelarError(
-        f"The {address} answered with MySQL error {number}{words}.", "Run `telar doctor`; TELAR_DEPURAR=1 shows more."
-    )
+    message = f"The {address} answered with MySQL error {number}{words}."
+    return TelarError(message, "Run `telar doctor`; TELAR_DEPURAR=1 shows more.")
 
 
 def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
@@ -1353,14 +1342,12 @@ def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
         if "ssl_cert" in options:
             context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"), password="")
     except OSError as error:
-        raise BadInput(
-            f"A certificate or key named in the database URL cannot be read: {error.strerror}.",
-            "Check ssl_ca, ssl_cert and ssl_key.",
-        ) from None
+        message = f"A certificate or key named in the database URL cannot be read: {error.strerror}."
+        raise BadInput(message, "Check ssl_ca, ssl_cert and ssl_key.") from None
     return context
 
 
-def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Any]:
+def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cursor]:
     import pymysql
 
     options = address.options
@@ -1398,7 +1385,7 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[An
     return connection
 
 
-def set_reply_timeout(connection: Connection[Any], seconds: float) -> None:
+def set_reply_timeout(connection: Connection[Cursor], seconds: float) -> None:
     """PyMySQL has one timeout, but a statement may rightly take longer than a greeting."""
     vars(connection)["_read_timeout"] = seconds
 
@@ -1412,7 +1399,7 @@ class Database:
         self.address = parse_url(self.private.url if self.private else str(url))
         self.wake = wake  # whether a private server that has stopped is started
 
-    def connect(self, select: bool = True) -> Connection[Any]:
+    def connect(self, select: bool = True) -> Connection[Cursor]:
         import pymysql
 
         hosts = self.address.hosts
@@ -1426,7 +1413,7 @@ class Database:
         self.private.start()
         return dial(self.address, hosts[0], select)
 
-    def _find_primary(self, select: bool) -> Connection[Any]:
+    def _find_primary(self, select: bool) -> Connection[Cursor]:
         """Reads go there too: a secondary may be behind, and stale answers are what telar prevents."""
         import pymysql
 
@@ -1436,7 +1423,7 @@ class Database:
                 connection = dial(self.address, host, select)
                 cursor = connection.cursor()
                 cursor.execute("SELECT @@global.read_only")
-                if cursor.fetchone()[0] in (0, "OFF"):
+                if cursor.fetchall()[0][0] in (0, "OFF"):
                     return connection
                 connection.close()
                 failures.insert(0, pymysql.OperationalError(1290, "no listed host takes writes"))
@@ -1447,7 +1434,6 @@ class Database:
 
 # --- The tables ---
 
-
 SCHEMA_VERSION = 4
 
 
@@ -1457,7 +1443,7 @@ class Record(NamedTuple):
     kind: str
     text: str = "NULL"
     other: str = "NULL"  # another node that it names
-    closes: bool = True
+    columns: tuple[str, ...] = ("alta", "baja")  # those that name a change
     owner: str = "nodo"
     name: str | None = None  # if it is not the table's
 
@@ -1471,26 +1457,28 @@ class Table(NamedTuple):
     quotes: bool = False  # it may hold a copy of a line or a fact that the same command stored
 
 
+OPENS = ("alta",)  # a record that never closes
 OTHER_END = "IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"
 RULING = "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))"
 SLOT = "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))"
 LINK_OUT = Record("r.relacion", other="r.destino", owner="origen")
 LINK_IN = Record("r.relacion", other="r.origen", owner="destino", name="enlazado")
+LINE = Record("IF(r.auto, 'auto', r.tipo)", "r.texto", columns=OPENS)
 APPROVAL = Record("IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.persona")
 # Each comes after those that it refers to, which is the order of writes and of an export.
 TABLES = {
     "cambio": Table(("motivo",), "sesion orden", quotes=True),
     "nodo": Table(("nombre",), "tipo clave clave_titulo estado autor origen origen_huella"),
-    "version": Table(("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", closes=False),)),
+    "version": Table(("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", columns=OPENS),)),
     "enlace": Table((), "relacion", (LINK_OUT, LINK_IN)),
     "marca": Table((), "clase", (Record("r.clase", other=OTHER_END),)),
-    "linea": Table(("texto",), "tipo sesion", (Record("IF(r.auto, 'auto', r.tipo)", "r.texto", closes=False),), True),
+    "linea": Table(("texto",), "tipo sesion", (LINE,), quotes=True),
     "reserva": Table((), "sesion agente reglas"),
     "aviso": Table(("texto",), "cada", (Record("COALESCE(r.cada, '')", "r.texto"),), quotes=True),
     "alias": Table(("texto",), "clave alcance", (Record("r.alcance", "r.texto"),)),
     "fuente": Table(("nombre", "texto"), "clave autoridad huella"),
     "dato": Table(("valor", "cita"), "predicado aspecto evidencia", (Record(SLOT, "r.valor"),), quotes=True),
-    "juicio": Table((), "clase", (Record("r.clase", RULING, closes=False),)),
+    "juicio": Table((), "clase", (Record("r.clase", RULING, columns=OPENS),)),
     "vocablo": Table(("predicado", "aspecto")),
     "llave": Table((), "huella"),
     "secreto": Table((), "nombre clave", (Record("CONCAT('version ', r.version)", "r.nombre"),)),
@@ -1517,7 +1505,6 @@ def schema() -> dict[str, dict[str, str]]:
 
 
 # --- Keys and ciphers ---
-
 
 KEY_REMEDY = (
     "On a machine that has it, a person runs `telar boveda clave exportar --como PERSONA`;"
@@ -1595,15 +1582,12 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
     try:
         return box.decrypt(secret["cifrado"][:12], secret["cifrado"][12:], _binding(secret))
     except (InvalidTag, ValueError):
-        raise TelarError(
-            f"Version {secret['version']} of the secret {secret['nombre']} cannot be decrypted:"
-            " it was altered, or moved from another name or version.",
-            f"Store it again with `telar boveda guardar {secret['nombre']} --reemplaza`.",
-        ) from None
+        what = f"Version {secret['version']} of the secret {secret['nombre']} cannot be decrypted"
+        remedy = f"Store it again with `telar boveda guardar {secret['nombre']} --reemplaza`."
+        raise TelarError(f"{what}: it was altered, or moved from another name or version.", remedy) from None
 
 
 # --- The leak check ---
-
 
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 
@@ -1623,10 +1607,10 @@ def spellings(value: bytes) -> list[bytes]:
 def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], T]:
     """Remember the answer of `read` until its transaction ends."""
 
-    def remembered(tx: Tx, /, *args: P.args, **named: P.kwargs) -> T:
-        key = (read, *args, *named.items())
+    def remembered(tx: Tx, /, *args: P.args, **names: P.kwargs) -> T:
+        key = (read, *args, *names.items())
         if key not in tx.memo:
-            tx.memo[key] = read(tx, *args, **named)
+            tx.memo[key] = read(tx, *args, **names)
         return cast(T, tx.memo[key])
 
     return remembered
@@ -1667,20 +1651,22 @@ def screen(tx: Tx, value: object) -> None:
         tx.warn("Stored text looks as if it holds a password. If so, see `telar boveda` and `telar tachar`.")
 
 
-def masked(value: Any, secrets: Mapping[str, str]) -> Any:
+def masked(value: T, secrets: Mapping[str, str]) -> T:
     """`value` with each secret, however deep, replaced by its name."""
     if isinstance(value, dict):
-        return {name: masked(each, secrets) for name, each in value.items()}
+        return cast(T, {name: masked(each, secrets) for name, each in value.items()})
     if isinstance(value, list):
-        return [masked(each, secrets) for each in value]
-    for text in sorted(secrets, key=len, reverse=True) if isinstance(value, str) else ():
-        value = value.replace(text, f"[{secrets[text]}]") if text in value else value
-    return value
+        return cast(T, [masked(each, secrets) for each in value])
+    if not isinstance(value, str):
+        return value
+    text: str = value
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, f"[{secrets[secret]}]")
+    return cast(T, text)
 
 
 # --- Running other programs ---
 # Never inside a transaction, which would keep every other writer waiting.
-
 
 OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
 
@@ -1774,9 +1760,8 @@ def run_masked(
     """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
     for name, value in values.items():
         if b"\0" in value or len(value) > 100_000:
-            raise BadInput(
-                f"The secret {name} is binary or too long for a variable.", f"Pipe it: `telar boveda leer {name}`."
-            )
+            message = f"The secret {name} is binary or too long for a variable."
+            raise BadInput(message, f"Pipe it: `telar boveda leer {name}`.")
     maskers = Masker(values.items()), Masker(values.items())
     child = launch(argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()})
     with child, on_stop_signals(child.send_signal):
@@ -1830,7 +1815,6 @@ def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str],
 # Here each word, and each pair of neighbours, is hashed, so a phrase is as quick as a word.
 # The index only yields candidates: every hit is checked against its record.
 
-
 BUCKETS, BLOCK = 1024, 4096
 INDEXED = (*NODE_TYPES, "dato", "linea")  # a class's number is its place here
 TELLING = ": "  # only an automatic line with a reason or a quote after this is worth finding
@@ -1873,21 +1857,14 @@ class Postings:
         words = list(map(term, words_of(text)))
         terms = {*words, *pair_terms(words), *map(term, signed_words(text))}
         terms.update([term(f":{line_type}")] if line_type else ())
-        buckets, place, low, high = (
-            self.blocks[INDEXED.index(kind), record // BLOCK],
-            record % BLOCK,
-            BUCKETS - 1,
-            -BLOCK,
-        )
+        buckets, place = self.blocks[INDEXED.index(kind), record // BLOCK], record % BLOCK
         for each in terms:
-            buckets[each & low].append(each & high | place)
+            buckets[each % BUCKETS].append(each & -BLOCK | place)
         self.size += len(terms)
 
     def statements(self) -> Iterator[str]:
         """Empty it, as SQL. Rows go in the order of the table's key, in batches of about a packet."""
-        rows = sorted(
-            (bucket, *block, entries) for block, buckets in self.blocks.items() for bucket, entries in buckets.items()
-        )
+        rows = sorted((bucket, *block, held[bucket]) for block, held in self.blocks.items() for bucket in held)
         self.blocks.clear()
         self.size = 0
         batch, size = [], 0
@@ -1895,16 +1872,14 @@ class Postings:
             batch.append(f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')")
             size += len(batch[-1])
             if size > MIB // 2 or at == len(rows):
-                yield (
-                    f"INSERT INTO indice VALUES {','.join(batch)} ON DUPLICATE KEY UPDATE claves ="
-                    f" CONCAT(claves, VALUES(claves))"
-                )
+                append = "ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"
+                yield f"INSERT INTO indice VALUES {','.join(batch)} {append}"
                 batch, size = [], 0
 
 
-def node_texts(name: str, title: str, body: Row) -> list[str]:
+def node_texts(name: str, title: str, body: Body) -> list[str]:
     """What search covers of a node's version."""
-    single = [body.get(field) for field in ("resumen", "motivo", "comprobacion")]
+    single = body.get("resumen"), body.get("motivo"), body.get("comprobacion")
     commands = [measure["orden"] for measure in body.get("medidas", ())]
     return [title, *filter(None, single), *body.get("pasos", ()), *commands, *body.get("etiquetas", ()), name]
 
@@ -1915,7 +1890,7 @@ def node_texts(name: str, title: str, body: Row) -> list[str]:
 # follow the order of commits. Reads take no lock and see one snapshot.
 
 
-def session_settings(connection: Connection[Any], idle: int) -> str:
+def session_settings(connection: Connection[Cursor], idle: int) -> str:
     """`idle` seconds of silence end the connection, so that a stalled client loses the write lock."""
     mariadb = "mariadb" in connection.get_server_info().lower()
     return (
@@ -1928,15 +1903,11 @@ def session_settings(connection: Connection[Any], idle: int) -> str:
 
 def check_version(found: int) -> None:
     if found > SCHEMA_VERSION:
-        raise Unavailable(
-            f"The database has schema version {found}, and this telar only knows {SCHEMA_VERSION}.",
-            "Install a newer telar on this machine.",
-        )
+        message = f"The database has schema version {found}, and this telar only knows {SCHEMA_VERSION}."
+        raise Unavailable(message, "Install a newer telar on this machine.")
     if found < SCHEMA_VERSION:
-        raise Unavailable(
-            f"The database has schema version {found}, and this telar needs {SCHEMA_VERSION}.",
-            "Run `telar migrar`.",
-        )
+        message = f"The database has schema version {found}, and this telar needs {SCHEMA_VERSION}."
+        raise Unavailable(message, "Run `telar migrar`.")
 
 
 def at_most(limit: int) -> str:
@@ -1952,7 +1923,7 @@ def like(text: str) -> str:
 class Tx:
     """One transaction. Writes wait in a buffer and travel with the next read or with the commit."""
 
-    def __init__(self, connection: Connection[Any], call: Call, writing: bool) -> None:
+    def __init__(self, connection: Connection[Cursor], call: Call, writing: bool) -> None:
         self.connection, self.call, self.writing = connection, call, writing
         self.session, self.agent = call.caller.session, call.caller.agent
         self.now = NEVER  # the database's clock, once begun
@@ -1975,24 +1946,24 @@ class Tx:
         """The clock is read in a statement of its own, after any wait for the lock."""
         level, lock = ("READ COMMITTED", " FOR UPDATE") if self.writing else ("REPEATABLE READ", "")
         cursor = self.connection.cursor()
-        cursor.execute(
-            f"{session_settings(self.connection, idle)}; SET SESSION TRANSACTION ISOLATION LEVEL {level};"
-            f" SELECT esquema FROM telar WHERE id = 1{lock};"
-            " SELECT NOW(6), COALESCE(MAX(id), 0) FROM cambio"
-        )
+        cursor.execute(f"""{session_settings(self.connection, idle)}; SET SESSION TRANSACTION ISOLATION LEVEL {level};
+            SELECT esquema FROM telar WHERE id = 1{lock}; SELECT NOW(6), COALESCE(MAX(id), 0) FROM cambio""")
         cursor.nextset()
         cursor.nextset()
         self.schema = (cursor.fetchone() or [0])[0]
         cursor.nextset()
-        self.now, self.last_change = cursor.fetchone()
+        self.now, self.last_change = cursor.fetchall()[0]
 
-    def _bind(self, sql: str, values: Sequence[object]) -> str:
-        """Fill each %s. A collection becomes a list for IN; an empty one matches nothing.
+    def _bind(self, sql: str, values: Sequence[object], names: Mapping[str, object]) -> str:
+        """Fill each %s, or each %(name)s. A collection becomes a list for IN; an empty one matches nothing.
 
         It is '-1' because NULL would break NOT IN, and a number would keep a text column from its index.
         """
-        sequences = (set, frozenset, list, tuple, dict)
-        args = [(tuple(value) or ("-1",)) if isinstance(value, sequences) else value for value in values]
+
+        def bound(value: object) -> object:
+            return (tuple(value) or ("-1",)) if isinstance(value, set | frozenset | list | tuple | dict) else value
+
+        args = {name: bound(value) for name, value in names.items()} or list(map(bound, values))
         return str(self.connection.cursor().mogrify(sql, args or None))
 
     def _seal_inserts(self) -> None:
@@ -2000,12 +1971,12 @@ class Tx:
             self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {','.join(rows)}")
         self._inserts.clear()
 
-    def _batch(self, last: str, cursor: Any) -> Callable[[], Any]:
+    def _batch(self, last: str, cursor: Cursor) -> Callable[[], Cursor]:
         """Empty the buffer into a call that sends it, with `last` at its end, in one round trip."""
         self._seal_inserts()
         statements, self._statements, self._buffered = self._statements, [], 0
 
-        def send() -> Any:
+        def send() -> Cursor:
             cursor.execute(";".join([*statements, last]))
             for _ in statements:
                 cursor.nextset()
@@ -2014,7 +1985,7 @@ class Tx:
         self.wait()
         return send
 
-    def _send(self, last: str, cursor: Any = None) -> Any:
+    def _send(self, last: str, cursor: Cursor | None = None) -> Cursor:
         return self._batch(last, cursor or self.connection.cursor())()
 
     def _grow(self, size: int) -> None:
@@ -2033,34 +2004,36 @@ class Tx:
         if result:
             result()
 
-    def rows(self, sql: str, *values: object) -> list[Row]:
-        cursor = self._send(self._bind(sql, values))
-        names = [column[0] for column in cursor.description]
-        return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+    def rows(self, sql: str, *values: object, **names: object) -> list[Any]:
+        """Each row as a dict. Whoever asks says what type that is, by the query's columns."""
+        cursor = self._send(self._bind(sql, values, names))
+        columns = [column[0] for column in cursor.description]
+        return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
 
     def row(self, sql: str, *values: object) -> Row | None:
         return next(iter(self.rows(sql, *values)), None)
 
-    def tuples(self, sql: str, *values: object) -> list[Any]:
-        return list(self._send(self._bind(sql, values)).fetchall())
+    def tuples(self, sql: str, *values: object, **names: object) -> list[Any]:
+        return list(self._send(self._bind(sql, values, names)).fetchall())
 
-    def column(self, sql: str, *values: object) -> list[Any]:
-        return [row[0] for row in self.tuples(sql, *values)]
+    def column(self, sql: str, *values: object, **names: object) -> list[Any]:
+        return [row[0] for row in self.tuples(sql, *values, **names)]
 
-    def value(self, sql: str, *values: object) -> Any:
-        return next(iter(self.column(sql, *values)), None)
+    def value(self, sql: str, *values: object, **names: object) -> Any:
+        return next(iter(self.column(sql, *values, **names)), None)
 
     def stream(self, sql: str, *values: object) -> Iterator[Any]:
         """Rows one at a time. No other statement can be sent until the last has been read."""
         from pymysql.cursors import SSCursor
 
         with self.connection.cursor(SSCursor) as cursor:
-            yield from self._send(self._bind(sql, values), cursor)
+            yield from self._send(self._bind(sql, values, {}), cursor)
 
-    def page(self, select: str, source: str, order: str, limit: int, *values: object) -> tuple[list[Row], int]:
+    def page(self, select: str, source: str, order: str, limit: int, /, *values: object, **names: object) -> Page[Any]:
         """The first `limit` rows (0 for all), and how many there are in all."""
-        found = self.rows(f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values)
-        return found, self.value(f"SELECT COUNT(*) {source}", *values) if 0 < limit == len(found) else len(found)
+        found = self.rows(f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values, **names)
+        is_full = 0 < limit == len(found)
+        return found, self.value(f"SELECT COUNT(*) {source}", *values, **names) if is_full else len(found)
 
     def stored_columns(self) -> dict[str, dict[str, str]]:
         """What `schema` gives, but as the database has it."""
@@ -2072,7 +2045,7 @@ class Tx:
 
     def write(self, sql: str, *values: object) -> None:
         self._seal_inserts()
-        self._statements.append(self._bind(sql, values))
+        self._statements.append(self._bind(sql, values, {}))
         self._grow(len(self._statements[-1]))
 
     def note(self, sql: str, *values: object) -> None:
@@ -2080,7 +2053,7 @@ class Tx:
         if self.writing:
             self.write(sql, *values)
         else:
-            self._afterwards.append(self._bind(sql, values))
+            self._afterwards.append(self._bind(sql, values, {}))
 
     def next_id(self, table: str) -> int:
         """The id that the next row of `table` will get."""
@@ -2126,15 +2099,8 @@ class Tx:
         """This transaction's change, recorded when it first opens or closes a record."""
         if self.change_id is None:
             assert self.writing
-            self.change_id = self.insert(
-                "cambio",
-                fecha=self.now,
-                sesion=self.session,
-                trabajo=self.job,
-                persona=self.person,
-                orden=self.call.verb,
-                motivo=self.reason,
-            )
+            who = {"sesion": self.session, "trabajo": self.job, "persona": self.person}
+            self.change_id = self.insert("cambio", fecha=self.now, orden=self.call.verb, motivo=self.reason, **who)
         return self.change_id
 
     def open(self, table: str, **row: Any) -> int:
@@ -2167,7 +2133,6 @@ class Tx:
 
 # --- Writing an export ---
 # A header, every row of every table in order, and a count.
-
 
 EXPORT_FORMAT = 1
 
@@ -2259,9 +2224,7 @@ def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
     except pymysql.MySQLError as error:
         failure = explain(error, address)
         failure.message = f"Migration {number} stopped at `{clip(step, 100)}`. {failure.message}"
-        failure.remedy = (
-            "Mend the cause, which TELAR_DEPURAR=1 spells out, and run `telar migrar`: it goes on from there."
-        )
+        failure.remedy = "Mend the cause, which TELAR_DEPURAR=1 spells out, and run `telar migrar` to go on."
         raise failure from None
 
 
@@ -2360,9 +2323,8 @@ def transact(
                     earlier = len(call.warnings)
                     continue
                 check_version(tx.schema)
-                if unsure and tx.value(
-                    "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s", unsure[0].change_id, unsure[0].now
-                ):
+                committed = "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s"
+                if unsure and tx.value(committed, unsure[0].change_id, unsure[0].now):
                     return unsure[1]
                 unsure = None
                 del call.warnings[earlier:]
@@ -2400,7 +2362,6 @@ def transact(
 # --- Lines of output ---
 # A view turns a result into lines. Only `render` turns lines into output, so stored text can never
 # start a line of its own or reach the terminal as an escape.
-
 
 View = Callable[[T], Iterable[str]]
 
@@ -2452,7 +2413,7 @@ def pad(text: str, columns: int) -> str:
     return text + " " * (columns - width(text))
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+def in_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """Columns that fit the screen. The last gives way first, then whichever is widest."""
     from tabulate import tabulate
 
@@ -2460,8 +2421,8 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]
     sizes = [max([len(header) + 2, *(width(row[at]) for row in cells)]) for at, header in enumerate(headers)]
     while sum(sizes) + 2 * (len(sizes) - 1) > screen_width():
         sizes[-1 if sizes[-1] > 24 else sizes.index(max(sizes))] -= 1
-    fitted = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
-    first, *rest = tabulate(fitted, headers, "plain", disable_numparse=True).split("\n")
+    clipped = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
+    first, *rest = tabulate(clipped, headers, "plain", disable_numparse=True).split("\n")
     return [Heading(first), *rest]
 
 
@@ -2485,7 +2446,7 @@ def shortened(line: str, size: int) -> str:
 
 
 def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
-    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] * (len(lines) > most)
+    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] if len(lines) > most else []
     return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
 
 
@@ -2494,9 +2455,8 @@ def says(template: str) -> View[object]:
 
     def view(result: object) -> list[str]:
         fields = cast("Mapping[str, object]", result).items()
-        return [
-            template.format_map({name: when(each) if isinstance(each, datetime) else each for name, each in fields})
-        ]
+        shown = {name: when(each) if isinstance(each, datetime) else each for name, each in fields}
+        return [template.format_map(shown)]
 
     return view
 
@@ -2508,7 +2468,6 @@ def headed(template: str, view: View[T]) -> View[T]:
 # --- Parameters ---
 # A command declares each parameter once, in its signature: `limite: int = opt("Rows to show.", NUMBER, default=20)`.
 # The annotation says how many it takes: one that is required, `| None`, a `tuple` of any number, or a `bool` flag.
-
 
 # What a command may do beyond the database, and so what a hook or a sandbox must know of it.
 Effect = Literal["runs programs", "reads files", "writes files", "reveals a secret", "is a person's"]
@@ -2589,7 +2548,6 @@ AS_PERSON = Param(A_PERSON, "Act as this person, in place of holding a job.", do
 
 # --- Commands ---
 
-
 DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
     "A working day",
     "Waiting, dropping and reminders",
@@ -2600,17 +2558,6 @@ DAY, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
     "Secrets",
     "Setting up and upkeep",
 )
-# The commands that only group others, with their help.
-FAMILIES = {
-    "": "The shared memory of a team of AI agents.\n\nStart with `telar cola`, take a job with `telar reservar`,"
-    " note your steps with `telar log`, and end with `telar cerrar`. `telar COMMAND --help` has an example.",
-    "aviso": "Dated reminders, on any node.",
-    "servidor": "The private server.",
-    "boveda": "The encrypted vault.",
-    "boveda clave": "Carry the vault's key to another machine.",
-    "foto": "Check that a resource is still what you looked at.",
-    "ganchos": "Put the guard in an agent's way.",
-}
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -2678,9 +2625,8 @@ class Command(NamedTuple):
             else:
                 options += [label_of(name, params[name]), *(values if params[name].kind else ())]
         dashed = any(each.startswith("-") and each != "-" for each in arguments)
-        return shlex.join(
-            ["telar", *self.name.split(), *([*options, "--", *arguments] if dashed else arguments + options)]
-        )
+        words = [*options, "--", *arguments] if dashed else arguments + options
+        return shlex.join(["telar", *self.name.split(), *words])
 
     def help(self) -> tuple[str, list[str]]:
         """Its docstring, and the examples in it: the lines that start with $."""
@@ -2786,21 +2732,15 @@ class GuardedCall(Call):
         if isinstance(error, NeedsPerson):
             known = error.details["personas"]
             whole = self.command.line({**self.given, "como": known[0] if len(known) == 1 else "PERSONA"})
-            if known:
-                error.remedy = f"Ask a person ({some(known, 5)}) to run `{whole}`."
-            else:
-                error.remedy = (
-                    f'Ask a person to add themselves with `telar nuevo persona "Their name"`, and to run `{whole}`.'
-                )
+            who = f"({some(known, 5)})" if known else 'to add themselves with `telar nuevo persona "Their name"`, and'
+            error.remedy = f"Ask a person {who} to run `{whole}`."
             return
         texts = [text for name in ("texto", "valor", "resultado", "leccion") for text in listed(self.values.get(name))]
         if isinstance(error, Refused) and (unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))):
             error.details["textos"] = unsaved  # an agent may not have kept what it was about to store
         if self.caller.named and not isinstance(error, Unavailable):
-            suffix = f" --sesion {shlex.quote(self.caller.session)}"
-            error.remedy = re.sub(
-                r"`(telar (?:(?! -- |--help)[^`])*)`", lambda found: f"`{found[1]}{suffix}`", error.remedy
-            )
+            suffix, pasted = f" --sesion {shlex.quote(self.caller.session)}", r"`(telar (?:(?! -- |--help)[^`])*)`"
+            error.remedy = re.sub(pasted, lambda found: f"`{found[1]}{suffix}`", error.remedy)
 
 
 def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = None) -> TelarError:
@@ -2852,6 +2792,12 @@ def normalise_word(text: str) -> str:
     return fold(text).replace("_", "-")
 
 
+def subcommands(path: str) -> dict[str, Command]:
+    """The words that can follow these, each with a command that it leads to."""
+    prefix = f"{path} ".lstrip()
+    return {name[len(prefix) :].split()[0]: each for name, each in COMMANDS.items() if name.startswith(prefix)}
+
+
 def options_of(name: str) -> dict[str, tuple[str, Param]]:
     """By its flag, each option that can follow these words."""
     params = EVERYWHERE | (COMMANDS[name].params() if name in COMMANDS else {})
@@ -2882,8 +2828,9 @@ class CommandLine:
                 self._take_option(word, rest, options)
             elif self.name in COMMANDS:
                 arguments.append(word)
-            elif word.isalpha() and (name := f"{self.name} {fold(word)}".strip()) in (*COMMANDS, *FAMILIES):
-                self.name, options, literal = name, options_of(name), False
+            elif fold(word) in subcommands(self.name):
+                self.name = f"{self.name} {fold(word)}".strip()
+                options, literal = options_of(self.name), False
             else:
                 self.strays.append(word)
         for key, param in COMMANDS[self.name].params().items() if self.name in COMMANDS else ():
@@ -2922,12 +2869,31 @@ class CommandLine:
 # and every read follows the pointer.
 
 
+class Card(TypedDict):
+    """A node as every result shows it."""
+
+    id: int
+    nombre: str
+    tipo: NodeType
+    titulo: str
+    estado: State
+    prioridad: NotRequired[int | None]  # these three are a job's
+    vence: NotRequired[datetime | None]
+    descartado: NotRequired[bool]
+    general: NotRequired[bool]  # a rule's, where it matters
+
+
+class Detailed(Card, Contents, total=False):
+    version: int
+    aprueba: list[Node]
+
+
 class Node(NamedTuple):
     id: int
-    tipo: str
+    tipo: NodeType
     nombre: str
     titulo: str
-    estado: str
+    estado: State
     version: int
     raiz: int
     prioridad: int | None
@@ -2940,7 +2906,7 @@ class Node(NamedTuple):
     autor: str
     cerrado: datetime | None
     alta: int
-    cuerpo: Row
+    cuerpo: Body
 
     @property
     def ref(self) -> str:
@@ -2951,19 +2917,17 @@ class Node(NamedTuple):
     def vence(self) -> datetime | None:
         return None if self.plazo == NEVER else self.plazo
 
-    def card(self, **more: Any) -> Row:
-        """The node as every result shows it."""
-        card: Row = {"id": self.id, "nombre": self.nombre, "tipo": self.tipo, "titulo": self.titulo}
-        card["estado"] = self.estado
+    def card(self) -> Card:
+        card = Card(id=self.id, nombre=self.nombre, tipo=self.tipo, titulo=self.titulo, estado=self.estado)
         if self.tipo == "trabajo":
             card |= {"prioridad": self.prioridad, "vence": self.vence, "descartado": bool(self.descartado)}
-        return card | more
+        return card
 
 
 class Link(NamedTuple):
-    origen: int
-    relacion: str
-    destino: int
+    origin: int
+    relation: str
+    target: int
     id: int = 0
 
 
@@ -2975,15 +2939,15 @@ def as_node(row: Row) -> Node:
     return Node._make(json.loads(row[name]) if name == "cuerpo" else row[name] for name in Node._fields)
 
 
-def select_nodes(tx: Tx, where: str, *values: object) -> list[Node]:
-    return [as_node(row) for row in tx.rows(f"SELECT {NODE_COLUMNS} FROM nodo n {WITH_VERSION} WHERE {where}", *values)]
+def select_nodes(tx: Tx, where: str, *values: object, **names: object) -> list[Node]:
+    ask = f"SELECT {NODE_COLUMNS} FROM nodo n {WITH_VERSION} WHERE {where}"
+    return [as_node(row) for row in tx.rows(ask, *values, **names)]
 
 
 def load(tx: Tx, ids: Iterable[int | None]) -> dict[int, Node]:
     wanted = sorted({each for each in ids if each is not None})
-    return {
-        node.id: node for part in chunks(wanted, 5000) for node in select_nodes(tx, "n.id IN %s ORDER BY n.id", part)
-    }
+    found = (select_nodes(tx, "n.id IN %s ORDER BY n.id", part) for part in chunks(wanted, 5000))
+    return {node.id: node for part in found for node in part}
 
 
 def load_roots(tx: Tx, ids: Iterable[int]) -> dict[int, Node]:
@@ -2999,20 +2963,14 @@ def get(tx: Tx, node_id: int) -> Node:
 
 def lookup(tx: Tx, text: str, follow: bool = True, numbers: bool = True) -> list[Node]:
     """What `text` names: by number, else by name, else by exact alias, else by whole title."""
-    if number := re.fullmatch(r"#?([0-9]{1,18})", text.strip() if numbers else ""):
-        keys, values = "SELECT 0 AS grado, %s AS id", [number[1]]
-    else:
-        keys = (
-            "SELECT 0 AS grado, id FROM nodo WHERE clave = %s"
-            " UNION SELECT 1, nodo FROM alias WHERE clave = %s AND alcance = 'exacto' AND baja IS NULL"
-            " UNION (SELECT 2, id FROM nodo WHERE clave_titulo = %s LIMIT 20)"
-        )
-        values = [name_key(text)] * 3
-    found = tx.rows(
-        f"SELECT k.grado, {NODE_COLUMNS} FROM ({keys}) k STRAIGHT_JOIN nodo m ON m.id = k.id"
-        f" STRAIGHT_JOIN nodo n ON n.id = m.{'raiz' if follow else 'id'} {WITH_VERSION} ORDER BY k.grado, n.id",
-        *(map(int, values) if number else values),
-    )
+    number = re.fullmatch(r"#?([0-9]{1,18})", text.strip()) if numbers else None
+    by_name = """SELECT 0 AS grado, id FROM nodo WHERE clave = %(key)s
+        UNION SELECT 1, nodo FROM alias WHERE clave = %(key)s AND alcance = 'exacto' AND baja IS NULL
+        UNION (SELECT 2, id FROM nodo WHERE clave_titulo = %(key)s LIMIT 20)"""
+    ask = f"""SELECT k.grado, {NODE_COLUMNS} FROM ({"SELECT 0 AS grado, %(key)s AS id" if number else by_name}) k
+        STRAIGHT_JOIN nodo m ON m.id = k.id STRAIGHT_JOIN nodo n ON n.id = m.{"raiz" if follow else "id"} {WITH_VERSION}
+        ORDER BY k.grado, n.id"""
+    found = tx.rows(ask, key=int(number[1]) if number else name_key(text))
     return list({row["id"]: as_node(row) for row in found if row["grado"] == found[0]["grado"]}.values())
 
 
@@ -3024,7 +2982,7 @@ def near_names(tx: Tx, text: str) -> list[str]:
     return near(typed, tx.column(f"{ask} ORDER BY {name} LIKE %s DESC, id DESC LIMIT 2000", *patterns, patterns[0]))
 
 
-def find(tx: Tx, text: str, *types: str, follow: bool = True) -> Node:
+def find(tx: Tx, text: str, *types: NodeType, follow: bool = True) -> Node:
     """The one node that `text` names. Never a prefix or a guess."""
     listing = f"`telar listar {types[0] if types else 'TIPO'}`"
     if not text.strip():
@@ -3047,11 +3005,10 @@ def hop(start: str, relations: Sequence[str], back: bool = False, far: bool = Tr
     """
     index, here, there = ("llega", "destino", "origen") if back else ("sale", "origen", "destino")
     names = ", ".join(f"'{relation}'" for relation in relations)
-    return (
-        f"STRAIGHT_JOIN nodo here FORCE INDEX (por_raiz) ON here.raiz = {start}"
-        f" STRAIGHT_JOIN enlace e FORCE INDEX ({index}) ON e.{here} = here.id"
-        f" AND e.relacion IN ({names}) AND e.baja IS NULL"
-    ) + f" STRAIGHT_JOIN nodo there ON there.id = e.{there}" * far
+    near_end = f"""STRAIGHT_JOIN nodo here FORCE INDEX (por_raiz) ON here.raiz = {start}
+        STRAIGHT_JOIN enlace e FORCE INDEX ({index}) ON e.{here} = here.id
+        AND e.relacion IN ({names}) AND e.baja IS NULL"""
+    return f"{near_end} STRAIGHT_JOIN nodo there ON there.id = e.{there}" if far else near_end
 
 
 def reach(out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE") -> str:
@@ -3085,10 +3042,8 @@ def links(
 
 def linked_to(tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE") -> list[tuple[int, Node]]:
     """Each of these nodes with each node n that has that link to it."""
-    ask = (
-        f"SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop('w.id', [relation], back=True)}"
-        f" STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"
-    )
+    ask = f"""SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop("w.id", [relation], back=True)}
+        STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"""
     found = tx.rows(reach() + ask, set(ids)) if ids else []
     return list({(row["de"], row["id"]): (row["de"], as_node(row)) for row in found}.values())
 
@@ -3120,9 +3075,8 @@ def unarchive(tx: Tx, node: int) -> None:
 def usable(tx: Tx, node: Node) -> Node:
     """Refuse to build on a retired node, and bring back an archived one."""
     if node.estado == "retirado":
-        raise Conflict(
-            f"{node.nombre} is retired.", f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.'
-        )
+        message = f"{node.nombre} is retired."
+        raise Conflict(message, f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.')
     if node.estado == "archivado":
         unarchive(tx, node.id)
         return node._replace(estado="vigente")
@@ -3132,12 +3086,11 @@ def usable(tx: Tx, node: Node) -> Node:
 def require_open(job: Node) -> None:
     if job.cerrado:
         fate = "discarded" if job.descartado else "closed"
-        raise Conflict(
-            f"{job.nombre} was {fate} on {when(job.cerrado)}.", f'`telar reabrir {job.ref} --motivo "…"` reopens it.'
-        )
+        message = f"{job.nombre} was {fate} on {when(job.cerrado)}."
+        raise Conflict(message, f'`telar reabrir {job.ref} --motivo "…"` reopens it.')
 
 
-def with_nodes(tx: Tx, rows: list[Row], *keys: str) -> list[Row]:
+def with_nodes(tx: Tx, rows: Sequence[Any], *keys: str) -> list[Any]:
     """Replace the ids under `keys` by their nodes, in one query."""
     nodes = load(tx, (row[key] for row in rows for key in keys))
     return [row | {key: nodes.get(row[key]) for key in keys} for row in rows]
@@ -3150,7 +3103,11 @@ def require_person(tx: Tx, act: str) -> int:
     return tx.person
 
 
-def store_node(tx: Tx, kind: str, name: str, title: str, body: Row, **columns: Any) -> int:
+def as_body(fields: Mapping[str, object]) -> Body:
+    return cast(Body, {name: value for name, value in fields.items() if value not in (None, "", [])})
+
+
+def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: Any) -> int:
     """A node's row and first version. A job starts as a free one; `settle` corrects that."""
     number = tx.next_id("nodo")
     row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "raiz": number, "version": 1}
@@ -3163,25 +3120,25 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Row, **columns: A
     return number
 
 
-def _head(name: str, title: str, body: Row) -> Row:
+def _head(name: str, title: str, body: Body) -> Row:
     """The columns of `nodo` that copy its present version."""
     valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
     keys = {"clave": name_key(name), "clave_titulo": name_key(title)}
     return {"nombre": name, **keys, "general": body.get("general", False), "no_antes": body.get("no_antes")}
 
 
-def save_version(tx: Tx, node: Node, name: str, title: str, body: Row) -> None:
+def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
     tx.close("version", "nodo = %s", node.id)
     tx.open("version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body)
     tx.index(node.tipo, node.id, "\n".join(node_texts(name, title, body)))
     update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
 
 
-def state_of(card: Row) -> str:
-    return "descartado" if card.get("descartado") else str(card["estado"])
+def state_of(card: Card) -> str:
+    return "descartado" if card.get("descartado") else card["estado"]
 
 
-def named(node: Node | Row) -> str:
+def named(node: Node | Card) -> str:
     """Name and title, with its state when that is no longer the ordinary one."""
     card = node.card() if isinstance(node, Node) else node
     state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
@@ -3197,6 +3154,29 @@ def job_lines(label: str, jobs: Iterable[Node]) -> list[str]:
 # to a holder, and every question of the kind "has someone else touched this since?".
 
 
+class Change(TypedDict):
+    fecha: datetime
+    sesion: str
+    trabajo: Node | None
+    persona: Node | None
+    orden: str
+    motivo: str | None
+
+
+class Event(Change):
+    """The opening or the closing of one record."""
+
+    registro: str
+    id: int
+    nodo: Node
+    clase: str
+    texto: str | None
+    otro: Node | None
+    cierra: bool
+    cambio: int
+    contenido: NotRequired[dict[str, object]]  # all that a version said
+
+
 def history(
     tx: Tx,
     nodes: Collection[int] | None,
@@ -3205,39 +3185,36 @@ def history(
     others: bool = False,
     limit: int = 0,
     lines: Sequence[str] = (),
-) -> tuple[list[Row], int]:
+) -> Page[Event]:
     """The last `limit` openings and closings past change `after`, oldest first, and their total.
 
     `others` leaves out this sesion's own; `lines` keeps only log lines of those types.
     """
     selects: list[str] = []
-    values: list[object] = []
     for name in kinds:
         table, record = RECORDS[name]
-        for column in ("alta", "baja")[: 1 + record.closes]:
-            join = (
-                f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r" if nodes else f"{table} r STRAIGHT_JOIN nodo n"
-            )
-            conditions: dict[str, object] = {f"r.{column} > %s": after}
-            conditions |= {"n.raiz IN %s": set(nodes)} if nodes else {}
-            conditions |= {"c.sesion <> %s": tx.session} if others else {}
-            conditions |= {"r.tipo IN %s AND NOT r.auto": lines} if lines and name == "linea" else {}
-            selects.append(
-                f"SELECT '{name}' AS registro, {len(selects)} AS lugar, r.id, n.raiz AS nodo, {record.kind} AS clase,"
-                f" {record.text} AS texto, {record.other} AS otro, {column == 'baja'} AS cierra, c.id AS cambio,"
-                f" c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo FROM {join} ON n.id = r.{record.owner}"
-                f" STRAIGHT_JOIN cambio c ON c.id = r.{column} WHERE {' AND '.join(conditions)}"
-            )
-            values += conditions.values()
-    source = f"FROM ({' UNION ALL '.join(selects)}) h"
-    found, total = tx.page("*", source, "cambio DESC, lugar DESC, id DESC", limit, *values)
+        join = f"{table} r STRAIGHT_JOIN nodo n"
+        only = ["c.sesion <> %(session)s"] if others else []
+        if nodes:
+            join, only = f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r", [*only, "n.raiz IN %(nodes)s"]
+        if lines and name == "linea":
+            only.append("r.tipo IN %(lines)s AND NOT r.auto")
+        for column in record.columns:
+            selects.append(f"""
+                SELECT '{name}' AS registro, {len(selects)} AS lugar, r.id, n.raiz AS nodo, {record.kind} AS clase,
+                    {record.text} AS texto, {record.other} AS otro, {column == "baja"} AS cierra, c.id AS cambio,
+                    c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo
+                FROM {join} ON n.id = r.{record.owner} STRAIGHT_JOIN cambio c ON c.id = r.{column}
+                WHERE {" AND ".join([f"r.{column} > {after:d}", *only])}""")
+    source, order = f"FROM ({' UNION ALL '.join(selects)}) h", "cambio DESC, lugar DESC, id DESC"
+    found, total = tx.page("*", source, order, limit, session=tx.session, nodes=set(nodes or ()), lines=lines)
     for row in found:
         del row["lugar"]
         row["cierra"] = bool(row["cierra"])
     return with_nodes(tx, found[::-1], "nodo", "otro", "trabajo", "persona"), total
 
 
-def event_text(event: Row) -> str:
+def event_text(event: Event) -> str:
     """What one opening or closing of a record did."""
     phrases, kind, other = word_tables("history"), event["clase"], event["otro"].nombre if event["otro"] else ""
     if event["registro"] == "marca":
@@ -3249,49 +3226,58 @@ def event_text(event: Row) -> str:
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
-def history_lines(events: Iterable[Row], name_nodes: bool = False) -> Iterator[str]:
-    for change in grouped(events, lambda event: int(event["cambio"])).values():
+def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator[str]:
+    for change in grouped(events, lambda event: event["cambio"]).values():
         first = change[0]
         who = f"{first['persona'].nombre} through {first['sesion']}" if first["persona"] else first["sesion"]
         during = f", during {first['trabajo'].nombre}" if first["trabajo"] else ""
-        yield f"  {when(first['fecha'])} {first['orden']} [{who}{during}]" + (
-            f": {first['motivo']}" if first["motivo"] else ""
-        )
+        reason = f": {first['motivo']}" if first["motivo"] else ""
+        yield f"  {when(first['fecha'])} {first['orden']} [{who}{during}]{reason}"
         for event in change:
             yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
             yield from (f"      {name}: {as_text(value)}" for name, value in event.get("contenido", {}).items())
 
 
-def news_lines(job: str, events: list[Row], total: int) -> list[str]:
+def news_lines(job: str, events: list[Event], total: int) -> list[str]:
     if not events:
         return []
     lines = [f"  {event['sesion']} on {event['nodo'].nombre}: {clip(event_text(event), 200)}" for event in events]
     if total > len(events):
         lines.append(f"  … and {total - len(events)} earlier")
-    return [
-        Alert(f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."),
-        *lines,
-    ]
+    warning = f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."
+    return [Alert(warning), *lines]
 
 
 # --- The log ---
 
-
 LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
+
+
+class Written(TypedDict):
+    id: int
+    texto: str
+    fecha: datetime
+    sesion: str
+
+
+class Line(Written):
+    tipo: LineType
+    auto: bool
+    nodo: NotRequired[int]
+    como: NotRequired[str | None]  # the person who wrote it
+    de: NotRequired[str | None]  # the parent whose encargo it is
 
 
 def mark_legacy(tx: Tx, jobs: Collection[int], fresh: bool = True) -> None:
     """Note that these jobs have just left something for later ones, or with `fresh` off, only tell their new links."""
     if fresh:
         update_node(tx, jobs, legado=tx.now)
-    tx.write(
-        "UPDATE enlace e FORCE INDEX (sale) SET legado = (SELECT legado FROM nodo WHERE id = e.origen)"
-        " WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo",
-        jobs,
-    )
+    copy = """UPDATE enlace e FORCE INDEX (sale) SET legado = (SELECT legado FROM nodo WHERE id = e.origen)
+        WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo"""
+    tx.write(copy, jobs)
 
 
-def add_line(tx: Tx, node: int, kind: str, text: str, auto: bool = False) -> int:
+def add_line(tx: Tx, node: int, kind: LineType, text: str, auto: bool = False) -> int:
     if kind in ("decision", "resultado"):
         mark_legacy(tx, [node])
     return tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session)
@@ -3302,11 +3288,11 @@ def add_note(tx: Tx, node: int, text: str) -> int:
     return add_line(tx, node, "accion", f"{text}: {tx.reason}" if tx.reason else text, auto=True)
 
 
-def as_line(row: Row) -> Row:
-    return row | {"auto": bool(row["auto"])}
+def as_line(row: Line) -> Line:
+    return {**row, "auto": bool(row["auto"])}
 
 
-def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> tuple[list[Row], int]:
+def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> Page[Line]:
     """A node's last lines, oldest first, and how many it has, without the actions up to that line."""
     person = "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
     source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
@@ -3316,13 +3302,11 @@ def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> tuple[list[
 
 def archived_actions(node: str) -> str:
     """SQL for the last line of `node` that a prune archived, or 0."""
-    return (
-        f"(SELECT COALESCE(MAX(ref), 0) FROM marca WHERE nodo = {node} AND clase = 'acciones_archivadas' AND"
-        f" baja IS NULL)"
-    )
+    marks = f"marca WHERE nodo = {node} AND clase = 'acciones_archivadas' AND baja IS NULL"
+    return f"(SELECT COALESCE(MAX(ref), 0) FROM {marks})"
 
 
-def log_line(line: Row) -> str:
+def log_line(line: Line) -> str:
     who = f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
     text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{'auto' if line['auto'] else who}]: {line['texto']}"
     return Aside(text) if line["auto"] else text
@@ -3330,8 +3314,15 @@ def log_line(line: Row) -> str:
 
 # --- Blockers and parts ---
 
-
 WAITS = ("bloqueado_por", "parte_de")
+
+
+class Freed(TypedDict):
+    liberados: list[Node]
+
+
+class JobChange(Freed):
+    trabajo: Node
 
 
 class Waits:
@@ -3365,7 +3356,7 @@ class Waits:
     def cycles(self) -> list[list[Link]]:
         """Each cycle as the links that make it."""
 
-        def link(one: int, other: int) -> Link:
+        def edge_of(one: int, other: int) -> Link:
             if other < 0:
                 return Link(abs(one), "parte_de", -other)
             if other in self.blockers.get(abs(one), ()):
@@ -3373,7 +3364,7 @@ class Waits:
             return Link(other, "parte_de", one)
 
         found = depth_first([*self.blockers, *self.parents], self._step)[1]
-        return [list(itertools.starmap(link, itertools.pairwise(cycle))) for cycle in found]
+        return [list(itertools.starmap(edge_of, itertools.pairwise(cycle))) for cycle in found]
 
 
 def waits_around(tx: Tx, ids: Collection[int]) -> list[Link]:
@@ -3383,13 +3374,11 @@ def waits_around(tx: Tx, ids: Collection[int]) -> list[Link]:
 
 def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
     for cycle in Waits(waits_around(tx, ids)).cycles():
-        nodes = load(tx, (end for link in cycle for end in (link.origen, link.destino)))
-        path = [f"{nodes[link.origen].nombre} {link.relacion} {nodes[link.destino].nombre}" for link in cycle]
-        raise Conflict(
-            f"That would make a cycle, in which each waits on the next: {some(path, 30)}.",
-            'Drop one of those links first, with `telar desenlazar A RELACION B --motivo "…"`.',
-            camino=path,
-        )
+        nodes = load(tx, (end for edge in cycle for end in (edge.origin, edge.target)))
+        path = [f"{nodes[edge.origin].nombre} {edge.relation} {nodes[edge.target].nombre}" for edge in cycle]
+        message = f"That would make a cycle, in which each waits on the next: {some(path, 30)}."
+        remedy = 'Drop one of those links first, with `telar desenlazar A RELACION B --motivo "…"`.'
+        raise Conflict(message, remedy, camino=path)
 
 
 class Standing:
@@ -3397,7 +3386,7 @@ class Standing:
 
     def __init__(self, tx: Tx, jobs: Collection[int]) -> None:
         edges = links(tx, jobs, WAITS, via=reach(out=["parte_de"]))
-        blockers = {edge.destino for edge in edges if edge.relacion == "bloqueado_por"}
+        blockers = {edge.target for edge in edges if edge.relation == "bloqueado_por"}
         self.waits = Waits(edges + links(tx, blockers, ["parte_de"], via=reach(out=["parte_de"])))
         lineage = self.waits.lineage(*jobs)
         self.nodes = load(tx, [*lineage, *blockers])
@@ -3408,12 +3397,9 @@ class Standing:
             passed = set() if self.nodes[job].cerrado else self._open(self.waits.outside(job)) | self._inherited(job)
             self.handed_down[job] = passed
             above = [self.urgency[parent] for parent in self.waits.parents.get(job, ()) if parent in self.urgency]
-            self.urgency[job] = (
-                body.get("prioridad", min((priority for priority, _ in above), default=DEFAULT_PRIORITY)),
-                datetime.fromisoformat(body["vence"])
-                if "vence" in body
-                else min((due for _, due in above), default=NEVER),
-            )
+            priority = body.get("prioridad", min((priority for priority, _ in above), default=DEFAULT_PRIORITY))
+            due = min((due for _, due in above), default=NEVER)
+            self.urgency[job] = priority, datetime.fromisoformat(body["vence"]) if "vence" in body else due
 
     def _open(self, blockers: Iterable[int]) -> set[int]:
         return {blocker for blocker in blockers if not self.nodes[blocker].cerrado}
@@ -3428,12 +3414,11 @@ class Standing:
     def settled(self, job: int, has_open_parts: bool) -> Node:
         """The job as it should stand."""
         node = self.nodes[job]
-        unblocked = "pendiente" if node.sin_empezar else "abierto"
-        state = "cerrado" if node.cerrado else "bloqueado" if self.blockers(job) else unblocked
+        unblocked: State = "pendiente" if node.sin_empezar else "abierto"
+        state: State = "cerrado" if node.cerrado else "bloqueado" if self.blockers(job) else unblocked
         priority, due = self.urgency[job]
-        return node._replace(
-            estado=state, libre=state == unblocked and not has_open_parts, prioridad=priority, plazo=due
-        )
+        free = state == unblocked and not has_open_parts
+        return node._replace(estado=state, libre=free, prioridad=priority, plazo=due)
 
 
 def blockers_of(tx: Tx, job: Node) -> list[Node]:
@@ -3456,10 +3441,9 @@ def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[tuple[Node, Node, list[
 
 
 def store_states(tx: Tx, nodes: Iterable[Node]) -> None:
-    for state, same in grouped(nodes, lambda node: (node.estado, node.libre, node.prioridad, node.plazo)).items():
-        update_node(
-            tx, [node.id for node in same], **dict(zip(("estado", "libre", "prioridad", "plazo"), state, strict=True))
-        )
+    alike = grouped(nodes, lambda node: (node.estado, node.libre, node.prioridad, node.plazo))
+    for (state, free, priority, due), same in alike.items():
+        update_node(tx, [node.id for node in same], estado=state, libre=free, prioridad=priority, plazo=due)
 
 
 def settle(tx: Tx, jobs: Collection[int], cause: str = "", parents: Collection[int] = ()) -> list[tuple[Node, Node]]:
@@ -3480,21 +3464,23 @@ def freed_jobs(changed: Iterable[tuple[Node, Node]]) -> list[Node]:
     return [after for before, after in changed if before.estado == "bloqueado" != after.estado and not after.cerrado]
 
 
-def show_freed(result: Row) -> list[str]:
+def show_freed(result: Freed) -> list[str]:
     return job_lines("Freed", result["liberados"])
 
 
 # --- Rules ---
 
 
+class Rule(Detailed):
+    por: list[str]  # the nodes that bring it to a job
+
+
 def governing() -> str:
     """SQL for table g: each rule in force over the jobs in one parameter, and the node that brings it."""
-    return (
-        f"{reach(out=SCOPE, apart=True)}, g AS ("
-        f"SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop('w.id', ['rige'], back=True)}"
-        " WHERE there.estado <> 'retirado' UNION ALL SELECT NULL, id, NULL FROM nodo"
-        " WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) "
-    )
+    return f"""{reach(out=SCOPE, apart=True)}, g AS (
+        SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop("w.id", ["rige"], back=True)}
+        WHERE there.estado <> 'retirado'
+        UNION ALL SELECT NULL, id, NULL FROM nodo WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) """
 
 
 @once
@@ -3503,25 +3489,30 @@ def rule_versions(tx: Tx, job: int) -> dict[str, int]:
     return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
 
 
-def with_approvers(tx: Tx, rules: list[Row]) -> list[Row]:
-    """Replace the ids under `aprueba` by the people, following merges."""
-    people = load_roots(tx, (person for rule in rules for person in rule.get("aprueba", ())))
-    return [
-        rule | {"aprueba": [people[each] for each in rule["aprueba"]]} if "aprueba" in rule else rule for rule in rules
-    ]
+@once
+def _people(tx: Tx, ids: tuple[int, ...]) -> list[Node]:
+    return list(load_roots(tx, ids).values())
 
 
-def _rules(tx: Tx, found: list[Any]) -> list[Row]:
+def contents(tx: Tx, card: Card, body: Body) -> Detailed:
+    """A node with what its version says. Those who must approve are shown as nodes, following merges."""
+    shown = {name: value for name, value in body.items() if name not in ("prioridad", "vence", "encargo_desde")}
+    if "aprueba" in body:
+        shown["aprueba"] = _people(tx, tuple(body["aprueba"]))
+    return cast(Detailed, {**card, **shown})
+
+
+def _rules(tx: Tx, found: list[Any]) -> list[Rule]:
     """Rules from rows of id, name, version, title, body and a node that brings it; the general ones first."""
-    rules = [
-        {"id": number, "nombre": name, "tipo": "regla", "titulo": title, "estado": "vigente", "version": version}
-        | {"por": sorted({row[-1] for row in rows if row[-1]}), "motivo": None, **json.loads(body)}
-        for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items()
-    ]
-    return with_approvers(tx, sorted(rules, key=lambda rule: (not rule["general"], rule["id"])))
+    rules: list[Rule] = []
+    for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items():
+        card: Card = {"id": number, "nombre": name, "tipo": "regla", "titulo": title, "estado": "vigente"}
+        through = sorted({row[-1] for row in rows if row[-1]})
+        rules.append({"motivo": None, **contents(tx, card, json.loads(body)), "version": version, "por": through})
+    return sorted(rules, key=lambda rule: (not rule["general"], rule["id"]))
 
 
-def rules_of(tx: Tx, job: int | None) -> list[Row]:
+def rules_of(tx: Tx, job: int | None) -> list[Rule]:
     """A job's rules. They are not read as whole nodes: there may be hundreds, and each column costs."""
     ask = f"""{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre
         FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por
@@ -3529,7 +3520,7 @@ def rules_of(tx: Tx, job: int | None) -> list[Row]:
     return _rules(tx, tx.tuples(ask, [job] if job else []))
 
 
-def enforced_rules(tx: Tx, job: int) -> list[Row]:
+def enforced_rules(tx: Tx, job: int) -> list[Rule]:
     """Those of a job's rules that telar itself checks, from the walk that the guard has already made."""
     ask = f"""SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, NULL FROM nodo n {WITH_VERSION}
         WHERE n.id IN %s AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"""
@@ -3538,31 +3529,29 @@ def enforced_rules(tx: Tx, job: int) -> list[Row]:
 
 
 def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
-    ask = (
-        "SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla"
-        " STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"
-    )
+    ask = """SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla
+        STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"""
     return set(tx.tuples(governing() + ask, set(jobs)))
 
 
-def bounds(measure: Row) -> str:
-    found = [f"{sign} {measure[name]:.15g}" for name, sign in (("minimo", "≥"), ("maximo", "≤")) if name in measure]
+def bounds(measure: Measure) -> str:
+    limits = ("≥", measure.get("minimo")), ("≤", measure.get("maximo"))
+    found = [f"{sign} {limit:.15g}" for sign, limit in limits if limit is not None]
     return " and ".join(found) or "exit 0"
 
 
-def rule_lines(rules: Iterable[Row]) -> Iterator[str]:
+def rule_lines(rules: Iterable[Rule]) -> Iterator[str]:
     for rule in rules:
         yield f"  - {rule['titulo']} [{rule['nombre']}" + (f", through {some(rule['por'])}]" if rule["por"] else "]")
         yield from rule_details(rule)
 
 
-def rule_details(rule: Row, indent: str = "    ") -> Iterator[str]:
-    yield from (f"{indent}{name}: {rule[name]}" for name in ("resumen", "motivo") if rule.get(name))
-    yield from (
-        f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}" for each in rule.get("medidas", ())
-    )
-    yield from (f"{indent}exige: {demand}, before it can be closed" for demand in rule.get("exige", ()))
-    yield from (f"{indent}aprueba: {person.nombre}, before you act" for person in rule.get("aprueba", ()))
+def rule_details(node: Detailed, indent: str = "    ") -> Iterator[str]:
+    yield from (f"{indent}{name}: {node.get(name)}" for name in ("resumen", "motivo") if node.get(name))
+    for each in node.get("medidas", ()):
+        yield f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}"
+    yield from (f"{indent}exige: {demand}, before it can be closed" for demand in node.get("exige", ()))
+    yield from (f"{indent}aprueba: {person.nombre}, before you act" for person in node.get("aprueba", ()))
 
 
 # --- Leases and the guard ---
@@ -3585,9 +3574,19 @@ class Lease(NamedTuple):
         return self.baja is None and self.hasta > now
 
 
-def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
-    columns = ", ".join(("n." if name == "nombre" else "r.") + name for name in Lease._fields)
-    ask = f"SELECT {columns} FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"
+class Holding(TypedDict):
+    trabajo: Node
+    sesion: str
+    hasta: NotRequired[datetime]
+    nombre: NotRequired[str]  # the job's
+    personas: NotRequired[str]  # those whom it now waits for
+
+
+def select_leases(tx: Tx, where: str, *values: object, only_open: bool = False) -> list[Lease]:
+    """With `only_open` there may be many, so the rules that each has loaded are left unread."""
+    rules, hint = ("''", "FORCE INDEX (abiertas)") if only_open else ("r.reglas", "")
+    ask = f"""SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, {rules}, r.avisado, r.alta, r.baja
+        FROM reserva r {hint} STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"""
     return [Lease(*row) for row in tx.tuples(ask, *values)]
 
 
@@ -3604,21 +3603,19 @@ def own_lease(tx: Tx) -> Lease | None:
 
 
 @once
-def holders(tx: Tx) -> list[Row]:
-    """Who held what when this was first asked."""
-    ask = "SELECT nodo, sesion, hasta, visto FROM reserva FORCE INDEX (abiertas) WHERE baja IS NULL AND hasta > %s"
-    return tx.rows(ask + " ORDER BY id", tx.now)
+def holders(tx: Tx) -> dict[int, Lease]:
+    """By job, the leases that were live when this was first asked."""
+    live = select_leases(tx, "r.baja IS NULL AND r.hasta > %s ORDER BY r.id", tx.now, only_open=True)
+    return {lease.nodo: lease for lease in live}
 
 
 def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
-    details: Row = {"sesion": lease.sesion, "hasta": lease.hasta}
     message = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}, last seen {ago(lease.visto, tx.now)}."
+    remedy = "Pick another from `telar cola`. Only a person can take it from its holder."
     if lease.sesion == tx.session:
-        remedy = (
-            "If that is you, go on with `telar contexto`. Agents that share an id each need their own --sesion NAME."
-        )
-        return Conflict(message, remedy, **details)
-    return Conflict(message, "Pick another from `telar cola`. Only a person can take it from its holder.", **details)
+        remedy = "If that is you, go on with `telar contexto`."
+        remedy += " Agents that share an id each need their own --sesion NAME."
+    return Conflict(message, remedy, sesion=lease.sesion, hasta=lease.hasta)
 
 
 def active_lease(tx: Tx) -> Lease:
@@ -3646,13 +3643,9 @@ def check_rules_loaded(tx: Tx, lease: Lease) -> None:
     unread = [int(rule) for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version]
     if unread:
         rules = list(load(tx, unread).values())
-        raise Refused(
-            f"{lease.nombre} has rules that are new or changed since they were last shown: "
-            + some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
-            + ".",
-            "Read them with `telar reglas`, then try again.",
-            reglas=rules,
-        )
+        titles = some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
+        message = f"{lease.nombre} has rules that are new or changed since they were last shown: {titles}."
+        raise Refused(message, "Read them with `telar reglas`, then try again.", reglas=rules)
 
 
 def guard(tx: Tx) -> Lease:
@@ -3662,7 +3655,7 @@ def guard(tx: Tx) -> Lease:
     return lease
 
 
-def load_rules(tx: Tx, lease: Lease, rules: list[Row]) -> None:
+def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
     versions = {str(rule["id"]): rule["version"] for rule in rules}
     tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
 
@@ -3673,7 +3666,7 @@ def attend(tx: Tx) -> None:
     if not lease or not lease.live(tx.now):
         return
     tx.job = lease.nodo
-    news: list[Row] = []
+    news: list[Event] = []
     others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
     if scope := tx.column(
         f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})", [lease.nodo], lease.avisado, tx.session
@@ -3685,7 +3678,7 @@ def attend(tx: Tx) -> None:
         tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
 
 
-def end_lease(tx: Tx, lease: Lease, note: str) -> Row:
+def end_lease(tx: Tx, lease: Lease, note: str) -> Holding:
     tx.close("reserva", "id = %s", lease.id)
     add_note(tx, lease.nodo, note)
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
@@ -3701,10 +3694,8 @@ def is_typo(tx: Tx, node: int, change: int) -> bool:
     """Whether this sesion has just made `change`, and no other has used the node since."""
     if not just_made(tx, change):
         return False
-    briefed = (
-        f"{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id"
-        " WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"
-    )
+    briefed = f"""{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id
+        WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"""
     used = history(tx, [node], after=change, others=True, limit=1)[1]
     return not used and not tx.value(briefed, [node], tx.session, change)
 
@@ -3747,6 +3738,17 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 # --- Links ---
 
 
+class Linking(TypedDict):
+    origen: Node
+    relacion: str
+    destino: Node
+    nuevo: NotRequired[bool]
+
+
+class Unlinking(Linking, Freed):
+    pass
+
+
 def check_pairing(origin: Node, relation: str, target: Node) -> None:
     if (origin.tipo, target.tipo) not in RELATIONS[relation]:
         allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
@@ -3762,7 +3764,7 @@ def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -
 
 def link_ids(tx: Tx, origin: Node, relation: str, target: Node) -> list[int]:
     """More than one, if merged nodes each had the link."""
-    return [each.id for each in links(tx, [origin.id], [relation]) if each.destino == target.id]
+    return [each.id for each in links(tx, [origin.id], [relation]) if each.target == target.id]
 
 
 def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node]:
@@ -3776,53 +3778,46 @@ def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node
         return freed_jobs(settle(tx, [origin.id], cause))
     # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
     above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
-    return freed_jobs(settle(tx, [origin.id, *(each.origen for each in above)], cause, parents=[target.id]))
+    return freed_jobs(settle(tx, [origin.id, *(each.origin for each in above)], cause, parents=[target.id]))
 
 
-def link(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
+def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
     check_pairing(origin, relation, target)
     origin, target = usable(tx, origin), usable(tx, target)
-    result = {"origen": origin, "relacion": relation, "destino": target}
+    result: Linking = {"origen": origin, "relacion": relation, "destino": target, "nuevo": True}
     if link_ids(tx, origin, relation, target):
-        return result | {"nuevo": False}
+        return {**result, "nuevo": False}
     if relation == "rige" and origin.cuerpo.get("general"):
         require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
-        save_version(tx, origin, origin.nombre, origin.titulo, origin.cuerpo | {"general": False})
+        save_version(tx, origin, origin.nombre, origin.titulo, {**origin.cuerpo, "general": False})
     open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
     mark_legacy(tx, [origin.id], fresh=False)
     if relation == "parte_de" and target.cerrado:
         unarchive(tx, target.id)
     _settle_link(tx, origin, relation, target)
-    return result | {"nuevo": True}
+    return result
 
 
 def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
     """A wait for an approval ends only with the person's answer."""
-    ask = (
-        "SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona WHERE a.nodo = %s AND a.baja IS NULL"
-        " AND NOT a.concedida"
-    )
+    ask = """SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona
+        WHERE a.nodo = %s AND a.baja IS NULL AND NOT a.concedida"""
     for person in load(tx, set(people) & set(tx.column(ask, job.id))).values():
-        raise Refused(
-            f"{job.nombre} waits for the approval of {person.nombre}.",
-            f'They answer with `telar aprobar {job.ref} --como {person.ref}`, or with rechazar and --motivo "…".',
-        )
+        remedy = f'They answer with `telar aprobar {job.ref} --como {person.ref}`, or with rechazar and --motivo "…".'
+        raise Refused(f"{job.nombre} waits for the approval of {person.nombre}.", remedy)
 
 
-def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
+def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Unlinking:
     check_pairing(origin, relation, target)
     if not (ids := link_ids(tx, origin, relation, target)):
-        raise NotFound(
-            f"There is no link {origin.nombre} {relation} {target.nombre}.", f"See `telar ver {origin.ref}`."
-        )
+        message = f"There is no link {origin.nombre} {relation} {target.nombre}."
+        raise NotFound(message, f"See `telar ver {origin.ref}`.")
     if relation == "rige":
         require_person(tx, "Narrowing a rule")
     if relation == "bloqueado_por":
         refuse_if_asked(tx, origin, [target.id])
-    started = (
-        f"{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
-        " WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"
-    )
+    started = f"""{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
+        WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"""
     jobs = tx.column(started, [origin.id])
     before = rules_on_started_jobs(tx, jobs)
     tx.close("enlace", "id IN %s", ids)
@@ -3834,6 +3829,8 @@ def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Row:
 
 A_RELATION = one_of("RELACION", RELATIONS, "a relation")
 
+show_unlinking = headed("Unlinked: {origen.nombre} {relacion} {destino.nombre}.", show_freed)
+
 
 def own_new_link(tx: Tx, a: str, relacion: str, b: str, **_: object) -> bool:
     origin = find(tx, a)
@@ -3842,7 +3839,7 @@ def own_new_link(tx: Tx, a: str, relacion: str, b: str, **_: object) -> bool:
 
 
 @command("enlazar", GRAPH, FREE, says("{origen.nombre} {relacion} {destino.nombre}."))
-def cmd_enlazar(tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION), b: str = arg(ANY_NODE)) -> Row:
+def cmd_enlazar(tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION), b: str = arg(ANY_NODE)) -> Linking:
     """Link two nodes.
 
     \b
@@ -3859,20 +3856,14 @@ def cmd_enlazar(tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION),
     return link(tx, find(tx, a), relacion, find(tx, b))
 
 
-@command(
-    "desenlazar",
-    GRAPH,
-    GUARDED,
-    headed("Unlinked: {origen.nombre} {relacion} {destino.nombre}.", show_freed),
-    unless=own_new_link,
-)
+@command("desenlazar", GRAPH, GUARDED, show_unlinking, unless=own_new_link)
 def cmd_desenlazar(
     tx: Tx,
     a: str = arg(ANY_NODE),
     relacion: str = arg(A_RELATION),
     b: str = arg(ANY_NODE),
     motivo: str = opt("Why the link no longer holds.", REASON),
-) -> Row:
+) -> Unlinking:
     """Close a link. Its history stays.
 
     $ telar desenlazar desplegar-tienda usa web0 --motivo "Moved to web1"
@@ -3883,9 +3874,29 @@ def cmd_desenlazar(
 # --- Sources ---
 
 
-def find_source(tx: Tx, name: str) -> Row:
-    if found := tx.row("SELECT * FROM fuente WHERE clave = %s", name_key(name)):
-        return found
+@typing.final
+class Source(TypedDict):
+    id: int
+    nombre: str
+    autoridad: str
+    cuenta_como: str | None  # the first of its family
+    fecha: datetime
+    texto: NotRequired[str]
+
+
+@typing.final
+class Sources(TypedDict):
+    fuentes: list[Source]
+    total: int
+
+
+SOURCE_COLUMNS = "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
+SOURCES = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
+
+
+def find_source(tx: Tx, name: str) -> Source:
+    if found := tx.row(f"SELECT {SOURCE_COLUMNS}, f.texto {SOURCES} WHERE f.clave = %s", name_key(name)):
+        return cast(Source, found)
     names = near(name, tx.column("SELECT nombre FROM fuente"))
     remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
     raise NotFound(f"No source is called {echo(name)}.", near_hint(names) + remedy)
@@ -3899,36 +3910,29 @@ def store_source(tx: Tx, name: str, text: str, authority: str, original: str | N
     if same := tx.row("SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)):
         if same == row:
             return
-        raise Conflict(
-            f"There is already another source called {name}.", "A source never changes; give this one a new name."
-        )
-    families = {
-        *tx.column("SELECT familia FROM fuente WHERE huella = %s", fingerprint),
-        *([copied["familia"]] if copied else []),
-    }
+        message = f"There is already another source called {name}."
+        raise Conflict(message, "A source never changes; give this one a new name.")
+    families = tx.column("SELECT familia FROM fuente WHERE huella = %s OR id = %s", fingerprint, row["copia_de"])
     family = min(families, default=tx.next_id("fuente"))
     tx.open("fuente", nombre=name, clave=name_key(name), familia=family, texto=text, **row)
     tx.write("UPDATE fuente SET familia = %s WHERE familia IN %s", family, families)
 
 
-def list_sources(tx: Tx, name: str | None, limit: int) -> Row:
-    """All of them; or one, with its text."""
-    select = "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
-    source = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
-    if name is None:
-        return dict(zip(("fuentes", "total"), tx.page(select, source, "f.id", limit), strict=True))
-    return tx.rows(f"SELECT {select}, f.texto {source} WHERE f.id = %s", find_source(tx, name)["id"])[0]
+def list_sources(tx: Tx, limit: int) -> Sources:
+    found, total = tx.page(SOURCE_COLUMNS, SOURCES, "f.id", limit)
+    return {"fuentes": found, "total": total}
 
 
-def show_sources(result: Row) -> list[str]:
-    sources = result.get("fuentes", [result])
-    lines = [
-        f"fuente {each['nombre']} ({each['autoridad']}, {when(each['fecha'])})"
-        + (f", counts as one with {each['cuenta_como']}" if each["cuenta_como"] else "")
-        for each in sources
-    ]
-    text = [f"  texto: {result['texto']}"] if "texto" in result else []
-    return lines + text + left_out(result.get("total", 0) - len(sources)) or ["There are no sources."]
+def source_line(source: Source) -> str:
+    family = f", counts as one with {source['cuenta_como']}" if source["cuenta_como"] else ""
+    return f"fuente {source['nombre']} ({source['autoridad']}, {when(source['fecha'])}){family}"
+
+
+def show_sources(result: Sources | Source) -> list[str]:
+    if "fuentes" not in result:
+        return [source_line(result), f"  texto: {result['texto']}"] if "texto" in result else [source_line(result)]
+    lines = list(map(source_line, result["fuentes"]))
+    return lines + left_out(result["total"] - len(lines)) or ["There are no sources."]
 
 
 AN_AUTHORITY = one_of("KIND", AUTHORITIES, "an authority")
@@ -3942,7 +3946,7 @@ def cmd_fuente(
     autoridad: str | None = opt("decision, observacion, entrevista or web, strongest first.", AN_AUTHORITY),
     copia_de: str | None = opt("The source that it repeats, so that the two count once.", NAME),
     limite: int = rows_shown(200),
-) -> Row:
+) -> Sources | Source:
     """Store a source's text, so that quotes can be checked.
 
     With a name alone, show that source. With nothing, list them.
@@ -3950,14 +3954,16 @@ def cmd_fuente(
     $ telar fuente yard-interview --fichero interview.txt --autoridad entrevista
     """
     if not (fichero or autoridad or copia_de):
-        return call.transact(lambda tx: list_sources(tx, nombre, limite))
+        return call.transact(lambda tx: list_sources(tx, limite) if nombre is None else find_source(tx, nombre))
     if not (nombre and fichero and autoridad):
         raise BadInput("A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`.")
     text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
 
-    def work(tx: Tx) -> Row:
+    def work(tx: Tx) -> Source:
         store_source(tx, nombre, text, autoridad, copia_de)
-        return {name: value for name, value in list_sources(tx, nombre, 0).items() if name != "texto"}
+        stored = find_source(tx, nombre)
+        del stored["texto"]
+        return stored
 
     return call.transact(work)
 
@@ -3965,9 +3971,33 @@ def cmd_fuente(
 # --- Facts: the resolver ---
 # Pure functions. Every value that telar shows comes from `resolve`.
 
-
 Span = tuple[datetime, datetime]  # from, and up to but not including
 ALWAYS: Span = (datetime.min, datetime.max)
+
+
+class Slotted(TypedDict):
+    predicado: str
+    aspecto: str | None
+
+
+class Value(Slotted):
+    """What one or more assertions say, shown through the best of them."""
+
+    id: int
+    nodo: int
+    estado: Certainty
+    valor: str
+    evidencia: Evidence
+    fuentes_independientes: int
+    fuente: str | None
+    cita: str | None
+    autoridad: str
+    registrado: datetime
+    sesion: str
+    trabajo: int | None
+    desde: datetime | None
+    hasta: datetime | None
+    apoyos: list[int]
 
 
 class Ruling(NamedTuple):
@@ -3992,7 +4022,7 @@ class Fact(NamedTuple):
     retirado: datetime | None = None
     sesion: str = ""
     trabajo: int | None = None
-    evidencia: str = "sin_comprobar"
+    evidencia: Evidence = "sin_comprobar"
     fuente: str | None = None
     cita: str | None = None
     autoridad: str | None = None
@@ -4017,7 +4047,7 @@ class Fact(NamedTuple):
         """Its authority. A source that does not hold the quote lends none."""
         return -1 if self.evidencia == "no_verificada" else AUTHORITIES.index(self.autoridad or "observacion")
 
-    def evidence(self, known: datetime = NEVER) -> str:
+    def evidence(self, known: datetime = NEVER) -> Evidence:
         confirmed = any(ruling.clase == "confirmado" and ruling.fecha <= known for ruling in self.juicios)
         return "confirmada" if confirmed else self.evidencia
 
@@ -4057,7 +4087,7 @@ def rivals(fact: Fact, facts: Iterable[Fact]) -> list[Fact]:
     return [other for other in facts if fact.disputes(other) and overlap(other.spans(), spans)]
 
 
-def resolve(facts: Iterable[Fact], at: datetime, known: datetime = NEVER) -> list[Row]:
+def resolve(facts: Iterable[Fact], at: datetime, known: datetime = NEVER) -> list[Value]:
     """The values that held at `at`, by what was known at `known`: one row for each different value.
 
     Nothing wins a contradiction. All its values are returned, marked.
@@ -4067,13 +4097,13 @@ def resolve(facts: Iterable[Fact], at: datetime, known: datetime = NEVER) -> lis
     for slot in grouped(holding, lambda held: held[0].slot).values():
         by_value = grouped(slot, lambda held: held[0].says)
         pairs = [(fact.says, squeeze(fact.rival)) for fact, _ in slot if fact.rival and squeeze(fact.rival) in by_value]
-        disputed = {says for pair in pairs for says in pair}
+        disputed = {text for pair in pairs for text in pair}
         clash = len(by_value) > 1 and not slot[0][0].accumulates
-        values += [_value(support, clash or says in disputed, known) for says, support in by_value.items()]
+        values += [_value(support, clash or text in disputed, known) for text, support in by_value.items()]
     return values
 
 
-def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) -> Row:
+def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) -> Value:
     """One value, shown through its best and then newest assertion. Those with no source count as one."""
     fact, span = max(support, key=lambda held: (EVIDENCE.index(held[0].evidence(known)), held[0].id))
     families = {each.familia for each, _ in support if each.evidence(known) != "no_verificada"}
@@ -4100,30 +4130,22 @@ def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) ->
 
 # --- Facts: reading ---
 
-
 # Spares the resolver what was withdrawn or replaced for good. It still decides about the rest.
-MAY_HOLD = (
-    "r.baja IS NULL AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id"
-    " AND j.clase = 'reemplazado' AND j.desde < NOW(6) - INTERVAL 1 DAY)"
-)
+MAY_HOLD = """r.baja IS NULL AND NOT EXISTS (
+    SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde < NOW(6) - INTERVAL 1 DAY)"""
 
 
 def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
     """The assertions whose ids the query `ids` selects."""
-    found = tx.tuples(
-        "SELECT d.id, n.raiz, d.predicado, d.aspecto, d.valor, a.fecha, d.desde, d.hasta, b.fecha, a.sesion,"
-        " a.trabajo, d.evidencia, f.nombre, d.cita, f.autoridad, f.familia, rival.valor,"
-        " j.clase, c.fecha, j.desde, j.hasta, j.por"
-        f" FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo"
-        " STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja"
-        " LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice"
-        " LEFT JOIN juicio j ON j.dato = d.id LEFT JOIN cambio c ON c.id = j.alta ORDER BY d.id, j.id",
-        *values,
-    )
-    return [
-        Fact._make([*rows[0][:-5], tuple(Ruling(*row[-5:]) for row in rows if row[-5])])
-        for rows in grouped(found, lambda row: int(row[0])).values()
-    ]
+    ask = f"""SELECT d.id, n.raiz, d.predicado, d.aspecto, d.valor, a.fecha, d.desde, d.hasta, b.fecha, a.sesion,
+            a.trabajo, d.evidencia, f.nombre, d.cita, f.autoridad, f.familia, rival.valor,
+            j.clase, c.fecha, j.desde, j.hasta, j.por
+        FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo
+        STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja
+        LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
+        LEFT JOIN juicio j ON j.dato = d.id LEFT JOIN cambio c ON c.id = j.alta ORDER BY d.id, j.id"""
+    by_fact = grouped(tx.tuples(ask, *values), lambda row: int(row[0])).values()
+    return [Fact._make([*rows[0][:-5], tuple(Ruling(*row[-5:]) for row in rows if row[-5])]) for rows in by_fact]
 
 
 def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
@@ -4136,44 +4158,50 @@ def get_fact(tx: Tx, number: int) -> Fact:
     raise NotFound(f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers.")
 
 
-def _values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Row]:
+def _values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Value]:
     """What holds now of these nodes. One may have thousands of lessons, so only these and their rivals are read."""
-    ids = (
-        f"SELECT r.id {owned('dato')} AND r.predicado <> 'leccion' AND {MAY_HOLD} UNION SELECT id FROM dato"
-        f" WHERE id IN %s"
-        " UNION SELECT contradice FROM dato WHERE id IN %s UNION SELECT id FROM dato WHERE contradice IN %s"
-    )
-    return resolve(load_facts(tx, ids, set(nodes), *[set(lessons)] * 3), tx.now)
+    ids = f"""SELECT r.id {owned("dato")} AND r.predicado <> 'leccion' AND {MAY_HOLD}
+        UNION SELECT id FROM dato WHERE id IN %s OR contradice IN %s
+        UNION SELECT contradice FROM dato WHERE id IN %s"""
+    return resolve(load_facts(tx, ids, set(nodes), set(lessons), set(lessons), set(lessons)), tx.now)
 
 
-def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Row], bool]:
+def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Value], bool]:
     """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
     newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' ORDER BY r.id DESC"
     window = tx.column(newest + at_most(lessons and lessons + 1), set(nodes))
     return _values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
 
 
-def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, str]:
+def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, Certainty]:
     """How each of these facts, given with its node, stands now. One that does not hold is left out."""
     values = _values_with(tx, list(facts.values()), facts) if facts else []
     return {number: value["estado"] for value in values for number in value["apoyos"]}
 
 
-def answer(tx: Tx, node: Node, slot: tuple[str, str], at: datetime, known: datetime) -> Row:
+class Answer(Slotted):
+    estado: Certainty
+    valores: list[Value]
+    otros: list[Value]
+    nodo: Node
+    en: datetime
+    sabido_en: datetime
+    ahora: datetime
+
+
+class Vocabulary(TypedDict):
+    predicados: dict[str, list[str]]
+
+
+def answer(tx: Tx, node: Node, slot: tuple[str, str], at: datetime, known: datetime) -> Answer:
     """One slot, by both clocks. The predicate's other slots come along, so that an aspect hides nothing."""
     found = resolve(facts_about(tx, node.id, slot[0]), at, known)
     values = [value for value in found if (value["aspecto"] or "") == slot[1]]
-    states = {value["estado"] for value in values}
-    state = CONTRADICTED if CONTRADICTED in states else "resuelto" if values else "desconocido"
-    asked = {
-        "nodo": node,
-        "predicado": slot[0],
-        "aspecto": slot[1] or None,
-        "en": at,
-        "sabido_en": known,
-        "ahora": tx.now,
-    }
-    return {"estado": state, "valores": values, "otros": [value for value in found if value not in values], **asked}
+    states: set[Certainty] = {value["estado"] for value in values} or {"desconocido"}
+    state = CONTRADICTED if CONTRADICTED in states else states.pop()
+    others = [value for value in found if value not in values]
+    asked: Slotted = {"predicado": slot[0], "aspecto": slot[1] or None}
+    return Answer(estado=state, valores=values, otros=others, nodo=node, en=at, sabido_en=known, ahora=tx.now, **asked)
 
 
 def vocabulary(tx: Tx) -> dict[str, list[str]]:
@@ -4205,24 +4233,24 @@ def slot_words(words: Mapping[str, list[str]], predicate: str, aspect: str | Non
         raise
 
 
-def slot_name(value: Row) -> str:
-    return f"{value['predicado']}/{value['aspecto']}" if value["aspecto"] else str(value["predicado"])
+def slot_name(value: Slotted) -> str:
+    return f"{value['predicado']}/{value['aspecto']}" if value["aspecto"] else value["predicado"]
 
 
-def provenance(value: Row, now: datetime) -> str:
+def provenance(value: Value, now: datetime) -> str:
     notes = [value["evidencia"], ago(value["registrado"], now)]
     if value["fuente"]:
         notes.append(f"{value['autoridad']} {value['fuente']}")
     if value["fuentes_independientes"] > 1:
         notes.append(f"{value['fuentes_independientes']} independent sources")
-    if value["desde"] not in (None, value["registrado"]):
+    if value["desde"] and value["desde"] != value["registrado"]:
         notes.append(f"from {when(value['desde'])}")
     if value["hasta"]:
         notes.append(f"until {when(value['hasta'])}")
     return ", ".join(notes)
 
 
-def value_lines(values: Iterable[Row], now: datetime, indent: str = "  ") -> Iterator[str]:
+def value_lines(values: Iterable[Value], now: datetime, indent: str = "  ") -> Iterator[str]:
     """Evidence comes before each value, and a contradiction before its values, so that no cut hides them."""
     for (slot, state), same in sorted(grouped(values, lambda value: (slot_name(value), value["estado"])).items()):
         if state == CONTRADICTED:
@@ -4232,28 +4260,21 @@ def value_lines(values: Iterable[Row], now: datetime, indent: str = "  ") -> Ite
             yield f"{indent}{label} [{provenance(value, now)}]: {value['valor']}"
 
 
-def show_answer(result: Row) -> Iterator[str]:
+def show_answer(result: Answer) -> Iterator[str]:
     now = result["ahora"]
-    clocks = [
-        f"{label} {when(result[key])}"
-        for key, label in (("en", "on"), ("sabido_en", "as known on"))
-        if result[key] != now
-    ]
+    asked = ("on", result["en"]), ("as known on", result["sabido_en"])
+    clocks = [f"{label} {when(moment)}" for label, moment in asked if moment != now]
     yield Heading(" ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}")
     yield from value_lines(result["valores"], now)
     yield from (f'  quote of #{value["id"]}: "{value["cita"]}"' for value in result["valores"] if value["cita"])
     yield from section("Under other aspects", value_lines(result["otros"], now))
 
 
-def show_vocabulary(result: Row) -> list[str]:
-    rows = [
-        (name, "many" if name in ACCUMULATING else "one", ", ".join(aspects))
-        for name, aspects in result["predicados"].items()
-    ]
-    return [
-        *table(["PREDICADO", "VALUES", "ASPECTOS"], rows),
-        Aside("With an aspect, any predicate holds one value at a time."),
-    ]
+def show_vocabulary(result: Vocabulary) -> Iterator[str]:
+    words = result["predicados"]
+    rows = [(name, "many" if name in ACCUMULATING else "one", ", ".join(words[name])) for name in words]
+    yield from in_columns(["PREDICADO", "VALUES", "ASPECTOS"], rows)
+    yield Aside("With an aspect, any predicate holds one value at a time.")
 
 
 ASPECT = opt("Which side of the predicate, such as ssh or version.", Kind("A"))
@@ -4267,7 +4288,7 @@ def cmd_dato(
     aspecto: str | None = ASPECT,
     en: str | None = opt("The time in the world to ask about.  [default: now]", DATE),
     sabido_en: str | None = opt("Answer by what telar knew then.  [default: now]", DATE),
-) -> Row:
+) -> Answer:
     """Ask for one fact, at any time and as known at any time.
 
     The answer is resuelto, desconocido, or UNKNOWN_CONTRADICTED with every competing value.
@@ -4284,7 +4305,7 @@ def cmd_vocabulario(
     tx: Tx,
     predicado: str | None = arg(WORD, needs=GUARDED),
     aspecto: str | None = opt("Add this aspect to it.", Kind("A")),
-) -> Row:
+) -> Vocabulary:
     """Show the predicates and their aspects, or add to them.
 
     Adding needs a job, or --como.
@@ -4309,16 +4330,38 @@ class Claim(NamedTuple):
     aspecto: str = ""
     desde: datetime | None = None
     hasta: datetime | None = None
-    fuente: Row | None = None
+    fuente: Source | None = None
     cita: str | None = None
 
-    def evidence(self) -> str:
+    def evidence(self) -> Evidence:
         """Whether the source holds the quote, word for word. Case, spacing and typography do not count."""
         if not (self.fuente and self.cita):
             return "sin_comprobar"
         plain = str.maketrans("“”«»‘’–—", '""""\'\'--')
         quote, source = (squeeze(text).casefold().translate(plain) for text in (self.cita, self.fuente["texto"]))
         return "citada" if re.search(rf"(?<!\w){re.escape(quote)}(?!\w)", source) else "no_verificada"
+
+
+class Assertion(Slotted):
+    id: int
+    nodo: Node
+    evidencia: Evidence
+    estado: Certainty
+    reemplaza: list[int]
+    contradice: list[int]
+    hermanos: list[Value]  # what it stands beside, in a slot that accumulates
+    linea: NotRequired[int]  # of the file that proposed it
+
+
+class Judgement(TypedDict, total=False):
+    """What withdrawing, confirming or picking an assertion came to."""
+
+    id: int
+    nodo: Node
+    valor: str
+    evidencia: Evidence
+    valores: list[Value]  # those that still stand
+    descartados: list[int]
 
 
 def fact_period(tx: Tx, start: str | None, end: str | None) -> tuple[datetime | None, datetime | None]:
@@ -4344,9 +4387,8 @@ def quoted(fact: Fact) -> str:
 def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
     """The assertion that `claim` would become."""
     if claim.predicado != "leccion" and node.tipo not in ("recurso", "persona"):
-        raise BadInput(
-            f"A {node.tipo} takes lessons, not {claim.predicado}.", "Put it on a recurso or a persona, or in the log."
-        )
+        message = f"A {node.tipo} takes lessons, not {claim.predicado}."
+        raise BadInput(message, "Put it on a recurso or a persona, or in the log.")
     if claim.cita and not claim.fuente:
         raise BadInput("A quote needs the source that it comes from.", "Add --fuente NOMBRE.")
     if claim.desde and claim.hasta and claim.hasta <= claim.desde:
@@ -4386,12 +4428,9 @@ def _refuse_collision(node: Node, new: Fact, outgoing: list[Fact], facts: list[F
     allies = outgoing + [fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())]
     expected = outgoing + [rival for ally in allies for rival in rivals(ally, facts)]
     if standing := [fact for fact in rivals(new, facts) if fact not in expected]:
-        number = standing[-1].id
-        raise Conflict(
-            f"{node.nombre} already has another {new.predicado} for that time: {some(map(quoted, standing))}.",
-            f"If it changed, repeat with --reemplaza {number}. If you cannot tell which is true, with"
-            f" --contradice {number}.",
-        )
+        message = f"{node.nombre} already has another {new.predicado} for that time: {some(map(quoted, standing))}."
+        remedy = "If it changed, repeat with --reemplaza {0}. If you cannot tell which is true, with --contradice {0}."
+        raise Conflict(message, remedy.format(standing[-1].id))
 
 
 def assert_fact(
@@ -4401,14 +4440,12 @@ def assert_fact(
     replaces: Fact | None = None,
     contradicts: Fact | None = None,
     lenient: bool = False,
-) -> Row:
+) -> Assertion:
     """Store a claim. Meeting another value is a conflict, or with `lenient` a contradiction."""
     old = replaces or contradicts
     if old and (old.nodo, old.predicado) != (node.id, claim.predicado):
-        raise BadInput(
-            f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}.",
-            f"`telar ver {node.ref}` shows its facts with their numbers.",
-        )
+        message = f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}."
+        raise BadInput(message, f"`telar ver {node.ref}` shows its facts with their numbers.")
     if replaces and not claim.desde:
         claim = claim._replace(desde=tx.now)
     new, facts = _draft(tx, usable(tx, node), claim), facts_about(tx, node.id, claim.predicado)
@@ -4419,11 +4456,9 @@ def assert_fact(
     if contradicts:
         new = new._replace(rival=contradicts.valor)
         if not rivals(new, [contradicts]):
-            raise BadInput(
-                f"That would not contradict {quoted(contradicts)}: the value is the same, or the aspect or"
-                f" period is not.",
-                "Give it the same aspect and an overlapping period, or ask a person to replace it.",
-            )
+            cause = "the value is the same, or the aspect or period is not"
+            remedy = "Give it the same aspect and an overlapping period, or ask a person to replace it."
+            raise BadInput(f"That would not contradict {quoted(contradicts)}: {cause}.", remedy)
     elif not lenient:
         _refuse_collision(node, new, outgoing, facts)
     number = store_claim(tx, node.id, claim, contradicts.id if contradicts else None)
@@ -4446,7 +4481,7 @@ def assert_fact(
     }
 
 
-def retract(tx: Tx, number: int) -> Row:
+def retract(tx: Tx, number: int) -> Judgement:
     """Withdraw an assertion. What it had replaced does not come back."""
     fact = get_fact(tx, number)
     if fact.retirado:
@@ -4459,62 +4494,54 @@ def retract(tx: Tx, number: int) -> Row:
     return {"id": number, "nodo": get(tx, fact.nodo), "valores": resolve(rest, tx.now)}
 
 
-def confirm(tx: Tx, number: int) -> Row:
+def confirm(tx: Tx, number: int) -> Judgement:
     fact = get_fact(tx, number)
     if not fact.spans():
         raise Conflict(f"{quoted(fact)} was withdrawn or overruled.", f"See what stands with `telar ver {fact.nodo}`.")
     if fact.sesion == tx.session and not tx.person:
-        raise Refused(
-            f"{quoted(fact)} is this sesion's own.", "Another sesion, or a person with --como, must confirm it."
-        )
+        message = f"{quoted(fact)} is this sesion's own."
+        raise Refused(message, "Another sesion, or a person with --como, must confirm it.")
     rule_on(tx, fact, "confirmado")
     return {"id": number, "evidencia": "confirmada"}
 
 
-def pick(tx: Tx, number: int) -> Row:
+def pick(tx: Tx, number: int) -> Judgement:
     """End a contradiction. The other values lose only the time in which they disputed this one."""
     winner = get_fact(tx, number)
     facts = facts_about(tx, winner.nodo, winner.predicado)
     side = [fact for fact in facts if (fact.slot, fact.says) == (winner.slot, winner.says)] if winner.spans() else []
     opposed = {rival.says for fact in side for rival in rivals(fact, facts)}
     spans = [span for fact in side for span in fact.spans()]
-    losers = [
-        fact for fact in facts if fact.slot == winner.slot and fact.says in opposed and overlap(fact.spans(), spans)
-    ]
+    same_slot = (fact for fact in facts if fact.slot == winner.slot)
+    losers = [fact for fact in same_slot if fact.says in opposed and overlap(fact.spans(), spans)]
     if not losers:
         raise Conflict(f"{quoted(winner)} is in no contradiction.", "`telar dudas` lists those that there are.")
     for loser, span in itertools.product(losers, spans):
         if overlap(loser.spans(), [span]):
             rule_on(tx, loser, "descartado", number, span)
-    return {
-        "id": number,
-        "valor": winner.valor,
-        "nodo": get(tx, winner.nodo),
-        "descartados": [fact.id for fact in losers],
-    }
+    discarded = [fact.id for fact in losers]
+    return {"id": number, "valor": winner.valor, "nodo": get(tx, winner.nodo), "descartados": discarded}
 
 
-def show_assertion(result: Row) -> Iterator[str]:
-    node, replaced = result["nodo"], some(f"#{each}" for each in result["reemplaza"])
-    yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']})" + (
-        f", replacing {replaced}." if replaced else "."
-    )
+def fact_numbers(ids: Iterable[int]) -> str:
+    return some(f"#{each}" for each in ids)
+
+
+def show_assertion(result: Assertion) -> Iterator[str]:
+    node, instead = result["nodo"], f", replacing {fact_numbers(result['reemplaza'])}" if result["reemplaza"] else ""
+    yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']}){instead}."
     if result["contradice"]:
-        yield Alert(
-            f"It contradicts {some(f'#{each}' for each in result['contradice'])}: the slot answers {CONTRADICTED}."
-        )
+        yield Alert(f"It contradicts {fact_numbers(result['contradice'])}: the slot answers {CONTRADICTED}.")
     if siblings := result["hermanos"]:
         yield "It stands beside:"
         yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
         if len(siblings) > 10:
             yield f"  … and {len(siblings) - 10} earlier"
-        yield (
-            f'If it supersedes one, say so: `telar anotar {node.ref} {result["predicado"]} "…" --reemplaza'
-            f" {siblings[-1]['id']}`."
-        )
+        again = f'telar anotar {node.ref} {result["predicado"]} "…" --reemplaza {siblings[-1]["id"]}'
+        yield f"If it supersedes one, say so: `{again}`."
 
 
-def show_retraction(result: Row) -> Iterator[str]:
+def show_retraction(result: Judgement) -> Iterator[str]:
     yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
     yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
 
@@ -4536,7 +4563,7 @@ def cmd_anotar(
     cita: str | None = opt("Its words there, which telar checks.", TEXT),
     reemplaza: int | None = opt("It supersedes this fact.", NUMBER),
     contradice: int | None = opt("It disagrees with this fact, and you cannot tell which is true.", NUMBER),
-) -> Row:
+) -> Assertion:
     """Note a fact about a resource or person, or a lesson.
 
     PREDICADO is acceso, uso, estado, contacto, leccion, or one that the team added. A different
@@ -4551,13 +4578,12 @@ def cmd_anotar(
     predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
     aspect = old.aspecto if old and aspecto is None else aspect
     period, source = fact_period(tx, desde, hasta), None if fuente is None else find_source(tx, fuente)
-    return assert_fact(
-        tx, find(tx, nodo), Claim(predicate, valor, aspect, *period, source, cita), replaced, contradicted
-    )
+    claim = Claim(predicate, valor, aspect, *period, source, cita)
+    return assert_fact(tx, find(tx, nodo), claim, replaced, contradicted)
 
 
 @command("retractar", RECORD, GUARDED, show_retraction, unless=lambda tx, n, **_: own_new_record(tx, "dato", n))
-def cmd_retractar(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)) -> Row:
+def cmd_retractar(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)) -> Judgement:
     """Withdraw a fact. What it had replaced does not come back.
 
     $ telar retractar 7 --motivo "That was the staging server"
@@ -4566,7 +4592,7 @@ def cmd_retractar(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wr
 
 
 @command("confirmar", RECORD, GUARDED, says("#{id} is confirmada."))
-def cmd_confirmar(tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How you know.", REASON)) -> Row:
+def cmd_confirmar(tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How you know.", REASON)) -> Judgement:
     """Vouch for another's fact, which protects it.
 
     $ telar confirmar 7 --motivo "Logged in with it just now"
@@ -4575,7 +4601,7 @@ def cmd_confirmar(tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How yo
 
 
 @command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
-def cmd_resolver(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one.", REASON)) -> Row:
+def cmd_resolver(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one.", REASON)) -> Judgement:
     """Pick the true side of a contradiction. A person's act.
 
     $ telar resolver 7 --como ana --motivo "I changed the port myself"
@@ -4589,17 +4615,45 @@ def cmd_resolver(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one."
 
 # --- Search ---
 
-
 SEARCHED_LINES = f"(NOT auto OR INSTR(texto, '{TELLING}'))"
+
+
+class Hit(TypedDict):
+    registro: Literal["nodo", "dato", "linea"]
+    id: int
+    nodo: Node
+    clase: str
+    fecha: datetime
+    texto: str
+    estado: NotRequired[Certainty]  # a fact's
+    via: NotRequired[str]  # the hit that it is linked to
+
+
+class Hits(TypedDict):
+    resultados: list[Hit]
+    hay_mas: bool
+
+
+class Match(NamedTuple):
+    """A record that the index yielded, with the texts in which to look."""
+
+    registro: Literal["nodo", "dato", "linea"]
+    id: int
+    nodo: int
+    clase: str
+    fecha: datetime
+    texts: list[str]
+
+    def shown(self, node: Node, text: str) -> Hit:
+        return Hit(registro=self.registro, id=self.id, nodo=node, clase=self.clase, fecha=self.fecha, texto=text)
 
 
 def postings(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> dict[tuple[str, int], dict[int, bytes]]:
     """For each class and block, the entries of the buckets that these terms fall in."""
     found: dict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)
     ask = "SELECT clase, bloque, cubo, claves FROM indice WHERE cubo IN %s AND clase IN %s"
-    for kind, block, bucket, data in tx.tuples(
-        ask, {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds))
-    ):
+    buckets, classes = {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds))
+    for kind, block, bucket, data in tx.tuples(ask, buckets, classes):
         found[INDEXED[kind], block][bucket] = data
     return found
 
@@ -4626,8 +4680,7 @@ def candidates(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> Iterator
 def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> None:
     """Rebuild the whole index from the records, or the blocks that hold these records of one table."""
     sources = {
-        "nodo": f"SELECT n.id, n.tipo, v.nombre, v.titulo, v.cuerpo FROM nodo n {WITH_VERSION} WHERE n.id"
-        f" BETWEEN %s AND %s",
+        "nodo": f"SELECT n.id, tipo, v.nombre, titulo, cuerpo FROM nodo n {WITH_VERSION} WHERE n.id BETWEEN %s AND %s",
         "dato": "SELECT id, valor, NULL FROM dato WHERE id BETWEEN %s AND %s",
         "linea": f"SELECT id, texto, tipo FROM linea WHERE id BETWEEN %s AND %s AND {SEARCHED_LINES}",
     }
@@ -4648,12 +4701,8 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
                 built.add(kind, number, text)
             if table:
                 kinds = [INDEXED.index(kind) for kind in (NODE_TYPES if name == "nodo" else [name])]
-                tx.write(
-                    "DELETE FROM indice WHERE cubo IN %s AND clase IN %s AND bloque = %s",
-                    list(range(BUCKETS)),
-                    kinds,
-                    block,
-                )
+                stale = "DELETE FROM indice WHERE cubo IN %s AND clase IN %s AND bloque = %s"
+                tx.write(stale, list(range(BUCKETS)), kinds, block)
             for statement in built.statements():
                 tx.write(statement)
 
@@ -4681,87 +4730,70 @@ class Clause:
         signs = [part.lstrip("(¿¡'").rstrip(".,;:!?)'") for part in fold(text).split()] if literal else []
         self.literals = [part for part in signs if words_of(part) not in ([], [part])]
         terms = list(map(term, self.words))
-        self.terms = {
-            *(pair_terms(terms) or terms),
-            *(term(each) for part in self.literals for each in signed_words(part)),
-        }
+        signed = (term(each) for part in self.literals for each in signed_words(part))
+        self.terms = {*(pair_terms(terms) or terms), *signed}
 
     def matches(self, folded: str, stems: str) -> bool:
         def bounded(part: str) -> str:
-            start, end = (r"(?<![a-z0-9])" * part[0].isalnum(), r"(?![a-z0-9])" * part[-1].isalnum())
+            start, end = r"(?<![a-z0-9])" if part[0].isalnum() else "", r"(?![a-z0-9])" if part[-1].isalnum() else ""
             return (start + re.escape(part) + end) if part.isascii() else re.escape(part)
 
         return self.stems in stems and all(re.search(bounded(part), folded) for part in self.literals)
 
 
 class Filters(NamedTuple):
-    tipo: str | None = None
-    linea: str | None = None
+    tipo: NodeType | None = None
+    linea: LineType | None = None
     desde: datetime | None = None
     hasta: datetime | None = None
     archivo: bool = False
 
 
-def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Row]:
-    """The records that pass the filters, newest first, each with the texts in which to look."""
-    passes = "n.tipo IN %s AND {0} BETWEEN %s AND %s AND (%s OR n.estado <> 'archivado')"
-    values = [
-        [filters.tipo] if filters.tipo else NODE_TYPES,
-        filters.desde or datetime(1000, 1, 1),
-        filters.hasta or NEVER,
-        filters.archivo,
-    ]
+def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]:
+    """The records that pass the filters, newest first."""
+    passes = "n.tipo IN %(types)s AND {} BETWEEN %(start)s AND %(end)s AND (%(archive)s OR n.estado <> 'archivado')"
+    values: Row = {"ids": ids, "types": [filters.tipo] if filters.tipo else NODE_TYPES, "archive": filters.archivo}
+    values |= {"start": filters.desde or datetime(1000, 1, 1), "end": filters.hasta or NEVER}
     if kind == "linea":
-        found = tx.rows(
-            "SELECT r.id, n.raiz AS nodo, r.tipo AS clase, r.fecha, r.texto FROM linea r STRAIGHT_JOIN nodo n ON"
-            " n.id = r.nodo"
-            f" WHERE r.id IN %s AND {passes.format('r.fecha')} AND r.tipo IN %s"
-            f" AND (%s OR r.tipo <> 'accion' OR r.id > {archived_actions('r.nodo')}) ORDER BY r.id DESC",
-            *[ids, *values, [filters.linea] if filters.linea else LINE_TYPES, filters.archivo],
-        )
+        values["lines"] = [filters.linea] if filters.linea else LINE_TYPES
+        ask = f"""SELECT 'linea', r.id, n.raiz, r.tipo, r.fecha, r.texto
+            FROM linea r STRAIGHT_JOIN nodo n ON n.id = r.nodo
+            WHERE r.id IN %(ids)s AND {passes.format("r.fecha")} AND r.tipo IN %(lines)s
+            AND (%(archive)s OR r.tipo <> 'accion' OR r.id > {archived_actions("r.nodo")}) ORDER BY r.id DESC"""
     elif kind == "dato":
-        found = tx.rows(
-            "SELECT r.id, n.raiz AS nodo, r.predicado AS clase, c.fecha, r.valor AS texto FROM dato r"
-            " STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta"
-            f" WHERE r.id IN %s AND r.baja IS NULL AND {passes.format('c.fecha')} ORDER BY r.id DESC",
-            *[ids, *values],
-        )
+        ask = f"""SELECT 'dato', r.id, n.raiz, r.predicado, c.fecha, r.valor
+            FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
+            WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passes.format("c.fecha")} ORDER BY r.id DESC"""
     else:
+        nodes = select_nodes(tx, f"n.id IN %(ids)s AND {passes.format('n.creado')} ORDER BY n.id DESC", **values)
         aliases = aliases_of(tx, ids)
-        return [
-            {"registro": "nodo", "id": node.id, "nodo": node.raiz, "clase": node.tipo, "fecha": node.creado}
-            | {"textos": [*node_texts(node.nombre, node.titulo, node.cuerpo), *(text for text, _ in aliases[node.id])]}
-            for node in select_nodes(tx, f"n.id IN %s AND {passes.format('n.creado')} ORDER BY n.id DESC", ids, *values)
-        ]
-    return [{"registro": kind, "textos": [row.pop("texto")], **row} for row in found]
+        texts = {n.id: [*node_texts(n.nombre, n.titulo, n.cuerpo), *dict(aliases[n.id])] for n in nodes}
+        return [Match("nodo", node.id, node.raiz, node.tipo, node.creado, texts[node.id]) for node in nodes]
+    return [Match._make([*row, [text]]) for *row, text in tx.tuples(ask, **values)]
 
 
 def aliases_of(tx: Tx, nodes: Collection[int]) -> defaultdict[int, list[tuple[str, str]]]:
     """The text and scope of each node's own aliases."""
     found = defaultdict(list)
-    for node, text, scope in tx.tuples(
-        "SELECT nodo, texto, alcance FROM alias WHERE nodo IN %s AND baja IS NULL", nodes
-    ):
+    ask = "SELECT nodo, texto, alcance FROM alias WHERE nodo IN %s AND baja IS NULL"
+    for node, text, scope in tx.tuples(ask, nodes):
         found[node].append((text, scope))
     return found
 
 
-def matching(tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters) -> Iterator[Row]:
+def matching(tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters) -> Iterator[Match]:
     # A word that a longer clause has in a pair adds nothing, and a common one costs much to read.
     paired = {word for clause in clauses if len(clause.words) > 1 for word in clause.words}
-    terms = {
-        each
-        for clause in clauses
-        if len(clause.words) > 1 or clause.literals or clause.words[0] not in paired
-        for each in clause.terms
-    }
-    terms |= {term(f":{filters.linea}")} if filters.linea else set()
+    needed = (clause for clause in clauses if len(clause.words) > 1 or clause.literals or clause.words[0] not in paired)
+    terms = {each for clause in needed for each in clause.terms}
+    if filters.linea:
+        terms.add(term(f":{filters.linea}"))
     for kind, group in itertools.groupby(candidates(tx, terms, kinds) if kinds else (), lambda each: each[0]):
         size = 30
         while ids := [record for _, record in itertools.islice(group, size)]:  # noqa: B031
             size = min(4 * size, 2000)
             for record in _records(tx, kind, ids, filters):
-                folded = fold("\n".join(record["textos"]))
+                folded = fold("\n".join(record.texts))
                 stems = f" {' '.join(map(stem, words_of(folded)))} "
                 if all(clause.matches(folded, stems) for clause in clauses):
                     yield record
@@ -4772,41 +4804,42 @@ def snippet(texts: Sequence[str], words: Sequence[str]) -> str:
     roots = [stem(word)[: max(3, len(stem(word)) - 1)] for word in words]
     text = " ".join(max(texts, key=lambda each: sum(root in fold(each) for root in roots)).split())
     folded = text.lower() if text.isascii() else "".join(fold(char)[:1] or " " for char in text)
-    found = re.search(r"\w*\W+".join(map(re.escape, roots)), folded) or re.search(
-        re.escape(max(roots, key=len)), folded
-    )
-    start = text.rfind(" ", 0, max(0, found.start() - 60)) + 1 if found and len(text) > 200 else 0
-    start = max(start, found.start() - 90) if found and len(text) > 200 else start
-    return "…" * bool(start) + text[start : start + 200] + "…" * (start + 200 < len(text))
+    together, longest = r"\w*\W+".join(map(re.escape, roots)), re.escape(max(roots, key=len))
+    start = 0
+    if len(text) > 200 and (found := re.search(together, folded) or re.search(longest, folded)):
+        start = max(text.rfind(" ", 0, max(0, found.start() - 60)) + 1, found.start() - 90)
+    return ("…" if start else "") + text[start : start + 200] + ("…" if start + 200 < len(text) else "")
 
 
-def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list[Row], bool]:
+def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]:
+    states = fact_states(tx, {match.id: match.nodo for match in matches if match.registro == "dato"})
+    nodes = load(tx, (match.nodo for match in matches))
+    hits = [match.shown(nodes[match.nodo], snippet(match.texts, words)) for match in matches]
+    for hit in hits:
+        if hit["registro"] == "dato":
+            hit["estado"] = states.get(hit["id"], "no_vigente")
+    return hits
+
+
+def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list[Hit], bool]:
     """Nodes and facts, then log lines; in each, those that have the words together come first."""
     parts = [Clause(inside or alone) for inside, alone in re.findall(r'"([^"]*)"|([^\s"]+)', query)]
     clauses, phrase = [clause for clause in parts if clause.words], Clause(query, literal=False)
     if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
         raise BadInput(f"A search needs 1 to {MAX_QUERY_WORDS} words.", 'For example: `telar buscar "disk full"`.')
-    attempts = [[phrase, *clauses], clauses][len(clauses) == 1 :]
-    others = (
-        []
-        if filters.linea
-        else [kind for kind in (*NODE_TYPES[1:], "dato", "trabajo") if kind == "dato" or filters.tipo in (None, kind)]
-    )
+    attempts = [clauses] if len(clauses) == 1 else [[phrase, *clauses], clauses]
+    others = [kind for kind in (*NODE_TYPES[1:], "dato", "trabajo") if kind == "dato" or filters.tipo in (None, kind)]
     groups = []
-    for kinds in (others, ["linea"]):
-        hits: dict[tuple[str, int], Row] = {}
-        for hit in itertools.chain.from_iterable(matching(tx, each, kinds, filters) for each in attempts):
-            hits.setdefault((hit["registro"], hit["id"]), hit)
-            if 0 < limit < len(hits):
+    for kinds in ([] if filters.linea else others, ["linea"]):
+        found: dict[tuple[str, int], Match] = {}
+        for match in itertools.chain.from_iterable(matching(tx, each, kinds, filters) for each in attempts):
+            found.setdefault((match.registro, match.id), match)
+            if 0 < limit < len(found):
                 break
-        groups.append(list(hits.values()))
+        groups.append(list(found.values()))
     things, lines = groups
     page = (things[: max((limit + 1) // 2, limit - len(lines))] + lines)[:limit] if limit else things + lines
-    states = fact_states(tx, {hit["id"]: hit["nodo"] for hit in page if hit["registro"] == "dato"})
-    for hit in page:
-        hit["texto"] = snippet(hit.pop("textos"), phrase.words)
-        hit |= {"estado": states.get(hit["id"], "no_vigente")} if hit["registro"] == "dato" else {}
-    return page, len(page) < len(things) + len(lines)
+    return as_hits(tx, page, phrase.words), len(page) < len(things) + len(lines)
 
 
 def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
@@ -4814,15 +4847,11 @@ def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
     reached: dict[int, int] = {}
     frontier = list(seeds)
     for _ in range(steps):
-        selects = (
-            f"(SELECT w.id, there.raiz FROM w {hop('w.id', list(RELATIONS), back)} ORDER BY e.de_trabajo, e.id"
-            f" DESC LIMIT {WALK_WIDTH})"
-            for back in (False, True)
-        )
+        select = "(SELECT w.id, there.raiz FROM w {} ORDER BY e.de_trabajo, e.id DESC LIMIT {})"
+        selects = (select.format(hop("w.id", list(RELATIONS), back), WALK_WIDTH) for back in (False, True))
         place = {node: at for at, node in enumerate(frontier)}
-        pairs = sorted(
-            tx.tuples(reach() + " UNION ALL ".join(selects), frontier), key=lambda pair: (place[pair[0]], pair[1])
-        )
+        pairs = tx.tuples(reach() + " UNION ALL ".join(selects), frontier)
+        pairs.sort(key=lambda pair: (place[pair[0]], pair[1]))
         ways = grouped((pair for pair in pairs if pair[1] not in reached), lambda pair: int(pair[1]))
         reached |= {node: ways[node][0][0] for node in sorted(ways, key=lambda node: -len(ways[node]))}
         if not (frontier := [node for node in ways if node not in seeds]):
@@ -4830,35 +4859,30 @@ def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
     return reached
 
 
-def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Row:
+def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
     hits, more = _direct_hits(tx, query, filters, limit)
-    if WALKS[mode] and hits:
-        seeds = list(dict.fromkeys(hit["nodo"] for hit in hits))
-        walked = neighbourhood(tx, seeds, WALKS[mode])
-        nodes, rank = load(tx, [*walked, *seeds]), {node: at for at, node in enumerate(walked, 1)}
-        scored = [(1 / (RRF_K + at), hit) for at, hit in enumerate(hits, 1)]
-        for kind, reached in grouped(set(walked) - set(seeds), lambda node: nodes[node].tipo).items():
-            for hit in _records(tx, kind, reached, filters):
-                scored.append((0, hit | {"texto": hit.pop("textos")[0], "via": nodes[walked[hit["id"]]].nombre}))
-        fused = [
-            (score + (1 / (RRF_K + rank[hit["nodo"]]) if hit["nodo"] in rank else 0), hit) for score, hit in scored
-        ]
-        hits = [hit for _, hit in sorted(fused, key=lambda pair: -pair[0])]
-        hits, more = hits[: limit or None], more or 0 < limit < len(hits)
-    return {
-        "resultados": with_nodes(tx, [{name: hit[name] for name in hit if name != "textos"} for hit in hits], "nodo"),
-        "hay_mas": more,
-    }
+    if not (WALKS[mode] and hits):
+        return {"resultados": hits, "hay_mas": more}
+    seeds = list(dict.fromkeys(hit["nodo"].id for hit in hits))
+    walked = neighbourhood(tx, seeds, WALKS[mode])
+    nodes, nearness = load(tx, [*walked, *seeds]), {node: 1 / (RRF_K + at) for at, node in enumerate(walked, 1)}
+    scored = [(1 / (RRF_K + at), hit) for at, hit in enumerate(hits, 1)]
+    for kind, reached in grouped(set(walked) - set(seeds), lambda node: nodes[node].tipo).items():
+        for match in _records(tx, kind, reached, filters):
+            hit = match.shown(nodes[match.nodo], match.texts[0])
+            scored.append((0, {**hit, "via": nodes[walked[match.id]].nombre}))
+    scored.sort(key=lambda pair: -pair[0] - nearness.get(pair[1]["nodo"].id, 0))
+    return {"resultados": [hit for _, hit in scored[: limit or None]], "hay_mas": more or 0 < limit < len(scored)}
 
 
 def written_in(tx: Tx, text: str) -> list[str]:
     """Where this very text stands, as far as the index can tell."""
     clause = Clause(" ".join(words_of(text)[:8]))
     hits = itertools.islice(matching(tx, [clause], INDEXED, Filters(archivo=True)), 200) if clause.words else ()
-    return [f"{hit['registro']} {hit['id']}" for hit in hits if any(text in each for each in hit["textos"])]
+    return [f"{hit.registro} {hit.id}" for hit in hits if any(text in each for each in hit.texts)]
 
 
-def hit_line(hit: Row) -> str:
+def hit_line(hit: Hit) -> str:
     start, text = f"  {when(hit['fecha'])}", hit["texto"]
     if "via" in hit:
         return f"{start} linked to {hit['via']}"
@@ -4869,7 +4893,7 @@ def hit_line(hit: Row) -> str:
     return f"{start} {'L' if hit['registro'] == 'linea' else '#'}{hit['id']} {hit['clase']}{state}: {text}"
 
 
-def show_hits(result: Row) -> Iterator[str]:
+def show_hits(result: Hits) -> Iterator[str]:
     for node, hits in itertools.groupby(result["resultados"], lambda hit: hit["nodo"]):
         yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
         yield from map(hit_line, hits)
@@ -4890,13 +4914,13 @@ def cmd_buscar(
     modo: str = opt(
         "precisa; or saltos or global, which add nodes up to 2 or 6 links away.", A_MODE, default="precisa"
     ),
-    tipo: str | None = opt("Only on nodes of this type.", A_TYPE),
-    linea: str | None = opt("Only log lines of this type.", A_LINE_TYPE),
+    tipo: NodeType | None = opt("Only on nodes of this type.", A_TYPE),
+    linea: LineType | None = opt("Only log lines of this type.", A_LINE_TYPE),
     desde: str | None = opt("Only from this date.", DATE),
     hasta: str | None = opt("Only up to this date.", DATE),
     limite: int = rows_shown(20),
     archivo: bool = ARCHIVE,
-) -> Row:
+) -> Hits:
     """Search titles, aliases, steps, rules, facts and logs.
 
     A hit has all the words, whatever their case, accents or number. Words in double quotes must
@@ -4910,9 +4934,33 @@ def cmd_buscar(
 
 # --- Identity: aliases, duplicates and merges ---
 
-
 RECENTLY_CLOSED = timedelta(days=7)  # an older job with the same title is the same chore come round again
 ENTRY_BUDGET = 30_000  # index entries read in search of a new node's duplicates
+
+
+class Twin(Card):
+    por: str  # why it may be the same
+
+
+class Alias(TypedDict):
+    id: int
+    nodo: Node
+    alias: str
+    alcance: str
+    posibles_duplicados: NotRequired[list[Twin]]
+
+
+class Merge(TypedDict):
+    nodo: Node
+    en: Node
+    contradicciones: list[Value]
+    ahora: datetime
+
+
+class Coverage(TypedDict):
+    esperados: int
+    presentes: int
+    faltan: list[str]
 
 
 class Profile(NamedTuple):
@@ -4933,10 +4981,15 @@ def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
             frozenset(map(name_key, (node.nombre, node.titulo))),
             frozenset(name_key(text) for text, scope in aliases[node.id] if scope == "exacto"),
             [keywords(text) for text in (node.titulo, *(text for text, _ in aliases[node.id]))],
-            keywords(node.cuerpo.get("resumen", "")),
+            keywords(node.cuerpo.get("resumen") or ""),
         )
         for node in nodes
     }
+
+
+def _overlapping(mine: frozenset[str], theirs: frozenset[str]) -> bool:
+    shared = len(mine & theirs)
+    return likeness(mine, theirs) >= 0.5 if shared == 2 else shared >= 3 and 2 * shared >= min(len(mine), len(theirs))
 
 
 def resemblance(one: Profile, other: Profile) -> str | None:
@@ -4949,24 +5002,15 @@ def resemblance(one: Profile, other: Profile) -> str | None:
         return "the same title"
     if any(likeness(mine, theirs) >= 0.7 for mine in one.labels for theirs in other.labels):
         return "nearly the same name"
-    if one.summary or other.summary:
-        for mine, theirs in (
-            (one.summary, other.summary),
-            (one.summary | one.labels[0], other.summary | other.labels[0]),
-        ):
-            shared = len(mine & theirs)
-            if (shared >= 3 and 2 * shared >= min(len(mine), len(theirs))) or (
-                shared == 2 and likeness(mine, theirs) >= 0.5
-            ):
-                return "overlapping summaries"
+    with_titles = one.summary | one.labels[0], other.summary | other.labels[0]
+    if (one.summary or other.summary) and (_overlapping(one.summary, other.summary) or _overlapping(*with_titles)):
+        return "overlapping summaries"
     return None
 
 
 def declared_distinct(tx: Tx) -> set[frozenset[int]]:
-    ask = (
-        "SELECT a.raiz, b.raiz FROM marca m JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref WHERE"
-        " m.clase = 'distinto' AND m.baja IS NULL"
-    )
+    ask = """SELECT a.raiz, b.raiz FROM marca m JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref
+        WHERE m.clase = 'distinto' AND m.baja IS NULL"""
     return set(map(frozenset, tx.tuples(ask)))
 
 
@@ -4985,30 +5029,26 @@ def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
     return [node for node, _ in shared.most_common(100)]
 
 
-def possible_duplicates(tx: Tx, node: Node) -> list[Row]:
+def possible_duplicates(tx: Tx, node: Node) -> list[Twin]:
     mine = profiles(tx, [node])[node.id]
     keys, alike = mine.names | mine.aliases, _sharing_words(tx, mine)
-    current = "estado <> 'retirado' AND (cerrado IS NULL OR cerrado > %s)"
-    recent = tx.now - RECENTLY_CLOSED
-    ids = tx.column(
-        "SELECT nodo FROM alias WHERE clave IN %s AND baja IS NULL UNION SELECT id FROM nodo WHERE clave IN %s"
-        f" UNION (SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %s AND {current} ORDER BY id"
-        f" DESC LIMIT 6)"
-        f" UNION (SELECT id FROM nodo FORCE INDEX (PRIMARY) WHERE id IN %s AND {current} ORDER BY FIELD(id,"
-        f" {', '.join(map(str, [0, *alike]))}) LIMIT 20)",
-        *[keys, mine.aliases, keys, recent, alike, recent],
-    )
+    current = "estado <> 'retirado' AND (cerrado IS NULL OR cerrado > %(recent)s)"
+    ask = f"""SELECT nodo FROM alias WHERE clave IN %(keys)s AND baja IS NULL
+        UNION SELECT id FROM nodo WHERE clave IN %(aliases)s
+        UNION (SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %(keys)s AND {current}
+            ORDER BY id DESC LIMIT 6)
+        UNION (SELECT id FROM nodo FORCE INDEX (PRIMARY) WHERE id IN %(alike)s AND {current}
+            ORDER BY FIELD(id, {", ".join(map(str, [0, *alike]))}) LIMIT 20)"""
+    ids = tx.column(ask, keys=keys, aliases=mine.aliases, alike=alike, recent=tx.now - RECENTLY_CLOSED)
     others = profiles(tx, load(tx, ids).values())
     reasons = {other.node.raiz: why for other in map(others.__getitem__, ids) if (why := resemblance(mine, other))}
     reasons.pop(node.id, None)
     distinct = declared_distinct(tx) if reasons else set()
     shown = [root for root in reasons if frozenset((root, node.id)) not in distinct][:5]
-    found = [other.card(por=reasons[other.id]) for other in load(tx, shown).values()]
-    for other in found:
-        tx.warn(
-            f"{node.nombre} may be the same as {other['nombre']} ({other['por']})."
-            f" {duplicate_remedy(node, other['id'])}"
-        )
+    found: list[Twin] = [{**other.card(), "por": reasons[other.id]} for other in load(tx, shown).values()]
+    for twin in found:
+        remedy = duplicate_remedy(node, twin["id"])
+        tx.warn(f"{node.nombre} may be the same as {twin['nombre']} ({twin['por']}). {remedy}")
     return found
 
 
@@ -5021,26 +5061,21 @@ def duplicate_remedy(node: Node, other: int) -> str:
 def _repoint(tx: Tx, root: int, other: int) -> None:
     """Work out again where each node of these two families points, from the merges that stand."""
     family = tx.column("SELECT id FROM nodo WHERE raiz IN %s", [root, other])
-    into = dict(
-        tx.tuples("SELECT nodo, ref FROM marca WHERE nodo IN %s AND clase = 'fusionado' AND baja IS NULL", family)
-    )
+    merges = "SELECT nodo, ref FROM marca WHERE nodo IN %s AND clase = 'fusionado' AND baja IS NULL"
+    into = dict(tx.tuples(merges, family))
     for member in family:
         target = depth_first([member], lambda node: [into[node]] if node in into else [])[0][0]
         update_node(tx, [member], raiz=target, **({"estado": "fusionado"} if member in into else {}))
 
 
-def merge(tx: Tx, node: Node, into: Node) -> Row:
+def merge(tx: Tx, node: Node, into: Node) -> Merge:
     if node.raiz != node.id or node.id == into.id:
         root = get(tx, node.raiz)
-        raise Conflict(
-            f"{node.nombre} is already one with {root.nombre}.",
-            f"`telar separar {node.ref} --como PERSONA` undoes a merge.",
-        )
+        message = f"{node.nombre} is already one with {root.nombre}."
+        raise Conflict(message, f"`telar separar {node.ref} --como PERSONA` undoes a merge.")
     if node.tipo != into.tipo or node.cuerpo.get("general") != into.cuerpo.get("general"):
-        raise BadInput(
-            f"{node.nombre} and {into.nombre} are not of one kind.",
-            "Merge two of one type; of rules, two general or two not.",
-        )
+        message = f"{node.nombre} and {into.nombre} are not of one kind."
+        raise BadInput(message, "Merge two of one type; of rules, two general or two not.")
     if node.tipo == "trabajo":
         raise BadInput("Jobs are not merged.", duplicate_remedy(node, into.id))
     node, into = usable(tx, node), usable(tx, into)
@@ -5054,19 +5089,18 @@ def merge(tx: Tx, node: Node, into: Node) -> Row:
     return {"nodo": get(tx, node.id), "en": into, "contradicciones": disputed, "ahora": tx.now}
 
 
-def unmerge(tx: Tx, node: Node) -> Row:
+def unmerge(tx: Tx, node: Node) -> dict[str, Node]:
     """What it brought goes back with it. What was written during the merge stays on the other."""
     if node.raiz == node.id:
-        raise Conflict(
-            f"{node.nombre} is not merged into another node.", "Name the one that was merged: A, of `fusionar A B`."
-        )
+        message = f"{node.nombre} is not merged into another node."
+        raise Conflict(message, "Name the one that was merged: A, of `fusionar A B`.")
     tx.close("marca", "nodo = %s AND clase = 'fusionado'", node.id)
     update_node(tx, [node.id], estado="vigente")
     _repoint(tx, node.raiz, node.id)
     return {"nodo": get(tx, node.id), "de": get(tx, node.raiz)}
 
 
-def declare_distinct(tx: Tx, one: Node, other: Node) -> Row:
+def declare_distinct(tx: Tx, one: Node, other: Node) -> dict[str, Node]:
     if one.id == other.id:
         raise Conflict(f"Both names lead to {one.nombre}.", "If they were merged by mistake, use separar first.")
     if frozenset((one.id, other.id)) not in declared_distinct(tx):
@@ -5074,7 +5108,7 @@ def declare_distinct(tx: Tx, one: Node, other: Node) -> Row:
     return {"a": one, "b": other}
 
 
-def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Row:
+def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Alias:
     alias, key = valid_title(text), name_key(text)
     same = tx.rows(f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], key)
     if scope in [row["alcance"] for row in same]:
@@ -5086,16 +5120,15 @@ def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Row:
     return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
 
 
-def drop_alias(tx: Tx, node: Node, text: str) -> Row:
-    if not (
-        ids := tx.column(f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], name_key(text))
-    ):
+def drop_alias(tx: Tx, node: Node, text: str) -> Alias:
+    ids = tx.column(f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], name_key(text))
+    if not ids:
         raise NotFound(f"{node.nombre} has no alias {echo(text)}.", f"See `telar ver {node.ref}`.")
     tx.close("alias", "id IN %s", ids)
     return {"id": ids[0], "nodo": node, "alias": text, "alcance": "quitado"}
 
 
-def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Row]:
+def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
     """Which of the names in an inventory telar knows. A job named after a thing is no record of that thing."""
     cleaned = (re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines())
     names = {name_key(name): name for name in cleaned if name.strip() and not name.startswith(("#", "```"))}
@@ -5103,40 +5136,31 @@ def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Row]:
         del names[next(iter(names))]  # a spreadsheet's header
     if not names:
         raise BadInput(f"{file.name} holds no names.", "Write one on each line.")
-    known: set[str] = set()
-    for keys in chunks(names, 2000):
-        known.update(
-            tx.column(
-                "SELECT k.clave FROM (SELECT clave, id FROM nodo WHERE clave IN %s UNION SELECT clave_titulo, id"
-                " FROM nodo WHERE clave_titulo IN %s"
-                " UNION SELECT clave, nodo FROM alias WHERE clave IN %s AND alcance = 'exacto' AND baja IS NULL) k"
-                " JOIN nodo m ON m.id = k.id JOIN nodo n ON n.id = m.raiz WHERE n.estado <> 'retirado' AND"
-                " n.tipo IN %s",
-                *[keys, keys, keys, [kind] if kind else NODE_TYPES[1:]],
-            )
-        )
+    ask = """
+        SELECT k.clave FROM (
+            SELECT clave, id FROM nodo WHERE clave IN %(keys)s
+            UNION SELECT clave_titulo, id FROM nodo WHERE clave_titulo IN %(keys)s
+            UNION SELECT clave, nodo FROM alias WHERE clave IN %(keys)s AND alcance = 'exacto' AND baja IS NULL
+        ) k JOIN nodo m ON m.id = k.id JOIN nodo n ON n.id = m.raiz
+        WHERE n.estado <> 'retirado' AND n.tipo IN %(types)s"""
+    types = [kind] if kind else NODE_TYPES[1:]
+    known = {key for keys in chunks(names, 2000) for key in tx.column(ask, keys=keys, types=types)}
     missing = [name for key, name in names.items() if key not in known]
-    result: Row = {"esperados": len(names), "presentes": len(names) - len(missing), "faltan": missing}
-    failure = Conflict(
-        f"Missing, of {len(names)} expected: {some(missing)}.",
-        "Add each with nuevo, or as an alias of a node that exists.",
-    )
+    result: Coverage = {"esperados": len(names), "presentes": len(names) - len(missing), "faltan": missing}
+    remedy = "Add each with nuevo, or as an alias of a node that exists."
+    failure = Conflict(f"Missing, of {len(names)} expected: {some(missing)}.", remedy)
     return Outcome(result, failure if missing else None)
 
 
-def show_merge(result: Row) -> Iterator[str]:
-    yield (
-        f"{result['nodo'].nombre} is now one with {result['en'].nombre}; `telar separar {result['nodo'].ref}"
-        f" --como PERSONA` undoes it."
-    )
+def show_merge(result: Merge) -> Iterator[str]:
+    node, into = result["nodo"], result["en"]
+    yield f"{node.nombre} is now one with {into.nombre}; `telar separar {node.ref} --como PERSONA` undoes it."
     yield from value_lines(result["contradicciones"], result["ahora"])
 
 
-def show_coverage(result: Row) -> list[str]:
-    return [
-        f"telar knows {result['presentes']} of {result['esperados']} names.",
-        *brief_list("FALTAN", result["faltan"], 200),
-    ]
+def show_coverage(result: Coverage) -> Iterator[str]:
+    yield f"telar knows {result['presentes']} of {result['esperados']} names."
+    yield from brief_list("FALTAN", result["faltan"], 200)
 
 
 @command("cobertura", RECORD, READ, show_coverage)
@@ -5144,7 +5168,7 @@ def cmd_cobertura(
     tx: Tx,
     fichero: InputFile = arg(INPUT_FILE),
     tipo: str | None = opt("Count only nodes of this type.  [default: any but trabajo]", A_TYPE),
-) -> Outcome[Row]:
+) -> Outcome[Coverage]:
     """Say which names of an inventory are missing; exit 4 if any.
 
     FICHERO has one name on each line.
@@ -5166,7 +5190,7 @@ def cmd_alias(
         "exacto, which also names the node; or amplio, restringido or relacionado.", SCOPES, default="exacto"
     ),
     quitar: bool = opt("Close this alias."),
-) -> Row:
+) -> Alias:
     """Give a node another name.
 
     $ telar alias yard-reader "the arch"
@@ -5174,13 +5198,13 @@ def cmd_alias(
     node = usable(tx, find(tx, nodo))
     if quitar:
         return drop_alias(tx, node, texto)
-    return add_alias(tx, node, texto, alcance) | {"posibles_duplicados": possible_duplicates(tx, node)}
+    return {**add_alias(tx, node, texto, alcance), "posibles_duplicados": possible_duplicates(tx, node)}
 
 
 @command("fusionar", RECORD, PERSON, show_merge)
 def cmd_fusionar(
     tx: Tx, a: str = arg(ANY_NODE), b: str = arg(ANY_NODE), motivo: str | None = opt("Why they are one.", REASON)
-) -> Row:
+) -> Merge:
     """Merge A into B. A person's act.
 
     Its links, facts, rules and secrets follow, and facts that collide become contradictions.
@@ -5191,7 +5215,9 @@ def cmd_fusionar(
 
 
 @command("separar", RECORD, PERSON, says("{nodo.nombre} stands apart from {de.nombre} again."))
-def cmd_separar(tx: Tx, a: str = arg(ANY_NODE), motivo: str | None = opt("Why they are two.", REASON)) -> Row:
+def cmd_separar(
+    tx: Tx, a: str = arg(ANY_NODE), motivo: str | None = opt("Why they are two.", REASON)
+) -> dict[str, Node]:
     """Undo the merge of A. A person's act.
 
     $ telar separar gate-reader --como ana
@@ -5202,7 +5228,7 @@ def cmd_separar(tx: Tx, a: str = arg(ANY_NODE), motivo: str | None = opt("Why th
 @command("distintos", RECORD, PERSON, says("{a.nombre} and {b.nombre} are different things."))
 def cmd_distintos(
     tx: Tx, a: str = arg(ANY_NODE), b: str = arg(ANY_NODE), motivo: str | None = opt("How they differ.", REASON)
-) -> Row:
+) -> dict[str, Node]:
     """Say that two look-alikes are not one. A person's act.
 
     $ telar distintos north-gate south-gate --como ana
@@ -5211,6 +5237,15 @@ def cmd_distintos(
 
 
 # --- Making and changing nodes ---
+
+
+class Created(Card):
+    posibles_duplicados: list[Twin]
+
+
+class Edited(Card):
+    version: int
+    datos: list[Assertion]
 
 
 def made_name(title: str, kind: str, number: int, taken: Callable[[str], object]) -> str:
@@ -5224,10 +5259,8 @@ def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
     name = valid_name(text)
     for other in select_nodes(tx, "n.clave = %s", name_key(name)):
         if other.id != owner:
-            raise Conflict(
-                f'The name {name} is taken by {other.tipo} {other.id}, "{clip(other.titulo, 80)}".',
-                f"Choose another, or look at that one with `telar ver {other.id}`.",
-            )
+            message = f'The name {name} is taken by {other.tipo} {other.id}, "{clip(other.titulo, 80)}".'
+            raise Conflict(message, f"Choose another, or look at that one with `telar ver {other.id}`.")
     return name
 
 
@@ -5250,9 +5283,10 @@ def _edited_steps(steps: list[str], given: Row) -> list[str]:
         raise BadInput("Steps are renumbered by each change.", "Make one change to them per command.")
     for name, value in edits:
         number, *text = value if isinstance(value, tuple) else (value,)
-        if not 1 <= number <= len(steps) + (name == "inserta_paso"):
+        inserting = name == "inserta_paso"
+        if not 1 <= number <= (len(steps) + 1 if inserting else len(steps)):
             raise BadInput(f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}.")
-        return [*steps[: number - 1], *text, *steps[number - (name == "inserta_paso") :]]
+        return [*steps[: number - 1], *text, *steps[number - 1 if inserting else number :]]
     return list(given.get("paso", steps))
 
 
@@ -5260,71 +5294,70 @@ def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
     pairs = [re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text]
     found = {fold(pair[1]): pair[2].strip() for pair in pairs if pair}
     if len(found) < len(pairs):
-        raise BadInput(
-            f"--{flag} takes NAME=VALUE, once for each name.",
-            'For example: --medida "visits=./count.sh" --minimo visits=100.',
-        )
+        message = f"--{flag} takes NAME=VALUE, once for each name."
+        raise BadInput(message, 'For example: --medida "visits=./count.sh" --minimo visits=100.')
     return found
 
 
-def _edited_measures(measures: list[Row], given: Row) -> list[Row]:
+def _edited_measures(measures: list[Measure], given: Row) -> list[Measure]:
     """New commands replace the list. A measure that keeps its name keeps its bounds."""
-    named = {measure["nombre"]: dict(measure) for measure in measures}
+    found = {measure["nombre"]: measure.copy() for measure in measures}
     if "medida" in given:
-        commands = _named_values("medida", given["medida"])
-        named = {name: named.get(name, {}) | {"nombre": name, "orden": text} for name, text in commands.items()}
+        commands = [Measure(nombre=name, orden=text) for name, text in _named_values("medida", given["medida"]).items()]
+        found = {new["nombre"]: {**found.get(new["nombre"], new), **new} for new in commands}
     for bound in ("minimo", "maximo"):
         for name, text in _named_values(bound, given.get(bound, ())).items():
-            if name not in named:
-                raise BadInput(
-                    f"--{bound} names {name}, which is no measure of this rule.", f'Add --medida "{name}=COMMAND".'
-                )
+            if name not in found:
+                remedy = f'Add --medida "{name}=COMMAND".'
+                raise BadInput(f"--{bound} names {name}, which is no measure of this rule.", remedy)
             if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
                 raise BadInput(f"--{bound} {name} is not a number.", "Write it with a decimal point, as in 0.5.")
-            named[name][bound] = float(text)
-    for name, measure in named.items():
+            found[name][bound] = float(text)
+    for name, measure in found.items():
         if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
             raise BadInput(f"The measure {name} could never pass.", "Its --minimo is above its --maximo.")
-    return list(named.values())
+    return list(found.values())
 
 
-def _edited_teeth(tx: Tx, body: Row, given: Row) -> Row:
-    teeth: Row = {"medidas": _edited_measures(body.get("medidas", []), given)}
+def _edited_teeth(tx: Tx, body: Body, given: Row) -> Body:
+    teeth: Body = {"medidas": _edited_measures(body.get("medidas", []), given)}
     if "exige" in given:
-        teeth["exige"] = sorted(
-            {choose(each, DEMANDS, "something that a rule can demand") for each in given["exige"] if each}
-        )
+        what = "something that a rule can demand"
+        teeth["exige"] = sorted({choose(each, DEMANDS, what) for each in given["exige"] if each})
     if "aprueba" in given:
-        teeth["aprueba"] = sorted(
-            {usable(tx, find(tx, name, "persona")).id for name in given["aprueba"] if name or not body.get("aprueba")}
-        )
+        names = [name for name in given["aprueba"] if name or not body.get("aprueba")]
+        teeth["aprueba"] = sorted({usable(tx, find(tx, name, "persona")).id for name in names})
     return teeth
 
 
-def edited_body(tx: Tx, kind: str, body: Row, given: Row) -> Row:
-    """`body` with the given flags. An empty value takes an optional one away."""
-    body = body | {name: given[name] for name in ("resumen", "prioridad", "comprobacion", "motivo") if name in given}
+def edited_body(tx: Tx, kind: NodeType, old: Body, given: Row) -> Body:
+    """`old` with the given flags. An empty value takes an optional one away."""
+    plain = given.keys() & {"resumen", "prioridad", "comprobacion", "motivo"}
+    body = dict(old) | {name: given[name] for name in plain}
     if "etiqueta" in given:
         body["etiquetas"] = list(dict.fromkeys(filter(None, map(squeeze, given["etiqueta"]))))
     for name, edge in (("vence", DAY_END), ("no_antes", DAY_START)):
         if name in given:
             body[name] = given[name] and parse_moment(given[name], tx.now, edge).isoformat()
     if kind == "regla":
-        body |= _edited_teeth(tx, body, given)
+        body.update(_edited_teeth(tx, old, given))
     if kind == "procedimiento":
-        body["pasos"] = _edited_steps(body.get("pasos", []), given)
+        body["pasos"] = _edited_steps(old.get("pasos", []), given)
         if not body["pasos"] or not body.get("comprobacion"):
             raise BadInput("A procedure needs its steps and a final check.", 'Give --paso "…" and --comprobacion "…".')
-    return {name: value for name, value in body.items() if value not in ("", [])}
+    return as_body(body)
 
 
-def _attach(tx: Tx, node: Node, given: Row) -> list[Row]:
+def link_targets(tx: Tx, given: Row) -> list[tuple[str, Node]]:
+    return [(relation, find(tx, name)) for relation in RELATIONS for name in given.get(relation, ())]
+
+
+def _attach(tx: Tx, node: Node, given: Row, targets: Iterable[tuple[str, Node]]) -> list[Assertion]:
     """What the flags of `nuevo` and `editar` store beside the node: aliases, links and facts."""
     for alias in given.get("alias", ()):
         add_alias(tx, node, alias)
-    for relation in RELATIONS:
-        for name in given.get(relation, ()):
-            link(tx, get(tx, node.id), relation, find(tx, name))
+    for relation, target in targets:
+        link(tx, get(tx, node.id), relation, target)
     values = [(predicate, value) for predicate in ("acceso", "uso", "contacto") for value in given.get(predicate, ())]
     noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
     if "estado" in given:
@@ -5334,56 +5367,58 @@ def _attach(tx: Tx, node: Node, given: Row) -> list[Row]:
     return noted
 
 
-def create_node(tx: Tx, kind: str, title: str, options: Row) -> Node:
+def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
     title, given = valid_title(title), given_fields(kind, options)
     if "nombre" in given:
         name = claim_name(tx, given["nombre"])
     else:
-        taken = "SELECT 1 FROM nodo WHERE clave = %s UNION SELECT 1 FROM alias WHERE clave = %s AND baja IS NULL"
-        name = made_name(title, kind, tx.next_id("nodo"), lambda name: tx.value(taken, *[name_key(name)] * 2))
+        taken = """SELECT 1 FROM nodo WHERE clave = %(key)s
+            UNION SELECT 1 FROM alias WHERE clave = %(key)s AND baja IS NULL"""
+        name = made_name(title, kind, tx.next_id("nodo"), lambda name: tx.value(taken, key=name_key(name)))
     body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
+    targets = link_targets(tx, given)  # first, so that the new node is no near name of one that is missing
     node = get(tx, store_node(tx, kind, name, title, body))
     if "encargo" in given:
         add_line(tx, node.id, "encargo", given["encargo"])
     if tx.job:
         open_link(tx, node.id, "nace_de", tx.job, kind == "trabajo")
-    _attach(tx, node, given)
+    _attach(tx, node, given, targets)
     return get(tx, node.id)
 
 
-def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Row:
+def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Edited:
     if node.tipo == "regla":
         require_person(tx, "Editing a rule")
     node = usable(tx, node)
     if if_version is not None and if_version != node.version:
-        raise Conflict(
-            f"{node.nombre} is at version {node.version}, not {if_version}: someone got there first.",
-            f"Read it again with `telar ver {node.ref} --historia`, then edit with --si-version {node.version}.",
-        )
+        message = f"{node.nombre} is at version {node.version}, not {if_version}: someone got there first."
+        remedy = f"Read it again with `telar ver {node.ref} --historia`, then edit with --si-version {node.version}."
+        raise Conflict(message, remedy)
     if not (given := given_fields(node.tipo, options)):
         raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
     name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
     title, body = valid_title(given.get("titulo", node.titulo)), edited_body(tx, node.tipo, node.cuerpo, given)
     if "encargo" in given:  # the log keeps the earlier ones; the briefing starts from this
         body["encargo_desde"] = add_line(tx, node.id, "encargo", given["encargo"])
-    noted = _attach(tx, node, given)
+    noted = _attach(tx, node, given, link_targets(tx, given))
     if noted or (name, title, body) != (node.nombre, node.titulo, node.cuerpo):
         attached = get(tx, node.id)  # a first `rige` has narrowed it
-        body |= {"general": attached.cuerpo["general"]} if node.tipo == "regla" else {}
+        if node.tipo == "regla":
+            body["general"] = attached.cuerpo["general"]
         save_version(tx, attached, name, title, body)
     if node.tipo == "trabajo":
         settle(tx, [node.id])
     node = get(tx, node.id)
-    return node.card(version=node.version, datos=noted)
+    return {**node.card(), "version": node.version, "datos": noted}
 
 
-def show_created(result: Row) -> Iterator[str]:
+def show_created(result: Created) -> Iterator[str]:
     yield f"Made {result['tipo']} {result['id']} {named(result)}"
     if result.get("general"):
         yield Aside("  It governs every job. One made with --rige NODO governs only the jobs that use that node.")
 
 
-def show_edit(result: Row) -> Iterator[str]:
+def show_edit(result: Edited) -> Iterator[str]:
     yield f"{result['nombre']} is at version {result['version']}."
     yield from (line for noted in result["datos"] for line in show_assertion(noted))
 
@@ -5428,7 +5463,7 @@ def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
 
 
 @command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
-def cmd_nuevo(tx: Tx, tipo: str = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any) -> Row:
+def cmd_nuevo(tx: Tx, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any) -> Created:
     """Make a trabajo, recurso, procedimiento, regla or persona.
 
     A rule governs every job, unless it is made with --rige. A procedure needs --paso and
@@ -5439,8 +5474,8 @@ def cmd_nuevo(tx: Tx, tipo: str = arg(A_TYPE), titulo: str = arg(TEXT), **option
     $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
     """
     node = create_node(tx, tipo, titulo, options)
-    general = {"general": node.cuerpo["general"]} if tipo == "regla" else {}
-    return node.card(posibles_duplicados=possible_duplicates(tx, node), **general)
+    created: Created = {**node.card(), "posibles_duplicados": possible_duplicates(tx, node)}
+    return {**created, "general": node.cuerpo["general"]} if tipo == "regla" else created
 
 
 @command("editar", GRAPH, GUARDED, show_edit, unless=correctable, more=EDIT_FLAGS)
@@ -5449,7 +5484,7 @@ def cmd_editar(
     nodo: str = arg(ANY_NODE),
     si_version: int | None = opt("Exit 4 unless the node is still at this version.", NUMBER),
     **options: Any,
-) -> Row:
+) -> Edited:
     """Make a new version of a node. The earlier ones are kept.
 
     --etiqueta, --paso, --encargo and --estado replace what was there; --acceso, --uso, --contacto
@@ -5467,17 +5502,52 @@ def cmd_editar(
 
 # --- Extraction: an agent's reading of a source ---
 
-
 PROPOSAL_FIELDS = ("sujeto", "tipo", "predicado", "valor", "aspecto", "alias", "desde", "hasta", "cita")
 MAX_PROPOSALS = 2000
+Disparity = Literal["reformulado", "dividido", "omitido", "dos_nombres"]
 
 
 class Proposal(NamedTuple):
     line: int
     subject: str
-    kind: str
+    kind: NodeType
     aliases: list[str]
     claim: Claim
+
+
+class Lookalike(TypedDict):
+    nodo: Node
+    con: list[Twin]
+
+
+class Extraction(TypedDict):
+    creados: list[Node]
+    datos: list[Assertion]
+    repetidos: int
+    posibles_duplicados: list[Lookalike]
+
+
+class Proposed(Slotted):
+    linea: int
+    sujeto: str
+    valor: str
+    desde: datetime | None
+    hasta: datetime | None
+    cita: str | None
+
+
+class Difference(TypedDict):
+    tipo: Disparity
+    a: list[Proposed]
+    b: list[Proposed]
+    nombres: NotRequired[list[str]]
+
+
+class Convergence(TypedDict):
+    a: str
+    b: str
+    coinciden: int
+    diferencias: list[Difference]
 
 
 def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) -> Proposal:
@@ -5496,9 +5566,8 @@ def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) ->
     predicate, aspect = slot_words(words, fields["predicado"], fields.get("aspecto"))
     period = fact_period(tx, fields.get("desde"), fields.get("hasta"))
     claim = Claim(predicate, fields["valor"], aspect, *period, cita=fields.get("cita"))
-    return Proposal(
-        line, valid_title(fields["sujeto"]), choose(fields["tipo"], NODE_TYPES, "a type of node"), aliases, claim
-    )
+    subject, kind = valid_title(fields["sujeto"]), choose(fields["tipo"], NODE_TYPES, "a type of node")
+    return Proposal(line, subject, kind, aliases, claim)
 
 
 def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
@@ -5512,23 +5581,20 @@ def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
 
 
 def _subject(tx: Tx, proposal: Proposal, made: list[Node]) -> Node:
-    named = [node for node in lookup(tx, proposal.subject, numbers=False) if node.tipo == proposal.kind]
-    if len(named) > 1:
-        raise BadInput(
-            f"{echo(proposal.subject)} could be any of: {some(node.nombre for node in named)}", "Use its name."
-        )
-    if not named and proposal.kind not in ("recurso", "persona"):
-        raise BadInput(
-            f"there is no {proposal.kind} called {echo(proposal.subject)}", "A reading makes only resources and people."
-        )
-    if not named:
+    found = [node for node in lookup(tx, proposal.subject, numbers=False) if node.tipo == proposal.kind]
+    subject = echo(proposal.subject)
+    if len(found) > 1:
+        raise BadInput(f"{subject} could be any of: {some(node.nombre for node in found)}", "Use its name.")
+    if not found and proposal.kind not in ("recurso", "persona"):
+        raise BadInput(f"there is no {proposal.kind} called {subject}", "A reading makes only resources and people.")
+    if not found:
         made.append(create_node(tx, proposal.kind, proposal.subject, {}))
-    return named[0] if named else made[-1]
+    return found[0] if found else made[-1]
 
 
-def propose(tx: Tx, file: InputFile, source: Row) -> Row:
+def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
     """Store a reading. A collision becomes a contradiction, and reading the same file twice adds nothing."""
-    proposals, made, renamed, noted = read_proposals(tx, file), list[Node](), dict[int, Node](), []
+    proposals, made, renamed, noted = read_proposals(tx, file), list[Node](), dict[int, Node](), list[Assertion]()
     if not proposals:
         raise BadInput(f"{file.name} holds no assertions.", "Write one JSON object on each line.")
     for proposal in proposals:
@@ -5538,13 +5604,12 @@ def propose(tx: Tx, file: InputFile, source: Row) -> Row:
                 renamed[node.id] = add_alias(tx, node, alias)["nodo"]
             said = (source["nombre"], claim.aspecto, squeeze(claim.valor), claim.desde, claim.hasta, claim.cita)
             facts = facts_about(tx, node.id, claim.predicado)
-            if said not in [
-                (fact.fuente, fact.aspecto, fact.says, fact.desde, fact.hasta, fact.cita) for fact in facts
-            ]:
+            known = [(fact.fuente, fact.aspecto, fact.says, fact.desde, fact.hasta, fact.cita) for fact in facts]
+            if said not in known:
                 noted.append({"linea": proposal.line, **assert_fact(tx, node, claim, lenient=True), "hermanos": []})
     tx.send_index()  # so that two names in this one file are compared too
     checked = ({node.id: node for node in made} | renamed).values()
-    doubles = [{"nodo": node, "con": found} for node in checked if (found := possible_duplicates(tx, node))]
+    doubles = [Lookalike(nodo=node, con=found) for node in checked if (found := possible_duplicates(tx, node))]
     return {"creados": made, "datos": noted, "repetidos": len(proposals) - len(noted), "posibles_duplicados": doubles}
 
 
@@ -5554,21 +5619,21 @@ class Comparison:
     def __init__(self, one: list[Proposal], other: list[Proposal]) -> None:
         self.left = [{each.line: each for each in side} for side in (one, other)]
         self.subjects = [{name_key(each.subject) for each in side} for side in (one, other)]
-        self.synonyms = {
-            frozenset(map(name_key, (each.subject, alias))) for each in one + other for alias in each.aliases
-        }
+        pairs = ((each.subject, alias) for each in one + other for alias in each.aliases)
+        self.synonyms = {frozenset(map(name_key, pair)) for pair in pairs}
         self.keywords = functools.cache(keywords)
         self.key = functools.cache(name_key)
-        self.differences: list[Row] = []
+        self.differences: list[Difference] = []
         self.agreed = 0
         self.names: dict[tuple[str, str], None] = {}
         for same_name in (True, False):
             self._pair(same_name, lambda a, b: float(self._statement(a) == self._statement(b)), None)
             self._splits(same_name)
             self._pair(same_name, self._similarity, "reformulado")
-        for side in (0, 1):
-            for each in list(self.left[side].values()):
-                self._account("omitido", *([[each], []] if side == 0 else [[], [each]]))
+        for each in list(self.left[0].values()):
+            self._account("omitido", [each], [])
+        for each in list(self.left[1].values()):
+            self._account("omitido", [], [each])
         for name, others in self._names():
             self.differences.append({"tipo": "dos_nombres", "nombres": [name, *others], "a": [], "b": []})
 
@@ -5577,7 +5642,7 @@ class Comparison:
         return proposal.kind, proposal.claim._replace(valor=squeeze(proposal.claim.valor), cita=None)
 
     def _names(self) -> Iterator[tuple[str, list[str]]]:
-        """Each thing that goes by several names, across the readings or within one."""
+        """Each thing that goes by several names, across the readings or is_part one."""
         joined = grouped([*self.names, *(pair[::-1] for pair in self.names)], lambda pair: pair[0])
         seen: set[str] = set()
         for name in list(joined):
@@ -5598,97 +5663,87 @@ class Comparison:
         values = likeness(self.keywords(a.claim.valor), self.keywords(b.claim.valor))
         quotes = likeness(self.keywords(a.claim.cita or ""), self.keywords(b.claim.cita or ""))
         if a.claim.predicado != b.claim.predicado:
-            return values * (values >= 0.6)
+            return values if values >= 0.6 else 0
         if self.key(a.subject) != self.key(b.subject):
-            return (values + quotes) * (max(values, quotes) >= 0.5)
+            return values + quotes if max(values, quotes) >= 0.5 else 0
         one_slot = a.claim.aspecto == b.claim.aspecto and (a.claim.aspecto or a.claim.predicado not in ACCUMULATING)
-        return (0.01 + values + quotes) * bool(one_slot or values >= 0.25 or quotes >= 0.5)
+        return 0.01 + values + quotes if one_slot or values >= 0.25 or quotes >= 0.5 else 0
 
-    def _account(self, kind: str | None, a: Sequence[Proposal], b: Sequence[Proposal]) -> None:
-        def shown(each: Proposal) -> Row:
+    def _account(self, kind: Disparity | None, a: Sequence[Proposal], b: Sequence[Proposal]) -> None:
+        def shown(each: Proposal) -> Proposed:
             claim = {name: value or None for name, value in each.claim._asdict().items() if name != "fuente"}
-            return {"linea": each.line, "sujeto": each.subject, **claim}
+            return cast(Proposed, {"linea": each.line, "sujeto": each.subject, **claim})
 
         for side, proposals in zip(self.left, (a, b), strict=True):
             for each in proposals:
                 del side[each.line]
         self.names |= {(x.subject, y.subject): None for x in a for y in b if self.key(x.subject) != self.key(y.subject)}
-        self.agreed += kind is None
-        if kind:
+        if kind is None:
+            self.agreed += 1
+        else:
             self.differences.append({"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))})
 
-    def _pair(self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: str | None) -> None:
+    def _pair(self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: Disparity | None) -> None:
         pairs = itertools.product(*(side.values() for side in self.left))
-        scored = [
-            (-found, a.line, b.line) for a, b in pairs if self._related(same_name, a, b) and (found := score(a, b))
-        ]
-        for _, one, other in sorted(scored):
+        related = ((a, b) for a, b in pairs if self._related(same_name, a, b))
+        for _, one, other in sorted((-found, a.line, b.line) for a, b in related if (found := score(a, b))):
             if one in self.left[0] and other in self.left[1]:
                 self._account(kind, [self.left[0][one]], [self.left[1][other]])
 
     def _splits(self, same_name: bool) -> None:
-        def within(part: Proposal, whole: Proposal) -> bool:
+        def is_part(part: Proposal, whole: Proposal) -> bool:
             mine, theirs = self.keywords(part.claim.valor), self.keywords(whole.claim.valor)
             return 0 < len(mine) < len(theirs) and len(mine & theirs) >= 0.6 * len(mine)
 
-        for side, turn in ((0, 1), (1, -1)):
-            for whole in list(self.left[side].values()):
-                parts = [
-                    each
-                    for each in self.left[1 - side].values()
-                    if self._related(same_name, *(whole, each)[::turn]) and within(each, whole)
-                ]
-                if len(parts) > 1:
-                    self._account("dividido", *([whole], parts)[::turn])
+        for whole in list(self.left[0].values()):
+            parts = [b for b in self.left[1].values() if self._related(same_name, whole, b) and is_part(b, whole)]
+            if len(parts) > 1:
+                self._account("dividido", [whole], parts)
+        for whole in list(self.left[1].values()):
+            parts = [a for a in self.left[0].values() if self._related(same_name, a, whole) and is_part(a, whole)]
+            if len(parts) > 1:
+                self._account("dividido", parts, [whole])
 
 
-def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Row]:
+def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Convergence]:
     found = Comparison(read_proposals(tx, one), read_proposals(tx, other))
-    result: Row = {"a": one.name, "b": other.name, "coinciden": found.agreed, "diferencias": found.differences}
-    failure = Conflict(
-        f"The readings have {plural(len(found.differences), 'difference')}.",
-        "Ask a person, or the source, which is right.",
-    )
+    result: Convergence = {"a": one.name, "b": other.name, "coinciden": found.agreed, "diferencias": found.differences}
+    message = f"The readings have {plural(len(found.differences), 'difference')}."
+    failure = Conflict(message, "Ask a person, or the source, which is right.")
     return Outcome(result, failure if found.differences else None)
 
 
-def show_proposal(result: Row) -> Iterator[str]:
-    counts = some(
-        f"{count} {evidence}" for evidence, count in Counter(each["evidencia"] for each in result["datos"]).items()
-    )
+def show_proposal(result: Extraction) -> Iterator[str]:
+    by_evidence = Counter(each["evidencia"] for each in result["datos"])
+    counts = some(f"{count} {evidence}" for evidence, count in by_evidence.items())
     yield f"Stored {plural(len(result['datos']), 'fact')}" + (f": {counts}." if counts else ".")
     if result["repetidos"]:
         yield f"  {result['repetidos']} were already known from this source."
     yield from (f"  Made {node.tipo} {named(node)}" for node in result["creados"])
     for each in result["datos"]:
         if each["contradice"]:
-            rivals = some(f"#{number}" for number in each["contradice"])
-            yield Alert(
-                f"  Line {each['linea']}: #{each['id']}, {slot_name(each)} of {each['nodo'].nombre},"
-                f" contradicts {rivals}"
-            )
+            fact = f"#{each['id']}, {slot_name(each)} of {each['nodo'].nombre}"
+            yield Alert(f"  Line {each['linea']}: {fact}, contradicts {fact_numbers(each['contradice'])}")
 
 
-def show_comparison(result: Row) -> Iterator[str]:
+def show_comparison(result: Convergence) -> Iterator[str]:
     yield f"A is {result['a']}, and B is {result['b']}. They agree on {plural(result['coinciden'], 'assertion')}."
     for difference in result["diferencias"]:
-        missing = f" by {'B' if difference['a'] else 'A'}" * (difference["tipo"] == "omitido")
-        yield Heading(difference["tipo"] + missing)
+        kind = difference["tipo"]
+        yield Heading(f"{kind} by {'B' if difference['a'] else 'A'}" if kind == "omitido" else kind)
         if "nombres" in difference:
             yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
-        for side in "ab":
-            for each in difference[side]:
-                period = "".join(f" {name} {when(each[name])}" for name in ("desde", "hasta") if each[name])
-                yield (
-                    f"  {side.upper()} line {each['linea']}: {each['sujeto']}, {slot_name(each)}{period}:"
-                    f" {clip(each['valor'], 300)}"
-                )
+        for side, proposals in (("A", difference["a"]), ("B", difference["b"])):
+            for each in proposals:
+                period = "".join(f" {name} {when(edge)}" for name in ("desde", "hasta") if (edge := each[name]))
+                subject = f"{each['sujeto']}, {slot_name(each)}{period}"
+                yield f"  {side} line {each['linea']}: {subject}: {clip(each['valor'], 300)}"
 
 
 @command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
 def cmd_proponer(
     tx: Tx, fichero: InputFile = arg(INPUT_FILE), fuente: str = opt("The stored source that was read.", NAME)
-) -> Row:
+) -> Extraction:
     """Store an agent's reading of a source, checking its quotes.
 
     FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
@@ -5700,7 +5755,7 @@ def cmd_proponer(
 
 
 @command("converger", RECORD, READ, show_comparison, bulk=True)
-def cmd_converger(tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)) -> Outcome[Row]:
+def cmd_converger(tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)) -> Outcome[Convergence]:
     """Report how two readings differ; exit 4 if they do.
 
     It stores nothing, and never chooses.
@@ -5712,17 +5767,34 @@ def cmd_converger(tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INP
 
 # --- Doubts: what a person should be asked ---
 
-
 EXPECTED = {"recurso": ("acceso", "uso", "estado"), "persona": ("contacto",)}
 COMPARED_VALUES = 60  # the newest of each predicate are compared with each other
 COMMON_WORD = 50  # a word that more nodes than this have says nothing of which are duplicates
 
-
-def _doubt(kind: str, node: Node, question: str, remedy: str, **more: Any) -> Row:
-    return {"tipo": kind, "nodo": node, "pregunta": question, "remedio": remedy, "valores": [], **more}
+DoubtType = Literal["contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio"]  # worst first
 
 
-def _contradictions(node: Node, facts: list[Fact], now: datetime) -> Iterator[Row]:
+class Doubt(TypedDict):
+    tipo: DoubtType
+    nodo: Node
+    pregunta: str
+    remedio: str
+    valores: list[Value]
+    otro: NotRequired[Node]
+
+
+class Doubts(TypedDict):
+    dudas: list[Doubt]
+    total: int
+    sin_comprobar: int
+    ahora: datetime
+
+
+def _doubt(kind: DoubtType, node: Node, question: str, remedy: str, *values: Value) -> Doubt:
+    return {"tipo": kind, "nodo": node, "pregunta": question, "remedio": remedy, "valores": list(values)}
+
+
+def _contradictions(node: Node, facts: list[Fact], now: datetime) -> Iterator[Doubt]:
     """Those of now, and those of other times."""
     for (_, predicate, _), slot in grouped(facts, lambda fact: fact.slot).items():
         declared = any(fact.rival for fact in slot)
@@ -5741,35 +5813,27 @@ def _contradictions(node: Node, facts: list[Fact], now: datetime) -> Iterator[Ro
                 told.update(value["valor"] for value in values)
                 past = "" if moment == now else " at another time" if moment == ALWAYS[0] else f" on {when(moment)}"
                 remedy = 'telar resolver N --como PERSONA --motivo "…"'
-                yield _doubt("contradiccion", node, f"Which {predicate} is true{past}?", remedy, valores=values)
+                yield _doubt("contradiccion", node, f"Which {predicate} is true{past}?", remedy, *values)
 
 
-def _lookalikes(node: Node, values: list[Row]) -> Iterator[Row]:
+def _lookalikes(node: Node, values: list[Value]) -> Iterator[Doubt]:
     """Values that nearly agree. Aspects, and lines that accumulate, keep them from ever colliding."""
     from difflib import SequenceMatcher
 
-    for predicate, same in grouped(values, lambda value: str(value["predicado"])).items():
+    for predicate, same in grouped(values, lambda value: value["predicado"]).items():
         for pair in itertools.combinations(same[-COMPARED_VALUES:], 2):
             one, other = (squeeze(value["valor"]) for value in pair)
             settled = all(value["evidencia"] == "confirmada" for value in pair)
             told = pair[0]["aspecto"] == pair[1]["aspecto"] and all(value["estado"] == CONTRADICTED for value in pair)
-            if (
-                one != other
-                and not (settled or told)
-                and likeness(keywords(one), keywords(other)) >= 0.25
-                and SequenceMatcher(None, fold(one[:300]), fold(other[:300]), False).ratio() >= 0.75
-            ):
+            if one == other or settled or told or likeness(keywords(one), keywords(other)) < 0.25:
+                continue
+            if SequenceMatcher(None, fold(one[:300]), fold(other[:300]), False).ratio() >= 0.75:
+                question = f"These lines of {predicate} nearly agree. Are both right?"
                 remedy = 'telar retractar N --motivo "…", or telar confirmar N for each if both are right'
-                yield _doubt(
-                    "casi_iguales",
-                    node,
-                    f"These lines of {predicate} nearly agree. Are both right?",
-                    remedy,
-                    valores=list(pair),
-                )
+                yield _doubt("casi_iguales", node, question, remedy, *pair)
 
 
-def _weak_values(node: Node, facts: list[Fact], values: list[Row], before: datetime) -> Iterator[Row]:
+def _weak_values(node: Node, facts: list[Fact], values: list[Value], before: datetime) -> Iterator[Doubt]:
     heard = {
         fact.id: max([fact.registrado, *(each.fecha for each in fact.juicios if each.clase == "confirmado")])
         for fact in facts
@@ -5777,18 +5841,15 @@ def _weak_values(node: Node, facts: list[Fact], values: list[Row], before: datet
     for value in values:
         remedy = f'telar confirmar {value["id"]}, or telar retractar {value["id"]} --motivo "…"'
         if value["evidencia"] == "no_verificada":
-            yield _doubt("no_verificada", node, "Its quote is not in its source. Is it true?", remedy, valores=[value])
+            yield _doubt("no_verificada", node, "Its quote is not in its source. Is it true?", remedy, value)
         elif value["predicado"] != "leccion" and max(heard[each] for each in value["apoyos"]) < before:
-            yield _doubt(
-                "antigua", node, "Nobody has vouched for this lately. Is it still true?", remedy, valores=[value]
-            )
+            yield _doubt("antigua", node, "Nobody has vouched for this lately. Is it still true?", remedy, value)
     if empty := [each for each in EXPECTED.get(node.tipo, ()) if each not in {value["predicado"] for value in values}]:
-        yield _doubt(
-            "vacio", node, f"Nothing is known of its {some(empty)}.", f'telar anotar {node.ref} {empty[0]} "…"'
-        )
+        remedy = f'telar anotar {node.ref} {empty[0]} "…"'
+        yield _doubt("vacio", node, f"Nothing is known of its {some(empty)}.", remedy)
 
 
-def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Row]:
+def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Doubt]:
     """Each node against earlier ones that share a name or an uncommon word."""
     known = profiles(tx, select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id"))
     having: defaultdict[str, list[int]] = defaultdict(list)
@@ -5801,46 +5862,34 @@ def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Row]:
             having[each].append(mine.node.id)
         for other in (known[each] for each, _ in shared.most_common(10)):
             pair = frozenset((mine.node.raiz, other.node.raiz))
-            if (
-                len(pair) == 2
-                and pair not in answered
-                and (not only or only.id in pair)
-                and (why := resemblance(mine, other))
-            ):
+            if len(pair) < 2 or pair in answered or (only and only.id not in pair):
+                continue
+            if why := resemblance(mine, other):
                 answered.add(pair)
                 node, twin = (known.get(each.node.raiz, each).node for each in (mine, other))
-                yield _doubt(
-                    "duplicado",
-                    node,
-                    f"Is it the same as {twin.nombre} ({why})?",
-                    duplicate_remedy(node, twin.id),
-                    otro=twin,
-                )
+                question = f"Is it the same as {twin.nombre} ({why})?"
+                yield {**_doubt("duplicado", node, question, duplicate_remedy(node, twin.id)), "otro": twin}
                 if node.tipo == "trabajo":  # of many jobs with one title, each is asked about once
                     break
 
 
-def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Row:
-    has_facts = (
-        "n.estado NOT IN ('retirado', 'archivado', 'fusionado') AND (n.tipo <> 'trabajo' OR n.id IN"
-        " (SELECT nodo FROM dato))"
-    )
+def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
+    has_facts = """n.estado NOT IN ('retirado', 'archivado', 'fusionado')
+        AND (n.tipo <> 'trabajo' OR n.id IN (SELECT nodo FROM dato))"""
     found, unchecked = list(_duplicate_pairs(tx, only)), 0
     for nodes in chunks([only] if only else select_nodes(tx, f"{has_facts} ORDER BY n.id"), 1000):
-        facts = grouped(
-            load_facts(tx, f"SELECT r.id {owned('dato')}", [node.id for node in nodes]), lambda fact: fact.nodo
-        )
+        ids = [node.id for node in nodes]
+        facts = grouped(load_facts(tx, f"SELECT r.id {owned('dato')}", ids), lambda fact: fact.nodo)
         for node in nodes:
             values = resolve(facts[node.id], tx.now)
             unchecked += sum(value["evidencia"] == "sin_comprobar" for value in values)
             found += [*_contradictions(node, facts[node.id], tx.now), *_lookalikes(node, values)]
             found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days=days))
-    order = ("contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio")
-    found.sort(key=lambda doubt: (doubt["nodo"].tipo == "trabajo", order.index(doubt["tipo"])))
+    found.sort(key=lambda doubt: (doubt["nodo"].tipo == "trabajo", typing.get_args(DoubtType).index(doubt["tipo"])))
     return {"dudas": found[: limit or None], "total": len(found), "sin_comprobar": unchecked, "ahora": tx.now}
 
 
-def show_doubts(result: Row) -> Iterator[str]:
+def show_doubts(result: Doubts) -> Iterator[str]:
     for doubt in result["dudas"]:
         yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
         yield from (shortened(line, 400) for line in value_lines(doubt["valores"], result["ahora"]))
@@ -5858,7 +5907,7 @@ def cmd_dudas(
     nodo: str | None = arg(ANY_NODE),
     dias: int = opt("A fact is stale after this long.", DAYS, default=180),
     limite: int = rows_shown(50),
-) -> Row:
+) -> Doubts:
     """List what a person should be asked.
 
     Contradictions, values that nearly agree, possible duplicates, quotes that are not in their
@@ -5872,11 +5921,55 @@ def cmd_dudas(
 # --- The vault ---
 
 
+class Secret(TypedDict):
+    nombre: str
+    version: int
+    recurso: NotRequired[Node | None]
+    fecha: NotRequired[datetime]  # in a list: when it was stored, and last read
+    leido: NotRequired[datetime | None]
+
+
+class Secrets(TypedDict):
+    secretos: list[Secret]
+    total: int
+
+
+class Request(Change):
+    nombre: str
+    version: int
+    concedida: bool
+
+
+class Requests(TypedDict):
+    accesos: list[Request]
+    total: int
+
+
+class Key(TypedDict, total=False):
+    clave_id: str
+    fichero: str
+    cifrados: int  # after a rotation
+    otras_maquinas: str
+    clave: str  # when it is exported
+    cambio: int
+
+
+class Revealed(TypedDict):
+    nombre: str
+    valor: str | None  # None if it is not text
+    base64: str
+
+
+class Executed(TypedDict):
+    codigo: int
+    salida: str
+    errores: str
+
+
 def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[str]]:
     names = defaultdict(list)
-    for node, name in tx.tuples(
-        f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre", resources
-    ):
+    ask = f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre"
+    for node, name in tx.tuples(ask, resources):
         names[node].append(name)
     return names
 
@@ -5899,19 +5992,16 @@ def vault_key(tx: Tx, create: bool = False) -> bytes:
     key = list(keys.values())[-1] if os.environ.get("TELAR_CLAVE") else os.urandom(32)
     if key not in keys.values():
         save_keys(key)
-        tx.warn(
-            f"Made the vault's key, in {home_path('clave')}. Keep a copy elsewhere: without it no secret can be read."
-        )
+        path = home_path("clave")
+        tx.warn(f"Made the vault's key, in {path}. Keep a copy elsewhere: without it no secret can be read.")
     tx.open("llave", huella=key_id(key))
     return key
 
 
 def latest_secret(tx: Tx, name: str) -> Row | None:
-    return tx.row(
-        "SELECT s.*, n.raiz AS recurso FROM secreto s LEFT JOIN nodo n ON n.id = s.nodo"
-        " WHERE s.clave = %s ORDER BY s.version DESC LIMIT 1",
-        name_key(name),
-    )
+    ask = """SELECT s.*, n.raiz AS recurso FROM secreto s LEFT JOIN nodo n ON n.id = s.nodo
+        WHERE s.clave = %s ORDER BY s.version DESC LIMIT 1"""
+    return tx.row(ask, name_key(name))
 
 
 def find_secret(tx: Tx, name: str, retired: bool = False) -> Row:
@@ -5919,63 +6009,58 @@ def find_secret(tx: Tx, name: str, retired: bool = False) -> Row:
     if secret and (retired or not secret["baja"]):
         return secret
     names = near(name, tx.column("SELECT nombre FROM secreto WHERE baja IS NULL"))
-    raise NotFound(
-        f"The secret {echo(name)} {'was retired' if secret else 'does not exist'}.",
-        near_hint(names) + "See `telar boveda listar`.",
-    )
+    message = f"The secret {echo(name)} {'was retired' if secret else 'does not exist'}."
+    raise NotFound(message, near_hint(names) + "See `telar boveda listar`.")
 
 
 def require_use(tx: Tx, secret: Row) -> None:
     """A secret tied to a resource is for the jobs that use it, and so have read its rules, or for a person."""
     if secret["recurso"] and not tx.person and secret["recurso"] not in walk(tx, [active_lease(tx).nodo], out=SCOPE):
         job, resource = get(tx, active_lease(tx).nodo), get(tx, secret["recurso"])
-        raise Refused(
-            f"The secret {secret['nombre']} belongs to {resource.nombre}, which {job.nombre} does not use.",
-            f"If it does, say so with `telar enlazar {job.ref} usa {resource.ref}`, then read `telar reglas`.",
-        )
+        message = f"The secret {secret['nombre']} belongs to {resource.nombre}, which {job.nombre} does not use."
+        remedy = f"If it does, say so with `telar enlazar {job.ref} usa {resource.ref}`, then read `telar reglas`."
+        raise Refused(message, remedy)
 
 
 @once
-def own_new_secret(tx: Tx, name: str) -> bool:
-    """The exception for typos: this sesion stored it in the last hour, and no other has read it."""
+def _is_new_secret(tx: Tx, name: str) -> bool:
     secret = latest_secret(tx, name)
-    read = (
-        "SELECT 1 FROM consulta q JOIN cambio c ON c.id = q.alta WHERE q.secreto = %s AND q.concedida AND"
-        " c.sesion <> %s"
-    )
+    read = """SELECT 1 FROM consulta q JOIN cambio c ON c.id = q.alta
+        WHERE q.secreto = %s AND q.concedida AND c.sesion <> %s"""
     return secret is not None and just_made(tx, secret["alta"]) and not tx.value(read, secret["id"], tx.session)
 
 
-def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Row:
+def own_new_secret(tx: Tx, nombre: str, **_: object) -> bool:
+    """The exception for typos: this sesion stored it in the last hour, and no other has read it."""
+    return _is_new_secret(tx, nombre)
+
+
+def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Secret:
     if not is_shell_safe(name := valid_name(name)):
         raise BadInput("A secret's name goes into commands.", "Use letters, digits and . _ - only, as in web1-root.")
     screen(tx, name)
     old = find_secret(tx, name) if replace else latest_secret(tx, name)
     if old and not old["baja"]:
         if not replace:
-            raise Conflict(
-                f"There is already a secret called {old['nombre']}.", "To change its value, add --reemplaza."
-            )
+            message = f"There is already a secret called {old['nombre']}."
+            raise Conflict(message, "To change its value, add --reemplaza.")
         if not own_new_secret(tx, name):
             require_use(tx, old)
     box = cipher(vault_key(tx, create=True))
     tied = usable(tx, resource).id if resource else old["nodo"] if old and replace else None
-    row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
+    row: Row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
     tx.close("secreto", "clave = %s", name_key(name))
     tx.open("secreto", clave=name_key(name), nodo=tied, cifrado=seal(box, row, value), **row)
     if len(text := value.strip().decode(errors="replace")) >= MIN_LEAK and (found := written_in(tx, text)):
-        tx.warn(
-            f"That value is already written in {some(found)}. Blank it with `telar tachar --secreto {name}"
-            f' --motivo "…"`.'
-        )
+        remedy = f'Blank it with `telar tachar --secreto {name} --motivo "…"`.'
+        tx.warn(f"That value is already written in {some(found)}. {remedy}")
     if value.endswith(b"\n") and value.count(b"\n") == 1:
-        tx.warn(
-            "The value ends in a newline, which was kept. If `echo` added it, store it again with --linea --reemplaza."
-        )
-    return row | {"recurso": get(tx, tied) if tied else None}
+        remedy = "If `echo` added it, store it again with --linea --reemplaza."
+        tx.warn(f"The value ends in a newline, which was kept. {remedy}")
+    return {"nombre": row["nombre"], "version": row["version"], "recurso": get(tx, tied) if tied else None}
 
 
-def retire_secret(tx: Tx, name: str) -> Row:
+def retire_secret(tx: Tx, name: str) -> Secret:
     secret = find_secret(tx, name)
     if not own_new_secret(tx, name):
         require_use(tx, secret)
@@ -5992,27 +6077,25 @@ def reveal(tx: Tx, names: Iterable[str]) -> dict[str, bytes]:
     return {name: unseal(box, secret) for name, secret in secrets.items()}
 
 
-def list_secrets(tx: Tx, limit: int) -> Row:
-    select = (
-        "s.nombre, s.version, n.raiz AS recurso, c.fecha, (SELECT MAX(k.fecha) FROM secreto v"
-        " JOIN consulta q ON q.secreto = v.id JOIN cambio k ON k.id = q.alta WHERE v.clave = s.clave AND"
-        " q.concedida) AS leido"
-    )
+def list_secrets(tx: Tx, limit: int) -> Secrets:
+    select = """s.nombre, s.version, n.raiz AS recurso, c.fecha, (
+        SELECT MAX(k.fecha) FROM secreto v JOIN consulta q ON q.secreto = v.id JOIN cambio k ON k.id = q.alta
+        WHERE v.clave = s.clave AND q.concedida) AS leido"""
     source = "FROM secreto s JOIN cambio c ON c.id = s.alta LEFT JOIN nodo n ON n.id = s.nodo WHERE s.baja IS NULL"
     found, total = tx.page(select, source, "s.nombre", limit)
     return {"secretos": with_nodes(tx, found, "recurso"), "total": total}
 
 
-def secret_requests(tx: Tx, name: str | None, limit: int) -> Row:
+def secret_requests(tx: Tx, name: str | None, limit: int) -> Requests:
     select = "s.nombre, s.version, q.concedida, c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo"
     source = "FROM consulta q JOIN secreto s ON s.id = q.secreto JOIN cambio c ON c.id = q.alta"
-    only = [] if name is None else [find_secret(tx, name, retired=True)["clave"]]
-    found, total = tx.page(select, source + " WHERE s.clave = %s" * len(only), "q.id DESC", limit, *only)
+    key = None if name is None else find_secret(tx, name, retired=True)["clave"]
+    found, total = tx.page(select, f"{source} WHERE s.clave = %(key)s" if key else source, "q.id DESC", limit, key=key)
     found = [row | {"concedida": bool(row["concedida"])} for row in reversed(found)]
     return {"accesos": with_nodes(tx, found, "trabajo", "persona"), "total": total}
 
 
-def abandon_key(tx: Tx) -> Row:
+def abandon_key(tx: Tx) -> Key:
     """Start again when the key is lost. The old values stay, retired, in case it turns up in a backup."""
     require_person(tx, "Giving up the vault's key")
     if not (wanted := vault_id(tx)) or has_key(wanted):
@@ -6023,19 +6106,14 @@ def abandon_key(tx: Tx) -> Row:
     return _switch_key(tx, [new], 0)
 
 
-def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Row:
+def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Key:
     save_keys(*keys)
     tx.close("llave", "TRUE")
     tx.open("llave", huella=key_id(keys[-1]))
-    return {
-        "clave_id": key_id(keys[-1]),
-        "cifrados": count,
-        "fichero": home_path("clave"),
-        "otras_maquinas": KEY_REMEDY,
-    }
+    return Key(clave_id=key_id(keys[-1]), cifrados=count, fichero=home_path("clave"), otras_maquinas=KEY_REMEDY)
 
 
-def rotate_key(tx: Tx) -> Row:
+def rotate_key(tx: Tx) -> Key:
     """The new key is on disk, beside the old, before the one commit that starts to use it."""
     old, new = vault_key(tx), os.urandom(32)
     old_box, new_box, count = cipher(old), cipher(new), 0
@@ -6052,7 +6130,7 @@ def rotate_key(tx: Tx) -> Row:
     return _switch_key(tx, [old, new], count)
 
 
-def import_key(tx: Tx, text: str) -> Row:
+def import_key(tx: Tx, text: str) -> Key:
     try:
         keys = [parse_key(line, "The input") for line in text.split() or [""]]
     except TelarError as error:
@@ -6069,46 +6147,36 @@ def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
         yield f"{indent}secreto {name}: use it with `telar boveda ejecutar --env VAR={name} -- COMMAND`"
 
 
-def show_secrets(result: Row) -> list[str]:
-    rows = [
-        (
-            each["nombre"],
-            each["version"],
-            each["leido"] and when(each["leido"]),
-            each["recurso"] and each["recurso"].nombre,
-        )
-        for each in result["secretos"]
-    ]
+def show_secrets(result: Secrets) -> list[str]:
+    rows = []
+    for each in result["secretos"]:
+        read, resource = each["leido"], each["recurso"]
+        rows.append((each["nombre"], each["version"], read and when(read), resource and resource.nombre))
     if not rows:
         return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
-    return table(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(result["total"] - len(rows))
+    return in_columns(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(result["total"] - len(rows))
 
 
-def show_requests(result: Row) -> Iterator[str]:
+def show_requests(result: Requests) -> Iterator[str]:
     yield from left_out(result["total"] - len(result["accesos"]))
     for each in result["accesos"]:
-        who = some(
-            filter(None, (each["sesion"], *(node and node.nombre for node in (each["persona"], each["trabajo"]))))
-        )
+        who = some([each["sesion"], *(node.nombre for node in (each["persona"], each["trabajo"]) if node)])
         line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
         yield f"{line}: revealed" if each["concedida"] else Alert(f"{line}: refused. {each['motivo']}")
     if not result["accesos"]:
         yield "No secret has been asked for."
 
 
-def show_rotation(result: Row) -> Iterator[str]:
-    yield (
-        f"Encrypted {plural(result['cifrados'], 'stored value')} with the new key {result['clave_id']}, now in"
-        f" {result['fichero']}."
-    )
+def show_rotation(result: Key) -> Iterator[str]:
+    count = plural(result["cifrados"], "stored value")
+    yield f"Encrypted {count} with the new key {result['clave_id']}, now in {result['fichero']}."
     yield "Back that file up. Other machines cannot read or screen secrets until they have the new key."
     yield result["otras_maquinas"]
 
 
 def refuse_argument(text: str) -> None:
-    raise BadInput(
-        "A secret is never an argument, which others can see.", "Send it on stdin, or type it at the prompt."
-    )
+    message = "A secret is never an argument, which others can see."
+    raise BadInput(message, "Send it on stdin, or type it at the prompt.")
 
 
 NO_ARGUMENTS = arg(Kind("", refuse_argument))
@@ -6132,11 +6200,7 @@ def revealed(call: GuardedCall, names: Collection[str]) -> dict[str, bytes]:
         raise
 
 
-def is_own_secret(tx: Tx, nombre: str, **_: object) -> bool:
-    return own_new_secret(tx, nombre)
-
-
-@command("boveda guardar", VAULT, FREE, says("Stored version {version} of the secret {nombre}."), unless=is_own_secret)
+@command("boveda guardar", VAULT, FREE, says("Stored version {version} of the secret {nombre}."), unless=own_new_secret)
 def cmd_boveda_guardar(
     call: GuardedCall,
     nombre: str = arg(NAME),
@@ -6144,7 +6208,7 @@ def cmd_boveda_guardar(
     recurso: str | None = opt("Reveal it only to jobs that use this resource.", RESOURCE),
     reemplaza: bool = opt("Replace its value. This needs a job, or --como.", needs=GUARDED),
     linea: bool = opt("Drop one final newline."),
-) -> Row:
+) -> Secret:
     """Store a secret, from stdin or a hidden prompt.
 
     The value is bytes, and comes back exactly as it was stored.
@@ -6156,14 +6220,14 @@ def cmd_boveda_guardar(
         raise BadInput("A secret's value must have 1 byte to 1 MiB.", "Send it on stdin, or type it at the prompt.")
     value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
 
-    def work(tx: Tx) -> Row:
+    def work(tx: Tx) -> Secret:
         return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
 
     return call.transact(work)
 
 
 @command("boveda leer", VAULT, GUARDED, says("{valor}"), does=("reveals a secret",))
-def cmd_boveda_leer(call: GuardedCall, nombre: str = arg(NAME)) -> Row | Outcome[Row]:
+def cmd_boveda_leer(call: GuardedCall, nombre: str = arg(NAME)) -> Revealed | Outcome[Revealed]:
     """Print a secret. Prefer `ejecutar`, which hides it.
 
     It needs a job that uses the secret's resource, or --como. The request is recorded.
@@ -6187,7 +6251,7 @@ def cmd_boveda_ejecutar(
     call: GuardedCall,
     env: tuple[str, ...] = opt("Set VAR to this secret. Repeatable.", Kind("VAR=NOMBRE"), required=True),
     comando: tuple[str, ...] = arg(WORD, required=True),
-) -> Outcome[Row]:
+) -> Outcome[Executed]:
     """Run a command with secrets, masked in its output.
 
     Put -- before the command. Its exit status is returned.
@@ -6208,7 +6272,7 @@ def cmd_boveda_ejecutar(
 
 
 @command("boveda listar", VAULT, READ, show_secrets)
-def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Row:
+def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Secrets:
     """List the secrets' names, never their values.
 
     $ telar boveda listar
@@ -6217,7 +6281,7 @@ def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Row:
 
 
 @command("boveda accesos", VAULT, READ, show_requests)
-def cmd_boveda_accesos(tx: Tx, nombre: str | None = arg(NAME), limite: int = rows_shown(50)) -> Row:
+def cmd_boveda_accesos(tx: Tx, nombre: str | None = arg(NAME), limite: int = rows_shown(50)) -> Requests:
     """Show who asked for a secret, and who was refused.
 
     $ telar boveda accesos web1-root
@@ -6225,8 +6289,8 @@ def cmd_boveda_accesos(tx: Tx, nombre: str | None = arg(NAME), limite: int = row
     return secret_requests(tx, nombre, limite)
 
 
-@command("boveda retirar", VAULT, GUARDED, says("Retired the secret {nombre}."), unless=is_own_secret)
-def cmd_boveda_retirar(tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt("Why.", REASON)) -> Row:
+@command("boveda retirar", VAULT, GUARDED, says("Retired the secret {nombre}."), unless=own_new_secret)
+def cmd_boveda_retirar(tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt("Why.", REASON)) -> Secret:
     """Stop revealing a secret.
 
     $ telar boveda retirar web0-root --motivo "Decommissioned"
@@ -6237,7 +6301,7 @@ def cmd_boveda_retirar(tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt
 @command("boveda rotar", VAULT, GUARDED, show_rotation, bulk=True)
 def cmd_boveda_rotar(
     tx: Tx, perdida: bool = opt("The key is lost everywhere: retire every secret, and start again.")
-) -> Row:
+) -> Key:
     """Encrypt every secret again, with a new key.
 
     $ telar boveda rotar --como ana
@@ -6246,7 +6310,7 @@ def cmd_boveda_rotar(
 
 
 @command("boveda clave exportar", VAULT, PERSON, says("{clave}"), does=("reveals a secret",))
-def cmd_boveda_clave_exportar(tx: Tx) -> Row:
+def cmd_boveda_clave_exportar(tx: Tx) -> Key:
     """Print the vault's key. A person's act, and recorded.
 
     $ telar boveda clave exportar --como ana | ssh other telar boveda clave importar
@@ -6256,7 +6320,7 @@ def cmd_boveda_clave_exportar(tx: Tx) -> Row:
 
 
 @command("boveda clave importar", VAULT, NOTHING, says("The key {clave_id} is now in {fichero}."))
-def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUMENTS) -> Row:
+def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUMENTS) -> Key:
     """Take the vault's key, from stdin or a hidden prompt.
 
     $ telar boveda clave importar < key.txt
@@ -6267,19 +6331,44 @@ def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUME
 
 # --- Reminders ---
 
-
 REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
 
 
-def add_reminder(tx: Tx, node: Node, due: datetime, text: str, period: str | None = None, chasing: bool = False) -> Row:
-    row = {"texto": text, "fecha": due, "cada": period}
-    return {"id": tx.open("aviso", nodo=usable(tx, node).id, ancla=due, de_bloqueo=chasing, **row), "nodo": node, **row}
+class Reminder(TypedDict):
+    id: int
+    nodo: Node | int  # a number under the node itself
+    texto: str
+    fecha: datetime
+    cada: str | None
 
 
-def reminders(tx: Tx, until: datetime, limit: int) -> tuple[list[Row], int]:
+class Reminders(TypedDict):
+    avisos: list[Reminder]
+    total: int
+
+
+class Occurrence(TypedDict):
+    id: int
+    fecha: datetime
+
+
+class Finished(TypedDict):
+    id: int
+    texto: str
+    siguiente: Occurrence | None
+
+
+def add_reminder(
+    tx: Tx, node: Node, due: datetime, text: str, every: str | None = None, chase: bool = False
+) -> Reminder:
+    number = tx.open("aviso", nodo=usable(tx, node).id, texto=text, fecha=due, cada=every, ancla=due, de_bloqueo=chase)
+    return {"id": number, "nodo": node, "texto": text, "fecha": due, "cada": every}
+
+
+def reminders(tx: Tx, until: datetime, limit: int) -> Reminders:
     source = "FROM aviso r WHERE r.baja IS NULL AND r.fecha <= %s"
     found, total = tx.page(REMINDER_COLUMNS, source, "r.fecha, r.id", limit, until)
-    return with_nodes(tx, found, "nodo"), total
+    return {"avisos": with_nodes(tx, found, "nodo"), "total": total}
 
 
 def open_reminder(tx: Tx, number: int) -> Row:
@@ -6287,19 +6376,17 @@ def open_reminder(tx: Tx, number: int) -> Row:
     if not found:
         raise NotFound(f"There is no aviso {number}.", "See `telar aviso listar`.")
     if found["baja"]:
-        job = tx.value(
-            "SELECT n.nombre FROM marca m JOIN nodo n ON n.id = m.nodo WHERE m.clase = 'de_aviso' AND m.ref = %s",
-            number,
-        )
+        ask = "SELECT n.nombre FROM marca m JOIN nodo n ON n.id = m.nodo WHERE m.clase = 'de_aviso' AND m.ref = %s"
+        job = tx.value(ask, number)
         fate = f"made it into the job {job}" if job else "finished it"
         raise Conflict(f"Aviso {number} is over: {found['sesion']} {fate}.", "See `telar aviso listar`.")
     return found
 
 
-def finish_reminder(tx: Tx, reminder: Row, repeat: bool = True) -> Row:
+def finish_reminder(tx: Tx, reminder: Row, repeat: bool = True) -> Finished:
     """End this occurrence. The next one gets its own number, so that two agents cannot skip one."""
     tx.close("aviso", "id = %s", reminder["id"])
-    following = None
+    following: Occurrence | None = None
     if repeat and reminder["cada"]:
         after = max(reminder["fecha"], today_at(tx.now, clock.max))
         row = {name: reminder[name] for name in ("nodo", "texto", "cada", "ancla", "de_bloqueo")}
@@ -6324,18 +6411,18 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
     return job
 
 
-def reminder_line(reminder: Row) -> str:
+def reminder_line(reminder: Reminder) -> str:
     about = f" {reminder['nodo'].nombre}" if isinstance(reminder["nodo"], Node) else ""
     repeat = f" (cada {reminder['cada'].replace('ano', 'año')})" if reminder["cada"] else ""
     return f"  aviso {reminder['id']}  {when(reminder['fecha'])}{repeat}{about}: {clip(reminder['texto'], 300)}"
 
 
-def show_reminders(result: Row) -> list[str]:
+def show_reminders(result: Reminders) -> list[str]:
     lines = [*map(reminder_line, result["avisos"]), *left_out(result["total"] - len(result["avisos"]))]
     return lines or ["There are no reminders."]
 
 
-def show_finished_reminder(result: Row) -> list[str]:
+def show_finished_reminder(result: Finished) -> list[str]:
     following = result["siguiente"]
     after = f" The next is aviso {following['id']}, on {when(following['fecha'])}." if following else ""
     return [f"Aviso {result['id']} is over.{after}"]
@@ -6347,7 +6434,7 @@ PERIOD = opt("Repeat it: dia, semana, mes or año.", one_of("PERIOD", PERIODS, "
 @command("aviso nuevo", WAITING, FREE, says("Aviso {id} on {nodo.nombre} is due {fecha}."))
 def cmd_aviso_nuevo(
     tx: Tx, nodo: str = arg(ANY_NODE), fecha: str = arg(DATE), texto: str = arg(TEXT), cada: str | None = PERIOD
-) -> Row:
+) -> Reminder:
     """Set a reminder, which `cola` shows from its day on.
 
     $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
@@ -6356,7 +6443,7 @@ def cmd_aviso_nuevo(
 
 
 @command("aviso hecho", WAITING, FREE, show_finished_reminder)
-def cmd_aviso_hecho(tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat it any more.")) -> Row:
+def cmd_aviso_hecho(tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat it any more.")) -> Finished:
     """Finish a reminder. A repeating one moves to its next date.
 
     $ telar aviso hecho 3
@@ -6365,56 +6452,62 @@ def cmd_aviso_hecho(tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat
 
 
 @command("aviso listar", WAITING, READ, show_reminders)
-def cmd_aviso_listar(tx: Tx, limite: int = rows_shown(50)) -> Row:
+def cmd_aviso_listar(tx: Tx, limite: int = rows_shown(50)) -> Reminders:
     """List the reminders to come, soonest first.
 
     $ telar aviso listar
     """
-    return dict(zip(("avisos", "total"), reminders(tx, NEVER, limite), strict=True))
+    return reminders(tx, NEVER, limite)
 
 
 # --- Approval ---
 
 
+class Approval(TypedDict):
+    persona: Node
+    estado: Literal["sin_pedir", "pedido", "aprobado"]
+    texto: str | None
+    fecha: datetime | None
+
+
+class Answered(JobChange):
+    persona: Node
+    texto: str  # what was asked for
+
+
 def approvals(tx: Tx, job: int) -> list[Row]:
     """The requests that wait, and the approvals that stand."""
-    return tx.rows(
-        "SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha, c.sesion FROM aprobacion a"
-        " JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta WHERE a.nodo = %s AND a.baja IS NULL"
-        " ORDER BY a.id",
-        job,
-    )
+    ask = """SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha, c.sesion
+        FROM aprobacion a JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta
+        WHERE a.nodo = %s AND a.baja IS NULL ORDER BY a.id"""
+    return tx.rows(ask, job)
 
 
-def approvers(rules: Iterable[Row]) -> dict[int, Node]:
+def approvers(rules: Iterable[Rule]) -> dict[int, Node]:
     return {person.id: person for rule in rules for person in rule.get("aprueba", ())}
 
 
-def approval_status(tx: Tx, job: int, rules: Iterable[Row]) -> list[Row]:
+def approval_status(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Approval]:
     """One row for each person whose approval the rules demand, or who was asked."""
     latest = {row["persona"]: row for row in approvals(tx, job)}
     people = approvers(rules)
     people |= load(tx, latest.keys() - people.keys())
-    status = []
+    status: list[Approval] = []
     for number, person in people.items():
-        row = latest.get(number, {})
-        state = "sin_pedir" if not row else "aprobado" if row["concedida"] else "pedido"
-        status.append({"persona": person, "estado": state, "texto": row.get("texto"), "fecha": row.get("fecha")})
+        status.append({"persona": person, "estado": "sin_pedir", "texto": None, "fecha": None})
+        if row := latest.get(number):
+            status[-1] |= {"texto": row["texto"], "fecha": row["fecha"]}
+            status[-1]["estado"] = "aprobado" if row["concedida"] else "pedido"
     return status
 
 
-def missing_approvals(tx: Tx, job: int, rules: Iterable[Row]) -> list[Refused]:
-    return [
-        Refused(
-            f"it is not yet approved by {row['persona'].nombre}",
-            'Ask before you act, with `telar pedir "what I will do"`.',
-        )
-        for row in approval_status(tx, job, rules)
-        if row["estado"] != "aprobado"
-    ]
+def missing_approvals(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Refused]:
+    awaited = (each["persona"] for each in approval_status(tx, job, rules) if each["estado"] != "aprobado")
+    remedy = 'Ask before you act, with `telar pedir "what I will do"`.'
+    return [Refused(f"it is not yet approved by {person.nombre}", remedy) for person in awaited]
 
 
-def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Row:
+def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Holding:
     """Park the job until they answer. Whatever was approved before no longer counts."""
     job, people = get(tx, lease.nodo), approvers(rules_of(tx, lease.nodo)) | {person.id: person for person in asked}
     if not people:
@@ -6424,34 +6517,28 @@ def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Row:
         tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
         link(tx, job, "bloqueado_por", person)
     names = some(person.nombre for person in people.values())
-    return end_lease(tx, lease, f"Released by {lease.sesion}, to wait for the approval of {names}") | {
-        "personas": names
-    }
+    note = f"Released by {lease.sesion}, to wait for the approval of {names}"
+    return {**end_lease(tx, lease, note), "personas": names}
 
 
-def _end_requests(tx: Tx, job: Node, requests: list[Row], cause: str) -> Row:
+def _end_requests(tx: Tx, job: Node, requests: list[Row], cause: str) -> JobChange:
     people = {row["persona"] for row in requests}
     tx.close("aprobacion", "id IN %s", [row["id"] for row in requests])
-    tx.close(
-        "enlace", "id IN %s", [each.id for each in links(tx, [job.id], ["bloqueado_por"]) if each.destino in people]
-    )
+    waits = links(tx, [job.id], ["bloqueado_por"])
+    tx.close("enlace", "id IN %s", [each.id for each in waits if each.target in people])
     return {"liberados": freed_jobs(settle(tx, [job.id], cause)), "trabajo": get(tx, job.id)}
 
 
-def approve(tx: Tx, job: Node, person: Node) -> Row:
+def approve(tx: Tx, job: Node, person: Node) -> Answered:
     require_open(job)
     standing = [row for row in approvals(tx, job.id) if row["persona"] == person.id]
     if not standing and person.id not in (demanded := approvers(rules_of(tx, job.id))):
-        raise Refused(
-            f"{person.nombre} was not asked to approve {job.nombre}, and no rule names them.",
-            f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.",
-        )
+        message = f"{person.nombre} was not asked to approve {job.nombre}, and no rule names them."
+        raise Refused(message, f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.")
     lease = latest_lease(tx, "nodo", job.id)
     if lease and (lease.sesion == tx.session or (lease.agente and lease.agente == tx.agent)):
-        raise Refused(
-            f"{job.nombre} cannot be approved from the sesion that works on it.",
-            f"{person.nombre} must run the same command in a terminal of their own.",
-        )
+        message = f"{job.nombre} cannot be approved from the sesion that works on it."
+        raise Refused(message, f"{person.nombre} must run the same command in a terminal of their own.")
     if standing and standing[-1]["concedida"]:
         raise Conflict(f"{person.nombre} has already approved {job.nombre}.", f"`telar contexto {job.ref}` shows what.")
     task = "SELECT texto FROM linea WHERE nodo = %s AND tipo = 'encargo' AND id >= %s ORDER BY id"
@@ -6459,16 +6546,17 @@ def approve(tx: Tx, job: Node, person: Node) -> Row:
     text = standing[-1]["texto"] if standing else as_it_stands[: MAX_TEXT // 4]
     tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=True, texto=text)
     add_note(tx, job.id, f'{person.nombre} approved "{clip(text, 500)}"')
-    return _end_requests(tx, job, standing, f"approved by {person.nombre}") | {"persona": person, "texto": text}
+    return {**_end_requests(tx, job, standing, f"approved by {person.nombre}"), "persona": person, "texto": text}
 
 
-def reject(tx: Tx, job: Node, person: Node) -> Row:
+def reject(tx: Tx, job: Node, person: Node) -> Answered:
     """One refusal ends every request and approval. The job goes back to the queue, with the reason."""
     standing = approvals(tx, job.id)
     if not (own := [row for row in standing if row["persona"] == person.id]):
         raise Conflict(f"{job.nombre} asks nothing of {person.nombre}.", "`telar cola` shows who is being waited for.")
-    add_note(tx, job.id, f'{person.nombre} rejected "{clip(own[-1]["texto"], 500)}"')
-    return _end_requests(tx, job, standing, f"rejected by {person.nombre}") | {"persona": person}
+    text = own[-1]["texto"]
+    add_note(tx, job.id, f'{person.nombre} rejected "{clip(text, 500)}"')
+    return {**_end_requests(tx, job, standing, f"rejected by {person.nombre}"), "persona": person, "texto": text}
 
 
 @command("pedir", TEETH, ACTIVE, says("{trabajo.nombre} waits for the approval of {personas}, and is no longer yours."))
@@ -6476,7 +6564,7 @@ def cmd_pedir(
     tx: Tx,
     texto: str = arg(REASON),
     a: tuple[str, ...] = opt("Ask this person, beside those whom its rules name.", A_PERSON),
-) -> Row:
+) -> Holding:
     """Ask for approval, and park the job until the answer.
 
     TEXTO says what you will do. A new request voids an earlier approval.
@@ -6489,7 +6577,7 @@ def cmd_pedir(
 @command("aprobar", TEETH, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
 def cmd_aprobar(
     tx: Tx, trabajo: str = arg(JOB), motivo: str | None = opt("A remark for whoever does it.", REASON)
-) -> Row:
+) -> Answered:
     """Approve what a job asked to do. A person's act.
 
     It must come from a sesion other than the one that works on the job.
@@ -6500,7 +6588,7 @@ def cmd_aprobar(
 
 
 @command("rechazar", TEETH, PERSON, headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed))
-def cmd_rechazar(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)) -> Row:
+def cmd_rechazar(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)) -> Answered:
     """Refuse what a job asked to do. A person's act.
 
     $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
@@ -6510,16 +6598,29 @@ def cmd_rechazar(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", 
 
 # --- Measures ---
 
+MeasureKey = tuple[int, int, int]  # its rule, that rule's version, and its place in it
 
-def measures_of(rules: Iterable[Row]) -> list[Row]:
-    return [
-        measure | {"regla": rule["nombre"], "clave": (rule["id"], rule["version"], place)}
+
+class Measured(Measure):
+    pasa: bool
+    valor: str
+    salida: str
+
+
+class Verification(TypedDict):
+    medidas: list[Measured]
+    pasa: bool
+
+
+def measures_of(rules: Iterable[Rule]) -> dict[MeasureKey, Measure]:
+    return {
+        (rule["id"], rule["version"], place): {**measure, "regla": rule["nombre"]}
         for rule in rules
         for place, measure in enumerate(rule.get("medidas", ()))
-    ]
+    }
 
 
-def judge(measure: Row, ran: Ran) -> tuple[bool, str]:
+def judge(measure: Measure, ran: Ran) -> tuple[bool, str]:
     """Whether a run passes, and what it showed."""
     if ran.status is None or ran.status < 0:
         return False, "it was stopped for taking too long" if ran.status is None else f"killed by signal {-ran.status}"
@@ -6536,67 +6637,60 @@ def judge(measure: Row, ran: Ran) -> tuple[bool, str]:
     return measure.get("minimo", value) <= value <= measure.get("maximo", value), f"{value:.15g}"
 
 
-def run_measure(measure: Row, seconds: float, secrets: Mapping[str, str]) -> Row:
+def run_measure(measure: Measure, seconds: float, secrets: Mapping[str, str]) -> Measured:
     ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets)
     passed, shown = judge(measure, ran)
     output = "" if passed else "\n".join(filter(None, (ran.out.strip(), ran.err.strip())))
-    return measure | {
-        "pasa": passed,
-        "valor": shown,
-        "salida": "" if "PRIVATE KEY" in output or output == shown else output,
-    }
+    output = "" if "PRIVATE KEY" in output or output == shown else output
+    return {**measure, "pasa": passed, "valor": shown, "salida": output}
 
 
-def measure_text(run: Row) -> str:
-    verdict = f"{'passed' if run['pasa'] else 'FAILED'}: {run['valor']} (needs {bounds(run)})"
-    return f"Measure {run['nombre']} of {run['regla']} {verdict}" + (f"\n{run['salida']}" if run["salida"] else "")
+def measure_text(measured: Measured) -> str:
+    verdict = f"{'passed' if measured['pasa'] else 'FAILED'}: {measured['valor']} (needs {bounds(measured)})"
+    output = f"\n{measured['salida']}" if measured["salida"] else ""
+    return f"Measure {measured['nombre']} of {measured['regla']} {verdict}{output}"
 
 
-def record_measures(tx: Tx, job: int, runs: list[Row], after: int) -> list[Row]:
-    for run in runs:
-        line = add_line(tx, job, "verificacion", measure_text(run))
-        rule, version, place = run["clave"]
-        tx.open(
-            "medicion", nodo=job, regla=rule, version=version, puesto=place, pasa=run["pasa"], linea=line, tras=after
-        )
-    return [{name: value for name, value in run.items() if name != "clave"} for run in runs]
+def record_measures(tx: Tx, job: int, runs: Mapping[MeasureKey, Measured], after: int) -> None:
+    for (rule, version, place), measured in runs.items():
+        row = {"regla": rule, "version": version, "puesto": place, "pasa": measured["pasa"], "tras": after}
+        tx.open("medicion", nodo=job, linea=add_line(tx, job, "verificacion", measure_text(measured)), **row)
 
 
-def missing_measures(tx: Tx, job: int, rules: Iterable[Row]) -> Iterator[Refused]:
+def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refused]:
     if not (measures := measures_of(rules)):
         return
     acted = tx.value("SELECT COALESCE(MAX(alta), 0) FROM linea WHERE nodo = %s AND tipo = 'accion' AND auto = 0", job)
     ask = "SELECT regla, version, puesto, pasa, tras FROM medicion WHERE nodo = %s AND baja IS NULL ORDER BY id"
     latest = {row[:3]: row[3:] for row in tx.tuples(ask, job)}
-    for measure in measures:
-        passed, after = latest.get(measure["clave"], (None, 0))
+    for key, measure in measures.items():
+        passed, after = latest.get(key, (None, 0))
         if not passed or after < acted:
             fault = "has not been run" if passed is None else "ran before the last accion" if passed else "failed"
-            yield Refused(
-                f"the measure {measure['nombre']} of {measure['regla']} {fault}",
-                "Run `telar verificar` until all pass.",
-            )
+            message = f"the measure {measure['nombre']} of {measure['regla']} {fault}"
+            yield Refused(message, "Run `telar verificar` until all pass.")
 
 
-def verify(call: GuardedCall, seconds: float) -> Row:
+def verify(call: GuardedCall, seconds: float) -> Verification:
     """Read the measures, run them outside any transaction, and record them if the job is still ours."""
 
-    def read(tx: Tx) -> tuple[Lease, list[Row], int, dict[str, str]]:
+    def read(tx: Tx) -> tuple[Lease, dict[MeasureKey, Measure], int, dict[str, str]]:
         lease = active_lease(tx)
         return lease, measures_of(enforced_rules(tx, lease.nodo)), tx.last_change, known_secrets(tx)
 
-    def record(tx: Tx) -> list[Row]:
+    def record(tx: Tx) -> None:
         if active_lease(tx).id != lease.id:
             raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
-        return record_measures(tx, lease.nodo, runs, after)
+        record_measures(tx, lease.nodo, runs, after)
 
     lease, measures, after, secrets = call.transact(read, writing=False)
-    runs = [run_measure(measure, seconds, secrets) for measure in measures]
-    return {"medidas": call.transact(record), "pasa": all(run["pasa"] for run in runs)}
+    runs = {key: run_measure(measure, seconds, secrets) for key, measure in measures.items()}
+    call.transact(record)
+    return {"medidas": list(runs.values()), "pasa": all(each["pasa"] for each in runs.values())}
 
 
-def show_measures(result: Row) -> list[str]:
-    lines = [measure_text(run) if run["pasa"] else Alert(measure_text(run)) for run in result["medidas"]]
+def show_measures(result: Verification) -> list[str]:
+    lines = [measure_text(each) if each["pasa"] else Alert(measure_text(each)) for each in result["medidas"]]
     return lines or ["The rules of this job have no measures."]
 
 
@@ -6604,7 +6698,7 @@ TIME_LIMIT = opt("Stop a command that takes longer.", Kind("SPAN", parse_span), 
 
 
 @command("verificar", TEETH, ACTIVE, show_measures, does=("runs programs",))
-def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Row]:
+def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Verification]:
     """Run the active job's measures, and log each one.
 
     They run in the current folder. Exit 3 if any fails.
@@ -6618,6 +6712,21 @@ def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Row]
 
 
 # --- Snapshots ---
+
+
+class Look(TypedDict, total=False):
+    """How a resource is looked at: a path, or a command and its folder."""
+
+    ruta: str
+    orden: list[str]
+    carpeta: str
+
+
+class Snapshot(TypedDict, total=False):
+    id: int
+    recurso: Node
+    huella: str | None
+    igual: bool
 
 
 def path_digest(path: str) -> str:
@@ -6637,7 +6746,7 @@ def path_digest(path: str) -> str:
     return whole.hexdigest()
 
 
-def take_digest(how: Row, seconds: float, secrets: Mapping[str, str]) -> str:
+def take_digest(how: Look, seconds: float, secrets: Mapping[str, str]) -> str:
     if "ruta" in how:
         try:
             return path_digest(how["ruta"])
@@ -6646,56 +6755,40 @@ def take_digest(how: Row, seconds: float, secrets: Mapping[str, str]) -> str:
     ran = run_limited(how["orden"], seconds, secrets, how["carpeta"])
     if ran.status != 0:
         fate = "took too long" if ran.status is None else f"exited with {ran.status}"
-        raise BadInput(
-            f"The command {fate}, so what it printed shows nothing. {clip(ran.err, 200)}".strip(), "Mend it."
-        )
+        message = f"The command {fate}, so what it printed shows nothing. {clip(ran.err, 200)}"
+        raise BadInput(message.strip(), "Mend it.")
     return ran.digest
 
 
 def last_snapshot(tx: Tx, resource: Node) -> Row:
     """Only what this sesion saw during this job counts, so no command of another's is ever run."""
-    found = tx.row(
-        f"SELECT r.* {owned('foto')} AND r.trabajo <=> %s AND r.pasa IS NULL AND r.baja IS NULL"
-        " AND (SELECT sesion FROM cambio WHERE id = r.alta) = %s ORDER BY r.id DESC LIMIT 1",
-        [resource.id],
-        tx.job,
-        tx.session,
-    )
-    if not found:
-        raise NotFound(
-            f"You have taken no foto of {resource.nombre} in this job.",
-            f"Take one with `telar foto tomar {resource.ref} --ruta PATH`.",
-        )
+    ask = f"""SELECT r.* {owned("foto")} AND r.trabajo <=> %s AND r.pasa IS NULL AND r.baja IS NULL
+        AND (SELECT sesion FROM cambio WHERE id = r.alta) = %s ORDER BY r.id DESC LIMIT 1"""
+    if not (found := tx.row(ask, [resource.id], tx.job, tx.session)):
+        message = f"You have taken no foto of {resource.nombre} in this job."
+        raise NotFound(message, f"Take one with `telar foto tomar {resource.ref} --ruta PATH`.")
     return found | {"cuerpo": json.loads(found["cuerpo"])}
 
 
-def record_snapshot(tx: Tx, resource: Node, how: Row, seen: str, after: int) -> Row:
+def record_snapshot(tx: Tx, resource: Node, how: Look, seen: str, after: int) -> Snapshot:
     number = tx.open("foto", nodo=usable(tx, resource).id, trabajo=tx.job, cuerpo=how, huella=seen, tras=after)
     add_note(tx, tx.job or resource.id, f"Took a foto of {resource.nombre} ({seen[:12]})")
     return {"id": number, "recurso": resource, "huella": seen}
 
 
-def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str) -> Outcome[Row]:
+def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str) -> Outcome[Snapshot]:
     """The record of a failed check is committed too; the verdict comes after it."""
     events = history(tx, [resource.id], ("dato", "juicio"), snapshot["tras"], others=True)[0]
     changers = sorted({event["sesion"] for event in events if event["clase"] != "confirmado"})
-    faults = [f"it cannot be looked at again ({trouble})" if seen is None else "its content differs"] * (
-        seen != snapshot["huella"]
-    )
+    faults = []
+    if seen != snapshot["huella"]:
+        faults.append(f"it cannot be looked at again ({trouble})" if seen is None else "its content differs")
     if changers:
         faults.append(f"{some(changers)} changed its facts")
-    tx.open(
-        "foto",
-        nodo=resource.id,
-        trabajo=tx.job,
-        cuerpo=snapshot["cuerpo"],
-        huella=seen,
-        pasa=not faults,
-        tras=snapshot["tras"],
-    )
-    verdict = f"{resource.nombre} is " + (
-        f"not what you looked at: {'; '.join(faults)}" if faults else "as in its foto"
-    )
+    taken = {"cuerpo": snapshot["cuerpo"], "tras": snapshot["tras"]}
+    tx.open("foto", nodo=resource.id, trabajo=tx.job, huella=seen, pasa=not faults, **taken)
+    state = f"not what you looked at: {'; '.join(faults)}" if faults else "as in its foto"
+    verdict = f"{resource.nombre} is {state}"
     add_note(tx, tx.job or resource.id, verdict)
     if faults:
         remedy = f"Do not go on. Read `telar ver {resource.ref}`, look at it again, and take a new foto."
@@ -6705,14 +6798,11 @@ def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, troubl
 
 def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
     """Whether the job took a foto of one of its resources (of any, if it has none), and each was last checked well."""
-    ask = (
-        "SELECT n.raiz, f.pasa FROM foto f JOIN nodo n ON n.id = f.nodo WHERE f.trabajo = %s AND f.baja IS"
-        " NULL ORDER BY f.id"
-    )
-    latest = [
-        passed for resource, passed in dict(tx.tuples(ask, job)).items() if resource in resources or not resources
-    ]
-    return bool(latest) and all(latest)
+    ask = """SELECT n.raiz, f.pasa FROM foto f JOIN nodo n ON n.id = f.nodo
+        WHERE f.trabajo = %s AND f.baja IS NULL ORDER BY f.id"""
+    latest = dict(tx.tuples(ask, job))
+    relevant = [passed for resource, passed in latest.items() if resource in resources or not resources]
+    return bool(relevant) and all(relevant)
 
 
 TOOK_A_FOTO = "Took a foto of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`."
@@ -6726,7 +6816,7 @@ def cmd_foto_tomar(
     comando: tuple[str, ...] = arg(WORD),
     ruta: str | None = opt("A file or folder to digest, in place of a command's output.", PATH),
     tiempo: float = TIME_LIMIT,
-) -> Row:
+) -> Snapshot:
     """Record a digest of a resource as it is now.
 
     $ telar foto tomar web1 --ruta /etc/nginx
@@ -6734,7 +6824,7 @@ def cmd_foto_tomar(
     """
     if bool(ruta) == bool(comando):
         raise BadInput("A foto is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND.")
-    how: Row = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(comando), "carpeta": os.getcwd()}
+    how: Look = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(comando), "carpeta": os.getcwd()}
     resource, after, secrets = call.transact(
         lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)), writing=False
     )
@@ -6743,7 +6833,9 @@ def cmd_foto_tomar(
 
 
 @command("foto comprobar", TEETH, GUARDED, says("{recurso.nombre} is still what you looked at."), does=FOTO_EFFECTS)
-def cmd_foto_comprobar(call: GuardedCall, recurso: str = arg(RESOURCE), tiempo: float = TIME_LIMIT) -> Outcome[Row]:
+def cmd_foto_comprobar(
+    call: GuardedCall, recurso: str = arg(RESOURCE), tiempo: float = TIME_LIMIT
+) -> Outcome[Snapshot]:
     """Take the foto again, and exit 4 if anything changed.
 
     That includes a change to the resource's facts by another sesion.
@@ -6770,65 +6862,89 @@ def cmd_foto_comprobar(call: GuardedCall, recurso: str = arg(RESOURCE), tiempo: 
 
 # --- The queue ---
 
-
 QUEUE_ORDER = "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id"
 PRUNE_EVERY = timedelta(days=30)
 SIDE_LIST = 50  # the least that the lists under the queue show, whatever its own limit
 
 
+class Queued(Card):
+    caducada: str | None  # whose lease on it lapsed
+
+
+class Taken(Card):
+    sesion: str
+    hasta: datetime
+    visto: datetime
+
+
+class Wait(TypedDict):
+    persona: Node
+    trabajo: Node
+    desde: datetime
+    motivo: str | None
+
+
+class Queue(TypedDict):
+    trabajos: list[Queued]
+    total: int
+    bloqueados: int
+    aplazados: int
+    avisos: list[Reminder]
+    reservados: list[Taken]
+    esperas: list[Wait]
+    poda_pendiente: bool
+    omitidos: dict[Literal["trabajos", "avisos", "reservados", "esperas"], int]
+    sesion: str
+    ahora: datetime
+
+
 def free_jobs(tx: Tx, held: Collection[int], limit: int) -> list[Node]:
-    ask = (
-        f"SELECT {NODE_COLUMNS} FROM nodo n FORCE INDEX (cola) {WITH_VERSION} WHERE n.libre = 1"
-        f" AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s ORDER BY {QUEUE_ORDER}"
-    )
+    ask = f"""SELECT {NODE_COLUMNS} FROM nodo n FORCE INDEX (cola) {WITH_VERSION}
+        WHERE n.libre = 1 AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s ORDER BY {QUEUE_ORDER}"""
     return [as_node(row) for row in tx.rows(ask + at_most(limit), tx.now, held)]
 
 
-def queue_counts(tx: Tx, held: Collection[int]) -> Row:
+def queue_counts(tx: Tx, held: Collection[int]) -> tuple[int, int, int, datetime | None]:
     """The free jobs are counted whole and the few exceptions taken off, which is a third of the cost of filtering."""
-    return tx.rows(
-        "SELECT (SELECT COUNT(*) FROM nodo FORCE INDEX (cola) WHERE libre = 1)"
-        " - (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE libre = 1 AND no_antes > %s AND id NOT IN %s)"
-        " - (SELECT COUNT(*) FROM nodo FORCE INDEX (PRIMARY) WHERE libre = 1 AND id IN %s) AS total,"
-        " (SELECT COUNT(*) FROM nodo FORCE INDEX (por_estado) WHERE tipo = 'trabajo' AND estado = 'bloqueado')"
-        " AS bloqueados,"
-        " (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %s AND cerrado IS NULL) AS aplazados,"
-        " (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1)) AS podado",
-        *[tx.now, held, held, tx.now],
-    )[0]
+    ask = """SELECT
+        (SELECT COUNT(*) FROM nodo FORCE INDEX (cola) WHERE libre = 1)
+        - (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados)
+            WHERE libre = 1 AND no_antes > %(now)s AND id NOT IN %(held)s)
+        - (SELECT COUNT(*) FROM nodo FORCE INDEX (PRIMARY) WHERE libre = 1 AND id IN %(held)s),
+        (SELECT COUNT(*) FROM nodo FORCE INDEX (por_estado) WHERE tipo = 'trabajo' AND estado = 'bloqueado'),
+        (SELECT COUNT(*) FROM nodo FORCE INDEX (aplazados) WHERE no_antes > %(now)s AND cerrado IS NULL),
+        (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1))"""
+    free, blocked, deferred, pruned = tx.tuples(ask, now=tx.now, held=held)[0]
+    return free, blocked, deferred, pruned
 
 
-def awaited_people(tx: Tx, limit: int) -> tuple[list[Row], int]:
-    source = (
-        f"FROM nodo p FORCE INDEX (por_estado) {hop('p.id', ['bloqueado_por'], back=True)}"
-        " STRAIGHT_JOIN cambio c ON c.id = e.alta WHERE p.tipo = 'persona' AND there.cerrado IS NULL"
-    )
+def awaited_people(tx: Tx, limit: int) -> Page[Wait]:
+    source = f"""FROM nodo p FORCE INDEX (por_estado) {hop("p.id", ["bloqueado_por"], back=True)}
+        STRAIGHT_JOIN cambio c ON c.id = e.alta WHERE p.tipo = 'persona' AND there.cerrado IS NULL"""
     found, total = tx.page("p.id AS persona, there.id AS trabajo, c.fecha AS desde, c.motivo", source, "e.id", limit)
     return with_nodes(tx, found, "persona", "trabajo"), total
 
 
-def queue(tx: Tx, limit: int) -> Row:
-    side = limit and max(limit, SIDE_LIST)
-    held = holders(tx)
-    taken = [row["nodo"] for row in held]
-    jobs, counts = free_jobs(tx, taken, limit), queue_counts(tx, taken)
-    pruned = counts.pop("podado")
-    lapsed = dict(
-        tx.tuples("SELECT nodo, sesion FROM reserva WHERE baja IS NULL AND nodo IN %s", [job.id for job in jobs])
-    )
-    due, due_total = reminders(tx, today_at(tx.now, clock.max), side)
-    waits, waits_total = awaited_people(tx, side)
-    shown = with_nodes(tx, held[: side or None], "nodo")
+def queue(tx: Tx, limit: int) -> Queue:
+    side, held = limit and max(limit, SIDE_LIST), holders(tx)
+    jobs, (free, blocked, deferred, pruned) = free_jobs(tx, held, limit), queue_counts(tx, held)
+    still_open = "SELECT nodo, sesion FROM reserva WHERE baja IS NULL AND nodo IN %s"
+    lapsed = dict(tx.tuples(still_open, [job.id for job in jobs]))
+    due, (waits, waits_total) = reminders(tx, today_at(tx.now, clock.max), side), awaited_people(tx, side)
+    shown = list(held.values())[: side or None]
+    nodes = load(tx, (lease.nodo for lease in shown))
     return {
-        "trabajos": [job.card(caducada=lapsed.get(job.id)) for job in jobs],
-        **counts,
-        "avisos": due,
-        "reservados": [row.pop("nodo").card(**row) for row in shown],
+        "trabajos": [{**job.card(), "caducada": lapsed.get(job.id)} for job in jobs],
+        "total": free,
+        "bloqueados": blocked,
+        "aplazados": deferred,
+        "avisos": due["avisos"],
+        "reservados": [{**nodes[r.nodo].card(), "sesion": r.sesion, "hasta": r.hasta, "visto": r.visto} for r in shown],
         "esperas": waits,
         "poda_pendiente": bool(pruned and tx.now - pruned > PRUNE_EVERY),
         "omitidos": {
-            "trabajos": counts["total"] - len(jobs),
-            "avisos": due_total - len(due),
+            "trabajos": free - len(jobs),
+            "avisos": due["total"] - len(due["avisos"]),
             "reservados": len(held) - len(shown),
             "esperas": waits_total - len(waits),
         },
@@ -6837,13 +6953,24 @@ def queue(tx: Tx, limit: int) -> Row:
     }
 
 
-def _queue_notes(job: Row, now: datetime) -> str:
+def _queue_notes(job: Queued, now: datetime) -> str:
     notes = [f"{'overdue since' if job['vence'] < now else 'vence'} {when(job['vence'])}"] if job["vence"] else []
-    notes += [f"lease lapsed ({job['caducada']})"] if job["caducada"] else ["started"] * (job["estado"] == "abierto")
+    if job["estado"] == "abierto":
+        notes.append(f"lease lapsed ({job['caducada']})" if job["caducada"] else "started")
     return " · ".join(notes)
 
 
-def show_queue(result: Row) -> Iterator[str]:
+def _held_line(job: Taken, result: Queue) -> str:
+    holder = f"{job['sesion']} (you)" if job["sesion"] == result["sesion"] else job["sesion"]
+    return f"  {job['nombre']}: {holder} until {when(job['hasta'])}, seen {ago(job['visto'], result['ahora'])}"
+
+
+def _wait_line(wait: Wait) -> str:
+    reason = f": {clip(wait['motivo'], 200)}" if wait["motivo"] else ""
+    return f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre} since {when(wait['desde'])}{reason}"
+
+
+def show_queue(result: Queue) -> Iterator[str]:
     jobs, now, omitted, room = result["trabajos"], result["ahora"], result["omitidos"], screen_width()
     yield Heading(f"COLA ({result['total']} free)")
     digits = max((len(str(job["id"])) for job in jobs), default=0)
@@ -6857,31 +6984,18 @@ def show_queue(result: Row) -> Iterator[str]:
     if not jobs:
         yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
     yield from section("AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")])
-    held = [
-        f"  {job['nombre']}: {job['sesion']}{' (you)' * (job['sesion'] == result['sesion'])}"
-        f" until {when(job['hasta'])}, seen {ago(job['visto'], now)}"
-        for job in result["reservados"]
-    ]
+    held = [_held_line(job, result) for job in result["reservados"]]
     yield from section("RESERVADOS", held + left_out(omitted["reservados"], "  "))
-    waits = [
-        f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre} since {when(wait['desde'])}"
-        + (f": {clip(wait['motivo'], 200)}" if wait["motivo"] else "")
-        for wait in result["esperas"]
-    ]
-    yield from section("ESPERAS", waits + left_out(omitted["esperas"], "  "))
-    counts = [
-        f"{result[key]} {word}" for key, word in (("bloqueados", "blocked"), ("aplazados", "put off")) if result[key]
-    ]
-    if counts:
-        yield ""
-        yield Aside(f"Also: {', '.join(counts)}. `telar mapa` shows what waits for what.")
+    yield from section("ESPERAS", [*map(_wait_line, result["esperas"]), *left_out(omitted["esperas"], "  ")])
+    others = (result["bloqueados"], "blocked"), (result["aplazados"], "put off")
+    if counts := some(f"{count} {word}" for count, word in others if count):
+        yield from ("", Aside(f"Also: {counts}. `telar mapa` shows what waits for what."))
     if result["poda_pendiente"]:
-        yield ""
-        yield Alert("The monthly prune is due; `telar poda` shows what it would do.")
+        yield from ("", Alert("The monthly prune is due; `telar poda` shows what it would do."))
 
 
 @command("cola", DAY, READ, show_queue)
-def cmd_cola(tx: Tx, limite: int = rows_shown(20)) -> Row:
+def cmd_cola(tx: Tx, limite: int = rows_shown(20)) -> Queue:
     """Show the jobs that are free to take.
 
     They come by priority, due date, started before new, and oldest first. Below them are the
@@ -6894,11 +7008,73 @@ def cmd_cola(tx: Tx, limite: int = rows_shown(20)) -> Row:
 
 # --- The briefing ---
 
-
 EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
 LINES_PER_EARLIER_JOB = 4
 LESSONS = 40
+
+
+class Reached(Detailed):
+    por: str | None  # the node through which the job reaches it
+
+
+class Operator(Card):
+    datos: list[Value]
+
+
+class Resource(Reached):
+    datos: list[Value]
+    secretos: list[str]
+    operadores: list[Operator]
+
+
+class Sharer(TypedDict):
+    trabajo: str
+    sesion: str
+    hasta: datetime
+    recursos: list[str]
+
+
+class Precedent(Written):
+    """A lesson, which also has the keys of a Value; or an earlier job's result or decision."""
+
+    tipo: Literal["leccion", "resultado", "decision"]
+    trabajo: Node | None
+    por: NotRequired[str]
+    sobre: NotRequired[list[str]]  # a lesson's nodes, and its copy on each
+    datos: NotRequired[list[int]]
+
+
+class OwnLog(TypedDict):
+    encargo: str | None
+    encargos: list[Line]
+    ultima_accion: Line | None
+    decisiones: list[Line]
+    resultados: list[Line]
+    relevos: list[Line]  # why it was last given back, blocked, freed or reopened
+
+
+class Briefing(OwnLog):
+    trabajo: Detailed
+    sesion: str | None
+    hasta: datetime | None
+    parte_de: list[Node]
+    bloqueado_por: list[Node]
+    partes_abiertas: list[Node]
+    reglas: list[Rule]
+    aprobaciones: list[Approval]
+    procedimientos: list[Reached]
+    recursos: list[Resource]
+    compartidos: list[Sharer]
+    antecedentes: list[Precedent]
+    mas_antecedentes: bool
+    ahora: datetime
+    completo: bool  # its text is not to be cut
+
+
+class Rules(TypedDict):
+    trabajo: Node | None
+    reglas: list[Rule]
 
 
 class Scope:
@@ -6907,8 +7083,8 @@ class Scope:
     def __init__(self, tx: Tx, job: int) -> None:
         self.job = job
         edges = links(tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=reach(out=SCOPE))
-        self.nodes = load(tx, [job, *(edge.destino for edge in edges)])
-        self.edges = grouped(edges, lambda edge: edge.origen)
+        self.nodes = load(tx, [job, *(edge.target for edge in edges)])
+        self.edges = grouped(edges, lambda edge: edge.origin)
         # Nearest first, each with the node through which it was reached.
         self.through: dict[int, int | None] = {job: None}
         pending = [job]
@@ -6919,9 +7095,9 @@ class Scope:
                     pending.append(target)
 
     def targets(self, node: int, *relations: str) -> list[int]:
-        return [edge.destino for edge in self.edges[node] if edge.relacion in relations]
+        return [edge.target for edge in self.edges[node] if edge.relation in relations]
 
-    def of(self, *types: str) -> list[Node]:
+    def of(self, *types: NodeType) -> list[Node]:
         return [self.nodes[each] for each in self.through if self.nodes[each].tipo in types]
 
     def via(self, node: Node) -> str | None:
@@ -6935,31 +7111,26 @@ class Scope:
         return [self.nodes[each] for each in ids]
 
 
-def _own_lines(tx: Tx, scope: Scope) -> Row:
-    jobs = {job.id: job for job in scope.of("trabajo")}
-    found = tx.rows(
-        f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo IN %s AND r.tipo = 'encargo'"
-        f" UNION ALL SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo = %s AND r.tipo IN ('decision',"
-        f" 'resultado')"
-        f" UNION ALL (SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.nodo = %s AND r.tipo = 'accion'"
-        " AND r.auto = 0 ORDER BY r.id DESC LIMIT 1)"
-        # Why it was last given back, blocked, freed or reopened:
-        f" UNION ALL (SELECT r.nodo, {LINE_COLUMNS} FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta"
-        " WHERE r.nodo = %s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL ORDER BY r.id DESC LIMIT 3)"
-        " ORDER BY id",
-        jobs,
-        *[scope.job] * 3,
-    )
-    by_type = grouped(map(as_line, found), lambda line: "auto" if line["auto"] else str(line["tipo"]))
-    tasks = [
-        line | {"de": None if job.id == scope.job else job.nombre}
+def _own_lines(tx: Tx, scope: Scope) -> OwnLog:
+    jobs, select = {job.id: job for job in scope.of("trabajo")}, f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r"
+    ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
+        UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN ('decision', 'resultado')
+        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo = 'accion' AND r.auto = 0 ORDER BY r.id DESC LIMIT 1)
+        UNION ALL ({select} STRAIGHT_JOIN cambio c ON c.id = r.alta
+            WHERE r.nodo = %(job)s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL
+            ORDER BY r.id DESC LIMIT 3)
+        ORDER BY id"""
+    found = map(as_line, tx.rows(ask, jobs=jobs, job=scope.job))
+    by_type = grouped(found, lambda line: "auto" if line["auto"] else str(line["tipo"]))
+    tasks: list[Line] = [
+        {**line, "de": None if job.id == scope.job else job.nombre}
         for job in jobs.values()
         for line in by_type["encargo"]
         if line["nodo"] == job.id and line["id"] >= job.cuerpo.get("encargo_desde", 0)
     ]
+    texts = (f"(De {line['de']}) {line['texto']}" if line["de"] else line["texto"] for line in tasks)
     return {
-        "encargo": "\n\n".join(("(De {de}) {texto}" if line["de"] else "{texto}").format_map(line) for line in tasks)
-        or None,
+        "encargo": "\n\n".join(texts) or None,
         "encargos": tasks,
         "ultima_accion": next(iter(by_type["accion"]), None),
         "decisiones": by_type["decision"],
@@ -6968,39 +7139,27 @@ def _own_lines(tx: Tx, scope: Scope) -> Row:
     }
 
 
-def _resources(tx: Tx, scope: Scope, operators: list[tuple[int, Node]], values: list[Row]) -> list[Row]:
-    resources = scope.of("recurso")
-    secrets = secret_names(tx, [node.id for node in resources])
-    facts = grouped((value for value in values if value["predicado"] != "leccion"), lambda value: int(value["nodo"]))
-    return [
-        node.card(
-            resumen=node.cuerpo.get("resumen"),
-            por=scope.via(node),
-            datos=facts[node.id],
-            secretos=secrets[node.id],
-            operadores=[person.card(datos=facts[person.id]) for resource, person in operators if resource == node.id],
-        )
-        for node in resources
-    ]
+def summarised(tx: Tx, node: Node) -> Detailed:
+    return contents(tx, node.card(), {"resumen": node.cuerpo.get("resumen")})
 
 
-def _sharing(tx: Tx, scope: Scope) -> list[Row]:
+def _resources(tx: Tx, scope: Scope, operators: list[tuple[int, Node]], values: list[Value]) -> Iterator[Resource]:
+    secrets = secret_names(tx, [node.id for node in scope.of("recurso")])
+    facts = grouped((value for value in values if value["predicado"] != "leccion"), lambda value: value["nodo"])
+    for node in scope.of("recurso"):
+        people: list[Operator] = [{**each.card(), "datos": facts[each.id]} for at, each in operators if at == node.id]
+        reached: Reached = {**summarised(tx, node), "por": scope.via(node)}
+        yield {**reached, "datos": facts[node.id], "secretos": secrets[node.id], "operadores": people}
+
+
+def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
     """Other live jobs that use one of these resources."""
     resources = [node.id for node in scope.of("recurso")]
-    others = {row["nodo"]: row for row in holders(tx) if row["nodo"] != scope.job} if resources else {}
-    if not others:
-        return []
-    found = tx.tuples(
-        f"{reach(out=SCOPE, apart=True)} SELECT w.semilla, n.nombre, w.id FROM w"
-        " STRAIGHT_JOIN nodo n ON n.id = w.semilla WHERE w.id IN %s ORDER BY w.semilla, w.id",
-        others,
-        resources,
-    )
-    return [
-        {"trabajo": name, "sesion": others[job]["sesion"], "hasta": others[job]["hasta"]}
-        | {"recursos": [scope.nodes[row[2]].nombre for row in rows]}
-        for (job, name), rows in grouped(found, lambda row: (row[0], row[1])).items()
-    ]
+    if resources and (others := holders(tx).keys() - {scope.job}):
+        ask = f"{reach(out=SCOPE, apart=True)} SELECT semilla, id FROM w WHERE id IN %s ORDER BY semilla, id"
+        for job, rows in grouped(tx.tuples(ask, others, resources), lambda row: int(row[0])).items():
+            lease, shared = holders(tx)[job], [scope.nodes[resource].nombre for _, resource in rows]
+            yield {"trabajo": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta, "recursos": shared}
 
 
 def _latest_users(tx: Tx, scope: Scope) -> list[tuple[int, int]]:
@@ -7010,16 +7169,13 @@ def _latest_users(tx: Tx, scope: Scope) -> list[tuple[int, int]]:
     for each node keeps a resource with thousands of users as cheap as any other.
     """
     direct = {node.id for node in scope.direct()}
-    doors = tx.tuples(
-        f"{reach(back=SCOPE, apart=True, only='e.de_trabajo = 0')} SELECT w.semilla, n.id, n.tipo FROM w"
-        " STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id",
-        [node.id for node in scope.of("recurso", "procedimiento")],
-    )
+    ask = f"""{reach(back=SCOPE, apart=True, only="e.de_trabajo = 0")}
+        SELECT w.semilla, n.id, n.tipo FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id"""
+    doors = tx.tuples(ask, [node.id for node in scope.of("recurso", "procedimiento")])
     doors = sorted(doors, key=lambda door: (door[0] not in direct, door[0] != door[1]))[:MOST_SHARED]
-    latest = (
-        "(SELECT origen, %s, legado FROM enlace FORCE INDEX (llega) WHERE destino = %s AND relacion = %s"
-        f" AND baja IS NULL AND de_trabajo = 1 AND legado IS NOT NULL ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})"
-    )
+    latest = f"""(SELECT origen, %s, legado FROM enlace FORCE INDEX (llega)
+        WHERE destino = %s AND relacion = %s AND baja IS NULL AND de_trabajo = 1 AND legado IS NOT NULL
+        ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})"""
     values = [each for shared, node, kind in doors for each in (shared, node, "usa" if kind == "recurso" else "sigue")]
     found = tx.tuples(" UNION ALL ".join([latest] * len(doors)), *values) if doors else []
     return [row[:2] for row in sorted(found, key=lambda row: (row[1] in direct, row[2]), reverse=True)]
@@ -7036,37 +7192,30 @@ def _earlier_jobs(tx: Tx, scope: Scope) -> tuple[dict[int, str], bool]:
         reasons.setdefault(job_id, f"shared {scope.nodes[node].nombre}")
     reasons.pop(scope.job, None)
     chosen = list(reasons)[:EARLIER_JOBS]
-    parts = tx.tuples(
-        f"{reach(back=['parte_de'], apart=True)} SELECT w.id, p.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
-        " STRAIGHT_JOIN nodo p ON p.id = w.semilla WHERE w.id <> w.semilla AND n.legado IS NOT NULL"
-        f" AND w.id NOT IN %s ORDER BY n.legado DESC LIMIT {EARLIER_JOBS + 1}",
-        [*chosen, scope.job],
-        own + chosen,
-    )
-    earlier = {job: reasons[job] for job in chosen} | {
-        part: f"part of {parent}" for part, parent in parts[:EARLIER_JOBS]
-    }
+    ask = f"""{reach(back=["parte_de"], apart=True)} SELECT w.id, p.nombre
+        FROM w STRAIGHT_JOIN nodo n ON n.id = w.id STRAIGHT_JOIN nodo p ON p.id = w.semilla
+        WHERE w.id <> w.semilla AND n.legado IS NOT NULL AND w.id NOT IN %s ORDER BY n.legado DESC LIMIT %s"""
+    parts = tx.tuples(ask, [*chosen, scope.job], own + chosen, EARLIER_JOBS + 1)
+    earlier = {job: reasons[job] for job in chosen}
+    earlier |= {part: f"part of {parent}" for part, parent in parts[:EARLIER_JOBS]}
     return earlier, len(reasons) > EARLIER_JOBS or len(parts) > EARLIER_JOBS
 
 
-def _background(tx: Tx, scope: Scope, earlier: dict[int, str], values: list[Row]) -> tuple[list[Row], bool]:
+def _background(tx: Tx, scope: Scope, earlier: dict[int, str], values: list[Value]) -> tuple[list[Precedent], bool]:
     """Lessons, newest first, then each earlier job's last result and decisions; and whether it has more."""
     lessons = sorted((value for value in values if value["predicado"] == "leccion"), key=lambda value: -value["id"])
-    lines = tx.rows(
-        "SELECT * FROM (SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion, ROW_NUMBER() OVER"
-        " (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto FROM linea r"
-        " WHERE r.nodo IN %s AND r.tipo IN ('decision', 'resultado')) x WHERE puesto <= IF(tipo = 'decision', %s, 1)",
-        earlier,
-        LINES_PER_EARLIER_JOB + 1,
-    )
+    ask = """SELECT * FROM (
+        SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
+            ROW_NUMBER() OVER (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto
+        FROM linea r WHERE r.nodo IN %s AND r.tipo IN ('decision', 'resultado')
+    ) x WHERE puesto <= IF(tipo = 'decision', %s, 1)"""
+    lines = tx.rows(ask, earlier, LINES_PER_EARLIER_JOB + 1)
     nodes = scope.nodes | load(tx, [*earlier, *(lesson[key] for lesson in lessons for key in ("trabajo", "nodo"))])
-    found = [
-        same[0]
-        | {"tipo": "leccion", "texto": same[0]["valor"], "fecha": same[0]["registrado"]}
-        | {"trabajo": nodes.get(same[0]["trabajo"]), "sobre": [nodes[each["nodo"]].nombre for each in same]}
-        | {"datos": [each["id"] for each in same]}
-        for same in grouped(lessons, lambda lesson: (lesson["valor"], lesson["estado"])).values()
-    ]
+    found: list[Precedent] = []
+    for same in grouped(lessons, lambda lesson: (lesson["valor"], lesson["estado"])).values():
+        copies = {"sobre": [nodes[each["nodo"]].nombre for each in same], "datos": [each["id"] for each in same]}
+        entry = {**same[0], "tipo": "leccion", "texto": same[0]["valor"], "fecha": same[0]["registrado"], **copies}
+        found.append(cast(Precedent, entry | {"trabajo": nodes.get(same[0]["trabajo"] or 0)}))
     place = {job: index for index, job in enumerate(earlier)}
     lines.sort(key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"]))
     kept = [line for line in lines if line.pop("puesto") <= LINES_PER_EARLIER_JOB]
@@ -7074,7 +7223,7 @@ def _background(tx: Tx, scope: Scope, earlier: dict[int, str], values: list[Row]
     return found, len(kept) < len(lines)
 
 
-def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
+def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefing:
     """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
     scope = Scope(tx, job)
     node = scope.nodes[job]
@@ -7082,11 +7231,11 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
     operators = linked_to(tx, [each.id for each in scope.of("recurso")], "opera")
     values, more_lessons = present_values(tx, [*scope.through, *earlier, *(each.id for _, each in operators)], LESSONS)
     background, more_lines = _background(tx, scope, earlier, values)
-    procedures = [
-        each.card(version=each.version, por=scope.via(each), **each.cuerpo) for each in scope.of("procedimiento")
-    ]
+    procedures: list[Reached] = []
+    for each in scope.of("procedimiento"):
+        procedures.append({**contents(tx, each.card(), each.cuerpo), "version": each.version, "por": scope.via(each)})
     return {
-        "trabajo": node.card(version=node.version, resumen=node.cuerpo.get("resumen")),
+        "trabajo": {**summarised(tx, node), "version": node.version},
         "sesion": lease.sesion if lease else None,
         "hasta": lease.hasta if lease else None,
         "parte_de": [scope.nodes[each] for each in scope.targets(job, "parte_de")],
@@ -7096,15 +7245,16 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Row]) -> Row:
         "aprobaciones": approval_status(tx, job, rules),
         **_own_lines(tx, scope),
         "procedimientos": procedures,
-        "recursos": _resources(tx, scope, operators, values),
-        "compartidos": _sharing(tx, scope),
+        "recursos": list(_resources(tx, scope, operators, values)),
+        "compartidos": list(_sharing(tx, scope)),
         "antecedentes": background,
         "mas_antecedentes": more_jobs or more_lessons or more_lines,
         "ahora": tx.now,
+        "completo": False,
     }
 
 
-def recall(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Row]]:
+def job_and_rules(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Rule]]:
     """The named or active job, its live lease and its rules, which count as loaded for its holder."""
     lease = active_lease(tx) if name is None else None
     job = lease.nodo if lease else find(tx, name or "", "trabajo").id
@@ -7118,16 +7268,14 @@ def recall(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Row]]:
     return job, lease, rules
 
 
-def job_status(card: Row, now: datetime) -> str:
-    notes = [state_of(card), f"prioridad {card['prioridad']}"]
-    if card["vence"]:
-        notes.append(
-            f"vence {when(card['vence'])}" + " (overdue)" * (card["vence"] < now and card["estado"] != "cerrado")
-        )
-    return " · ".join(notes)
+def job_status(card: Card, now: datetime) -> str:
+    status, due = f"{state_of(card)} · prioridad {card['prioridad']}", card["vence"]
+    if due and due < now and card["estado"] != "cerrado":
+        return f"{status} · vence {when(due)} (overdue)"
+    return f"{status} · vence {when(due)}" if due else status
 
 
-def step_lines(procedure: Row, indent: str) -> Iterator[str]:
+def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
     yield from (f"{indent}{number}. {step}" for number, step in enumerate(procedure["pasos"], 1))
     yield f"{indent}comprobación: {procedure['comprobacion']}"
 
@@ -7136,27 +7284,25 @@ LEAST_LINE = 200  # characters of a line that are kept before whole lines are dr
 CUT_NOTE = "`telar contexto{} --completo` shows all"
 
 
-def _briefing_head(result: Row) -> Iterator[str]:
+def _briefing_head(result: Briefing) -> Iterator[str]:
     job, now = result["trabajo"], result["ahora"]
     if awaited := [each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"]:
         yield Alert(f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.')
     yield Heading(f"TRABAJO {job['id']} {named(job)}")
     yield f"  {job_status(job, now)}"
-    yield (
-        f"  Held by {result['sesion']} until {when(result['hasta'], zoned=True)}."
-        if result["sesion"]
-        else "  Nobody holds it."
-    )
-    for key, label in (("parte_de", "Part of"), ("bloqueado_por", "Blocked by"), ("partes_abiertas", "Open parts:")):
-        if result[key]:
-            yield f"  {label} {some((clip(named(node), 100) for node in result[key]), 4)}"
+    holder, until = result["sesion"], result["hasta"]
+    yield f"  Held by {holder} until {when(until, zoned=True)}." if until else "  Nobody holds it."
+    related = result["parte_de"], result["bloqueado_por"], result["partes_abiertas"]
+    for label, nodes in zip(("Part of", "Blocked by", "Open parts:"), related, strict=True):
+        if nodes:
+            yield f"  {label} {some((clip(named(node), 100) for node in nodes), 4)}"
 
 
-def _dated(line: Row, now: datetime, label: str = "") -> str:
+def _dated(line: Written, now: datetime, label: str = "") -> str:
     return f"  L{line['id']} {label}[{line['sesion']}, {ago(line['fecha'], now)}]: {line['texto']}"
 
 
-def _task_lines(result: Row) -> Iterator[str]:
+def _task_lines(result: Briefing) -> Iterator[str]:
     for each in result["aprobaciones"]:
         if each["texto"]:
             yield f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"
@@ -7165,14 +7311,14 @@ def _task_lines(result: Row) -> Iterator[str]:
     yield from (_dated(line, result["ahora"], f"de {line['de']} " if line["de"] else "") for line in result["encargos"])
 
 
-def _procedure_lines(result: Row) -> Iterator[str]:
+def _procedure_lines(result: Briefing) -> Iterator[str]:
     for procedure in result["procedimientos"]:
         yield f"  procedimiento {named(procedure)}" + (f" (followed by {procedure['por']})" if procedure["por"] else "")
         yield from rule_details(procedure)
         yield from step_lines(procedure, "    ")
 
 
-def _resource_lines(result: Row) -> Iterator[str]:
+def _resource_lines(result: Briefing) -> Iterator[str]:
     for resource in result["recursos"]:
         yield f"  recurso {named(resource)}" + (f" (through {resource['por']})" if resource["por"] else "")
         yield from rule_details(resource)
@@ -7183,25 +7329,24 @@ def _resource_lines(result: Row) -> Iterator[str]:
             yield from value_lines(person["datos"], result["ahora"], "      ")
 
 
-def _sharing_lines(result: Row) -> Iterator[str]:
+def _sharing_lines(result: Briefing) -> Iterator[str]:
     for other in result["compartidos"]:
-        yield Alert(
-            f"  Also using {some(other['recursos'])} now: {other['trabajo']}, held by {other['sesion']} until"
-            f" {when(other['hasta'])}."
-        )
+        holder = f"held by {other['sesion']} until {when(other['hasta'])}"
+        yield Alert(f"  Also using {some(other['recursos'])} now: {other['trabajo']}, {holder}.")
 
 
-def _background_lines(result: Row) -> Iterator[str]:
+def _background_lines(result: Briefing) -> Iterator[str]:
     now, previous = result["ahora"], None
     for entry in result["antecedentes"]:
         job = entry["trabajo"]
         if entry["tipo"] == "leccion":
-            doubt = f" {CONTRADICTED}" if entry["estado"] == CONTRADICTED else ""
+            value = cast(Value, entry)
+            doubt = f" {CONTRADICTED}" if value["estado"] == CONTRADICTED else ""
             where = f"on {some(entry['sobre'], 3)}" + (f", from {job.nombre}" if job else "")
             numbers = " ".join(f"#{number}" for number in entry["datos"])
-            yield f"  {numbers} lección{doubt} [{where}, {provenance(entry, now)}]: {entry['texto']}"
+            yield f"  {numbers} lección{doubt} [{where}, {provenance(value, now)}]: {entry['texto']}"
             continue
-        if job != previous:
+        if job and job != previous:
             previous = job
             yield f"  trabajo {clip(named(job), 120)} ({entry['por']})"
         yield "  " + _dated(entry, now, f"{entry['tipo']} ")
@@ -7229,7 +7374,7 @@ def fitted(lines: list[str], budget: int, note: str) -> list[str]:
     return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
 
 
-def briefing_lines(result: Row, size: int | None = BRIEFING_SIZE) -> list[str]:
+def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
     """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
     now, job = result["ahora"], result["trabajo"]
     last = [result["ultima_accion"]] if result["ultima_accion"] else []
@@ -7244,13 +7389,12 @@ def briefing_lines(result: Row, size: int | None = BRIEFING_SIZE) -> list[str]:
         ("ANTECEDENTES", 3, list(_background_lines(result))),
     ]
     head = [*_briefing_head(result), *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."])]
-    foot: list[str] = [Aside("  There is more: `telar porque NODO` and `telar ver NODO`.")] * result["mas_antecedentes"]
+    foot: list[str] = []
+    if result["mas_antecedentes"]:
+        foot.append(Aside("  There is more: `telar porque NODO` and `telar ver NODO`."))
     if result["sesion"]:
-        foot += [
-            "",
-            Aside('Note as you go: `telar log accion|decision|verificacion "…"`.'),
-            Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'),
-        ]
+        foot += ["", Aside('Note as you go: `telar log accion|decision|verificacion "…"`.')]
+        foot.append(Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'))
     headings, weights, bodies = zip(*(each for each in sections if each[2]), strict=True)
     if size is not None:
         note = CUT_NOTE.format("" if result["sesion"] else f" {job['id']}")
@@ -7264,11 +7408,11 @@ def briefing_lines(result: Row, size: int | None = BRIEFING_SIZE) -> list[str]:
     return [*head, *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)), *foot]
 
 
-def show_briefing(result: Row) -> list[str]:
+def show_briefing(result: Briefing) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
 
 
-def show_rules(result: Row) -> list[str]:
+def show_rules(result: Rules) -> list[str]:
     heading = f"REGLAS de {result['trabajo'].nombre}" if result["trabajo"] else "REGLAS generales (you hold no job)"
     return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
 
@@ -7276,18 +7420,18 @@ def show_rules(result: Row) -> list[str]:
 @command("contexto", DAY, READ, show_briefing)
 def cmd_contexto(
     tx: Tx, trabajo: str | None = arg(JOB), completo: bool = opt("Do not cut it to 9,000 characters.")
-) -> Row:
+) -> Briefing:
     """Show the briefing again, which loads its rules.
 
     Name a job to read its briefing without taking it.
 
     $ telar contexto
     """
-    return briefing(tx, *recall(tx, trabajo)) | {"completo": completo}
+    return {**briefing(tx, *job_and_rules(tx, trabajo)), "completo": completo}
 
 
 @command("reglas", DAY, READ, show_rules)
-def cmd_reglas(tx: Tx, trabajo: str | None = arg(JOB)) -> Row:
+def cmd_reglas(tx: Tx, trabajo: str | None = arg(JOB)) -> Rules:
     """Show the active job's rules, which loads them.
 
     With no job held or named, show the general rules.
@@ -7296,56 +7440,61 @@ def cmd_reglas(tx: Tx, trabajo: str | None = arg(JOB)) -> Row:
     """
     if trabajo is None and tx.job is None:
         return {"trabajo": None, "reglas": rules_of(tx, None)}
-    job, _, rules = recall(tx, trabajo)
+    job, _, rules = job_and_rules(tx, trabajo)
     return {"trabajo": get(tx, job), "reglas": rules}
 
 
 # --- Taking a job, working it and giving it back ---
 
 
+class Logged(TypedDict):
+    id: int
+    tipo: LineType
+    nodo: int
+    nombre: str
+
+
+class Blocked(TypedDict):
+    trabajo: Node
+    por: Node
+    aviso: Reminder
+
+
 def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
     if name is not None and reminder is not None:
         raise BadInput("A job and --aviso were both given.", "Give one of the two.")
-    named = None if name is None else find(tx, name, "trabajo")
+    asked = None if name is None else find(tx, name, "trabajo")
     if (mine := own_lease(tx)) and mine.live(tx.now):
-        if named and named.id == mine.nodo:
-            raise held_error(tx, named, mine)
-        raise Conflict(
-            f"Sesion {tx.session} already holds {mine.nombre}, and may hold only one job.",
-            "Go on with `telar contexto`, or give it back with `telar soltar`. A sub-agent needs its own"
-            " --sesion NAME.",
-        )
+        if asked and asked.id == mine.nodo:
+            raise held_error(tx, asked, mine)
+        remedy = "Go on with `telar contexto`, or give it back with `telar soltar`."
+        remedy += " A sub-agent needs its own --sesion NAME."
+        raise Conflict(f"Sesion {tx.session} already holds {mine.nombre}, and may hold only one job.", remedy)
     if reminder is not None:
         return job_from_reminder(tx, reminder)
-    for job in [named] if named else free_jobs(tx, [row["nodo"] for row in holders(tx)], 1):
+    if job := asked or next(iter(free_jobs(tx, holders(tx), 1)), None):
         return job
-    raise NotFound(
-        "There is nothing to reserve.",
-        '`telar cola` shows what is held or waiting; `telar nuevo trabajo "…"` adds a job.',
-    )
+    remedy = '`telar cola` shows what is held or waiting; `telar nuevo trabajo "…"` adds a job.'
+    raise NotFound("There is nothing to reserve.", remedy)
 
 
-def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -> Row:
+def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -> Briefing:
     end, job = lease_end(until, tx.now), _choose_job(tx, name, reminder)
     require_open(job)
     previous = None if job.sin_empezar else latest_lease(tx, "nodo", job.id)
     if previous and previous.live(tx.now):
         raise held_error(tx, job, previous)
     if blockers := blockers_of(tx, job):
-        raise Conflict(
-            f"{job.nombre} is blocked by {some(node.nombre for node in blockers)}.",
-            f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`.",
-        )
+        message = f"{job.nombre} is blocked by {some(node.nombre for node in blockers)}."
+        raise Conflict(message, f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`.")
     if job.no_antes and job.no_antes > tx.now:
         tx.warn(f"{job.nombre} was not to start before {when(job.no_antes)}.")
     tx.job, rules = job.id, rules_of(tx, job.id)
     if previous and previous.baja is None:
         tx.close("reserva", "id = %s", previous.id)
         add_note(tx, job.id, f"The lease of {previous.sesion} lapsed at {when(previous.hasta, zoned=True)}")
-        tx.warn(
-            f"{previous.sesion} held this job until its lease lapsed at {when(previous.hasta)}; its work may"
-            f" be half done."
-        )
+        lapse = f"its lease lapsed at {when(previous.hasta)}"
+        tx.warn(f"{previous.sesion} held this job until {lapse}; its work may be half done.")
     versions = compact({str(rule["id"]): rule["version"] for rule in rules})
     row: Row = {"nodo": job.id, "sesion": tx.session, "agente": tx.agent, "hasta": end, "visto": tx.now}
     row |= {"reglas": versions, "avisado": tx.change}
@@ -7355,13 +7504,13 @@ def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -
     return briefing(tx, job.id, lease, rules)
 
 
-def renew(tx: Tx, lease: Lease, until: datetime) -> Row:
+def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
     tx.write("UPDATE reserva SET hasta = %s WHERE id = %s", until, lease.id)
     add_note(tx, lease.nodo, f"Renewed by {lease.sesion} until {when(until, zoned=True)}")
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
 
 
-def release(tx: Tx, name: str | None, reason: str | None) -> Row:
+def release(tx: Tx, name: str | None, reason: str | None) -> Holding:
     """Give a job back. This never asks for loaded rules, so that nobody is trapped in a job."""
     if name is None:
         lease = own_lease(tx)
@@ -7379,7 +7528,7 @@ def release(tx: Tx, name: str | None, reason: str | None) -> Row:
     return end_lease(tx, lease, f"Taken from {lease.sesion} by {person.nombre}")
 
 
-def block(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | None) -> Row:
+def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | None) -> Blocked:
     job = get(tx, lease.nodo)
     if blocker.cerrado:
         raise Conflict(f"{blocker.nombre} is already closed, so it blocks nothing.", f"See `telar ver {blocker.ref}`.")
@@ -7389,36 +7538,31 @@ def block(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | N
         add_note(tx, job.id, f"Also blocked by {blocker.nombre}")
     add_line(tx, job.id, "accion", f"Released by {lease.sesion}", auto=True)
     review = review or today_at(tx.now + timedelta(days=3), DAY_END)
-    reminder = add_reminder(tx, job, review, f"Chase {blocker.nombre}: {reason}", chasing=True)
+    reminder = add_reminder(tx, job, review, f"Chase {blocker.nombre}: {reason}", chase=True)
     return {"trabajo": get(tx, job.id), "por": blocker, "aviso": reminder}
 
 
-def unblock(tx: Tx, job: Node, person: Node | None) -> Row:
+def unblock(tx: Tx, job: Node, person: Node | None) -> JobChange:
     """End a job's wait on one person, or on all."""
     waits = links(tx, [job.id], ["bloqueado_por"])
-    nodes = load(tx, (each.destino for each in waits))
-    ending = [
-        each for each in waits if nodes[each.destino].tipo == "persona" and (not person or person.id == each.destino)
-    ]
+    nodes = load(tx, (each.target for each in waits))
+    on_people = (each for each in waits if nodes[each.target].tipo == "persona")
+    ending = [each for each in on_people if not person or person.id == each.target]
     if not ending:
-        raise Conflict(
-            f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.",
-            f"A wait on a job ends when that job closes, or with desenlazar; see `telar ver {job.ref}`.",
-        )
-    refuse_if_asked(tx, job, [each.destino for each in ending])
+        remedy = f"A wait on a job ends when that job closes, or with desenlazar; see `telar ver {job.ref}`."
+        raise Conflict(f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.", remedy)
+    refuse_if_asked(tx, job, [each.target for each in ending])
     tx.close("enlace", "id IN %s", [each.id for each in ending])
-    cause = f"no longer waiting for {some(nodes[each.destino].nombre for each in ending)}"
+    cause = f"no longer waiting for {some(nodes[each.target].nombre for each in ending)}"
     freed = freed_jobs(settle(tx, [job.id], cause))
     if job.id not in [each.id for each in freed]:
         add_note(tx, job.id, f"Still blocked, but {cause}")
     return {"trabajo": get(tx, job.id), "liberados": freed}
 
 
-def show_block(result: Row) -> list[str]:
-    return [
-        f"{result['trabajo'].nombre} waits for {result['por'].nombre}, and is no longer yours.",
-        reminder_line(result["aviso"]),
-    ]
+def show_block(result: Blocked) -> Iterator[str]:
+    yield f"{result['trabajo'].nombre} waits for {result['por'].nombre}, and is no longer yours."
+    yield reminder_line(result["aviso"])
 
 
 UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or past]", DATE)
@@ -7430,7 +7574,7 @@ def cmd_reservar(
     trabajo: str | None = arg(JOB),
     hasta: str | None = UNTIL,
     aviso: int | None = opt("Make a job of this reminder, and take that.", NUMBER),
-) -> Row:
+) -> Briefing:
     """Take a job and get its briefing.
 
     With no job named, take the head of the queue.
@@ -7447,10 +7591,10 @@ def is_a_message(tx: Tx, tipo: str, en: str | None, **_: object) -> bool:
 @command("log", DAY, GUARDED, says("Logged {tipo} L{id} on {nombre}."), unless=is_a_message)
 def cmd_log(
     tx: Tx,
-    tipo: str = arg(A_LINE_TYPE),
+    tipo: LineType = arg(A_LINE_TYPE),
     texto: str = arg(TEXT),
     en: str | None = opt("Write on this node, not on the active job.", ANY_NODE),
-) -> Row:
+) -> Logged:
     """Add a typed line to the active job's log.
 
     TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
@@ -7466,7 +7610,7 @@ def cmd_log(
 
 
 @command("renovar", DAY, ACTIVE, says("{trabajo.nombre} is yours until {hasta}."))
-def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Row:
+def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
     """Extend the lease on the active job.
 
     $ telar renovar --hasta 3h
@@ -7478,7 +7622,7 @@ def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Row:
 @command("soltar", DAY, FREE, says("{trabajo.nombre} was given back."))
 def cmd_soltar(
     tx: Tx, trabajo: str | None = arg(JOB), motivo: str | None = opt("Why, for whoever takes it next.", REASON)
-) -> Row:
+) -> Holding:
     """Give the active job back, still open.
 
     A person can take a job from another holder by naming it, with --como and --motivo.
@@ -7489,14 +7633,14 @@ def cmd_soltar(
 
 
 @command("guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded."))
-def cmd_guardia(tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs.")) -> Row:
+def cmd_guardia(tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs.")) -> Holding:
     """Exit 0 if you hold a job with its rules loaded, else 3.
 
     $ telar guardia && ./deploy.sh
     """
     lease = guard(tx)
-    for refusal in missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo)) if aprobado else ():
-        raise Refused(f"{lease.nombre} cannot go ahead: {refusal.message}.", refusal.remedy)
+    if aprobado and (missing := missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo))):
+        raise Refused(f"{lease.nombre} cannot go ahead: {missing[0].message}.", missing[0].remedy)
     return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
 
 
@@ -7506,12 +7650,12 @@ def cmd_bloquear(
     por: str = opt("The job or person that it waits for.", Kind("NODO", nodes=["trabajo", "persona"])),
     motivo: str = opt("What is being waited for.", REASON),
     revisar: str | None = opt("When to chase it.  [default: in 3 days]", DATE),
-) -> Row:
+) -> Blocked:
     """Block the active job and give it back, with a reminder.
 
     $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
     """
-    return block(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now))
+    return block_job(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now))
 
 
 @command("desbloquear", WAITING, FREE, headed("{trabajo.nombre} is now {trabajo.estado}.", show_freed))
@@ -7520,7 +7664,7 @@ def cmd_desbloquear(
     trabajo: str = arg(JOB),
     motivo: str = opt("What the person answered.", REASON),
     por: str | None = opt("End only the wait on this person.", A_PERSON),
-) -> Row:
+) -> JobChange:
     """End a job's wait on a person.
 
     $ telar desbloquear renovar-certificado --motivo "Ana added the record"
@@ -7531,23 +7675,25 @@ def cmd_desbloquear(
 # --- Closing, discarding and retiring ---
 
 
-def _unmet_demands(tx: Tx, scope: Scope, rules: list[Row], written: Collection[str]) -> Iterator[Refused]:
-    remedies = {
-        "decision": 'Log one with `telar log decision "…"`.',
-        "leccion": 'Add --leccion "…".',
-        "foto": "Use `telar foto tomar RECURSO …` when you look, and `telar foto comprobar RECURSO` just"
-        " before you act.",
-    }
+class Closing(JobChange):
+    sin_partes: list[Node]
+    lecciones: NotRequired[list[Judgement]]
+
+
+class Reopening(TypedDict):
+    trabajo: Node
+    bloqueados: list[Node]
+
+
+def _unmet_demands(tx: Tx, scope: Scope, rules: list[Rule], written: Collection[str]) -> Iterator[Refused]:
     demanded = {demand: rule for rule in rules for demand in rule.get("exige", ())}
     for demand, rule in demanded.items():
-        met = (
-            snapshots_pass(tx, scope.job, [node.id for node in scope.of("recurso")])
-            if demand == "foto"
-            else demand in written
-        )
-        if not met:
-            what = "a foto whose check passed" if demand == "foto" else f"a {demand}"
-            yield Refused(f"the rule {rule['nombre']} demands {what}", remedies[demand])
+        if demand == "foto" and not snapshots_pass(tx, scope.job, [node.id for node in scope.of("recurso")]):
+            remedy = "Use `telar foto tomar RECURSO …` as you look, and `telar foto comprobar RECURSO` before you act."
+            yield Refused(f"the rule {rule['nombre']} demands a foto whose check passed", remedy)
+        elif demand != "foto" and demand not in written:
+            remedy = 'Log one with `telar log decision "…"`.' if demand == "decision" else 'Add --leccion "…".'
+            yield Refused(f"the rule {rule['nombre']} demands a {demand}", remedy)
 
 
 def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collection[str]) -> list[TelarError]:
@@ -7567,70 +7713,52 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
             remedy = 'Do the check, and note what you saw with `telar log verificacion "…"`.'
             missing.append(Refused(f'it follows {procedure.nombre} and has no verificacion of "{check}"', remedy))
     rules = enforced_rules(tx, job.id)
-    return [
-        *missing,
-        *missing_approvals(tx, job.id, rules),
-        *missing_measures(tx, job.id, rules),
-        *_unmet_demands(tx, scope, rules, written),
-    ]
+    missing += [*missing_approvals(tx, job.id, rules), *missing_measures(tx, job.id, rules)]
+    return [*missing, *_unmet_demands(tx, scope, rules, written)]
 
 
 def _settle_around(tx: Tx, job: Node, cause: str, also: Collection[int] = ()) -> list[tuple[Node, Node]]:
     """After a job closes or reopens: itself, its parts, its parents and what waits for it."""
-    waiting = [each.origen for each in links(tx, [job.id], ["bloqueado_por"], back=True)]
-    parents = [each.destino for each in links(tx, [job.id], ["parte_de"])]
+    waiting = [each.origin for each in links(tx, [job.id], ["bloqueado_por"], back=True)]
+    parents = [each.target for each in links(tx, [job.id], ["parte_de"])]
     return settle(tx, [job.id, *waiting, *also], cause, parents)
 
 
-def _shut(tx: Tx, job: Node, cause: str, discarded: bool, ref: int | None = None, also: Collection[int] = ()) -> Row:
+def _shut(
+    tx: Tx, job: Node, cause: str, discarded: bool, ref: int | None = None, also: Collection[int] = ()
+) -> Closing:
     mark(tx, job.id, "descartado" if discarded else "cerrado", ref)
     update_node(tx, [job.id], cerrado=tx.now, descartado=discarded)
     mark_legacy(tx, walk(tx, [job.id], out=["parte_de"]))
     tx.close("reserva", "nodo = %s", job.id)
     changed = _settle_around(tx, job, cause, also)
-    return {
-        "trabajo": next(after for _, after in changed if after.id == job.id),
-        "liberados": freed_jobs(changed),
-        "sin_partes": [
-            after for before, after in changed if after.libre and not before.libre and before.estado != "bloqueado"
-        ],
-    }
+    closed = next(after for _, after in changed if after.id == job.id)
+    emptied = [after for before, after in changed if after.libre and not before.libre and before.estado != "bloqueado"]
+    return {"trabajo": closed, "liberados": freed_jobs(changed), "sin_partes": emptied}
 
 
-def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) -> Row:
+def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) -> Closing:
     scope = Scope(tx, lease.nodo)
     job = scope.nodes[lease.nodo]
-    written = set(
-        tx.column(
-            "SELECT DISTINCT tipo FROM linea l WHERE nodo = %s"
-            " AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)"
-            " UNION SELECT IF(d.predicado = 'leccion',"
-            " 'leccion', 'dato')"
-            " FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id WHERE c.trabajo = %s"
-            " AND d.baja IS NULL",
-            job.id,
-            job.id,
-        )
-    ) | ({"leccion"} if lessons else set())
+    ask = """SELECT DISTINCT tipo FROM linea l
+        WHERE nodo = %(job)s AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)
+        UNION SELECT IF(d.predicado = 'leccion', 'leccion', 'dato')
+        FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+        WHERE c.trabajo = %(job)s AND d.baja IS NULL"""
+    written = {*tx.column(ask, job=job.id), *(["leccion"] if lessons else [])}
     if missing := _missing_to_close(tx, scope, result, written):
-        raise type(missing[0])(
-            f"{job.nombre} cannot be closed:" + "".join(f"\n- {each.message}" for each in missing),
-            " ".join(dict.fromkeys(each.remedy for each in missing)),
-            faltan=[each.message for each in missing],
-        )
+        causes, remedy = [each.message for each in missing], " ".join(dict.fromkeys(each.remedy for each in missing))
+        raise type(missing[0])("\n- ".join([f"{job.nombre} cannot be closed:", *causes]), remedy, faltan=causes)
     if not written & {"decision", "leccion", "dato"}:
         tx.warn(f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result.")
     add_line(tx, job.id, "resultado", result or "")
     keepers = [node for node in scope.direct() if node.estado != "retirado"] or [job]
-    kept = [
-        {"id": store_claim(tx, node.id, Claim("leccion", lesson)), "nodo": node}
-        for lesson in lessons
-        for node in keepers
-    ]
-    return _shut(tx, job, f"{job.nombre} was closed", discarded=False) | {"lecciones": kept}
+    copies = itertools.product((Claim("leccion", lesson) for lesson in lessons), keepers)
+    kept: list[Judgement] = [{"id": store_claim(tx, node.id, claim), "nodo": node} for claim, node in copies]
+    return {**_shut(tx, job, f"{job.nombre} was closed", discarded=False), "lecciones": kept}
 
 
-def discard(tx: Tx, job: Node, reason: str, original: Node | None) -> Row:
+def discard(tx: Tx, job: Node, reason: str, original: Node | None) -> Closing:
     """Close a job as not done. What waited for a duplicate waits for the original."""
     require_open(job)
     if (lease := latest_lease(tx, "nodo", job.id)) and lease.live(tx.now) and lease.sesion != tx.session:
@@ -7642,18 +7770,18 @@ def discard(tx: Tx, job: Node, reason: str, original: Node | None) -> Row:
     waits = links(tx, [job.id], ["bloqueado_por"], back=True) if original else []
     if original and waits:
         tx.close("enlace", "id IN %s", [each.id for each in waits])
-        already = {each.origen for each in links(tx, [original.id], ["bloqueado_por"], back=True)} | {original.id}
-        for waiter in sorted({each.origen for each in waits} - already):
+        already = {each.origin for each in links(tx, [original.id], ["bloqueado_por"], back=True)} | {original.id}
+        for waiter in sorted({each.origin for each in waits} - already):
             open_link(tx, waiter, "bloqueado_por", original.id, from_job=True)
             add_note(tx, waiter, f"Now waits for {original.nombre}, since {job.nombre} was {fate}")
         refuse_cycles(tx, [original.id])
     if parts := open_parts(tx, job.id):
         tx.warn(f"Its parts stay open: {some(node.nombre for node in parts)}.")
-    ref, waiters = original.id if original else None, [each.origen for each in waits]
+    ref, waiters = original.id if original else None, [each.origin for each in waits]
     return _shut(tx, job, f"{job.nombre} was {fate}", discarded=True, ref=ref, also=waiters)
 
 
-def reopen(tx: Tx, job: Node) -> Row:
+def reopen(tx: Tx, job: Node) -> Reopening:
     if not job.cerrado:
         raise Conflict(f"{job.nombre} is not closed.", f"See `telar ver {job.ref}`.")
     tx.close("marca", "nodo = %s AND clase IN ('cerrado', 'descartado', 'acciones_archivadas')", job.id)
@@ -7663,13 +7791,11 @@ def reopen(tx: Tx, job: Node) -> Row:
     update_node(tx, [job.id], cerrado=None, descartado=False)
     add_note(tx, job.id, "Reopened")
     changed = _settle_around(tx, job, "")
-    blocked = [
-        after for before, after in changed if after.estado == "bloqueado" != before.estado and after.id != job.id
-    ]
-    return {"trabajo": get(tx, job.id), "bloqueados": blocked}
+    blocked = (after for before, after in changed if after.estado == "bloqueado" != before.estado)
+    return {"trabajo": get(tx, job.id), "bloqueados": [each for each in blocked if each.id != job.id]}
 
 
-def retire(tx: Tx, node: Node, undo: bool) -> Row:
+def retire(tx: Tx, node: Node, undo: bool) -> Card:
     """A retired node stays linked, and so still brings its rules: retiring is no way round them."""
     if node.tipo == "regla":
         require_person(tx, "Retiring a rule, or bringing one back,")
@@ -7678,21 +7804,24 @@ def retire(tx: Tx, node: Node, undo: bool) -> Row:
     tx.close("marca", "nodo = %s AND clase IN ('retirado', 'archivado')", node.id)
     if not undo:
         mark(tx, node.id, "retirado")
-        users = load(tx, (each.origen for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
+        users = load(tx, (each.origin for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
         if names := [user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")]:
             tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
     update_node(tx, [node.id], estado="vigente" if undo else "retirado")
     return get(tx, node.id).card()
 
 
-def show_closing(result: Row) -> list[str]:
+def show_closing(result: Closing) -> list[str]:
     lines = show_freed(result) + job_lines("No open part left in", result["sin_partes"])
     if kept := result.get("lecciones"):
         lines.append("  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept))
     return lines
 
 
-def show_reopening(result: Row) -> list[str]:
+show_discard = headed("Discarded {trabajo.nombre}; it is closed as not done.", show_closing)
+
+
+def show_reopening(result: Reopening) -> list[str]:
     job = result["trabajo"]
     return [f"Reopened {job.nombre}; it is {job.estado}.", *job_lines("Blocked again", result["bloqueados"])]
 
@@ -7708,7 +7837,7 @@ def cmd_cerrar(
     leccion: tuple[str, ...] = opt("What the next job on these resources should know.", TEXT),
     verificar: bool = opt("Run its measures first.", does=("runs programs",)),
     tiempo: float = TIME_LIMIT,
-) -> Row:
+) -> Closing:
     """Close the active job, and name the jobs that this frees.
 
     It needs a result, no open blocker or part, a verificacion line if it follows a procedure, and
@@ -7721,19 +7850,13 @@ def cmd_cerrar(
     return call.transact(lambda tx: close_job(tx, active_lease(tx), resultado, leccion))
 
 
-@command(
-    "descartar",
-    WAITING,
-    GUARDED,
-    headed("Discarded {trabajo.nombre}; it is closed as not done.", show_closing),
-    unless=own_new_job,
-)
+@command("descartar", WAITING, GUARDED, show_discard, unless=own_new_job)
 def cmd_descartar(
     tx: Tx,
     trabajo: str | None = arg(JOB),
     motivo: str = opt("Why it will not be done.", REASON),
     duplicado_de: str | None = opt("What waited for it will wait for this job.", JOB),
-) -> Row:
+) -> Closing:
     """Close a job as not done, without the closing checks.
 
     $ telar descartar --motivo "The client cancelled"
@@ -7743,7 +7866,9 @@ def cmd_descartar(
 
 
 @command("reabrir", WAITING, FREE, show_reopening)
-def cmd_reabrir(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why it is not done after all.", REASON)) -> Row:
+def cmd_reabrir(
+    tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why it is not done after all.", REASON)
+) -> Reopening:
     """Reopen a closed job. What it blocked is blocked again.
 
     $ telar reabrir renovar-certificado --motivo "The chain is incomplete"
@@ -7757,7 +7882,7 @@ def cmd_retirar(
     nodo: str = arg(ANY_NODE),
     motivo: str = opt("Why.", REASON),
     deshacer: bool = opt("Bring a retired node back."),
-) -> Row:
+) -> Card:
     """Retire a node that no longer applies. Its history stays.
 
     $ telar retirar web0 --motivo "Decommissioned"
@@ -7766,36 +7891,89 @@ def cmd_retirar(
     if node.tipo != "trabajo":
         return retire(tx, node, deshacer)
     if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
-        return dict(discard(tx, node, motivo, None)["trabajo"].card())
+        return discard(tx, node, motivo, None)["trabajo"].card()
     raise BadInput("A job is not retired, but closed or discarded.", f'Use `telar descartar {node.ref} --motivo "…"`.')
 
 
 # --- Looking back ---
 
 
-def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
+class Relation(TypedDict):
+    id: int
+    relacion: str
+    nodo: Node
+    sentido: Literal["sale", "llega"]
+
+
+class Holder(TypedDict):
+    sesion: str
+    hasta: datetime
+    viva: bool
+
+
+class Particulars(TypedDict, total=False):
+    historia: list[Event]
+    no_antes: datetime | None  # this and the rest are a job's
+    cerrado: datetime | None
+    reserva: Holder | None
+    bloqueado_por: list[Node]
+
+
+class Description(Detailed, Particulars):
+    creado: datetime
+    autor: str
+    alias: list[Row]  # id, texto and alcance
+    fusionados: list[str]
+    relaciones: list[Relation]
+    datos: list[Value]
+    avisos: list[Reminder]
+    avisos_hechos: list[Reminder]
+    secretos: list[str]
+    con_archivo: bool
+    bitacora: list[Line]
+    omitidos: dict[Literal["bitacora", "relaciones", "historia"], int]
+    mas_lecciones: bool
+    ahora: datetime
+
+
+class Listing(TypedDict):
+    tipo: NodeType
+    nodos: list[Node]
+    total: int
+
+
+class Changes(TypedDict):
+    desde: datetime
+    cambios: list[Event]
+    total: int
+
+
+class Decision(Written):
+    nodo: Node
+
+
+class Reasons(TypedDict):
+    nodo: Node
+    motivo: str | None
+    decisiones: list[Decision]
+    total: int
+
+
+def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Relation], int]:
     """Its links, those that leave it first. Past `limit`, those of older jobs are left out."""
-    found, left_out = list[Row](), 0
+    found, omitted = list[Any](), 0
     for back, end in ((False, "destino"), (True, "origen")):
         source = f"FROM nodo n {hop('n.id', list(RELATIONS), back, far=False)} WHERE n.id = %s"
         rows, total = tx.page(f"e.id, e.relacion, e.{end} AS nodo", source, "e.de_trabajo, e.id DESC", limit, node.id)
         found += [row | {"sentido": "llega" if back else "sale"} for row in sorted(rows, key=lambda row: row["id"])]
-        left_out += total - len(rows)
+        omitted += total - len(rows)
     ends = load_roots(tx, (row["nodo"] for row in found))
-    distinct = {
-        (row["sentido"], row["relacion"], ends[row["nodo"]].id): row | {"nodo": ends[row["nodo"]]} for row in found
-    }
-    return [row for row in distinct.values() if row["nodo"].id != node.id], left_out
+    rooted: list[Relation] = [row | {"nodo": ends[row["nodo"]]} for row in found]
+    distinct = {(each["sentido"], each["relacion"], each["nodo"].id): each for each in rooted}
+    return [each for each in distinct.values() if each["nodo"].id != node.id], omitted
 
 
-def _job_details(tx: Tx, job: Node) -> Row:
-    lease, holder = latest_lease(tx, "nodo", job.id), None
-    if lease and not lease.baja:
-        holder = {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
-    return {"no_antes": job.no_antes, "cerrado": job.cerrado, "reserva": holder, "bloqueado_por": blockers_of(tx, job)}
-
-
-def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
+def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Event], int]:
     """Its history, with all that each version said, and how much was left out."""
     events, total = history(tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit)
     versions = {event["id"]: event for event in events if event["registro"] == "version"}
@@ -7804,32 +7982,33 @@ def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Row], int]:
     return events, total - len(events)
 
 
-def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
+def _particulars(tx: Tx, job: Node) -> Particulars:
+    holder: Holder | None = None
+    if (lease := latest_lease(tx, "nodo", job.id)) and not lease.baja:
+        holder = {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
+    return {"no_antes": job.no_antes, "cerrado": job.cerrado, "reserva": holder, "bloqueado_por": blockers_of(tx, job)}
+
+
+def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Description:
     archived = 0 if archive else tx.value(f"SELECT {archived_actions('%s')}", node.id)
     lines, line_total = read_log(tx, node, limit, archived)
-    finished = "r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL AND NOT %s)"
+    finished = f"""{owned("aviso")} AND r.baja IS NOT NULL
+        AND r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL AND NOT %s)"""
+    aliases = f"SELECT r.id, r.texto, r.alcance {owned('alias')} AND r.baja IS NULL ORDER BY r.id"
     relations, more_relations = relations_of(tx, node, limit)
     values, more_lessons = present_values(tx, [node.id], limit)
-    body = {name: value for name, value in node.cuerpo.items() if name not in ("prioridad", "vence", "encargo_desde")}
-    result: Row = node.card(**{"resumen": None, "etiquetas": []} | body) | {
+    result: Description = {
+        **contents(tx, node.card(), {"resumen": None, "etiquetas": [], **node.cuerpo}),
+        **(_particulars(tx, node) if node.tipo == "trabajo" else Particulars()),
         "version": node.version,
         "creado": node.creado,
         "autor": node.autor,
-        "alias": tx.rows(
-            f"SELECT r.id, r.texto, r.alcance {owned('alias')} AND r.baja IS NULL ORDER BY r.id", [node.id]
-        ),
+        "alias": tx.rows(aliases, [node.id]),
         "fusionados": tx.column("SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id", node.id),
         "relaciones": relations,
         "datos": values,
         "avisos": tx.rows(f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha", [node.id]),
-        "avisos_hechos": tx.page(
-            REMINDER_COLUMNS,
-            f"{owned('aviso')} AND r.baja IS NOT NULL AND {finished}",
-            "r.id DESC",
-            limit,
-            [node.id],
-            archive,
-        )[0],
+        "avisos_hechos": tx.page(REMINDER_COLUMNS, finished, "r.id DESC", limit, [node.id], archive)[0],
         "secretos": secret_names(tx, [node.id])[node.id],
         "con_archivo": bool(archived),
         "bitacora": lines,
@@ -7837,21 +8016,20 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Row:
         "mas_lecciones": more_lessons,
         "ahora": tx.now,
     }
-    if node.tipo == "trabajo":
-        result |= _job_details(tx, node)
     if past:
         result["historia"], result["omitidos"]["historia"] = _past(tx, node, limit)
-    return with_approvers(tx, [result])[0]
+    return result
 
 
-def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit: int, archive: bool) -> Row:
+def list_nodes(tx: Tx, kind: NodeType, state: str | None, tags: Sequence[str], limit: int, archive: bool) -> Listing:
     conditions: dict[str, object] = {"n.tipo = %s": kind}
     states = (*JOB_STATES, "descartado") if kind == "trabajo" else ("vigente", "retirado", "archivado", "fusionado")
     state = None if state is None else choose(state, states, f"a state of a {kind}")
     if state == "descartado":
         conditions["n.descartado = %s"] = True
     else:
-        conditions["n.estado IN %s"] = [state] if state else [*JOB_STATES, "vigente", *["archivado"] * archive]
+        usual = (*JOB_STATES, "vigente", "archivado") if archive else (*JOB_STATES, "vigente")
+        conditions["n.estado IN %s"] = [state] if state else usual
     if tags:
         conditions["JSON_CONTAINS(LOWER(v.cuerpo), LOWER(%s), '$.etiquetas')"] = compact(list(map(squeeze, tags)))
     source = f"FROM nodo n {WITH_VERSION if tags else ''} WHERE {' AND '.join(conditions)}"
@@ -7860,40 +8038,33 @@ def list_nodes(tx: Tx, kind: str, state: str | None, tags: Sequence[str], limit:
     return {"tipo": kind, "nodos": [nodes[row["id"]] for row in found], "total": total}
 
 
-def changes_since(tx: Tx, since: datetime, limit: int) -> Row:
+def changes_since(tx: Tx, since: datetime, limit: int) -> Changes:
     after = tx.value("SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s", tx.last_change, since)
     kinds = [kind for kind in RECORDS if kind != "enlazado"]
     events, total = history(tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado"))
     return {"desde": since, "cambios": events, "total": total}
 
 
-def reasons_for(tx: Tx, node: Node, limit: int) -> Row:
+def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     """The decisions on a node, and those of every job that worked with it or under it."""
-    seeds = [node.id, *(each.destino for each in links(tx, [node.id], ["rige"]))]
-    source = (
-        f"FROM ({reach(back=SCOPE)} SELECT id FROM w) k STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id"
-        " STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"
-    )
-    found, total = tx.page(
-        "r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo", source, "r.fecha DESC, r.id DESC", limit, seeds
-    )
-    return {
-        "nodo": node,
-        "motivo": node.cuerpo.get("motivo"),
-        "decisiones": with_nodes(tx, found[::-1], "nodo"),
-        "total": total,
-    }
+    seeds = [node.id, *(each.target for each in links(tx, [node.id], ["rige"]))]
+    source = f"""FROM ({reach(back=SCOPE)} SELECT id FROM w) k
+        STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id
+        STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"""
+    select = "r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo"
+    found, total = tx.page(select, source, "r.fecha DESC, r.id DESC", limit, seeds)
+    decisions = with_nodes(tx, found[::-1], "nodo")
+    return {"nodo": node, "motivo": node.cuerpo.get("motivo"), "decisiones": decisions, "total": total}
 
 
-def show_node(node: Row) -> Iterator[str]:
+def show_node(node: Description) -> Iterator[str]:
     now, omitted = node["ahora"], node["omitidos"]
     yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
     if node["tipo"] == "trabajo":
         yield f"  {job_status(node, now)}" + (f" · not before {when(node['no_antes'])}" if node["no_antes"] else "")
         if lease := node["reserva"]:
-            yield (
-                f"  {'Held by' if lease['viva'] else 'Lapsed lease of'} {lease['sesion']} until {when(lease['hasta'])}."
-            )
+            holder = f"Held by {lease['sesion']}" if lease["viva"] else f"Lapsed lease of {lease['sesion']}"
+            yield f"  {holder} until {when(lease['hasta'])}."
         yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
     yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
     if node.get("general"):
@@ -7904,12 +8075,10 @@ def show_node(node: Row) -> Iterator[str]:
         if items:
             yield f"  {label}: {', '.join(items)}"
     yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
-    older = [Aside("  … and older lessons; --limite 0 shows all.")] * node["mas_lecciones"]
+    older = [Aside("  … and older lessons; --limite 0 shows all.")] if node["mas_lecciones"] else []
     yield from section("DATOS", [*value_lines(node["datos"], now), *older])
-    arrows = {"sale": "  {0} → {1}", "llega": "  {0} ← {1}"}
-    related = [
-        arrows[each["sentido"]].format(each["relacion"], clip(named(each["nodo"]), 200)) for each in node["relaciones"]
-    ]
+    arrows = {"sale": "→", "llega": "←"}
+    related = [f"  {r['relacion']} {arrows[r['sentido']]} {clip(named(r['nodo']), 200)}" for r in node["relaciones"]]
     yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
     yield from section("SECRETOS", secret_lines(node["secretos"], "  "))
     done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
@@ -7917,44 +8086,36 @@ def show_node(node: Row) -> Iterator[str]:
     yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
     if node["con_archivo"]:
         yield Aside("  Its routine actions are archived; --archivo shows them.")
-    yield from section(
-        "HISTORIA", [*left_out(omitted.get("historia", 0), "  "), *history_lines(node.get("historia", []))]
-    )
+    if "historia" in node:
+        yield from section("HISTORIA", [*left_out(omitted["historia"], "  "), *history_lines(node["historia"])])
 
 
-def show_list(result: Row) -> list[str]:
-    nodes: list[Node] = result["nodos"]
-    if not nodes:
+def show_list(result: Listing) -> list[str]:
+    def state(node: Node) -> str:
+        if node.tipo == "trabajo":
+            return f"{state_of(node.card())} P{node.prioridad}"
+        return "general" if node.estado == "vigente" and node.cuerpo.get("general") else node.estado
+
+    if not (rows := [(node.id, node.nombre, state(node), node.titulo) for node in result["nodos"]]):
         return [f'No {result["tipo"]} to show. Make one with `telar nuevo {result["tipo"]} "…"`.']
-    if result["tipo"] == "trabajo":
-        rows = [(node.id, node.nombre, f"{state_of(node.card())} P{node.prioridad}", node.titulo) for node in nodes]
-    else:
-        rows = [
-            (
-                node.id,
-                node.nombre,
-                "general" if node.estado == "vigente" and node.cuerpo.get("general") else node.estado,
-                node.titulo,
-            )
-            for node in nodes
-        ]
-    return table(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(nodes))
+    return in_columns(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(rows))
 
 
-def show_reasons(result: Row) -> Iterator[str]:
+def show_reasons(result: Reasons) -> Iterator[str]:
     yield Heading(f"POR QUÉ {named(result['nodo'])}")
     if result["motivo"]:
         yield f"  motivo: {result['motivo']}"
     yield from left_out(result["total"] - len(result["decisiones"]), "  ")
+    alone = all(line["nodo"].id == result["nodo"].id for line in result["decisiones"])
     for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
-        if node.id != result["nodo"].id:
+        if not alone:
             yield f"  en {clip(named(node), 200)}"
         yield from (f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}" for line in lines)
     if not result["decisiones"]:
         yield "  No decision has been logged on it, or by a job that worked with it."
 
 
-def show_changes(result: Row) -> Iterator[str]:
+def show_changes(result: Changes) -> Iterator[str]:
     yield Heading(f"CAMBIOS since {when(result['desde'])}")
     yield from left_out(result["total"] - len(result["cambios"]), "  ")
     yield from (shortened(line, 500) for line in history_lines(result["cambios"], name_nodes=True))
@@ -7969,7 +8130,7 @@ def cmd_ver(
     historia: bool = opt("Add every version and change."),
     limite: int = rows_shown(200),
     archivo: bool = ARCHIVE,
-) -> Row:
+) -> Description:
     """Show one node, with its facts, links and log.
 
     A node is named by its number, its name, an exact alias or its whole title.
@@ -7985,12 +8146,12 @@ STATES_HELP = f"{', '.join(JOB_STATES)} or descartado; for other types, vigente,
 @command("listar", LOOKING, READ, show_list)
 def cmd_listar(
     tx: Tx,
-    tipo: str = arg(A_TYPE, default="trabajo"),
+    tipo: NodeType = arg(A_TYPE, default="trabajo"),
     estado: str | None = opt(STATES_HELP, Kind("STATE")),
     etiqueta: tuple[str, ...] = opt("Only those with this tag. Repeatable.", WORD),
     limite: int = rows_shown(50),
     archivo: bool = ARCHIVE,
-) -> Row:
+) -> Listing:
     """List the jobs, closed ones last, or the nodes of a type.
 
     $ telar listar trabajos --estado bloqueado
@@ -7999,7 +8160,7 @@ def cmd_listar(
 
 
 @command("porque", LOOKING, READ, show_reasons)
-def cmd_porque(tx: Tx, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) -> Row:
+def cmd_porque(tx: Tx, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) -> Reasons:
     """Show the decisions of a job, or of all that used a node.
 
     $ telar porque web1
@@ -8008,7 +8169,7 @@ def cmd_porque(tx: Tx, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) 
 
 
 @command("cambios", LOOKING, READ, show_changes, bulk=True)
-def cmd_cambios(tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), limite: int = rows_shown(200)) -> Row:
+def cmd_cambios(tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), limite: int = rows_shown(200)) -> Changes:
     """Tell what was learned, replaced, withdrawn and closed.
 
     $ telar cambios --desde 7d
@@ -8019,75 +8180,81 @@ def cmd_cambios(tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), li
 # --- The map ---
 
 
+class Drawn(Card):
+    sesion: str | None
+    hasta: datetime | None
+    por: int | None  # the node that led to it from the centre
+
+
+class Edge(TypedDict):
+    origen: int
+    relacion: str
+    destino: int
+
+
+class Chart(TypedDict):
+    centro: Node | None
+    nodos: list[Drawn]
+    enlaces: list[Edge]
+    omitidos: int
+    formato: str
+
+
 def _open_work(tx: Tx, held: Collection[int], limit: int) -> tuple[list[int], int]:
     """The held jobs, then the most urgent, each followed by what it waits for and is part of."""
     source = "FROM nodo n WHERE n.tipo = 'trabajo' AND n.estado IN ('pendiente', 'abierto', 'bloqueado')"
     found, total = tx.page("n.id", source, QUEUE_ORDER, limit)
     seeds = [*held, *(row["id"] for row in found)]
-    around = grouped(links(tx, seeds, WAITS), lambda each: each.origen)
-    nodes = load(tx, (each.destino for edges in around.values() for each in edges))
-    ids = (
-        node
-        for seed in seeds
-        for node in (seed, *(each.destino for each in around[seed] if not nodes[each.destino].cerrado))
-    )
-    return list(dict.fromkeys(ids)), total
+    around = grouped(links(tx, seeds, WAITS), lambda each: each.origin)
+    nodes = load(tx, (each.target for edges in around.values() for each in edges))
+    ids = (node for seed in seeds for node in (seed, *(each.target for each in around[seed])))
+    return [node for node in dict.fromkeys(ids) if node not in nodes or not nodes[node].cerrado], total
 
 
-def chart(tx: Tx, centre: Node | None, limit: int) -> Row:
+def chart(tx: Tx, centre: Node | None, limit: int, form: str) -> Chart:
     """The open work, or all within two links of one node, with the links between what is shown."""
-    held = {row["nodo"]: row for row in holders(tx)}
     if centre:
         through = neighbourhood(tx, [centre.id], 2)
         ids = list(dict.fromkeys([centre.id, *through]))
         total = len(ids)
     else:
-        through, (ids, total) = {}, _open_work(tx, held, limit)
-    nodes = load(tx, ids[: limit or None])
-    edges = dict.fromkeys(
-        each[:3] for each in links(tx, nodes, list(RELATIONS) if centre else WAITS) if each.destino in nodes
-    )
-    return {
-        "centro": centre,
-        "nodos": [
-            nodes[each].card(
-                sesion=held.get(each, {}).get("sesion"), hasta=held.get(each, {}).get("hasta"), por=through.get(each)
-            )
-            for each in ids[: limit or None]
-        ],
-        "enlaces": [{"origen": origin, "relacion": relation, "destino": target} for origin, relation, target in edges],
-        "omitidos": total - sum(bool(centre) or node.tipo == "trabajo" for node in nodes.values()),
-    }
+        through, (ids, total) = {}, _open_work(tx, holders(tx), limit)
+    nodes, cards = load(tx, ids[: limit or None]), list[Drawn]()
+    for number in ids[: limit or None]:
+        holder, until = (lease.sesion, lease.hasta) if (lease := holders(tx).get(number)) else (None, None)
+        cards.append({**nodes[number].card(), "sesion": holder, "hasta": until, "por": through.get(number)})
+    found = dict.fromkeys(each[:3] for each in links(tx, nodes, list(RELATIONS) if centre else WAITS))
+    edges = [Edge(origen=one, relacion=relation, destino=other) for one, relation, other in found if other in nodes]
+    counted = sum(1 for node in nodes.values() if centre or node.tipo == "trabajo")
+    return {"centro": centre, "nodos": cards, "enlaces": edges, "omitidos": total - counted, "formato": form}
 
 
-def map_status(card: Row) -> str:
+def map_status(card: Drawn) -> str:
     if card["sesion"]:
         return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
-    return (
-        state_of(card)
-        if card["tipo"] == "trabajo"
-        else card["tipo"] + f", {card['estado']}" * (card["estado"] != "vigente")
-    )
+    if card["tipo"] == "trabajo":
+        return state_of(card)
+    return card["tipo"] if card["estado"] == "vigente" else f"{card['tipo']}, {card['estado']}"
 
 
-def map_fill(card: Row) -> str:
+def map_fill(card: Drawn) -> str:
     if card["sesion"]:
         return "held"
     if card["estado"] in ("bloqueado", "abierto", "pendiente"):
-        return str(card["estado"])
+        return card["estado"]
     return "other" if card["estado"] == "vigente" else "over"
 
 
-def map_labels(card: Row) -> list[str]:
+def map_labels(card: Drawn) -> list[str]:
     return list(dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card)]))
 
 
-def map_note(result: Row) -> list[str]:
-    more = f"{'At least ' * bool(result['centro'])}{result['omitidos']} more not drawn; name a node, or raise --limite."
-    return [more] * (result["omitidos"] > 0)
+def map_note(result: Chart) -> list[str]:
+    count = f"At least {result['omitidos']}" if result["centro"] else result["omitidos"]
+    return [f"{count} more not drawn; name a node, or raise --limite."] if result["omitidos"] > 0 else []
 
 
-def mermaid_lines(result: Row) -> Iterator[str]:
+def mermaid_lines(result: Chart) -> Iterator[str]:
     def text(label: str) -> str:
         """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
         label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
@@ -8105,7 +8272,7 @@ def mermaid_lines(result: Row) -> Iterator[str]:
     yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in style["fills"].items())
 
 
-def dot_lines(result: Row) -> Iterator[str]:
+def dot_lines(result: Chart) -> Iterator[str]:
     def text(label: str) -> str:
         return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
@@ -8123,17 +8290,15 @@ def dot_lines(result: Row) -> Iterator[str]:
     yield "}"
 
 
-def tree_lines(result: Row) -> Iterator[str]:
+def tree_lines(result: Chart) -> Iterator[str]:
     """Parts hang from their parents; around one node, each hangs from the one that led to it."""
     cards, room = {card["id"]: card for card in result["nodos"]}, screen_width()
-    edges = grouped(result["enlaces"], lambda edge: int(edge["origen"]))
+    edges = grouped(result["enlaces"], lambda edge: edge["origen"])
     above = {edge["origen"]: edge["destino"] for edge in reversed(result["enlaces"]) if edge["relacion"] == "parte_de"}
     if result["centro"]:
-        above = {card["id"]: card["por"] for card in result["nodos"][1:]}
-    below = grouped(
-        (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo"),
-        lambda card: above.get(card["id"], 0),
-    )
+        above = {card["id"]: card["por"] or 0 for card in result["nodos"][1:]}
+    drawn = (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo")
+    below = grouped(drawn, lambda card: above.get(card["id"], 0))
     pending = [(card, "", "") for card in reversed(below[0])]
     while pending:
         card, branch, trunk = pending.pop()
@@ -8141,10 +8306,8 @@ def tree_lines(result: Row) -> Iterator[str]:
         joins = [f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]]
         joins += [f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent]
         start = f"{branch}{joins[0] if result['centro'] and joins else ''}"
-        line = start + clip(
-            f"{card['nombre']} [{map_status(card)}] " + card["titulo"] * (card["titulo"] != card["nombre"]),
-            room - width(start),
-        )
+        title = "" if card["titulo"] == card["nombre"] else card["titulo"]
+        line = start + clip(f"{card['nombre']} [{map_status(card)}] {title}", room - width(start))
         yield Heading(line) if card["sesion"] else line
         blockers = [cards[edge["destino"]] for edge in edges[card["id"]] if edge["relacion"] == "bloqueado_por"]
         if names := [each["nombre"] for each in blockers if each["estado"] != "cerrado" and not result["centro"]]:
@@ -8157,10 +8320,10 @@ def tree_lines(result: Row) -> Iterator[str]:
         yield "There is no open work."
 
 
-MAP_FORMATS: dict[str, View[Row]] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
+MAP_FORMATS: dict[str, View[Chart]] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
 
 
-def show_map(result: Row) -> Iterable[str]:
+def show_map(result: Chart) -> Iterable[str]:
     return MAP_FORMATS[result["formato"]](result)
 
 
@@ -8170,12 +8333,12 @@ def cmd_mapa(
     nodo: str | None = arg(ANY_NODE),
     formato: str = opt("texto, mermaid or dot.", one_of("FORMAT", MAP_FORMATS, "a format"), default="texto"),
     limite: int = rows_shown(50),
-) -> Row:
+) -> Chart:
     """Draw the open work, or one node's surroundings.
 
     $ telar mapa --formato dot | dot -Tsvg > map.svg
     """
-    return chart(tx, None if nodo is None else find(tx, nodo), limite) | {"formato": formato}
+    return chart(tx, None if nodo is None else find(tx, nodo), limite, formato)
 
 
 # === 7. Upkeep ===
@@ -8262,26 +8425,18 @@ def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
 
 # --- Blanking what leaked ---
 
-
 BLANK = "[tachado]"
+
+
+class Blanked(TypedDict):
+    tachados: int
+    nodos: list[Node]
 
 
 def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -> dict[str, list[int]]:
     """Replace these texts in every row, or in one change's. The search is done here, so the server never sees them."""
-    needles = sorted({*texts}, key=len, reverse=True)
+    needles = dict.fromkeys(texts, BLANK.strip("[]"))
     touched: dict[str, list[int]] = {}
-
-    def clean(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(clean, value))
-        if isinstance(value, dict):
-            return {name: clean(each) for name, each in value.items()}
-        return (
-            functools.reduce(lambda text, needle: text.replace(needle, BLANK), needles, value)
-            if isinstance(value, str)
-            else value
-        )
-
     for table, (columns, _, _, quotes) in TABLES.items():
         if not (needles and columns) or (change and not quotes):
             continue
@@ -8289,7 +8444,7 @@ def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -
         edits = []
         for number, *values in tx.stream(f"SELECT id, {', '.join(columns)} FROM {table}{only}"):
             for column, value in zip(columns, values, strict=True):
-                cleaned = compact(clean(json.loads(value))) if column == "cuerpo" else clean(value)
+                cleaned = compact(masked(json.loads(value), needles)) if column == "cuerpo" else masked(value, needles)
                 if cleaned != value:
                     edits.append((number, column, cleaned))
         for number, column, cleaned in edits:
@@ -8298,7 +8453,7 @@ def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -
     return touched
 
 
-def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Row:
+def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Blanked:
     """Record it on each node, and rebuild what was derived from the text."""
     nodes = set(touched.get("nodo", ()))
     for table in ("version", "linea", "aviso", "alias", "dato"):
@@ -8315,7 +8470,7 @@ def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Row:
     return {"tachados": sum(len(set(ids)) for ids in touched.values()), "nodos": list(load(tx, nodes).values())}
 
 
-def blank_record(tx: Tx, table: str, number: int) -> Row:
+def blank_record(tx: Tx, table: str, number: int) -> Blanked:
     """Blank a log line or a fact, and the copies that the same command made of it."""
     column = TABLES[table].screened[0]
     row = tx.row(f"SELECT r.*, c.motivo, c.orden FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s", number)
@@ -8323,10 +8478,10 @@ def blank_record(tx: Tx, table: str, number: int) -> Row:
         raise NotFound(f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7.")
     copies = [row["motivo"]] if row["motivo"] and row["motivo"] in row[column] else []
     touched = _blank_everywhere(tx, copies, row["alta"])
-    same = (
-        tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"]) if row["orden"] == "cerrar" else []
-    )
-    ids = [number, *(other for other, text in same if text == row[column])]
+    ids = [number]
+    if row["orden"] == "cerrar":  # which keeps a lesson on each resource
+        same = tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"])
+        ids += [other for other, text in same if text == row[column]]
     blanks = ", ".join(f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in TABLES[table].screened)
     tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", ids)
     if table == "dato":
@@ -8335,7 +8490,7 @@ def blank_record(tx: Tx, table: str, number: int) -> Row:
     return _after_blanking(tx, touched | {table: touched.get(table, []) + ids})
 
 
-def blank_secret(tx: Tx, name: str) -> Row:
+def blank_secret(tx: Tx, name: str) -> Blanked:
     """Take a stored secret out of all that was written before the vault had it."""
     name = find_secret(tx, name)["nombre"]
     vault_key(tx)
@@ -8357,7 +8512,7 @@ def cmd_tachar(
     dato: int | None = opt("Blank and withdraw this fact instead.", NUMBER),
     secreto: str | None = opt("Blank this stored secret wherever it was written.", NAME),
     motivo: str = opt("Why.", REASON),
-) -> Row:
+) -> Blanked:
     """Blank a log line that leaked a secret.
 
     This is the one thing that telar cannot undo. It is itself recorded.
@@ -8373,15 +8528,26 @@ def cmd_tachar(
 
 # --- The prune ---
 
-
 WORKS_WITH = "('recurso', 'procedimiento')"
+
+
+class Prune(TypedDict):
+    id: NotRequired[int]  # once it is applied
+    dias: int
+    dias_sin_uso: int
+    acciones: list[Row]  # as the queries of `prune_plan` give them
+    avisos: list[Row]
+    nodos: list[Node]
+    reglas_ociosas: list[Node]
+    trabajos_callados: list[Node]
+    secretos_sin_leer: list[str]
 
 
 def _needed_jobs(tx: Tx) -> set[int]:
     """The jobs not yet closed, and all that they depend on: parents, parts, blockers and origins."""
     live = tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo' AND cerrado IS NULL")
     family = walk(tx, live, out=["parte_de"]) | walk(tx, live, back=["parte_de"])
-    return family | {each.destino for each in links(tx, walk(tx, live, out=["parte_de"]), ("bloqueado_por", "nace_de"))}
+    return family | {each.target for each in links(tx, walk(tx, live, out=["parte_de"]), ("bloqueado_por", "nace_de"))}
 
 
 def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
@@ -8390,58 +8556,46 @@ def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
     changed = [
         f"SELECT r.{record.owner} FROM {table} r WHERE r.{column} >= {first:d}"
         for table, record in RECORDS.values()
-        for column in ("alta", "baja")[: 1 + record.closes]
+        for column in record.columns
     ]
     changed.append(f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta >= {first:d}")
     changed.append("SELECT nodo FROM aviso WHERE baja IS NULL")
-    touched = tx.column(
-        f"SELECT n.raiz FROM ({' UNION '.join(changed)}) k JOIN nodo n ON n.id = k.nodo WHERE n.tipo IN {WORKS_WITH}"
-        " UNION SELECT id FROM nodo WHERE cerrado >= %s",
-        since,
-    )
-    return walk(tx, needed | set(touched), out=SCOPE)
+    ask = f"""SELECT n.raiz FROM ({" UNION ".join(changed)}) k JOIN nodo n ON n.id = k.nodo WHERE n.tipo IN {WORKS_WITH}
+        UNION SELECT id FROM nodo WHERE cerrado >= %s"""
+    return walk(tx, needed | set(tx.column(ask, since)), out=SCOPE)
 
 
-def prune_plan(tx: Tx, days: int, idle_days: int) -> Row:
+def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
     """What a prune would archive, and what only a person should judge."""
     old, idle = (tx.now - timedelta(days=each) for each in (days, idle_days))
     needed = _needed_jobs(tx)
     in_use = _in_use(tx, needed, idle)
-    actions = tx.rows(
-        "SELECT n.id, n.nombre, n.cerrado, COUNT(*) AS lineas, MAX(r.id) AS hasta_linea FROM nodo n"
-        f" STRAIGHT_JOIN linea r ON r.nodo = n.id AND r.tipo = 'accion' AND r.id > {archived_actions('n.id')}"
-        " WHERE n.cerrado < %s GROUP BY n.id, n.nombre, n.cerrado ORDER BY n.id",
-        old,
-    )
-    finished = tx.rows(
-        "SELECT r.id, r.nodo, r.texto FROM aviso r JOIN nodo n ON n.id = r.nodo WHERE r.baja IS NOT NULL"
-        " AND r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL) ORDER BY r.id"
-    )
-    rules = select_nodes(
-        tx, "n.tipo = 'regla' AND n.estado = 'vigente' AND NOT n.general AND n.creado < %s ORDER BY n.id", idle
-    )
-    governed = grouped(links(tx, [rule.id for rule in rules], ["rige"]), lambda each: each.origen)
+    actions = f"""SELECT n.id, n.nombre, n.cerrado, COUNT(*) AS lineas, MAX(r.id) AS hasta_linea
+        FROM nodo n STRAIGHT_JOIN linea r ON r.nodo = n.id AND r.tipo = 'accion' AND r.id > {archived_actions("n.id")}
+        WHERE n.cerrado < %s GROUP BY n.id, n.nombre, n.cerrado ORDER BY n.id"""
+    finished = """SELECT id, nodo, texto FROM aviso WHERE baja IS NOT NULL
+        AND id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL) ORDER BY id"""
+    narrow = "n.tipo = 'regla' AND n.estado = 'vigente' AND NOT n.general AND n.creado < %s ORDER BY n.id"
+    rules = select_nodes(tx, narrow, idle)
+    governed = grouped(links(tx, [rule.id for rule in rules], ["rige"]), lambda each: each.origin)
     last_line = "COALESCE((SELECT MAX(fecha) FROM linea WHERE nodo = n.id AND NOT auto), n.creado)"
     things = select_nodes(tx, f"n.tipo IN {WORKS_WITH} AND n.estado = 'vigente' ORDER BY n.id")
+    quiet = select_nodes(tx, f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id", old)
+    secrets = list_secrets(tx, 0)["secretos"]
+    used = {each["nombre"]: max(each["fecha"], each["leido"] or datetime.min) for each in secrets}
     return {
         "dias": days,
         "dias_sin_uso": idle_days,
-        "acciones": [row for row in actions if row["id"] not in needed],
-        "avisos": [row for row in finished if row["nodo"] not in needed],
+        "acciones": [row for row in tx.rows(actions, old) if row["id"] not in needed],
+        "avisos": [row for row in tx.rows(finished) if row["nodo"] not in needed],
         "nodos": [node for node in things if node.id not in in_use],
-        "reglas_ociosas": [rule for rule in rules if in_use.isdisjoint(each.destino for each in governed[rule.id])],
-        "trabajos_callados": select_nodes(
-            tx, f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id", old
-        ),
-        "secretos_sin_leer": [
-            each["nombre"]
-            for each in list_secrets(tx, 0)["secretos"]
-            if max(each["fecha"], each["leido"] or each["fecha"]) < idle
-        ],
+        "reglas_ociosas": [rule for rule in rules if in_use.isdisjoint(each.target for each in governed[rule.id])],
+        "trabajos_callados": quiet,
+        "secretos_sin_leer": [name for name, last in used.items() if last < idle],
     }
 
 
-def apply_prune(tx: Tx, plan: Row) -> Row:
+def apply_prune(tx: Tx, plan: Prune) -> Prune:
     """Archive by marking. No line, fact or link is touched."""
     for job in plan["acciones"]:
         mark(tx, job["id"], "acciones_archivadas", job["hasta_linea"])
@@ -8450,10 +8604,10 @@ def apply_prune(tx: Tx, plan: Row) -> Row:
     for node in plan["nodos"]:
         mark(tx, node.id, "archivado")
     update_node(tx, [node.id for node in plan["nodos"]], estado="archivado")
-    return plan | {"id": tx.open("poda")}
+    return {**plan, "id": tx.open("poda")}
 
 
-def undo_prune(tx: Tx, number: int) -> Row:
+def undo_prune(tx: Tx, number: int) -> dict[Literal["id", "restaurados"], int]:
     prune = tx.row("SELECT * FROM poda WHERE id = %s", number)
     if not prune:
         known = tx.column("SELECT id FROM poda WHERE baja IS NULL ORDER BY id DESC")
@@ -8467,26 +8621,23 @@ def undo_prune(tx: Tx, number: int) -> Row:
     return {"id": number, "restaurados": len(marks)}
 
 
-def show_prune(plan: Row) -> Iterator[str]:
-    count = sum(len(plan[key]) for key in ("acciones", "avisos", "nodos"))
+def show_prune(plan: Prune) -> Iterator[str]:
+    count = len(plan["acciones"]) + len(plan["avisos"]) + len(plan["nodos"])
     if "id" in plan:
         yield f"Prune {plan['id']} archived {plural(count, 'item')}; `telar restaurar {plan['id']}` undoes it."
     else:
         yield f"A prune would archive {plural(count, 'item')}; add --aplicar to do just this."
     old, idle = f"{plan['dias']} days", f"{plan['dias_sin_uso']} days"
-    actions = [
-        f"{job['nombre']}: {plural(job['lineas'], 'line')}, closed {when(job['cerrado'])}" for job in plan["acciones"]
-    ]
+    actions = [f"{j['nombre']}: {plural(j['lineas'], 'line')}, closed {when(j['cerrado'])}" for j in plan["acciones"]]
+    finished = [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
     yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
-    yield from brief_list(
-        "Finished reminders", [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
-    )
-    for key, heading in (
-        ("nodos", f"Not used or changed in {idle}"),
-        ("reglas_ociosas", f"Left alone, for a person: rules over nothing that was used in {idle}"),
-        ("trabajos_callados", f"Left alone, for a person: jobs with no line in {old}"),
+    yield from brief_list("Finished reminders", finished)
+    for nodes, heading in (
+        (plan["nodos"], f"Not used or changed in {idle}"),
+        (plan["reglas_ociosas"], f"Left alone, for a person: rules over nothing that was used in {idle}"),
+        (plan["trabajos_callados"], f"Left alone, for a person: jobs with no line in {old}"),
     ):
-        yield from brief_list(heading, [clip(named(node), 76) for node in plan[key]])
+        yield from brief_list(heading, [clip(named(node), 76) for node in nodes])
     yield from brief_list(f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"])
 
 
@@ -8496,7 +8647,7 @@ def cmd_poda(
     aplicar: bool = opt("Do it.", needs=FREE, does=("is a person's",)),
     dias: int = opt("Archive the actions of jobs closed longer ago than this.", DAYS, default=90),
     dias_sin_uso: int = opt("Archive what nothing has used for this long.", DAYS, default=180),
-) -> Row:
+) -> Prune:
     """Show what a prune would archive, or archive it.
 
     Nothing is destroyed, and no encargo, decision, result, check or lesson is touched.
@@ -8511,7 +8662,7 @@ RESTORED = "Undid prune {id}, bringing back {restaurados} item(s)."
 
 
 @command("restaurar", ADMIN, FREE, says(RESTORED), does=("is a person's",), bulk=True)
-def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> Row:
+def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> dict[Literal["id", "restaurados"], int]:
     """Undo a prune.
 
     $ telar restaurar 3
@@ -8521,9 +8672,22 @@ def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> Row:
 
 # --- The doctor ---
 
-
 REPAIR = "Run `telar doctor --reparar`."
 FROM_BACKUP = "Put the rows back from a backup, or restore an export into a new telar."
+
+
+class Problem(TypedDict):
+    problema: str
+    total: int
+    casos: list[str]
+    remedio: str
+
+
+class Diagnosis(TypedDict):
+    ok: bool
+    problemas: list[Problem]
+    servidor: str
+    esquema: int
 
 
 class Invariant(NamedTuple):
@@ -8544,28 +8708,26 @@ def invariants() -> list[Invariant]:
         "slots": tuple(f"{name}/{aspect}" for name, aspects in PREDICATES.items() for aspect in ("", *aspects)),
     }
     by_hand = "Set it back in SQL; `telar ver NODO --historia` shows what it should be."
-    text = packaged_text("assets", "invariants.sql").format(
-        repair=REPAIR, from_backup=FROM_BACKUP, by_hand=by_hand, **lists
-    )
+    remedies = {"repair": REPAIR, "from_backup": FROM_BACKUP, "by_hand": by_hand}
+    text = packaged_text("assets", "invariants.sql").format(**remedies, **lists)
     return [Invariant(*found) for found in re.findall(r"-- (.*)\n-- (.*)\n(SELECT r.id FROM (\w+)[^;]*);", text)]
 
 
-def _problem(what: str, cases: Iterable[object], remedy: str) -> list[Row]:
+def _problem(what: str, cases: Iterable[str], remedy: str) -> list[Problem]:
     found = list(cases)
     return [{"problema": what, "total": len(found), "casos": found[:20], "remedio": remedy}] if found else []
 
 
-def _schema_problems(tx: Tx) -> list[Row]:
+def _schema_problems(tx: Tx) -> Iterator[Problem]:
     present = {(name, column) for name, columns in tx.stored_columns().items() for column in columns}
     declared = {(table, column) for table, columns in schema().items() for column in columns}
     foreign = {pair for pair in present - declared if pair[0] in schema()}
     remedy = f"Make the tables match {packaged('schema.sql')}."
-    return _problem("a missing column", sorted(map(".".join, declared - present)), remedy) + _problem(
-        "a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy
-    )
+    yield from _problem("a missing column", sorted(map(".".join, declared - present)), remedy)
+    yield from _problem("a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy)
 
 
-def _row_problems(tx: Tx) -> Iterator[Row]:
+def _row_problems(tx: Tx) -> Iterator[Problem]:
     for rule in invariants():
         ids = tx.column(f"{rule.query} ORDER BY r.id")
         yield from _problem(rule.broken, (f"{rule.table} {each}" for each in ids), rule.remedy)
@@ -8574,22 +8736,16 @@ def _row_problems(tx: Tx) -> Iterator[Row]:
     for statement in sql_statements("schema.sql"):
         table = statement.split()[2]
         for column, parent in re.findall(r"FOREIGN KEY \((\w+)\) REFERENCES (\w+)", statement):
-            ids = tx.column(
-                f"SELECT r.id FROM {table} r LEFT JOIN {parent} p ON p.id = r.{column} WHERE p.id IS NULL AND"
-                f" r.{column} IS NOT NULL"
-            )
-            yield from _problem(
-                f"a row whose {column} does not exist", (f"{table} {each}" for each in ids), FROM_BACKUP
-            )
+            ask = f"""SELECT CONCAT('{table} ', r.id) FROM {table} r LEFT JOIN {parent} p ON p.id = r.{column}
+                WHERE p.id IS NULL AND r.{column} IS NOT NULL"""
+            yield from _problem(f"a row whose {column} does not exist", tx.column(ask), FROM_BACKUP)
 
 
 def _stale_heads(tx: Tx) -> dict[int, Row]:
     """The nodes whose keys do not match their present version, with what they should be."""
     stale = {}
-    ask = (
-        f"SELECT n.id, v.nombre, v.titulo, v.cuerpo, n.clave, n.clave_titulo, n.general, n.no_antes FROM nodo n"
-        f" {WITH_VERSION}"
-    )
+    ask = f"""SELECT n.id, v.nombre, v.titulo, v.cuerpo, n.clave, n.clave_titulo, n.general, n.no_antes
+        FROM nodo n {WITH_VERSION}"""
     for number, name, title, body, key, title_key, general, start in tx.stream(ask):
         head = _head(name, title, json.loads(body))
         if list(head.values()) != [name, key, title_key, general, start and start.isoformat()]:
@@ -8615,29 +8771,21 @@ def _unindexed(tx: Tx) -> Iterator[str]:
                 yield f"{table} {number}"
 
 
-def _graph_problems(tx: Tx) -> Iterator[Row]:
+def _graph_problems(tx: Tx) -> Iterator[Problem]:
     edges = links(tx, tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS), WAITS)
-    cycles = (
-        ", ".join(f"{each.origen} {each.relacion} {each.destino}" for each in cycle) for cycle in Waits(edges).cycles()
-    )
-    yield from _problem(
-        "a cycle", cycles, 'Drop one link with `telar desenlazar A RELACION B --motivo "…" --como PERSONA`.'
-    )
-    yield from _problem(
-        "a job whose state is not what its links give",
-        (job.nombre for job, _, _ in unsettled(tx, _all_jobs(tx))),
-        REPAIR,
-    )
+    cycles = (", ".join("{} {} {}".format(*each) for each in cycle) for cycle in Waits(edges).cycles())
+    remedy = 'Drop one link with `telar desenlazar A RELACION B --motivo "…" --como PERSONA`.'
+    yield from _problem("a cycle", cycles, remedy)
+    wrong = (job.nombre for job, _, _ in unsettled(tx, _all_jobs(tx)))
+    yield from _problem("a job whose state is not what its links give", wrong, REPAIR)
     yield from _problem("a record that search cannot find", _unindexed(tx), "Run `telar doctor --reindexar`.")
-    yield from _problem(
-        "a node whose keys do not match its version", (f"nodo {each}" for each in _stale_heads(tx)), REPAIR
-    )
+    yield from _problem("a node whose keys do not match its version", map("nodo {}".format, _stale_heads(tx)), REPAIR)
 
 
-def _vault_problems(tx: Tx) -> Iterator[Row]:
+def _vault_problems(tx: Tx) -> Iterator[Problem]:
     path = home_path("clave")
-    exposed = os.path.exists(path) and os.stat(path).st_mode & 0o077
-    yield from _problem("a key file that others can read", [path] * bool(exposed), f"Run `chmod 600 {path}`.")
+    if os.path.exists(path) and os.stat(path).st_mode & 0o077:
+        yield from _problem("a key file that others can read", [path], f"Run `chmod 600 {path}`.")
     if not tx.value("SELECT 1 FROM secreto LIMIT 1"):
         return
     try:
@@ -8652,19 +8800,15 @@ def _vault_problems(tx: Tx) -> Iterator[Row]:
             yield from _problem("a secret that cannot be decrypted", [secret["nombre"]], error.remedy)
 
 
-def diagnose(tx: Tx) -> Outcome[Row]:
+def diagnose(tx: Tx) -> Outcome[Diagnosis]:
     """Each stage runs only if what it rests on is sound."""
-    problems = _schema_problems(tx)
+    problems = list(_schema_problems(tx))
     if not problems:
         problems = list(_row_problems(tx))
         sound = not any(each["remedio"] == FROM_BACKUP for each in problems)
         problems += [*(_graph_problems(tx) if sound else ()), *_vault_problems(tx)]
-    result: Row = {
-        "ok": not problems,
-        "problemas": problems,
-        "servidor": tx.value("SELECT VERSION()"),
-        "esquema": SCHEMA_VERSION,
-    }
+    server = tx.value("SELECT VERSION()")
+    result: Diagnosis = {"ok": not problems, "problemas": problems, "servidor": server, "esquema": SCHEMA_VERSION}
     failure = Conflict(f"The doctor found {plural(len(problems), 'problem')}.", "The report gives the remedy for each.")
     return Outcome(result, failure if problems else None)
 
@@ -8679,8 +8823,9 @@ def repair(tx: Tx) -> None:
     store_states(tx, [after for _, after, _ in unsettled(tx, _all_jobs(tx))])
 
 
-def show_diagnosis(result: Row) -> Iterator[str]:
-    yield f"Connected to {result['servidor']}, schema version {result['esquema']}." + " All is well." * result["ok"]
+def show_diagnosis(result: Diagnosis) -> Iterator[str]:
+    verdict = " All is well." if result["ok"] else ""
+    yield f"Connected to {result['servidor']}, schema version {result['esquema']}.{verdict}"
     for problem in result["problemas"]:
         yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
         yield f"  {problem['remedio']}"
@@ -8691,7 +8836,7 @@ def cmd_doctor(
     call: GuardedCall,
     reparar: bool = opt("First mend what can be worked out again."),
     reindexar: bool = opt("First rebuild the search index from the records."),
-) -> Outcome[Row]:
+) -> Outcome[Diagnosis]:
     """Check the schema, the key and every invariant.
 
     Exit 0 if all is well, else 4 with a remedy for each problem.
@@ -8706,6 +8851,19 @@ def cmd_doctor(
 
 
 # --- Export, and restoring one ---
+
+
+class Exported(TypedDict):
+    fichero: str
+    filas: int
+
+
+class Restored(TypedDict):
+    formato: str
+    importados: int
+    existentes: int
+    simulado: NotRequired[bool]
+    medidas: NotRequired[list[Measure]]  # the commands that an export brings
 
 
 def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
@@ -8730,7 +8888,7 @@ def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
     raise file.fault(line, "the export is cut off after this line", again)
 
 
-def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress) -> Row:
+def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress) -> Restored:
     """Rebuild a checked export in an empty telar. Columns that its version lacked take their defaults."""
     import base64
 
@@ -8740,10 +8898,8 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
             here.update(json.loads(line).get("crc", "").encode())
         if here.hexdigest() == checks:
             return {"formato": "telar", "importados": 0, "existentes": count, "medidas": []}
-        raise Conflict(
-            "An export is restored only into an empty telar, and this one is not.",
-            "Make one with `telar init --url URL`, or a new TELAR_HOME.",
-        )
+        message = "An export is restored only into an empty telar, and this one is not."
+        raise Conflict(message, "Make one with `telar init --url URL`, or a new TELAR_HOME.")
     decoders: dict[str, Callable[[str], object]] = {"DATETIME": lambda text: text[:26], "MEDIUMBLOB": base64.b64decode}
     encoded = {
         table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
@@ -8751,19 +8907,21 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
     }
     for _, record in file.objects():
         if row := record.get("fila"):
-            decoded = {name: decode(row[name]) for name, decode in encoded[record["tabla"]] if row.get(name)}
+            decoded = {name: read(row[name]) for name, read in encoded[record["tabla"]] if row.get(name)}
             tx.put(record["tabla"], row | decoded)
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
     rebuild_derived(tx)
     if (wanted := vault_id(tx)) and not has_key(wanted):
         tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
     rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
-    measures = [{"regla": rule.nombre} | each for rule in rules for each in rule.cuerpo.get("medidas", ())]
+    measures: list[Measure] = [{**m, "regla": rule.nombre} for rule in rules for m in rule.cuerpo.get("medidas", ())]
     return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
 
 
 @command("exportar", ADMIN, NOTHING, says("Exported {filas} rows to {fichero}."), bulk=True)
-def cmd_exportar(call: GuardedCall, fichero: str | None = arg(PATH, does=("writes files",))) -> Row | Outcome[Row]:
+def cmd_exportar(
+    call: GuardedCall, fichero: str | None = arg(PATH, does=("writes files",))
+) -> Exported | Outcome[Exported]:
     """Write the whole telar as JSON Lines, from one snapshot.
 
     Secrets stay encrypted, and the key is not included. With no file, it goes to stdout.
@@ -8787,6 +8945,23 @@ def cmd_exportar(call: GuardedCall, fichero: str | None = arg(PATH, does=("write
 
 # --- Importing: the one way in ---
 
+Unmade = Literal["colgantes", "circulares", "sin_relacion"]  # why a link was not made
+
+
+class Imported(Restored):
+    borrados: int
+    enlaces: int
+    lineas: int
+    por_tipo: dict[NodeType, int]
+    otros_campos: dict[str, int]
+    cambiados: list[str]
+    renombrados: list[dict[str, str]]
+    colgantes: list[dict[str, str]]
+    circulares: list[dict[str, str]]
+    sin_relacion: list[dict[str, str]]
+    secretos: list[str]
+    notas: list[str]
+
 
 def priority_of(value: object) -> int | None:
     word = token(as_text(value))
@@ -8799,7 +8974,7 @@ def priority_of(value: object) -> int | None:
 class Item:
     """One node of another tool's file, in telar's terms."""
 
-    def __init__(self, line: int, key: str, title: str, source: object, kind: str = "trabajo") -> None:
+    def __init__(self, line: int, key: str, title: str, source: object, kind: NodeType = "trabajo") -> None:
         self.line, self.key, self.title, self.kind = line, key, title, kind
         self.fingerprint = digest(compact(source))
         self.name: str | None = None
@@ -8823,7 +8998,7 @@ class Item:
         item.name, item.extras = item.key, {name: value for name, value in record.items() if name not in (key, title)}
         return item
 
-    def take(self, field: str) -> Any:
+    def take(self, field: str) -> object:
         return self.extras.pop(field, None)
 
     def take_priority(self) -> None:
@@ -8848,24 +9023,22 @@ class Importer:
         self.tx, self.file, self.source, self.kind, self.simulate = tx, file, source, kind, simulate
         self.names: dict[str, tuple[int, str]] = {}  # by key: id and type
         self.nicknames: dict[str, str | None] = {}  # what else a link may call an item; None if several
-        self.known: dict[str, tuple[int, str, str]] = {}  # by origin: id, type, fingerprint
-        for number, kind, key, origin, fingerprint in tx.tuples(
-            "SELECT raiz, tipo, clave, origen, origen_huella FROM nodo"
-        ):
+        self.known: dict[str, tuple[int, str, str]] = {}  # by source key: id, type, fingerprint
+        ask = "SELECT raiz, tipo, clave, origen, origen_huella FROM nodo"
+        for number, kind, key, source_key, fingerprint in tx.tuples(ask):
             self.names[key] = (number, kind)
-            self.known |= {origin: (number, kind, fingerprint)} if origin else {}
+            if source_key:
+                self.known[source_key] = (number, kind, fingerprint)
         self.first = tx.next_id("nodo")
         self.labels: dict[int, str] = {}
         self.closed: set[int] = set()  # no blocker changes their state
         self.wanted: list[tuple[int, str, str, str, int]] = []  # origin, its type, relation, key, line
-        self.made: Counter[str] = Counter()
+        self.made: Counter[NodeType] = Counter()
         self.extras: Counter[str] = Counter()
         self.statuses: Counter[str] = Counter()  # those that telar has no state for
-        self.report: Row = {"formato": source, "existentes": 0, "borrados": 0, "enlaces": 0, "lineas": 0}
-        self.report |= {
-            name: []
-            for name in ("cambiados", "renombrados", "colgantes", "circulares", "sin_relacion", "secretos", "notas")
-        }
+        counts = dict.fromkeys(("importados", "existentes", "borrados", "enlaces", "lineas"), 0)
+        lists = ("cambiados", "renombrados", "secretos", "notas", *typing.get_args(Unmade))
+        self.report = cast(Imported, {"formato": source, **counts, **{name: [] for name in lists}})
 
     def moment(self, value: object, edge: clock = DAY_START) -> datetime | None:
         """A date in a field. A number counts seconds, or milliseconds, from 1970; year 1 means none."""
@@ -8890,7 +9063,8 @@ class Importer:
             item.tags.append(word)
             self.statuses[word] += 1
 
-    def origin(self, key: str) -> str:
+    def source_key(self, key: str) -> str:
+        """What column nodo.origen holds."""
         return digest(f"{self.source}:{key}")
 
     def _name(self, item: Item, title: str) -> str:
@@ -8916,12 +9090,8 @@ class Importer:
         if len(title) > MAX_TITLE:
             item.extras["titulo"], title = title, title[: MAX_TITLE - 1] + "…"
         created, author = item.created or tx.now, clip(item.author or self.source, MAX_NAME)
-        columns: Row = {
-            "creado": created,
-            "autor": author,
-            "origen": self.origin(item.key),
-            "origen_huella": item.fingerprint,
-        }
+        columns: Row = {"creado": created, "autor": author}
+        columns |= {"origen": self.source_key(item.key), "origen_huella": item.fingerprint}
         if item.kind == "trabajo":
             state = "cerrado" if item.closed else "abierto" if item.started else "pendiente"
             legacy = [at or created for kind, _, at, _ in item.lines if kind in ("decision", "resultado")]
@@ -8929,9 +9099,8 @@ class Importer:
             columns |= {"cerrado": item.closed, "descartado": item.discarded, "legado": max(legacy, default=None)}
         body = {name: value.isoformat() if isinstance(value, datetime) else value for name, value in item.body.items()}
         body["etiquetas"] = list(dict.fromkeys(filter(None, (squeeze(as_text(tag)) for tag in item.tags))))
-        body = {name: value for name, value in body.items() if value not in (None, "", [])}
         name = self._name(item, title)
-        node = store_node(tx, item.kind, name, title, body, **columns)
+        node = store_node(tx, item.kind, name, title, as_body(body), **columns)
         for column, value in item.secrets.items():
             secret = f"{slug(name) or node}-{slug(column)}"
             self.report["secretos"].append(secret)
@@ -8947,14 +9116,8 @@ class Importer:
         extras = {name: value for name, value in item.extras.items() if value not in (None, "", [], {})}
         fields = "".join(f"\n{name}: {as_text(value)}" for name, value in extras.items())
         if fields:
-            self._line(
-                node,
-                "accion",
-                f"Imported from {self.source}, with these other fields:{fields}",
-                tx.now,
-                tx.session,
-                True,
-            )
+            text = f"Imported from {self.source}, with these other fields:{fields}"
+            self._line(node, "accion", text, tx.now, tx.session, auto=True)
         self.extras.update(list(extras))
         self.made[item.kind] += 1
         return node
@@ -8962,8 +9125,8 @@ class Importer:
     def add(self, item: Item) -> None:
         namesake = self.names.get(name_key(item.same_as)) if item.same_as else None
         if namesake and namesake[0] < self.first and namesake[1] == item.kind:
-            self.known.setdefault(self.origin(item.key), (*namesake, ""))
-        if known := self.known.get(self.origin(item.key)):
+            self.known.setdefault(self.source_key(item.key), (*namesake, ""))
+        if known := self.known.get(self.source_key(item.key)):
             node = known[0]
             self.report["existentes"] += 1
             if known[2] != item.fingerprint:
@@ -8971,7 +9134,7 @@ class Importer:
         else:
             with self.file.blame(item.line):
                 node = self._store(item)
-            self.known[self.origin(item.key)] = (node, item.kind, item.fingerprint)
+            self.known[self.source_key(item.key)] = (node, item.kind, item.fingerprint)
         self.labels[node] = item.name or clip(item.title, 40)
         self.wanted += [(node, item.kind, relation, key, item.line) for relation, key in dict.fromkeys(item.links)]
 
@@ -8982,35 +9145,34 @@ class Importer:
             return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
         if (item := self.nicknames.get(name_key(key), key)) is None:
             raise BadInput(f"{echo(key)} could be more than one row", "Give those rows a nombre, and link by that.")
-        known = self.known.get(self.origin(item))
+        known = self.known.get(self.source_key(item))
         return known[:2] if known else None
 
-    def _set_aside(self, reason: str, origin: int, relation: str, target: str) -> None:
+    def _set_aside(self, reason: Unmade, origin: int, relation: str, target: str) -> None:
         """Report a link that cannot be made, and keep it in the log."""
         self.report[reason].append({"origen": self.labels[origin], "relacion": relation, "destino": target})
-        why = {"colgantes": "its other end is missing", "circulares": "it would close a cycle"}.get(
-            reason, "telar has no such link"
-        )
+        why = {"colgantes": "its other end is missing", "circulares": "it would close a cycle"}
         if origin >= self.first:
-            text = f"Imported link not made, because {why}: {relation} {target}"
+            cause = why.get(reason, "telar has no such link")
+            text = f"Imported link not made, because {cause}: {relation} {target}"
             self._line(origin, "accion", text, self.tx.now, self.tx.session, auto=True)
 
     def _without_cycles(self, new: dict[Link, bool]) -> None:
-        ends = {end for each in new for end in (each.origen, each.destino) if end < self.first}
+        ends = {end for each in new for end in (each.origin, each.target) if end < self.first}
         old = waits_around(self.tx, ends)
-        while cycles := Waits(old + [each for each in new if each.relacion in WAITS]).cycles():
+        while cycles := Waits(old + [each for each in new if each.relation in WAITS]).cycles():
             before, dropped = len(new), set[Link]()
             for cycle in cycles:
                 if dropped.isdisjoint(cycle) and (ours := [each for each in reversed(cycle) if each in new]):
-                    weakest = min(ours, key=lambda each: each.relacion == "parte_de")
+                    weakest = min(ours, key=lambda each: each.relation == "parte_de")
                     dropped.add(weakest)
                     del new[weakest]
-                    self._set_aside("circulares", *weakest[:2], self.labels.get(weakest.destino, f"#{weakest.destino}"))
+                    self._set_aside("circulares", *weakest[:2], self.labels.get(weakest.target, f"#{weakest.target}"))
             if len(new) == before:
                 refuse_cycles(self.tx, ends)
                 return
 
-    def finish(self) -> Row:
+    def finish(self) -> Imported:
         """Make the links. Those between two nodes that were here before are the team's business."""
         new: dict[Link, bool] = {}
         for origin, kind, relation, key, line in self.wanted:
@@ -9028,18 +9190,17 @@ class Importer:
                     new[Link(origin, relation, target[0])] = kind == "trabajo"
         self._without_cycles(new)
         for each, from_job in new.items():
-            open_link(self.tx, each.origen, each.relacion, each.destino, from_job)
-        waiting = [each for each, from_job in new.items() if from_job and each.relacion in WAITS]
-        waiting = [each for each in waiting if each.relacion == "parte_de" or each.origen not in self.closed]
-        jobs = {each.origen for each in waiting} | {each.destino for each in waiting if each.relacion == "parte_de"}
+            open_link(self.tx, each.origin, each.relation, each.target, from_job)
+        waiting = [each for each, from_job in new.items() if from_job and each.relation in WAITS]
+        waiting = [each for each in waiting if each.relation == "parte_de" or each.origin not in self.closed]
+        jobs = {each.origin for each in waiting} | {each.target for each in waiting if each.relation == "parte_de"}
         store_states(self.tx, [after for _, after, _ in unsettled(self.tx, [job for job in jobs if job >= self.first])])
         settle(self.tx, [job for job in jobs if job < self.first], "import")
         for status, count in self.statuses.items():
-            self.report["notas"].append(
-                f"{plural(count, 'job')} with status {status}: not closed, and tagged {status}."
-            )
-        totals = {"importados": self.made.total(), "por_tipo": dict(self.made), "enlaces": len(new)}
-        return self.report | totals | {"otros_campos": dict(self.extras)}
+            note = f"{plural(count, 'job')} with status {status}: not closed, and tagged {status}."
+            self.report["notas"].append(note)
+        self.report |= {"importados": self.made.total(), "por_tipo": dict(self.made), "enlaces": len(new)}
+        return {**self.report, "otros_campos": dict(self.extras)}
 
 
 # --- Importing: Beads ---
@@ -9157,10 +9318,8 @@ def read_taskwarrior(importer: Importer) -> Iterator[Item]:
             importer.report["borrados"] += 1
         elif status == "recurring":
             title, period = (clip(as_text(record.get(name)), 80) for name in ("description", "recur"))
-            importer.report["notas"].append(
-                f'Line {line}: "{title}" is a recurring template ({period}), and was left out. `telar aviso nuevo'
-                f" --cada` repeats things."
-            )
+            note = f'Line {line}: "{title}" is a recurring template ({period}), and was left out.'
+            importer.report["notas"].append(f"{note} `telar aviso nuevo --cada` repeats things.")
         else:
             with importer.file.blame(line):
                 item = _task(importer, line, record)
@@ -9169,8 +9328,7 @@ def read_taskwarrior(importer: Importer) -> Iterator[Item]:
 
 # --- Importing: spreadsheets ---
 
-
-SHEET_TYPES = ("trabajo", "recurso", "persona")
+SHEET_TYPES: tuple[NodeType, ...] = ("trabajo", "recurso", "persona")
 REPEATABLE = ("descripcion", "etiqueta", "encargo", "acceso", "uso", "contacto", *RELATIONS)
 PASSWORD_HEADER = (
     r"pass(wor|wd|phrase|code)|contrase|secret(?!ar)|creden[tc]ial|apikey"
@@ -9208,11 +9366,8 @@ def sheet_rows(file: InputFile, delimiter: str) -> Iterator[tuple[int, list[str]
                 yield (line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
-        cause = (
-            "a cell is over the limit of 1 MiB"
-            if "limit" in str(error)
-            else "a quote is not closed, or text follows one"
-        )
+        too_long = "limit" in str(error)
+        cause = "a cell is over the limit of 1 MiB" if too_long else "a quote is not closed, or text follows one"
         raise file.fault(line, cause, 'A quote inside a quoted cell is written twice: "".') from None
 
 
@@ -9228,10 +9383,8 @@ def find_header(file: InputFile) -> tuple[str, int, list[str]]:
                     best, score = (delimiter, line, cells), found
     if best is None:
         file.text(MIB)  # says so, if it is no text at all
-        raise BadInput(
-            f"{file.name} is not JSON, and none of its first 30 rows is a header with a título, title or nombre.",
-            "Add a header row. `telar importar --help` lists the formats.",
-        )
+        message = f"{file.name} is not JSON, and none of its first 30 rows is a header with a título, title or nombre."
+        raise BadInput(message, "Add a header row. `telar importar --help` lists the formats.")
     return best
 
 
@@ -9264,9 +9417,8 @@ class Sheet:
         try:
             return None if text.lower() in NO_VALUE else self.importer.moment(text, edge)
         except BadInput as error:
-            raise BadInput(
-                f"its {field}, {error.message}", "Write dates day first, 25/12/2026, or as 2026-12-25."
-            ) from None
+            message = f"its {field}, {error.message}"
+            raise BadInput(message, "Write dates day first, 25/12/2026, or as 2026-12-25.") from None
 
     def _fill_job(self, item: Item, values: defaultdict[str, list[str]]) -> None:
         priority = "".join(values["prioridad"])
@@ -9279,29 +9431,28 @@ class Sheet:
             item.say("encargo", text)
         self.importer.set_status(item, "".join(values["estado"]))
 
-    def _kind_of(self, cells: list[str]) -> str:
+    def _kind_of(self, cells: list[str]) -> NodeType:
         stated = token(dict(zip(self.fields, cells, strict=False)).get("tipo", ""))
         if stated in SHEET_TYPES and self.importer.kind not in (None, stated):
             raise BadInput(f"it says that it is a {stated}, and --tipo says otherwise", "Leave --tipo out.")
         if not (kind := stated if stated in SHEET_TYPES else self.kind):
-            raise BadInput(
-                "the columns do not tell if it is a job, a resource or a person",
-                "Say which, with --tipo trabajo, recurso or persona.",
-            )
-        return kind
+            message = "the columns do not tell if it is a job, a resource or a person"
+            raise BadInput(message, "Say which, with --tipo trabajo, recurso or persona.")
+        return cast(NodeType, kind)
 
-    def _sort_cells(self, kind: str, cells: list[str]) -> tuple[defaultdict[str, list[str]], Row, dict[str, str]]:
+    def _sort_cells(
+        self, kind: str, cells: list[str]
+    ) -> tuple[defaultdict[str, list[str]], dict[str, str], dict[str, str]]:
         """A row's values by field, those with no place, and its passwords."""
-        values, extras, secrets = defaultdict[str, list[str]](list), dict[str, Any](), dict[str, str]()
+        values, extras, secrets = defaultdict[str, list[str]](list), dict[str, str](), dict[str, str]()
         if any(cells[len(self.headers) :]):
-            raise BadInput(
-                f"it has more cells than the header's {len(self.headers)}",
-                f"Put quotes round a cell that holds {self.delimiter!r}.",
-            )
+            message = f"it has more cells than the header's {len(self.headers)}"
+            raise BadInput(message, f"Put quotes round a cell that holds {self.delimiter!r}.")
         for at, (header, field, cell) in enumerate(zip(self.headers, self.fields, cells, strict=False), 1):
             label = header if header and header not in (*extras, *secrets) else f"{header} column {at}".strip()
             if field == "secreto":
-                secrets |= {label: cell} if cell.lower() not in NO_VALUE else {}
+                if cell.lower() not in NO_VALUE:
+                    secrets[label] = cell
             elif cell and field and kind in types_with(field) and (field != "tipo" or token(cell) == kind):
                 values[field].append(cell)
             elif cell:
@@ -9328,26 +9479,18 @@ class Sheet:
             self.importer.nicknames[nickname] = None if nickname in self.importer.nicknames else item.key
         lists = {field: re.split(r"\s*[,;|\n]\s*", ",".join(values[field])) for field in ("etiqueta", *RELATIONS)}
         item.tags = list(lists.pop("etiqueta"))
-        item.links = [
-            (relation, target)
-            for relation, targets in lists.items()
-            for target in targets
-            if target.lower() not in NO_VALUE
-        ]
-        item.body["resumen"] = "\n".join(values["resumen"] + values["descripcion"] * (kind != "trabajo"))
+        named_links = ((relation, target) for relation, targets in lists.items() for target in targets)
+        item.links = [pair for pair in named_links if pair[1].lower() not in NO_VALUE]
         if kind == "trabajo":
+            item.body["resumen"] = "\n".join(values["resumen"])
             self._fill_job(item, values)
         else:
-            item.claims = [
-                Claim(field, value) for field in ("acceso", "uso", "estado", "contacto") for value in values[field]
-            ]
-        item.secrets = secrets if kind == "recurso" else {}
+            item.body["resumen"] = "\n".join(values["resumen"] + values["descripcion"])
+            item.claims = [Claim(field, value) for field in PREDICATES for value in values.get(field, ())]
         if secrets:
-            fate = (
-                "went into the vault, each tied to its resource"
-                if item.secrets
-                else "was not imported; `telar boveda guardar` stores passwords"
-            )
+            item.secrets, fate = secrets, "went into the vault, each tied to its resource"
+            if kind != "recurso":
+                item.secrets, fate = {}, "was not imported; `telar boveda guardar` stores passwords"
             self.note(f"The column {some(secrets)} {fate}. Delete the file, which still has them.")
         return item
 
@@ -9366,7 +9509,6 @@ def read_sheet(importer: Importer) -> Iterator[Item]:
 
 
 # --- Importing: which format ---
-
 
 READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {
     "beads": read_beads,
@@ -9393,13 +9535,13 @@ def format_of(file: InputFile) -> str:
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
-def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: bool, progress: Progress) -> Row:
+def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: bool, progress: Progress) -> Restored:
     source = format_of(file)
     if source != "csv" and kind not in (None, "trabajo"):
         raise BadInput(f"{file.name} is an export of {source}, and --tipo is for spreadsheets.", "Leave --tipo out.")
     checked = check_export(file, progress) if source == "telar" else None
 
-    def work(tx: Tx) -> Row:
+    def work(tx: Tx) -> Restored:
         if checked:
             report = restore(tx, file, *checked, progress)
         else:
@@ -9410,26 +9552,23 @@ def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: 
             report = importer.finish()
         if simulate:
             tx.rollback()
-        return report | {"simulado": simulate}
+        return {**report, "simulado": simulate}
 
     return call.transact(work)
 
 
-def show_import(result: Row) -> Iterator[str]:
-    if result["formato"] == "telar":
-        done = "Would restore" if result["simulado"] else "Restored"
-        yield (
-            "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
-        )
-        commands = (f"  {each['regla']}, {each['nombre']}: {each['orden']}" for each in result["medidas"])
-        yield from section("It brings these commands, which `telar verificar` will run", commands)
-        return
+def show_restored(result: Restored) -> Iterator[str]:
+    done = "Would restore" if result["simulado"] else "Restored"
+    yield "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
+    commands = (f"  {each['regla']}, {each['nombre']}: {each['orden']}" for each in result["medidas"])
+    yield from section("It brings these commands, which `telar verificar` will run", commands)
+
+
+def show_imported(result: Imported) -> Iterator[str]:
     kinds = ", ".join(f"{count} {kind}" for kind, count in result["por_tipo"].items()) or "nothing new"
     verb = "Would import" if result["simulado"] else "Imported"
-    yield (
-        f"{verb} from {result['formato']}: {kinds}; {plural(result['enlaces'], 'link')},"
-        f" {plural(result['lineas'], 'log line')}."
-    )
+    made = f"{kinds}; {plural(result['enlaces'], 'link')}, {plural(result['lineas'], 'log line')}"
+    yield f"{verb} from {result['formato']}: {made}."
     if result["existentes"]:
         yield f"  {result['existentes']} already here, and left as found."
     if result["cambiados"]:
@@ -9438,18 +9577,20 @@ def show_import(result: Row) -> Iterator[str]:
         yield f"  {result['borrados']} deleted in the source, and so not imported."
     if result["otros_campos"]:
         yield f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."
-    for key, what in (
-        ("colgantes", "dangling, to something that is not in the file"),
-        ("circulares", "circular"),
-        ("sin_relacion", "of a kind that telar does not have"),
-        ("renombrados", ""),
-        ("secretos", ""),
-        ("notas", ""),
+    for unmade, what in (
+        (result["colgantes"], "dangling, to something that is not in the file"),
+        (result["circulares"], "circular"),
+        (result["sin_relacion"], "of a kind that telar does not have"),
     ):
-        entries = result[key]
-        lines = [entry if isinstance(entry, str) else " → ".join(entry.values()) for entry in entries]
-        heading = f"{plural(len(entries), 'link')} {what} (not made; kept in the log)" if what else key.upper()
-        yield from brief_list(heading, lines, 40)
+        heading = f"{plural(len(unmade), 'link')} {what} (not made; kept in the log)"
+        yield from brief_list(heading, [" → ".join(each.values()) for each in unmade], 40)
+    yield from brief_list("RENOMBRADOS", [" → ".join(each.values()) for each in result["renombrados"]], 40)
+    yield from brief_list("SECRETOS", result["secretos"], 40)
+    yield from brief_list("NOTAS", result["notas"], 40)
+
+
+def show_import(result: Restored) -> Iterator[str]:
+    return show_restored(result) if result["formato"] == "telar" else show_imported(cast(Imported, result))
 
 
 A_SHEET_TYPE = one_of("TIPO", SHEET_TYPES, "a type that a CSV can hold")
@@ -9461,7 +9602,7 @@ def cmd_importar(
     fichero: InputFile = arg(INPUT_FILE),
     tipo: str | None = opt("What a CSV's rows are: trabajo, recurso or persona.", A_SHEET_TYPE),
     simular: bool = opt("Report what it would do, and store nothing."),
-) -> Row:
+) -> Restored:
     """Import Beads, Taskwarrior or CSV, or restore an export.
 
     The format is told from the content. It is all or nothing, and a second run adds nothing.
@@ -9481,7 +9622,6 @@ def cmd_importar(
 
 # --- Reading a shell command line ---
 # Enough of the shell's grammar to tell what an agent is about to run. When in doubt, it is not plain.
-
 
 HARMLESS_VARIABLES = ("TELAR_SESION", "TELAR_ZONA", "NO_COLOR", "COLUMNS")
 # Programs to which a mention of telar is only text, and those that run the text that they are given.
@@ -9529,9 +9669,8 @@ class ShellLine:
                 start = self.at
                 words.append(self._word(closer))
                 name = words[-1].partition("=")[0]  # quoted, NAME=value is no assignment but a program
-                self.plain &= (
-                    name not in HARMLESS_VARIABLES or "telar" in words or self.text.startswith(f"{name}=", start)
-                )
+                if name in HARMLESS_VARIABLES and "telar" not in words:
+                    self.plain &= self.text.startswith(f"{name}=", start)
         if words:
             self.commands.append(words)
         self.depth -= 1
@@ -9552,7 +9691,9 @@ class ShellLine:
     def _read_documents(self) -> None:
         for end, is_quoted, strip_tabs in self._awaited:
             lines: list[str] = []
-            while (line := self._take(r"[^\n]*\n?")) and line.removesuffix("\n").lstrip("\t" * strip_tabs) != end:
+            while (line := self._take(r"[^\n]*\n?")) and line.removesuffix("\n").lstrip(
+                "\t" if strip_tabs else ""
+            ) != end:
                 lines.append(line)
             self.documents.append("".join(lines))
             self.plain &= bool(line) and (is_quoted or not re.search(r"[$`\\]", self.documents[-1]))
@@ -9575,12 +9716,8 @@ class ShellLine:
                 self._commands_until(")" if opener == "$(" else "`")
                 parts.append("$")
             else:
-                part = (
-                    self._take(r"""\$\{\w+\}|\$[{\['"]?""" if not in_quotes else r"\$\{\w+\}|\$[{\[]?")
-                    if char == "$"
-                    else ""
-                )
-                part = part or self._take(r"""[^\s"'\\$`;&|<>(){]+|.""")
+                expansion = r"\$\{\w+\}|\$[{\[]?" if in_quotes else r"""\$\{\w+\}|\$[{\['"]?"""
+                part = self._take(expansion) or self._take(r"""[^\s"'\\$`;&|<>(){]+|.""")
                 self.plain &= part not in ("${", "$[", "$'", '$"') and (in_quotes or part not in ("'", "{"))
                 parts.append(part)
         self.plain &= not in_quotes
@@ -9649,10 +9786,19 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
 
 # --- Hooks: installing them ---
 
-
 HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}
 HOOK_TOOLS = {"claude": "Bash|Shell|Edit|MultiEdit|Write|NotebookEdit", "codex": "Bash|apply_patch"}
 HOOK_SIZES = {"claude": 10_000, "codex": 6_000}  # characters; Codex allows about 2,500 tokens
+
+
+class HookFile(TypedDict):
+    fichero: str
+    cambiado: bool
+
+
+class HookFiles(TypedDict):
+    accion: str
+    ficheros: list[HookFile]
 
 
 def _settings(text: str) -> Row:
@@ -9683,8 +9829,12 @@ def _without_hooks(settings: Row) -> Row:
         kept = []
         for group in groups:
             hooks = [hook for hook in group.get("hooks", []) if not ours(hook)]
-            kept += [group] if hooks == group.get("hooks", []) else [group | {"hooks": hooks}] * bool(hooks)
-        events |= {event: kept} if kept else {}
+            if hooks == group.get("hooks", []):
+                kept.append(group)
+            elif hooks:
+                kept.append(group | {"hooks": hooks})
+        if kept:
+            events[event] = kept
     return {name: events if name == "hooks" else value for name, value in settings.items() if name != "hooks" or events}
 
 
@@ -9702,10 +9852,8 @@ def _with_hooks(settings: Row, agent: str) -> Row:
     events = dict(settings.get("hooks", {}))
     for event, text in commands.items():
         matcher = {"matcher": HOOK_TOOLS[agent]} if event == "PreToolUse" else {}
-        events[event] = [
-            *events.get(event, []),
-            {**matcher, "hooks": [{"type": "command", "command": text, "timeout": 10}]},
-        ]
+        group = {**matcher, "hooks": [{"type": "command", "command": text, "timeout": 10}]}
+        events[event] = [*events.get(event, []), group]
     return settings | {"hooks": events}
 
 
@@ -9732,7 +9880,7 @@ def _edited_hook_file(text: str, agent: str, install: bool) -> str:
     return json.dumps(edited, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if edited else ""
 
 
-def edit_hooks(agent: str, folder: str, install: bool) -> Row:
+def edit_hooks(agent: str, folder: str, install: bool) -> HookFile:
     """Install or remove. The file as it first was is kept in TELAR_HOME, to give back its very bytes."""
     path = os.path.realpath(os.path.join(folder, HOOK_FILES[agent]))
     before, kept = read_bytes(path), home_path("ganchos", digest(path))
@@ -9742,9 +9890,8 @@ def edit_hooks(agent: str, folder: str, install: bool) -> Row:
         try:
             return text, _edited_hook_file(text, agent, install)
         except (ValueError, RecursionError) as error:
-            raise BadInput(
-                f"{path} cannot be parsed ({error}), so it was left alone.", "Mend it, and try again."
-            ) from None
+            message = f"{path} cannot be parsed ({error}), so it was left alone."
+            raise BadInput(message, "Mend it, and try again.") from None
 
     old, new = edited(before, install)
     if new == old:
@@ -9769,10 +9916,9 @@ def edit_hooks(agent: str, folder: str, install: bool) -> Row:
     return {"fichero": path, "cambiado": True}
 
 
-def show_hook_files(result: Row) -> list[str]:
-    return [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]] or [
-        "Nothing had to change."
-    ]
+def show_hook_files(result: HookFiles) -> list[str]:
+    changed = [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]]
+    return changed or ["Nothing had to change."]
 
 
 def existing_folder(path: str) -> str:
@@ -9786,7 +9932,7 @@ AGENT_KIND = one_of("AGENTE", HOOK_FILES, "an agent that telar knows")
 
 
 @command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
-def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> Row:
+def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
     """Install the hooks, or the AGENTS.md block.
 
     AGENTE is claude, codex or agents-md. Other settings and hooks are kept.
@@ -9794,14 +9940,13 @@ def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: 
     $ telar ganchos instalar claude
     """
     if agente == "codex":
-        call.warnings.append(
-            "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
-        )
+        trust = "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
+        call.warnings.append(trust)
     return {"accion": "Installed in", "ficheros": [edit_hooks(agente, dir, install=True)]}
 
 
 @command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
-def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> Row:
+def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
     """Remove what `instalar` added, for one agent or for all.
 
     $ telar ganchos quitar
@@ -9812,20 +9957,9 @@ def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), 
 
 # --- Hooks: answering an event ---
 
-
 READING_TOOLS = (
-    *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput"),
-    *(
-        "Task",
-        "Agent",
-        "Skill",
-        "ToolSearch",
-        "TodoRead",
-        "TodoWrite",
-        "AskUserQuestion",
-        "ExitPlanMode",
-        "update_plan",
-    ),
+    *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput", "Task"),
+    *("Agent", "Skill", "ToolSearch", "TodoRead", "TodoWrite", "AskUserQuestion", "ExitPlanMode", "update_plan"),
 )
 SHELL_TOOLS = ("Bash", "Shell")
 RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
@@ -9851,9 +9985,8 @@ def needs_a_job(event: Row) -> bool:
         return event.get("tool_name") not in READING_TOOLS
     line = command_of(event)
     if act := persons_act(line):
-        raise Refused(
-            f"`{act}` is for a person, not for an agent.", "Ask a person to run that command in their own terminal."
-        )
+        message = f"`{act}` is for a person, not for an agent."
+        raise Refused(message, "Ask a person to run that command in their own terminal.")
     return not is_plain_telar(line)
 
 
@@ -9896,18 +10029,10 @@ def opening_lines(tx: Tx, size: int, cleared: bool) -> list[str]:
     """The briefing of the job in hand, else the queue. Rules count as loaded only if they all fit."""
     lease = own_lease(tx)
     if not lease or not lease.live(tx.now):
-        named_otherwise = (
-            f"This session's name in telar is {tx.session}; `--sesion` gives it to a command that does not know."
-        )
-        after_clear = ["A job that was held before /clear is back in the queue, marked as started."] * cleared
-        lines = [
-            *packaged_text("assets", "session-start.txt").splitlines(),
-            named_otherwise,
-            *after_clear,
-            "",
-            *show_queue(queue(tx, 10)),
-        ]
-        return fitted(lines, size, "`telar cola` shows all")
+        lines = packaged_text("assets", "session-start.txt").format(session=tx.session).splitlines()
+        if cleared:
+            lines.append("A job that was held before /clear is back in the queue, marked as started.")
+        return fitted([*lines, "", *show_queue(queue(tx, 10))], size, "`telar cola` shows all")
     rules, intro = rules_of(tx, lease.nodo), "This session holds a job in telar. Its briefing follows."
     lines = [intro, *briefing_lines(briefing(tx, lease.nodo, lease, rules), min(size - 100, BRIEFING_SIZE))]
     fits = len(render(lines)) <= size
@@ -9940,6 +10065,13 @@ def within(seconds: float) -> Iterator[None]:
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
+
+
+def read_event(data: bytes) -> Row:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(event := json.loads(decode(data, "The event")), dict):
+            return event
+    raise BadInput("The event is not a JSON object.", "Check the hook's settings.")
 
 
 def hook_call(event: Row, url: str | None) -> tuple[Call, set[str]]:
@@ -10000,7 +10132,7 @@ def cmd_gancho(
     $ telar gancho < event.json
     """
     try:
-        event = dict(json.loads(decode(call.console.stdin().read(), "The event")))
+        event = read_event(call.console.stdin().read())
         if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
             before_tool(event, call.caller.url)
         else:
@@ -10009,18 +10141,14 @@ def cmd_gancho(
     except Refused as refusal:
         message, remedy = refusal.message, refusal.remedy
     except Exception as error:
-        cause = (
-            error.message
-            if isinstance(error, TelarError)
-            else f"The event or the hook is faulty ({type(error).__name__})."
-        )
+        faulty = f"The hook is faulty ({type(error).__name__})."
+        cause = error.message if isinstance(error, TelarError) else faulty
         message, remedy = f"It cannot check for a job. {cause}", HOOK_OFF
     call.console.err.write(render([f"telar blocked this tool. {message}", remedy]).encode())
     return Outcome(status=2)
 
 
 # --- The command line ---
-
 
 DASH = "\0"  # marks, for click, an argument that starts with a dash and is no option; no real one can hold it
 CLICK_SETTINGS: dict[str, Any] = {"token_normalize_func": normalise_word, "help_option_names": ["-h", "--help"]}
@@ -10153,8 +10281,7 @@ def click_group(path: str = "") -> click.Group:
     """telar itself, or a family of its commands such as `aviso`. Only the command that is asked for is built."""
     import click
 
-    prefix = f"{path} ".lstrip()
-    groups = {name[len(prefix) :].split()[0]: each.group for name, each in COMMANDS.items() if name.startswith(prefix)}
+    groups = {word: each.group for word, each in subcommands(path).items()}
 
     def enter(version: bool = False, **_: object) -> None:
         context = click.get_current_context()
@@ -10172,7 +10299,7 @@ def click_group(path: str = "") -> click.Group:
 
         def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
             if fold(cmd_name) in groups:
-                name = prefix + fold(cmd_name)
+                name = f"{path} {fold(cmd_name)}".strip()
                 return click_command(name) if name in COMMANDS else click_group(name)
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
@@ -10189,7 +10316,8 @@ def click_group(path: str = "") -> click.Group:
     options = EVERYWHERE if path else EVERYWHERE | {"version": Param(None, "Show the version.")}
     params = list(itertools.starmap(click_parameter, options.items()))
     settings: dict[str, Any] = {"invoke_without_command": True, "subcommand_metavar": "COMMAND [ARGS]..."}
-    return Verbs(path.rpartition(" ")[2] or "telar", params=params, help=FAMILIES[path], callback=enter, **settings)
+    text = word_tables("help")[path]
+    return Verbs(path.rpartition(" ")[2] or "telar", params=params, help=text, callback=enter, **settings)
 
 
 def through_click(argv: Sequence[str], line: CommandLine) -> int:

@@ -37,9 +37,9 @@ def database(server_url):
 @pytest.fixture
 def boss(database, tmp_path):
     """The sesion that sets things up, in an empty telar."""
-    tables = [table for table in reversed(telar.schema()) if table != "telar"]
-    sql(database, ";".join(f"DELETE FROM {table}" for table in tables))
-    return Agent(clean_environment(tmp_path / "home", TELAR_URL=database, TELAR_SESION="boss"))
+    agent = Agent(clean_environment(tmp_path / "home", TELAR_URL=database, TELAR_SESION="boss"))
+    agent.empty()
+    return agent
 
 
 @pytest.fixture

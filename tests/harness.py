@@ -12,6 +12,8 @@ from typing import NamedTuple
 from unittest import mock
 from urllib.parse import quote
 
+import shapes
+
 import telar
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -69,6 +71,7 @@ class Agent:
         streams = [io.TextIOWrapper(io.BytesIO(initial), "utf-8", newline="") for initial in (data, b"", b"")]
         with (
             mock.patch.dict(os.environ, self.env | {"TELAR_DEPURAR": "1"}, clear=True),
+            mock.patch.object(telar, "execute", shapes.checked),
             mock.patch.multiple(sys, stdin=streams[0], stdout=streams[1], stderr=streams[2]),
         ):
             code = telar.main([*shlex.split(line), *map(str, more)])
@@ -117,6 +120,9 @@ class Agent:
         for table, columns in telar.schema().items():
             for name in (name for name, kind in columns.items() if kind == "DATETIME"):
                 self.sql(f"UPDATE {table} SET {name} = {name} - INTERVAL %s SECOND WHERE YEAR({name}) < 9999", seconds)
+
+    def empty(self):
+        self.sql(";".join(f"DELETE FROM {table}" for table in [*reversed(telar.TABLES), *telar.DERIVED]))
 
     def dump(self):
         return {table: self.sql(f"SELECT * FROM {table} ORDER BY id") for table in telar.TABLES}

@@ -30,12 +30,6 @@ def test_links_between_pages_lead_somewhere():
     assert targets and [target for target in targets if not target.exists()] == []
 
 
-def test_the_map_at_the_top_of_the_source_names_its_sections_in_order():
-    sections = re.findall(r"^# (?:===|---) ([^:\n]*).* (?:===|---)$", (ROOT / "telar.py").read_text(), re.MULTILINE)
-    listed = re.split(r" ·\s+|\s{2,}|\n", telar.__doc__.split("\n\n")[2])
-    assert listed == list(dict.fromkeys(sections))
-
-
 def test_the_tour_runs(boss):
     run = boss.shell(f"bash {shlex.quote(str(ROOT / 'docs/tour.sh'))}")
     assert run.code == 0, run.out + run.err

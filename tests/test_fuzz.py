@@ -1,11 +1,14 @@
 """Seeded mutations of good input. Each parser that telar wrote itself must give a result or a clear refusal."""
 
 import contextlib
+import io
 import json
 import os
 import random
 import subprocess
+from collections import Counter
 from datetime import datetime
+from unittest import mock
 
 import pytest
 from harness import ROOT
@@ -118,9 +121,7 @@ def test_what_the_hook_calls_plain_runs_nothing_else_in_a_real_shell(tmp_path):
     plain = set()
     for text in mutations(PLAIN + NOT_PLAIN + PERSONS, 10_000):
         with contextlib.suppress(telar.BadInput):
-            line = telar.ShellLine(text)
-            telar.persons_act(line)
-            plain |= {text} if telar.is_plain_telar(line) else set()
+            plain |= {text} if telar.is_plain_telar(telar.ShellLine(text)) else set()
     assert len(plain) > 500
     for text in sorted(plain)[:: 1 if SCALE > 1 else 3]:
         done = subprocess.run(
@@ -129,11 +130,72 @@ def test_what_the_hook_calls_plain_runs_nothing_else_in_a_real_shell(tmp_path):
         assert (done.stdout, list(tmp_path.iterdir())) == (b"", []), text
 
 
-def test_hook_events_pass_or_block(boss):
-    rng = random.Random(1)
-    event = {"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "ls"}}
-    codes = {boss.run("gancho", stdin=json.dumps(with_an_odd_value(event, rng))).code for _ in range(100)}
-    assert 2 in codes and codes <= {0, 2}
+def through_click(words):
+    """The command and parameters that click would run for these words, if any."""
+    ran = []
+    with (
+        mock.patch.object(telar, "run_command", lambda name, params, line: ran.append((name, params))),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.suppress(telar.BadInput),
+    ):
+        telar.through_click(words, telar.CommandLine(words))
+    return next(iter(ran), None)
+
+
+def test_a_persons_act_that_a_real_shell_would_run_is_refused(tmp_path):
+    """bash says which words telar would get, and click what they would mean."""
+    prelude = 'telar() { printf "%s\\0" "$@" $\'\\1\' >&9; }; command_not_found_handle() { :; }; PATH=/nowhere\n'
+    seeds = [line for line in PERSONS if "/" not in line] + ["telar log accion 'a b' --en a --como=ana"]
+    acts = 0
+    for text in mutations(seeds, 1500):
+        if "\0" in text or "/" in text:  # a path could leave the scratch folder
+            continue
+        script = ["/bin/bash", "-c", f"{prelude}exec 9>&1 >/dev/null\n{text}"]
+        done = subprocess.run(script, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL, env={})
+        for line in os.fsdecode(done.stdout).split("\1\0")[:-1]:
+            name, params = through_click(line.split("\0")[:-1]) or ("", {})
+            if name == "restaurar" or {"como", "aplicar", "url"} & params.keys():
+                acts += 1
+                assert telar.persons_act(telar.ShellLine(text)), text
+    assert acts > 50
+
+
+def test_telar_reads_its_own_line_as_click_does():
+    lines = [
+        "--json editar a --cambia-paso 1 x --usa=b --usa c --urgente",
+        "-- boveda --sesion s -- ejecutar --env A=b -- ls -l",
+        "aprobar j --motivo -- --CÓMO ana",
+        "buscar --force -x y --limite 3",
+        "log accion - --en a",
+    ]
+    rng, whole = random.Random(3), 0
+    pool = [*" ".join(lines).split(), "- a b", "", "--json=1", "--no_antes", "--motivo=", "-a b=c"]
+    for _ in range(3000 * SCALE):
+        words = rng.choice(lines).split()
+        for _ in range(rng.randrange(3)):
+            at = rng.randrange(len(words) + 1)
+            words[at : at + rng.randrange(2)] = rng.sample(pool, rng.randrange(2))
+        line = telar.CommandLine(words)
+        params = telar.COMMANDS[line.name].params() if line.whole else {}
+        runs = line.whole and all(key in line.params for key in params if params[key].required)
+        assert through_click(words) == ((line.name, line.params) if runs else None), words
+        whole += runs
+    assert whole > 1000
+
+
+def test_an_odd_hook_event_is_refused_for_a_cause_and_never_by_a_crash(boss):
+    rng, holder = random.Random(1), boss.named("s")
+    event = {"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "make"}}
+    events = [with_an_odd_value(event, rng) for _ in range(150)]
+    boss.jobs("a")
+    for has_job in (False, True):
+        runs = [(each, holder.run("gancho", stdin=json.dumps(each))) for each in events]
+        assert [each for each, run in runs if "faulty" in run.err] == []
+        acting = [
+            run.code for each, run in runs if isinstance(each, dict) and each.get("hook_event_name") == "PreToolUse"
+        ]
+        assert set(acting) == ({0, 2} if has_job else {2})
+        holder.run("reservar a")
 
 
 @pytest.mark.parametrize("form", ["beads", "taskwarrior", "csv", "reading"])
@@ -148,6 +210,13 @@ def test_files(shop, boss, form):
     assert {boss.run(line, stdin=text).code for text in texts} == {0, 2}
 
 
-def test_a_mutated_export_is_refused_or_means_the_same(shop, boss):
-    export = boss.text("exportar")
-    assert {boss.run("importar -", stdin=text).code for text in mutations([export], 150)} <= {0, 2}
+def test_a_mutated_export_is_refused_or_means_the_same(shop, boss, blank):
+    export, records, codes = boss.text("exportar"), boss.dump(), Counter()
+    blank("init")
+    harmless = [export.replace("\n", "\r\n"), export.replace('{"crc"', '{ "crc"')]
+    for text in [*harmless, *mutations([export], 150)]:
+        run = blank.run("importar -", stdin=text)
+        codes[run.code] += 1
+        assert blank.dump() == (dict.fromkeys(records, []) if run.code else records), text
+        blank.empty()
+    assert codes.keys() == {0, 2} and codes[2] > 100

@@ -124,3 +124,17 @@ def test_a_chain_past_the_servers_recursion_default_is_walked_whole(boss, tmp_pa
     (tmp_path / "chain").write_text("\n".join(issues))
     boss("importar", tmp_path / "chain")
     assert "cycle" in boss.fails(4, "enlazar j1199 bloqueado_por j0")
+
+
+def test_porque_never_puts_a_parents_decision_under_its_part(boss, one):
+    boss.jobs("parent", "part --parte-de parent")
+    one.do("part", "log decision first")
+    one.do("parent", "log decision second")
+    headings = [line.split()[1] for line in boss.text("porque parent").splitlines() if line.startswith("  en ")]
+    assert headings == ["part", "parent"]
+
+
+def test_a_node_that_could_not_be_made_is_not_suggested(boss):
+    boss("nuevo recurso kafka-1")
+    refusal = boss.fails(5, "nuevo trabajo 'Rotate kafka logs' --usa kafka")
+    assert "kafka-1" in refusal and "rotate" not in refusal

@@ -193,3 +193,13 @@ def test_a_foto_of_a_command_also_notices_anothers_change_of_facts(shop, boss, o
     (tmp_path / "state").unlink()
     refusal = one.fails(4, "foto comprobar web1")
     assert "boss changed its facts" in refusal and "cannot be looked at again" in refusal
+
+
+@pytest.mark.parametrize("line", ["cerrar --resultado done --verificar", "verificar"])
+def test_a_message_to_the_holder_outlives_a_write_made_while_its_measures_run(boss, one, line):
+    boss.jobs("a")
+    boss("nuevo regla Checked --medida 'busy=telar --sesion third nuevo trabajo meanwhile'")
+    one("reservar a")
+    boss("log encargo 'STOP, do not migrate' --en a")
+    run = one.run(line)
+    assert run.code == 0 and run.err.count("STOP, do not migrate") == 1

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import telar
+
 AWKWARD = [
     "ñandú, ¿qué? 🧵👩‍👩‍👧",
     'it\'s "quoted" \\n %s %(x)s {0} `x`; DROP TABLE nodo; --',
@@ -49,3 +51,7 @@ def test_domain_words_take_any_case_and_accents(boss, one):
     assert one("log DECISIÓN x")["tipo"] == "decision"
     assert one("cerrar --resultado ok --lección y")["liberados"][0]["nombre"] == "b"
     assert "Use one of: encargo, accion" in one.fails(2, "log nota x")
+
+
+def test_choose_gives_back_the_word_as_it_was_listed():
+    assert telar.choose("Agents_MD", ["claude", "agents-md"], "an agent") == "agents-md"

@@ -241,3 +241,11 @@ def test_tachar_takes_a_secret_out_of_all_that_was_written_before(shop, boss, on
     assert not any(telar.places(data, entry) for (data,) in boss.sql("SELECT claves FROM indice"))
     assert "with [tachado]" in boss.log_of("release")
     boss("doctor")
+
+
+def test_a_secret_and_a_node_agree_on_what_is_safe_in_a_shell(boss):
+    for name in ("a.b-c", "@scope/pkg", "/srv"):
+        boss("nuevo recurso x --nombre", name)
+        assert boss("boveda guardar", name, stdin="value")["nombre"] == name
+        assert f"telar ver {name}" in boss.fails(4, f"retirar {name} --deshacer --motivo x")
+    boss.fails(2, "boveda guardar 'a;b'", stdin="value")

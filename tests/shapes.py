@@ -1,0 +1,53 @@
+"""Holds every result of the suite to its declared type. mypy cannot see the columns of a query or a view's template."""
+
+import functools
+import re
+import types
+import typing
+
+import telar
+
+
+@functools.cache
+def hints(declared):
+    return typing.get_type_hints(declared, vars(typing) | vars(telar), include_extras=True)
+
+
+def faults(value, kind, where):
+    """How `value` falls short of `kind`."""
+    origin, args = typing.get_origin(kind), typing.get_args(kind)
+    if kind is typing.Any or kind is object:
+        return []
+    if origin in (typing.Union, types.UnionType, typing.NotRequired):
+        return min((faults(value, each, where) for each in args), key=len)
+    if origin is typing.Literal:
+        return [] if value in args else [f"{where} is {value!r}"]
+    if isinstance(kind, type) and issubclass(kind, telar.TypedDict) and isinstance(value, dict):
+        declared = hints(kind)
+        missing = [f"{where} lacks {key}" for key in required(kind) - value.keys()]
+        return missing + [
+            each
+            for key in declared.keys() & value.keys()
+            for each in faults(value[key], declared[key], f"{where}.{key}")
+        ]
+    if not isinstance(value, origin or kind):
+        return [f"{where} is {value!r}, not {kind}"]
+    if origin is dict:
+        return [
+            fault for key, each in value.items() for fault in faults(key, args[0], where) + faults(each, args[1], where)
+        ]
+    return [fault for each in value for fault in faults(each, args[0], f"{where}[]")] if origin is list else []
+
+
+def required(kind):
+    total = (each for each in kind.__mro__ if vars(each).get("total"))
+    return {key for each in total for key, text in each.__annotations__.items() if "NotRequired" not in text}
+
+
+def checked(name, params, caller, execute=telar.execute):
+    outcome = execute(name, params, caller)
+    if outcome.result is not None:
+        returned = telar.COMMANDS[name].function.__annotations__["return"]
+        kind = eval(re.sub(r"Outcome\[(\w+)\]", r"\1", returned), vars(telar))
+        assert faults(outcome.result, kind, name) == []
+    return outcome
