@@ -1061,6 +1061,8 @@ def process_caller(session: str | None, console: Console) -> Caller:
 class Call:
     """One run of a command, and what its caller is to be told beside the result."""
 
+    patient = False  # whether it can wait for an upgrade, and tell of it; a hook or a completion cannot
+
     def __init__(self, verb: str, caller: Caller) -> None:
         self.verb, self.caller = verb, caller
         self.console = caller.console or Console()
@@ -2317,7 +2319,7 @@ def transact(
                 set_reply_timeout(connection, 3600 if bulk else LOCK_WAIT + wait / 3 + 1)
                 tx = Tx(connection, call, writing)
                 tx.begin(idle=600 if bulk else 20)
-                if tx.schema < SCHEMA_VERSION and database.private and wake:
+                if tx.schema < SCHEMA_VERSION and database.private and call.patient:
                     tx.rollback()
                     migrate(database, call)
                     earlier = len(call.warnings)
@@ -2476,13 +2478,12 @@ Effect = Literal["runs programs", "reads files", "writes files", "reveals a secr
 class Need(NamedTuple):
     """What a command needs of its caller. Those that the guard checks are in "Leases and the guard"."""
 
-    name: str
     writes: bool = True
     takes_person: bool = False  # it accepts --como
     admit: Callable[[Tx, GuardedCall], None] | None = None
 
 
-NOTHING = Need("nothing")  # setting up and upkeep, which must work with no telar or a damaged one
+NOTHING = Need()  # setting up and upkeep, which must work with no telar or a damaged one
 
 
 class Kind(NamedTuple):
@@ -2522,7 +2523,9 @@ def whole_number(text: str, low: int = 0, high: int = 10**18) -> int:
     if not re.fullmatch(r"[#+]?[0-9]{1,18}", text.strip()):
         raise ValueError(f"{echo(text)} is not a whole number.")
     if not low <= (number := int(text.strip().lstrip("#"))) <= high:
-        raise ValueError(f"{number} is not in the range {low} to {high}.")
+        raise ValueError(
+            f"{number} is not in the range {low} to {high}." if high < 10**18 else f"{number} is under {low}."
+        )
     return number
 
 
@@ -2596,7 +2599,8 @@ class Command(NamedTuple):
         return found
 
     def _given(self, given: Mapping[str, object]) -> dict[str, Param]:
-        return {name: param for name, param in self.params().items() if given.get(name) not in (None, False, (), [])}
+        present = {name for name, value in given.items() if value is not False and listed(value)}
+        return {name: param for name, param in self.params().items() if name in present}
 
     def need_with(self, given: Mapping[str, object]) -> Need:
         return next((param.needs for param in self._given(given).values() if param.needs), self.need)
@@ -2653,6 +2657,8 @@ def command(
 
 class GuardedCall(Call):
     """A call with its parameters checked. Each of its transactions begins with the guard."""
+
+    patient = True
 
     def __init__(self, declared: Command, caller: Caller, given: Mapping[str, object]) -> None:
         super().__init__(declared.name, caller)
@@ -2751,7 +2757,9 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
             return error
         secrets = transact(Call("", Caller("-", url=url)), known_secrets, writing=False, retry=False, wake=False)
     except Unavailable:
-        error.message = masked(error.message, {str(each): "…" for each in typed if len(str(each)) >= MIN_LEAK})
+        long_words = (str(each) for each in typed if len(str(each)) >= MIN_LEAK and not str(each).startswith("--"))
+        if (message := masked(error.message, dict.fromkeys(long_words, "…"))) != error.message:
+            error.message = f"{message} ([…] is what you typed: with the server down, it cannot be told from a secret.)"
         return error
     except (TelarError, OSError):
         return error
@@ -2763,6 +2771,8 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
 
 def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
     """Run a command, for any front end. `params` go by the names of its flags and arguments, as they were typed."""
+    if name not in COMMANDS:
+        return Outcome(error=BadInput(f"No such command {echo(name)}.", "See `telar --help`."))
     call = GuardedCall(COMMANDS[name], caller, params)
     try:
         with call.files:
@@ -2933,6 +2943,7 @@ class Link(NamedTuple):
 
 NODE_COLUMNS = ", ".join(("v." if name in ("titulo", "cuerpo") else "n.") + name for name in Node._fields)
 WITH_VERSION = "STRAIGHT_JOIN version v ON v.nodo = n.id AND v.numero = n.version"
+ALL_JOBS = "SELECT id FROM nodo WHERE tipo = 'trabajo'"
 
 
 def as_node(row: Row) -> Node:
@@ -3718,11 +3729,11 @@ def admit(tx: Tx, call: GuardedCall) -> None:
             raise
 
 
-READ = Need("nothing, to read", writes=False, admit=admit)
-FREE = Need("nothing, to add", takes_person=True, admit=admit)
-GUARDED = Need("a job or a person", takes_person=True, admit=admit)  # a live lease with its rules loaded, or --como
-ACTIVE = Need("a job", admit=admit)  # it acts on that job, so nothing else will do
-PERSON = Need("a person", takes_person=True, admit=admit)
+READ = Need(writes=False, admit=admit)
+FREE = Need(takes_person=True, admit=admit)  # it only adds
+GUARDED = Need(takes_person=True, admit=admit)  # a live lease with its rules loaded, or --como
+ACTIVE = Need(admit=admit)  # it acts on that job, so nothing else will do
+PERSON = Need(takes_person=True, admit=admit)
 
 
 def own_new_node(tx: Tx, nodo: str, **_: object) -> bool:
@@ -4153,8 +4164,8 @@ def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
 
 
 def get_fact(tx: Tx, number: int) -> Fact:
-    for fact in load_facts(tx, "SELECT id FROM dato WHERE id = %s", number):
-        return fact
+    if found := load_facts(tx, "SELECT id FROM dato WHERE id = %s", number):
+        return found[0]
     raise NotFound(f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers.")
 
 
@@ -5642,7 +5653,7 @@ class Comparison:
         return proposal.kind, proposal.claim._replace(valor=squeeze(proposal.claim.valor), cita=None)
 
     def _names(self) -> Iterator[tuple[str, list[str]]]:
-        """Each thing that goes by several names, across the readings or is_part one."""
+        """Each thing that goes by several names, across the readings or within one."""
         joined = grouped([*self.names, *(pair[::-1] for pair in self.names)], lambda pair: pair[0])
         seen: set[str] = set()
         for name in list(joined):
@@ -7675,9 +7686,14 @@ def cmd_desbloquear(
 # --- Closing, discarding and retiring ---
 
 
+class Kept(TypedDict):
+    id: int
+    nodo: Node
+
+
 class Closing(JobChange):
     sin_partes: list[Node]
-    lecciones: NotRequired[list[Judgement]]
+    lecciones: NotRequired[list[Kept]]
 
 
 class Reopening(TypedDict):
@@ -7754,7 +7770,7 @@ def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) 
     add_line(tx, job.id, "resultado", result or "")
     keepers = [node for node in scope.direct() if node.estado != "retirado"] or [job]
     copies = itertools.product((Claim("leccion", lesson) for lesson in lessons), keepers)
-    kept: list[Judgement] = [{"id": store_claim(tx, node.id, claim), "nodo": node} for claim, node in copies]
+    kept: list[Kept] = [{"id": store_claim(tx, node.id, claim), "nodo": node} for claim, node in copies]
     return {**_shut(tx, job, f"{job.nombre} was closed", discarded=False), "lecciones": kept}
 
 
@@ -8753,10 +8769,6 @@ def _stale_heads(tx: Tx) -> dict[int, Row]:
     return stale
 
 
-def _all_jobs(tx: Tx) -> list[int]:
-    return tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo'")
-
-
 def _unindexed(tx: Tx) -> Iterator[str]:
     """Of some 20 records of each class, spread over it, those that the index does not yield."""
     for table, ask in (
@@ -8776,7 +8788,7 @@ def _graph_problems(tx: Tx) -> Iterator[Problem]:
     cycles = (", ".join("{} {} {}".format(*each) for each in cycle) for cycle in Waits(edges).cycles())
     remedy = 'Drop one link with `telar desenlazar A RELACION B --motivo "…" --como PERSONA`.'
     yield from _problem("a cycle", cycles, remedy)
-    wrong = (job.nombre for job, _, _ in unsettled(tx, _all_jobs(tx)))
+    wrong = (job.nombre for job, _, _ in unsettled(tx, tx.column(ALL_JOBS)))
     yield from _problem("a job whose state is not what its links give", wrong, REPAIR)
     yield from _problem("a record that search cannot find", _unindexed(tx), "Run `telar doctor --reindexar`.")
     yield from _problem("a node whose keys do not match its version", map("nodo {}".format, _stale_heads(tx)), REPAIR)
@@ -8820,7 +8832,7 @@ def repair(tx: Tx) -> None:
             tx.close(rule.table, "id IN %s", ids)
     for number, head in _stale_heads(tx).items():
         update_node(tx, [number], **head)
-    store_states(tx, [after for _, after, _ in unsettled(tx, _all_jobs(tx))])
+    store_states(tx, [after for _, after, _ in unsettled(tx, tx.column(ALL_JOBS))])
 
 
 def show_diagnosis(result: Diagnosis) -> Iterator[str]:
@@ -9011,11 +9023,6 @@ class Item:
             self.lines.append((kind, label + text, at, as_text(author) or None))
 
 
-@once
-def once_named(tx: Tx, text: str) -> list[Node]:
-    return lookup(tx, text, numbers=False)
-
-
 class Importer:
     """Stores the items of any format, then their links, and reports all that did not fit."""
 
@@ -9141,7 +9148,7 @@ class Importer:
     def target(self, key: str) -> tuple[int, str] | None:
         """The id and type of the node that a link names. A spreadsheet may also name one that was here before."""
         if self.source == "csv" and name_key(key) not in self.nicknames:
-            found = once_named(self.tx, key)
+            found = once(lookup)(self.tx, key, numbers=False)
             return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
         if (item := self.nicknames.get(name_key(key), key)) is None:
             raise BadInput(f"{echo(key)} could be more than one row", "Give those rows a nombre, and link by that.")
@@ -9624,9 +9631,9 @@ def cmd_importar(
 # Enough of the shell's grammar to tell what an agent is about to run. When in doubt, it is not plain.
 
 HARMLESS_VARIABLES = ("TELAR_SESION", "TELAR_ZONA", "NO_COLOR", "COLUMNS")
-# Programs to which a mention of telar is only text, and those that run the text that they are given.
+# Programs to which a mention of telar is only text, and options that take only text. Anything else may run it.
 QUOTING_PROGRAMS = ("echo", "printf", "grep", "egrep", "rg", "git", "gh", "cat", "sed", "tee", "ls", "apply_patch")
-EVALUATORS = ("ssh", "eval", "watch", "tmux", "screen", "parallel")
+QUOTING_OPTIONS = r"-[kmg]|-run|--(grep|filter|match|message|title|body|name|test[\w-]*|description)"
 
 
 class ShellLine:
@@ -9691,9 +9698,8 @@ class ShellLine:
     def _read_documents(self) -> None:
         for end, is_quoted, strip_tabs in self._awaited:
             lines: list[str] = []
-            while (line := self._take(r"[^\n]*\n?")) and line.removesuffix("\n").lstrip(
-                "\t" if strip_tabs else ""
-            ) != end:
+            indent = "\t" if strip_tabs else ""
+            while (line := self._take(r"[^\n]*\n?")) and line.removesuffix("\n").lstrip(indent) != end:
                 lines.append(line)
             self.documents.append("".join(lines))
             self.plain &= bool(line) and (is_quoted or not re.search(r"[$`\\]", self.documents[-1]))
@@ -9727,6 +9733,8 @@ class ShellLine:
 def effects_of(line: CommandLine) -> dict[Effect, str]:
     """What a telar line would do. A stray --como counts, since a variable may hide the command that takes it."""
     found = COMMANDS[line.name].effects_with(line.params) if line.name in COMMANDS else {}
+    if family := list(subcommands(line.name).values()):  # whichever of them follows, it does what they all do
+        found = {effect: line.name for effect in family[0].does if all(effect in each.does for each in family)}
     if any(normalise_word(word.partition("=")[0]) == "--como" for word in line.strays):
         found["is a person's"] = "--como"
     return found
@@ -9744,15 +9752,6 @@ def is_plain_telar(shell: ShellLine) -> bool:
     return ours and not unexpanded and effects_of(line).keys().isdisjoint({"runs programs", "writes files"})
 
 
-def _runs_its_input(words: Sequence[str]) -> bool:
-    """Whether a command may run what another prints: a shell with no script of its own, or an evaluator."""
-    for at, word in enumerate(words[:2]):
-        operands = [each for each in words[at + 1 :] if not each.startswith("-") and each != "$"]
-        if os.path.basename(word) in EVALUATORS or (os.path.basename(word) in SHELLS and not operands):
-            return True
-    return False
-
-
 def _act_in(words: Sequence[str], feeds_shell: bool, depth: int) -> str | None:
     program = next((os.path.basename(word) for word in words if not re.match(r"\w+=", word)), "")
     if depth > 5 or (program in QUOTING_PROGRAMS and not feeds_shell):
@@ -9763,12 +9762,11 @@ def _act_in(words: Sequence[str], feeds_shell: bool, depth: int) -> str | None:
             if act := effects_of(line).get("is a person's"):
                 return act
             if program == os.path.basename(word):  # the rest is telar's own text, but for a command that it runs
-                return _act_in(line.params.get("comando", ()), feeds_shell, depth + 1)
-        elif "telar" in word and len(word.split()) > 1:
-            after_flag = at > 0 and re.fullmatch(r"-[a-z]*c|-e|-S|--command|--eval", words[at - 1])
-            is_script = feeds_shell or after_flag or not set(EVALUATORS).isdisjoint(words[:at])
-            if is_script and (act := persons_act(ShellLine(word), depth + 1)):
-                return act
+                inner = line.params.get("comando", () if line.name in COMMANDS else words[at + 1 :])
+                return _act_in(inner, feeds_shell, depth + 1)
+        is_script = "telar" in word and len(word.split()) > 1 and not re.fullmatch(QUOTING_OPTIONS, words[at - 1])
+        if is_script and (act := persons_act(ShellLine(word), depth + 1)):
+            return act
     return None
 
 
@@ -9776,7 +9774,8 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
     """What the line does that only a person may, also through a wrapper or `bash -c`."""
     if depth > 5:
         return None
-    feeds_shell = any(map(_runs_its_input, line.commands))
+    programs = {os.path.basename(word) for words in line.commands for word in words[:2]}
+    feeds_shell = not programs.isdisjoint((*SHELLS, "ssh", "eval"))
     acts = itertools.chain(
         (_act_in(words, feeds_shell, depth) for words in line.commands),
         (persons_act(ShellLine(text), depth + 1) for text in line.documents if feeds_shell and "telar" in text),
@@ -9807,7 +9806,7 @@ def _settings(text: str) -> Row:
             raise ValueError("a key is given twice")
         return dict(pairs)
 
-    settings = json.loads(text.strip() and text or "{}", object_pairs_hook=unique)
+    settings = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
     events = settings.get("hooks", {}) if isinstance(settings, dict) else None
     if not isinstance(events, dict) or not all(
         isinstance(groups, list)
@@ -10168,7 +10167,7 @@ class Terminal(Console):
         self.out, self.err = (getattr(stream, "buffer", io.BytesIO()) for stream in (sys.stdout, sys.stderr))
 
     def stdin(self) -> IO[bytes]:
-        return sys.stdin.buffer
+        return sys.stdin.buffer if sys.stdin else io.BytesIO()
 
     def hidden(self, prompt: str) -> bytes:
         import getpass
@@ -10309,7 +10308,8 @@ def click_group(path: str = "") -> click.Group:
 
         def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
             for group in (group for group in GROUPS if group in groups.values()):
-                found = [(name, self.get_command(ctx, name)) for name in groups if groups[name] == group]
+                names = [name for name in (*word_tables("help")["first"], *groups) if groups.get(name) == group]
+                found = [(name, self.get_command(ctx, name)) for name in dict.fromkeys(names)]
                 with formatter.section("Commands" if path else group):
                     formatter.write_dl([(name.ljust(11), each.get_short_help_str(64)) for name, each in found if each])
 

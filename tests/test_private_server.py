@@ -73,6 +73,8 @@ def test_the_first_command_of_a_newer_telar_saves_an_export_and_upgrades(user, m
     user = fill_at_schema_4(user, url)
     next_release(monkeypatch, "ALTER TABLE linea ADD COLUMN serie BIGINT NULL")
     assert "telar migrar" in user.with_env(TELAR_URL=url).fails(6, "cola")  # by its URL, it may be anyone's
+    event = '{"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Write"}'
+    assert "schema version" in user.run("gancho", stdin=event).err  # a hook has no time for an upgrade
     first = user.run("buscar señal")
     (saved,) = Path(user.env["TELAR_HOME"], "copias").iterdir()
     assert first.code == 0 and "web1" in first.out and str(saved) in first.err
