@@ -3,14 +3,14 @@
 The chapters and their sections, in order. Each uses only those above it.
 
 1. Values              Vocabulary · Text and names · Words · Lists and graphs · Dates · Files
-2. The store           Settings · Who is calling · The private server · Connections · The tables · Keys and ciphers ·
-                       The leak check · Running other programs · Writing the search index · Transactions ·
-                       Writing an export · Migrations · Running a transaction
+2. The store           Settings · Git · Who is calling · The private server · Connections · The tables ·
+                       Keys and ciphers · The leak check · Running other programs · Writing the search index ·
+                       Transactions · Writing an export · Migrations · Running a transaction
 3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
-4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard · Links ·
-                       Sources · Facts
-5. Features            Search · Identity · Making and changing nodes · Extraction · Doubts · The vault · Reminders ·
-                       Approval · Measures · Snapshots
+4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard ·
+                       What a lease was told · Files, commits and repositories · Links · Sources · Facts
+5. Features            Search · Identity · Recall · Making and changing nodes · Where a job's work is · Extraction ·
+                       Doubts · The vault · Reminders · Approval · Measures · Snapshots
 6. The day             The queue · The briefing · Taking a job, working it and giving it back ·
                        Closing, discarding and retiring · Looking back · The map
 7. Upkeep              Setting up · Blanking what leaked · The prune · The doctor · Export, and restoring one ·
@@ -105,7 +105,7 @@ ALIAS_SCOPES = ("exacto", "amplio", "restringido", "relacionado")
 # The flags of `nuevo` and `editar` that each type takes, beside those that all take.
 COMMON_FIELDS = ("titulo", "nombre", "resumen", "etiqueta", "alias")
 FIELDS = {
-    "trabajo": ("encargo", "prioridad", "urgente", "vence", "no_antes"),
+    "trabajo": ("encargo", "prioridad", "urgente", "vence", "no_antes", "fichero"),
     "recurso": ("acceso", "uso", "estado"),
     "procedimiento": ("paso", "comprobacion", "cambia_paso", "inserta_paso", "quita_paso"),
     "regla": ("motivo", "medida", "minimo", "maximo", "exige", "aprueba"),
@@ -304,6 +304,12 @@ def valid_title(text: str) -> str:
     return title
 
 
+def valid_path(text: str) -> str:
+    if len(valid_text(text, "A path")) > 4096:
+        raise BadInput("A path is over the limit of 4096 characters.", "Check the path.")
+    return text
+
+
 def char_width(char: str) -> int:
     if unicodedata.category(char) in ("Mn", "Me", "Cf"):
         return int(char == "\ufe0f")  # the emoji selector widens the character before it
@@ -389,6 +395,7 @@ STOP_WORDS = (
     "a al an and are as at be by con de del e el en es for from in is it la las lo los no not o of on or para por"
     " que se sin su that the this to un una with y"
 )
+STOPS = frozenset(STOP_WORDS.split())
 
 
 def words_of(text: str) -> list[str]:
@@ -411,7 +418,7 @@ def stem(word: str) -> str:
 
 def keywords(text: str) -> frozenset[str]:
     """The stems that say what a text is about."""
-    return frozenset(map(stem, set(words_of(text[:5000])).difference(STOP_WORDS.split()))) if text else frozenset()
+    return frozenset(map(stem, set(words_of(text[:5000])) - STOPS)) if text else frozenset()
 
 
 def likeness(one: Collection[str], other: frozenset[str]) -> float:
@@ -941,6 +948,136 @@ def parse_url(url: str) -> Address:
     raise BadInput(f"The database URL cannot be read: {cause}.", remedy)
 
 
+# --- Git ---
+# Through the real `git`, and never inside a transaction. If it is missing, broken or slow, there is no checkout.
+
+MOST_FILES = 500  # that are recorded of one job
+GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
+
+
+def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
+    """What it prints, or None if it fails. With `partly`, also what it printed before failing."""
+    import subprocess
+
+    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
+    environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
+    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+        argv = ["git", "-C", folder, *GIT_FLAGS, *words]
+        done = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+        return done.stdout.decode(errors="replace") if partly or not done.returncode else None
+    return None
+
+
+class Checkout(NamedTuple):
+    folder: str
+    branch: str | None
+    head: str | None
+    signs: tuple[str, ...]  # what its repository is known by, surest first: first commit, remote, folder
+
+
+class File(NamedTuple):
+    checkout: Checkout | None
+    path: str  # from the top of its checkout
+
+
+class Commit(NamedTuple):
+    sha: str
+    time: int
+    author: str
+    message: str
+    files: list[str]
+
+
+def remote_sign(url: str, folder: str) -> str:
+    """One spelling for a repository's address, without the user, password or token that it may hold."""
+    if remote := re.fullmatch(r"(?!file:)(?:[\w+]+://|(?=[^/]*:))(?:.*@)?([^/:@]+)(?::\d+(?=/))?[:/]+([^?#]*).*", url):
+        return f"{remote[1].lower()}/{remote[2].rstrip('/').removesuffix('.git')}"
+    path = os.path.realpath(os.path.join(folder, url.removeprefix("file://")))
+    return f"{os.uname().nodename}:{path.removesuffix('/.git')}"
+
+
+def _signs(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
+    """Finding the first commit reads the whole history, so it is remembered until the repository's settings change."""
+    settings = os.stat(os.path.join(store, "config"))
+    stamp, kept = [settings.st_ino, settings.st_ctime_ns, rooted], home_path("repos", digest(store))
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        if (known := json.loads(read_bytes(kept) or b""))[0] == stamp:
+            return tuple(known[1])
+    first = git(folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60) if rooted else ""
+    remotes = dict(re.findall(r"remote\.(.*?)\.url (.*)", git(folder, "config", "--get-regexp", r"^remote\.") or ""))
+    urls = [remotes.get("origin") or next(iter(remotes.values()))] if remotes else []
+    signs = (*(first or "").split()[:1], *(remote_sign(url, folder) for url in (*urls, store)))
+    if first is not None:
+        with contextlib.suppress(OSError, TelarError):
+            private_folder(os.path.join(make_home(), "repos"))
+            write_bytes(kept, compact([stamp, signs]).encode())
+    return signs
+
+
+def read_checkout(top: str) -> Checkout | None:
+    asked = ("--show-toplevel", "--git-common-dir", "--is-shallow-repository", "HEAD", "--abbrev-ref", "HEAD")
+    with contextlib.suppress(OSError, ValueError):
+        folder, store, shallow, *rest = (git(top, "rev-parse", *asked, partly=True) or "").splitlines()
+        head, branch = rest if len(rest) == 2 else (None, None)  # before the first commit there is neither
+        signs = _signs(top, os.path.realpath(os.path.join(top, store)), rooted=shallow == "false" and bool(head))
+        return Checkout(folder, None if branch == "HEAD" else branch, head, signs)
+    return None
+
+
+def uncommitted(checkout: Checkout) -> dict[str, str]:
+    """The files that differ from its last commit, each with a stamp that changes when the file does."""
+    status = git(checkout.folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    entries = sorted((status or "").split("\0")[:-1], key=lambda entry: entry.startswith("??"))
+    stamps = dict.fromkeys((entry[3:] for entry in entries[:MOST_FILES] if not entry.endswith("/")), "gone")
+    for path in stamps:
+        with contextlib.suppress(OSError):
+            found = os.lstat(os.path.join(checkout.folder, path))
+            stamps[path] = f"{found.st_size} {found.st_mtime_ns}"
+    return stamps
+
+
+def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] | None:
+    """Newest first, without merges."""
+    form = "--format=%x00%x00%H%x00%ct%x00%an%x00%B"
+    flags = ("--no-merges", "--no-renames", "--name-only", "--root", "-z", "--encoding=UTF-8")
+    if (text := git(folder, "log", form, *flags, *which, "--", seconds=seconds)) is None:
+        return None
+    commits = []
+    for sha, rest in chunks(re.split(r"\0\0([0-9a-f]{40,64})\0", text)[1:], 2):
+        made, author, message, *files = rest.split("\0")
+        commits.append(Commit(sha, int(made), author, message, [each.lstrip("\n") for each in files if each.strip()]))
+    return commits
+
+
+class Surroundings:
+    """The caller's folder, and the checkouts that one command has looked at."""
+
+    def __init__(self, folder: str | None) -> None:
+        self.folder = folder and os.path.realpath(folder)
+        self._read = functools.cache(read_checkout)
+
+    def checkout(self, path: str = ".") -> Checkout | None:
+        if self.folder is None and not os.path.isabs(path):
+            return None
+        top = os.path.normpath(os.path.join(self.folder or "", path))
+        while not os.path.exists(os.path.join(top, ".git")):
+            if top == (top := os.path.dirname(top)):
+                return None
+        return self._read(top)
+
+    def _absolute(self, typed: str) -> str:
+        parent, name = os.path.split(os.path.normpath(os.path.join(self.folder or "", typed.replace("\0", ""))))
+        return os.path.join(os.path.realpath(parent) if os.path.isabs(parent) else parent, name)
+
+    def relative(self, typed: str, checkout: Checkout | None) -> str:
+        """A path as typed, from the top of its checkout or, outside any, from the caller's folder."""
+        return self._absolute(typed).removeprefix(f"{checkout.folder if checkout else self.folder}/")
+
+    def file(self, typed: str) -> File:
+        checkout = self.checkout(self._absolute(typed))
+        return File(checkout, self.relative(typed, checkout))
+
+
 # --- Who is calling ---
 
 AGENT_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
@@ -1048,14 +1185,17 @@ class Caller(NamedTuple):
     agent: str | None = None  # the id that its client gave it
     url: str | None = None  # None for the configured database
     console: Console | None = None
+    folder: str | None = None  # where it works; None for nowhere, and so for no checkout
     named: bool = False  # it gave --sesion, which the commands in a remedy must repeat
 
 
 def process_caller(session: str | None, console: Console) -> Caller:
     """The caller of this process: by --sesion, TELAR_SESION, its agent's id, or the program that started it."""
-    agent = next(filter(None, map(os.environ.get, AGENT_VARIABLES)), None)
+    agent, folder = next(filter(None, map(os.environ.get, AGENT_VARIABLES)), None), None
     name = os.environ.get("TELAR_SESION") or agent or calling_program() if session is None else session
-    return Caller(valid_session(name), agent and valid_session(agent), None, console, named=session is not None)
+    with contextlib.suppress(OSError):  # a worktree may have been removed under it
+        folder = os.getcwd()
+    return Caller(valid_session(name), agent and valid_session(agent), None, console, folder, session is not None)
 
 
 class Call:
@@ -1066,6 +1206,7 @@ class Call:
     def __init__(self, verb: str, caller: Caller) -> None:
         self.verb, self.caller = verb, caller
         self.console = caller.console or Console()
+        self.around = Surroundings(caller.folder)
         self.warnings: list[str] = []
         self.news: dict[int, list[str]] = {}  # by the change that they follow, so that a retry repeats none
 
@@ -1436,7 +1577,7 @@ class Database:
 
 # --- The tables ---
 
-SCHEMA_VERSION = 4
+SCHEMA_VERSION = 5
 
 
 class Record(NamedTuple):
@@ -1489,10 +1630,14 @@ TABLES = {
     "medicion": Table(),
     "aprobacion": Table(("texto",), "", (APPROVAL,), quotes=True),
     "foto": Table(("cuerpo",), "huella", quotes=True),
+    "repositorio": Table((), "signo repo"),
+    "lugar": Table(("cuerpo",), "clase repo"),
+    "rastro": Table(("valor",), "clase repo"),
 }
 RECORDS = {each.name or name: (name, each) for name, declared in TABLES.items() for each in declared.history}
 # Tables that are worked out from the records, and never exported. The feature that owns one says here how.
 DERIVED: dict[str, Callable[[Tx], None]] = {}
+AT_COMMIT: list[Callable[[Tx], None]] = []  # each brings some derived data up to date with a transaction's change
 
 
 def sql_statements(*names: str) -> list[str]:
@@ -1818,7 +1963,10 @@ def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str],
 # The index only yields candidates: every hit is checked against its record.
 
 BUCKETS, BLOCK = 1024, 4096
-INDEXED = (*NODE_TYPES, "dato", "linea")  # a class's number is its place here
+# What a briefing ranks by has a bucket for nearly every term, so that a bucket's size tells how common its term is.
+RECALL_BUCKETS, RECALL_BLOCK = 1 << 15, 1 << 14
+SEARCHED = (*NODE_TYPES, "dato", "linea")
+INDEXED = (*SEARCHED, "legado", "leccion")  # a class's number is its place here
 TELLING = ": "  # only an automatic line with a reason or a quote after this is worth finding
 
 
@@ -1859,9 +2007,12 @@ class Postings:
         words = list(map(term, words_of(text)))
         terms = {*words, *pair_terms(words), *map(term, signed_words(text))}
         terms.update([term(f":{line_type}")] if line_type else ())
-        buckets, place = self.blocks[INDEXED.index(kind), record // BLOCK], record % BLOCK
+        self.post(kind, record, terms, BUCKETS, BLOCK)
+
+    def post(self, kind: str, record: int, terms: Collection[int], count: int, block: int) -> None:
+        buckets, place = self.blocks[INDEXED.index(kind), record // block], record % block
         for each in terms:
-            buckets[each % BUCKETS].append(each & -BLOCK | place)
+            buckets[each % count].append(each & -block | place)
         self.size += len(terms)
 
     def statements(self) -> Iterator[str]:
@@ -1922,6 +2073,10 @@ def like(text: str) -> str:
     return re.sub(r"([\\%_])", r"\\\1", text)
 
 
+Reply = tuple[list[str], list[Any]]  # the names of a query's columns, and its rows
+HIGHEST_IDS = "SELECT " + ", ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES)
+
+
 class Tx:
     """One transaction. Writes wait in a buffer and travel with the next read or with the commit."""
 
@@ -1940,9 +2095,12 @@ class Tx:
         self._inserts: dict[tuple[str, str], list[str]] = {}
         self._buffered = 0
         self._in_flight: Callable[[], object] | None = None
-        self._postings = Postings()
+        self.postings = Postings()
+        self.touched: set[int] = set()  # the nodes on which it stored what a later job may be matched by
         self._ids: Row = {}
+        self.stored: set[str] = set()  # the tables that it added rows to
         self._afterwards: list[str] = []
+        self._early: dict[str, Reply | None] = {}
 
     def begin(self, idle: int) -> None:
         """The clock is read in a statement of its own, after any wait for the lock."""
@@ -1980,7 +2138,9 @@ class Tx:
 
         def send() -> Cursor:
             cursor.execute(";".join([*statements, last]))
-            for _ in statements:
+            for statement in statements:
+                if statement in self._early:
+                    self._early[statement] = [column[0] for column in cursor.description], list(cursor.fetchall())
                 cursor.nextset()
             return cursor
 
@@ -2006,17 +2166,28 @@ class Tx:
         if result:
             result()
 
+    def ask_early(self, sql: str, *values: object) -> None:
+        """Send a query with the next round trip, to save it its own. Its answer must not change before it is asked."""
+        self._seal_inserts()
+        self._statements.append(self._bind(sql, values, {}))
+        self._early[self._statements[-1]] = None
+
+    def _reply(self, statement: str) -> Reply:
+        if early := self._early.pop(statement, None):
+            return early
+        cursor = self._send(statement)
+        return [column[0] for column in cursor.description], list(cursor.fetchall())
+
     def rows(self, sql: str, *values: object, **names: object) -> list[Any]:
         """Each row as a dict. Whoever asks says what type that is, by the query's columns."""
-        cursor = self._send(self._bind(sql, values, names))
-        columns = [column[0] for column in cursor.description]
-        return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
+        columns, found = self._reply(self._bind(sql, values, names))
+        return [dict(zip(columns, row, strict=True)) for row in found]
 
     def row(self, sql: str, *values: object) -> Row | None:
         return next(iter(self.rows(sql, *values)), None)
 
     def tuples(self, sql: str, *values: object, **names: object) -> list[Any]:
-        return list(self._send(self._bind(sql, values, names)).fetchall())
+        return self._reply(self._bind(sql, values, names))[1]
 
     def column(self, sql: str, *values: object, **names: object) -> list[Any]:
         return [row[0] for row in self.tuples(sql, *values, **names)]
@@ -2060,8 +2231,7 @@ class Tx:
     def next_id(self, table: str) -> int:
         """The id that the next row of `table` will get."""
         if not self._ids:
-            highest = ", ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES)
-            self._ids = self.rows(f"SELECT {highest}")[0]
+            self._ids = self.rows(HIGHEST_IDS)[0]
         return int(self._ids[table]) + 1
 
     def put(self, table: str, row: Mapping[str, object]) -> None:
@@ -2083,17 +2253,20 @@ class Tx:
         number = self._ids[table] = self.next_id(table)
         stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
         self.put(table, {"id": number, **stored})
-        if table in INDEXED and (not row.get("auto") or TELLING in row["texto"]):
+        self.stored.add(table)
+        if table in SEARCHED and (not row.get("auto") or TELLING in row["texto"]):
             self.index(table, number, row[TABLES[table].screened[0]], row.get("tipo"))
+        if table in ("version", "linea", "dato", "rastro") and row.get("tipo") not in ("accion", "verificacion"):
+            self.touched.add(row["nodo"])
         return number
 
     def index(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
-        self._postings.add(kind, record, text, line_type)
-        if self._postings.size > 2_000_000:
+        self.postings.add(kind, record, text, line_type)
+        if self.postings.size > 2_000_000:
             self.send_index()
 
     def send_index(self) -> None:
-        for statement in self._postings.statements():
+        for statement in self.postings.statements():
             self.write(statement)
 
     @property
@@ -2119,18 +2292,28 @@ class Tx:
 
     def rollback(self) -> None:
         self._send("ROLLBACK")
-        self.change_id, self._postings = None, Postings()
+        self.change_id, self.postings = None, Postings()
 
-    def commit(self) -> None:
+    def send_notes(self) -> bool:
+        """End a read, and say whether its bookkeeping was stored."""
         import pymysql
 
-        if self.writing:
-            self.send_index()
-            self._send("COMMIT")
-        elif self._afterwards:
-            with contextlib.suppress(pymysql.MySQLError):
-                self._statements = ["COMMIT", *self._afterwards]
+        notes, self._afterwards = self._afterwards, []
+        with contextlib.suppress(pymysql.MySQLError):
+            if notes:
+                self._statements = ["COMMIT", *notes]
                 self._send("COMMIT")
+            return True
+        return False
+
+    def commit(self) -> None:
+        if not self.writing:
+            self.send_notes()
+            return
+        for update in AT_COMMIT if self.change_id and self.touched else ():
+            update(self)
+        self.send_index()
+        self._send("COMMIT")
 
 
 # --- Writing an export ---
@@ -2325,6 +2508,8 @@ def transact(
                     earlier = len(call.warnings)
                     continue
                 check_version(tx.schema)
+                if writing and not bulk:
+                    tx.ask_early(HIGHEST_IDS)
                 committed = "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s"
                 if unsure and tx.value(committed, unsure[0].change_id, unsure[0].now):
                     return unsure[1]
@@ -2493,7 +2678,7 @@ class Kind(NamedTuple):
     read: Callable[[str], object] = str  # raises BadInput or ValueError
     words: Sequence[str] = ()
     nodes: Sequence[str] = ()  # the names of nodes of these types
-    form: Literal["word", "text", "erasable", "reason", "path", "input"] = "word"
+    form: Literal["word", "text", "erasable", "reason", "path", "input", "tracked"] = "word"
     parts: tuple[Kind, ...] = ()  # for an option that takes several values
 
 
@@ -2541,6 +2726,8 @@ def label_of(name: str, param: Param) -> str:
 TEXT, ERASABLE = Kind("TEXT", form="text"), Kind("TEXT", form="erasable")  # `-` reads them from stdin
 REASON = Kind("TEXT", form="reason")  # a text that is also recorded on the command's change
 PATH, INPUT_FILE = Kind("PATH", form="path"), Kind("FILE", form="input")
+TRACKED = Kind("PATH", form="tracked")  # a file that is only named, as a File
+FILE_OR_FOLDER = Kind("PATH", form="input")
 WORD, NAME, DATE, NUMBER = Kind("TEXT"), Kind("NOMBRE"), Kind("DATE"), Kind("N", whole_number)
 DAYS = Kind("N", lambda text: whole_number(text, high=36500))
 A_TYPE, A_LINE_TYPE = one_of("TIPO", NODE_TYPES, "a type of node"), one_of("TIPO", LINE_TYPES, "a type of log line")
@@ -2682,6 +2869,10 @@ class GuardedCall(Call):
         if type(given) not in (str, int):
             raise ValueError("it is not text.")
         text = str(given)
+        if kind is FILE_OR_FOLDER and text != "-" and os.path.isdir(text):
+            return text
+        if kind.form == "tracked":
+            return self.around.file(valid_path(text))
         if kind.form == "input":
             return self.files.enter_context(contextlib.closing(InputFile(text, self.console.stdin)))
         if kind.form in ("word", "path"):
@@ -3746,6 +3937,102 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
     return bool(found) and is_typo(tx, *found[0])
 
 
+# --- What a lease was told ---
+
+Telling = Literal["briefing", "parada", "nota", "olvido"]  # in a briefing, by stopping a call, or beside one
+
+
+def already_told(tx: Tx, lease: Lease) -> set[str]:
+    """The digests of what its holder still has in mind."""
+    ask = """SELECT clave FROM mostrado WHERE reserva = %(lease)s AND fecha >= (
+        SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado WHERE reserva = %(lease)s AND clase = 'olvido')"""
+    return set(tx.column(ask, lease=lease.id))
+
+
+def note_told(tx: Tx, lease: Lease, how: Telling, told: Mapping[str, int | None]) -> None:
+    """`told` has what was said, each with its fact if it was a lesson."""
+    for part in chunks(told.items(), 500):
+        values = [each for what, fact in part for each in (lease.id, tx.now, digest(what), how, fact)]
+        tx.note("INSERT IGNORE INTO mostrado VALUES " + ", ".join("(%s, %s, %s, %s, %s)" for _ in part), *values)
+
+
+# --- Files, commits and repositories ---
+# They are things recorded about a job or a lesson, not nodes.
+
+TraceType = Literal["fichero", "previsto", "commit", "sobre", "cuando"]
+TRACES = "SELECT clase, repo, valor, dudoso FROM rastro WHERE nodo = %s AND dato IS NULL ORDER BY id"
+
+
+class Trace(NamedTuple):
+    clase: TraceType
+    repo: str  # empty outside a checkout, and then it stands for any repository
+    valor: str
+    dudoso: bool = False
+
+
+class Traces(TypedDict):
+    ficheros: list[str]
+    previstos: list[str]
+    commits: list[str]
+    dudosos: list[str]  # those of its files and commits that may be another job's
+
+
+@once
+def repository(tx: Tx, checkout: Checkout | None) -> tuple[str, int | None]:
+    """The key of a checkout's repository, and the resource that stands for it.
+
+    One that was first seen shallow or empty has a weak sign for its key, and keeps it when a whole clone turns up.
+    """
+    if checkout is None:
+        return "", None
+    ask = """SELECT r.signo, r.repo, n.raiz, n.estado FROM repositorio r LEFT JOIN nodo n ON n.id = r.nodo
+        WHERE r.repo IN (SELECT repo FROM repositorio WHERE signo IN %s) ORDER BY r.id"""
+    signs = list(dict.fromkeys(map(digest, checkout.signs)))
+    found = tx.tuples(ask, signs)
+    known = {sign: key for sign, key, _, _ in found}
+    key = known.get(signs[0]) or next((sign for sign in signs if known.get(sign) == sign), signs[0])
+    for sign in signs if tx.writing else ():
+        if known.get(sign) != key:
+            tx.open("repositorio", signo=sign, repo=key, nodo=None)
+    return key, next((node for _, of, node, state in found[::-1] if node and of == key and state != "retirado"), None)
+
+
+def file_traces(tx: Tx, kind: TraceType, files: Iterable[File]) -> list[Trace]:
+    return [Trace(kind, repository(tx, file.checkout)[0], file.path) for file in files]
+
+
+def store_traces(tx: Tx, node: int, traces: Iterable[Trace], fact: int | None = None) -> None:
+    for each in dict.fromkeys(traces):
+        tx.open("rastro", nodo=node, dato=fact, **each._asdict())
+
+
+def traces_of(tx: Tx, job: int) -> list[Trace]:
+    return [Trace(kind, repo, value, bool(unsure)) for kind, repo, value, unsure in tx.tuples(TRACES, job)]
+
+
+def shown_traces(traces: Sequence[Trace]) -> Traces:
+    def of(*kinds: TraceType, sure: bool = False) -> list[str]:
+        return list(dict.fromkeys(each.valor for each in traces if each.clase in kinds and not (sure and each.dudoso)))
+
+    certain = set(of("fichero", "commit", sure=True))
+    unsure = [each for each in of("fichero", "commit") if each not in certain]
+    return {"ficheros": of("fichero"), "previstos": of("previsto"), "commits": of("commit"), "dudosos": unsure}
+
+
+def trace_lines(result: Traces) -> Iterator[str]:
+    def marked(value: str, shown: str) -> str:
+        return f"{shown} (?)" if value in result["dudosos"] else shown
+
+    if result["previstos"]:
+        yield f"  Likely to touch: {some(result['previstos'])}"
+    if result["ficheros"]:
+        yield f"  Changed: {some(marked(path, path) for path in result['ficheros'])}"
+    if result["commits"]:
+        yield f"  Commits: {some(marked(sha, sha[:10]) for sha in result['commits'])}"
+    if result["dudosos"]:
+        yield Aside("  (?) Another job shared the checkout, and telar cannot tell whose change that is.")
+
+
 # --- Links ---
 
 
@@ -4169,7 +4456,7 @@ def get_fact(tx: Tx, number: int) -> Fact:
     raise NotFound(f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers.")
 
 
-def _values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Value]:
+def values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Value]:
     """What holds now of these nodes. One may have thousands of lessons, so only these and their rivals are read."""
     ids = f"""SELECT r.id {owned("dato")} AND r.predicado <> 'leccion' AND {MAY_HOLD}
         UNION SELECT id FROM dato WHERE id IN %s OR contradice IN %s
@@ -4179,14 +4466,14 @@ def _values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> li
 
 def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Value], bool]:
     """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
-    newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' ORDER BY r.id DESC"
+    newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
     window = tx.column(newest + at_most(lessons and lessons + 1), set(nodes))
-    return _values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
+    return values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
 
 
 def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, Certainty]:
     """How each of these facts, given with its node, stands now. One that does not hold is left out."""
-    values = _values_with(tx, list(facts.values()), facts) if facts else []
+    values = values_with(tx, list(facts.values()), facts) if facts else []
     return {number: value["estado"] for value in values for number in value["apoyos"]}
 
 
@@ -4333,6 +4620,9 @@ def cmd_vocabulario(
 # --- Facts: asserting and withdrawing ---
 
 
+FEW_FILES = 4
+
+
 class Claim(NamedTuple):
     """What someone says of a node, before it is stored."""
 
@@ -4383,7 +4673,22 @@ def fact_period(tx: Tx, start: str | None, end: str | None) -> tuple[datetime | 
 def store_claim(tx: Tx, node: int, claim: Claim, against: int | None = None) -> int:
     source = claim.fuente["id"] if claim.fuente else None
     row = claim._asdict() | {"valor": claim.valor.strip(), "fuente": source}
+    if claim.predicado == "leccion" and tx.job:
+        tx.touched.add(tx.job)
     return tx.open("dato", nodo=node, evidencia=claim.evidence(), contradice=against, **row)
+
+
+def triggers(tx: Tx, commands: Sequence[str], files: Sequence[File], is_lesson: bool) -> list[Trace]:
+    """What --cuando and --fichero say that a lesson is about."""
+    if (commands or files) and not is_lesson:
+        raise BadInput("--cuando and --fichero say what a lesson is about.", "Give the lesson too, or leave them out.")
+    return [*(Trace("cuando", "", text) for text in commands), *file_traces(tx, "sobre", files)]
+
+
+def about_its_files(traces: Iterable[Trace]) -> list[Trace]:
+    """A lesson from a job that changed only a few files is about each of them."""
+    changed = dict.fromkeys(each for each in traces if each.clase == "fichero" and not each.dudoso)
+    return [each._replace(clase="sobre") for each in changed] if len(changed) <= FEW_FILES else []
 
 
 def rule_on(tx: Tx, fact: Fact, kind: str, winner: int | None = None, span: Span = ALWAYS) -> None:
@@ -4557,6 +4862,12 @@ def show_retraction(result: Judgement) -> Iterator[str]:
     yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
 
 
+WHEN = opt(
+    "The lesson is about this command: agents get it before they run it. Repeatable.", Kind("COMMAND", valid_title)
+)
+ABOUT = opt("The lesson is about this file: agents get it before they edit it. Repeatable.", TRACKED)
+
+
 def own_new_fact(tx: Tx, nodo: str, reemplaza: int | None, **_: object) -> bool:
     return own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
 
@@ -4574,6 +4885,8 @@ def cmd_anotar(
     cita: str | None = opt("Its words there, which telar checks.", TEXT),
     reemplaza: int | None = opt("It supersedes this fact.", NUMBER),
     contradice: int | None = opt("It disagrees with this fact, and you cannot tell which is true.", NUMBER),
+    cuando: tuple[str, ...] = WHEN,
+    fichero: tuple[File, ...] = ABOUT,
 ) -> Assertion:
     """Note a fact about a resource or person, or a lesson.
 
@@ -4590,7 +4903,13 @@ def cmd_anotar(
     aspect = old.aspecto if old and aspecto is None else aspect
     period, source = fact_period(tx, desde, hasta), None if fuente is None else find_source(tx, fuente)
     claim = Claim(predicate, valor, aspect, *period, source, cita)
-    return assert_fact(tx, find(tx, nodo), claim, replaced, contradicted)
+    noted = assert_fact(tx, find(tx, nodo), claim, replaced, contradicted)
+    about = triggers(tx, cuando, fichero, predicate == "leccion")
+    if replaced and not about:  # a lesson that is reworded is still about the same things
+        ask = "SELECT clase, repo, valor FROM rastro WHERE dato = %s ORDER BY id"
+        about = list(itertools.starmap(Trace, tx.tuples(ask, replaced.id)))
+    store_traces(tx, noted["nodo"].id, about, noted["id"])
+    return noted
 
 
 @command("retractar", RECORD, GUARDED, show_retraction, unless=lambda tx, n, **_: own_new_record(tx, "dato", n))
@@ -4627,6 +4946,8 @@ def cmd_resolver(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one."
 # --- Search ---
 
 SEARCHED_LINES = f"(NOT auto OR INSTR(texto, '{TELLING}'))"
+ENTRY_BUDGET = 30_000  # index entries read in search of records that are only alike
+FEW_HITS = 5
 
 
 class Hit(TypedDict):
@@ -4643,6 +4964,7 @@ class Hit(TypedDict):
 class Hits(TypedDict):
     resultados: list[Hit]
     hay_mas: bool
+    parecidos: list[Hit]  # when few have every word: those that have the rarer ones, best first
 
 
 class Match(NamedTuple):
@@ -4718,12 +5040,19 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
                 tx.write(statement)
 
 
-DERIVED["indice"] = reindex
-
-
-def rebuild_derived(tx: Tx) -> None:
-    for rebuild in DERIVED.values():
-        rebuild(tx)
+def rarest_first(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> dict[int, list[tuple[str, int]]]:
+    """The records that may have each term, newest first, for as many of the rarer terms as the budget allows."""
+    ask = "SELECT cubo, SUM(LENGTH(claves)) FROM indice WHERE cubo IN %s AND clase IN %s GROUP BY cubo"
+    sizes = dict(tx.tuples(ask, {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds))))
+    rarest = sorted(terms, key=lambda each: (sizes.get(each % BUCKETS, 0), each))
+    totals = itertools.accumulate(sizes.get(each % BUCKETS, 0) for each in rarest)
+    affordable = max(1, sum(total <= 4 * ENTRY_BUDGET for total in totals))
+    found: dict[int, list[tuple[str, int]]] = {each: [] for each in rarest[:affordable]}
+    for (kind, block), buckets in sorted(postings(tx, found, kinds).items(), key=lambda item: -item[0][1]):
+        for each, records in found.items():
+            if len(records) < ENTRY_BUDGET // 2:
+                records += ((kind, block * BLOCK + place) for place in places(buckets.get(each % BUCKETS, b""), each))
+    return found
 
 
 MAX_QUERY_WORDS = 32
@@ -4758,6 +5087,14 @@ class Filters(NamedTuple):
     desde: datetime | None = None
     hasta: datetime | None = None
     archivo: bool = False
+    lecciones: bool = False
+
+    def classes(self) -> tuple[list[str], list[str]]:
+        """The classes of the index that can pass: those of nodes and facts, and that of log lines."""
+        if self.lecciones:
+            return ["dato"], []
+        things = [kind for kind in (*NODE_TYPES[1:], "dato", "trabajo") if kind == "dato" or self.tipo in (None, kind)]
+        return [] if self.linea else things, ["linea"]
 
 
 def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]:
@@ -4772,6 +5109,7 @@ def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]
             WHERE r.id IN %(ids)s AND {passes.format("r.fecha")} AND r.tipo IN %(lines)s
             AND (%(archive)s OR r.tipo <> 'accion' OR r.id > {archived_actions("r.nodo")}) ORDER BY r.id DESC"""
     elif kind == "dato":
+        passes += " AND r.predicado = 'leccion'" if filters.lecciones else ""
         ask = f"""SELECT 'dato', r.id, n.raiz, r.predicado, c.fecha, r.valor
             FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passes.format("c.fecha")} ORDER BY r.id DESC"""
@@ -4815,7 +5153,7 @@ def snippet(texts: Sequence[str], words: Sequence[str]) -> str:
     roots = [stem(word)[: max(3, len(stem(word)) - 1)] for word in words]
     text = " ".join(max(texts, key=lambda each: sum(root in fold(each) for root in roots)).split())
     folded = text.lower() if text.isascii() else "".join(fold(char)[:1] or " " for char in text)
-    together, longest = r"\w*\W+".join(map(re.escape, roots)), re.escape(max(roots, key=len))
+    together, longest = r"\w*\W+".join(map(re.escape, roots)), re.escape(max(roots, key=len, default=""))
     start = 0
     if len(text) > 200 and (found := re.search(together, folded) or re.search(longest, folded)):
         start = max(text.rfind(" ", 0, max(0, found.start() - 60)) + 1, found.start() - 90)
@@ -4839,9 +5177,8 @@ def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list
     if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
         raise BadInput(f"A search needs 1 to {MAX_QUERY_WORDS} words.", 'For example: `telar buscar "disk full"`.')
     attempts = [clauses] if len(clauses) == 1 else [[phrase, *clauses], clauses]
-    others = [kind for kind in (*NODE_TYPES[1:], "dato", "trabajo") if kind == "dato" or filters.tipo in (None, kind)]
     groups = []
-    for kinds in ([] if filters.linea else others, ["linea"]):
+    for kinds in filters.classes():
         found: dict[tuple[str, int], Match] = {}
         for match in itertools.chain.from_iterable(matching(tx, each, kinds, filters) for each in attempts):
             found.setdefault((match.registro, match.id), match)
@@ -4851,6 +5188,38 @@ def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list
     things, lines = groups
     page = (things[: max((limit + 1) // 2, limit - len(lines))] + lines)[:limit] if limit else things + lines
     return as_hits(tx, page, phrase.words), len(page) < len(things) + len(lines)
+
+
+def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> list[Hit]:
+    """The texts that have the most of the query's rarer words, though not all."""
+    import math
+
+    words = {term(word): word for word in words_of(query) if word not in STOPS}
+    if len(whole) >= FEW_HITS or len(words_of(query)) < 2 or not words:
+        return []
+    found = rarest_first(tx, words, [kind for kinds in filters.classes() for kind in kinds])
+    rarity = {each: 1 / math.log(2 + len(found[each]) if each in found else ENTRY_BUDGET) for each in words}
+    scores: defaultdict[tuple[str, int], float] = defaultdict(float)
+    for each, records in found.items():
+        for record in records:
+            scores[record] += rarity[each]
+    best = sorted(scores, key=lambda record: (-scores[record], -record[1]))[:200]
+    listed_already, ranked = {(hit["registro"], hit["id"]) for hit in whole}, list[tuple[float, Match]]()
+    for kind, records in grouped(best, lambda record: record[0]).items():
+        for match in _records(tx, kind, [number for _, number in records], filters):
+            shared = words.keys() & map(term, words_of("\n".join(match.texts)))
+            if shared and (match.registro, match.id) not in listed_already:
+                ranked.append((sum(rarity[each] for each in shared), match))
+    ranked.sort(key=lambda pair: (pair[0], pair[1].fecha), reverse=True)
+    distinct = grouped((match for _, match in ranked), lambda match: match.texts[0]).values()
+    return as_hits(tx, [copies[0] for copies in distinct][:FEW_HITS], list(words.values()))
+
+
+def latest_lessons(tx: Tx, filters: Filters, limit: int) -> Hits:
+    ids = tx.column(f"SELECT r.id FROM dato r WHERE predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC")
+    matches = (match for part in chunks(ids, 500) for match in _records(tx, "dato", part, filters))
+    page = list(itertools.islice(matches, limit + 1 if limit else None))
+    return {"resultados": as_hits(tx, page[: limit or None], []), "hay_mas": 0 < limit < len(page), "parecidos": []}
 
 
 def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
@@ -4872,8 +5241,9 @@ def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
 
 def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
     hits, more = _direct_hits(tx, query, filters, limit)
+    alike = [] if more else partial_hits(tx, query, filters, hits)
     if not (WALKS[mode] and hits):
-        return {"resultados": hits, "hay_mas": more}
+        return {"resultados": hits, "hay_mas": more, "parecidos": alike}
     seeds = list(dict.fromkeys(hit["nodo"].id for hit in hits))
     walked = neighbourhood(tx, seeds, WALKS[mode])
     nodes, nearness = load(tx, [*walked, *seeds]), {node: 1 / (RRF_K + at) for at, node in enumerate(walked, 1)}
@@ -4883,13 +5253,14 @@ def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
             hit = match.shown(nodes[match.nodo], match.texts[0])
             scored.append((0, {**hit, "via": nodes[walked[match.id]].nombre}))
     scored.sort(key=lambda pair: -pair[0] - nearness.get(pair[1]["nodo"].id, 0))
-    return {"resultados": [hit for _, hit in scored[: limit or None]], "hay_mas": more or 0 < limit < len(scored)}
+    hits = [hit for _, hit in scored[: limit or None]]
+    return {"resultados": hits, "hay_mas": more or len(hits) < len(scored), "parecidos": alike}
 
 
 def written_in(tx: Tx, text: str) -> list[str]:
     """Where this very text stands, as far as the index can tell."""
     clause = Clause(" ".join(words_of(text)[:8]))
-    hits = itertools.islice(matching(tx, [clause], INDEXED, Filters(archivo=True)), 200) if clause.words else ()
+    hits = itertools.islice(matching(tx, [clause], SEARCHED, Filters(archivo=True)), 200) if clause.words else ()
     return [f"{hit.registro} {hit.id}" for hit in hits if any(text in each for each in hit.texts)]
 
 
@@ -4904,14 +5275,19 @@ def hit_line(hit: Hit) -> str:
     return f"{start} {'L' if hit['registro'] == 'linea' else '#'}{hit['id']} {hit['clase']}{state}: {text}"
 
 
-def show_hits(result: Hits) -> Iterator[str]:
-    for node, hits in itertools.groupby(result["resultados"], lambda hit: hit["nodo"]):
+def hit_lines(hits: Iterable[Hit]) -> Iterator[str]:
+    for node, same in itertools.groupby(hits, lambda hit: hit["nodo"]):
         yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
-        yield from map(hit_line, hits)
+        yield from map(hit_line, same)
+
+
+def show_hits(result: Hits) -> Iterator[str]:
+    yield from hit_lines(result["resultados"])
     if result["hay_mas"]:
         yield Aside("… and more; narrow the search, or use --limite 0.")
     if not result["resultados"]:
         yield "Nothing has all those words. --archivo looks in what was archived too."
+    yield from section("PARECIDOS (only some of the words; best first)", hit_lines(result["parecidos"]))
 
 
 ARCHIVE = opt("Include what a prune archived.")
@@ -4921,12 +5297,13 @@ A_MODE = one_of("MODE", WALKS, "a mode")
 @command("buscar", LOOKING, READ, show_hits)
 def cmd_buscar(
     tx: Tx,
-    texto: tuple[str, ...] = arg(TEXT, required=True),
+    texto: tuple[str, ...] = arg(TEXT),
     modo: str = opt(
         "precisa; or saltos or global, which add nodes up to 2 or 6 links away.", A_MODE, default="precisa"
     ),
     tipo: NodeType | None = opt("Only on nodes of this type.", A_TYPE),
     linea: LineType | None = opt("Only log lines of this type.", A_LINE_TYPE),
+    lecciones: bool = opt("Only lessons. With no words, the newest."),
     desde: str | None = opt("Only from this date.", DATE),
     hasta: str | None = opt("Only up to this date.", DATE),
     limite: int = rows_shown(20),
@@ -4936,17 +5313,22 @@ def cmd_buscar(
 
     A hit has all the words, whatever their case, accents or number. Words in double quotes must
     come together, and one with signs, such as 10.0.0.12 or --force, must be there as typed.
+    When few have them all, `parecidos` adds the best partial matches.
 
     $ telar buscar certificate nginx --linea decision --desde 90d
     """
     period = maybe_moment(desde, tx.now, DAY_START, back=True), maybe_moment(hasta, tx.now, clock.max, back=True)
-    return search(tx, " ".join(texto), modo, Filters(tipo, linea, *period, archivo), limite)
+    filters = Filters(tipo, linea, *period, archivo, lecciones)
+    if lecciones and linea:
+        raise BadInput("A lesson is no log line.", "Give --lecciones or --linea.")
+    if lecciones and not texto:
+        return latest_lessons(tx, filters, limite)
+    return search(tx, " ".join(texto), modo, filters, limite)
 
 
 # --- Identity: aliases, duplicates and merges ---
 
 RECENTLY_CLOSED = timedelta(days=7)  # an older job with the same title is the same chore come round again
-ENTRY_BUDGET = 30_000  # index entries read in search of a new node's duplicates
 
 
 class Twin(Card):
@@ -5028,16 +5410,8 @@ def declared_distinct(tx: Tx) -> set[frozenset[int]]:
 def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
     """The nodes of its type that share most of its rarer words."""
     terms = {stem_term(each) for words in (*profile.labels, profile.summary) for each in words}
-    ask = "SELECT cubo, SUM(LENGTH(claves)) FROM indice WHERE cubo IN %s AND clase = %s GROUP BY cubo"
-    sizes = dict(tx.tuples(ask, {each % BUCKETS for each in terms}, INDEXED.index(profile.node.tipo)))
-    rarest = sorted(terms, key=lambda each: (sizes.get(each % BUCKETS, 0), each))
-    totals = itertools.accumulate(sizes.get(each % BUCKETS, 0) for each in rarest)
-    chosen = rarest[: max(1, sum(total <= 4 * ENTRY_BUDGET for total in totals))]
-    shared: Counter[int] = Counter()
-    for (_, block), buckets in sorted(postings(tx, chosen, [profile.node.tipo]).items(), reverse=True):
-        for each in chosen if len(shared) < ENTRY_BUDGET // 2 else ():
-            shared.update(block * BLOCK + place for place in places(buckets.get(each % BUCKETS, b""), each))
-    return [node for node, _ in shared.most_common(100)]
+    shared = Counter(record for found in rarest_first(tx, terms, [profile.node.tipo]).values() for record in found)
+    return [node for (_, node), _ in shared.most_common(100)]
 
 
 def possible_duplicates(tx: Tx, node: Node) -> list[Twin]:
@@ -5247,11 +5621,415 @@ def cmd_distintos(
     return declare_distinct(tx, find(tx, a), find(tx, b))
 
 
+# --- Recall: what is alike ---
+# Jobs and lessons are matched by the words and files that they share: the rarer the better and, for jobs, the
+# later the better. The constants were chosen on several projects' histories; docs/recall.md has the figures.
+
+TASK_WORDS = (  # they say that something was done, not what
+    "add fix update remove use make change create improve new set up check review write"
+    " anadir agregar arreglar corregir actualizar quitar eliminar usar hacer cambiar crear mejorar nuevo revisar"
+)
+ANY, TEAM = "*", "*team"  # terms that everything has, and that the lessons of no resource have
+MOST_GUESSES = 5
+POSTINGS_READ = 600  # of a common term, only the newest count
+AGE_WEIGHT = -0.15  # the power of the number of jobs since
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def root_of(word: str) -> str:
+    return stem(re.sub(r"(?<=...)(ing|ed)$", "", word) if word.endswith(("ing", "ed")) else word)
+
+
+@functools.cache
+def task_roots() -> frozenset[str]:
+    return frozenset(map(root_of, TASK_WORDS.split()))
+
+
+def roots_of(text: str) -> dict[str, str]:
+    """Its telling roots in order, each with its word. An identifier counts whole and in its parts."""
+    text = text[:2000]
+    words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text))
+    words += [part for word in words if not word.isalpha() for part in re.findall(r"[a-z]{2,}|\d{2,}", word)]
+    words += re.findall(r"\b[a-z0-9]+(?:_[a-z0-9]+)+", text.lower()) if "_" in text else []
+    found, skipped = dict[str, str](), task_roots()
+    for word in words:
+        if word not in STOPS and (each := root_of(word)) not in skipped:
+            found.setdefault(each, word)
+    return found
+
+
+def terms_of(kind: str, text: str) -> list[str]:
+    """What one text of a job or lesson is matched by. A file comes as REPO:PATH."""
+    if kind == "fichero":
+        return [f"f:{text}", *roots_of(re.split("[:/]", text)[-1].rsplit(".", 1)[0])]
+    roots = list(roots_of(text))
+    return [*roots, *(f"t:{each}" for each in roots)] if kind == "titulo" else roots[: 80 if kind == "leccion" else 40]
+
+
+def _post(tx: Tx, kind: str, record: int, terms: Iterable[str]) -> None:
+    tx.postings.post(kind, record, set(map(stem_term, terms)), RECALL_BUCKETS, RECALL_BLOCK)
+
+
+def remember_jobs(tx: Tx, jobs: Iterable[int], since: int = 0) -> None:
+    """Index those that have left a result, decision or lesson, by the terms that they gained from change `since`."""
+    ask = """WITH j AS (SELECT id FROM nodo WHERE id IN %s AND tipo = 'trabajo')
+        SELECT nodo, 'titulo', r.id, titulo, alta FROM j STRAIGHT_JOIN version r ON r.nodo = j.id
+        UNION ALL SELECT nodo, tipo, r.id, LEFT(texto, 2000), alta FROM j STRAIGHT_JOIN linea r FORCE INDEX (por_nodo)
+            ON r.nodo = j.id AND r.tipo IN ('encargo', 'decision', 'resultado')
+        UNION ALL SELECT nodo, 'leccion', r.id, LEFT(valor, 2000), alta FROM j STRAIGHT_JOIN dato r ON r.nodo = j.id
+        UNION ALL SELECT j.id, 'leccion', r.id, LEFT(valor, 2000), alta
+            FROM j STRAIGHT_JOIN cambio c FORCE INDEX (por_trabajo) ON c.trabajo = j.id
+            STRAIGHT_JOIN dato r ON r.alta = c.id AND r.predicado = 'leccion'
+        UNION ALL SELECT nodo, 'fichero', r.id, CONCAT(repo, ':', valor), alta
+            FROM j STRAIGHT_JOIN rastro r IGNORE INDEX (por_valor)
+            ON r.nodo = j.id AND r.clase IN ('fichero', 'previsto')"""
+
+    def terms(rows: list[Any]) -> set[str]:
+        if not any(row[1] in ("decision", "resultado", "leccion") for row in rows):
+            return set()
+        texts = [row for row in rows if row[1] != "fichero"] + [row for row in rows if row[1] == "fichero"][:50]
+        return {ANY, *(each for _, kind, _, text, _ in texts for each in terms_of(kind, text))}
+
+    for part in chunks(sorted(jobs), 2000):
+        for job, rows in grouped(sorted(tx.tuples(ask, part)), lambda row: int(row[0])).items():
+            _post(tx, "legado", job, terms(rows) - terms([row for row in rows if row[-1] < since]))
+        if tx.postings.size > 2_000_000:
+            tx.send_index()
+
+
+def remember_lessons(tx: Tx, where: str, *values: object) -> None:
+    """A lesson is the whole team's if it is on a job that works with nothing, or is a memory brought from Beads."""
+    ask = f"""SELECT r.id, LEFT(r.valor, 2000), CONCAT(t.repo, ':', t.valor), IF(
+            n.tipo = 'trabajo',
+            NOT EXISTS (SELECT 1 FROM enlace WHERE origen = n.id AND relacion IN ('usa', 'sigue') AND alta = r.alta),
+            JSON_CONTAINS(v.cuerpo, '"memoria"', '$.etiquetas'))
+        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo {WITH_VERSION}
+        LEFT JOIN rastro t ON t.dato = r.id AND t.clase = 'sobre'
+        WHERE r.predicado = 'leccion' AND {where} ORDER BY r.id"""
+    for lesson, rows in grouped(tx.tuples(ask, *values), lambda row: int(row[0])).items():
+        files = (f"f:{row[2]}" for row in rows if row[2])
+        _post(tx, "leccion", lesson, [ANY, TEAM if rows[0][3] else ANY, *terms_of("leccion", rows[0][1]), *files])
+
+
+def remember_change(tx: Tx) -> None:
+    remember_jobs(tx, tx.touched, tx.change)
+    if "dato" in tx.stored:
+        remember_lessons(tx, "r.alta = %s", tx.change)
+
+
+def remember_all(tx: Tx) -> None:
+    tx.write("DELETE FROM indice WHERE clase IN %s", [INDEXED.index("legado"), INDEXED.index("leccion")])
+    remember_jobs(tx, tx.column(ALL_JOBS))
+    remember_lessons(tx, "TRUE")
+
+
+def rebuild_index(tx: Tx) -> None:
+    reindex(tx)
+    remember_all(tx)
+
+
+DERIVED["indice"] = rebuild_index
+AT_COMMIT.append(remember_change)
+
+
+class Query:
+    """What a job is about: each term with its weight, and with what to call it in a reason."""
+
+    def __init__(self, title: str, task: str, files: Sequence[tuple[str, str]]) -> None:
+        head = dict(itertools.islice(roots_of(title).items(), 12))
+        body = dict(itertools.islice((pair for pair in roots_of(task).items() if pair[0] not in head), 16))
+        paths = list(dict.fromkeys(files))[:8]
+        self.head, self.words = set(head), head | body
+        self.files = {f"f:{key}:{path}": path for repo, path in paths for key in (repo, "")}
+        self.weights = dict.fromkeys(head, 1.0) | dict.fromkeys([*body, *(f"t:{each}" for each in head)], 0.5)
+        self.weights |= {each: 2 / len(paths) ** 0.5 for each in self.files}
+
+    def reason(self, shared: Collection[str]) -> str:
+        files = dict.fromkeys(path for each, path in self.files.items() if each in shared)
+        words = [word for each, word in self.words.items() if each in shared]
+        parts = [f"also touched {some(files, 2)}"] if files else []
+        return "; ".join([*parts, f"shares the words {', '.join(words[:4])}"] if words else parts)
+
+
+class Ranking:
+    """How well the jobs, or the lessons, fit a query. Pure: `found` has each term's count and newest records."""
+
+    def __init__(self, query: Query, found: Mapping[str, tuple[int, set[int]]], ageing: float) -> None:
+        import heapq
+        import math
+
+        self.query, self.having = query, {each: found[each][1] for each in query.weights}
+        self.count, newest = found[ANY][0], max(found[ANY][1], default=0)
+        self.rarity = {each: math.log((self.count + 10) / (found[each][0] or 1)) for each in query.weights}
+        self.much = 2.5 * math.log(self.count + 10)  # a score that speaks for itself, even under a vague title
+        self.scores: defaultdict[int, float] = defaultdict(float)
+        for each, records in self.having.items():
+            worth = query.weights[each] * self.rarity[each]
+            for record in records:
+                self.scores[record] += worth
+        density = self.count / (newest or 1)  # ids also go to nodes that left nothing
+        self.freshness: Callable[[int], float] = lambda record: (max(0, newest - record) * density + 1) ** ageing
+        self.best = heapq.nlargest(100, self.scores, key=lambda record: (self.fit(record), record))
+
+    def fit(self, record: int) -> float:
+        return self.scores.get(record, 0) * self.freshness(record)
+
+    def closeness(self, record: int) -> float:
+        """Its fit, unless all that it shares is a word that says little."""
+        return (
+            self.fit(record) if record in self.scores and (len(self.shared(record)) > 1 or self.is_alike(record)) else 0
+        )
+
+    def shared(self, record: int) -> set[str]:
+        return {each for each, records in self.having.items() if record in records}
+
+    def reason(self, record: int) -> str:
+        return self.query.reason(self.shared(record))
+
+    def is_alike(self, record: int) -> bool:
+        """Whether it has a file in common, or enough of what the title says."""
+        shared = self.shared(record)
+        words = shared & self.query.head
+        share = sum(self.rarity[each] for each in words) / (sum(self.rarity[each] for each in self.query.head) or 1)
+        if shared & self.query.files.keys() or (len(shared) > 1 and self.scores[record] >= self.much):
+            return True
+        return (share >= 1 / 3 and len(words) > 1) or share * self.freshness(record) >= 0.2
+
+    def guesses(self, known: Collection[int]) -> list[int]:
+        """The best few jobs, or none unless one of them is really alike. A word in both titles is two terms."""
+        best = [job for job in self.best if job not in known][:MOST_GUESSES]
+        best = [job for job in best if len(shared := self.shared(job)) > 1 or shared & self.query.files.keys()]
+        return best if any(map(self.is_alike, best)) else []
+
+
+def rankings(tx: Tx, query: Query) -> tuple[Ranking, Ranking, list[int]]:
+    """The earlier jobs and the lessons, ranked, and the newest of the whole team's lessons. One read of the index."""
+    terms = {each: stem_term(each) for each in (*query.weights, ANY, TEAM)}
+    kinds = [INDEXED.index("legado"), INDEXED.index("leccion")]
+    ask = """SELECT clase, cubo, bloque, LENGTH(claves), RIGHT(claves, %s) FROM indice
+        WHERE cubo IN %s AND clase IN %s"""
+    rows = tx.tuples(ask, 4 * POSTINGS_READ, {each % RECALL_BUCKETS for each in terms.values()}, kinds)
+    buckets = grouped(sorted(rows, reverse=True), lambda row: (row[0], row[1]))
+
+    def read(kind: int, wanted: int) -> tuple[int, set[int]]:
+        count, records, low = 0, set[int](), wanted & -RECALL_BLOCK
+        for _, _, block, size, data in buckets[kind, wanted % RECALL_BUCKETS]:
+            if len(records) >= POSTINGS_READ:
+                count += size // 4
+                continue
+            high, offset = low + RECALL_BLOCK, block * RECALL_BLOCK - low
+            here = [entry + offset for entry in entries_of(data) if low <= entry < high]
+            count += len(here) * size // len(data)
+            records.update(here)
+        return count, records
+
+    jobs, lessons = ({each: read(kind, number) for each, number in terms.items()} for kind in kinds)
+    return Ranking(query, jobs, AGE_WEIGHT), Ranking(query, lessons, 0), sorted(lessons[TEAM][1])
+
+
+# --- Recall: what a text names ---
+
+NAME_LIKE = r"[\w@](?:[\w.@:+/-]*\w)?"
+
+
+class Mention(Card):
+    """A resource that a job names but does not use."""
+
+    reglas: list[Rule]
+    remedio: str
+
+
+def named_by(tx: Tx, names: Iterable[str], phrases: Iterable[str] = ()) -> list[Node]:
+    """The jobs and resources with these names; and the resources with one of them, or a phrase, as title or alias."""
+    ask = f"""SELECT {NODE_COLUMNS} FROM (
+            SELECT id FROM nodo WHERE clave IN %(names)s OR clave IN %(phrases)s
+            UNION SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %(phrases)s AND tipo = 'recurso'
+            UNION SELECT nodo FROM alias WHERE clave IN %(phrases)s AND alcance = 'exacto' AND baja IS NULL
+        ) k STRAIGHT_JOIN nodo m ON m.id = k.id STRAIGHT_JOIN nodo n ON n.id = m.raiz {WITH_VERSION}
+        WHERE n.tipo IN ('trabajo', 'recurso') AND n.estado <> 'retirado' ORDER BY n.id DESC"""
+    found = tx.rows(ask, names=set(map(name_key, names)), phrases=set(map(name_key, phrases)))
+    nodes = {row["id"]: as_node(row) for row in found}.values()
+    return [node for node in nodes if node.tipo == "trabajo" or "memoria" not in node.cuerpo.get("etiquetas", ())]
+
+
+def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
+    """The jobs and resources that a job's own text names. In its log, only what cannot be an ordinary word counts."""
+    words = re.findall(NAME_LIKE, task[:20_000])
+    runs = (words[at : at + size] for at in range(min(len(words), 80)) for size in (1, 2, 3))
+    phrases = {" ".join(each) for each in runs if each[-1].lower() not in STOPS}
+    pieces = [each for word in (*words, *re.findall(NAME_LIKE, log)) for each in (word, *re.split("[@:/]", word))]
+    names = list(dict.fromkeys(each for each in pieces if each and not (each.isalpha() or each.isdigit())))[:300]
+    found = named_by(tx, names, phrases | set(names[:20]))
+    # A job called Release is not named by every text that speaks of a release, unless it was given that name.
+    return [
+        node
+        for node in found
+        if node.tipo == "recurso" or not node.nombre.isalpha() or node.nombre != slug(node.titulo)
+    ]
+
+
+def mentions(tx: Tx, job: Node, resources: Iterable[Node], known: Collection[int]) -> list[Mention]:
+    """These resources, each with the rules that it would bring beyond the `known` ones."""
+    found: list[Mention] = []
+    for node in itertools.islice(resources, 3):
+        rules = [rule for rule in rules_of(tx, node.id) if not rule["general"] and rule["id"] not in known]
+        found.append({**node.card(), "reglas": rules, "remedio": f"telar enlazar {job.ref} usa {node.ref}"})
+    return found
+
+
+def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
+    for each in found:
+        yield Alert(f"  recurso {clip(named(each), 100)}. If this job works on it: `{each['remedio']}`")
+        yield from rule_lines(each["reglas"])
+
+
+# --- Recall: a lesson before the mistake ---
+
+# Programs that only start another, and so say nothing by themselves; and those that go on to one in their words.
+INTERPRETERS = (
+    *SHELLS,
+    *WRAPPERS[:12],
+    "python",
+    "python3",
+    "node",
+    "ruby",
+    "perl",
+    "php",
+    "npx",
+    "exec",
+    "do",
+    "then",
+)
+LAUNCHERS = (*INTERPRETERS, "ssh", "xargs", "uv", "uvx", "poetry", "pipx", "bundle", "docker", "kubectl", "telar")
+# A word that needs the next to mean something, as in `npm run build`; and programs that mean what their operand does.
+GROUPING = ("run", "compose", "exec", "get", "pr", "issue", "stash", "remote", "pip", "tool", "mod", "s3", "manage.py")
+FILE_TOOLS = ("rm", "cp", "mv", "mkdir", "touch", "chmod", "chown", "ln", "tar", "curl", "wget", "sed", "tee", "kill")
+OPTIONS = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"  # as many as may stand between the words of a quoted command
+
+
+def invocations(words: Sequence[str]) -> Iterator[list[str]]:
+    """A command, and each that it may start, from the bare name of its program on."""
+    words = list(itertools.dropwhile(lambda word: re.match(r"\w+=", word), words))
+    starts = range(min(len(words), 7 if words and os.path.basename(words[0]) in LAUNCHERS else 1))
+    for at in starts:
+        if (program := os.path.basename(words[at])) and not program.startswith("-"):
+            yield [program, *words[at + 1 :]]
+
+
+def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """How a lesson may quote a command: the words that it must have, and a pattern for them."""
+    program, *rest = words
+    if program in INTERPRETERS:
+        return
+    start, operands = rf"(?i)(?<![\w.-]){re.escape(program)}", [word for word in rest if word[:1] != "-" and word]
+    for at in range(2 if rest and rest[0].startswith("-") else 1):  # the first may be an option's value
+        if verb := operands[at : at + 2 if operands[at:] and operands[at] in GROUPING else at + 1]:
+            pattern = "".join(rf"{OPTIONS} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}" for word in verb)
+            yield " ".join([program, *verb])[:200], rf"{start}{pattern}(?![\w/-]|\.\w)"
+    if "." in program and program not in GROUPING:  # a script's name is telling enough
+        yield program, rf"{start}(?![\w-]|\.\w)"
+    elif program not in FILE_TOOLS and not any(re.fullmatch(r"[a-z][\w:-]*", word) for word in operands[:1]):
+        yield program, rf"{start}(?:`| +--?[a-z]| +(?-i:[A-Z]{{2,}}\b))"  # it has no subcommand to tell it by
+
+
+def is_triggered(trigger: str, words: Sequence[str]) -> bool:
+    """Whether a command has the words of a --cuando, in their order. FILE or * stands for anything."""
+    program, *wanted = [word for word in trigger.split() if not re.fullmatch(r"[A-Z_]{2,}|<.*>|[*…]|\.\.\.", word)] or [
+        ""
+    ]
+    rest = iter([part.strip("'\"") for word in words[1:] for part in re.split("[= ]", word)])
+    parts = (part.strip("'\"") for word in wanted for part in word.split("="))
+    return os.path.basename(program) == words[0] and all(part in rest for part in parts)
+
+
+def names_file(text: str, path: str) -> bool:
+    for word in re.findall(r"[\w.@+/-]*\w", text):
+        if word.startswith("/") and word.endswith(f"/{path}"):
+            return True
+        if re.search("[./A-Z]", word) and f"/{path}".endswith("/" + word.removeprefix("./")):
+            return True
+    return False
+
+
+def quotes_error(text: str, error: str) -> bool:
+    """Whether a lesson has a code of the error, such as ERROR 1205 or ECONNRESET, or four of its words in a row."""
+    codes = set(re.findall(r"\b(?:E[A-Z]{4,}|[A-Z]+\d{3,}|[A-Z][a-z]+[A-Z]\w+(?:Error|Exception))\b", error)) - {
+        "ERROR"
+    }
+    said, words = f" {' '.join(words_of(text))} ", words_of(error)
+    runs = [words[at : at + 4] for at in range(len(words) - 3) if len(set(words[at : at + 4]) - STOPS) > 2]
+    runs += [
+        [one, other]
+        for one, other in itertools.pairwise(words)
+        if one.isalpha() and one not in STOPS and re.fullmatch(r"\d{3,}", other)
+    ]
+    return any(f" {' '.join(each)} " in said for each in (*runs, *map(words_of, codes)))
+
+
+def lessons_with(tx: Tx, wanted: Sequence[Collection[int]], also: Collection[int] = ()) -> list[Value]:
+    """The lessons that hold now and may have all the terms of any of `wanted`, and those of `also`; newest first."""
+    ids = set(also)
+    for (_, block), buckets in postings(tx, {each for terms in wanted for each in terms}, ["dato"]).items():
+        for terms in filter(None, wanted):
+            having = (places(buckets.get(each % BUCKETS, b""), each) for each in terms)
+            ids.update(block * BLOCK + place for place in set.intersection(*having))
+    live = f"""SELECT r.id FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
+        WHERE r.id IN %s AND r.predicado = 'leccion' AND {MAY_HOLD} AND n.estado <> 'retirado'"""
+    found = resolve(load_facts(tx, live, sorted(ids)[-1000:]), tx.now) if ids else []
+    return sorted(found, key=lambda lesson: -lesson["id"])
+
+
+def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Trace]) -> list[Value]:
+    """The lessons that say that they are about these commands or files, and then those that quote or name one."""
+    calls = [each for words in commands for each in invocations(words)]
+    ask = """SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'sobre' AND valor IN %s
+        UNION ALL SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'cuando' AND valor REGEXP %s"""
+    programs = "|".join({re.sub(r"\W", ".", words[0][:60]) for words in calls}) or "^$"
+    paths = [path for file in files for path in itertools.accumulate(file.valor.split("/"), "{}/{}".format)]
+    declared = {
+        fact
+        for fact, kind, repo, value in tx.tuples(ask, paths, programs)
+        if (
+            any(is_triggered(value, words) for words in calls)
+            if kind == "cuando"
+            else any(not repo or repo == file.repo for file in files)
+        )
+    }
+    quoted_as = dict.fromkeys(pair for words in calls for pair in quotations(words))
+    names = [*(text for text, _ in quoted_as), *(os.path.basename(file.valor) for file in files)]
+    found = lessons_with(tx, [set(map(term, words_of(text))) for text in names], declared)
+    naming = [each for each in found if any(names_file(each["valor"], file.valor) for file in files)]
+    learned_in = "SELECT nodo, repo FROM lugar WHERE nodo IN %s AND repo <> ''"
+    origins = tx.tuples(learned_in, [each["trabajo"] or 0 for each in naming]) if naming else []
+    here = {job for job, repo in origins if repo in [file.repo for file in files]}
+    naming = [each for each in naming if each["trabajo"] in here or each["trabajo"] not in dict(origins)]
+    quoting = [each for each in found if any(re.search(pattern, each["valor"]) for _, pattern in quoted_as)]
+    return [*(each for each in found if declared.intersection(each["apoyos"])), *quoting, *naming]
+
+
+def lessons_quoting(tx: Tx, error: str) -> list[Value]:
+    error = error if len(error) < 1500 else f"{error[:500]}\n{error[-1000:]}"
+    words = words_of(error)
+    long_words = [term(word) for word in words if len(word) > 4]
+    found = lessons_with(tx, [[each] for each in {*pair_terms(list(map(term, words))), *long_words}])
+    return [each for each in found if quotes_error(each["valor"], error)]
+
+
+def untold(tx: Tx, lease: Lease, how: Telling, lessons: Iterable[Value], told: Collection[str]) -> list[str]:
+    """Lines for the first few lessons that this lease has not had. All count as told, so that a repeat passes."""
+    keys = {(f"{how} " if how == "nota" else "") + each["valor"]: each for each in lessons}
+    fresh = {key: each for key, each in keys.items() if digest(key) not in told}
+    note_told(tx, lease, how, {key: each["id"] for key, each in fresh.items()})
+    lines = [shortened(line, 700) for each in list(fresh.values())[:3] for line in value_lines([each], tx.now)]
+    return [*lines, f"  … and {len(fresh) - 3} more: `telar buscar --lecciones WORDS`."] if len(fresh) > 3 else lines
+
+
 # --- Making and changing nodes ---
 
 
 class Created(Card):
     posibles_duplicados: list[Twin]
+    mencionados: list[Mention]
 
 
 class Edited(Card):
@@ -5369,6 +6147,7 @@ def _attach(tx: Tx, node: Node, given: Row, targets: Iterable[tuple[str, Node]])
         add_alias(tx, node, alias)
     for relation, target in targets:
         link(tx, get(tx, node.id), relation, target)
+    store_traces(tx, node.id, file_traces(tx, "previsto", given.get("fichero", ())))
     values = [(predicate, value) for predicate in ("acceso", "uso", "contacto") for value in given.get(predicate, ())]
     noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
     if "estado" in given:
@@ -5395,6 +6174,23 @@ def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
         open_link(tx, node.id, "nace_de", tx.job, kind == "trabajo")
     _attach(tx, node, given, targets)
     return get(tx, node.id)
+
+
+def use_repository(tx: Tx, job: Node, checkout: Checkout | None) -> None:
+    """A job that is made or reserved inside a repository that `telar repo` registered uses it."""
+    if (resource := repository(tx, checkout)[1]) and resource not in walk(tx, [job.id], out=SCOPE):
+        link(tx, job, "usa", get(tx, resource))
+
+
+def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
+    created: Created = {**node.card(), "posibles_duplicados": possible_duplicates(tx, node), "mencionados": []}
+    if node.tipo == "regla":
+        created["general"] = node.cuerpo["general"]
+    if node.tipo == "trabajo":
+        resources = [each for each in named_in(tx, f"{node.titulo}\n{task or ''}") if each.tipo == "recurso"]
+        used = walk(tx, [node.id], out=SCOPE) if resources else set()
+        created["mencionados"] = mentions(tx, node, (each for each in resources if each.id not in used), ())
+    return created
 
 
 def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Edited:
@@ -5425,6 +6221,9 @@ def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> Edite
 
 def show_created(result: Created) -> Iterator[str]:
     yield f"Made {result['tipo']} {result['id']} {named(result)}"
+    for each in result["mencionados"]:
+        brings = f", which brings {plural(len(each['reglas']), 'rule')}" if each["reglas"] else ""
+        yield Alert(f"  It names {each['nombre']}{brings}, but does not use it. If it does: `{each['remedio']}`")
     if result.get("general"):
         yield Aside("  It governs every job. One made with --rige NODO governs only the jobs that use that node.")
 
@@ -5445,6 +6244,7 @@ NODE_FLAGS = {
     "urgente": opt("trabajo: priority 0."),
     "vence": opt("trabajo: when it is due.", DATE),
     "no_antes": opt("trabajo: keep it out of the queue until then.", DATE),
+    "fichero": opt("trabajo: a file that it is likely to touch. Repeatable.", TRACKED, many=True),
     "acceso": opt("recurso: how to reach it. Repeatable.", TEXT, many=True),
     "uso": opt("recurso: how it is used. Repeatable.", TEXT, many=True),
     "estado": opt("recurso: how it stands now.", TEXT),
@@ -5474,7 +6274,7 @@ def correctable(tx: Tx, nodo: str, **_: Any) -> bool:
 
 
 @command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
-def cmd_nuevo(tx: Tx, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any) -> Created:
+def cmd_nuevo(call: GuardedCall, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any) -> Created:
     """Make a trabajo, recurso, procedimiento, regla or persona.
 
     A rule governs every job, unless it is made with --rige. A procedure needs --paso and
@@ -5484,9 +6284,14 @@ def cmd_nuevo(tx: Tx, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **o
     $ telar nuevo regla "No restarts before 18:00" --rige web1 --motivo "Shop hours"
     $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
     """
-    node = create_node(tx, tipo, titulo, options)
-    created: Created = {**node.card(), "posibles_duplicados": possible_duplicates(tx, node)}
-    return {**created, "general": node.cuerpo["general"]} if tipo == "regla" else created
+    checkout = call.around.checkout() if tipo == "trabajo" else None
+
+    def work(tx: Tx) -> Created:
+        node = create_node(tx, tipo, titulo, options)
+        use_repository(tx, node, checkout)
+        return describe_new(tx, node, options["encargo"])
+
+    return call.transact(work)
 
 
 @command("editar", GRAPH, GUARDED, show_edit, unless=correctable, more=EDIT_FLAGS)
@@ -5509,6 +6314,249 @@ def cmd_editar(
     if node.tipo != "regla":
         tx.reason = options.pop("motivo")
     return edit_node(tx, node, options, si_version)
+
+
+# --- Where a job's work is ---
+
+PlaceType = Literal["inicio", "cambios", "medida", "fin"]
+VISITS = "SELECT reserva, clase, cuerpo FROM lugar WHERE nodo = %s ORDER BY id"
+MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b|(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
+
+
+class Place(TypedDict):
+    maquina: str
+    carpeta: str
+    repositorio: str | None
+    rama: str | None
+    commit: str | None
+    desde: NotRequired[int]  # by that machine's clock, which is the one that git goes by
+    pendientes: NotRequired[dict[str, str]]  # what `uncommitted` gave
+
+
+class Visit(NamedTuple):
+    reserva: int
+    clase: PlaceType
+    place: Place
+
+
+class Work(NamedTuple):
+    """What git shows that was done in one checkout during a lease."""
+
+    checkout: Checkout
+    place: Place
+    commits: list[Commit]
+    files: list[str]  # changed, and not committed
+
+
+class Repository(Card):
+    nuevo: bool
+
+
+def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place:
+    """With `look`, it asks git what is not committed."""
+    place = Place(maquina=os.uname().nodename, carpeta=folder, repositorio=None, rama=None, commit=None)
+    if checkout:
+        place |= {"carpeta": checkout.folder, "rama": checkout.branch, "commit": checkout.head}
+        place["repositorio"] = next(sign for sign in checkout.signs if not sign.isalnum())  # not its first commit
+    if look:
+        place |= {"desde": int(time.time()), "pendientes": uncommitted(checkout) if checkout else {}}
+    return place
+
+
+def harmless(tx: Tx, value: T) -> T:
+    """What git said, as it can be stored: a secret or an odd byte in a name must not fail the command."""
+    readable: T = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    return masked(readable, known_secrets(tx))
+
+
+def store_place(tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place) -> None:
+    repo = repository(tx, checkout)[0]
+    tx.open("lugar", nodo=lease.nodo, reserva=lease.id, clase=kind, repo=repo, cuerpo=harmless(tx, place))
+
+
+def visits_of(tx: Tx, job: int) -> list[Visit]:
+    return [Visit(lease, kind, json.loads(place)) for lease, kind, place in tx.tuples(VISITS, job)]
+
+
+def spot(place: Place) -> tuple[str, str, str | None]:
+    return place["maquina"], place["carpeta"], place["rama"]
+
+
+def work_places(visits: Sequence[Visit], current: int | None = None) -> list[Place]:
+    """Where a job's changes are, the latest last. With none known, where a lease began that left no word."""
+    changed = {spot(each.place): each.place for each in visits if each.clase == "cambios"}
+    ended = {current, *(each.reserva for each in visits if each.clase == "fin")}
+    return (
+        list(changed.values())
+        or [each.place for each in visits if each.clase == "inicio" and each.reserva not in ended][-1:]
+    )
+
+
+def public(place: Place) -> Place:
+    return cast(Place, {key: value for key, value in place.items() if key not in ("desde", "pendientes")})
+
+
+def place_text(place: Place) -> str:
+    machine = "" if place["maquina"] == os.uname().nodename else f" on {place['maquina']}"
+    branch = f", branch {place['rama']}" if place["rama"] else ""
+    return f"{place['carpeta']}{machine}{branch}" + (f", at {place['commit'][:10]}" if place["commit"] else "")
+
+
+def commits_made(checkout: Checkout, start: Place) -> list[Commit]:
+    """Those made in this checkout since `start`, oldest first. Its reflog tells them from those that were pulled."""
+    log = git(checkout.folder, "log", "--walk-reflogs", "-n", "500", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
+    began_here, amended, made = start["carpeta"] == checkout.folder and start["commit"], False, []
+    for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log or "", re.MULTILINE):
+        is_new, is_earlier = re.match(MAKES_A_COMMIT, what), int(moment) < start.get("desde", 0)
+        if (is_new or is_earlier) if sha == start["commit"] else (is_earlier and not began_here):
+            break
+        if is_new and not amended:
+            made.append(sha)
+        amended = what.startswith("commit (amend)")
+    return (read_commits(checkout.folder, "--no-walk=unsorted", *made) or [])[::-1] if made else []
+
+
+def _changed_since(began: Place, now: Place) -> list[str]:
+    if now["carpeta"] == began["carpeta"]:
+        return [path for path, stamp in now["pendientes"].items() if began["pendientes"].get(path) != stamp]
+    dates = {path: int(stamp.split()[1]) for path, stamp in now["pendientes"].items() if stamp != "gone"}
+    return [path for path in now["pendientes"] if dates.get(path, time.time_ns()) >= began["desde"] * 10**9]
+
+
+def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
+    """Ask git about the checkouts of this machine that a lease has been in, and about the caller's."""
+    own = [each.place for each in visits if each.reserva == lease.id and each.place["maquina"] == os.uname().nodename]
+    if not own or "desde" not in own[0]:
+        return []
+    folders, found = [*dict.fromkeys(each["carpeta"] for each in own if each["repositorio"])][:5], []
+    for checkout in dict.fromkeys(filter(None, map(around.checkout, [*folders, "."]))):
+        place = place_of(checkout, checkout.folder)
+        found.append(Work(checkout, place, commits_made(checkout, own[0]), _changed_since(own[0], place)))
+    return found
+
+
+def _neighbours(tx: Tx, lease: Lease) -> dict[int, tuple[str, set[tuple[str, str]]]]:
+    """The other jobs that were held during this lease, each with its name and its machines and folders."""
+    ask = """SELECT r.nodo, n.nombre, l.cuerpo FROM reserva r FORCE INDEX (abiertas)
+        STRAIGHT_JOIN lugar l ON l.reserva = r.id STRAIGHT_JOIN nodo n ON n.id = r.nodo
+        WHERE (r.baja IS NULL OR r.baja > %(began)s) AND r.nodo <> %(job)s
+        AND r.hasta > (SELECT fecha FROM cambio WHERE id = %(began)s)"""
+    found = grouped(tx.tuples(ask, began=lease.alta, job=lease.nodo), lambda row: int(row[0])).items()
+    return {job: (rows[0][1], {spot(json.loads(row[2]))[:2] for row in rows}) for job, rows in found}
+
+
+def attributed(work: Work, repo: str, mine: Collection[str], theirs: Collection[str], shared: bool) -> Iterator[Trace]:
+    """A checkout's changes as this job's. `mine` and `theirs` are the files and commits known to be each side's."""
+    for commit in work.commits:
+        own, other = (any(path in side for path in commit.files) for side in (mine, theirs))
+        if commit.sha not in theirs and (own or not other):
+            unsure = shared and (other or not own)
+            yield Trace("commit", repo, commit.sha, unsure)
+            yield from (Trace("fichero", repo, path, unsure) for path in commit.files if path not in theirs)
+    yield from (Trace("fichero", repo, path, shared) for path in work.files if path not in theirs)
+
+
+def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
+    if not any(work.commits or work.files for work in found):
+        for work in found[-1:]:
+            store_place(tx, lease, "fin", work.checkout, public(work.place))
+        return
+    known, neighbours = traces_of(tx, lease.nodo), _neighbours(tx, lease)
+    claimed = """SELECT valor FROM rastro WHERE nodo IN %s AND clase = 'fichero' AND NOT dudoso
+        UNION SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s AND NOT dudoso"""
+    for work in found:
+        sharing = {job: name for job, (name, spots) in neighbours.items() if spot(work.place)[:2] in spots}
+        repo, mine = (
+            repository(tx, work.checkout)[0],
+            {each.valor for each in known if each.clase == "fichero" and not each.dudoso},
+        )
+        theirs = set(tx.column(claimed, sharing, [each.sha for each in work.commits]))
+        traces = list(attributed(work, repo, mine, theirs, bool(sharing)))
+        new = [each for each in dict.fromkeys(traces) if not {each, each._replace(dudoso=False)}.intersection(known)]
+        store_traces(tx, lease.nodo, (each._replace(valor=harmless(tx, each.valor)) for each in new[:MOST_FILES]))
+        known += new
+        if traces or mine.intersection(work.files):
+            store_place(tx, lease, "cambios", work.checkout, work.place)
+        if unsure := [each.valor[:10] if each.clase == "commit" else each.valor for each in new if each.dudoso]:
+            shares_it = f"{some(sharing.values())} shared the checkout {work.checkout.folder}"
+            tx.warn(f"{shares_it}, so telar cannot tell whose these are: {some(unsure)}. A worktree each avoids that.")
+
+
+def own_visits(tx: Tx) -> tuple[Lease | None, list[Visit]]:
+    lease = own_lease(tx)
+    return (lease, visits_of(tx, lease.nodo)) if lease and lease.baja is None else (None, [])
+
+
+def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: int) -> Iterator[str]:
+    """Warnings, if the measures last ran somewhere that does not have the job's work."""
+    if not (ran := [each.place for each in visits if each.clase == "medida"]):
+        return
+    visits = [*visits, *(Visit(lease, "cambios", work.place) for work in found if work.commits or work.files)]
+    committed = [each.place for each in visits if each.clase == "cambios" and each.place.get("pendientes") == {}]
+    for place in work_places(visits, lease):
+        merged = ("merge-base", "--is-ancestor", place["commit"] or "HEAD", ran[-1]["commit"] or "HEAD")
+        if spot(place) != spot(ran[-1]) and (place not in committed or git(ran[-1]["carpeta"], *merged) is None):
+            where = f"The measures ran in {place_text(ran[-1])}, but the job's work is in {place_text(place)}"
+            yield f"{where}. They may not have tested it: check there, and use `telar reabrir` if it fails."
+
+
+def leaving(call: GuardedCall, work: Callable[[Tx], T], closing: bool = False) -> T:
+    """Run `work`, which ends the caller's lease, after recording what git shows of it."""
+    lease, visits = transact(call, own_visits, writing=False)
+    found = survey(call.around, lease, visits) if lease else []
+    warnings = list(misplaced_measures(visits, found, lease.id)) if closing and lease else []
+
+    def recorded(tx: Tx) -> T:
+        if lease and (still := own_lease(tx)) and (still.id, still.baja) == (lease.id, None):
+            record_work(tx, lease, found)
+        tx.call.warnings += warnings
+        return work(tx)
+
+    return call.transact(recorded)
+
+
+def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Repository:
+    key, known = repository(tx, checkout)
+    asked = next(iter(lookup(tx, name)), None) if name else None
+    if known and (name is None or (asked and asked.id == known)):
+        return {**get(tx, known).card(), "nuevo": False}
+    if known:
+        node = get(tx, known)
+        raise Conflict(
+            f"This repository is already {node.nombre}.", f"Rename it with `telar editar {node.ref} --nombre NAME`."
+        )
+    title = harmless(tx, place_of(checkout, checkout.folder, look=False)["repositorio"] or "")
+    if asked:
+        node = usable(tx, find(tx, str(asked.id), "recurso"))
+    else:
+        options = {"nombre": name, "resumen": f"The git repository {title}", "etiqueta": ["repositorio"]}
+        node = create_node(tx, "recurso", name or os.path.basename(title) or "repository", options)
+    tx.open("repositorio", signo=digest(checkout.signs[0]), repo=key, nodo=node.id)
+    return {**node.card(), "nuevo": True}
+
+
+def show_repository(result: Repository) -> Iterator[str]:
+    yield f"This repository is {'now' if result['nuevo'] else 'already'} the recurso {result['nombre']}."
+    yield Aside("  Jobs made or reserved in any checkout of it use it, and so get its rules and lessons.")
+
+
+def required_checkout(around: Surroundings, path: str = ".") -> Checkout:
+    if checkout := around.checkout(path):
+        return checkout
+    where = "This folder" if path == "." else path
+    raise BadInput(f"{where} is in no git checkout that `git` can read.", "Check it with `git status`.")
+
+
+@command("repo", GRAPH, FREE, show_repository)
+def cmd_repo(call: GuardedCall, nombre: str | None = arg(RESOURCE)) -> Repository:
+    """Make this checkout's repository a recurso.
+
+    From then on, jobs made or reserved inside it use it. NOMBRE may be a resource that exists.
+
+    $ telar repo shop
+    """
+    checkout = required_checkout(call.around)
+    return call.transact(lambda tx: register_repository(tx, checkout, nombre))
 
 
 # --- Extraction: an agent's reading of a source ---
@@ -6474,6 +7522,11 @@ def cmd_aviso_listar(tx: Tx, limite: int = rows_shown(50)) -> Reminders:
 # --- Approval ---
 
 
+APPROVALS = """SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha, c.sesion
+    FROM aprobacion a JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta
+    WHERE a.nodo = %s AND a.baja IS NULL ORDER BY a.id"""
+
+
 class Approval(TypedDict):
     persona: Node
     estado: Literal["sin_pedir", "pedido", "aprobado"]
@@ -6488,10 +7541,7 @@ class Answered(JobChange):
 
 def approvals(tx: Tx, job: int) -> list[Row]:
     """The requests that wait, and the approvals that stand."""
-    ask = """SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha, c.sesion
-        FROM aprobacion a JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta
-        WHERE a.nodo = %s AND a.baja IS NULL ORDER BY a.id"""
-    return tx.rows(ask, job)
+    return tx.rows(APPROVALS, job)
 
 
 def approvers(rules: Iterable[Rule]) -> dict[int, Node]:
@@ -6572,7 +7622,7 @@ def reject(tx: Tx, job: Node, person: Node) -> Answered:
 
 @command("pedir", TEETH, ACTIVE, says("{trabajo.nombre} waits for the approval of {personas}, and is no longer yours."))
 def cmd_pedir(
-    tx: Tx,
+    call: GuardedCall,
     texto: str = arg(REASON),
     a: tuple[str, ...] = opt("Ask this person, beside those whom its rules name.", A_PERSON),
 ) -> Holding:
@@ -6582,7 +7632,7 @@ def cmd_pedir(
 
     $ telar pedir "Drop the table orders_old on db1"
     """
-    return ask_approval(tx, active_lease(tx), texto, [find(tx, name, "persona") for name in a])
+    return leaving(call, lambda tx: ask_approval(tx, active_lease(tx), texto, [find(tx, n, "persona") for n in a]))
 
 
 @command("aprobar", TEETH, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
@@ -6623,6 +7673,10 @@ class Verification(TypedDict):
     pasa: bool
 
 
+class Failure(Written):
+    lugar: Place | None
+
+
 def measures_of(rules: Iterable[Rule]) -> dict[MeasureKey, Measure]:
     return {
         (rule["id"], rule["version"], place): {**measure, "regla": rule["nombre"]}
@@ -6648,8 +7702,8 @@ def judge(measure: Measure, ran: Ran) -> tuple[bool, str]:
     return measure.get("minimo", value) <= value <= measure.get("maximo", value), f"{value:.15g}"
 
 
-def run_measure(measure: Measure, seconds: float, secrets: Mapping[str, str]) -> Measured:
-    ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets)
+def run_measure(measure: Measure, seconds: float, secrets: Mapping[str, str], folder: str | None) -> Measured:
+    ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets, folder)
     passed, shown = judge(measure, ran)
     output = "" if passed else "\n".join(filter(None, (ran.out.strip(), ran.err.strip())))
     output = "" if "PRIVATE KEY" in output or output == shown else output
@@ -6682,6 +7736,19 @@ def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refuse
             yield Refused(message, "Run `telar verificar` until all pass.")
 
 
+def failed_measures(tx: Tx, job: int) -> list[Failure]:
+    """Those whose last run failed."""
+    ask = """SELECT m.regla, m.puesto, m.pasa, r.id, r.texto, r.fecha, r.sesion, l.cuerpo
+        FROM medicion m JOIN linea r ON r.id = m.linea LEFT JOIN lugar l ON l.alta = m.alta AND l.clase = 'medida'
+        WHERE m.nodo = %s AND m.baja IS NULL ORDER BY m.id"""
+    latest = {row[:2]: row[2:] for row in tx.tuples(ask, job)}.values()
+    return [
+        {"id": line, "texto": text, "fecha": moment, "sesion": session, "lugar": place and json.loads(place)}
+        for passed, line, text, moment, session, place in latest
+        if not passed
+    ]
+
+
 def verify(call: GuardedCall, seconds: float) -> Verification:
     """Read the measures, run them outside any transaction, and record them if the job is still ours."""
 
@@ -6693,9 +7760,12 @@ def verify(call: GuardedCall, seconds: float) -> Verification:
         if active_lease(tx).id != lease.id:
             raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
         record_measures(tx, lease.nodo, runs, after)
+        if runs and folder:
+            store_place(tx, lease, "medida", checkout, place_of(checkout, folder, look=False))
 
     lease, measures, after, secrets = call.transact(read, writing=False)
-    runs = {key: run_measure(measure, seconds, secrets) for key, measure in measures.items()}
+    folder, checkout = call.around.folder, call.around.checkout()
+    runs = {key: run_measure(measure, seconds, secrets, folder) for key, measure in measures.items()}
     call.transact(record)
     return {"medidas": list(runs.values()), "pasa": all(each["pasa"] for each in runs.values())}
 
@@ -7022,7 +8092,11 @@ def cmd_cola(tx: Tx, limite: int = rows_shown(20)) -> Queue:
 EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
 LINES_PER_EARLIER_JOB = 4
-LESSONS = 40
+LESSONS_SIZE = 1800  # characters of the linked lessons, of which at least FEW_LESSONS are kept
+FEW_LESSONS = 8
+FEW_OF_THE_TEAM = 12  # while the whole team has no more lessons than this, every briefing has them all
+GUESSED_LESSONS = 3
+OF_THE_TEAM = "the whole team's"
 
 
 class Reached(Detailed):
@@ -7051,7 +8125,8 @@ class Precedent(Written):
 
     tipo: Literal["leccion", "resultado", "decision"]
     trabajo: Node | None
-    por: NotRequired[str]
+    por: str
+    supuesto: bool  # a guess from likeness, where the rest come from links and names
     sobre: NotRequired[list[str]]  # a lesson's nodes, and its copy on each
     datos: NotRequired[list[int]]
 
@@ -7065,7 +8140,7 @@ class OwnLog(TypedDict):
     relevos: list[Line]  # why it was last given back, blocked, freed or reopened
 
 
-class Briefing(OwnLog):
+class Briefing(OwnLog, Traces):
     trabajo: Detailed
     sesion: str | None
     hasta: datetime | None
@@ -7076,6 +8151,9 @@ class Briefing(OwnLog):
     aprobaciones: list[Approval]
     procedimientos: list[Reached]
     recursos: list[Resource]
+    lugares: list[Place]  # where its work is, if it was started
+    medidas_fallidas: list[Failure]
+    mencionados: list[Mention]
     compartidos: list[Sharer]
     antecedentes: list[Precedent]
     mas_antecedentes: bool
@@ -7086,6 +8164,11 @@ class Briefing(OwnLog):
 class Rules(TypedDict):
     trabajo: Node | None
     reglas: list[Rule]
+
+
+class Why(NamedTuple):
+    text: str
+    guess: bool = False
 
 
 class Scope:
@@ -7122,16 +8205,18 @@ class Scope:
         return [self.nodes[each] for each in ids]
 
 
-def _own_lines(tx: Tx, scope: Scope) -> OwnLog:
+def _own_lines(tx: Tx, scope: Scope) -> tuple[OwnLog, str]:
+    """What the briefing shows of the job's log; and the text of its latest lines, for what they name."""
     jobs, select = {job.id: job for job in scope.of("trabajo")}, f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r"
     ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
         UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN ('decision', 'resultado')
-        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo = 'accion' AND r.auto = 0 ORDER BY r.id DESC LIMIT 1)
+        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN ('accion', 'verificacion') AND r.auto = 0
+            ORDER BY r.tipo, r.id DESC LIMIT 30)
         UNION ALL ({select} STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.nodo = %(job)s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL
             ORDER BY r.id DESC LIMIT 3)
         ORDER BY id"""
-    found = map(as_line, tx.rows(ask, jobs=jobs, job=scope.job))
+    found = list(map(as_line, tx.rows(ask, jobs=jobs, job=scope.job)))
     by_type = grouped(found, lambda line: "auto" if line["auto"] else str(line["tipo"]))
     tasks: list[Line] = [
         {**line, "de": None if job.id == scope.job else job.nombre}
@@ -7140,14 +8225,15 @@ def _own_lines(tx: Tx, scope: Scope) -> OwnLog:
         if line["nodo"] == job.id and line["id"] >= job.cuerpo.get("encargo_desde", 0)
     ]
     texts = (f"(De {line['de']}) {line['texto']}" if line["de"] else line["texto"] for line in tasks)
-    return {
+    own: OwnLog = {
         "encargo": "\n\n".join(texts) or None,
         "encargos": tasks,
-        "ultima_accion": next(iter(by_type["accion"]), None),
+        "ultima_accion": by_type["accion"][-1] if by_type["accion"] else None,
         "decisiones": by_type["decision"],
         "resultados": by_type["resultado"],
         "relevos": by_type["auto"],
     }
+    return own, "\n".join(line["texto"][:5000] for line in found[:-60:-1] if line["nodo"] == scope.job)
 
 
 def summarised(tx: Tx, node: Node) -> Detailed:
@@ -7173,75 +8259,186 @@ def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
             yield {"trabajo": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta, "recursos": shared}
 
 
-def _latest_users(tx: Tx, scope: Scope) -> list[tuple[int, int]]:
-    """The jobs that last left something about what this one works with, each with the node that they share.
+def _users(tx: Tx, scope: Scope, ranking: Ranking) -> list[tuple[int, int]]:
+    """The jobs that left something about what this one works with, each with the node that they share.
 
-    Those that share what it works on come before those that share what that rests on. One short read
-    for each node keeps a resource with thousands of users as cheap as any other.
+    Those that fit come first; then those that share what it works on, before what that rests on; then the latest.
+    One short read for each node keeps a resource with thousands of users as cheap as any other. A repository is left
+    out: every job shares it.
     """
-    direct = {node.id for node in scope.direct()}
+    direct, used = {node.id for node in scope.direct()}, [node.id for node in scope.of("recurso", "procedimiento")]
     ask = f"""{reach(back=SCOPE, apart=True, only="e.de_trabajo = 0")}
-        SELECT w.semilla, n.id, n.tipo FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id"""
-    doors = tx.tuples(ask, [node.id for node in scope.of("recurso", "procedimiento")])
+        SELECT w.semilla, n.id, n.tipo FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id
+        WHERE NOT EXISTS (SELECT 1 FROM repositorio WHERE nodo IN (n.id, w.semilla))"""
+    if not (used and (doors := tx.tuples(ask, used))):
+        return []
     doors = sorted(doors, key=lambda door: (door[0] not in direct, door[0] != door[1]))[:MOST_SHARED]
-    latest = f"""(SELECT origen, %s, legado FROM enlace FORCE INDEX (llega)
+    shared = {node: seed for seed, node, _ in reversed(doors)}
+    fitting = """SELECT origen, destino, legado FROM enlace FORCE INDEX (sale)
+        WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND baja IS NULL AND destino + 0 IN %s"""
+    latest = f""" UNION ALL (SELECT origen, destino, legado FROM enlace FORCE INDEX (llega)
         WHERE destino = %s AND relacion = %s AND baja IS NULL AND de_trabajo = 1 AND legado IS NOT NULL
         ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})"""
-    values = [each for shared, node, kind in doors for each in (shared, node, "usa" if kind == "recurso" else "sigue")]
-    found = tx.tuples(" UNION ALL ".join([latest] * len(doors)), *values) if doors else []
-    return [row[:2] for row in sorted(found, key=lambda row: (row[1] in direct, row[2]), reverse=True)]
+    values = [each for _, node, kind in doors for each in (node, "usa" if kind == "recurso" else "sigue")]
+    found = tx.tuples(fitting + "".join(latest for _ in doors), ranking.best, shared, *values)
+    found.sort(key=lambda row: (ranking.closeness(row[0]), shared[row[1]] in direct, row[2] or tx.now), reverse=True)
+    return [(job, shared[node]) for job, node, _ in found]
 
 
-def _earlier_jobs(tx: Tx, scope: Scope) -> tuple[dict[int, str], bool]:
-    """The jobs whose experience bears on this one, each with why, and whether there are more."""
+def _earlier_jobs(tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking) -> tuple[dict[int, str], bool]:
+    """The jobs that are linked to this one or named by it, best first and each with why, and whether there are more."""
     reasons = {job.id: "this is part of it" for job in scope.of("trabajo")[1:]}
     for job in scope.of("trabajo"):
         for relation, reason in (("bloqueado_por", "blocked this one"), ("nace_de", "gave rise to this one")):
             reasons |= {each: reason for each in scope.targets(job.id, relation) if scope.nodes[each].tipo == "trabajo"}
+    for job in sorted(cited, key=lambda job: not job.cerrado):
+        reasons.setdefault(job.id, "this job names it")
+    reasons = dict(sorted(reasons.items(), key=lambda pair: -ranking.closeness(pair[0])))
     own = [job.id for job in scope.of("trabajo")]
-    for job_id, node in _latest_users(tx, scope):
+    for job_id, node in _users(tx, scope, ranking):
         reasons.setdefault(job_id, f"shared {scope.nodes[node].nombre}")
     reasons.pop(scope.job, None)
     chosen = list(reasons)[:EARLIER_JOBS]
     ask = f"""{reach(back=["parte_de"], apart=True)} SELECT w.id, p.nombre
         FROM w STRAIGHT_JOIN nodo n ON n.id = w.id STRAIGHT_JOIN nodo p ON p.id = w.semilla
         WHERE w.id <> w.semilla AND n.legado IS NOT NULL AND w.id NOT IN %s ORDER BY n.legado DESC LIMIT %s"""
-    parts = tx.tuples(ask, [*chosen, scope.job], own + chosen, EARLIER_JOBS + 1)
+    parts = tx.tuples(ask, [*chosen, scope.job], own + chosen, 10 * EARLIER_JOBS)
+    parts.sort(key=lambda row: -ranking.closeness(row[0]))
     earlier = {job: reasons[job] for job in chosen}
     earlier |= {part: f"part of {parent}" for part, parent in parts[:EARLIER_JOBS]}
     return earlier, len(reasons) > EARLIER_JOBS or len(parts) > EARLIER_JOBS
 
 
-def _background(tx: Tx, scope: Scope, earlier: dict[int, str], values: list[Value]) -> tuple[list[Precedent], bool]:
-    """Lessons, newest first, then each earlier job's last result and decisions; and whether it has more."""
-    lessons = sorted((value for value in values if value["predicado"] == "leccion"), key=lambda value: -value["id"])
+class Candidate(NamedTuple):
+    """A lesson that may go into a briefing, with the copies of it that are kept on other nodes."""
+
+    source: Literal["linked", "guess", "team"]
+    reason: str
+    fit: float
+    size: int
+    ids: list[int]
+
+
+def _candidates(
+    tx: Tx, near_nodes: Mapping[int, str], jobs: Mapping[int, Why], ranking: Ranking, team: list[int]
+) -> Iterator[Candidate]:
+    """The lessons on these nodes, from these jobs, of the whole team, or that fit. Only their outline is read."""
+    ask = f"""SELECT r.id, n.raiz, IF(n.tipo = 'trabajo', n.id, c.trabajo), CRC32(r.valor), LENGTH(r.valor) FROM (
+            (SELECT r.id {owned("dato")} AND r.predicado = 'leccion' AND r.baja IS NULL ORDER BY r.id DESC LIMIT 1000)
+            UNION SELECT r.id FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato r ON r.alta = c.id
+                WHERE c.trabajo IN %s
+            UNION SELECT id FROM dato WHERE id IN %s
+        ) k STRAIGHT_JOIN dato r ON r.id = k.id STRAIGHT_JOIN nodo n ON n.id = r.nodo
+        STRAIGHT_JOIN cambio c ON c.id = r.alta
+        WHERE r.predicado = 'leccion' AND r.baja IS NULL AND (n.estado <> 'retirado' OR n.raiz IN %s)
+        AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde <= %s)
+        ORDER BY r.id DESC"""
+    found = tx.tuples(ask, [*near_nodes, *jobs], jobs, {*ranking.best, *team}, near_nodes, tx.now)
+    for copies in grouped(found, lambda row: (row[3], row[4])).values():
+        kept_here = [row for row in copies if row[1] in near_nodes]
+        ids, origin = (
+            [row[0] for row in kept_here or copies],
+            next((jobs[row[2]] for row in copies if row[2] in jobs), None),
+        )
+        best = max((row[0] for row in copies), key=ranking.fit)
+        fit, make = ranking.fit(best), functools.partial(Candidate, size=copies[0][4], ids=ids[:20])
+        if kept_here:
+            yield make("linked", near_nodes[kept_here[0][1]], fit)
+        elif origin and not origin.guess:
+            yield make("linked", f"its job: {origin.text}", fit)
+        elif fit and ranking.is_alike(best):
+            yield make("guess", ranking.reason(best), fit)
+        elif origin:
+            yield make("guess", f"its job {origin.text}", fit)
+        if not set(team).isdisjoint(row[0] for row in copies):
+            yield make("team", OF_THE_TEAM, fit)
+
+
+def chosen_lessons(found: Iterable[Candidate], all_of_the_team: bool) -> tuple[dict[int, Why], bool]:
+    """The facts to show, best first and each with why; and whether any that is linked or the team's is left out."""
+    by_source = grouped(sorted(found, key=lambda each: -each.fit), lambda each: each.source)
+    sizes = itertools.accumulate(each.size + 60 for each in by_source["linked"])
+    linked = by_source["linked"][: max(FEW_LESSONS, sum(total <= LESSONS_SIZE for total in sizes))]
+    team = by_source["team"] if all_of_the_team and len(by_source["team"]) <= FEW_OF_THE_TEAM else []
+    chosen: dict[int, Why] = {}
+    for each in (*linked, *by_source["guess"][:GUESSED_LESSONS], *team):
+        for fact in each.ids:
+            chosen.setdefault(fact, Why(each.reason, each.source == "guess"))
+    left_out_of_the_team = not all_of_the_team or any(each.ids[0] not in chosen for each in by_source["team"])
+    return chosen, len(linked) < len(by_source["linked"]) or left_out_of_the_team
+
+
+def _lesson_entries(values: list[Value], chosen: Mapping[int, Why], nodes: Mapping[int, Node]) -> Iterator[Precedent]:
+    """In the order chosen. One that contradicts a chosen lesson comes too."""
+    order = {fact: at for at, fact in enumerate(chosen)}
+    lessons = sorted(
+        (min(order.get(each, len(order)) for each in value["apoyos"]), at) for at, value in enumerate(values)
+    )
+    for same in grouped(lessons, lambda pair: (values[pair[1]]["valor"], values[pair[1]]["estado"])).values():
+        copies = [values[at] for _, at in same]
+        first, keeper = copies[0], nodes[copies[0]["nodo"]]
+        why = next((chosen[each] for each in first["apoyos"] if each in chosen), Why("it contradicts another lesson"))
+        job = nodes.get(first["trabajo"] or 0) or (keeper if keeper.tipo == "trabajo" else None)
+        entry = {**first, "tipo": "leccion", "texto": first["valor"], "fecha": first["registrado"], "trabajo": job}
+        entry |= {"sobre": [nodes[each["nodo"]].nombre for each in copies], "datos": [each["id"] for each in copies]}
+        yield cast(Precedent, entry | {"por": why.text, "supuesto": why.guess})
+
+
+def _job_entries(tx: Tx, jobs: Mapping[int, Why], nodes: Mapping[int, Node]) -> tuple[list[Precedent], bool]:
+    """Each earlier job's last result and decisions, of which a guess gets one; and whether a linked one has more."""
     ask = """SELECT * FROM (
         SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
             ROW_NUMBER() OVER (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto
         FROM linea r WHERE r.nodo IN %s AND r.tipo IN ('decision', 'resultado')
     ) x WHERE puesto <= IF(tipo = 'decision', %s, 1)"""
-    lines = tx.rows(ask, earlier, LINES_PER_EARLIER_JOB + 1)
-    nodes = scope.nodes | load(tx, [*earlier, *(lesson[key] for lesson in lessons for key in ("trabajo", "nodo"))])
-    found: list[Precedent] = []
-    for same in grouped(lessons, lambda lesson: (lesson["valor"], lesson["estado"])).values():
-        copies = {"sobre": [nodes[each["nodo"]].nombre for each in same], "datos": [each["id"] for each in same]}
-        entry = {**same[0], "tipo": "leccion", "texto": same[0]["valor"], "fecha": same[0]["registrado"], **copies}
-        found.append(cast(Precedent, entry | {"trabajo": nodes.get(same[0]["trabajo"] or 0)}))
-    place = {job: index for index, job in enumerate(earlier)}
-    lines.sort(key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"]))
-    kept = [line for line in lines if line.pop("puesto") <= LINES_PER_EARLIER_JOB]
-    found += [line | {"trabajo": nodes[line["trabajo"]], "por": earlier[line["trabajo"]]} for line in kept]
-    return found, len(kept) < len(lines)
+    place, found, more = {job: at for at, job in enumerate(jobs)}, list[Precedent](), False
+    lines = tx.rows(ask, jobs, LINES_PER_EARLIER_JOB + 1) if jobs else []
+    for line in sorted(lines, key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"])):
+        why = jobs[line["trabajo"]]
+        if line.pop("puesto") <= (1 if why.guess else LINES_PER_EARLIER_JOB):
+            found.append(line | {"trabajo": nodes[line["trabajo"]], "por": why.text, "supuesto": why.guess})
+        elif not why.guess:
+            more = True
+    return found, more
+
+
+def _background(
+    tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int]
+) -> tuple[list[Precedent], bool, list[Value]]:
+    """Earlier lessons and jobs, links before guesses; whether there are more; and the facts of the job's resources and
+    of these people, which are read with the lessons."""
+    jobs, lessons, team = rankings(tx, query)
+    linked, more_jobs = _earlier_jobs(tx, scope, [node for node in cited if node.tipo == "trabajo"], jobs)
+    earlier = {job: Why(reason) for job, reason in linked.items()}
+    earlier |= {job: Why(jobs.reason(job), guess=True) for job in jobs.guesses({*linked, *scope.through})}
+    near_nodes = {node.id: f"on {node.nombre}, which this job names" for node in cited if node.tipo == "recurso"}
+    near_nodes |= {each: f"on {scope.nodes[each].nombre}" for each in scope.through} | dict.fromkeys(
+        people, "an operator's"
+    )
+    countable = len(team) <= 200  # copies and withdrawn ones may hide that they are few
+    chosen, more_lessons = chosen_lessons(
+        _candidates(tx, near_nodes, earlier, lessons, team if countable else []), countable
+    )
+    values = values_with(tx, [*scope.through, *people], chosen)
+    told = [value for value in values if value["predicado"] == "leccion"]
+    nodes = scope.nodes | load(tx, [*earlier, *(value[key] for value in told for key in ("trabajo", "nodo"))])
+    lines, more_lines = _job_entries(tx, earlier, nodes)
+    entries = [*_lesson_entries(told, chosen, nodes), *lines]
+    entries.sort(key=lambda entry: entry["supuesto"] or entry["por"] == OF_THE_TEAM)
+    return entries, more_jobs or more_lessons or more_lines, values
 
 
 def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefing:
     """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
+    for ask in (TRACES, VISITS, APPROVALS):
+        tx.ask_early(ask, job)
     scope = Scope(tx, job)
-    node = scope.nodes[job]
-    earlier, more_jobs = _earlier_jobs(tx, scope)
+    node, (own, log), traces = scope.nodes[job], _own_lines(tx, scope), traces_of(tx, job)
+    task = "\n".join(filter(None, (node.cuerpo.get("resumen"), own["encargo"])))
+    cited = [each for each in named_in(tx, f"{node.titulo}\n{task}", log) if each.id not in scope.through]
+    query = Query(node.titulo, task, [(each.repo, each.valor) for each in traces if each.clase != "commit"])
     operators = linked_to(tx, [each.id for each in scope.of("recurso")], "opera")
-    values, more_lessons = present_values(tx, [*scope.through, *earlier, *(each.id for _, each in operators)], LESSONS)
-    background, more_lines = _background(tx, scope, earlier, values)
+    background, more, values = _background(tx, scope, cited, query, [each.id for _, each in operators])
     procedures: list[Reached] = []
     for each in scope.of("procedimiento"):
         procedures.append({**contents(tx, each.card(), each.cuerpo), "version": each.version, "por": scope.via(each)})
@@ -7254,12 +8451,16 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
-        **_own_lines(tx, scope),
+        **own,
+        **shown_traces(traces),
+        "lugares": list(map(public, work_places(visits_of(tx, job), lease.id if lease else None))),
+        "medidas_fallidas": failed_measures(tx, job) if measures_of(rules) else [],
         "procedimientos": procedures,
         "recursos": list(_resources(tx, scope, operators, values)),
+        "mencionados": mentions(tx, node, (each for each in cited if each.tipo == "recurso"), {r["id"] for r in rules}),
         "compartidos": list(_sharing(tx, scope)),
         "antecedentes": background,
-        "mas_antecedentes": more_jobs or more_lessons or more_lines,
+        "mas_antecedentes": more,
         "ahora": tx.now,
         "completo": False,
     }
@@ -7292,7 +8493,7 @@ def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
 
 
 LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
-CUT_NOTE = "`telar contexto{} --completo` shows all"
+BACKGROUND_SIZE = 2900  # characters
 
 
 def _briefing_head(result: Briefing) -> Iterator[str]:
@@ -7346,21 +8547,63 @@ def _sharing_lines(result: Briefing) -> Iterator[str]:
         yield Alert(f"  Also using {some(other['recursos'])} now: {other['trabajo']}, {holder}.")
 
 
+def _handover_lines(result: Briefing) -> Iterator[str]:
+    now = result["ahora"]
+    yield from (Alert(f"  Its work is in {place_text(place)}.") for place in result["lugares"])
+    for failure in result["medidas_fallidas"]:
+        where = f"in {place_text(failure['lugar'])} " if failure["lugar"] else ""
+        yield Alert(shortened(_dated(failure, now, where), 600))
+    last = [result["ultima_accion"]] if result["ultima_accion"] else []
+    yield from (_dated(line, now) for line in last + result["relevos"][::-1])
+    yield from (_dated(line, now, "resultado ") for line in result["resultados"][-1:])
+
+
+def _lesson_line(entry: Precedent, now: datetime) -> str:
+    value, job, notes = cast(Value, entry), entry["trabajo"], []
+    if entry["supuesto"] or not entry["por"].startswith("on "):
+        notes.append(f"a guess: {entry['por']}" if entry["supuesto"] else entry["por"])
+    if not job or entry["sobre"] != [job.nombre]:
+        notes.append(f"on {some(entry['sobre'], 3)}")
+    notes += [f"from {job.nombre}", provenance(value, now)] if job else [provenance(value, now)]
+    doubt = f" {CONTRADICTED}" if value["estado"] == CONTRADICTED else ""
+    return f"  {' '.join(f'#{each}' for each in entry['datos'])} lección{doubt} [{', '.join(notes)}]: {entry['texto']}"
+
+
+def _earlier_lines(job: Node, entries: Sequence[Precedent], result: Briefing) -> list[str]:
+    first, title = entries[0], clip(named(job), 120)
+    if first["supuesto"]:
+        said = " · ".join(f"{each['tipo']}: {clip(each['texto'], 240 // len(entries))}" for each in entries)
+        return [f"  trabajo {title} (a guess: {first['por']})", f"    {ago(first['fecha'], result['ahora'])}, {said}"]
+    lines = ["  " + _dated(each, result["ahora"], f"{each['tipo']} ") for each in entries]
+    return [
+        f"  trabajo {title} ({first['por']})",
+        *(each if result["completo"] else shortened(each, 400) for each in lines),
+    ]
+
+
 def _background_lines(result: Briefing) -> Iterator[str]:
-    now, previous = result["ahora"], None
-    for entry in result["antecedentes"]:
-        job = entry["trabajo"]
-        if entry["tipo"] == "leccion":
-            value = cast(Value, entry)
-            doubt = f" {CONTRADICTED}" if value["estado"] == CONTRADICTED else ""
-            where = f"on {some(entry['sobre'], 3)}" + (f", from {job.nombre}" if job else "")
-            numbers = " ".join(f"#{number}" for number in entry["datos"])
-            yield f"  {numbers} lección{doubt} [{where}, {provenance(value, now)}]: {entry['texto']}"
-            continue
-        if job and job != previous:
-            previous = job
-            yield f"  trabajo {clip(named(job), 120)} ({entry['por']})"
-        yield "  " + _dated(entry, now, f"{entry['tipo']} ")
+    """Every lesson and every guess; and of the linked jobs, as many as keep a usual briefing short."""
+    entries = result["antecedentes"]
+    lessons = [_lesson_line(entry, result["ahora"]) for entry in entries if entry["tipo"] == "leccion"]
+    by_job = itertools.groupby(
+        (entry for entry in entries if entry["tipo"] != "leccion"), lambda entry: entry["trabajo"]
+    )
+    jobs = [(job, list(same)) for job, same in by_job if job]
+    blocks = [(same[0]["supuesto"], _earlier_lines(job, same, result)) for job, same in jobs]
+    linked = [lines for is_guess, lines in blocks if not is_guess]
+    guesses = [line for is_guess, lines in blocks if is_guess for line in lines]
+    room = BACKGROUND_SIZE - len(render([*lessons, *guesses]))
+    fitting = sum(total <= room for total in itertools.accumulate(len(render(lines)) for lines in linked))
+    shown = linked if result["completo"] else linked[: max(3, fitting)]
+    yield from itertools.chain(lessons, *shown)
+    if len(shown) < len(linked):
+        yield Aside(f"  … and {plural(len(linked) - len(shown), 'more linked job')}; {cut_note(result)}.")
+    yield from guesses
+
+
+def cut_note(result: Briefing) -> str:
+    job = "" if result["sesion"] else f" {result['trabajo']['id']}"
+    return f"`telar contexto{job} --completo` shows all"
 
 
 def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
@@ -7387,28 +8630,28 @@ def fitted(lines: list[str], budget: int, note: str) -> list[str]:
 
 def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
     """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
-    now, job = result["ahora"], result["trabajo"]
-    last = [result["ultima_accion"]] if result["ultima_accion"] else []
-    handover = [_dated(line, now, "resultado ") for line in result["resultados"][-1:]]
+    now, task = result["ahora"], list(_task_lines(result)) or ["  None was written; the title is all there is."]
     sections = [
-        ("ENCARGO", 4, list(_task_lines(result)) or ["  None was written; the title is all there is."]),
-        ("ÚLTIMA ACCIÓN", 1, [_dated(line, now) for line in last + result["relevos"][::-1]] + handover),
+        ("ENCARGO", 4, task),
+        ("ÚLTIMA ACCIÓN", 2, list(_handover_lines(result))),
+        ("FICHEROS", 1, list(trace_lines(result))),
         ("DECISIONES", 2, [_dated(line, now) for line in reversed(result["decisiones"])]),
         ("PROCEDIMIENTOS", 4, list(_procedure_lines(result))),
         ("RECURSOS", 4, list(_resource_lines(result))),
+        ("MENCIONADOS (named, but not linked)", 2, list(mention_lines(result["mencionados"]))),
         ("ATENCIÓN", 1, list(_sharing_lines(result))),
-        ("ANTECEDENTES", 3, list(_background_lines(result))),
+        ("ANTECEDENTES", 4, list(_background_lines(result))),
     ]
     head = [*_briefing_head(result), *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."])]
     foot: list[str] = []
     if result["mas_antecedentes"]:
-        foot.append(Aside("  There is more: `telar porque NODO` and `telar ver NODO`."))
+        foot.append(Aside("  There is more: `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."))
     if result["sesion"]:
         foot += ["", Aside('Note as you go: `telar log accion|decision|verificacion "…"`.')]
         foot.append(Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'))
     headings, weights, bodies = zip(*(each for each in sections if each[2]), strict=True)
     if size is not None:
-        note = CUT_NOTE.format("" if result["sesion"] else f" {job['id']}")
+        note = cut_note(result)
         budget = size - len(render([*head, *foot, *headings])) - len(headings)
         floor = [min(len(render(body)), len(note) + 45) for body in bodies]  # enough to say that it was cut
         if budget < sum(floor):
@@ -7421,6 +8664,15 @@ def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[s
 
 def show_briefing(result: Briefing) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
+
+
+def note_lessons_shown(tx: Tx, lease: Lease | None, result: Briefing, lines: Sequence[str] | None = None) -> Briefing:
+    """A lesson that its holder has just read whole need not stop a call later."""
+    lessons = [entry for entry in result["antecedentes"] if entry["tipo"] == "leccion"]
+    if lessons and lease and lease.sesion == tx.session:
+        text = "\n".join(show_briefing(result) if lines is None else lines)
+        note_told(tx, lease, "briefing", {each["texto"]: each["id"] for each in lessons if each["texto"] in text})
+    return result
 
 
 def show_rules(result: Rules) -> list[str]:
@@ -7438,7 +8690,8 @@ def cmd_contexto(
 
     $ telar contexto
     """
-    return {**briefing(tx, *job_and_rules(tx, trabajo)), "completo": completo}
+    job, lease, rules = job_and_rules(tx, trabajo)
+    return note_lessons_shown(tx, lease, {**briefing(tx, job, lease, rules), "completo": completo})
 
 
 @command("reglas", DAY, READ, show_rules)
@@ -7489,7 +8742,9 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
     raise NotFound("There is nothing to reserve.", remedy)
 
 
-def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -> Briefing:
+def reserve(
+    tx: Tx, name: str | None, until: str | None, reminder: int | None, checkout: Checkout | None, place: Place | None
+) -> Briefing:
     end, job = lease_end(until, tx.now), _choose_job(tx, name, reminder)
     require_open(job)
     previous = None if job.sin_empezar else latest_lease(tx, "nodo", job.id)
@@ -7500,7 +8755,9 @@ def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -
         raise Conflict(message, f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`.")
     if job.no_antes and job.no_antes > tx.now:
         tx.warn(f"{job.nombre} was not to start before {when(job.no_antes)}.")
-    tx.job, rules = job.id, rules_of(tx, job.id)
+    tx.job = job.id
+    use_repository(tx, job, checkout)
+    rules = rules_of(tx, job.id)
     if previous and previous.baja is None:
         tx.close("reserva", "id = %s", previous.id)
         add_note(tx, job.id, f"The lease of {previous.sesion} lapsed at {when(previous.hasta, zoned=True)}")
@@ -7512,7 +8769,9 @@ def reserve(tx: Tx, name: str | None, until: str | None, reminder: int | None) -
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
     update_node(tx, [job.id], estado="abierto", sin_empezar=False)
     add_note(tx, job.id, f"Reserved by {tx.session} until {when(end, zoned=True)}")
-    return briefing(tx, job.id, lease, rules)
+    if place:
+        store_place(tx, lease, "inicio", checkout, place)
+    return note_lessons_shown(tx, lease, briefing(tx, job.id, lease, rules))
 
 
 def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
@@ -7581,7 +8840,7 @@ UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or pas
 
 @command("reservar", DAY, FREE, show_briefing)
 def cmd_reservar(
-    tx: Tx,
+    call: GuardedCall,
     trabajo: str | None = arg(JOB),
     hasta: str | None = UNTIL,
     aviso: int | None = opt("Make a job of this reminder, and take that.", NUMBER),
@@ -7592,7 +8851,9 @@ def cmd_reservar(
 
     $ telar reservar renovar-certificado --hasta 2h
     """
-    return reserve(tx, trabajo, hasta, aviso)
+    folder, checkout = call.around.folder, call.around.checkout()
+    place = place_of(checkout, folder) if folder else None
+    return call.transact(lambda tx: reserve(tx, trabajo, hasta, aviso, checkout, place))
 
 
 def is_a_message(tx: Tx, tipo: str, en: str | None, **_: object) -> bool:
@@ -7632,7 +8893,9 @@ def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
 
 @command("soltar", DAY, FREE, says("{trabajo.nombre} was given back."))
 def cmd_soltar(
-    tx: Tx, trabajo: str | None = arg(JOB), motivo: str | None = opt("Why, for whoever takes it next.", REASON)
+    call: GuardedCall,
+    trabajo: str | None = arg(JOB),
+    motivo: str | None = opt("Why, for whoever takes it next.", REASON),
 ) -> Holding:
     """Give the active job back, still open.
 
@@ -7640,7 +8903,7 @@ def cmd_soltar(
 
     $ telar soltar --motivo "Step 3 needs a maintenance window"
     """
-    return release(tx, trabajo, motivo)
+    return leaving(call, lambda tx: release(tx, trabajo, motivo))
 
 
 @command("guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded."))
@@ -7657,7 +8920,7 @@ def cmd_guardia(tx: Tx, aprobado: bool = opt("Also demand every approval that th
 
 @command("bloquear", WAITING, ACTIVE, show_block)
 def cmd_bloquear(
-    tx: Tx,
+    call: GuardedCall,
     por: str = opt("The job or person that it waits for.", Kind("NODO", nodes=["trabajo", "persona"])),
     motivo: str = opt("What is being waited for.", REASON),
     revisar: str | None = opt("When to chase it.  [default: in 3 days]", DATE),
@@ -7666,7 +8929,13 @@ def cmd_bloquear(
 
     $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
     """
-    return block_job(tx, active_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now))
+
+    def work(tx: Tx) -> Blocked:
+        return block_job(
+            tx, active_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now)
+        )
+
+    return leaving(call, work)
 
 
 @command("desbloquear", WAITING, FREE, headed("{trabajo.nombre} is now {trabajo.estado}.", show_freed))
@@ -7753,7 +9022,7 @@ def _shut(
     return {"trabajo": closed, "liberados": freed_jobs(changed), "sin_partes": emptied}
 
 
-def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) -> Closing:
+def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str], about: Sequence[Trace]) -> Closing:
     scope = Scope(tx, lease.nodo)
     job = scope.nodes[lease.nodo]
     ask = """SELECT DISTINCT tipo FROM linea l
@@ -7771,6 +9040,13 @@ def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) 
     keepers = [node for node in scope.direct() if node.estado != "retirado"] or [job]
     copies = itertools.product((Claim("leccion", lesson) for lesson in lessons), keepers)
     kept: list[Kept] = [{"id": store_claim(tx, node.id, claim), "nodo": node} for claim, node in copies]
+    for lesson in kept:
+        store_traces(tx, lesson["nodo"].id, about, lesson["id"])
+    if "leccion" in written and (files := about_its_files(traces_of(tx, job.id))):
+        learned = """SELECT d.id, d.nodo FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+            WHERE c.trabajo = %s AND d.predicado = 'leccion' AND d.baja IS NULL"""
+        for fact, node in tx.tuples(learned, job.id):
+            store_traces(tx, node, (each for each in files if each not in about), fact)
     return {**_shut(tx, job, f"{job.nombre} was closed", discarded=False), "lecciones": kept}
 
 
@@ -7850,7 +9126,9 @@ def own_new_job(tx: Tx, trabajo: str | None, **_: object) -> bool:
 def cmd_cerrar(
     call: GuardedCall,
     resultado: str | None = opt("What came of it.  [required]", ERASABLE),
-    leccion: tuple[str, ...] = opt("What the next job on these resources should know.", TEXT),
+    leccion: tuple[str, ...] = opt("What a later job should know. Quote the command or file. Repeatable.", TEXT),
+    cuando: tuple[str, ...] = WHEN,
+    fichero: tuple[File, ...] = ABOUT,
     verificar: bool = opt("Run its measures first.", does=("runs programs",)),
     tiempo: float = TIME_LIMIT,
 ) -> Closing:
@@ -7859,11 +9137,15 @@ def cmd_cerrar(
     It needs a result, no open blocker or part, a verificacion line if it follows a procedure, and
     whatever its rules demand.
 
-    $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after renewing"
+    $ telar cerrar --resultado "Valid until March" --leccion "Run nginx -s reload after certbot renew"
     """
     if verificar:
         call.warnings += [measure_text(each) for each in verify(call, tiempo)["medidas"] if not each["pasa"]]
-    return call.transact(lambda tx: close_job(tx, active_lease(tx), resultado, leccion))
+
+    def work(tx: Tx) -> Closing:
+        return close_job(tx, active_lease(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion)))
+
+    return leaving(call, work, closing=True)
 
 
 @command("descartar", WAITING, GUARDED, show_discard, unless=own_new_job)
@@ -7933,9 +9215,10 @@ class Particulars(TypedDict, total=False):
     cerrado: datetime | None
     reserva: Holder | None
     bloqueado_por: list[Node]
+    lugares: list[Place]
 
 
-class Description(Detailed, Particulars):
+class Description(Detailed, Particulars, Traces):
     creado: datetime
     autor: str
     alias: list[Row]  # id, texto and alcance
@@ -7968,11 +9251,32 @@ class Decision(Written):
     nodo: Node
 
 
+@typing.final
 class Reasons(TypedDict):
     nodo: Node
     motivo: str | None
     decisiones: list[Decision]
     total: int
+
+
+class Author(Card):
+    """A job that changed a file or made a commit."""
+
+    cerrado: datetime | None
+    resultado: str | None
+    dudoso: bool
+
+
+@typing.final
+class Origins(TypedDict):
+    nodo: None
+    fichero: str | None
+    commit: str | None
+    trabajos: list[Author]
+    decisiones: list[Decision]
+    lecciones: list[Value]
+    total: int  # of the jobs
+    ahora: datetime
 
 
 def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Relation], int]:
@@ -8002,7 +9306,10 @@ def _particulars(tx: Tx, job: Node) -> Particulars:
     holder: Holder | None = None
     if (lease := latest_lease(tx, "nodo", job.id)) and not lease.baja:
         holder = {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
-    return {"no_antes": job.no_antes, "cerrado": job.cerrado, "reserva": holder, "bloqueado_por": blockers_of(tx, job)}
+    visits = visits_of(tx, job.id)
+    places_seen = work_places(visits) or [each.place for each in visits[-1:]]
+    found = Particulars(no_antes=job.no_antes, cerrado=job.cerrado, reserva=holder, bloqueado_por=blockers_of(tx, job))
+    return {**found, "lugares": list(map(public, places_seen))}
 
 
 def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Description:
@@ -8016,6 +9323,7 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
     result: Description = {
         **contents(tx, node.card(), {"resumen": None, "etiquetas": [], **node.cuerpo}),
         **(_particulars(tx, node) if node.tipo == "trabajo" else Particulars()),
+        **shown_traces(traces_of(tx, node.id)),
         "version": node.version,
         "creado": node.creado,
         "autor": node.autor,
@@ -8073,6 +9381,53 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     return {"nodo": node, "motivo": node.cuerpo.get("motivo"), "decisiones": decisions, "total": total}
 
 
+def _authors(tx: Tx, kind: TraceType, pattern: str, repo: str) -> list[tuple[int, str, bool]]:
+    """Each job with such a trace, the latest first, with the trace's value and whether it is in doubt."""
+    ask = """SELECT t.nodo, MIN(t.valor), MIN(t.dudoso)
+        FROM rastro t FORCE INDEX (por_valor) JOIN nodo n ON n.id = t.nodo
+        WHERE t.clase = %(kind)s AND t.valor LIKE %(pattern)s AND (t.repo IN (%(repo)s, '') OR %(repo)s = '')
+        GROUP BY t.nodo, n.cerrado ORDER BY n.cerrado IS NULL DESC, n.cerrado DESC, t.nodo DESC"""
+    return tx.tuples(ask, kind=kind, pattern=pattern, repo=repo)
+
+
+def origins_of(tx: Tx, text: str, files: Sequence[File], limit: int) -> Origins | None:
+    """The jobs behind a commit, or behind the first of `files` that any job changed. A folder stands for all in it."""
+    found = _authors(tx, "commit", text.lower() + "%", "") if re.fullmatch(r"[0-9a-fA-F]{7,64}", text) else []
+    commit, traced = found[0][1] if found else None, file_traces(tx, "sobre", [] if found else files)
+    if len(shas := {sha for _, sha, _ in found}) > 1:
+        raise NotFound(f"{echo(text)} could be any of: {some(sorted(shas))}.", "Give more of it.")
+    for at, file in enumerate(traced):
+        if found := _authors(tx, "fichero", like(file.valor), file.repo) or _authors(
+            tx, "fichero", f"{like(file.valor)}/%", file.repo
+        ):
+            traced = traced[at:]
+            break
+    jobs = {job: bool(unsure) for job, _, unsure in found[: limit or None]}
+    learned = """SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
+        FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id WHERE c.trabajo IN %(jobs)s"""
+    lessons = [*lessons_about(tx, [], traced[:1]), *lessons_with(tx, [], tx.column(learned, jobs=jobs))]
+    if not (found or lessons):
+        return None
+    said = "SELECT id, texto, fecha, sesion, nodo, tipo FROM linea WHERE nodo IN %s AND tipo IN %s ORDER BY id"
+    lines = grouped(
+        with_nodes(tx, tx.rows(said, jobs, ("decision", "resultado")), "nodo"), lambda line: line.pop("tipo")
+    )
+    nodes, results = load(tx, jobs), {line["nodo"].id: line["texto"] for line in lines["resultado"]}
+    return {
+        "nodo": None,
+        "fichero": traced[0].valor if traced else None,
+        "commit": commit,
+        "trabajos": [
+            {**nodes[job].card(), "cerrado": nodes[job].cerrado, "resultado": results.get(job), "dudoso": unsure}
+            for job, unsure in jobs.items()
+        ],
+        "decisiones": lines["decision"],
+        "lecciones": list({each["valor"]: each for each in lessons}.values())[: limit or None],
+        "total": len(found),
+        "ahora": tx.now,
+    }
+
+
 def show_node(node: Description) -> Iterator[str]:
     now, omitted = node["ahora"], node["omitidos"]
     yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
@@ -8090,6 +9445,8 @@ def show_node(node: Description) -> Iterator[str]:
     for label, items in (("etiquetas", node["etiquetas"]), ("alias", aliases), ("merged here", node["fusionados"])):
         if items:
             yield f"  {label}: {', '.join(items)}"
+    where = (f"  In {place_text(place)}" for place in node.get("lugares", ()))
+    yield from section("FICHEROS", [*where, *trace_lines(node)])
     yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
     older = [Aside("  … and older lessons; --limite 0 shows all.")] if node["mas_lecciones"] else []
     yield from section("DATOS", [*value_lines(node["datos"], now), *older])
@@ -8117,7 +9474,24 @@ def show_list(result: Listing) -> list[str]:
     return in_columns(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(rows))
 
 
-def show_reasons(result: Reasons) -> Iterator[str]:
+def show_origins(result: Origins) -> Iterator[str]:
+    yield Heading(f"POR QUÉ {result['fichero'] or result['commit']}")
+    yield from value_lines(result["lecciones"], result["ahora"])
+    decisions = grouped(result["decisiones"], lambda line: line["nodo"].id)
+    for job in result["trabajos"]:
+        closed = f", {when(job['cerrado'])}" if job["cerrado"] else ""
+        doubt = " (it shared the checkout, so this may be another job's change)" if job["dudoso"] else ""
+        yield f"  trabajo {clip(named(job), 200)}{closed}{doubt}"
+        yield from (f"    L{line['id']} decision: {clip(line['texto'], 400)}" for line in decisions[job["id"]])
+        if job["resultado"]:
+            yield f"    resultado: {clip(job['resultado'], 400)}"
+    yield from left_out(result["total"] - len(result["trabajos"]), "  ")
+
+
+def show_reasons(result: Reasons | Origins) -> Iterator[str]:
+    if "fichero" in result:
+        yield from show_origins(result)
+        return
     yield Heading(f"POR QUÉ {named(result['nodo'])}")
     if result["motivo"]:
         yield f"  motivo: {result['motivo']}"
@@ -8176,12 +9550,29 @@ def cmd_listar(
 
 
 @command("porque", LOOKING, READ, show_reasons)
-def cmd_porque(tx: Tx, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) -> Reasons:
-    """Show the decisions of a job, or of all that used a node.
+def cmd_porque(call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) -> Reasons | Origins:
+    """Show the decisions behind a node, a file or a commit.
+
+    NODO may also be a path or a commit's SHA, if no node has that name.
 
     $ telar porque web1
+    $ telar porque src/app.py
     """
-    return reasons_for(tx, find(tx, nodo), limite)
+    here = call.around.file(valid_path(nodo)) if nodo.strip() else File(None, "")
+    files = list(dict.fromkeys([here, here._replace(path=os.path.normpath(nodo))]))  # or from the checkout's top
+
+    def work(tx: Tx) -> Reasons | Origins:
+        if nodo.strip() and not lookup(tx, nodo):
+            if found := origins_of(tx, nodo, files, limite):
+                return found
+            if "/" in nodo or "." in nodo or re.fullmatch(r"[0-9a-f]{7,64}", nodo):
+                names = near_names(tx, nodo)
+                message = f"No node is called {echo(nodo)}, and no job is known to be behind such a file or commit."
+                remedy = f"{near_hint(names)}`telar importar .` brings in a checkout's past commits."
+                raise NotFound(message, remedy, cercanos=names)
+        return reasons_for(tx, find(tx, nodo), limite)
+
+    return call.transact(work)
 
 
 @command("cambios", LOOKING, READ, show_changes, bulk=True)
@@ -8482,6 +9873,7 @@ def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Blanked:
             tx.write(f"UPDATE {table} SET clave = %s WHERE id = %s", name_key(text), number)
     for table, records in (("nodo", nodes), ("dato", touched.get("dato", ())), ("linea", touched.get("linea", ()))):
         reindex(tx, table, records)
+    remember_all(tx)
     tx.warn("Earlier exports, backups and the server's own logs may still hold it: change the secret itself too.")
     return {"tachados": sum(len(set(ids)) for ids in touched.values()), "nodos": list(load(tx, nodes).values())}
 
@@ -8779,7 +10171,7 @@ def _unindexed(tx: Tx) -> Iterator[str]:
         last = tx.next_id(table) - 1
         for number, kind, text in tx.tuples(ask, list(range(last, 0, -(last // 20 + 1)))):
             terms = Clause(" ".join(words_of(text)[:4])).terms
-            if terms and kind in INDEXED and (kind, number) not in candidates(tx, terms, [kind]):
+            if terms and kind in SEARCHED and (kind, number) not in candidates(tx, terms, [kind]):
                 yield f"{table} {number}"
 
 
@@ -8858,7 +10250,7 @@ def cmd_doctor(
     if reparar:
         call.transact(repair)
     if reindexar:
-        call.transact(rebuild_derived)
+        call.transact(rebuild_index)
     return call.transact(diagnose, writing=False)
 
 
@@ -8922,7 +10314,7 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
             decoded = {name: read(row[name]) for name, read in encoded[record["tabla"]] if row.get(name)}
             tx.put(record["tabla"], row | decoded)
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
-    rebuild_derived(tx)
+    rebuild_index(tx)
     if (wanted := vault_id(tx)) and not has_key(wanted):
         tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
     rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
@@ -8998,6 +10390,8 @@ class Item:
         self.closed: datetime | None = None
         self.lines: list[tuple[str, str, datetime | None, str | None]] = []  # type, text, date, author
         self.claims: list[Claim] = []
+        self.aliases: list[str] = []
+        self.traces: list[Trace] = []
         self.secrets: dict[str, str] = {}  # by the name of their column
         self.same_as: str | None = None  # a node of its type with this name is this item, already here
         self.links: list[tuple[str, str]] = []  # a relation, or the source's word for one, and a key
@@ -9028,6 +10422,7 @@ class Importer:
 
     def __init__(self, tx: Tx, file: InputFile, source: str, kind: str | None, simulate: bool) -> None:
         self.tx, self.file, self.source, self.kind, self.simulate = tx, file, source, kind, simulate
+        self.strict = source == "jsonl"  # it was written for telar, so what does not fit is a mistake
         self.names: dict[str, tuple[int, str]] = {}  # by key: id and type
         self.nicknames: dict[str, str | None] = {}  # what else a link may call an item; None if several
         self.known: dict[str, tuple[int, str, str]] = {}  # by source key: id, type, fingerprint
@@ -9076,6 +10471,8 @@ class Importer:
 
     def _name(self, item: Item, title: str) -> str:
         number, wanted = self.tx.next_id("nodo"), squeeze(item.name or "")
+        if self.strict and wanted and name_key(valid_name(wanted)) in self.names:
+            raise BadInput(f"the name {wanted} is taken", "Choose another, or leave nombre out.")
         name = wanted
         if name_fault(name) or name_key(name) in self.names:
             base = f"{self.source} {wanted}" if wanted.isdigit() else wanted or title
@@ -9115,8 +10512,12 @@ class Importer:
                 store_secret(tx, secret, value.encode(), get(tx, node), replace=False)
         for kind, text, at, who in sorted(item.lines, key=lambda line: line[2] or created):
             self._line(node, kind, text, at or created, who or author)
+        for alias in item.aliases:
+            add_alias(tx, get(tx, node), alias)
+        store_traces(tx, node, item.traces)
         for claim in item.claims:
-            store_claim(tx, node, claim._replace(valor=valid_text(claim.valor)))
+            fact = store_claim(tx, node, claim._replace(valor=valid_text(claim.valor)))
+            store_traces(tx, node, about_its_files(item.traces), fact)
         if item.closed:
             mark(tx, node, "descartado" if item.discarded else "cerrado")
             self.closed.add(node)
@@ -9147,6 +10548,9 @@ class Importer:
 
     def target(self, key: str) -> tuple[int, str] | None:
         """The id and type of the node that a link names. A spreadsheet may also name one that was here before."""
+        if self.strict:
+            new = self.names.get(name_key(key))
+            return new if new and new[0] >= self.first else usable(self.tx, once(find)(self.tx, key))[:2]
         if self.source == "csv" and name_key(key) not in self.nicknames:
             found = once(lookup)(self.tx, key, numbers=False)
             return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
@@ -9157,10 +10561,13 @@ class Importer:
 
     def _set_aside(self, reason: Unmade, origin: int, relation: str, target: str) -> None:
         """Report a link that cannot be made, and keep it in the log."""
-        self.report[reason].append({"origen": self.labels[origin], "relacion": relation, "destino": target})
         why = {"colgantes": "its other end is missing", "circulares": "it would close a cycle"}
+        cause = why.get(reason, "telar has no such link")
+        if self.strict:
+            line = next(each[-1] for each in self.wanted if each[0] == origin)
+            raise self.file.fault(line, f"{relation} {target} cannot be, because {cause}")
+        self.report[reason].append({"origen": self.labels[origin], "relacion": relation, "destino": target})
         if origin >= self.first:
-            cause = why.get(reason, "telar has no such link")
             text = f"Imported link not made, because {cause}: {relation} {target}"
             self._line(origin, "accion", text, self.tx.now, self.tx.session, auto=True)
 
@@ -9185,19 +10592,21 @@ class Importer:
         for origin, kind, relation, key, line in self.wanted:
             with self.file.blame(line):
                 target = self.target(key)
-                if not target:
-                    self._set_aside("colgantes", origin, relation, key)
-                elif max(origin, target[0]) < self.first:
-                    continue
-                elif (kind, target[1]) not in RELATIONS.get(relation, ()):
-                    self._set_aside("sin_relacion", origin, relation, key)
-                elif origin == target[0]:
-                    self._set_aside("circulares", origin, relation, key)
-                else:
-                    new[Link(origin, relation, target[0])] = kind == "trabajo"
+            if not target:
+                self._set_aside("colgantes", origin, relation, key)
+            elif max(origin, target[0]) < self.first:
+                continue
+            elif (kind, target[1]) not in RELATIONS.get(relation, ()):
+                self._set_aside("sin_relacion", origin, relation, key)
+            elif origin == target[0]:
+                self._set_aside("circulares", origin, relation, key)
+            else:
+                new[Link(origin, relation, target[0])] = kind == "trabajo"
         self._without_cycles(new)
         for each, from_job in new.items():
             open_link(self.tx, each.origin, each.relation, each.target, from_job)
+        for part in chunks({each.origin for each in new if each.relation in ("usa", "sigue")}, 5000):
+            mark_legacy(self.tx, part, fresh=False)
         waiting = [each for each, from_job in new.items() if from_job and each.relation in WAITS]
         waiting = [each for each in waiting if each.relation == "parte_de" or each.origin not in self.closed]
         jobs = {each.origin for each in waiting} | {each.target for each in waiting if each.relation == "parte_de"}
@@ -9515,13 +10924,116 @@ def read_sheet(importer: Importer) -> Iterator[Item]:
             yield item
 
 
+# --- Importing: plain JSON Lines ---
+
+PAST_KEYS = ("ficheros", "creado", "cerrado", "resultado", "leccion")  # what only a job of the past has
+
+
+def _plain_value(name: str, value: object) -> object:
+    """One key's value, checked as the flag of that name is."""
+    param = NODE_FLAGS.get(name, Param(TEXT, many=name in ("ficheros", "leccion")))
+    if param.kind is None or (name == "cerrado" and isinstance(value, bool)):
+        if not isinstance(value, bool):
+            raise BadInput(f"its {name} is not true or false", "Mend that line.")
+        return value
+    if any(type(each) not in (str, int) for each in listed(value)):
+        raise BadInput(f"its {name} is not text", "Give a text, or a list of texts.")
+    try:
+        values = tuple(param.kind.read(valid_text(str(each), f"Its {name}")) for each in listed(value))
+    except ValueError as error:
+        raise BadInput(f"its {name}: {error}", "Mend that line.") from None
+    if len(values) > 1 and not param.many:
+        raise BadInput(f"it has {len(values)} values of {name}", "Give one.")
+    return values if param.many else values[0]
+
+
+def _plain_item(importer: Importer, line: int, record: Row, file_of: Callable[[str], File]) -> Item:
+    known, tx = ("titulo", "tipo", *NODE_FLAGS, *PAST_KEYS), importer.tx
+    if unknown := [name for name in record if token(name) not in known]:
+        remedy = (
+            f"{near_hint(near(unknown[0], known))}The keys are titulo, tipo, the flags of nuevo, and {some(PAST_KEYS)}."
+        )
+        raise BadInput(f"it has an unknown key, {echo(unknown[0])}", remedy)
+    fields: Row = {
+        token(name): _plain_value(token(name), value) for name, value in record.items() if value not in (None, "", [])
+    }
+    kind = choose(fields.pop("tipo", importer.kind or "trabajo"), NODE_TYPES, "a type of node")
+    item = Item(line, "", valid_title(fields.pop("titulo", "")), record, kind)
+    past = {name: fields.pop(name) for name in PAST_KEYS if name in fields}
+    if kind != "trabajo" and (misplaced := past.keys() - {"creado", "leccion"}):
+        raise BadInput(f"a {kind} has no {some(sorted(misplaced))}", "Only a trabajo has.")
+    given = given_fields(kind, fields)
+    item.name, item.aliases, item.tags = (
+        given.get("nombre"),
+        list(given.get("alias", ())),
+        list(given.get("etiqueta", ())),
+    )
+    item.body = dict(edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given))
+    item.created = importer.moment(past.get("creado"))
+    if past.get("cerrado"):
+        item.closed = tx.now if past["cerrado"] is True else importer.moment(past["cerrado"])
+        item.created = item.created or item.closed
+    item.author = tx.session
+    item.say("encargo", given.get("encargo"))
+    item.say("resultado", past.get("resultado"), item.closed)
+    item.claims = [Claim(name, str(text)) for name in PREDICATES for text in listed((given | past).get(name))]
+    item.links = [(relation, name) for relation in RELATIONS for name in given.get(relation, ())]
+    item.traces = file_traces(tx, "previsto", map(file_of, given.get("fichero", ())))
+    item.traces += file_traces(tx, "fichero" if item.closed else "previsto", map(file_of, past.get("ficheros", ())))
+    return item
+
+
+def read_plain(importer: Importer, checkout: Checkout | None) -> Iterator[Item]:
+    """People come first, since a rule needs those who approve it. A job is linked as `nuevo` would link it."""
+    tx, file, seen = importer.tx, importer.file, Counter[str]()
+    around, lease, resource = tx.call.around, own_lease(tx), repository(tx, checkout)[1]
+
+    def file_of(path: str) -> File:
+        return File(checkout, around.relative(valid_path(path), checkout))
+
+    for people in (True, False):
+        for line, record in file.objects():
+            if people != (token(as_text(record.get("tipo"))) == "persona"):
+                continue
+            with file.blame(line):
+                item = _plain_item(importer, line, record, file_of)
+                key = name_key(item.name) if item.name else item.fingerprint
+                seen[key] += 1
+                if item.name and seen[key] > 1:
+                    raise BadInput(f"an earlier line has the name {echo(item.name)} too", "Give each its own.")
+            item.key = f"{key}:{seen[key]}"
+            if lease and lease.live(tx.now) and not item.closed:
+                item.links.append(("nace_de", str(lease.nodo)))
+            if resource and item.kind == "trabajo" and not item.closed:
+                item.links.append(("usa", str(resource)))
+            yield item
+
+
+# --- Importing: a checkout's commits ---
+
+
+def read_history(importer: Importer, checkout: Checkout, commits: Sequence[Commit]) -> Iterator[Item]:
+    """Each commit as a closed job, oldest first, but for those that a job is known to have made."""
+    tx, repo = importer.tx, repository(importer.tx, checkout)[0]
+    ask = "SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s"
+    known = {sha for part in chunks(commits, 2000) for sha in tx.column(ask, [each.sha for each in part])}
+    importer.report["existentes"] += len(known)
+    for commit in (each for each in reversed(commits) if each.sha not in known):
+        message = re.sub(r"(?s)-{4,} ?BEGIN [A-Z0-9 ]*PRIVATE KEY.*", BLANK, harmless(tx, commit.message[:100_000]))
+        subject, _, body = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message).strip().partition("\n")
+        item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
+        item.name, item.author = f"commit-{commit.sha[:7]}", commit.author
+        item.created = item.closed = min(datetime(1970, 1, 1) + timedelta(seconds=commit.time % 10**10), tx.now)
+        item.say("resultado", body.strip() or f"Commit {commit.sha[:7]}.")
+        paths = harmless(tx, commit.files[:MOST_FILES])
+        item.traces = [Trace("commit", repo, commit.sha), *(Trace("fichero", repo, path) for path in paths)]
+        yield item
+
+
 # --- Importing: which format ---
 
-READERS: dict[str, Callable[[Importer], Iterator[Item]]] = {
-    "beads": read_beads,
-    "taskwarrior": read_taskwarrior,
-    "csv": read_sheet,
-}
+Reader = Callable[[Importer], Iterator[Item]]
+READERS: dict[str, Reader] = {"beads": read_beads, "taskwarrior": read_taskwarrior, "csv": read_sheet}
 
 
 def format_of(file: InputFile) -> str:
@@ -9533,6 +11045,8 @@ def format_of(file: InputFile) -> str:
     for line, record in itertools.islice(file.objects(), 5):
         if "telar" in record or "tabla" in record:
             return "telar"
+        if {"titulo", "nombre"} & set(map(token, record)) and "title" not in record:
+            return "jsonl"
         if "title" not in record and {"uuid", "entry"} & set(record):
             return "taskwarrior"
         if {"id", "title", "_type"} & set(record):
@@ -9542,26 +11056,46 @@ def format_of(file: InputFile) -> str:
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
-def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: bool, progress: Progress) -> Restored:
-    source = format_of(file)
-    if source != "csv" and kind not in (None, "trabajo"):
-        raise BadInput(f"{file.name} is an export of {source}, and --tipo is for spreadsheets.", "Leave --tipo out.")
-    checked = check_export(file, progress) if source == "telar" else None
-
+def store_items(
+    call: GuardedCall, file: InputFile, source: str, read: Reader, kind: str | None, simulate: bool
+) -> Restored:
     def work(tx: Tx) -> Restored:
-        if checked:
-            report = restore(tx, file, *checked, progress)
-        else:
-            importer = Importer(tx, file, source, kind, simulate)
-            for item in READERS[source](importer):
-                importer.add(item)
-                progress(file.stream.tell(), file.size)
-            report = importer.finish()
-        if simulate:
-            tx.rollback()
-        return {**report, "simulado": simulate}
+        importer = Importer(tx, file, source, kind, simulate)
+        for item in read(importer):
+            importer.add(item)
+            progress(file.stream.tell(), file.size)
+        return simulated(tx, importer.finish(), simulate)
 
-    return call.transact(work)
+    with call.console.progress("Importing") as progress:
+        return call.transact(work)
+
+
+def simulated(tx: Tx, report: Restored, simulate: bool) -> Restored:
+    if simulate:
+        tx.rollback()
+    return {**report, "simulado": simulate}
+
+
+def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: bool) -> Restored:
+    source = format_of(file)
+    if source not in ("csv", "jsonl") and kind not in (None, "trabajo"):
+        raise BadInput(f"{file.name} is an export of {source}, and --tipo is for spreadsheets.", "Leave --tipo out.")
+    if source == "telar":
+        with call.console.progress("Importing") as progress:
+            checked = check_export(file, progress)
+            return call.transact(lambda tx: simulated(tx, restore(tx, file, *checked, progress), simulate))
+    read = READERS.get(source) or functools.partial(read_plain, checkout=call.around.checkout())
+    return store_items(call, file, source, read, kind, simulate)
+
+
+def import_history(call: GuardedCall, folder: str, limit: int, simulate: bool) -> Restored:
+    checkout = required_checkout(call.around, os.path.abspath(folder))
+    commits = read_commits(checkout.folder, f"--max-count={limit or -1}", "HEAD", seconds=600) if checkout.head else []
+    if commits is None:
+        raise BadInput(f"git could not read the history of {folder}.", "Check it with `git log`.")
+    read = functools.partial(read_history, checkout=checkout, commits=commits)
+    with contextlib.closing(InputFile(os.devnull)) as nothing:
+        return store_items(call, nothing, "git", read, None, simulate)
 
 
 def show_restored(result: Restored) -> Iterator[str]:
@@ -9606,21 +11140,27 @@ A_SHEET_TYPE = one_of("TIPO", SHEET_TYPES, "a type that a CSV can hold")
 @command("importar", ADMIN, NOTHING, show_import, bulk=True)
 def cmd_importar(
     call: GuardedCall,
-    fichero: InputFile = arg(INPUT_FILE),
+    fichero: InputFile | str = arg(FILE_OR_FOLDER),
     tipo: str | None = opt("What a CSV's rows are: trabajo, recurso or persona.", A_SHEET_TYPE),
+    limite: int | None = opt("How many of a checkout's latest commits; 0 for all.  [default: 2000]", NUMBER),
     simular: bool = opt("Report what it would do, and store nothing."),
 ) -> Restored:
-    """Import Beads, Taskwarrior or CSV, or restore an export.
+    """Import a backlog, a plan or a checkout's past.
 
-    The format is told from the content. It is all or nothing, and a second run adds nothing.
-    A CSV needs a header row with título or nombre; it may also have encargo, prioridad, vence,
-    acceso, uso, estado, contacto and more, in Spanish or English.
+    FICHERO is JSON Lines with titulo and the flags of nuevo as keys, an export of Beads, Taskwarrior
+    or telar, or a CSV with a header row; - is stdin. A git checkout's folder brings its commits as
+    closed jobs. It is all or nothing, and a second run adds nothing.
 
     $ telar importar .beads/issues.jsonl --simular
     $ telar importar servers.csv --tipo recurso
+    $ telar importar . --limite 500
+    $ echo '{"titulo": "Ship it", "bloqueado_por": "tests"}' | telar importar -
     """
-    with call.console.progress("Importing") as progress:
-        return import_file(call, fichero, tipo, simular, progress)
+    if isinstance(fichero, str) and tipo in (None, "trabajo"):
+        return import_history(call, fichero, 2000 if limite is None else limite, simular)
+    if isinstance(fichero, str) or limite is not None:
+        raise BadInput("--limite is for a checkout, and --tipo for a file.", "Leave it out.")
+    return import_file(call, fichero, tipo, simular)
 
 
 # === 8. Front ends ===
@@ -9783,6 +11323,90 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
     return next(filter(None, acts), None)
 
 
+# Programs that only look, whatever they are given; and for those that could do more, what each option must match.
+LOOKING_PROGRAMS = (
+    *(
+        "cd",
+        "pwd",
+        "ls",
+        "cat",
+        "head",
+        "tail",
+        "grep",
+        "egrep",
+        "fgrep",
+        "wc",
+        "nl",
+        "cut",
+        "tr",
+        "tac",
+        "rev",
+        "echo",
+    ),
+    *("true", "stat", "du", "df", "diff", "cmp", "comm", "basename", "dirname", "realpath", "readlink", "which", "jq"),
+)
+LOOKING_OPTIONS = {
+    "find": r"-(i?(name|path|regex|wholename)|type|(max|min)depth|size|newer|[acm](time|min)|empty|prune|not|or?|a|and"
+    r"|print[0f]?|ls|perm|user|executable|quit|xdev|L|\d+\w?)",
+    "rg": r"-[a-yA-Z0-9.]*[gtTe].*|-[a-yA-Z0-9.]+|--((no-)?(ignore[\w-]*|heading|filename|line-number|messages))(=.*)?"
+    r"|--(files[\w-]*|hidden|i?glob|type(-not)?|count(-matches)?|(after-|before-)?context|color|max-(count|depth|columns)"
+    r"|multiline|(word-|line-)?regexp|fixed-strings|smart-case|case-sensitive|only-matching"
+    r"|invert-match|sort|json|vimgrep)(=.*)?",
+    "sort": r"-[bdfghnruVz]*([kt].*)?|--(numeric-sort|reverse|unique)",
+    "uniq": r"-[cdiu]+",
+    "sed": r"-[nEr]+",
+    "git": r"-[a-zA-NP-Z0-9]+|-[SGLUMC].*|--(oneline|graph|all|decorate|(short|num)?stat|name-(only|status)|cached"
+    r"|staged|short|porcelain|branch|format|pretty|date|since|until|after|before|author|grep|follow|reverse"
+    r"|first-parent|patch|no-[\w-]+|max-count|word-diff|color|check|summary|unified|diff-filter|abbrev-\w+"
+    r"|untracked-files|ignored|others|exclude-standard|show-(toplevel|current)|line-number|count|merges|verify|quiet"
+    r"|list|tags|always|heading)(=.*)?",
+}
+GIT_LOOKS = (
+    "status",
+    "log",
+    "diff",
+    "show",
+    "blame",
+    "grep",
+    "shortlog",
+    "ls-files",
+    "ls-tree",
+    "rev-parse",
+    "merge-base",
+)
+GIT_LISTS = r"branch( (-[arv]+|--all|--list|--show-current))*|remote( -v)?|(stash|worktree) list|tag( -l| --list)?"
+SED_ADDRESS = r"(\d+|\$|/[^/\\\[]*/)"
+
+
+def only_looks(words: Sequence[str]) -> bool:
+    """Whether a simple command is known to write nothing and to run nothing. It is an allow-list."""
+    program, *rest = words
+    while program == "git" and rest[:1] in (["-C"], ["--no-pager"]):
+        rest = rest[2 if rest[0] == "-C" else 1 :]
+    options = [word for word in rest if word.startswith("-") and word not in ("-", "--")]
+    operands = [word for word in rest if word not in options and word != "--"]
+    if program not in LOOKING_OPTIONS or not all(
+        re.fullmatch(LOOKING_OPTIONS[program], each, re.DOTALL) for each in options
+    ):
+        return program in LOOKING_PROGRAMS
+    if program == "git":
+        return bool(rest) and (rest[0] in GIT_LOOKS or bool(re.fullmatch(GIT_LISTS, " ".join(rest))))
+    if program == "sed":
+        return bool(operands and re.fullmatch(rf"( *({SED_ADDRESS}(,\+?{SED_ADDRESS})?)? *[pq=] *(;|$))+", operands[0]))
+    return program != "uniq" or (len(operands) < 2 and "--" not in rest)  # it writes to a second
+
+
+def acting_commands(line: ShellLine, depth: int = 0) -> Iterator[list[str]]:
+    """The simple commands that a line runs, also through a shell or ssh, but for telar's own and those that look."""
+    for words in line.commands[:50]:
+        if only_looks(words) or (os.path.basename(words[0]) == "telar" and "--" not in words):
+            continue
+        yield words
+        if depth < 3 and not {os.path.basename(word) for word in words[:3]}.isdisjoint((*SHELLS, "ssh")):
+            for script in (word for word in (*words, *line.documents) if len(word.split()) > 1):
+                yield from acting_commands(ShellLine(script), depth + 1)
+
+
 # --- Hooks: installing them ---
 
 HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}
@@ -9848,9 +11472,11 @@ def _with_hooks(settings: Row, agent: str) -> Row:
         "PreToolUse": f"{entry} || exit 2",
         "SessionEnd": entry,
     }
+    if agent == "claude":  # Codex does not say whether a command failed
+        commands["PostToolUseFailure"] = entry
     events = dict(settings.get("hooks", {}))
     for event, text in commands.items():
-        matcher = {"matcher": HOOK_TOOLS[agent]} if event == "PreToolUse" else {}
+        matcher = {"matcher": HOOK_TOOLS[agent]} if "ToolUse" in event else {}
         group = {**matcher, "hooks": [{"type": "command", "command": text, "timeout": 10}]}
         events[event] = [*events.get(event, []), group]
     return settings | {"hooks": events}
@@ -9995,9 +11621,19 @@ def agent_leases(tx: Tx, names: Collection[str]) -> list[Lease]:
     return select_leases(tx, mine, tx.now, tx.agent, names)
 
 
-def admit_tool(tx: Tx, names: Collection[str]) -> bool:
-    """Refuse unless one of the agent's leases is in order. Returns whether any is about to lapse."""
-    leases = agent_leases(tx, names) or [active_lease(tx)]
+class Advice(NamedTuple):
+    """What the hook makes of a call that the guard lets through."""
+
+    lease: Lease
+    stop: list[str]  # said by refusing the call, once
+    tell: list[str]  # said beside it
+    edits: list[File]  # not yet recorded as this job's
+    lapsing: bool
+
+
+def admit_tool(tx: Tx, names: Collection[str]) -> tuple[Lease, bool]:
+    """One of the agent's leases that is in order, its own if it can be; and whether any is about to lapse."""
+    leases = sorted(agent_leases(tx, names), key=lambda lease: lease.sesion != tx.session) or [active_lease(tx)]
     for lease in leases:
         try:
             check_rules_loaded(tx, lease)
@@ -10005,9 +11641,79 @@ def admit_tool(tx: Tx, names: Collection[str]) -> bool:
         except Refused as refusal:
             if lease is leases[-1]:
                 raise Refused(refusal.message, refusal.remedy, sesion=lease.sesion) from None
-    if unseen := [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]:
+    if unseen := [each.id for each in leases if tx.now - each.visto > timedelta(seconds=5)]:
         tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
-    return any(lease.hasta - tx.now < RENEW_WITHIN for lease in leases)
+    return lease, any(each.hasta - tx.now < RENEW_WITHIN for each in leases)
+
+
+def edited_paths(event: Row) -> list[str]:
+    given = event["tool_input"] if isinstance(event.get("tool_input"), dict) else {}
+    patch = as_text(given.get("command")) if event.get("tool_name") == "apply_patch" else ""
+    patched = re.findall(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)", patch, re.MULTILINE)
+    paths = (given.get("file_path"), given.get("notebook_path"), *patched[:50])
+    return [path for path in paths if isinstance(path, str) and 0 < len(path) < 4096 and path.isprintable()]
+
+
+def unlinked_resources(tx: Tx, lease: Lease, commands: Iterable[Sequence[str]]) -> list[Mention]:
+    """The resources that these commands name, and that have rules which the job lacks."""
+    words = [word for each in commands for word in each[:40] if word.isprintable() and len(word.split()) == 1]
+    parts = [part for word in words for part in re.split(r"://|[@:=,]", word[:300])]
+    hosts = [part.partition("/")[0] for part in parts if re.match(r"[\w-]+\.[\w.-]+(/|$)", part)]
+    names = {*words, *parts, *hosts, *(host.partition(".")[0] for host in hosts if host.count(".") > 1)}
+    names |= set(re.findall(r"://([\w-]+)/", " ".join(words)))
+    found = [node for node in named_by(tx, (), names) if node.tipo == "recurso"] if words else []
+    known = set(map(int, rule_versions(tx, lease.nodo)))
+    return [each for each in mentions(tx, get(tx, lease.nodo), found, known) if each["reglas"]] if found else []
+
+
+def others_editing(tx: Tx, lease: Lease, files: Sequence[Trace]) -> tuple[dict[str, str], set[Trace]]:
+    """A warning for each of these files that another live job has changed; and those that this job has."""
+    ask = """SELECT nodo, repo, valor FROM rastro IGNORE INDEX (por_valor)
+        WHERE nodo IN %s AND clase = 'fichero' AND valor IN %s AND NOT dudoso"""
+    warnings, own = {}, set()
+    for job, repo, path in tx.tuples(ask, holders(tx), [each.valor for each in files]) if files else ():
+        if job == lease.nodo:
+            own.add(Trace("fichero", repo, path))
+        elif Trace("fichero", repo, path) in files:
+            other = holders(tx)[job]
+            warning = f"telar: the job {other.nombre}, held by {other.sesion}, has also changed {path}."
+            warnings[f"{job} {repo} {path}"] = f'{warning} To tell it something: `telar log encargo --en {job} "…"`.'
+    return warnings, own
+
+
+def advise(tx: Tx, names: Collection[str], commands: Sequence[Sequence[str]], files: Sequence[File]) -> Advice:
+    lease, lapsing = admit_tool(tx, names)
+    traces = file_traces(tx, "fichero", files)
+    lessons = [each for each in lessons_about(tx, commands, traces) if each["trabajo"] != lease.nodo]
+    resources = {f"recurso {each['id']}": each for each in unlinked_resources(tx, lease, commands)}
+    warnings, own = others_editing(tx, lease, traces)
+    told = already_told(tx, lease) if lessons or resources or warnings else set()
+    stop = untold(tx, lease, "parada", lessons, told)
+    for key in (key for key in resources if digest(key) not in told):
+        stop += ["  This command names a resource with rules that your job lacks:", *mention_lines([resources[key]])]
+        note_told(tx, lease, "parada", {key: None})
+    warnings = {key: text for key, text in warnings.items() if digest(key) not in told}
+    note_told(tx, lease, "nota", dict.fromkeys(warnings))
+    if not tx.send_notes():  # then a repeat would be stopped too, and a guess must never block for good
+        stop = []
+    edits = [file for file, trace in zip(files, traces, strict=True) if trace not in own and file.path[0] != "/"]
+    return Advice(lease, stop, list(warnings.values()), [] if stop else edits, lapsing)
+
+
+def record_edits(tx: Tx, lease: Lease, files: Sequence[File]) -> None:
+    tx.job, seen = lease.nodo, {spot(each.place) for each in visits_of(tx, lease.nodo) if each.clase == "cambios"}
+    store_traces(tx, lease.nodo, file_traces(tx, "fichero", (File(of, harmless(tx, path)) for of, path in files)))
+    for checkout in {file.checkout for file in files if file.checkout}:
+        if spot(place := place_of(checkout, checkout.folder, look=False)) not in seen:
+            store_place(tx, lease, "cambios", checkout, place)
+
+
+def after_failure(tx: Tx, names: Collection[str], error: str) -> list[str]:
+    leases = agent_leases(tx, names)
+    if not leases or not (lessons := lessons_quoting(tx, error)):
+        return []
+    lines = untold(tx, leases[0], "nota", lessons, already_told(tx, leases[0]))
+    return ["telar: an earlier job met that error, and left this:", *lines] if lines else []
 
 
 def keep_leases(tx: Tx, names: Collection[str]) -> None:
@@ -10016,32 +11722,55 @@ def keep_leases(tx: Tx, names: Collection[str]) -> None:
             renew(tx, lease, tx.now + RENEW_FOR)
 
 
-def end_agent(tx: Tx, names: Collection[str], cleared: bool) -> None:
+def end_agent(call: Call, names: Collection[str], cleared: bool) -> None:
     """Give back the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
-    for lease in agent_leases(tx, names):
-        if lease.agente in (None, tx.agent) or lease.sesion == tx.agent:
-            cause = "its conversation was cleared" if cleared else "its agent's session ended"
+
+    def ending(tx: Tx) -> list[Lease]:
+        return [each for each in agent_leases(tx, names) if each.agente in (None, tx.agent) or each.sesion == tx.agent]
+
+    def give_back(tx: Tx) -> None:
+        cause = "its conversation was cleared" if cleared else "its agent's session ended"
+        for lease in ending(tx):
+            record_work(tx, lease, found.get(lease.id, []))
             end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
 
+    held = transact(call, lambda tx: {lease: visits_of(tx, lease.nodo) for lease in ending(tx)}, writing=False)
+    found = {lease.id: survey(call.around, lease, visits) for lease, visits in held.items()}
+    if held:
+        transact(call, give_back, writing=True)
 
-def opening_lines(tx: Tx, size: int, cleared: bool) -> list[str]:
+
+def forget(tx: Tx, names: Collection[str]) -> None:
+    for lease in agent_leases(tx, names):
+        note_told(tx, lease, "olvido", {"": None})
+
+
+def opening_lines(tx: Tx, size: int, source: str) -> list[str]:
     """The briefing of the job in hand, else the queue. Rules count as loaded only if they all fit."""
     lease = own_lease(tx)
     if not lease or not lease.live(tx.now):
         lines = packaged_text("assets", "session-start.txt").format(session=tx.session).splitlines()
-        if cleared:
+        if source == "clear":
             lines.append("A job that was held before /clear is back in the queue, marked as started.")
         return fitted([*lines, "", *show_queue(queue(tx, 10))], size, "`telar cola` shows all")
     rules, intro = rules_of(tx, lease.nodo), "This session holds a job in telar. Its briefing follows."
-    lines = [intro, *briefing_lines(briefing(tx, lease.nodo, lease, rules), min(size - 100, BRIEFING_SIZE))]
+    result = briefing(tx, lease.nodo, lease, rules)
+    lines = [intro, *briefing_lines(result, min(size - 100, BRIEFING_SIZE))]
     fits = len(render(lines)) <= size
     load_rules(tx, lease, rules if fits else [])
+    if source != "resume":  # whatever it was told before is no longer in its context
+        forget(tx, [tx.session])
+    note_lessons_shown(tx, lease, result, lines if fits else [])
     unloaded = "Its rules do not fit here, so they are not loaded; `telar contexto` shows the briefing and loads them."
     return lines if fits else [f"This session holds the job {lease.nombre} in telar.", unloaded]
 
 
 HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
 HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
+
+
+class Interruption(Exception):
+    """A call is stopped, this once, so that the agent reads these lines before it acts."""
 
 
 class OutOfTime(BaseException):
@@ -10078,16 +11807,21 @@ def hook_call(event: Row, url: str | None) -> tuple[Call, set[str]]:
     agent = valid_session(as_text(event.get("session_id") or event.get("conversation_id")))
     # Cursor gives its shells no id, so their commands go by the program that started them and this hook.
     session = valid_session(os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program()))
-    return Call("gancho", Caller(session, agent, url)), {agent, session}
+    folder = event["cwd"] if isinstance(event.get("cwd"), str) and event["cwd"].isprintable() else None
+    return Call("gancho", Caller(session, agent, url, folder=folder)), {agent, session}
 
 
-def before_tool(event: Row, url: str | None) -> None:
+def before_tool(event: Row, url: str | None) -> list[str]:
+    """Refuse a tool call, or return what to say beside it."""
     if not needs_a_job(event):
-        return
-    call, names = hook_call(event, url)
+        return []
+    (call, names), files = hook_call(event, url), []
+    commands = list(acting_commands(command_of(event))) if event.get("tool_name") in SHELL_TOOLS else []
+    with contextlib.suppress(Unavailable), within(2):
+        files = list(map(call.around.file, edited_paths(event)))
     try:
         with within(HOOK_DEADLINE):
-            lapsing = transact(call, lambda tx: admit_tool(tx, names), writing=False, retry=False)
+            advice = transact(call, lambda tx: advise(tx, names, commands, files), writing=False, retry=False)
     except Refused as refusal:
         if (session := refusal.details.get("sesion")) is None:
             refusal.remedy += " Run each telar command on its own: not chained, piped, substituted or redirected."
@@ -10095,9 +11829,18 @@ def before_tool(event: Row, url: str | None) -> None:
         elif session != call.caller.session:
             refusal.remedy += f" That job is held under --sesion {session}."
         raise
-    if lapsing:
+
+    def keep_up(tx: Tx) -> None:
+        keep_leases(tx, names)
+        if advice.edits:
+            record_edits(tx, advice.lease, advice.edits)
+
+    if advice.lapsing or advice.edits:
         with contextlib.suppress(TelarError), within(2):
-            transact(call, lambda tx: keep_leases(tx, names), writing=True)
+            transact(call, keep_up, writing=True)
+    if advice.stop:
+        raise Interruption([*advice.stop, *advice.tell])
+    return advice.tell
 
 
 def on_event(event: Row, url: str | None, size: int) -> list[str]:
@@ -10107,12 +11850,23 @@ def on_event(event: Row, url: str | None, size: int) -> list[str]:
         call, names = hook_call(event, url)
         with within(HOOK_DEADLINE):
             if name == "SessionStart":
-                return transact(call, lambda tx: opening_lines(tx, size, event.get("source") == "clear"), writing=False)
+                return transact(call, lambda tx: opening_lines(tx, size, as_text(event.get("source"))), writing=False)
+            if name == "PostToolUseFailure":
+                return transact(call, lambda tx: after_failure(tx, names, as_text(event.get("error"))), writing=False)
+            if name in ("PreCompact", "PostCompact"):
+                transact(call, lambda tx: forget(tx, names), writing=False)
             if name == "SessionEnd":
-                transact(call, lambda tx: end_agent(tx, names, event.get("reason") == "clear"), writing=True)
+                end_agent(call, names, event.get("reason") == "clear")
     except TelarError as error:
         return [f"telar cannot be used now, and tools that act are blocked until it can. {error.message} {HOOK_OFF}"]
     return []
+
+
+def hook_answer(name: str, lines: Sequence[str]) -> str:
+    """Only at the start of a session does plain text reach the model."""
+    if name == "SessionStart" or not lines:
+        return render(lines)
+    return as_json({"hookSpecificOutput": {"hookEventName": name, "additionalContext": render(lines)}})
 
 
 @command("gancho", ADMIN, NOTHING, says(""))
@@ -10132,11 +11886,19 @@ def cmd_gancho(
     """
     try:
         event = read_event(call.console.stdin().read())
-        if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
-            before_tool(event, call.caller.url)
+        name = as_text(event.get("hook_event_name"))
+        if token(name) in ("pretooluse", ""):
+            name, lines = "PreToolUse", before_tool(event, call.caller.url)
         else:
-            call.console.out.write(render(on_event(event, call.caller.url, limite)).encode())
+            lines = on_event(event, call.caller.url, limite)
+        call.console.out.write(hook_answer(name, lines).encode())
         return Outcome()
+    except Interruption as stop:
+        once_only = (
+            "telar stopped this call once, so that you read this first. Repeat it as it is, or mended, to go on."
+        )
+        call.console.err.write(render([once_only, *stop.args[0]]).encode())
+        return Outcome(status=2)
     except Refused as refusal:
         message, remedy = refusal.message, refusal.remedy
     except Exception as error:
@@ -10241,7 +12003,7 @@ def click_parameter(name: str, param: Param) -> click.Parameter:
     if kind is None:
         return click.Option([label_of(name, param)], help=param.help, is_flag=True)
     settings: dict[str, Any] = {"required": param.required, "shell_complete": click.Path().shell_complete}
-    if kind.form not in ("path", "input"):
+    if kind.form not in ("path", "input", "tracked"):
         settings["shell_complete"] = lambda context, parameter, typed: completions(kind, typed)
     if param.help is None:
         return click.Argument([name], nargs=-1 if param.many else 1, metavar=None if kind.metavar else "", **settings)

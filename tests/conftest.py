@@ -34,6 +34,11 @@ def database(server_url):
         yield url
 
 
+@pytest.fixture(autouse=True)
+def outside_any_checkout(tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+
+
 @pytest.fixture
 def boss(database, tmp_path):
     """The sesion that sets things up, in an empty telar."""

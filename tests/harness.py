@@ -55,12 +55,15 @@ def sql(url, statement, *values, select=True):
 class Agent:
     """Runs command lines as one sesion. Calling it returns the JSON of a command that must succeed."""
 
-    def __init__(self, env, program=(PROGRAM,)):
-        self.env, self.program = env, program
+    def __init__(self, env, program=(PROGRAM,), folder="."):
+        self.env, self.program, self.folder = env, program, folder
 
     def with_env(self, **changes):
         env = {name: str(value) for name, value in (self.env | changes).items() if value is not None}
-        return Agent(env, self.program)
+        return Agent(env, self.program, self.folder)
+
+    def at(self, folder):
+        return Agent(self.env, self.program, folder)
 
     def named(self, session):
         return self.with_env(TELAR_SESION=session)
@@ -71,6 +74,7 @@ class Agent:
         streams = [io.TextIOWrapper(io.BytesIO(initial), "utf-8", newline="") for initial in (data, b"", b"")]
         with (
             mock.patch.dict(os.environ, self.env | {"TELAR_DEPURAR": "1"}, clear=True),
+            contextlib.chdir(self.folder),
             mock.patch.object(telar, "execute", shapes.checked),
             mock.patch.multiple(sys, stdin=streams[0], stdout=streams[1], stderr=streams[2]),
         ):
@@ -101,7 +105,7 @@ class Agent:
         return json.loads(run.out)
 
     def spawn(self, line, *more, **settings):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"cwd": self.folder}
         return subprocess.Popen([*self.program, *shlex.split(line), *map(str, more)], env=self.env, **pipes | settings)
 
     def process(self, line, *more, stdin=b""):
@@ -122,7 +126,7 @@ class Agent:
                 self.sql(f"UPDATE {table} SET {name} = {name} - INTERVAL %s SECOND WHERE YEAR({name}) < 9999", seconds)
 
     def empty(self):
-        self.sql(";".join(f"DELETE FROM {table}" for table in [*reversed(telar.TABLES), *telar.DERIVED]))
+        self.sql(";".join(f"DELETE FROM {table}" for table in [*reversed(telar.TABLES), *telar.DERIVED, "mostrado"]))
 
     def dump(self):
         return {table: self.sql(f"SELECT * FROM {table} ORDER BY id") for table in telar.TABLES}

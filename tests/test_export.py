@@ -31,7 +31,7 @@ def fill(boss):
     one("vocabulario tarifa")
     one("fuente price-list --autoridad web --fichero -", stdin="It costs 40 a month.")
     one("anotar web1 tarifa 40 --fuente price-list --cita '40 a month'")
-    one("cerrar --resultado done --leccion learned")
+    one("cerrar --resultado done --leccion learned --cuando deploy")
     boss("poda --aplicar --dias 0")
 
 

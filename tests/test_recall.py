@@ -1,0 +1,183 @@
+"""What a briefing brings back, though nobody linked it."""
+
+import json
+
+import pytest
+from harness import names
+
+MIGRATE = (
+    "On big tables like customers, run shopctl migrate FILE --online. Without it the table locks (ERROR 1205)"
+    " and the checkout goes down."
+)
+PUBLISH = "Only the eu edge is live, so it is shopctl publish --region eu. Anything else purges the shared cache."
+TOPICS = ["invoice", "basket", "coupon", "sitemap", "avatar", "tooltip", "webhook", "locale", "captcha", "footer"]
+
+
+def plan(agent, *records):
+    return agent("importar -", stdin="\n".join(map(json.dumps, records)))
+
+
+def past(title, **more):
+    return {"titulo": title, "cerrado": "2026-01-01", "resultado": "Done."} | more
+
+
+def chores(count, **more):
+    """Finished jobs that have nothing to do with any test's subject."""
+    titles = (f"{TOPICS[n % 10]} {TOPICS[n // 10 % 10]} part{n}" for n in range(count))
+    return [past(title, **{key: value.format(title) for key, value in more.items()}) for title in titles]
+
+
+def briefed(agent, title, flags=""):
+    return agent("contexto", agent(f"nuevo trabajo {flags}", title)["nombre"])
+
+
+def jobs_in(briefing):
+    return list(dict.fromkeys(names(each["trabajo"] for each in briefing["antecedentes"] if each["tipo"] != "leccion")))
+
+
+def lessons_in(briefing):
+    return [each["texto"] for each in briefing["antecedentes"] if each["tipo"] == "leccion"]
+
+
+def test_without_hooks_the_second_agent_is_told_of_both_traps(boss, one, two):
+    boss.jobs("'Add a phone column to customers'", "'Update the footer year'", "'Orders need a gift note'")
+    for lesson in (MIGRATE, PUBLISH):
+        one("reservar")
+        one("cerrar --resultado done --leccion", lesson)
+    text = two.text("reservar")
+    assert MIGRATE in text and PUBLISH in text and len(text) < 4000
+
+
+def test_a_job_with_the_same_rare_words_is_a_guess_with_its_reason(boss):
+    plan(
+        boss, past("Renew the TLS certificate", nombre="old", resultado="certbot, with the DNS challenge"), *chores(60)
+    )
+    briefing = briefed(boss, "The certificate of the shop needs renewing")
+    (entry,) = briefing["antecedentes"]
+    assert (entry["trabajo"]["nombre"], entry["supuesto"]) == ("old", True) and "certificate" in entry["por"]
+    assert "a guess" in boss.text("contexto", briefing["trabajo"]["id"])
+
+
+@pytest.mark.parametrize("others", [0, 200])
+@pytest.mark.parametrize("title", ["Update the README", "Add a gift note", "Fix the login of the admin panel"])
+def test_nothing_is_shown_when_nothing_is_alike(boss, others, title):
+    plan(
+        boss, past("Update the copyright year"), past("Add a phone column"), past("Fix the slow query"), *chores(others)
+    )
+    assert briefed(boss, title)["antecedentes"] == []
+
+
+def test_at_most_five_guesses_of_two_lines_and_only_jobs_that_left_something(boss, one):
+    done = [past(f"Rotate the kafka logs {n}", nombre=f"done-{n}", resultado="word " * 500) for n in range(9)]
+    plan(boss, *done, {"titulo": "Rotate the kafka logs", "nombre": "mute", "cerrado": True})
+    boss.jobs("'Rotate the kafka logs' --nombre waiting", "'Rotate the kafka logs' --nombre started")
+    one("reservar started")
+    one("log decision 'by size, not by date'")
+    briefing = briefed(boss, "Rotate the kafka logs")
+    assert jobs_in(briefing) == ["started", "done-8", "done-7", "done-6", "done-5"]
+    text = boss.text("contexto", briefing["trabajo"]["id"])
+    assert len(text.partition("ANTECEDENTES\n")[2].splitlines()) == 10 and len(text) < 2500
+
+
+def test_a_job_that_the_title_encargo_or_log_names_comes_before_any_guess(boss, one):
+    plan(boss, *(past(f"Chore {name}", nombre=name) for name in ("bd-1a", "bd-2b", "bd-3c")), past("Release"))
+    plan(boss, past("Tune the kafka brokers", nombre="alike"))
+    boss("nuevo trabajo 'Tune the kafka brokers after bd-1a' --nombre now --encargo 'Before the release (see bd-2b).'")
+    one("reservar now")
+    one("log accion 'read BD-3C, too'")
+    briefing = one("contexto")
+    assert sorted(jobs_in(briefing)[:3]) == ["bd-1a", "bd-2b", "bd-3c"] and jobs_in(briefing)[3:] == ["alike"]
+
+
+def test_among_many_linked_jobs_the_fitting_one_comes_first_and_the_text_stays_short(boss):
+    boss("nuevo recurso web1")
+    plan(boss, past("Renew the TLS certificate", nombre="old", usa="web1"), past("Renew a certificate", nombre="guess"))
+    plan(boss, *chores(150, usa="web1", resultado="{0}, " * 30, leccion="Mind the {0} when it is cached"))
+    briefing = briefed(boss, "Renew the certificate", "--usa web1")
+    assert (jobs_in(briefing)[0], jobs_in(briefing)[-1]) == ("old", "guess")
+    text = boss.text("contexto", briefing["trabajo"]["id"])
+    assert len(text) < 4000 and "more linked jobs" in text and "trabajo guess" in text
+
+
+def test_a_job_that_touched_the_same_file_is_found_with_no_word_in_common(boss):
+    plan(boss, past("Speed it up", nombre="old", ficheros=["src/cart.py"]), *chores(30, ficheros="{}.py"))
+    (entry,) = briefed(boss, "Rounding is off", "--fichero ./src/cart.py")["antecedentes"]
+    assert entry["trabajo"]["nombre"] == "old" and "src/cart.py" in entry["por"]
+
+
+@pytest.mark.parametrize("usa", ["", "--usa web1"])
+def test_an_old_lesson_that_fits_beats_150_newer_ones(boss, one, usa):
+    boss("nuevo recurso web1")
+    boss.jobs(f"first {usa}", f"later {usa}")
+    one.do("first", close="--leccion 'A renewed certificate needs an nginx reload'")
+    one.do("later", close=" ".join(f"--leccion 'Mind the {each['titulo']}'" for each in chores(150)))
+    briefing = briefed(boss, "Replace the expiring certificate", usa)
+    assert lessons_in(briefing)[0] == "A renewed certificate needs an nginx reload" and briefing["mas_antecedentes"]
+    assert usa or len(lessons_in(briefing)) == 1
+
+
+def test_copies_and_withdrawn_lessons_take_no_place(boss, one):
+    for n in range(10):
+        boss(f"nuevo recurso r{n}")
+    uses = " ".join(f"--usa r{n}" for n in range(10))
+    boss.jobs(f"first {uses}", f"second {uses}", f"now {uses}")
+    one.do("first", close=" ".join(f"--leccion good{n}" for n in range(7)))
+    wrong = one.do("second", close=" ".join(f"--leccion wrong{n}" for n in range(5)))["lecciones"]
+    assert len(lessons_in(one("reservar now"))) == 12
+    for each in wrong:
+        one("retractar --motivo no", each["id"])
+    assert sorted(lessons_in(one("contexto"))) == [f"good{n}" for n in range(7)]
+    assert len(one("ver r0 --limite 7")["datos"]) == 7
+
+
+def test_a_beads_memory_is_the_whole_teams(boss):
+    boss("importar -", stdin=json.dumps({"_type": "memory", "key": "style", "value": "Tabs, never spaces"}))
+    briefing = briefed(boss, "Change the style of the header")
+    assert lessons_in(briefing) == ["Tabs, never spaces"] and briefing["mencionados"] == []
+
+
+@pytest.mark.parametrize(
+    "title", ["Restart nginx on web1", "Restart the Shop Server.", "Try ops@web1:/srv", "Wipe la web"]
+)
+def test_a_resource_that_is_named_is_shown_but_not_linked(boss, one, title):
+    boss("nuevo recurso 'Shop server' --nombre web1 --alias 'la web'")
+    boss("nuevo regla 'Not before six' --rige web1")
+    boss("anotar web1 leccion 'Drain it first'")
+    assert "`telar enlazar now usa web1`" in boss.text("nuevo trabajo --nombre now", title)
+    text = one.text("reservar now")
+    assert all(each in text for each in ("Not before six", "Drain it first", "`telar enlazar now usa web1`"))
+    assert (one("contexto")["recursos"], one("reglas")["reglas"]) == ([], [])
+    one("enlazar now usa web1")
+    assert one("contexto")["mencionados"] == []
+
+
+def test_a_rebuilt_index_ranks_as_the_one_kept_up_day_by_day(boss, one):
+    plan(boss, *chores(40, leccion="Mind the {}"))
+    boss.jobs("'Cache the sitemap' --nombre a --fichero map.py")
+    one.do(
+        "a",
+        "log decision 'varnish for it'",
+        "editar a --titulo 'Cache the coupon page'",
+        close="--leccion 'Purge varnish'",
+    )
+    boss("log encargo 'and the brotli step' --en a")
+    boss.jobs("'Varnish and brotli for the coupon page' --nombre now --fichero map.py")
+    before, index = (
+        boss("contexto now")["antecedentes"],
+        boss.sql("SELECT SUM(LENGTH(claves)) FROM indice WHERE clase > 6"),
+    )
+    boss("doctor --reindexar")
+    assert boss("contexto now")["antecedentes"] == before and any("brotli" in each["por"] for each in before)
+    assert boss.sql("SELECT SUM(LENGTH(claves)) FROM indice WHERE clase > 6") == index
+
+
+def test_search_adds_partial_matches_and_can_keep_to_lessons(boss, one):
+    plan(boss, *chores(30, resultado="the disk of {}"), past("Kafka ran out of disk", nombre="kafka"))
+    boss.jobs("a")
+    one.do("a", "log decision 'zookeeper stays'", close="--leccion 'Restart zookeeper before kafka'")
+    found = boss("buscar kafka disk quota")
+    assert found["resultados"] == [] and found["parecidos"][0]["nodo"]["nombre"] == "kafka"
+    assert "PARECIDOS" in boss.text("buscar kafka disk quota") and boss("buscar the disk")["parecidos"] == []
+    for line in ("buscar zookeeper --lecciones", "buscar --lecciones"):
+        assert [hit["texto"] for hit in boss(line)["resultados"]] == ["Restart zookeeper before kafka"]
+    assert [hit["clase"] for hit in boss("buscar kafka quota --lecciones")["parecidos"]] == ["leccion"]
