@@ -4,7 +4,7 @@ SOAK_SECONDS ?= 180
 DEV := .venv/bin
 CROWDED := tests/test_races.py tests/test_faults.py
 
-.PHONY: install uninstall test suite soak bench demo reference
+.PHONY: install uninstall test suite soak bench recall demo reference
 
 install:
 	$(PYTHON) -m venv --clear "$(PREFIX)/lib/telar-cli"
@@ -40,6 +40,9 @@ soak: .venv/ready
 
 bench: .venv/ready
 	$(DEV)/python tests/bench/run.py
+
+recall: .venv/ready
+	$(DEV)/python tests/bench/recall.py $(REPOS)
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(DEV):$$PATH" bash docs/tour.sh

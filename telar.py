@@ -8323,8 +8323,10 @@ def _candidates(
     tx: Tx, near_nodes: Mapping[int, str], jobs: Mapping[int, Why], ranking: Ranking, team: list[int]
 ) -> Iterator[Candidate]:
     """The lessons on these nodes, from these jobs, of the whole team, or that fit. Only their outline is read."""
+    newest = f"""SELECT r.id, r.nodo, CRC32(r.valor) AS huella {owned("dato")}
+        AND r.predicado = 'leccion' AND r.baja IS NULL ORDER BY r.id DESC LIMIT 2000"""
     ask = f"""SELECT r.id, n.raiz, IF(n.tipo = 'trabajo', n.id, c.trabajo), CRC32(r.valor), LENGTH(r.valor) FROM (
-            (SELECT r.id {owned("dato")} AND r.predicado = 'leccion' AND r.baja IS NULL ORDER BY r.id DESC LIMIT 1000)
+            (SELECT MAX(id) AS id FROM ({newest}) x GROUP BY nodo, huella ORDER BY 1 DESC LIMIT %s)
             UNION SELECT r.id FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato r ON r.alta = c.id
                 WHERE c.trabajo IN %s
             UNION SELECT id FROM dato WHERE id IN %s
@@ -8333,7 +8335,7 @@ def _candidates(
         WHERE r.predicado = 'leccion' AND r.baja IS NULL AND (n.estado <> 'retirado' OR n.raiz IN %s)
         AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde <= %s)
         ORDER BY r.id DESC"""
-    found = tx.tuples(ask, [*near_nodes, *jobs], jobs, {*ranking.best, *team}, near_nodes, tx.now)
+    found = tx.tuples(ask, [*near_nodes, *jobs], 20 * len(near_nodes), jobs, {*ranking.best, *team}, near_nodes, tx.now)
     for copies in grouped(found, lambda row: (row[3], row[4])).values():
         kept_here = [row for row in copies if row[1] in near_nodes]
         ids, origin = (
@@ -12138,8 +12140,25 @@ def main(argv: Sequence[str]) -> int:
         return report_failure(hide_secrets(as_error(error), line.strays), [], line.json)
 
 
+def postpone_import(name: str) -> None:
+    """Stand in for a module until something in it is used."""
+
+    def attribute(wanted: str) -> object:
+        if wanted.startswith("__"):
+            raise AttributeError(wanted)
+        if sys.modules[name] is stand_in:
+            del sys.modules[name]
+        return getattr(__import__(name, fromlist=[wanted]), wanted)
+
+    stand_in = type(sys)(name)
+    vars(stand_in)["__getattr__"] = attribute
+    sys.modules.setdefault(name, stand_in)
+
+
 def run() -> None:
     gc.disable()  # most commands end before a collection could pay for itself; bulk ones turn it on
+    # PyMySQL imports this, a sixth of a command's time, and needs it only to send a password without TLS.
+    postpone_import("cryptography.hazmat.primitives.serialization")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Whatever the locale claims, arguments are UTF-8.

@@ -28,8 +28,28 @@ refused() {
     [ "$code" = "$expected" ]
 }
 
-scene "The person who runs the agents writes down what there is"
 as owner init
+
+scene "One agent learns something the hard way"
+as owner nuevo trabajo "Add a phone column to customers" --nombre phone
+as agent-1 reservar phone >/dev/null
+as agent-1 cerrar --resultado "Added" --leccion "Use shopctl migrate FILE --online, or the table locks (ERROR 1205)"
+
+scene "Another takes a job that shares no word or link with it, and gets the lesson all the same"
+as owner nuevo trabajo "Orders need a gift note" --nombre gift
+as agent-2 reservar gift
+
+scene "A lesson learned meanwhile stops its command, once: this is what the hook is asked"
+as agent-1 nuevo trabajo "Update the footer year" --nombre footer >/dev/null
+as agent-1 reservar footer >/dev/null
+as agent-1 cerrar --resultado "Updated" --leccion "Always shopctl publish --region eu; the us edge is gone"
+event='{"session_id": "agent-2", "hook_event_name": "PreToolUse", "tool_name": "Bash",
+        "tool_input": {"command": "shopctl publish"}}'
+refused 2 agent-2 gancho <<<"$event"
+as agent-2 gancho <<<"$event"
+as agent-2 cerrar --resultado "Published to eu"
+
+scene "The person who runs the agents writes down what there is"
 as owner nuevo recurso "Shop server" --nombre web1 --acceso "ssh ops@web1" --estado "Debian 12, nginx"
 as owner nuevo persona "Owner" --contacto "owner@example.com" --opera web1
 as owner nuevo procedimiento "Deploy" --usa web1 --paso "git pull" --paso "Reload nginx" \

@@ -56,6 +56,11 @@ def test_tcp_with_verified_tls_and_an_awkward_password(tmp_path):
         for accepted in (url(password=PASSWORD), url(f"ssl-ca={ours}&ssl-mode=VERIFY_CA", host="127.0.0.1")):
             assert user.with_env(TELAR_URL=accepted).queue() == ["a"]
 
+        # Without TLS, MySQL wants a password that it has not seen yet under RSA, whose import the program postpones.
+        sql(server.url, "CREATE USER plain IDENTIFIED BY 'secret'; GRANT ALL ON team.* TO plain", select=False)
+        plain = user.with_env(TELAR_URL=f"mysql://plain:secret@127.0.0.1:{port}/team?ssl_mode=disabled")
+        assert plain.process("cola").code == 0
+
 
 def test_demanding_tls_of_a_server_without_it_is_refused(tmp_path):
     port = free_port()

@@ -33,5 +33,12 @@ def test_links_between_pages_lead_somewhere():
 def test_the_tour_runs(boss):
     run = boss.shell(f"bash {shlex.quote(str(ROOT / 'docs/tour.sh'))}")
     assert run.code == 0, run.out + run.err
+    assert "shopctl migrate" in run.out.partition("all the same")[2].partition("━━")[0]
     assert "nginx needs a reload" in run.out.partition("told, unasked")[2]
     assert boss.sql("SELECT COUNT(*) FROM cambio") == [(0,)]
+
+
+def test_the_readmes_first_lesson_comes_back_as_it_shows(boss):
+    blocks = re.findall(r"```\w*\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    run = boss.shell(f"set -e\n{blocks[1]}")
+    assert run.code == 0 and re.sub(r"\d+ s ago", "", blocks[2]) in re.sub(r"\d+ s ago", "", run.out)

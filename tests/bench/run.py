@@ -14,9 +14,10 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parent.parent))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import data
+from checkouts import Checkout
 from harness import PROGRAM, Agent, clean_environment, scratch_database
 from peers import PEERS
 from servers import Proxy, own_server
@@ -25,6 +26,7 @@ from throughput import commands_a_second
 
 import telar
 
+DATA = os.path.abspath(data.__file__)
 SIZES = [int(size) for size in os.environ.get("BENCH_SIZES", "1000 10000 100000").split()]
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "21"))
 FLOOR = (
@@ -59,12 +61,12 @@ def day(job):
     """One agent's commands, in an order in which each succeeds."""
     return {
         "cola": "cola",
-        "nuevo": f"nuevo trabajo '{data.sentence(random.Random(job), 6)}' --nombre {job} --usa web1",
+        "nuevo": f"nuevo trabajo '{data.sentence(random.Random(job), 6)}' --nombre {job} --usa web1 --fichero a.py",
         "reservar": f"reservar {job} --hasta 2h",
         "log": "log decision 'reload the server, because a restart drops the client carts'",
         "guardia": "guardia",
         "gancho": "gancho",
-        "cerrar": "cerrar --resultado done",
+        "cerrar": "cerrar --resultado done --leccion 'Run shopctl warm after a reload'",
         "ver": "ver job-6",
         "buscar, rare word": f"buscar {data.RARE}",
         "buscar, common word": "buscar server",
@@ -78,6 +80,8 @@ class Bench:
         self.stack, self.server = stack, stack.enter_context(own_server())
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.filled = {}
+        self.checkout = Checkout.new(self.folder / "shop", *(f"src/{n % 20}/file{n}.py" for n in range(500)))
+        stack.enter_context(contextlib.chdir(self.checkout.path))
 
     def empty(self):
         url = self.stack.enter_context(scratch_database(self.server.url))
@@ -91,7 +95,8 @@ class Bench:
         if size not in self.filled:
             print(f"Making {size} jobs…", file=sys.stderr)
             self.filled[size] = self.empty()
-            subprocess.run([sys.executable, data.__file__, str(size)], env=self.filled[size].env, check=True)
+            subprocess.run([sys.executable, DATA, str(size)], env=self.filled[size].env, check=True)
+            self.filled[size]("repo")
         return self.filled[size]
 
     def commands(self):
@@ -100,6 +105,9 @@ class Bench:
         floor = [sys.executable, "-c", FLOOR, self.server.socket]
         for turn in range(ROUNDS):
             for name, line in day(f"turn-{turn}").items():
+                if name == "cerrar":
+                    self.checkout.commit("Work", f"src/0/file{20 * turn}.py")
+                    self.checkout.write("README.md")
                 times["floor"].append(timed(floor, os.environ))
                 for size, agent in agents.items():
                     times[name, size].append(timed([PROGRAM, *shlex.split(line)], agent.env))
