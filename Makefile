@@ -4,7 +4,7 @@ SOAK_SECONDS ?= 180
 DEV := .venv/bin
 CROWDED := tests/test_races.py tests/test_faults.py
 
-.PHONY: install uninstall test suite soak bench recall demo reference
+.PHONY: install uninstall clients test suite soak bench recall demo reference
 
 install:
 	$(PYTHON) -m venv --clear "$(PREFIX)/lib/telar-cli"
@@ -23,6 +23,10 @@ uninstall:
 	$(PYTHON) -m venv .venv
 	$(DEV)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+# The pinned Claude Code and Codex, about 700 MB. Without them, `make test` skips their tests.
+clients:
+	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund
 
 test: .venv/ready
 	$(DEV)/ruff check .

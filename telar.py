@@ -8,14 +8,14 @@ The chapters and their sections, in order. Each uses only those above it.
                        Transactions · Writing an export · Migrations · Running a transaction
 3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
 4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard ·
-                       What a lease was told · Files, commits and repositories · Links · Sources · Facts
+                       Files, commits and repositories · Links · Sources · Facts
 5. Features            Search · Identity · Recall · Making and changing nodes · Where a job's work is · Extraction ·
                        Doubts · The vault · Reminders · Approval · Measures · Snapshots
 6. The day             The queue · The briefing · Taking a job, working it and giving it back ·
                        Closing, discarding and retiring · Looking back · The map
-7. Upkeep              Setting up · Blanking what leaked · The prune · The doctor · Export, and restoring one ·
-                       Importing
-8. Front ends          Reading a shell command line · Hooks · The command line
+7. Upkeep              Setting up · Setting agents up · Blanking what leaked · The prune · The doctor ·
+                       Export, and restoring one · Importing
+8. Front ends          Reading a shell command line · Hooks · The command line · MCP · The entry point
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used.
@@ -25,6 +25,7 @@ from __future__ import annotations
 
 import binascii
 import contextlib
+import errno
 import functools
 import gc
 import hashlib
@@ -849,7 +850,8 @@ def private_folder(path: str) -> str:
     os.makedirs(path, mode=0o700, exist_ok=True)
     if {os.lstat(path).st_uid, os.stat(path).st_uid} != {os.getuid()}:
         raise Unavailable(f"{path} belongs to another user.", "Remove it, or set TELAR_HOME to a folder of your own.")
-    os.chmod(path, 0o700)
+    if os.stat(path).st_mode & 0o777 != 0o700:
+        os.chmod(path, 0o700)
     return path
 
 
@@ -884,6 +886,11 @@ def patience() -> float:
     if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text):
         raise BadInput(f"TELAR_ESPERA={text!r} is not a number of seconds.", "Set it to one, such as 30.")
     return float(text)
+
+
+def sandboxed() -> Unavailable:
+    remedy = word_tables("agents")["told"]["sandboxed"]
+    return Unavailable("This shell is in a sandbox that does not let it reach telar's database.", squeeze(remedy))
 
 
 class Address(NamedTuple):
@@ -952,6 +959,7 @@ def parse_url(url: str) -> Address:
 # Through the real `git`, and never inside a transaction. If it is missing, broken or slow, there is no checkout.
 
 MOST_FILES = 500  # that are recorded of one job
+# A checkout's settings can name programs, and the hooks and the MCP server run outside an agent's sandbox.
 GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
@@ -961,6 +969,7 @@ def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> s
 
     elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
     environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
+    environment["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone would fetch, through whatever program it names
     with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         argv = ["git", "-C", folder, *GIT_FLAGS, *words]
         done = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
@@ -972,6 +981,7 @@ class Checkout(NamedTuple):
     folder: str
     branch: str | None
     head: str | None
+    main: str  # the checkout that a worktree belongs to; else its own folder
     signs: tuple[str, ...]  # what its repository is known by, surest first: first commit, remote, folder
 
 
@@ -1019,14 +1029,20 @@ def read_checkout(top: str) -> Checkout | None:
     with contextlib.suppress(OSError, ValueError):
         folder, store, shallow, *rest = (git(top, "rev-parse", *asked, partly=True) or "").splitlines()
         head, branch = rest if len(rest) == 2 else (None, None)  # before the first commit there is neither
-        signs = _signs(top, os.path.realpath(os.path.join(top, store)), rooted=shallow == "false" and bool(head))
-        return Checkout(folder, None if branch == "HEAD" else branch, head, signs)
+        store = os.path.realpath(os.path.join(top, store))
+        signs = _signs(top, store, rooted=shallow == "false" and bool(head))
+        return Checkout(
+            folder, None if branch == "HEAD" else branch, head, store[:-5] if store.endswith("/.git") else folder, signs
+        )
     return None
 
 
 def uncommitted(checkout: Checkout) -> dict[str, str]:
     """The files that differ from its last commit, each with a stamp that changes when the file does."""
-    status = git(checkout.folder, "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    filters = (git(checkout.folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or "").split("\0")[:-1]
+    off = [word for name in filters for word in ("-c", f"{name}=")]  # see GIT_FLAGS
+    flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+    status = None if "=" in "".join(filters) else git(checkout.folder, *off, "status", *flags)
     entries = sorted((status or "").split("\0")[:-1], key=lambda entry: entry.startswith("??"))
     stamps = dict.fromkeys((entry[3:] for entry in entries[:MOST_FILES] if not entry.endswith("/")), "gone")
     for path in stamps:
@@ -1080,7 +1096,6 @@ class Surroundings:
 
 # --- Who is calling ---
 
-AGENT_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_THREAD_ID")
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
 WRAPPERS = (
     *("env", "sudo", "doas", "su", "runuser", "timeout", "time", "nice", "ionice", "nohup", "setsid", "stdbuf"),
@@ -1187,15 +1202,46 @@ class Caller(NamedTuple):
     console: Console | None = None
     folder: str | None = None  # where it works; None for nowhere, and so for no checkout
     named: bool = False  # it gave --sesion, which the commands in a remedy must repeat
+    parent: str | None = None  # a sub-agent's: the sesion under whose job it works while it has none
 
 
-def process_caller(session: str | None, console: Console) -> Caller:
-    """The caller of this process: by --sesion, TELAR_SESION, its agent's id, or the program that started it."""
-    agent, folder = next(filter(None, map(os.environ.get, AGENT_VARIABLES)), None), None
-    name = os.environ.get("TELAR_SESION") or agent or calling_program() if session is None else session
+def agent_caller(agent: str, helper: str | None) -> Caller:
+    """An agent, or one of its sub-agents, by the ids that its client gives."""
+    agent = valid_session(agent)
+    session = valid_session(os.environ.get("TELAR_SESION") or agent)
+    if helper and helper != agent:
+        return Caller(valid_session(f"{agent}/{helper}"), agent, parent=session)
+    return Caller(session, agent)
+
+
+def _claude_is_nearer() -> bool:
+    """Each client passes the other's variables on, so only the line of processes tells which one runs this."""
+    found = inspect_process(os.getpid())
+    while found and not found.program.startswith("codex"):
+        if str(found.pid) == os.environ.get("CLAUDE_PID"):
+            return True
+        found = inspect_process(found.parent)
+    return False
+
+
+def process_caller(session: str | None = None) -> Caller:
+    """The caller of this process: by its own word, TELAR_SESION, its agent's ids, or the program that started it."""
+    claude, thread = os.environ.get("CLAUDE_CODE_SESSION_ID"), os.environ.get("CODEX_THREAD_ID")
+    if thread and not (claude and _claude_is_nearer()):
+        return agent_caller(os.environ.get("CODEX_SESSION_ID") or thread, thread)
+    if claude:  # its sub-agents' shells have no id of their own, so the hook gives them one
+        of_agent, _, helper = os.environ.get("TELAR_SUBAGENTE", "").rpartition("/")
+        return agent_caller(claude, helper if of_agent == claude else None)
+    return Caller(valid_session(session or os.environ.get("TELAR_SESION") or calling_program()))
+
+
+def calling_from(caller: Caller, console: Console, session: str | None) -> Caller:
+    """`caller` in this process's folder, with these streams, and under a --sesion if it gave one."""
+    if session is not None:
+        caller = caller._replace(session=valid_session(session), named=True, parent=None)
     with contextlib.suppress(OSError):  # a worktree may have been removed under it
-        folder = os.getcwd()
-    return Caller(valid_session(name), agent and valid_session(agent), None, console, folder, session is not None)
+        caller = caller._replace(folder=os.getcwd())
+    return caller._replace(console=console)
 
 
 class Call:
@@ -1408,6 +1454,8 @@ class PrivateServer:
             alive.write(str(server.pid).encode())
 
     def start(self, flags: Sequence[str] = ("--skip-networking",)) -> None:
+        if os.environ.get("CODEX_SANDBOX_NETWORK_DISABLED"):  # it would die with the command, if it started at all
+            raise sandboxed()
         self.require()
         with file_lock(self.path("control.lock")):
             launched, deadline = False, time.monotonic() + 120  # crash recovery can be slow
@@ -1521,7 +1569,9 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
         vars(connection)["client_flag"] &= ~pymysql.constants.CLIENT.SSL
     try:
         connection.connect()
-    except pymysql.MySQLError:
+    except pymysql.MySQLError as error:
+        if getattr(getattr(error, "original_exception", None), "errno", None) == errno.EPERM:
+            raise sandboxed() from None
         raise
     except Exception as error:  # whatever answered does not speak MySQL, or the host's name is no name
         raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
@@ -1736,6 +1786,7 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
 
 # --- The leak check ---
 
+BLANK = "[tachado]"
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 
 PASSWORD_HINTS = ("pass", "pwd", "contrase", "clave", "secret", "token", "key", "://", "akia", "ghp_", "sk-", "xox")
@@ -2082,7 +2133,7 @@ class Tx:
 
     def __init__(self, connection: Connection[Cursor], call: Call, writing: bool) -> None:
         self.connection, self.call, self.writing = connection, call, writing
-        self.session, self.agent = call.caller.session, call.caller.agent
+        self.session, self.agent, self.parent = call.caller.session, call.caller.agent, call.caller.parent
         self.now = NEVER  # the database's clock, once begun
         self.last_change = self.schema = 0
         self.change_id: int | None = None
@@ -2657,7 +2708,7 @@ def headed(template: str, view: View[T]) -> View[T]:
 # The annotation says how many it takes: one that is required, `| None`, a `tuple` of any number, or a `bool` flag.
 
 # What a command may do beyond the database, and so what a hook or a sandbox must know of it.
-Effect = Literal["runs programs", "reads files", "writes files", "reveals a secret", "is a person's"]
+Effect = Literal["runs programs", "reads files", "writes files", "reveals a secret", "is a person's", "sets telar up"]
 
 
 class Need(NamedTuple):
@@ -2669,6 +2720,7 @@ class Need(NamedTuple):
 
 
 NOTHING = Need()  # setting up and upkeep, which must work with no telar or a damaged one
+SETS_UP: tuple[Effect, ...] = ("sets telar up",)  # it starts a server or writes telar's own files, and needs no job
 
 
 class Kind(NamedTuple):
@@ -3805,6 +3857,16 @@ def own_lease(tx: Tx) -> Lease | None:
 
 
 @once
+def working_lease(tx: Tx) -> Lease | None:
+    """The lease that this sesion works under: its own or, for a sub-agent that has none, its parent's."""
+    lease = own_lease(tx)
+    if tx.parent and (lease is None or lease.baja):
+        lent = latest_lease(tx, "sesion", tx.parent)
+        return lent if lent and lent.live(tx.now) else lease
+    return lease
+
+
+@once
 def holders(tx: Tx) -> dict[int, Lease]:
     """By job, the leases that were live when this was first asked."""
     live = select_leases(tx, "r.baja IS NULL AND r.hasta > %s ORDER BY r.id", tx.now, only_open=True)
@@ -3821,8 +3883,8 @@ def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
 
 
 def active_lease(tx: Tx) -> Lease:
-    """This sesion's live lease, or a refusal that says what became of its last one."""
-    lease = own_lease(tx)
+    """The live lease that this sesion works under, or a refusal that says what became of its last one."""
+    lease = working_lease(tx)
     if lease and lease.live(tx.now):
         return lease
     message = f"Sesion {tx.session} holds no job."
@@ -3840,10 +3902,47 @@ def active_lease(tx: Tx) -> Lease:
     raise Refused(message, remedy)
 
 
+def held_lease(tx: Tx) -> Lease:
+    """The active lease, for a command that ends it."""
+    if (lease := active_lease(tx)).sesion != tx.session:
+        remedy = 'Note what you did with `telar log accion "…"`, and tell your parent.'
+        raise Refused(f"{lease.nombre} is your parent's job, and a sub-agent cannot close it or give it back.", remedy)
+    return lease
+
+
+Telling = Literal["briefing", "parada", "nota", "olvido", "acto"]  # how: in a briefing, by stopping a call, beside one
+FORGOT = ""  # told when a context is lost: what came before no longer counts
+
+
+def told_key(tx: Tx, lease: Lease, what: str) -> str:
+    """A sub-agent under its parent's lease has a context of its own, and so is told apart."""
+    return digest(f"{tx.session} {what}" if lease.sesion == tx.parent else what)
+
+
+def already_told(tx: Tx, lease: Lease) -> Callable[[str], bool]:
+    """Whether the caller still has a text in mind. The answer is read only if it is asked for."""
+
+    @functools.cache
+    def keys() -> set[str]:
+        ask = """SELECT clave FROM mostrado WHERE reserva = %(lease)s AND fecha >= (
+            SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado WHERE reserva = %(lease)s AND clave = %(forgot)s)"""
+        return set(tx.column(ask, lease=lease.id, forgot=told_key(tx, lease, FORGOT)))
+
+    return lambda what: told_key(tx, lease, what) in keys()
+
+
+def note_told(tx: Tx, lease: Lease, how: Telling, told: Mapping[str, int | None]) -> None:
+    """`told` has what was said, each with its fact if it was a lesson."""
+    for part in chunks(told.items(), 500):
+        values = [each for what, fact in part for each in (lease.id, tx.now, told_key(tx, lease, what), how, fact)]
+        tx.note("INSERT IGNORE INTO mostrado VALUES " + ", ".join("(%s, %s, %s, %s, %s)" for _ in part), *values)
+
+
 def check_rules_loaded(tx: Tx, lease: Lease) -> None:
     loaded = json.loads(lease.reglas)
-    unread = [int(rule) for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version]
-    if unread:
+    changed = {rule: version for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version}
+    told = already_told(tx, lease)
+    if unread := [int(rule) for rule in changed if lease.sesion != tx.parent or not told(f"{rule} v{changed[rule]}")]:
         rules = list(load(tx, unread).values())
         titles = some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
         message = f"{lease.nombre} has rules that are new or changed since they were last shown: {titles}."
@@ -3859,15 +3958,20 @@ def guard(tx: Tx) -> Lease:
 
 def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
     versions = {str(rule["id"]): rule["version"] for rule in rules}
-    tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
+    if lease.sesion == tx.parent:  # its parent has not read them for that
+        note_told(tx, lease, "briefing", {f"{rule} v{version}": None for rule, version in versions.items()})
+    else:
+        tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
 
 
 def attend(tx: Tx) -> None:
     """Note that a holder is alive, and tell it what others have changed under its job."""
-    lease = own_lease(tx)
+    lease = working_lease(tx)
     if not lease or not lease.live(tx.now):
         return
     tx.job = lease.nodo
+    if lease.sesion != tx.session:  # the news are kept for its parent
+        return
     news: list[Event] = []
     others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
     if scope := tx.column(
@@ -3935,25 +4039,6 @@ def own_new_node(tx: Tx, nodo: str, **_: object) -> bool:
 def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
     found = tx.tuples(f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number)
     return bool(found) and is_typo(tx, *found[0])
-
-
-# --- What a lease was told ---
-
-Telling = Literal["briefing", "parada", "nota", "olvido"]  # in a briefing, by stopping a call, or beside one
-
-
-def already_told(tx: Tx, lease: Lease) -> set[str]:
-    """The digests of what its holder still has in mind."""
-    ask = """SELECT clave FROM mostrado WHERE reserva = %(lease)s AND fecha >= (
-        SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado WHERE reserva = %(lease)s AND clase = 'olvido')"""
-    return set(tx.column(ask, lease=lease.id))
-
-
-def note_told(tx: Tx, lease: Lease, how: Telling, told: Mapping[str, int | None]) -> None:
-    """`told` has what was said, each with its fact if it was a lesson."""
-    for part in chunks(told.items(), 500):
-        values = [each for what, fact in part for each in (lease.id, tx.now, digest(what), how, fact)]
-        tx.note("INSERT IGNORE INTO mostrado VALUES " + ", ".join("(%s, %s, %s, %s, %s)" for _ in part), *values)
 
 
 # --- Files, commits and repositories ---
@@ -6015,10 +6100,10 @@ def lessons_quoting(tx: Tx, error: str) -> list[Value]:
     return [each for each in found if quotes_error(each["valor"], error)]
 
 
-def untold(tx: Tx, lease: Lease, how: Telling, lessons: Iterable[Value], told: Collection[str]) -> list[str]:
+def untold(tx: Tx, lease: Lease, how: Telling, lessons: Iterable[Value], told: Callable[[str], bool]) -> list[str]:
     """Lines for the first few lessons that this lease has not had. All count as told, so that a repeat passes."""
     keys = {(f"{how} " if how == "nota" else "") + each["valor"]: each for each in lessons}
-    fresh = {key: each for key, each in keys.items() if digest(key) not in told}
+    fresh = {key: each for key, each in keys.items() if not told(key)}
     note_told(tx, lease, how, {key: each["id"] for key, each in fresh.items()})
     lines = [shortened(line, 700) for each in list(fresh.values())[:3] for line in value_lines([each], tx.now)]
     return [*lines, f"  … and {len(fresh) - 3} more: `telar buscar --lecciones WORDS`."] if len(fresh) > 3 else lines
@@ -6367,6 +6452,12 @@ def harmless(tx: Tx, value: T) -> T:
     """What git said, as it can be stored: a secret or an odd byte in a name must not fail the command."""
     readable: T = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return masked(readable, known_secrets(tx))
+
+
+def without_secrets(tx: Tx, text: str) -> str:
+    """A text that nobody typed for telar, and so cannot be refused: what the leak check knows of is blanked instead."""
+    keys = r"(?s)-{4,} ?BEGIN [A-Z0-9 ]*PRIVATE KEY.*"
+    return re.sub(rf"(?i)(?:{PASSWORD_LIKE})\S*", BLANK, re.sub(keys, BLANK, harmless(tx, text)))
 
 
 def store_place(tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place) -> None:
@@ -7357,7 +7448,7 @@ def cmd_boveda_retirar(tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt
     return retire_secret(tx, nombre)
 
 
-@command("boveda rotar", VAULT, GUARDED, show_rotation, bulk=True)
+@command("boveda rotar", VAULT, GUARDED, show_rotation, does=SETS_UP, bulk=True)
 def cmd_boveda_rotar(
     tx: Tx, perdida: bool = opt("The key is lost everywhere: retire every secret, and start again.")
 ) -> Key:
@@ -7378,7 +7469,7 @@ def cmd_boveda_clave_exportar(tx: Tx) -> Key:
     return {"clave": key_text(key), "clave_id": key_id(key), "cambio": tx.change}
 
 
-@command("boveda clave importar", VAULT, NOTHING, says("The key {clave_id} is now in {fichero}."))
+@command("boveda clave importar", VAULT, NOTHING, says("The key {clave_id} is now in {fichero}."), does=SETS_UP)
 def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUMENTS) -> Key:
     """Take the vault's key, from stdin or a hidden prompt.
 
@@ -7632,7 +7723,7 @@ def cmd_pedir(
 
     $ telar pedir "Drop the table orders_old on db1"
     """
-    return leaving(call, lambda tx: ask_approval(tx, active_lease(tx), texto, [find(tx, n, "persona") for n in a]))
+    return leaving(call, lambda tx: ask_approval(tx, held_lease(tx), texto, [find(tx, n, "persona") for n in a]))
 
 
 @command("aprobar", TEETH, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
@@ -8476,8 +8567,9 @@ def job_and_rules(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Rul
     rules = rules_of(tx, job)
     if not lease or not lease.live(tx.now):
         return job, None, rules
-    if lease.sesion == tx.session:
+    if lease.sesion in (tx.session, tx.parent):
         load_rules(tx, lease, rules)
+    if lease.sesion == tx.session:
         tx.note("UPDATE reserva SET avisado = %s WHERE id = %s", tx.last_change, lease.id)
     return job, lease, rules
 
@@ -8671,7 +8763,7 @@ def show_briefing(result: Briefing) -> list[str]:
 def note_lessons_shown(tx: Tx, lease: Lease | None, result: Briefing, lines: Sequence[str] | None = None) -> Briefing:
     """A lesson that its holder has just read whole need not stop a call later."""
     lessons = [entry for entry in result["antecedentes"] if entry["tipo"] == "leccion"]
-    if lessons and lease and lease.sesion == tx.session:
+    if lessons and lease and lease.sesion in (tx.session, tx.parent):
         text = "\n".join(show_briefing(result) if lines is None else lines)
         note_told(tx, lease, "briefing", {each["texto"]: each["id"] for each in lessons if each["texto"] in text})
     return result
@@ -8734,7 +8826,7 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
         if asked and asked.id == mine.nodo:
             raise held_error(tx, asked, mine)
         remedy = "Go on with `telar contexto`, or give it back with `telar soltar`."
-        remedy += " A sub-agent needs its own --sesion NAME."
+        remedy += " A sub-agent that telar cannot tell apart needs its own --sesion NAME."
         raise Conflict(f"Sesion {tx.session} already holds {mine.nombre}, and may hold only one job.", remedy)
     if reminder is not None:
         return job_from_reminder(tx, reminder)
@@ -8786,7 +8878,7 @@ def release(tx: Tx, name: str | None, reason: str | None) -> Holding:
     """Give a job back. This never asks for loaded rules, so that nobody is trapped in a job."""
     if name is None:
         lease = own_lease(tx)
-        lease = lease if lease and lease.baja is None else active_lease(tx)
+        lease = lease if lease and lease.baja is None else held_lease(tx)
     else:
         job = find(tx, name, "trabajo")
         lease = latest_lease(tx, "nodo", job.id)
@@ -8933,9 +9025,7 @@ def cmd_bloquear(
     """
 
     def work(tx: Tx) -> Blocked:
-        return block_job(
-            tx, active_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now)
-        )
+        return block_job(tx, held_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now))
 
     return leaving(call, work)
 
@@ -9145,7 +9235,7 @@ def cmd_cerrar(
         call.warnings += [measure_text(each) for each in verify(call, tiempo)["medidas"] if not each["pasa"]]
 
     def work(tx: Tx) -> Closing:
-        return close_job(tx, active_lease(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion)))
+        return close_job(tx, held_lease(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion)))
 
     return leaving(call, work, closing=True)
 
@@ -9161,7 +9251,9 @@ def cmd_descartar(
 
     $ telar descartar --motivo "The client cancelled"
     """
-    job = get(tx, guard(tx).nodo) if trabajo is None else find(tx, trabajo, "trabajo")
+    if trabajo is None:
+        guard(tx)
+    job = get(tx, held_lease(tx).nodo) if trabajo is None else find(tx, trabajo, "trabajo")
     return discard(tx, job, motivo, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"))
 
 
@@ -9776,7 +9868,7 @@ def initialise(url: str | None, call: Call) -> Migrated:
 SERVER_LINE = "The private server is {estado}. Its URL is {url}"
 
 
-@command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."))
+@command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."), does=SETS_UP)
 def cmd_init(
     call: GuardedCall,
     url: str | None = opt(
@@ -9794,7 +9886,7 @@ def cmd_init(
     return initialise(url and url.strip(), call)
 
 
-@command("migrar", ADMIN, NOTHING, says("The {base} is at schema version {esquema}."))
+@command("migrar", ADMIN, NOTHING, says("The {base} is at schema version {esquema}."), does=SETS_UP)
 def cmd_migrar(call: GuardedCall) -> Migrated:
     """Bring the database up to this telar's schema.
 
@@ -9812,7 +9904,7 @@ def cmd_servidor_estado(call: GuardedCall) -> ServerStatus:
     return PrivateServer().status()
 
 
-@command("servidor arrancar", ADMIN, NOTHING, says(SERVER_LINE))
+@command("servidor arrancar", ADMIN, NOTHING, says(SERVER_LINE), does=SETS_UP)
 def cmd_servidor_arrancar(call: GuardedCall) -> ServerStatus:
     """Start the private server, as any command would.
 
@@ -9822,7 +9914,7 @@ def cmd_servidor_arrancar(call: GuardedCall) -> ServerStatus:
     return PrivateServer().status()
 
 
-@command("servidor parar", ADMIN, NOTHING, says("The private server is {estado}; the next command starts it."))
+@command("servidor parar", ADMIN, NOTHING, says("The private server is {estado}; any command starts it."), does=SETS_UP)
 def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
     """Stop the private server.
 
@@ -9832,9 +9924,311 @@ def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
     return PrivateServer().status()
 
 
-# --- Blanking what leaked ---
+# --- Setting agents up ---
 
-BLANK = "[tachado]"
+
+CLIENTS = ("claude", "codex")
+LOCAL_SETTINGS = ".claude/settings.local.json"  # the one file of a project that Claude Code reads from all its folders
+Editor = Callable[[str, bool], str]  # a file's text with telar's part, or without it
+
+
+class HookFile(TypedDict):
+    fichero: str
+    cambiado: bool
+
+
+class HookFiles(TypedDict):
+    accion: str
+    ficheros: list[HookFile]
+    pendiente: list[str]  # what is left for the person to do
+
+
+class Protection(TypedDict):
+    cliente: str
+    protegido: bool
+    detalle: str
+
+
+def own_program() -> str:
+    import shutil
+
+    return "telar" if shutil.which("telar") else os.path.abspath(sys.argv[0])
+
+
+def is_our_hook(hook: object) -> bool:
+    return isinstance(hook, dict) and bool(re.match(r"(.*/)?telar'? gancho( |$)", str(hook.get("command"))))
+
+
+def _settings(text: str) -> Row:
+    def unique(pairs: list[tuple[str, Any]]) -> Row:
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a key is given twice")
+        return dict(pairs)
+
+    settings = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
+    events = settings.get("hooks", {}) if isinstance(settings, dict) else None
+    if not isinstance(events, dict) or not all(
+        isinstance(groups, list)
+        and all(isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups)
+        for groups in events.values()
+    ):
+        raise ValueError("it does not have the shape of agent settings")
+    return dict(settings)
+
+
+def _without_hooks(settings: Row) -> Row:
+    """Without telar's hooks, and without the containers that only held them."""
+    events: Row = {}
+    for event, groups in settings.get("hooks", {}).items():
+        kept = []
+        for group in groups:
+            hooks = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
+            if hooks == group.get("hooks", []):
+                kept.append(group)
+            elif hooks:
+                kept.append(group | {"hooks": hooks})
+        if kept:
+            events[event] = kept
+    return {name: events if name == "hooks" else value for name, value in settings.items() if name != "hooks" or events}
+
+
+def _with_hooks(settings: Row, client: str) -> Row:
+    import shlex
+
+    known, events = word_tables("agents")[client], dict(settings.get("hooks", {}))
+    for event, seconds in known["events"].items():
+        text = f"{shlex.quote(own_program())} gancho --cliente {client}"
+        if event == "PreToolUse":  # any exit but 2 lets the tool run, so a telar that cannot start must become one
+            text += " || exit 2"
+        matcher = {"matcher": known["tools"]} if "ToolUse" in event else {}
+        group = {**matcher, "hooks": [{"type": "command", "command": text, "timeout": seconds}]}
+        events[event] = [*events.get(event, []), group]
+    return settings | {"hooks": events}
+
+
+def _edited_settings(client: str, text: str, install: bool) -> str:
+    """In the indentation that it had."""
+    settings = _settings(text)
+    edited = _with_hooks(_without_hooks(settings), client) if install else _without_hooks(settings)
+    indent = re.search(r"\n([ \t]+)\S", text)
+    if edited == settings or not (install or "gancho" in text):
+        return text
+    return json.dumps(edited, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if edited else ""
+
+
+def _edited_block(ours: str, block: str, text: str, install: bool) -> str:
+    if not install:
+        return re.sub(r"\n?" + ours, "", text)
+    if re.search(ours, text):
+        return re.sub(ours, lambda _: block, text)
+    return text.removesuffix("\n") + "\n\n" + block if text else block
+
+
+def _edited_instructions(text: str, install: bool) -> str:
+    ours = r"<!-- telar:begin -->(?s:.*?)<!-- telar:end -->\n?"
+    if "<!-- telar:begin -->" in re.sub(ours, "", text):
+        raise ValueError("telar's block has lost its end marker")
+    return _edited_block(ours, packaged_text("assets", "agents-block.md"), text, install)
+
+
+def _edited_servers(text: str, install: bool) -> str:
+    """telar's table has no end marker, because Codex adds its own tables to this file above a last comment."""
+    import tomllib
+
+    block = word_tables("agents")["codex"]["server"].format(program=compact(own_program()))
+    edited = _edited_block(r"\[mcp_servers\.telar\] +# telar ganchos\n(?:[^\[\n].*\n?)*", block, text, install)
+    tomllib.loads(edited if edited != text else "")
+    return edited
+
+
+def agent_files(agent: str, folder: str, checkout: Checkout | None) -> dict[str, Editor]:
+    if agent == "agents-md":
+        return {os.path.join(folder, "AGENTS.md"): _edited_instructions}
+    settings = functools.partial(_edited_settings, agent)
+    files: dict[str, Editor] = {os.path.join(folder, word_tables("agents")[agent]["file"]): settings}
+    if agent == "codex":
+        files[os.path.join(folder, ".codex/config.toml")] = _edited_servers
+    if checkout and checkout.folder == folder:  # Codex, too, takes a worktree's hooks from its main checkout
+        files[os.path.join(checkout.main, LOCAL_SETTINGS if agent == "claude" else ".codex/hooks.json")] = settings
+        if agent == "claude" and os.path.isdir(info := os.path.join(checkout.main, ".git/info")):
+            line = f"# telar ganchos\n/{LOCAL_SETTINGS}\n"
+            files[os.path.join(info, "exclude")] = functools.partial(_edited_block, re.escape(line), line)
+    return files
+
+
+def _edited_file(path: str, data: bytes | None, editor: Editor, install: bool) -> tuple[str, str]:
+    """Its text before and after."""
+    text = decode(data or b"", path).replace("\r\n", "\n")
+    try:
+        return text, editor(text, install)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} cannot be parsed ({error}), so it was left alone.", "Mend it, and try again.") from None
+
+
+def edit_agent_file(path: str, editor: Editor, install: bool) -> HookFile:
+    """Install or remove. The file as it first was is kept in TELAR_HOME, to give back its very bytes."""
+    path = os.path.realpath(path)
+    before, kept = read_bytes(path), home_path("ganchos", digest(path))
+    old, new = _edited_file(path, before, editor, install)
+    if new == old:
+        return {"fichero": path, "cambiado": False}
+    encoding = encoding_of(io.BytesIO(before or b""))
+    encoding = "utf-8" if encoding == "utf-8-sig" and not (before or b"").startswith(b"\xef\xbb\xbf") else encoding
+    after = (new.replace("\n", "\r\n") if b"\r" in (before or b"") else new).encode(encoding, "backslashreplace")
+    if install:
+        if before is not None and _edited_file(path, before, editor, False)[1] == old:
+            make_home()
+            write_bytes(os.path.join(private_folder(os.path.dirname(kept)), digest(path)), before)
+    elif (first := read_bytes(kept)) is not None:
+        os.unlink(kept)
+        after = first if _edited_file(path, first, editor, True)[1] == old else after
+    elif not new:
+        os.unlink(path)
+        if os.path.dirname(path).endswith((".claude", ".codex")) and not os.listdir(os.path.dirname(path)):
+            os.rmdir(os.path.dirname(path))
+        return {"fichero": path, "cambiado": True}
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    write_bytes(path, after, 0o644 if before is None else os.stat(path).st_mode & 0o777)
+    return {"fichero": path, "cambiado": True}
+
+
+def edit_agent_files(around: Surroundings, agents: Iterable[str], folder: str, install: bool) -> list[HookFile]:
+    """None is touched unless all can be."""
+    folder = os.path.realpath(folder)
+    files = {
+        path: editor for each in agents for path, editor in agent_files(each, folder, around.checkout(folder)).items()
+    }
+    for path, editor in files.items():
+        _edited_file(path, read_bytes(path), editor, install)
+    return [edit_agent_file(path, editor, install) for path, editor in files.items()]
+
+
+def _read_settings(path: str) -> Row:
+    """Those that a client could not read count as none."""
+    import tomllib
+
+    with contextlib.suppress(ValueError, OSError, TelarError, RecursionError):
+        text = decode(read_bytes(path) or b"", path)
+        return tomllib.loads(text) if path.endswith(".toml") else _settings(text)
+    return {}
+
+
+def _installed_hooks(path: str) -> Iterator[tuple[str, str, Row]]:
+    """Each of telar's hooks in a file: its event, its place, and the group that it alone would make."""
+    for event, groups in _read_settings(path).get("hooks", {}).items():
+        for at, group in enumerate(groups):
+            for index, hook in enumerate(group.get("hooks", [])):
+                if is_our_hook(hook):
+                    yield event, f"{at}:{index}", group | {"hooks": [hook]}
+
+
+def _codex_trusts(config: Row, path: str, event: str, place: str, group: Row) -> bool:
+    """Codex keeps a hash of each hook that a person trusted, and skips one that has changed."""
+    name, hook = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower(), group["hooks"][0]
+    hashed = compact(group | {"event_name": name, "hooks": [{"async": False} | hook]})
+    state = config.get("hooks", {}).get("state", {}).get(f"{path}:{name}:{place}", {})
+    trusted = state.get("trusted_hash") == f"sha256:{hashlib.sha256(hashed.encode()).hexdigest()}"
+    return bool(trusted and state.get("enabled", True))
+
+
+def _unguarded_because(client: str, folder: str, checkout: Checkout | None) -> str | None:
+    """Why a client that starts in this folder would not be guarded, if it would not. It goes by what each one reads."""
+    import shlex
+    import shutil
+
+    top, first = (checkout.folder, checkout.main) if checkout else (folder, folder)
+    home = os.environ.get("CODEX_HOME" if client == "codex" else "CLAUDE_CONFIG_DIR") or os.path.expanduser(
+        f"~/.{client}"
+    )
+    if client == "claude":
+        files = [f"{home}/settings.json", f"{folder}/.claude/settings.json", f"{first}/{LOCAL_SETTINGS}"]
+    else:
+        levels = itertools.accumulate(folder.removeprefix(top).split("/"), "{}/{}".format)
+        layers = [f"{level}/.codex" for level in levels if os.path.isdir(f"{top}{level}/.codex")]
+        files = [f"{home}/hooks.json", *(f"{first}{layer}/hooks.json" for layer in layers)]
+    hooks = [(path, *each) for path in files for each in _installed_hooks(path)]
+    guards = [group["hooks"][0]["command"] for _, event, _, group in hooks if event == "PreToolUse"]
+    again = f"run `telar ganchos instalar {client}` at the project's top"
+    if not guards:
+        return f"it would find none of telar's hooks here; {again}"
+    if not shutil.which(shlex.split(guards[-1].partition(" gancho")[0])[0]):
+        return f"its hooks name a telar that is not there, so they block every tool; {again}"
+    if not all("--cliente" in each for each in guards):
+        return f"its hooks are from an earlier telar, and do only part of the work; {again}"
+    if client == "claude":
+        return next(
+            (f"{path} has disableAllHooks" for path in files if _read_settings(path).get("disableAllHooks")), None
+        )
+    config = _read_settings(f"{home}/config.toml")
+    trusted = [
+        config.get("projects", {}).get(each, {}).get("trust_level") == "trusted" for each in (first, top, folder)
+    ]
+    if not any(trusted) and hooks[0][0] != files[0]:
+        return "it does not trust this folder yet; open it here, and say yes"
+    if not all(_codex_trusts(config, *each) for each in hooks):
+        return "it skips telar's hooks until you trust them in /hooks"
+    configs = [config, *(_read_settings(f"{top}{layer}/config.toml") for layer in layers)]
+    return (
+        None
+        if any("telar" in each.get("mcp_servers", {}) for each in configs)
+        else f"it has no MCP server telar; {again}"
+    )
+
+
+def protections(around: Surroundings) -> list[Protection]:
+    causes = (
+        {each: _unguarded_because(each, around.folder, around.checkout()) for each in CLIENTS} if around.folder else {}
+    )
+    return [{"cliente": each, "protegido": not cause, "detalle": cause or "guarded"} for each, cause in causes.items()]
+
+
+def show_hook_files(result: HookFiles) -> list[str]:
+    changed = [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]]
+    return [*(changed or ["Nothing had to change."]), *brief_list("LEFT FOR YOU", result["pendiente"])]
+
+
+def existing_folder(path: str) -> str:
+    if not os.path.isdir(path):
+        raise ValueError(f"{echo(path)} is not a folder.")
+    return path
+
+
+HOOK_FOLDER = opt("The project's folder.", Kind("DIRECTORY", existing_folder, form="path"), default=".")
+AGENT_KIND = one_of("AGENTE", (*CLIENTS, "agents-md"), "an agent that telar knows")
+
+
+@command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
+def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
+    """Install the hooks, or the AGENTS.md block.
+
+    AGENTE is claude, codex or agents-md. Codex also gets the MCP server. Other settings and hooks
+    are kept, and those of an earlier telar are brought up to date.
+
+    $ telar ganchos instalar claude
+    """
+    files, left = (
+        edit_agent_files(call.around, [agente], dir, install=True),
+        word_tables("agents").get(agente, {}).get("left", []),
+    )
+    if agente == "claude" and len(files) == 1 and os.path.realpath(dir) != os.path.realpath(os.path.expanduser("~")):
+        only_here = (
+            "This is not the top of a git checkout, so Claude Code is guarded only when it starts in this very folder."
+        )
+        left = [*left, f"{only_here} `--dir ~` covers every subfolder, worktree and project."]
+    return {"accion": "Installed in", "ficheros": files, "pendiente": left}
+
+
+@command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
+def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
+    """Remove what `instalar` added, for one agent or for all.
+
+    $ telar ganchos quitar
+    """
+    files = edit_agent_files(call.around, [agente] if agente else AGENT_KIND.words, dir, install=False)
+    return {"accion": "Removed from", "ficheros": files, "pendiente": []}
+
+
+# --- Blanking what leaked ---
 
 
 class Blanked(TypedDict):
@@ -10098,6 +10492,7 @@ class Diagnosis(TypedDict):
     problemas: list[Problem]
     servidor: str
     esquema: int
+    ganchos: list[Protection]  # of the caller's folder; not being guarded is no fault of the telar
 
 
 class Invariant(NamedTuple):
@@ -10206,7 +10601,7 @@ def _vault_problems(tx: Tx) -> Iterator[Problem]:
             yield from _problem("a secret that cannot be decrypted", [secret["nombre"]], error.remedy)
 
 
-def diagnose(tx: Tx) -> Outcome[Diagnosis]:
+def diagnose(tx: Tx, guarded: list[Protection]) -> Outcome[Diagnosis]:
     """Each stage runs only if what it rests on is sound."""
     problems = list(_schema_problems(tx))
     if not problems:
@@ -10214,7 +10609,7 @@ def diagnose(tx: Tx) -> Outcome[Diagnosis]:
         sound = not any(each["remedio"] == FROM_BACKUP for each in problems)
         problems += [*(_graph_problems(tx) if sound else ()), *_vault_problems(tx)]
     server = tx.value("SELECT VERSION()")
-    result: Diagnosis = {"ok": not problems, "problemas": problems, "servidor": server, "esquema": SCHEMA_VERSION}
+    result = Diagnosis(ok=not problems, problemas=problems, servidor=server, esquema=SCHEMA_VERSION, ganchos=guarded)
     failure = Conflict(f"The doctor found {plural(len(problems), 'problem')}.", "The report gives the remedy for each.")
     return Outcome(result, failure if problems else None)
 
@@ -10232,6 +10627,8 @@ def repair(tx: Tx) -> None:
 def show_diagnosis(result: Diagnosis) -> Iterator[str]:
     verdict = " All is well." if result["ok"] else ""
     yield f"Connected to {result['servidor']}, schema version {result['esquema']}.{verdict}"
+    for each in result["ganchos"]:
+        yield f"In this folder, {each['cliente']} is {'' if each['protegido'] else 'not guarded: '}{each['detalle']}."
     for problem in result["problemas"]:
         yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
         yield f"  {problem['remedio']}"
@@ -10245,7 +10642,8 @@ def cmd_doctor(
 ) -> Outcome[Diagnosis]:
     """Check the schema, the key and every invariant.
 
-    Exit 0 if all is well, else 4 with a remedy for each problem.
+    Exit 0 if all is well, else 4 with a remedy for each problem. It also says whether Claude Code
+    and Codex are guarded when they start in this folder.
 
     $ telar doctor
     """
@@ -10253,7 +10651,7 @@ def cmd_doctor(
         call.transact(repair)
     if reindexar:
         call.transact(rebuild_index)
-    return call.transact(diagnose, writing=False)
+    return call.transact(functools.partial(diagnose, guarded=protections(call.around)), writing=False)
 
 
 # --- Export, and restoring one ---
@@ -10988,7 +11386,7 @@ def _plain_item(importer: Importer, line: int, record: Row, file_of: Callable[[s
 def read_plain(importer: Importer, checkout: Checkout | None) -> Iterator[Item]:
     """People come first, since a rule needs those who approve it. A job is linked as `nuevo` would link it."""
     tx, file, seen = importer.tx, importer.file, Counter[str]()
-    around, lease, resource = tx.call.around, own_lease(tx), repository(tx, checkout)[1]
+    around, lease, resource = tx.call.around, working_lease(tx), repository(tx, checkout)[1]
 
     def file_of(path: str) -> File:
         return File(checkout, around.relative(valid_path(path), checkout))
@@ -11021,7 +11419,7 @@ def read_history(importer: Importer, checkout: Checkout, commits: Sequence[Commi
     known = {sha for part in chunks(commits, 2000) for sha in tx.column(ask, [each.sha for each in part])}
     importer.report["existentes"] += len(known)
     for commit in (each for each in reversed(commits) if each.sha not in known):
-        message = re.sub(r"(?s)-{4,} ?BEGIN [A-Z0-9 ]*PRIVATE KEY.*", BLANK, harmless(tx, commit.message[:100_000]))
+        message = without_secrets(tx, commit.message[:100_000])
         subject, _, body = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message).strip().partition("\n")
         item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
         item.name, item.author = f"commit-{commit.sha[:7]}", commit.author
@@ -11179,16 +11577,19 @@ QUOTING_OPTIONS = r"-[kmg]|-run|--(grep|filter|match|message|title|body|name|tes
 
 
 class ShellLine:
-    """The simple commands in a line, and whether it is just one, with nothing piped, substituted or written."""
+    """The simple commands in a line, and whether it is plain: they at most follow or feed each other, with nothing
+    substituted, written to a file or left running."""
 
     def __init__(self, text: str) -> None:
         self.text, self.at, self.depth = text, 0, 0
         self.commands: list[list[str]] = []
         self.documents: list[str] = []  # the text of here-documents and here-strings
         self.plain = True
+        self.wild: set[str] = set()  # the words that the shell may yet expand
+        self.reads_file = False
         self._awaited: list[tuple[str, bool, bool]] = []  # a here-document's end, if it was quoted, if tabs go
         self._commands_until("")
-        self.plain &= len(self.commands) == 1 and not self._awaited and "\0" not in text
+        self.plain &= not self._awaited and "\0" not in text
 
     def _take(self, pattern: str) -> str:
         found = re.compile(pattern, re.DOTALL).match(self.text, self.at)
@@ -11205,8 +11606,8 @@ class ShellLine:
                 continue
             if operator := self._take(r"(?:[0-9]*|&)(?:<<<|<<-?|[<>]&|<>|>>|>\||[<>])(?!\()"):
                 self._redirection(operator, closer)
-            elif operator := self._take(r"[<>]?\(|[;&|)\n]"):
-                self.plain &= operator in ";\n"
+            elif operator := self._take(r"[<>]?\(|&&|\|\||[;&|)\n]"):
+                self.plain &= operator in (";", "\n", "|", "&&", "||")
                 if words:
                     self.commands.append(words)
                 words = []
@@ -11233,7 +11634,8 @@ class ShellLine:
         elif kind == "<<<":
             self.documents.append(target)
         elif kind == "<":
-            self.plain &= not target.startswith("/dev/") and "$" not in target or target == "/dev/null"
+            self.reads_file |= target != "/dev/null"
+            self.plain &= target == "/dev/null" or not (target.startswith("/dev/") or target in self.wild)
         else:
             self.plain &= target == "/dev/null" or (kind.endswith("&") and target in ("1", "2"))
 
@@ -11248,7 +11650,7 @@ class ShellLine:
         self._awaited = []
 
     def _word(self, closer: str) -> str:
-        parts, in_quotes = [], False
+        parts, in_quotes, expands = [], False, False
         while self.at < len(self.text):
             char = self.text[self.at]
             if not in_quotes and (char in " \t\n;&|<>()" or char == closer):
@@ -11267,8 +11669,12 @@ class ShellLine:
                 expansion = r"\$\{\w+\}|\$[{\[]?" if in_quotes else r"""\$\{\w+\}|\$[{\['"]?"""
                 part = self._take(expansion) or self._take(r"""[^\s"'\\$`;&|<>(){]+|.""")
                 self.plain &= part not in ("${", "$[", "$'", '$"') and (in_quotes or part not in ("'", "{"))
+                is_variable = part[0] == "$" and not (part == "$" and self.text.startswith(('"', " "), self.at))
+                expands |= is_variable or not (in_quotes or set(part).isdisjoint("*?["))
                 parts.append(part)
         self.plain &= not in_quotes
+        if expands:
+            self.wild.add("".join(parts))
         return "".join(parts)
 
 
@@ -11282,16 +11688,12 @@ def effects_of(line: CommandLine) -> dict[Effect, str]:
     return found
 
 
-def is_plain_telar(shell: ShellLine) -> bool:
-    """One telar command, which runs nothing else and writes no file."""
-    if not shell.plain:
-        return False
+def telar_line(words: Sequence[str]) -> CommandLine | None:
+    """What a simple command asks of this very telar, if that is all that it does."""
     settings = tuple(f"{name}=" for name in HARMLESS_VARIABLES)
-    program, *arguments = list(itertools.dropwhile(lambda word: word.startswith(settings), shell.commands[0])) or [""]
+    program, *arguments = list(itertools.dropwhile(lambda word: word.startswith(settings), words)) or [""]
     ours = program == "telar" or (os.path.isabs(program) and os.path.realpath(program) == os.path.realpath(sys.argv[0]))
-    line = CommandLine(arguments)
-    unexpanded = any(re.search(r"[$*?\[]", word) for word in line.strays)
-    return ours and not unexpanded and effects_of(line).keys().isdisjoint({"runs programs", "writes files"})
+    return CommandLine(arguments) if ours else None
 
 
 def _act_in(words: Sequence[str], feeds_shell: bool, depth: int) -> str | None:
@@ -11377,31 +11779,63 @@ GIT_LOOKS = (
     "merge-base",
 )
 GIT_LISTS = r"branch( (-[arv]+|--all|--list|--show-current))*|remote( -v)?|(stash|worktree) list|tag( -l| --list)?"
-SED_ADDRESS = r"(\d+|\$|/[^/\\\[]*/)"
+SED_PRINTS = r"(?: *(?:{0}(?:,\+?{0})?)? *[pq=] *(?:;|\Z))+".format(r"(?:\d+|\$|/(?:[^/\\\[\n]|\\[^\nc])*/)")
 
 
-def only_looks(words: Sequence[str]) -> bool:
+def only_looks(words: Sequence[str], wild: Collection[str] = ()) -> bool:
     """Whether a simple command is known to write nothing and to run nothing. It is an allow-list."""
     program, *rest = words
-    while program == "git" and rest[:1] in (["-C"], ["--no-pager"]):
+    while program == "git" and rest[:1] in (["-C"], ["--no-pager"]) and set(rest[:2]).isdisjoint(wild):
         rest = rest[2 if rest[0] == "-C" else 1 :]
     options = [word for word in rest if word.startswith("-") and word not in ("-", "--")]
     operands = [word for word in rest if word not in options and word != "--"]
-    if program not in LOOKING_OPTIONS or not all(
-        re.fullmatch(LOOKING_OPTIONS[program], each, re.DOTALL) for each in options
-    ):
+    if program not in LOOKING_OPTIONS:
         return program in LOOKING_PROGRAMS
+    if any(word in wild and (program == "uniq" or "$" in word or word[0] in "*?[-") for word in rest):
+        return False  # it may turn into an option, or into a file to write
+    if not all(re.fullmatch(LOOKING_OPTIONS[program], each, re.DOTALL) for each in options):
+        return False
+    if program == "git" and rest[:1] == ["grep"]:
+        return not any(re.match("-[^-]*O", each) for each in options)  # which opens a pager
     if program == "git":
         return bool(rest) and (rest[0] in GIT_LOOKS or bool(re.fullmatch(GIT_LISTS, " ".join(rest))))
     if program == "sed":
-        return bool(operands and re.fullmatch(rf"( *({SED_ADDRESS}(,\+?{SED_ADDRESS})?)? *[pq=] *(;|$))+", operands[0]))
+        return bool(operands) and operands[0] not in wild and bool(re.fullmatch(SED_PRINTS, operands[0]))
     return program != "uniq" or (len(operands) < 2 and "--" not in rest)  # it writes to a second
+
+
+def needs_no_job(shell: ShellLine) -> bool:
+    """Whether a line is made only of commands that look, and of telar's that run nothing and write no file."""
+
+    def is_harmless(words: Sequence[str]) -> bool:
+        if not (line := telar_line(words)):
+            return only_looks(words, shell.wild)
+        return shell.wild.isdisjoint(line.strays) and not effects_of(line).keys() & {"runs programs", "writes files"}
+
+    return shell.plain and bool(shell.commands) and all(map(is_harmless, shell.commands))
+
+
+def needs_no_permission(shell: ShellLine, folder: str | None) -> bool:
+    """Whether a line asks telar only for what stays in its database. It may `cd` within `folder`, and cut output."""
+
+    def is_harmless(words: Sequence[str]) -> bool:
+        if line := telar_line(words):
+            return not effects_of(line)
+        if words[0] == "cd" and len(words) == 2 and folder and not words[1].startswith(("-", "~")):
+            return (
+                f"{os.path.realpath(os.path.join(folder, words[1]))}/".startswith(f"{folder}/")
+                and words is shell.commands[0]
+            )
+        return bool(re.fullmatch(r"(head|tail)( -[nc] ?\d+| -\d+)?", " ".join(words))) and " " not in words[0]
+
+    literal = shell.plain and not shell.wild and not shell.reads_file
+    return literal and any(map(telar_line, shell.commands)) and all(map(is_harmless, shell.commands))
 
 
 def acting_commands(line: ShellLine, depth: int = 0) -> Iterator[list[str]]:
     """The simple commands that a line runs, also through a shell or ssh, but for telar's own and those that look."""
     for words in line.commands[:50]:
-        if only_looks(words) or (os.path.basename(words[0]) == "telar" and "--" not in words):
+        if only_looks(words, line.wild) or (os.path.basename(words[0]) == "telar" and "--" not in words):
             continue
         yield words
         if depth < 3 and not {os.path.basename(word) for word in words[:3]}.isdisjoint((*SHELLS, "ssh")):
@@ -11409,180 +11843,7 @@ def acting_commands(line: ShellLine, depth: int = 0) -> Iterator[list[str]]:
                 yield from acting_commands(ShellLine(script), depth + 1)
 
 
-# --- Hooks: installing them ---
-
-HOOK_FILES = {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}
-HOOK_TOOLS = {"claude": "Bash|Shell|Edit|MultiEdit|Write|NotebookEdit", "codex": "Bash|apply_patch"}
-HOOK_SIZES = {"claude": 10_000, "codex": 6_000}  # characters; Codex allows about 2,500 tokens
-
-
-class HookFile(TypedDict):
-    fichero: str
-    cambiado: bool
-
-
-class HookFiles(TypedDict):
-    accion: str
-    ficheros: list[HookFile]
-
-
-def _settings(text: str) -> Row:
-    def unique(pairs: list[tuple[str, Any]]) -> Row:
-        if len(dict(pairs)) < len(pairs):
-            raise ValueError("a key is given twice")
-        return dict(pairs)
-
-    settings = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
-    events = settings.get("hooks", {}) if isinstance(settings, dict) else None
-    if not isinstance(events, dict) or not all(
-        isinstance(groups, list)
-        and all(isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups)
-        for groups in events.values()
-    ):
-        raise ValueError("it does not have the shape of agent settings")
-    return dict(settings)
-
-
-def _without_hooks(settings: Row) -> Row:
-    """Without telar's hooks, and without the containers that only held them."""
-
-    def ours(hook: object) -> bool:
-        return isinstance(hook, dict) and bool(re.match(r"(.*/)?telar'? gancho( |$)", str(hook.get("command"))))
-
-    events: Row = {}
-    for event, groups in settings.get("hooks", {}).items():
-        kept = []
-        for group in groups:
-            hooks = [hook for hook in group.get("hooks", []) if not ours(hook)]
-            if hooks == group.get("hooks", []):
-                kept.append(group)
-            elif hooks:
-                kept.append(group | {"hooks": hooks})
-        if kept:
-            events[event] = kept
-    return {name: events if name == "hooks" else value for name, value in settings.items() if name != "hooks" or events}
-
-
-def _with_hooks(settings: Row, agent: str) -> Row:
-    import shlex
-    import shutil
-
-    entry = ("telar" if shutil.which("telar") else shlex.quote(os.path.abspath(sys.argv[0]))) + " gancho"
-    # Any exit but 2 lets the tool run, so a telar that is missing or cannot start must become one.
-    commands = {
-        "SessionStart": f"{entry} --limite {HOOK_SIZES[agent]}",
-        "PreToolUse": f"{entry} || exit 2",
-        "SessionEnd": entry,
-    }
-    if agent == "claude":  # Codex does not say whether a command failed
-        commands["PostToolUseFailure"] = entry
-    events = dict(settings.get("hooks", {}))
-    for event, text in commands.items():
-        matcher = {"matcher": HOOK_TOOLS[agent]} if "ToolUse" in event else {}
-        group = {**matcher, "hooks": [{"type": "command", "command": text, "timeout": 10}]}
-        events[event] = [*events.get(event, []), group]
-    return settings | {"hooks": events}
-
-
-def _edited_instructions(text: str, install: bool) -> str:
-    ours, block = r"<!-- telar:begin -->(?s:.*?)<!-- telar:end -->\n?", packaged_text("assets", "agents-block.md")
-    if "<!-- telar:begin -->" in re.sub(ours, "", text):
-        raise ValueError("telar's block has lost its end marker")
-    if not install:
-        return re.sub(r"\n?" + ours, "", text)
-    if re.search(ours, text):
-        return re.sub(ours, lambda _: block, text)
-    return text.removesuffix("\n") + "\n\n" + block if text else block
-
-
-def _edited_hook_file(text: str, agent: str, install: bool) -> str:
-    """`text` with or without telar's part, in the indentation that it had."""
-    if agent == "agents-md":
-        return _edited_instructions(text, install)
-    settings = _settings(text)
-    edited = _with_hooks(_without_hooks(settings), agent) if install else _without_hooks(settings)
-    indent = re.search(r"\n([ \t]+)\S", text)
-    if edited == settings or not (install or "gancho" in text):
-        return text
-    return json.dumps(edited, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if edited else ""
-
-
-def edit_hooks(agent: str, folder: str, install: bool) -> HookFile:
-    """Install or remove. The file as it first was is kept in TELAR_HOME, to give back its very bytes."""
-    path = os.path.realpath(os.path.join(folder, HOOK_FILES[agent]))
-    before, kept = read_bytes(path), home_path("ganchos", digest(path))
-
-    def edited(data: bytes | None, install: bool) -> tuple[str, str]:
-        text = decode(data or b"", path).replace("\r\n", "\n")
-        try:
-            return text, _edited_hook_file(text, agent, install)
-        except (ValueError, RecursionError) as error:
-            message = f"{path} cannot be parsed ({error}), so it was left alone."
-            raise BadInput(message, "Mend it, and try again.") from None
-
-    old, new = edited(before, install)
-    if new == old:
-        return {"fichero": path, "cambiado": False}
-    encoding = encoding_of(io.BytesIO(before or b""))
-    encoding = "utf-8" if encoding == "utf-8-sig" and not (before or b"").startswith(b"\xef\xbb\xbf") else encoding
-    after = (new.replace("\n", "\r\n") if b"\r" in (before or b"") else new).encode(encoding, "backslashreplace")
-    if install:
-        if before is not None and edited(before, False)[1] == old:
-            make_home()
-            write_bytes(os.path.join(private_folder(os.path.dirname(kept)), digest(path)), before)
-    elif (first := read_bytes(kept)) is not None:
-        os.unlink(kept)
-        after = first if edited(first, True)[1] == old else after
-    elif not new:
-        os.unlink(path)
-        with contextlib.suppress(OSError):
-            os.rmdir(os.path.dirname(path) if agent != "agents-md" else "")
-        return {"fichero": path, "cambiado": True}
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_bytes(path, after, 0o644 if before is None else os.stat(path).st_mode & 0o777)
-    return {"fichero": path, "cambiado": True}
-
-
-def show_hook_files(result: HookFiles) -> list[str]:
-    changed = [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]]
-    return changed or ["Nothing had to change."]
-
-
-def existing_folder(path: str) -> str:
-    if not os.path.isdir(path):
-        raise ValueError(f"{echo(path)} is not a folder.")
-    return path
-
-
-HOOK_FOLDER = opt("The project's folder.", Kind("DIRECTORY", existing_folder, form="path"), default=".")
-AGENT_KIND = one_of("AGENTE", HOOK_FILES, "an agent that telar knows")
-
-
-@command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
-def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
-    """Install the hooks, or the AGENTS.md block.
-
-    AGENTE is claude, codex or agents-md. Other settings and hooks are kept.
-
-    $ telar ganchos instalar claude
-    """
-    if agente == "codex":
-        trust = "Codex skips new hooks until you trust them in /hooks, and its sandbox must allow the database."
-        call.warnings.append(trust)
-    return {"accion": "Installed in", "ficheros": [edit_hooks(agente, dir, install=True)]}
-
-
-@command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
-def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
-    """Remove what `instalar` added, for one agent or for all.
-
-    $ telar ganchos quitar
-    """
-    agents = [agente] if agente else list(HOOK_FILES)
-    return {"accion": "Removed from", "ficheros": [edit_hooks(agent, dir, install=False) for agent in agents]}
-
-
-# --- Hooks: answering an event ---
+# --- Hooks ---
 
 READING_TOOLS = (
     *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput", "Task"),
@@ -11590,9 +11851,68 @@ READING_TOOLS = (
 )
 SHELL_TOOLS = ("Bash", "Shell")
 RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
+HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
+HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
 
 
-def command_of(event: Row) -> ShellLine:
+class OutOfTime(BaseException):
+    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
+
+
+@contextlib.contextmanager
+def within(seconds: float) -> Iterator[None]:
+    import signal
+
+    def interrupt(number: int, frame: object) -> None:
+        raise OutOfTime
+
+    earlier = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except OutOfTime:
+        raise Unavailable(f"The database did not answer in {seconds:g} seconds.", "") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+class Reaction(NamedTuple):
+    """A hook's answer to an event."""
+
+    stop: Sequence[str] = ()  # said by refusing the call, or the end of the turn
+    tell: Sequence[str] = ()  # said beside it
+    decision: Mapping[str, object] = {}  # for Claude Code: a permission, or the command to run instead
+
+
+class Hearing(Call):
+    """One event, as a call by the agent that it is about. `client` is None in the hooks of an earlier telar."""
+
+    def __init__(self, event: Row, url: str | None, client: str | None, size: int | None) -> None:
+        agent = as_text(event.get("session_id") or event.get("conversation_id"))
+        caller = agent_caller(agent, as_text(event.get("agent_id")))
+        if not event.get("session_id"):  # Cursor gives its shells no id, so they go by the program that started them
+            caller = caller._replace(session=valid_session(os.environ.get("TELAR_SESION") or calling_program()))
+        folder = as_text(event.get("cwd"))
+        super().__init__("gancho", caller._replace(url=url, folder=folder if folder.isprintable() and folder else None))
+        self.event, self.client, self.size = event, client, size
+
+    def said(self, key: str) -> str:
+        return as_text(self.event.get(key))
+
+    def read(self, work: Callable[[Tx], T]) -> T:
+        with within(HOOK_DEADLINE):
+            return transact(self, work, writing=False, retry=False)
+
+    def opening(self, name: str, **values: str) -> list[str]:
+        """One of the texts in assets/agents.toml; for Codex, with how it reaches telar."""
+        texts = word_tables("agents")["told"]
+        return [
+            squeeze(texts[each].format(**values)) for each in (name, "codex") if each == name or self.client == each
+        ]
+
+
+def command_of(event: Row) -> str:
     given = event.get("tool_input")
     text = given.get("command") if isinstance(given, dict) else None
     if isinstance(text, list):
@@ -11603,46 +11923,36 @@ def command_of(event: Row) -> ShellLine:
         text = words[2] if wrapped else shlex.join(words)
     if not isinstance(text, str):
         raise BadInput("The event names a shell tool, but no command.", "Check the hook's settings.")
-    return ShellLine(text)
+    return text
 
 
-def needs_a_job(event: Row) -> bool:
-    """Whether the tool call acts. An unknown tool is taken to. A person's act is refused here."""
-    if event.get("tool_name") not in SHELL_TOOLS:
-        return event.get("tool_name") not in READING_TOOLS
-    line = command_of(event)
-    if act := persons_act(line):
-        message = f"`{act}` is for a person, not for an agent."
-        raise Refused(message, "Ask a person to run that command in their own terminal.")
-    return not is_plain_telar(line)
-
-
-def agent_leases(tx: Tx, names: Collection[str]) -> list[Lease]:
-    """The live leases of an agent, and of its sub-agents that have their own sesion."""
+def agent_leases(tx: Tx) -> list[Lease]:
+    """The live leases of an agent and all its sub-agents."""
     mine = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
-    return select_leases(tx, mine, tx.now, tx.agent, names)
+    return select_leases(tx, mine, tx.now, tx.agent, [tx.session, tx.parent or tx.session, tx.agent])
 
 
-class Advice(NamedTuple):
-    """What the hook makes of a call that the guard lets through."""
-
-    lease: Lease
-    stop: list[str]  # said by refusing the call, once
-    tell: list[str]  # said beside it
-    edits: list[File]  # not yet recorded as this job's
-    lapsing: bool
+def usable_leases(tx: Tx, leases: Sequence[Lease]) -> list[Lease]:
+    """The caller's own; else its parent's, and any under a --sesion, which may be anyone's. Never a sibling's."""
+    others = (each for each in leases if not each.sesion.startswith(f"{tx.agent}/"))
+    return [each for each in leases if each.sesion == tx.session] or sorted(
+        others, key=lambda each: each.sesion != tx.parent
+    )
 
 
-def admit_tool(tx: Tx, names: Collection[str]) -> tuple[Lease, bool]:
-    """One of the agent's leases that is in order, its own if it can be; and whether any is about to lapse."""
-    leases = sorted(agent_leases(tx, names), key=lambda lease: lease.sesion != tx.session) or [active_lease(tx)]
-    for lease in leases:
+def admit_tool(tx: Tx) -> tuple[Lease, bool]:
+    """A lease that lets the caller act; and whether any of its agent's is about to lapse."""
+    leases = agent_leases(tx)
+    usable_ones = usable_leases(tx, leases) or [active_lease(tx)]
+    for lease in usable_ones:
         try:
             check_rules_loaded(tx, lease)
             break
         except Refused as refusal:
-            if lease is leases[-1]:
-                raise Refused(refusal.message, refusal.remedy, sesion=lease.sesion) from None
+            if lease.sesion not in (tx.session, tx.parent):
+                refusal.remedy += f" That job is held under --sesion {lease.sesion}."
+            if lease is usable_ones[-1]:
+                raise
     if unseen := [each.id for each in leases if tx.now - each.visto > timedelta(seconds=5)]:
         tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
     return lease, any(each.hasta - tx.now < RENEW_WITHIN for each in leases)
@@ -11683,25 +11993,6 @@ def others_editing(tx: Tx, lease: Lease, files: Sequence[Trace]) -> tuple[dict[s
     return warnings, own
 
 
-def advise(tx: Tx, names: Collection[str], commands: Sequence[Sequence[str]], files: Sequence[File]) -> Advice:
-    lease, lapsing = admit_tool(tx, names)
-    traces = file_traces(tx, "fichero", files)
-    lessons = [each for each in lessons_about(tx, commands, traces) if each["trabajo"] != lease.nodo]
-    resources = {f"recurso {each['id']}": each for each in unlinked_resources(tx, lease, commands)}
-    warnings, own = others_editing(tx, lease, traces)
-    told = already_told(tx, lease) if lessons or resources or warnings else set()
-    stop = untold(tx, lease, "parada", lessons, told)
-    for key in (key for key in resources if digest(key) not in told):
-        stop += ["  This command names a resource with rules that your job lacks:", *mention_lines([resources[key]])]
-        note_told(tx, lease, "parada", {key: None})
-    warnings = {key: text for key, text in warnings.items() if digest(key) not in told}
-    note_told(tx, lease, "nota", dict.fromkeys(warnings))
-    if not tx.send_notes():  # then a repeat would be stopped too, and a guess must never block for good
-        stop = []
-    edits = [file for file, trace in zip(files, traces, strict=True) if trace not in own and file.path[0] != "/"]
-    return Advice(lease, stop, list(warnings.values()), [] if stop else edits, lapsing)
-
-
 def record_edits(tx: Tx, lease: Lease, files: Sequence[File]) -> None:
     tx.job, seen = lease.nodo, {spot(each.place) for each in visits_of(tx, lease.nodo) if each.clase == "cambios"}
     store_traces(tx, lease.nodo, file_traces(tx, "fichero", (File(of, harmless(tx, path)) for of, path in files)))
@@ -11710,175 +12001,300 @@ def record_edits(tx: Tx, lease: Lease, files: Sequence[File]) -> None:
             store_place(tx, lease, "cambios", checkout, place)
 
 
-def after_failure(tx: Tx, names: Collection[str], error: str) -> list[str]:
-    leases = agent_leases(tx, names)
-    if not leases or not (lessons := lessons_quoting(tx, error)):
-        return []
-    lines = untold(tx, leases[0], "nota", lessons, already_told(tx, leases[0]))
-    return ["telar: an earlier job met that error, and left this:", *lines] if lines else []
+# The last line that a job's holder wrote, and the mark that says that it has acted since.
+LAST_LINE = "SELECT COALESCE(MAX(id), 0) FROM linea WHERE nodo = %s AND NOT auto AND tipo <> 'encargo'"
 
 
-def keep_leases(tx: Tx, names: Collection[str]) -> None:
-    for lease in agent_leases(tx, names):
-        if lease.hasta - tx.now < RENEW_WITHIN:
-            renew(tx, lease, tx.now + RENEW_FOR)
+def has_acted(tx: Tx, lease: Lease) -> tuple[str, bool]:
+    """The mark for "since its last line", and whether anyone under this lease has acted since."""
+    since = f"acted after line {tx.value(LAST_LINE, lease.nodo)}"
+    return since, bool(tx.value("SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s", lease.id, digest(since)))
 
 
-def end_agent(call: Call, names: Collection[str], cleared: bool) -> None:
-    """Give back the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
-
-    def ending(tx: Tx) -> list[Lease]:
-        return [each for each in agent_leases(tx, names) if each.agente in (None, tx.agent) or each.sesion == tx.agent]
-
-    def give_back(tx: Tx) -> None:
-        cause = "its conversation was cleared" if cleared else "its agent's session ended"
-        for lease in ending(tx):
-            record_work(tx, lease, found.get(lease.id, []))
-            end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
-
-    held = transact(call, lambda tx: {lease: visits_of(tx, lease.nodo) for lease in ending(tx)}, writing=False)
-    found = {lease.id: survey(call.around, lease, visits) for lease, visits in held.items()}
-    if held:
-        transact(call, give_back, writing=True)
-
-
-def forget(tx: Tx, names: Collection[str]) -> None:
-    for lease in agent_leases(tx, names):
-        note_told(tx, lease, "olvido", {"": None})
-
-
-def opening_lines(tx: Tx, size: int, source: str) -> list[str]:
-    """The briefing of the job in hand, else the queue. Rules count as loaded only if they all fit."""
-    lease = own_lease(tx)
-    if not lease or not lease.live(tx.now):
-        lines = packaged_text("assets", "session-start.txt").format(session=tx.session).splitlines()
-        if source == "clear":
-            lines.append("A job that was held before /clear is back in the queue, marked as started.")
-        return fitted([*lines, "", *show_queue(queue(tx, 10))], size, "`telar cola` shows all")
-    rules, intro = rules_of(tx, lease.nodo), "This session holds a job in telar. Its briefing follows."
-    result = briefing(tx, lease.nodo, lease, rules)
-    lines = [intro, *briefing_lines(result, min(size - 100, BRIEFING_SIZE))]
-    fits = len(render(lines)) <= size
-    load_rules(tx, lease, rules if fits else [])
-    if source != "resume":  # whatever it was told before is no longer in its context
-        forget(tx, [tx.session])
-    note_lessons_shown(tx, lease, result, lines if fits else [])
-    unloaded = "Its rules do not fit here, so they are not loaded; `telar contexto` shows the briefing and loads them."
-    return lines if fits else [f"This session holds the job {lease.nombre} in telar.", unloaded]
-
-
-HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
-HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
-
-
-class Interruption(Exception):
-    """A call is stopped, this once, so that the agent reads these lines before it acts."""
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
-
-
-@contextlib.contextmanager
-def within(seconds: float) -> Iterator[None]:
-    import signal
-
-    def interrupt(number: int, frame: object) -> None:
-        raise OutOfTime
-
-    earlier = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    except OutOfTime:
-        raise Unavailable(f"The database did not answer in {seconds:g} seconds.", "") from None
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, earlier)
-
-
-def read_event(data: bytes) -> Row:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(event := json.loads(decode(data, "The event")), dict):
-            return event
-    raise BadInput("The event is not a JSON object.", "Check the hook's settings.")
-
-
-def hook_call(event: Row, url: str | None) -> tuple[Call, set[str]]:
-    """A call by the agent of an event, and the names under which its own commands may hold a job."""
-    agent = valid_session(as_text(event.get("session_id") or event.get("conversation_id")))
-    # Cursor gives its shells no id, so their commands go by the program that started them and this hook.
-    session = valid_session(os.environ.get("TELAR_SESION") or (agent if event.get("session_id") else calling_program()))
-    folder = event["cwd"] if isinstance(event.get("cwd"), str) and event["cwd"].isprintable() else None
-    return Call("gancho", Caller(session, agent, url, folder=folder)), {agent, session}
-
-
-def before_tool(event: Row, url: str | None) -> list[str]:
-    """Refuse a tool call, or return what to say beside it."""
-    if not needs_a_job(event):
-        return []
-    (call, names), files = hook_call(event, url), []
-    commands = list(acting_commands(command_of(event))) if event.get("tool_name") in SHELL_TOOLS else []
-    with contextlib.suppress(Unavailable), within(2):
-        files = list(map(call.around.file, edited_paths(event)))
-    try:
-        with within(HOOK_DEADLINE):
-            advice = transact(call, lambda tx: advise(tx, names, commands, files), writing=False, retry=False)
-    except Refused as refusal:
-        if (session := refusal.details.get("sesion")) is None:
-            refusal.remedy += " Run each telar command on its own: not chained, piped, substituted or redirected."
-            refusal.remedy += f" If you do hold one, give it back and take it again with --sesion {call.caller.agent}."
-        elif session != call.caller.session:
-            refusal.remedy += f" That job is held under --sesion {session}."
-        raise
+def advise(
+    tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[File]
+) -> tuple[Reaction, Callable[[Tx], None] | None]:
+    """What to make of a call that acts; and what is then to be written, which needs the lock."""
 
     def keep_up(tx: Tx) -> None:
-        keep_leases(tx, names)
-        if advice.edits:
-            record_edits(tx, advice.lease, advice.edits)
+        for each in agent_leases(tx):
+            if each.hasta - tx.now < RENEW_WITHIN:
+                renew(tx, each, tx.now + RENEW_FOR)
+        if edits:
+            record_edits(tx, lease, edits)
 
-    if advice.lapsing or advice.edits:
+    lease, lapsing = admit_tool(tx)
+    tx.ask_early(LAST_LINE, lease.nodo)
+    messages = (
+        "SELECT id, sesion, texto FROM linea WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s"
+    )
+    stops = {
+        f"message {line}": [shortened(f"  A message for {lease.nombre}, from {sender}: {text}", 1500)]
+        for line, sender, text in tx.tuples(messages, lease.nodo, lease.avisado, [lease.sesion, tx.session])
+    }
+    for each in unlinked_resources(tx, lease, commands):
+        stops[f"recurso {each['id']}"] = [
+            "  It names a resource with rules that your job lacks:",
+            *mention_lines([each]),
+        ]
+    traces, told = file_traces(tx, "fichero", files), already_told(tx, lease)
+    warnings, own = others_editing(tx, lease, traces)
+    stops = {key: lines for key, lines in stops.items() if not told(key)}
+    warnings = {key: text for key, text in warnings.items() if not told(key)}
+    lessons = (
+        each
+        for each in lessons_about(tx, commands, traces)
+        if each["sesion"] != tx.session or each["trabajo"] != lease.nodo
+    )
+    stop = [*itertools.chain(*stops.values()), *untold(tx, lease, "parada", lessons, told)]
+    note_told(tx, lease, "parada", dict.fromkeys(stops))
+    note_told(tx, lease, "nota", dict.fromkeys(warnings))
+    since, acted = has_acted(tx, lease)
+    if not (stop or acted):
+        note_told(tx, lease._replace(sesion=tx.session), "acto", {since: None})  # for all under the lease
+    if tx.send_notes() and stop:  # unless it is noted, the repeat would be stopped too
+        once_only = "telar stopped this call once, so that you read this first. Repeat it, mended if need be, to go on."
+        return Reaction([once_only, *stop, *warnings.values()]), None
+    edits = [file for file, trace in zip(files, traces, strict=True) if trace not in own and file.path[0] != "/"]
+    return Reaction(tell=list(warnings.values())), keep_up if lapsing or edits else None
+
+
+def claude_decision(call: Hearing, text: str, shell: ShellLine) -> dict[str, object]:
+    """Spare a plain telar line the prompt, and give a sub-agent's telar its id. The user's own rules still win."""
+    import shlex
+
+    decision: dict[str, object] = (
+        {"permissionDecision": "allow"} if needs_no_permission(shell, call.around.folder) else {}
+    )
+    commands = (*filter(telar_line, shell.commands), *acting_commands(shell))
+    if call.caller.parent and any(os.path.basename(word) == "telar" for words in commands for word in words):
+        named_text = f"export TELAR_SUBAGENTE={shlex.quote(call.caller.session)}; {text}"
+        decision["updatedInput"] = call.event["tool_input"] | {"command": named_text}
+    return decision
+
+
+def before_tool(call: Hearing) -> Reaction:
+    """An unknown tool is taken to act."""
+    tool, commands, files, decision = call.said("tool_name"), [], [], {}
+    if tool in READING_TOOLS or tool.startswith("mcp__telar__"):
+        return Reaction()
+    if tool in SHELL_TOOLS:
+        shell = ShellLine(text := command_of(call.event))
+        if act := persons_act(shell):
+            remedy = "Ask a person to run that command in their own terminal."
+            raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
+        if call.client == "claude" and tool == "Bash" and "telar" in text:
+            decision = claude_decision(call, text, shell)
+        if needs_no_job(shell):
+            return Reaction(decision=decision)
+        commands = list(acting_commands(shell))
+    with contextlib.suppress(Unavailable), within(2):
+        files = list(map(call.around.file, edited_paths(call.event)))
+    reaction, keep_up = call.read(lambda tx: advise(tx, commands, files))
+    if keep_up:
         with contextlib.suppress(TelarError), within(2):
             transact(call, keep_up, writing=True)
-    if advice.stop:
-        raise Interruption([*advice.stop, *advice.tell])
-    return advice.tell
+    return reaction._replace(decision=decision)
 
 
-def on_event(event: Row, url: str | None, size: int) -> list[str]:
-    """Answer an event other than a tool call. These cannot block, so a failure is only told."""
-    name = event.get("hook_event_name")
+def after_failure(call: Hearing) -> Reaction:
+    def work(tx: Tx) -> list[str]:
+        leases = usable_leases(tx, agent_leases(tx))
+        lessons = lessons_quoting(tx, call.said("error")) if leases else []
+        return untold(tx, leases[0], "nota", lessons, already_told(tx, leases[0])) if lessons else []
+
+    lines = call.read(work)
+    return Reaction(tell=["telar: an earlier job met that error, and left this:", *lines] if lines else [])
+
+
+def forget(tx: Tx) -> None:
+    for lease in usable_leases(tx, agent_leases(tx)):
+        note_told(tx, lease, "olvido", {FORGOT: None})
+
+
+def after_compaction(call: Hearing) -> Reaction:
+    """A main agent's SessionStart does this, and tells it anew; a sub-agent of Codex gets none."""
+    if call.caller.parent or call.said("hook_event_name") == "PreCompact":
+        call.read(forget)
+    return Reaction()
+
+
+def take_back(call: Hearing) -> list[str]:
+    """For a resumed conversation: take again the job that its end gave back or let lapse, or say what became of it."""
+
+    def lost(tx: Tx) -> tuple[Lease, str | None] | None:
+        """Its last lease, unless it ended that itself; and the person who took it, if one did."""
+        if not (lease := own_lease(tx)) or lease.live(tx.now):
+            return None
+        ask = "SELECT c.sesion, c.orden, p.nombre FROM cambio c LEFT JOIN nodo p ON p.id = c.persona WHERE c.id = %s"
+        ender, verb, person = tx.tuples(ask, lease.baja)[0] if lease.baja else (None, None, None)
+        return None if ender == tx.session and verb != "gancho" else (lease, person)
+
+    if not (found := call.read(lost)):
+        return []
+    (lease, person), checkout = found, call.around.checkout()
+    if person:
+        return [
+            f"This conversation held the job {lease.nombre} until {person} took it; `telar ver {lease.nodo}` says why."
+        ]
+    place = place_of(checkout, call.around.folder) if call.around.folder else None
     try:
-        call, names = hook_call(event, url)
-        with within(HOOK_DEADLINE):
-            if name == "SessionStart":
-                return transact(call, lambda tx: opening_lines(tx, size, as_text(event.get("source"))), writing=False)
-            if name == "PostToolUseFailure":
-                return transact(call, lambda tx: after_failure(tx, names, as_text(event.get("error"))), writing=False)
-            if name in ("PreCompact", "PostCompact"):
-                transact(call, lambda tx: forget(tx, names), writing=False)
-            if name == "SessionEnd":
-                end_agent(call, names, event.get("reason") == "clear")
+        with within(2):
+            transact(call, lambda tx: reserve(tx, str(lease.nodo), None, None, checkout, place), writing=True)
     except TelarError as error:
-        return [f"telar cannot be used now, and tools that act are blocked until it can. {error.message} {HOOK_OFF}"]
-    return []
+        return [f"This conversation held the job {lease.nombre}, and cannot take it back now. {error.message}"]
+    return [f"This conversation has taken back its job, {lease.nombre}."]
 
 
-def hook_answer(name: str, lines: Sequence[str]) -> str:
-    """Only at the start of a session does plain text reach the model."""
-    if name == "SessionStart" or not lines:
-        return render(lines)
-    return as_json({"hookSpecificOutput": {"hookEventName": name, "additionalContext": render(lines)}})
+def opening_lines(tx: Tx, call: Hearing, size: int) -> list[str]:
+    """The briefing of the job in hand, else the queue; for a sub-agent, a few lines. Rules load only if all fit."""
+    lease, source = working_lease(tx), call.said("source")
+    if source != "resume":  # whatever it was told before is no longer in its context
+        forget(tx)
+    if not (lease and lease.live(tx.now)):
+        if tx.parent:
+            lines = [*call.opening("helper_without_job"), *section("REGLAS", rule_lines(rules_of(tx, None)))]
+            return fitted(lines, size, "`telar reglas` shows all")
+        cleared = (
+            ["A job that was held before /clear is back in the queue, marked as started."] if source == "clear" else []
+        )
+        lines = [*call.opening("start", session=tx.session), *cleared, "", *show_queue(queue(tx, 10))]
+        return fitted(lines, size, "`telar cola` shows all")
+    rules, result = rules_of(tx, lease.nodo), None
+    if lease.sesion == tx.parent:
+        lines = [*call.opening("helper", job=lease.nombre), *section("REGLAS", rule_lines(rules))]
+    else:
+        result, lines = briefing(tx, lease.nodo, lease, rules), call.opening("holder")
+        lines += briefing_lines(result, min(size - len(render(lines)), BRIEFING_SIZE))
+    fits = len(render(lines)) <= size
+    load_rules(tx, lease, rules if fits else [])
+    if fits and result:
+        note_lessons_shown(tx, lease, result, lines)
+    return lines if fits else call.opening("too_many_rules", job=lease.nombre)
 
 
-@command("gancho", ADMIN, NOTHING, says(""))
+def on_start(call: Hearing) -> Reaction:
+    resumed = take_back(call) if call.said("source") == "resume" else []
+    size = (call.size or word_tables("agents")[call.client or "claude"]["size"]) - len(render(resumed))
+    return Reaction(tell=resumed + call.read(lambda tx: opening_lines(tx, call, size)))
+
+
+def last_words_path(call: Hearing, lease: Lease) -> str:
+    """Where an agent's last message waits, since the event that ends its session does not have it."""
+    return home_path("despedidas", digest(f"{call.caller.agent} {lease.id}"))
+
+
+def on_stop(call: Hearing) -> Reaction:
+    """At the end of a turn: keep the last message, and remind an agent that has acted and logged nothing since."""
+
+    def work(tx: Tx) -> tuple[Lease, str, bool] | None:
+        lease = next(
+            (each for each in usable_leases(tx, agent_leases(tx)) if each.sesion == tx.session or not tx.parent), None
+        )
+        if lease is None:
+            return None
+        since, acted = has_acted(tx, lease)
+        remind = acted and not call.event.get("stop_hook_active") and not already_told(tx, lease)(f"reminded: {since}")
+        words = without_secrets(tx, call.said("last_assistant_message"))
+        note_told(tx, lease, "parada", {f"reminded: {since}": None} if remind else {})
+        return lease, shortened(words, 2000).strip(), tx.send_notes() and remind
+
+    if not (found := call.read(work)):
+        return Reaction()
+    lease, words, remind = found
+    path = last_words_path(call, lease)
+    earlier = read_bytes(path) if call.event.get("stop_hook_active") else None  # it was made to go on after that one
+    private_folder(os.path.join(make_home(), "despedidas"))
+    write_bytes(path, b"\n".join(filter(None, (earlier and earlier[-4000:], words.encode()))))
+    if remind:
+        return Reaction(call.opening("reminder", job=lease.nombre)[:1])
+    return on_end(call) if call.caller.parent else Reaction()
+
+
+def give_back(call: Hearing) -> None:
+    """Release the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
+
+    def ending(tx: Tx) -> list[Lease]:
+        if tx.parent:
+            return [each for each in agent_leases(tx) if each.sesion == tx.session]
+        return [each for each in agent_leases(tx) if each.agente in (None, tx.agent) or each.sesion == tx.agent]
+
+    def work(tx: Tx, lease: Lease) -> None:
+        if lease in ending(tx):  # unchanged, so its agent has not come back meanwhile
+            words = (read_bytes(last_words_path(call, lease)) or b"").decode(errors="ignore")
+            tx.reason = f'its last message was "{without_secrets(tx, words)}"' if words else None
+            record_work(tx, lease, found)
+            end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
+
+    cause = "its conversation was cleared" if call.said("reason") == "clear" else "its agent's session ended"
+    held = transact(call, lambda tx: {lease: visits_of(tx, lease.nodo) for lease in ending(tx)}, writing=False)
+    for lease, visits in held.items():
+        found = survey(call.around, lease, visits)
+        transact(call, functools.partial(work, lease=lease), writing=True)
+        with contextlib.suppress(OSError):
+            os.unlink(last_words_path(call, lease))
+
+
+def on_end(call: Hearing) -> Reaction:
+    """Codex gives this 3 seconds. If the write lock is held for longer, a process of its own waits for it."""
+    import subprocess
+
+    if call.event.get("telar_waits"):
+        give_back(call)
+        return Reaction()
+    try:
+        with within(1.5):
+            give_back(call)
+    except Unavailable:
+        kept = {key: call.event.get(key) for key in ("session_id", "conversation_id", "agent_id", "cwd", "reason")}
+        argv, null = [sys.executable, os.path.abspath(__file__), "gancho"], subprocess.DEVNULL
+        patient = {**os.environ, "TELAR_ESPERA": "3600"}
+        waiter = subprocess.Popen(
+            argv, env=patient, stdin=subprocess.PIPE, stdout=null, stderr=null, start_new_session=True
+        )
+        assert waiter.stdin
+        waiter.stdin.write(json.dumps(kept | {"hook_event_name": "SessionEnd", "telar_waits": True}).encode())
+        waiter.stdin.close()
+    return Reaction()
+
+
+REACTIONS = {
+    "PostToolUseFailure": after_failure,
+    **dict.fromkeys(("SessionStart", "SubagentStart"), on_start),
+    **dict.fromkeys(("PreCompact", "PostCompact"), after_compaction),
+    **dict.fromkeys(("Stop", "SubagentStop"), on_stop),
+    "SessionEnd": on_end,
+}
+
+
+def react(data: bytes, url: str | None, client: str | None, size: int | None) -> tuple[str, Reaction]:
+    """An event's name, and the answer. A failure before a tool blocks it; at any other time it is at most told."""
+    name, event = "PreToolUse", None
+    try:
+        with contextlib.suppress(ValueError, RecursionError):
+            event = json.loads(decode(data, "The event"))
+        if not isinstance(event, dict):
+            raise BadInput("The event is not a JSON object.", "Check the hook's settings.")
+        if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
+            return name, before_tool(Hearing(event, url, client, size))
+        name = as_text(event["hook_event_name"])
+        return name, REACTIONS[name](Hearing(event, url, client, size)) if name in REACTIONS else Reaction()
+    except Refused as refusal:
+        way = [squeeze(word_tables("agents")["told"]["codex"])] if client == "codex" else []
+        return name, Reaction([f"telar blocked this tool. {refusal.message}", refusal.remedy, *way])
+    except Exception as error:
+        cause = error.message if isinstance(error, TelarError) else f"The hook is faulty ({type(error).__name__})."
+    if name == "PreToolUse":
+        return name, Reaction([f"telar blocked this tool. It cannot check for a job. {cause}", HOOK_OFF])
+    unusable = f"telar cannot be used now, and tools that act are blocked until it can. {cause} {HOOK_OFF}"
+    return name, Reaction(tell=[unusable] if name.endswith("Start") else [])
+
+
+@command("gancho", ADMIN, NOTHING, says(""), does=SETS_UP)
 def cmd_gancho(
     call: GuardedCall,
-    limite: int = opt(
-        "The most characters to print.",
-        Kind("N", lambda text: whole_number(text, low=1000)),
-        default=HOOK_SIZES["claude"],
-    ),
+    cliente: str | None = opt("Who sends it: claude or codex.", one_of("CLIENT", CLIENTS, "a client")),
+    limite: int | None = opt("The most characters to print.", Kind("N", lambda text: whole_number(text, low=1000))),
 ) -> Outcome[None]:
     """Answer an agent's hook event, read from stdin.
 
@@ -11886,29 +12302,15 @@ def cmd_gancho(
 
     $ telar gancho < event.json
     """
-    try:
-        event = read_event(call.console.stdin().read())
-        name = as_text(event.get("hook_event_name"))
-        if token(name) in ("pretooluse", ""):
-            name, lines = "PreToolUse", before_tool(event, call.caller.url)
-        else:
-            lines = on_event(event, call.caller.url, limite)
-        call.console.out.write(hook_answer(name, lines).encode())
-        return Outcome()
-    except Interruption as stop:
-        once_only = (
-            "telar stopped this call once, so that you read this first. Repeat it as it is, or mended, to go on."
-        )
-        call.console.err.write(render([once_only, *stop.args[0]]).encode())
+    name, reaction = react(call.console.stdin().read(), call.caller.url, cliente, limite)
+    if reaction.stop:
+        call.console.err.write(render(reaction.stop).encode())
         return Outcome(status=2)
-    except Refused as refusal:
-        message, remedy = refusal.message, refusal.remedy
-    except Exception as error:
-        faulty = f"The hook is faulty ({type(error).__name__})."
-        cause = error.message if isinstance(error, TelarError) else faulty
-        message, remedy = f"It cannot check for a job. {cause}", HOOK_OFF
-    call.console.err.write(render([f"telar blocked this tool. {message}", remedy]).encode())
-    return Outcome(status=2)
+    if name == "SessionStart":  # only here does plain text reach the model
+        call.console.out.write(render(reaction.tell).encode())
+    elif output := {**reaction.decision, **({"additionalContext": render(reaction.tell)} if reaction.tell else {})}:
+        call.console.out.write(as_json({"hookSpecificOutput": {"hookEventName": name, **output}}).encode())
+    return Outcome()
 
 
 # --- The command line ---
@@ -11956,15 +12358,22 @@ class Terminal(Console):
             bar.update(1000 - bar.pos)
 
 
+def failure_lines(error: TelarError) -> list[str]:
+    first, *causes = error.message.split("\n- ")
+    unsaved = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
+    return [Alert(f"error: {first}"), *(f"  - {each}" for each in causes), f"  {error.remedy}", *unsaved]
+
+
+def failure_json(error: TelarError, notices: Sequence[str]) -> str:
+    report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": error.remedy, **error.details}
+    return as_json({"error": report | ({"advertencias": notices} if notices else {})})
+
+
 def report_failure(error: TelarError, notices: Sequence[str], in_json: bool) -> int:
     if in_json:
-        report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": error.remedy, **error.details}
-        sys.stderr.write(as_json({"error": report | ({"advertencias": notices} if notices else {})}))
+        sys.stderr.write(failure_json(error, notices))
     else:
-        first, *causes = error.message.split("\n- ")
-        unsaved = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
-        lines = [Alert(f"error: {first}"), *(f"  - {each}" for each in causes), f"  {error.remedy}", *unsaved]
-        emit([*notices, *lines], sys.stderr)
+        emit([*notices, *failure_lines(error)], sys.stderr)
     return error.exit_code
 
 
@@ -11973,7 +12382,8 @@ def run_command(name: str, params: Mapping[str, object], line: CommandLine) -> i
     if COMMANDS[name].bulk:
         gc.set_threshold(100_000)
         gc.enable()
-    outcome = execute(name, params, process_caller(line.session, Terminal(raw=not line.json)))
+    caller = calling_from(process_caller(line.session), Terminal(raw=not line.json), line.session)
+    outcome = execute(name, params, caller)
     if outcome.result is not None and line.json:
         sys.stdout.write(as_json(outcome.result))
     elif outcome.result is not None:
@@ -12023,7 +12433,7 @@ def click_command(name: str) -> click.Command:
     def invoke(**values: object) -> int:
         given = {key: value is True or unmarked(value) for key, value in values.items() if value or value == ""}
         params = {key: value for key, value in given.items() if key not in EVERYWHERE}
-        return run_command(name, params, click.get_current_context().obj)
+        return int(click.get_current_context().obj(name, params))
 
     class Verb(click.Command):
         def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -12040,7 +12450,7 @@ def click_command(name: str) -> click.Command:
     return Verb(name.split()[-1], callback=invoke, params=params, help=text)
 
 
-def click_group(path: str = "") -> click.Group:
+def click_group(path: str = "", in_json: bool = False) -> click.Group:
     """telar itself, or a family of its commands such as `aviso`. Only the command that is asked for is built."""
     import click
 
@@ -12049,10 +12459,10 @@ def click_group(path: str = "") -> click.Group:
     def enter(version: bool = False, **_: object) -> None:
         context = click.get_current_context()
         if version:
-            click.echo(as_json({"version": __version__}) if context.obj.json else f"telar {__version__}\n", nl=False)
+            click.echo(as_json({"version": __version__}) if in_json else f"telar {__version__}\n", nl=False)
             context.exit()
         if context.invoked_subcommand is None:
-            if path or context.obj.json:
+            if path or in_json:
                 raise click.UsageError(f"Name a command: {some(groups, 12)}.", context)
             click.echo(context.get_help())
 
@@ -12063,7 +12473,7 @@ def click_group(path: str = "") -> click.Group:
         def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
             if fold(cmd_name) in groups:
                 name = f"{path} {fold(cmd_name)}".strip()
-                return click_command(name) if name in COMMANDS else click_group(name)
+                return click_command(name) if name in COMMANDS else click_group(name, in_json)
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
             meant = meaning(fold(cmd_name), word_tables("english")["commands"])
@@ -12084,13 +12494,13 @@ def click_group(path: str = "") -> click.Group:
     return Verbs(path.rpartition(" ")[2] or "telar", params=params, help=text, callback=enter, **settings)
 
 
-def through_click(argv: Sequence[str], line: CommandLine) -> int:
+def through_click(argv: Sequence[str], line: CommandLine, perform: Callable[[str, Mapping[str, object]], int]) -> int:
     import click
 
     try:
         if os.environ.get("_TELAR_COMPLETE"):
             click_group().main([], "telar", **CLICK_SETTINGS)
-        with click_group().make_context("telar", list(argv), obj=line, **CLICK_SETTINGS) as context:
+        with click_group("", line.json).make_context("telar", list(argv), obj=perform, **CLICK_SETTINGS) as context:
             return int(context.command.invoke(context) or 0)
     except click.exceptions.Exit as done:
         return done.exit_code
@@ -12122,6 +12532,125 @@ def cmd_completar(call: GuardedCall, shell: str = arg(one_of("SHELL", ("bash", "
     return {"script": completer(click_group(), {}, "telar", "_TELAR_COMPLETE").source()}
 
 
+# --- MCP ---
+# The server runs outside its client's sandbox and permission prompts, so it does nothing beyond the database.
+
+MCP_COMMANDS = ("cola", "reservar", "contexto", "log", "cerrar", "buscar")
+
+
+def tool_schema(declared: Command) -> dict[str, object]:
+    params = {name: param for name, param in declared.params().items() if not param.does and name != "tiempo"}
+    properties = {}
+    for name, param in params.items():
+        shape: dict[str, object] = {
+            "type": "integer" if param.kind is NUMBER else "string" if param.kind else "boolean"
+        }
+        if param.kind and param.kind.words:
+            shape["enum"] = list(param.kind.words)
+        if param.many and param.help:
+            shape = {"type": "array", "items": shape}
+        properties[name] = shape | ({"description": squeeze(param.help)} if param.help else {})
+    return {"type": "object", "properties": properties, "required": [name for name in params if params[name].required]}
+
+
+def execute_inside(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
+    if not (effects := COMMANDS[name].effects_with(params)):
+        return execute(name, params, caller)
+    effect, remedy = min(effects), "Run it in the shell, where your client's permissions and sandbox apply."
+    if effect == "is a person's":
+        remedy = "Ask a person to run it in their own terminal."
+    return Outcome(error=Refused(f"`{effects[effect]}` {effect}, which is not done through MCP.", remedy))
+
+
+def _tool_line(text: str) -> tuple[CommandLine, str]:
+    """What the tool `telar` was given; and, if that is no whole command, the help that it asked for."""
+    import shlex
+
+    try:
+        words = shlex.split(re.sub(r"^\s*telar\b", "", text))
+    except ValueError as error:
+        raise BadInput(
+            f"The line cannot be read: {error}.", "Quote it as for a shell, and send long text as stdin."
+        ) from None
+    line, shown = CommandLine(words), io.StringIO()
+    if not line.whole:
+        with contextlib.redirect_stdout(shown):
+            through_click(words, line, lambda name, params: 0)
+    return line, shown.getvalue()
+
+
+def answer_tool(
+    tool: str, arguments: Mapping[str, object], meta: Mapping[str, object], own: Caller
+) -> tuple[str, bool]:
+    """A tool's text, and whether it failed. Codex says with each call which of its agents makes it."""
+    line, console = CommandLine([]), Console(as_text(arguments.get("stdin")).encode(errors="replace"))
+    try:
+        if tool == "telar":
+            line, shown = _tool_line(as_text(arguments.get("orden")))
+            if not line.whole:
+                return shown, False
+        else:
+            line.name, line.params = choose(tool, MCP_COMMANDS, "a tool"), dict(arguments)
+        agent, thread = as_text(meta.get("sessionId") or meta.get("threadId")), as_text(meta.get("threadId"))
+        caller = calling_from(agent_caller(agent, thread) if agent and not own.named else own, console, line.session)
+        outcome = execute_inside(line.name, line.params, caller)
+    except TelarError as error:
+        outcome = Outcome(error=hide_secrets(error, ()))
+    text = cast(io.BytesIO, console.out).getvalue().decode(errors="replace")
+    if outcome.result is not None:
+        text += as_json(outcome.result) if line.json else render(COMMANDS[line.name].view(outcome.result))
+    if outcome.error and line.json:
+        return text + failure_json(outcome.error, outcome.notices), True
+    return text + render([*outcome.notices, *(failure_lines(outcome.error) if outcome.error else ())]), bool(
+        outcome.error
+    )
+
+
+@command("mcp", ADMIN, NOTHING, says(""), does=SETS_UP, bulk=True)
+def cmd_mcp(call: GuardedCall) -> Outcome[None]:
+    """Serve telar's tools to an MCP client, over stdio.
+
+    It lives as long as the client that started it. It runs no program, reads and writes no file,
+    reveals no secret, and does none of a person's acts.
+
+    $ telar mcp
+    """
+    import anyio
+    from mcp import types
+    from mcp.server import Server
+    from mcp.server.stdio import stdio_server
+
+    async def list_tools(context: object, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=tools)
+
+    async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
+        asked = params.name, params.arguments or {}, dict(params.meta or {}), call.caller
+        text, failed = await anyio.to_thread.run_sync(answer_tool, *asked)  # one may wait for the lock
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+
+    async def serve() -> None:
+        server = Server("telar", instructions=squeeze(texts["mcp"]), on_list_tools=list_tools, on_call_tool=call_tool)
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    texts, tools = word_tables("agents")["told"], []
+    for each in map(COMMANDS.__getitem__, MCP_COMMANDS):
+        hints, about = types.ToolAnnotations(read_only_hint=not each.need.writes), squeeze(each.help()[0])
+        tools.append(types.Tool(name=each.name, description=about, input_schema=tool_schema(each), annotations=hints))
+    any_line = {
+        "type": "object",
+        "properties": dict.fromkeys(("orden", "stdin"), {"type": "string"}),
+        "required": ["orden"],
+    }
+    tools.append(types.Tool(name="telar", description=squeeze(texts["mcp_line"]), input_schema=any_line))
+    gc.freeze()  # all that is loaded by now stays, and need never be looked through again
+    anyio.run(serve)
+    return Outcome()
+
+
+# --- The entry point ---
+
+
 def main(argv: Sequence[str]) -> int:
     """Run one command line and return its exit code.
 
@@ -12131,7 +12660,8 @@ def main(argv: Sequence[str]) -> int:
     try:
         for each in argv:
             valid_text(each + ".", "An argument", MAX_IMPORT)
-        return run_command(line.name, line.params, line) if line.whole else through_click(argv, line)
+        perform = functools.partial(run_command, line=line)
+        return perform(line.name, line.params) if line.whole else through_click(argv, line, perform)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         return 0
     except KeyboardInterrupt:
@@ -12144,8 +12674,6 @@ def postpone_import(name: str) -> None:
     """Stand in for a module until something in it is used."""
 
     def attribute(wanted: str) -> object:
-        if wanted.startswith("__"):
-            raise AttributeError(wanted)
         if sys.modules[name] is stand_in:
             del sys.modules[name]
         return getattr(__import__(name, fromlist=[wanted]), wanted)

@@ -5,14 +5,15 @@ import io
 import json
 import os
 import random
+import re
 import subprocess
 from collections import Counter
 from datetime import datetime
-from unittest import mock
 
 import pytest
+from checkouts import Checkout
 from harness import ROOT
-from test_hooks import NOT_PLAIN, PERSONS, PLAIN
+from test_hooks import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
 from test_import_csv import ROWS, sheet
 from test_import_taskwarrior import TASKS
 
@@ -115,30 +116,59 @@ def test_urls_never_show_their_password():
         assert "hunter2" not in shown, text
 
 
-def test_what_the_hook_calls_plain_runs_nothing_else_in_a_real_shell(tmp_path):
-    """With no PATH, bash reports each other program to a function in place of running it."""
-    prelude = 'telar() { :; }; command_not_found_handle() { echo "$1" >&9; }; PATH=/nowhere; exec 9>&1 >/dev/null\n'
-    plain = set()
-    for text in mutations(PLAIN + NOT_PLAIN + PERSONS, 10_000):
+def passing(seeds, count, test):
+    for text in sorted(set(mutations(seeds, count))):
         with contextlib.suppress(telar.BadInput):
-            plain |= {text} if telar.is_plain_telar(telar.ShellLine(text)) else set()
+            if test(telar.ShellLine(text)) and not telar.persons_act(telar.ShellLine(text)):
+                yield text
+
+
+def test_what_passes_without_a_prompt_runs_nothing_but_telar_in_a_real_shell(tmp_path):
+    """With no PATH, bash reports each other program to a function in place of running it."""
+    prelude = 'telar() { :; }; head() { :; }; tail() { :; }; command_not_found_handle() { echo "$1" >&9; }\n'
+    plain = list(passing(PLAIN + NOT_PLAIN + PERSONS, 10_000, lambda line: telar.needs_no_permission(line, None)))
     assert len(plain) > 500
-    for text in sorted(plain)[:: 1 if SCALE > 1 else 3]:
-        done = subprocess.run(
-            ["/bin/bash", "-c", prelude + text], cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL
-        )
+    for text in plain[:: 1 if SCALE > 1 else 3]:
+        script = ["/bin/bash", "-c", f"{prelude}PATH=/nowhere; exec 9>&1 >/dev/null\n{text}"]
+        done = subprocess.run(script, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL)
         assert (done.stdout, list(tmp_path.iterdir())) == (b"", []), text
+
+
+def test_what_passes_as_reading_changes_nothing_when_the_real_programs_run_it(tmp_path):
+    """The folder has a program that leaves a mark, and files whose names are dangerous options."""
+    repo = Checkout.new(tmp_path / "repo", "a.txt", "b.txt", "src/app.py")
+    repo.write("mark", text="#!/bin/sh\n: > marked\n")
+    (repo.path / "mark").chmod(0o755)
+    repo.write("a.txt", "-delete", "--pre=mark", "--output=out", "-i", "-oout")
+
+    def state():
+        files = (path for path in tmp_path.rglob("*") if path.is_file() and path.name != "index")
+        return {path: path.read_bytes() for path in files}
+
+    def changes_something(text):
+        before, env = state(), {"PATH": f"{repo.path}:/usr/bin:/bin", "HOME": str(tmp_path), "X": "a.txt -delete"}
+        script = ["/bin/bash", "-c", f"telar() {{ :; }}\n{text}"]
+        subprocess.run(script, cwd=repo.path, env=env, capture_output=True, stdin=subprocess.DEVNULL, timeout=20)
+        return state() != before
+
+    # Nothing that could name a place outside the scratch folder is run, nor what would wait for ever.
+    reading = passing(READING * 4 + WRITING, 6000, telar.needs_no_job)
+    inside = [text for text in reading if not re.search(r"(?<![a-z])/|\.\.|tail.*-\w*[fF]", text, re.DOTALL)]
+    assert len(inside) > 500
+    assert [text for text in inside[:: 1 if SCALE > 1 else 2] if changes_something(text)] == []
+    assert all(
+        map(changes_something, ["git diff --output=out2", "git grep -Omark .", "sort -o out3 a.txt", "uniq a.txt c"])
+    )
 
 
 def through_click(words):
     """The command and parameters that click would run for these words, if any."""
     ran = []
     with (
-        mock.patch.object(telar, "run_command", lambda name, params, line: ran.append((name, params))),
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.suppress(telar.BadInput),
     ):
-        telar.through_click(words, telar.CommandLine(words))
+        telar.through_click(words, telar.CommandLine(words), lambda *command: ran.append(command) or 0)
     return next(iter(ran), None)
 
 

@@ -4,8 +4,6 @@ import socket
 import pytest
 from harness import ROOT
 
-import telar
-
 
 @pytest.fixture
 def agent(boss):
@@ -36,29 +34,29 @@ PLAIN = [
     "telar nuevo trabajo x --encargo --como",
 ]
 NOT_PLAIN = [
-    "ls",
+    "rm",
     "",
     "./telar cola",
     "telarx cola",
-    "telar cola; ls",
-    "telar cola\nls",
-    "telar cola && ls",
+    "telar cola; rm",
+    "telar cola\nrm",
+    "telar cola && rm",
     "telar cola | sh",
-    "telar cola & ls",
+    "telar cola & rm",
     "telar cola > file",
     "telar cola 2>&1 >>file",
     "telar cola >&file",
     "telar cola >&1\\",
     "telar cola &>file",
-    "telar ver $(ls)",
-    'telar ver "`ls`"',
-    'telar ver "${x:-$(ls)}"',
-    "telar ver <(ls)",
+    "telar ver $(rm)",
+    'telar ver "`rm`"',
+    'telar ver "${x:-$(rm)}"',
+    "telar ver <(rm)",
     "telar ver 'unclosed",
-    "telar ver $'\\'' ; ls #'",
-    "telar ver a#b; ls",
-    "telar nuevo trabajo - <<EOF\n$(ls)\nEOF",
-    "telar nuevo trabajo - <<'EOF'\ntext\nEOF\nls",
+    "telar ver $'\\'' ; rm #'",
+    "telar ver a#b; rm",
+    "telar nuevo trabajo - <<EOF\n$(rm)\nEOF",
+    "telar nuevo trabajo - <<'EOF'\ntext\nEOF\nrm",
     "telar nuevo trabajo - <<'EOF' | sh\ntext\nEOF",
     "PATH=. telar cola",
     "'TELAR_SESION=x' telar cola",
@@ -66,16 +64,36 @@ NOT_PLAIN = [
     "telar verificar",
     "telar --sesion x VERIFICAR",
     "telar cerrar --verificar --resultado x",
-    "telar bóveda --json ejecutar --env A=b -- ls",
-    "telar boveda -- ejecutar --env A=b ls",
-    "telar foto tomar web1 -- ls",
+    "telar bóveda --json ejecutar --env A=b -- rm",
+    "telar boveda -- ejecutar --env A=b rm",
+    "telar foto tomar web1 -- rm",
     "git commit -m 'Document telar aprobar x --como ana'",
-    "grep -- --como README.md",
     "telar exportar app.py",
     "telar cerrar --resultado x $FLAG",
     'pytest -k "telar restaurar"',
     "bash setup.sh && python -m pytest -k 'telar restaurar'",
     "cat > notes <<'EOF'\ntelar restaurar 1\nEOF",
+]
+READING = [
+    "ls -la src && cat a.txt | head -n 3",
+    "cd src; pwd; wc -l *.py",
+    "grep -rn -- --como . 2>/dev/null || echo none",
+    "rg -n --glob '*.py' -i 'total$' src",
+    "find . -name '*.py' -type f -not -path 'x*' | sort -u | uniq -c",
+    "sed -n '1,20p;30p' a.txt",
+    "sed -n '/start/,/end/p' src/*.py",
+    "git status --short && git --no-pager log --oneline -5 -- src",
+    "git -C src diff --stat HEAD; git show HEAD:a.txt; git blame -L1,2 a.txt",
+    "git grep -n mark; git branch -a",
+    "telar cola --json | jq .total; telar ver a | tail -5",
+]
+WRITING = [
+    *("cat a.txt > b.txt", "cat a.txt | tee b.txt", "ls $(mark)", "ls & mark", "ls | xargs mark", "X=1 ls", "./ls"),
+    *("find . -delete", "find . -exec mark ;", "find . -fprint out", "find *", "find $X", "rg --pre mark x", "rg -z x"),
+    *("rg x *", "sed -i 1p a.txt", "sed -n 'w out' a.txt", "sed -n '1e mark' a.txt", "sed -n -e 1p -e 'w out' a.txt"),
+    *("sed --in-place -n 1p a.txt", "sort -o out a.txt", "sort -ro out a.txt", "uniq a.txt out", "uniq ?.txt"),
+    *("git diff --output=out", "git log --outp out", "git diff --ext-diff", "git grep -Omark x", "git grep -GOmark x"),
+    *("git -c alias.status=!mark status", "git branch new", "git stash", "git tag v1", "git checkout a.txt"),
 ]
 PERSONS = [
     "telar aprobar a --como ana",
@@ -107,13 +125,14 @@ PERSONS = [
 
 def test_what_passes_without_a_job_and_with_one(boss, agent):
     boss.jobs("a")
-    assert [line for line in PLAIN if bash(agent, line) != (0, "", "")] == []
-    assert [line for line in NOT_PLAIN + PERSONS if bash(agent, line).code != 2] == []
-    assert "telar reservar" in bash(agent, "ls").err
+    offline = agent.with_env(TELAR_URL="no database is needed")
+    assert [line for line in PLAIN + READING if bash(offline, line) != (0, "", "")] == []
+    assert [line for line in NOT_PLAIN + WRITING + PERSONS if bash(agent, line).code != 2] == []
+    assert "telar reservar" in bash(agent, "make").err
     agent("reservar a")
     assert [line for line in PLAIN + NOT_PLAIN if bash(agent, line) != (0, "", "")] == []
     assert [line for line in PERSONS if "for a person" not in bash(agent, line).err] == []
-    assert bash(agent, "ls", session_id="s2").code == 2
+    assert bash(agent, "make", session_id="s2").code == 2
 
 
 def test_tools_that_act_need_loaded_rules_and_reading_ones_do_not(boss, agent):
@@ -126,7 +145,7 @@ def test_tools_that_act_need_loaded_rules_and_reading_ones_do_not(boss, agent):
     agent("reservar a --sesion sub")
     assert codes() == [0] * 6
     boss("nuevo regla fresh")
-    assert codes() == [0, 0, 2, 2, 2, 2] and "--sesion sub" in bash(agent, "ls").err
+    assert codes() == [0, 0, 2, 2, 2, 2] and "--sesion sub" in bash(agent, "make").err
     agent("reglas --sesion sub")
     assert codes() == [0] * 6
 
@@ -134,11 +153,11 @@ def test_tools_that_act_need_loaded_rules_and_reading_ones_do_not(boss, agent):
 def test_it_fails_closed_and_says_how_to_turn_it_off(agent):
     with socket.create_server(("127.0.0.1", 0)) as mute:
         silent = agent.with_env(TELAR_URL=f"mysql://me@127.0.0.1:{mute.getsockname()[1]}/db")
-        slow = bash(silent, "ls")
+        slow = bash(silent, "make")
     for run in (
         slow,
-        bash(silent, "ls"),
-        bash(agent.with_env(TELAR_URL="nonsense"), "ls"),
+        bash(silent, "make"),
+        bash(agent.with_env(TELAR_URL="nonsense"), "make"),
         agent.run("gancho", stdin="[1"),
     ):
         assert run.code == 2 and "telar ganchos quitar" in run.err
@@ -152,12 +171,12 @@ def test_an_agent_that_is_still_acting_keeps_its_lease(boss, agent):
     agent("reservar a --hasta 1h")
     boss.age(minutes=55)
     assert "seen 55 min ago" in boss.text("cola")
-    assert bash(agent, "ls").code == 0
+    assert bash(agent, "make").code == 0
     assert " s ago" in boss.text("cola")
     boss.age(minutes=55)
     agent("guardia")
     boss.age(minutes=10)
-    assert "lapsed" in bash(agent, "ls").err
+    assert "lapsed" in bash(agent, "make").err
 
 
 @pytest.mark.parametrize("why", ["logout", "clear"])
@@ -208,7 +227,7 @@ SETTINGS = (
 )
 def test_installing_twice_is_once_and_removing_gives_back_the_same_bytes(boss, tmp_path, kind, before):
     project, user = tmp_path / "project", boss.with_env(HOME=tmp_path)
-    path = project / telar.HOOK_FILES[kind]
+    path = project / {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}[kind]
     (project if before is None else path.parent).mkdir(parents=True)
     if before is not None:
         path.write_bytes(before.encode())

@@ -13,7 +13,7 @@ def call(*command, **settings):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_installed_outside_the_checkout_a_day_works(blank, tmp_path, source):
     copy, venv = tmp_path / "copy", tmp_path / "venv"
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__", "node_modules"))
     if source == "wheel":
         call(sys.executable, "-m", "build", "--outdir", tmp_path, copy)
         package = next(tmp_path.glob("telar_cli-*.whl"))
