@@ -1000,8 +1000,14 @@ class Commit(NamedTuple):
 
 def remote_sign(url: str, folder: str) -> str:
     """One spelling for a repository's address, without the user, password or token that it may hold."""
-    if remote := re.fullmatch(r"(?!file:)(?:[\w+]+://|(?=[^/]*:))(?:.*@)?([^/:@]+)(?::\d+(?=/))?[:/]+([^?#]*).*", url):
-        return f"{remote[1].lower()}/{remote[2].rstrip('/').removesuffix('.git')}"
+    with_scheme, like_scp = (
+        r"(?!file:)\w[\w+]*://(?:.*@)?([\w.-]*)(?::\d+)?/*([^?#]*).*",
+        r"(?:[^/]*@)?([\w.-]+):/?([\w~][^\s@]*)",
+    )
+    if remote := re.fullmatch(with_scheme, url) or re.fullmatch(like_scp, url):
+        return f"{remote[1].lower()}/{remote[2].rstrip('/').removesuffix('.git')}".rstrip("/")
+    if re.match(r"[\w+.-]+::", url):  # it is handed to a helper, and may hold anything
+        return f"remote-{digest(url)}"
     path = os.path.realpath(os.path.join(folder, url.removeprefix("file://")))
     return f"{os.uname().nodename}:{path.removesuffix('/.git')}"
 
@@ -1072,14 +1078,18 @@ class Surroundings:
         self.folder = folder and os.path.realpath(folder)
         self._read = functools.cache(read_checkout)
 
-    def checkout(self, path: str = ".") -> Checkout | None:
+    def top(self, path: str = ".") -> str | None:
+        """The folder of the checkout that a path is in, found without asking git."""
         if self.folder is None and not os.path.isabs(path):
             return None
-        top = os.path.normpath(os.path.join(self.folder or "", path))
+        top = os.path.realpath(os.path.join(self.folder or "", path.replace("\0", "")))
         while not os.path.exists(os.path.join(top, ".git")):
             if top == (top := os.path.dirname(top)):
                 return None
-        return self._read(top)
+        return top
+
+    def checkout(self, path: str = ".") -> Checkout | None:
+        return self._read(top) if (top := self.top(path)) else None
 
     def _absolute(self, typed: str) -> str:
         parent, name = os.path.split(os.path.normpath(os.path.join(self.folder or "", typed.replace("\0", ""))))
@@ -1090,7 +1100,8 @@ class Surroundings:
         return self._absolute(typed).removeprefix(f"{checkout.folder if checkout else self.folder}/")
 
     def file(self, typed: str) -> File:
-        checkout = self.checkout(self._absolute(typed))
+        path = self._absolute(typed)
+        checkout = self.checkout(os.path.dirname(path) if os.path.islink(path) else path)
         return File(checkout, self.relative(typed, checkout))
 
 
@@ -5732,7 +5743,7 @@ def task_roots() -> frozenset[str]:
 
 def roots_of(text: str) -> dict[str, str]:
     """Its telling roots in order, each with its word. An identifier counts whole and in its parts."""
-    text = text[:2000]
+    text = text[:2000].replace("'s ", " ").replace("’s ", " ")
     words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text))
     words += [part for word in words if not word.isalpha() for part in re.findall(r"[a-z]{2,}|\d{2,}", word)]
     words += re.findall(r"\b[a-z0-9]+(?:_[a-z0-9]+)+", text.lower()) if "_" in text else []
@@ -5786,7 +5797,8 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
     """A lesson is the whole team's if it is on a job that works with nothing, or is a memory brought from Beads."""
     ask = f"""SELECT r.id, LEFT(r.valor, 2000), CONCAT(t.repo, ':', t.valor), IF(
             n.tipo = 'trabajo',
-            NOT EXISTS (SELECT 1 FROM enlace WHERE origen = n.id AND relacion IN ('usa', 'sigue') AND alta = r.alta),
+            NOT EXISTS (SELECT 1 FROM enlace WHERE origen = n.id AND relacion IN ('usa', 'sigue')
+                AND alta <= r.alta AND (baja IS NULL OR baja > r.alta)),
             JSON_CONTAINS(v.cuerpo, '"memoria"', '$.etiquetas'))
         FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo {WITH_VERSION}
         LEFT JOIN rastro t ON t.dato = r.id AND t.clase = 'sobre'
@@ -5970,22 +5982,18 @@ def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
 
 # --- Recall: a lesson before the mistake ---
 
-# Programs that only start another, and so say nothing by themselves; and those that go on to one in their words.
-INTERPRETERS = (
-    *SHELLS,
-    *WRAPPERS[:12],
-    "python",
-    "python3",
-    "node",
-    "ruby",
-    "perl",
-    "php",
-    "npx",
-    "exec",
-    "do",
-    "then",
-)
-LAUNCHERS = (*INTERPRETERS, "ssh", "xargs", "uv", "uvx", "poetry", "pipx", "bundle", "docker", "kubectl", "telar")
+# Programs that start another: the letters of their options that take a value, and how many operands come before it.
+LAUNCHERS = {
+    **dict.fromkeys(
+        (*SHELLS, "python", "python3", "node", "ruby", "perl", "php", "npx", "uvx", "time", "nohup"), ("", 0)
+    ),
+    **dict.fromkeys(("if", "then", "else", "do", "while", "until", "!", "exec", "command"), ("", 0)),
+    **dict.fromkeys(("uv run", "poetry run", "pipx run", "bundle exec"), ("", 0)),
+    **dict.fromkeys(("sudo", "doas", "env", "nice", "xargs"), ("ugnIP", 0)),
+    **dict.fromkeys(("docker exec", "docker run", "kubectl exec"), ("uewvpnc", 1)),
+    "timeout": ("sk", 1),
+    "ssh": ("ipolFJLR", 1),
+}
 # A word that needs the next to mean something, as in `npm run build`; and programs that mean what their operand does.
 GROUPING = ("run", "compose", "exec", "get", "pr", "issue", "stash", "remote", "pip", "tool", "mod", "s3", "manage.py")
 FILE_TOOLS = ("rm", "cp", "mv", "mkdir", "touch", "chmod", "chown", "ln", "tar", "curl", "wget", "sed", "tee", "kill")
@@ -5993,43 +6001,69 @@ OPTIONS = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"  # as many as may stand between the
 
 
 def invocations(words: Sequence[str]) -> Iterator[list[str]]:
-    """A command, and each that it may start, from the bare name of its program on."""
-    words = list(itertools.dropwhile(lambda word: re.match(r"\w+=", word), words))
-    starts = range(min(len(words), 7 if words and os.path.basename(words[0]) in LAUNCHERS else 1))
-    for at in starts:
-        if (program := os.path.basename(words[at])) and not program.startswith("-"):
-            yield [program, *words[at + 1 :]]
+    """A command from the bare name of its program on, and the one that it starts. A mere launcher is left out."""
+    if not (words := list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))):
+        return
+    program, *rest = os.path.basename(words[0]), *words[1:]
+    launcher = next((name for name in (" ".join([program, *rest[:1]]), program) if name in LAUNCHERS), None)
+    if launcher is None or LAUNCHERS[launcher][1]:
+        yield [program, *rest]
+    if starts := [
+        at for at, word in enumerate(rest) if word in ("--", "-exec") and (launcher or program in ("find", "telar"))
+    ]:
+        yield from invocations(rest[starts[0] + 1 :])
+    elif launcher:
+        (valued, operands), rest = LAUNCHERS[launcher], rest[launcher.count(" ") :]
+        while rest and (rest[0].startswith("-") or (operands := operands - 1) >= 0):
+            rest = rest[2 if len(rest[0]) == 2 and rest[0][0] == "-" and rest[0][1] in valued else 1 :]
+        yield from invocations(rest)
 
 
 def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     """How a lesson may quote a command: the words that it must have, and a pattern for them."""
     program, *rest = words
-    if program in INTERPRETERS:
-        return
-    start, operands = rf"(?i)(?<![\w.-]){re.escape(program)}", [word for word in rest if word[:1] != "-" and word]
+    name = f"(?i:{re.escape(program[:1])}){re.escape(program[1:])}"  # it may open a sentence
+    start, operands = rf"(?<![\w.-]){name}", [word for word in rest if word[:1] != "-" and word]
     for at in range(2 if rest and rest[0].startswith("-") else 1):  # the first may be an option's value
         if verb := operands[at : at + 2 if operands[at:] and operands[at] in GROUPING else at + 1]:
             pattern = "".join(rf"{OPTIONS} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}" for word in verb)
             yield " ".join([program, *verb])[:200], rf"{start}{pattern}(?![\w/-]|\.\w)"
-    if "." in program and program not in GROUPING:  # a script's name is telling enough
+    for option in (word.partition("=")[0] for word in rest[:20] if re.match(r"--\w", word)):  # as in "ruff with --fix"
+        yield f"{program} {option}", rf"{start}(?: with| con)? +{re.escape(option)}(?![\w-])"
+    if re.search(r"\w\.\w", program) and program not in GROUPING:  # a script's name is telling enough
         yield program, rf"{start}(?![\w-]|\.\w)"
     elif program not in FILE_TOOLS and not any(re.fullmatch(r"[a-z][\w:-]*", word) for word in operands[:1]):
-        yield program, rf"{start}(?:`| +--?[a-z]| +(?-i:[A-Z]{{2,}}\b))"  # it has no subcommand to tell it by
+        subject = "" if program in ("make", "go", "date", "test", "find", "sleep") else rf"|^{name} "
+        yield program, rf"{start}(?:`| +--?[a-z]| +[A-Z]{{2,}}\b){subject}"  # it has no subcommand to tell it by
+
+
+def quotes_command(text: str, pattern: str, words: Sequence[str]) -> bool:
+    """A lesson that only forbids an option, as in "never git push --force", is kept for the command that has it."""
+    letters = {letter for word in words if re.fullmatch(r"-\w+", word) for letter in word[1:]}
+    for found in re.finditer(pattern, text):
+        forbids = re.search(r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$", text[: found.start()][-40:])
+        option = re.match(r" +(--?(\w)[\w-]*)", text[found.end() :])
+        if not (forbids and option) or option[2] in letters or any(word.startswith(option[1]) for word in words):
+            return True
+    return False
 
 
 def is_triggered(trigger: str, words: Sequence[str]) -> bool:
     """Whether a command has the words of a --cuando, in their order. FILE or * stands for anything."""
-    program, *wanted = [word for word in trigger.split() if not re.fullmatch(r"[A-Z_]{2,}|<.*>|[*…]|\.\.\.", word)] or [
-        ""
-    ]
-    rest = iter([part.strip("'\"") for word in words[1:] for part in re.split("[= ]", word)])
-    parts = (part.strip("'\"") for word in wanted for part in word.split("="))
-    return os.path.basename(program) == words[0] and all(part in rest for part in parts)
+    from fnmatch import fnmatchcase
+
+    last = re.split(r"&&|;", trigger)[-1].partition("|")[0]
+    typed = [word.strip("'\"") for word in last.split() if not re.fullmatch(r"[A-Z_]{2,}|<.*>|[*…]|\.\.\.", word)]
+    program, *wanted = [typed or [""], *invocations(typed)][-1]
+    rest = iter([part for word in words[1:] for part in re.split("[= ]", word)])
+    parts = (part for word in wanted for part in word.split("="))
+    return program == words[0] and all(any(part == each or fnmatchcase(each, part) for each in rest) for part in parts)
 
 
 def names_file(text: str, path: str) -> bool:
-    for word in re.findall(r"[\w.@+/-]*\w", text):
-        if word.startswith("/") and word.endswith(f"/{path}"):
+    for word in re.findall(r"[\w.@+/-]*[\w/]", text):
+        is_its_folder = len(word) > 1 and word.endswith("/") and f"/{word.removeprefix('./')}" in f"/{path}"
+        if is_its_folder or (word.startswith("/") and word.endswith(f"/{path}")):
             return True
         if re.search("[./A-Z]", word) and f"/{path}".endswith("/" + word.removeprefix("./")):
             return True
@@ -6038,9 +6072,8 @@ def names_file(text: str, path: str) -> bool:
 
 def quotes_error(text: str, error: str) -> bool:
     """Whether a lesson has a code of the error, such as ERROR 1205 or ECONNRESET, or four of its words in a row."""
-    codes = set(re.findall(r"\b(?:E[A-Z]{4,}|[A-Z]+\d{3,}|[A-Z][a-z]+[A-Z]\w+(?:Error|Exception))\b", error)) - {
-        "ERROR"
-    }
+    codes = re.findall(r"\b(?:(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}|[A-Z][a-z]+[A-Z]\w+(?:Error|Exception))\b", error)
+    codes += set(re.findall(r"\w+", error)).intersection(errno.errorcode.values())
     said, words = f" {' '.join(words_of(text))} ", words_of(error)
     runs = [words[at : at + 4] for at in range(len(words) - 3) if len(set(words[at : at + 4]) - STOPS) > 2]
     runs += [
@@ -6065,7 +6098,7 @@ def lessons_with(tx: Tx, wanted: Sequence[Collection[int]], also: Collection[int
 
 
 def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Trace]) -> list[Value]:
-    """The lessons that say that they are about these commands or files, and then those that quote or name one."""
+    """The lessons that quote one of these commands or name one of these files, and those recorded as about one."""
     calls = [each for words in commands for each in invocations(words)]
     ask = """SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'sobre' AND valor IN %s
         UNION ALL SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'cuando' AND valor REGEXP %s"""
@@ -6080,16 +6113,18 @@ def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Tra
             else any(not repo or repo == file.repo for file in files)
         )
     }
-    quoted_as = dict.fromkeys(pair for words in calls for pair in quotations(words))
-    names = [*(text for text, _ in quoted_as), *(os.path.basename(file.valor) for file in files)]
+    quoted_as = [(*pair, words) for words in calls for pair in quotations(words)]
+    names = [*(text for text, _, _ in quoted_as), *(part for file in files for part in file.valor.split("/"))]
     found = lessons_with(tx, [set(map(term, words_of(text))) for text in names], declared)
     naming = [each for each in found if any(names_file(each["valor"], file.valor) for file in files)]
     learned_in = "SELECT nodo, repo FROM lugar WHERE nodo IN %s AND repo <> ''"
     origins = tx.tuples(learned_in, [each["trabajo"] or 0 for each in naming]) if naming else []
     here = {job for job, repo in origins if repo in [file.repo for file in files]}
     naming = [each for each in naming if each["trabajo"] in here or each["trabajo"] not in dict(origins)]
-    quoting = [each for each in found if any(re.search(pattern, each["valor"]) for _, pattern in quoted_as)]
-    return [*(each for each in found if declared.intersection(each["apoyos"])), *quoting, *naming]
+    quoting = [
+        each for each in found if any(quotes_command(each["valor"], form, words) for _, form, words in quoted_as)
+    ]
+    return [*quoting, *naming, *(each for each in found if declared.intersection(each["apoyos"]))]
 
 
 def lessons_quoting(tx: Tx, error: str) -> list[Value]:
@@ -6403,9 +6438,12 @@ def cmd_editar(
 
 # --- Where a job's work is ---
 
-PlaceType = Literal["inicio", "cambios", "medida", "fin"]
+PlaceType = Literal["inicio", "paso", "cambios", "medida", "fin"]
 VISITS = "SELECT reserva, clase, cuerpo FROM lugar WHERE nodo = %s ORDER BY id"
-MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b|(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
+MAKES_A_COMMIT, REPLAYS_ONE = (
+    r"commit|cherry-pick|revert|am\b",
+    r"(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)",
+)
 
 
 class Place(TypedDict):
@@ -6442,7 +6480,9 @@ def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place
     place = Place(maquina=os.uname().nodename, carpeta=folder, repositorio=None, rama=None, commit=None)
     if checkout:
         place |= {"carpeta": checkout.folder, "rama": checkout.branch, "commit": checkout.head}
-        place["repositorio"] = next(sign for sign in checkout.signs if not sign.isalnum())  # not its first commit
+        place["repositorio"] = next(
+            sign for sign in checkout.signs if not re.fullmatch("[0-9a-f]{40,}", sign)
+        )  # not its first commit
     if look:
         place |= {"desde": int(time.time()), "pendientes": uncommitted(checkout) if checkout else {}}
     return place
@@ -6474,13 +6514,12 @@ def spot(place: Place) -> tuple[str, str, str | None]:
 
 
 def work_places(visits: Sequence[Visit], current: int | None = None) -> list[Place]:
-    """Where a job's changes are, the latest last. With none known, where a lease began that left no word."""
-    changed = {spot(each.place): each.place for each in visits if each.clase == "cambios"}
-    ended = {current, *(each.reserva for each in visits if each.clase == "fin")}
-    return (
-        list(changed.values())
-        or [each.place for each in visits if each.clase == "inicio" and each.reserva not in ended][-1:]
-    )
+    """Where a job's changes are, latest last. If the last lease ended with no word, also where it was last seen."""
+    found = {spot(each.place): each.place for each in visits if each.clase == "cambios"}
+    earlier = [each for each in visits if each.reserva != current and each.clase != "medida"]
+    if earlier and earlier[-1].clase in ("inicio", "paso"):
+        found.setdefault(spot(earlier[-1].place), earlier[-1].place)
+    return list(found.values())
 
 
 def public(place: Place) -> Place:
@@ -6496,15 +6535,19 @@ def place_text(place: Place) -> str:
 def commits_made(checkout: Checkout, start: Place) -> list[Commit]:
     """Those made in this checkout since `start`, oldest first. Its reflog tells them from those that were pulled."""
     log = git(checkout.folder, "log", "--walk-reflogs", "-n", "500", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
-    began_here, amended, made = start["carpeta"] == checkout.folder and start["commit"], False, []
+    began_here, entries = start["carpeta"] == checkout.folder and start["commit"], []
     for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log or "", re.MULTILINE):
-        is_new, is_earlier = re.match(MAKES_A_COMMIT, what), int(moment) < start.get("desde", 0)
+        is_new, is_earlier = re.match(f"{MAKES_A_COMMIT}|{REPLAYS_ONE}", what), int(moment) < start["desde"]
         if (is_new or is_earlier) if sha == start["commit"] else (is_earlier and not began_here):
             break
-        if is_new and not amended:
-            made.append(sha)
-        amended = what.startswith("commit (amend)")
-    return (read_commits(checkout.folder, "--no-walk=unsorted", *made) or [])[::-1] if made else []
+        entries.append((sha, *what.split(": ", 1), ""))
+    made: list[tuple[str, str]] = []
+    for sha, act, subject, *_ in reversed(entries):
+        if act == "commit (amend)":
+            del made[-1:]
+        if re.match(MAKES_A_COMMIT, act) or (re.match(REPLAYS_ONE, act) and subject in dict(made).values()):
+            made.append((sha, subject))
+    return (read_commits(checkout.folder, "--no-walk=unsorted", *dict(made)) or []) if made else []
 
 
 def _changed_since(began: Place, now: Place) -> list[str]:
@@ -6521,8 +6564,16 @@ def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[
         return []
     folders, found = [*dict.fromkeys(each["carpeta"] for each in own if each["repositorio"])][:5], []
     for checkout in dict.fromkeys(filter(None, map(around.checkout, [*folders, "."]))):
-        place = place_of(checkout, checkout.folder)
-        found.append(Work(checkout, place, commits_made(checkout, own[0]), _changed_since(own[0], place)))
+        began = next((each for each in own if each["carpeta"] == checkout.folder and "desde" in each), own[0])
+        place, commits = place_of(checkout, checkout.folder), commits_made(checkout, began)
+        if commits and (last := commits[-1].sha) != checkout.head:  # it may have left their branch
+            having = git(checkout.folder, "for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
+            if having and checkout.branch not in having.split():
+                found.append(
+                    Work(checkout, {**place, "rama": having.split()[0], "commit": last, "pendientes": {}}, commits, [])
+                )
+                commits = []
+        found.append(Work(checkout, place, commits, _changed_since(began, place)))
     return found
 
 
@@ -6548,9 +6599,9 @@ def attributed(work: Work, repo: str, mine: Collection[str], theirs: Collection[
 
 
 def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
-    if not any(work.commits or work.files for work in found):
-        for work in found[-1:]:
-            store_place(tx, lease, "fin", work.checkout, public(work.place))
+    for work in found[-1:]:
+        store_place(tx, lease, "fin", work.checkout, public(work.place))
+    if not (found := [work for work in found if work.commits or work.files]):
         return
     known, neighbours = traces_of(tx, lease.nodo), _neighbours(tx, lease)
     claimed = """SELECT valor FROM rastro WHERE nodo IN %s AND clase = 'fichero' AND NOT dudoso
@@ -6588,7 +6639,7 @@ def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: in
         merged = ("merge-base", "--is-ancestor", place["commit"] or "HEAD", ran[-1]["commit"] or "HEAD")
         if spot(place) != spot(ran[-1]) and (place not in committed or git(ran[-1]["carpeta"], *merged) is None):
             where = f"The measures ran in {place_text(ran[-1])}, but the job's work is in {place_text(place)}"
-            yield f"{where}. They may not have tested it: check there, and use `telar reabrir` if it fails."
+            yield f"{where}. They may not have tested it."
 
 
 def leaving(call: GuardedCall, work: Callable[[Tx], T], closing: bool = False) -> T:
@@ -6600,7 +6651,9 @@ def leaving(call: GuardedCall, work: Callable[[Tx], T], closing: bool = False) -
     def recorded(tx: Tx) -> T:
         if lease and (still := own_lease(tx)) and (still.id, still.baja) == (lease.id, None):
             record_work(tx, lease, found)
-        tx.call.warnings += warnings
+            for warning in warnings:
+                add_note(tx, lease.nodo, f"Warning: {warning}")
+                tx.warn(f'{warning} If it fails there: `telar reabrir {lease.nodo} --motivo "…"`.')
         return work(tx)
 
     return call.transact(recorded)
@@ -7847,17 +7900,20 @@ def verify(call: GuardedCall, seconds: float) -> Verification:
         lease = active_lease(tx)
         return lease, measures_of(enforced_rules(tx, lease.nodo)), tx.last_change, known_secrets(tx)
 
-    def record(tx: Tx) -> None:
+    def record(tx: Tx) -> list[Visit]:
         if active_lease(tx).id != lease.id:
             raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
         record_measures(tx, lease.nodo, runs, after)
         if runs and folder:
             store_place(tx, lease, "medida", checkout, place_of(checkout, folder, look=False))
+        return visits_of(tx, lease.nodo)
 
     lease, measures, after, secrets = call.transact(read, writing=False)
     folder, checkout = call.around.folder, call.around.checkout()
     runs = {key: run_measure(measure, seconds, secrets, folder) for key, measure in measures.items()}
-    call.transact(record)
+    visits = call.transact(record)
+    if runs and call.verb == "verificar":  # `cerrar` says it itself
+        call.warnings += misplaced_measures(visits, [], lease.id)
     return {"medidas": list(runs.values()), "pasa": all(each["pasa"] for each in runs.values())}
 
 
@@ -8183,9 +8239,8 @@ def cmd_cola(tx: Tx, limite: int = rows_shown(20)) -> Queue:
 EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
 LINES_PER_EARLIER_JOB = 4
-LESSONS_SIZE = 1800  # characters of the linked lessons, of which at least FEW_LESSONS are kept
-FEW_LESSONS = 8
-FEW_OF_THE_TEAM = 12  # while the whole team has no more lessons than this, every briefing has them all
+FEW_LESSONS = 12  # while the linked lessons, or the whole team's, are no more than this, a briefing has them all
+BEST_LESSONS = 8  # of more linked ones than that
 GUESSED_LESSONS = 3
 OF_THE_TEAM = "the whole team's"
 
@@ -8406,7 +8461,6 @@ class Candidate(NamedTuple):
     source: Literal["linked", "guess", "team"]
     reason: str
     fit: float
-    size: int
     ids: list[int]
 
 
@@ -8434,7 +8488,7 @@ def _candidates(
             next((jobs[row[2]] for row in copies if row[2] in jobs), None),
         )
         best = max((row[0] for row in copies), key=ranking.fit)
-        fit, make = ranking.fit(best), functools.partial(Candidate, size=copies[0][4], ids=ids[:20])
+        fit, make = ranking.fit(best), functools.partial(Candidate, ids=ids[:20])
         if kept_here:
             yield make("linked", near_nodes[kept_here[0][1]], fit)
         elif origin and not origin.guess:
@@ -8450,9 +8504,8 @@ def _candidates(
 def chosen_lessons(found: Iterable[Candidate], all_of_the_team: bool) -> tuple[dict[int, Why], bool]:
     """The facts to show, best first and each with why; and whether any that is linked or the team's is left out."""
     by_source = grouped(sorted(found, key=lambda each: -each.fit), lambda each: each.source)
-    sizes = itertools.accumulate(each.size + 60 for each in by_source["linked"])
-    linked = by_source["linked"][: max(FEW_LESSONS, sum(total <= LESSONS_SIZE for total in sizes))]
-    team = by_source["team"] if all_of_the_team and len(by_source["team"]) <= FEW_OF_THE_TEAM else []
+    linked = by_source["linked"] if len(by_source["linked"]) <= FEW_LESSONS else by_source["linked"][:BEST_LESSONS]
+    team = by_source["team"] if all_of_the_team and len(by_source["team"]) <= FEW_LESSONS else []
     chosen: dict[int, Why] = {}
     for each in (*linked, *by_source["guess"][:GUESSED_LESSONS], *team):
         for fact in each.ids:
@@ -8510,7 +8563,8 @@ def _background(
     )
     countable = len(team) <= 200  # copies and withdrawn ones may hide that they are few
     chosen, more_lessons = chosen_lessons(
-        _candidates(tx, near_nodes, earlier, lessons, team if countable else []), countable
+        _candidates(tx, near_nodes, earlier | {scope.job: Why("this one")}, lessons, team if countable else []),
+        countable,
     )
     values = values_with(tx, [*scope.through, *people], chosen)
     told = [value for value in values if value["predicado"] == "leccion"]
@@ -8646,7 +8700,9 @@ def _handover_lines(result: Briefing) -> Iterator[str]:
     yield from (Alert(f"  Its work is in {place_text(place)}.") for place in result["lugares"])
     for failure in result["medidas_fallidas"]:
         where = f"in {place_text(failure['lugar'])} " if failure["lugar"] else ""
-        yield Alert(shortened(_dated(failure, now, where), 600))
+        verdict, _, output = failure["texto"].partition("\n")  # the end of an output says the most
+        short: Failure = {**failure, "texto": f"{verdict}\n{output[-400:]}"}
+        yield Alert(_dated(short, now, where))
     last = [result["ultima_accion"]] if result["ultima_accion"] else []
     yield from (_dated(line, now) for line in last + result["relevos"][::-1])
     yield from (_dated(line, now, "resultado ") for line in result["resultados"][-1:])
@@ -8818,6 +8874,11 @@ class Blocked(TypedDict):
     aviso: Reminder
 
 
+class Kept(TypedDict):
+    id: int
+    nodo: Node
+
+
 def _choose_job(tx: Tx, name: str | None, reminder: int | None) -> Node:
     if name is not None and reminder is not None:
         raise BadInput("A job and --aviso were both given.", "Give one of the two.")
@@ -8872,6 +8933,16 @@ def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
     tx.write("UPDATE reserva SET hasta = %s WHERE id = %s", until, lease.id)
     add_note(tx, lease.nodo, f"Renewed by {lease.sesion} until {when(until, zoned=True)}")
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
+
+
+def keep_lessons(tx: Tx, scope: Scope, lessons: Sequence[str], about: Sequence[Trace]) -> list[Kept]:
+    """On each procedure and resource that the job works with or, if there is none, on the job."""
+    keepers = [node for node in scope.direct() if node.estado != "retirado"] or [scope.nodes[scope.job]]
+    kept: list[Kept] = []
+    for lesson, node in itertools.product(lessons, keepers):
+        kept.append({"id": store_claim(tx, node.id, Claim("leccion", lesson)), "nodo": node})
+        store_traces(tx, node.id, about, kept[-1]["id"])
+    return kept
 
 
 def release(tx: Tx, name: str | None, reason: str | None) -> Holding:
@@ -8930,6 +9001,7 @@ def show_block(result: Blocked) -> Iterator[str]:
 
 
 UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or past]", DATE)
+LESSON = opt("What a later job should know. Quote the command or file. Repeatable.", TEXT)
 
 
 @command("reservar", DAY, FREE, show_briefing)
@@ -8990,6 +9062,7 @@ def cmd_soltar(
     call: GuardedCall,
     trabajo: str | None = arg(JOB),
     motivo: str | None = opt("Why, for whoever takes it next.", REASON),
+    leccion: tuple[str, ...] = LESSON,
 ) -> Holding:
     """Give the active job back, still open.
 
@@ -8997,7 +9070,14 @@ def cmd_soltar(
 
     $ telar soltar --motivo "Step 3 needs a maintenance window"
     """
-    return leaving(call, lambda tx: release(tx, trabajo, motivo))
+
+    def work(tx: Tx) -> Holding:
+        released = release(tx, trabajo, motivo)
+        if leccion:
+            keep_lessons(tx, Scope(tx, released["trabajo"].id), leccion, ())
+        return released
+
+    return leaving(call, work)
 
 
 @command("guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded."))
@@ -9045,11 +9125,6 @@ def cmd_desbloquear(
 
 
 # --- Closing, discarding and retiring ---
-
-
-class Kept(TypedDict):
-    id: int
-    nodo: Node
 
 
 class Closing(JobChange):
@@ -9129,11 +9204,7 @@ def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str], 
     if not written & {"decision", "leccion", "dato"}:
         tx.warn(f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result.")
     add_line(tx, job.id, "resultado", result or "")
-    keepers = [node for node in scope.direct() if node.estado != "retirado"] or [job]
-    copies = itertools.product((Claim("leccion", lesson) for lesson in lessons), keepers)
-    kept: list[Kept] = [{"id": store_claim(tx, node.id, claim), "nodo": node} for claim, node in copies]
-    for lesson in kept:
-        store_traces(tx, lesson["nodo"].id, about, lesson["id"])
+    kept = keep_lessons(tx, scope, lessons, about)
     if "leccion" in written and (files := about_its_files(traces_of(tx, job.id))):
         learned = """SELECT d.id, d.nodo FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
             WHERE c.trabajo = %s AND d.predicado = 'leccion' AND d.baja IS NULL"""
@@ -9218,7 +9289,7 @@ def own_new_job(tx: Tx, trabajo: str | None, **_: object) -> bool:
 def cmd_cerrar(
     call: GuardedCall,
     resultado: str | None = opt("What came of it.  [required]", ERASABLE),
-    leccion: tuple[str, ...] = opt("What a later job should know. Quote the command or file. Repeatable.", TEXT),
+    leccion: tuple[str, ...] = LESSON,
     cuando: tuple[str, ...] = WHEN,
     fichero: tuple[File, ...] = ABOUT,
     verificar: bool = opt("Run its measures first.", does=("runs programs",)),
@@ -9401,7 +9472,7 @@ def _particulars(tx: Tx, job: Node) -> Particulars:
     if (lease := latest_lease(tx, "nodo", job.id)) and not lease.baja:
         holder = {"sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
     visits = visits_of(tx, job.id)
-    places_seen = work_places(visits) or [each.place for each in visits[-1:]]
+    places_seen = work_places(visits, visits[-1].reserva if visits else None) or [each.place for each in visits[-1:]]
     found = Particulars(no_antes=job.no_antes, cerrado=job.cerrado, reserva=holder, bloqueado_por=blockers_of(tx, job))
     return {**found, "lugares": list(map(public, places_seen))}
 
@@ -10938,6 +11009,8 @@ class Importer:
             node = known[0]
             self.report["existentes"] += 1
             if known[2] != item.fingerprint:
+                if self.strict and (old := get(self.tx, node)).cerrado and old.titulo != item.title:
+                    raise self.file.fault(item.line, f"{old.nombre} is the name of a closed job", "Choose another.")
                 self.report["cambiados"].append(item.name or item.title)
         else:
             with self.file.blame(item.line):
@@ -11092,7 +11165,7 @@ def read_beads(importer: Importer) -> Iterator[Item]:
                 notes.append(f"Line {line} is not an issue, and was left out: {clip(compact(record), 120)}")
                 continue
             elif not key:
-                raise BadInput("the issue has no id", "Give it one, or take the line out.")
+                raise BadInput("the issue has no id", "Give it one. A plan of your own has titulo, not title.")
             elif newest[key][1] != place:
                 notes.append(f"Line {line}: {key} is in the file twice; the copy last updated was taken.")
                 continue
@@ -11967,7 +12040,8 @@ def edited_paths(event: Row) -> list[str]:
 
 
 def unlinked_resources(tx: Tx, lease: Lease, commands: Iterable[Sequence[str]]) -> list[Mention]:
-    """The resources that these commands name, and that have rules which the job lacks."""
+    """The resources that these commands name, and that have rules which the job lacks. A build's target is none."""
+    commands = (each for each in commands if each[0] not in ("make", "cargo", "go", "npm", "yarn", "pnpm", "git"))
     words = [word for each in commands for word in each[:40] if word.isprintable() and len(word.split()) == 1]
     parts = [part for word in words for part in re.split(r"://|[@:=,]", word[:300])]
     hosts = [part.partition("/")[0] for part in parts if re.match(r"[\w-]+\.[\w.-]+(/|$)", part)]
@@ -11993,12 +12067,42 @@ def others_editing(tx: Tx, lease: Lease, files: Sequence[Trace]) -> tuple[dict[s
     return warnings, own
 
 
-def record_edits(tx: Tx, lease: Lease, files: Sequence[File]) -> None:
-    tx.job, seen = lease.nodo, {spot(each.place) for each in visits_of(tx, lease.nodo) if each.clase == "cambios"}
+def record_edits(tx: Tx, lease: Lease, files: Sequence[File], entered: Iterable[tuple[Checkout, Place]]) -> None:
+    tx.job = lease.nodo
     store_traces(tx, lease.nodo, file_traces(tx, "fichero", (File(of, harmless(tx, path)) for of, path in files)))
-    for checkout in {file.checkout for file in files if file.checkout}:
-        if spot(place := place_of(checkout, checkout.folder, look=False)) not in seen:
-            store_place(tx, lease, "cambios", checkout, place)
+    for checkout, place in entered:
+        store_place(tx, lease, "paso", checkout, place)
+
+
+class Act(NamedTuple):
+    """What a tool call is about to do."""
+
+    commands: list[list[str]]
+    edits: list[File]
+    operands: list[File]  # files that its commands may change
+    checkouts: set[str]  # the folders of those that it works in
+
+
+class Followup(NamedTuple):
+    """What a call that passes leaves to write, which needs the lock."""
+
+    lease: Lease
+    edits: list[File]
+    entered: list[str]  # checkouts in which its lease has not been before
+    lapsing: bool
+
+
+def act_of(call: Hearing, shell: ShellLine | None) -> Act:
+    commands, around = list(acting_commands(shell)) if shell else [], call.around
+    changing = (words[1:20] for words in commands if words[0] in ("sed", "tee", "mv", "rm"))
+    operands = [word for words in changing for word in words if os.path.isfile(os.path.join(around.folder or "", word))]
+    pairs = (pair for words in (shell.commands[:50] if shell else ()) for pair in itertools.pairwise(words[:3]))
+    paths = edited_paths(call.event)
+    folders = [*paths, *(folder for word, folder in pairs if word in ("cd", "-C"))] or ["."]
+    act = Act(commands, [], [], set(filter(None, map(around.top, folders))))
+    with contextlib.suppress(Unavailable), within(1.5):
+        act = act._replace(edits=list(map(around.file, paths)), operands=list(map(around.file, operands)))
+    return act
 
 
 # The last line that a job's holder wrote, and the mark that says that it has acted since.
@@ -12011,52 +12115,49 @@ def has_acted(tx: Tx, lease: Lease) -> tuple[str, bool]:
     return since, bool(tx.value("SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s", lease.id, digest(since)))
 
 
-def advise(
-    tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[File]
-) -> tuple[Reaction, Callable[[Tx], None] | None]:
-    """What to make of a call that acts; and what is then to be written, which needs the lock."""
-
-    def keep_up(tx: Tx) -> None:
-        for each in agent_leases(tx):
-            if each.hasta - tx.now < RENEW_WITHIN:
-                renew(tx, each, tx.now + RENEW_FOR)
-        if edits:
-            record_edits(tx, lease, edits)
-
+def advise(tx: Tx, act: Act) -> tuple[Reaction, Followup | None]:
+    """What to make of a call that acts."""
     lease, lapsing = admit_tool(tx)
-    tx.ask_early(LAST_LINE, lease.nodo)
-    messages = (
-        "SELECT id, sesion, texto FROM linea WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s"
-    )
-    stops = {
-        f"message {line}": [shortened(f"  A message for {lease.nombre}, from {sender}: {text}", 1500)]
-        for line, sender, text in tx.tuples(messages, lease.nodo, lease.avisado, [lease.sesion, tx.session])
-    }
-    for each in unlinked_resources(tx, lease, commands):
-        stops[f"recurso {each['id']}"] = [
-            "  It names a resource with rules that your job lacks:",
-            *mention_lines([each]),
-        ]
-    traces, told = file_traces(tx, "fichero", files), already_told(tx, lease)
+    for early in (LAST_LINE, VISITS):
+        tx.ask_early(early, lease.nodo)
+    told, stops = already_told(tx, lease), dict[str, list[str]]()
+    ask = "SELECT id, sesion, texto FROM linea WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s"
+    for line, sender, text in tx.tuples(ask, lease.nodo, lease.avisado, [lease.sesion, tx.session]):
+        stops[f"message {line}"] = [shortened(f"  A message for {lease.nombre}, from {sender}: {text}", 1500)]
+    for each in unlinked_resources(tx, lease, act.commands):
+        stops[f"recurso {each['id']}"] = ["  It names a resource with rules that you lack:", *mention_lines([each])]
+    traces = file_traces(tx, "fichero", [*act.edits, *act.operands])
     warnings, own = others_editing(tx, lease, traces)
     stops = {key: lines for key, lines in stops.items() if not told(key)}
     warnings = {key: text for key, text in warnings.items() if not told(key)}
-    lessons = (
-        each
-        for each in lessons_about(tx, commands, traces)
-        if each["sesion"] != tx.session or each["trabajo"] != lease.nodo
-    )
+    lessons = lessons_about(tx, act.commands, traces)
+    lessons = [each for each in lessons if (each["sesion"], each["trabajo"]) != (tx.session, lease.nodo)]
     stop = [*itertools.chain(*stops.values()), *untold(tx, lease, "parada", lessons, told)]
     note_told(tx, lease, "parada", dict.fromkeys(stops))
     note_told(tx, lease, "nota", dict.fromkeys(warnings))
     since, acted = has_acted(tx, lease)
     if not (stop or acted):
         note_told(tx, lease._replace(sesion=tx.session), "acto", {since: None})  # for all under the lease
+    been = {each.place["carpeta"] for each in visits_of(tx, lease.nodo) if each.reserva == lease.id}
     if tx.send_notes() and stop:  # unless it is noted, the repeat would be stopped too
         once_only = "telar stopped this call once, so that you read this first. Repeat it, mended if need be, to go on."
         return Reaction([once_only, *stop, *warnings.values()]), None
-    edits = [file for file, trace in zip(files, traces, strict=True) if trace not in own and file.path[0] != "/"]
-    return Reaction(tell=list(warnings.values())), keep_up if lapsing or edits else None
+    edits = [file for file, trace in zip(act.edits, traces, strict=False) if trace not in own and file.path[0] != "/"]
+    followup = Followup(lease, edits, sorted(act.checkouts - been)[:3], lapsing)
+    return Reaction(tell=list(warnings.values())), followup if any(followup[1:]) else None
+
+
+def follow_up(call: Hearing, due: Followup) -> None:
+    def work(tx: Tx) -> None:
+        for lease in agent_leases(tx):
+            if lease.hasta - tx.now < RENEW_WITHIN:
+                renew(tx, lease, tx.now + RENEW_FOR)
+        record_edits(tx, due.lease, due.edits, entered)
+
+    with contextlib.suppress(TelarError), within(2.5):
+        entered = [(each, place_of(each, each.folder)) for each in map(call.around.checkout, due.entered) if each]
+        if entered or due.edits or due.lapsing:
+            transact(call, work, writing=True)
 
 
 def claude_decision(call: Hearing, text: str, shell: ShellLine) -> dict[str, object]:
@@ -12075,25 +12176,22 @@ def claude_decision(call: Hearing, text: str, shell: ShellLine) -> dict[str, obj
 
 def before_tool(call: Hearing) -> Reaction:
     """An unknown tool is taken to act."""
-    tool, commands, files, decision = call.said("tool_name"), [], [], {}
+    tool, shell, decision = call.said("tool_name"), None, {}
     if tool in READING_TOOLS or tool.startswith("mcp__telar__"):
         return Reaction()
     if tool in SHELL_TOOLS:
         shell = ShellLine(text := command_of(call.event))
-        if act := persons_act(shell):
+        if forbidden := persons_act(shell):
             remedy = "Ask a person to run that command in their own terminal."
-            raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
+            raise Refused(f"`{forbidden}` is for a person, not for an agent.", remedy)
         if call.client == "claude" and tool == "Bash" and "telar" in text:
             decision = claude_decision(call, text, shell)
         if needs_no_job(shell):
             return Reaction(decision=decision)
-        commands = list(acting_commands(shell))
-    with contextlib.suppress(Unavailable), within(2):
-        files = list(map(call.around.file, edited_paths(call.event)))
-    reaction, keep_up = call.read(lambda tx: advise(tx, commands, files))
-    if keep_up:
-        with contextlib.suppress(TelarError), within(2):
-            transact(call, keep_up, writing=True)
+    act = act_of(call, shell)
+    reaction, due = call.read(lambda tx: advise(tx, act))
+    if due:
+        follow_up(call, due)
     return reaction._replace(decision=decision)
 
 
@@ -12283,7 +12381,11 @@ def react(data: bytes, url: str | None, client: str | None, size: int | None) ->
         way = [squeeze(word_tables("agents")["told"]["codex"])] if client == "codex" else []
         return name, Reaction([f"telar blocked this tool. {refusal.message}", refusal.remedy, *way])
     except Exception as error:
-        cause = error.message if isinstance(error, TelarError) else f"The hook is faulty ({type(error).__name__})."
+        cause = (
+            f"{error.message} {error.remedy}".strip()
+            if isinstance(error, TelarError)
+            else f"The hook is faulty ({type(error).__name__})."
+        )
     if name == "PreToolUse":
         return name, Reaction([f"telar blocked this tool. It cannot check for a job. {cause}", HOOK_OFF])
     unusable = f"telar cannot be used now, and tools that act are blocked until it can. {cause} {HOOK_OFF}"

@@ -12,8 +12,8 @@ CREATE TABLE repositorio (
     FOREIGN KEY (alta) REFERENCES cambio (id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
--- Where a lease began (inicio), changed things (cambios), ran its measures (medida) or ended having
--- changed nothing (fin).
+-- Where a lease began (inicio), went on to act (paso), ran its measures (medida), ended (fin), or left
+-- changes (cambios).
 CREATE TABLE lugar (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,

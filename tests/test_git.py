@@ -6,7 +6,7 @@ import shutil
 import pytest
 from checkouts import Checkout
 from harness import names
-from test_hooks import hook
+from test_hooks import bash, hook
 from test_lessons import edit
 from test_recall import jobs_in, plan
 
@@ -212,3 +212,64 @@ def test_importing_a_checkout_makes_its_past_part_of_the_first_briefing(repo, bo
         == [f"commit-{sha[:7]}"]
     )
     assert "no git checkout" in boss.fails(2, "importar .")
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_work_on_a_branch_that_was_left_is_still_on_that_branch(repo, boss, merged):
+    agent = agent_in(boss, repo, "s1")
+    boss("nuevo regla Tested --medida tests=true")
+    boss.jobs("a")
+    agent("reservar a")
+    repo.git("checkout", "-qb", "topic")
+    edit(agent, repo.path / "new.py")
+    repo.commit("Work", "new.py")
+    repo.git("checkout", "-q", "main")
+    if merged:
+        repo.git("merge", "-q", "--no-ff", "-m", "Merge", "topic")
+    assert ("branch topic" in agent.run("cerrar --verificar --resultado done").err) != merged
+    assert any("Warning" in line for line in boss.log_of("a")) != merged
+
+
+def test_work_done_through_the_shell_in_another_worktree_is_found(repo, boss, two, tmp_path):
+    tree, agent = repo.worktree(tmp_path / "tree", "topic"), agent_in(boss, repo, "s1")
+    tree.write("not-mine.txt")
+    boss.jobs("a")
+    agent("reservar a")
+    bash(agent, "cd ../tree && make && git commit -am Work", cwd=str(repo.path))
+    tree.commit("Work", "new.py")
+    hook(agent, "SessionEnd", cwd=str(repo.path))
+    briefing = two("reservar a")
+    assert ([each["rama"] for each in briefing["lugares"]], briefing["ficheros"]) == (["topic"], ["new.py"])
+
+
+def test_a_rebase_keeps_a_jobs_own_commits_and_gives_it_no_others(repo, one):
+    repo.git("checkout", "-qb", "topic")
+    repo.commit("Someone's earlier work", "theirs.py")
+    repo.git("checkout", "-q", "main")
+    repo.commit("Upstream", "upstream.py")
+    repo.git("checkout", "-q", "topic")
+    repo.commit("Someone's later work", "theirs.py")
+    one.jobs("a")
+    one.at(repo.path)("reservar a")
+    repo.commit("Mine", "mine.py")
+    repo.git("rebase", "-q", "main")
+    one.at(repo.path)("cerrar --resultado done")
+    assert one("ver a")["ficheros"] == ["mine.py"] and repo.git("rev-parse", "HEAD") in one("ver a")["commits"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://me:hunter2@example.com",
+        "https://me:hun/ter2@hunter2@example.com:8443/a/b.git?token=hunter2",
+        "ext::sshpass -p hunter2 ssh example.com",
+        "codecommit::us-east-1://hunter2@repo",
+        "hunter2@example.com:a/b",
+    ],
+)
+def test_no_form_of_remote_leaves_its_password(repo, boss, url):
+    repo.git("remote", "add", "origin", url)
+    boss.jobs("a")
+    for line in ("repo", "reservar a"):
+        boss.at(repo.path)(line)
+    assert "hunter2" not in boss.text("exportar")

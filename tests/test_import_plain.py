@@ -71,3 +71,11 @@ def test_a_mistake_refuses_the_whole_file_by_its_line(boss, record, cause):
 def test_a_cycle_among_its_lines_refuses_it(boss):
     lines = [{"titulo": "a", "bloqueado_por": "b"}, {"titulo": "b", "bloqueado_por": "a"}]
     assert "cycle" in boss.fails(2, "importar -", stdin="\n".join(map(json.dumps, lines)))
+
+
+def test_a_later_plan_cannot_take_a_closed_job_for_its_own(boss, one):
+    plan(boss, {"titulo": "Test release 1", "nombre": "tests"})
+    one.do("tests")
+    assert "closed job" in boss.fails(
+        2, "importar -", stdin=json.dumps({"titulo": "Test release 2", "nombre": "tests"})
+    )

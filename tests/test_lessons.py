@@ -47,7 +47,12 @@ def test_with_hooks_the_second_agent_is_stopped_at_both_traps_among_many_lessons
         (MIGRATE, "", "ssh db1 'cd /srv && shopctl migrate x'", "git commit -m 'shopctl migrate is slow'"),
         (MIGRATE, "", "bash -lc 'shopctl migrate x'", "grep -rn shopctl migrate"),
         ("npm run build needs NODE_ENV set", "", "npm run build", "npm run lint"),
-        ("Never git push --force here", "", "git -C app push origin", "git pull"),
+        ("Never git push --force here", "", "git -C app push -f origin", "git push origin topic"),
+        (MIGRATE, "", "if ssh -i k -p 22 -o A=b host shopctl migrate a; then :; fi", "python manage.py migrate"),
+        ("Do not run ruff with --fix, and check the diff", "", "uv run ruff check --fix .", "uv run ruff check ."),
+        ("pytest hangs unless the cache is off", "", "pytest -x", "docker build -t x ."),
+        ("Slow", "--cuando 'cd web && sudo RAILS_ENV=x rake db:migrate'", "rake db:migrate", "rake test"),
+        ("Not backed up", "--cuando 'rm -rf data/*'", "rm -rf data/x", "rm -rf tmp/x"),
         ("Run deploy.sh from the top folder", "", "bash scripts/deploy.sh prod", "./undeploy.sh"),
         ("Use pytest -p no:xdist, or it hangs", "", "python -m pytest tests/a.py", "python -m mypy"),
         ("rm -rf /var/cache takes the site down", "", "rm -r /var/cache", "rm -rf build"),
@@ -94,6 +99,11 @@ def test_which_files_a_lesson_is_about(agent, one, tmp_path):
     shop, other = Checkout.new(tmp_path / "shop"), Checkout.new(tmp_path / "other")
     teacher = one.at(shop.path)
     teach(teacher, "src/cart.py rounds twice")
+    teach(teacher, "Never edit anything under migrations/ by hand")
+    teach(teacher, "mail.py sends real mail")
+    shop.commit("Mail", "mail.py")
+    assert "by hand" in edit(agent, shop.path / "db/migrations/001.sql").err
+    assert "real mail" in bash(agent, "sed -i s/a/b/ mail.py", cwd=str(shop.path)).err
     teach(teacher, "It is generated", "--fichero gen/api.py")
     for files, lesson in (
         (["a.py", "b.py"], "Two go together"),
@@ -174,3 +184,10 @@ def test_500_lessons_that_use_common_words_stop_no_ordinary_command(agent, boss)
     rng = random.Random(1)
     plan(boss, *(each | {"leccion": rng.choice(ADVICE).format(*each["titulo"].split()[1:])} for each in chores(500)))
     assert [line for line in ORDINARY if bash(agent, line).code] == []
+
+
+def test_a_failed_attempt_leaves_its_lessons_to_the_next_holder(agent, boss, two):
+    boss("nuevo recurso elsewhere")
+    agent("anotar elsewhere leccion 'blip run is odd'")
+    agent("soltar --leccion 'The API is paged'")
+    assert {each["texto"] for each in two("reservar now")["antecedentes"]} == {"blip run is odd", "The API is paged"}
