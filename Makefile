@@ -47,6 +47,7 @@ bench: .venv/ready
 
 recall: .venv/ready
 	$(DEV)/python tests/bench/recall.py $(REPOS)
+	$(DEV)/python tests/bench/nagging.py $(REPOS)
 
 demo: .venv/ready
 	PATH="$(CURDIR)/$(DEV):$$PATH" bash docs/tour.sh

@@ -2,6 +2,7 @@ import json
 import subprocess
 
 import pytest
+from checkouts import Checkout
 from harness import ROOT
 
 import telar
@@ -10,9 +11,10 @@ RELEASED = sorted((ROOT / "tests/exports").glob("*.jsonl"))
 KEY = "dGVsYXIgdGVzdCBrZXksIG5vdCBhIHNlY3JldCEhISE="
 
 
-def fill(boss):
+def fill(boss, folder):
     """Put a row in every table. tests/exports/ holds exports of this, one for each released schema."""
-    boss = boss.with_env(TELAR_CLAVE=KEY)
+    shop = Checkout.new(folder / "shop")
+    boss = boss.with_env(TELAR_CLAVE=KEY).at(shop.path)
     one = boss.named("one")
     boss("nuevo recurso 'Señal 🧵' --nombre web1 --alias 'la web' --acceso 'ssh ops@web1' --estado up")
     boss("nuevo persona Ana")
@@ -20,7 +22,9 @@ def fill(boss):
     boss("boveda guardar root --recurso web1", stdin=b"\x00\xffbinary")
     boss("aviso nuevo web1 2030-01-31 check --cada mes")
     boss("nuevo regla Checked --medida ok=true --aprueba ana --exige foto")
+    one("repo")
     one("reservar release")
+    shop.commit("Work", "cart.py")
     boss("aprobar release --como ana")
     one("foto tomar web1 --ruta /dev/null")
     one("foto comprobar web1")
@@ -36,7 +40,7 @@ def fill(boss):
 
 
 def test_the_round_trip_is_byte_identical(boss, blank, tmp_path):
-    fill(boss)
+    fill(boss, tmp_path)
     boss("exportar", tmp_path / "first")
     blank("init")
     blank("importar --simular", tmp_path / "first")
@@ -74,15 +78,15 @@ def test_every_released_export_opens_whole(boss, path):
         (lambda lines: ['{"telar":1,"esquema":999}', *lines[1:]], 1),
     ],
 )
-def test_a_damaged_export_is_refused_whole_with_the_line(boss, blank, damage, line):
-    fill(boss)
+def test_a_damaged_export_is_refused_whole_with_the_line(boss, blank, tmp_path, damage, line):
+    fill(boss, tmp_path)
     blank("init")
     assert f"line {line}:" in blank.fails(2, "importar -", stdin="\n".join(damage(boss.text("exportar").splitlines())))
     assert blank.sql("SELECT COUNT(*) FROM cambio") == [(0,)]
 
 
 def test_a_failed_export_leaves_the_earlier_file(boss, blank, tmp_path):
-    fill(boss)
+    fill(boss, tmp_path)
     folder = tmp_path / "backups"
     folder.mkdir()
     (folder / "copy").write_text("earlier")

@@ -92,12 +92,16 @@ def score(agent, folder):
     }
 
 
-if __name__ == "__main__":
+def each_in_a_new_telar(measure, folders):
     rows = []
     with own_server() as server, tempfile.TemporaryDirectory() as scratch:
-        for folder in map(os.path.abspath, sys.argv[1:] or sys.exit(__doc__)):
+        for folder in map(os.path.abspath, folders):
             with scratch_database(server.url) as url:
                 agent = Agent(clean_environment(scratch, TELAR_URL=url, TELAR_SESION="bench"), folder=scratch)
                 agent("init")
-                rows.append(score(agent, folder))
+                rows.append(measure(agent, folder))
     print(tabulate(rows, "keys", "github"))
+
+
+if __name__ == "__main__":
+    each_in_a_new_telar(score, sys.argv[1:] or sys.exit(__doc__))

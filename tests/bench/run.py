@@ -19,6 +19,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import data
 from checkouts import Checkout
 from harness import PROGRAM, Agent, clean_environment, scratch_database
+from mcp_server import McpServer
 from peers import PEERS
 from servers import Proxy, own_server
 from tabulate import tabulate
@@ -38,16 +39,17 @@ PEAK = (
     "import os, sys; pid = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ); _, status, use ="
     " os.wait4(pid, 0); print(use.ru_maxrss, file=sys.stderr); sys.exit(bool(status))"
 )
-EVENT = json.dumps(
-    {"session_id": "x", "hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": {"command": "make test"}}
-)
+MCP_LOG = "log, through MCP"
+HOOKED = {"gancho, acting": "make test", "gancho, reading": "git log --oneline | head -5 && grep -rn total src"}
 
 
-def timed(argv, env, memory=False):
+def timed(argv, env, memory=False, name=""):
     """Milliseconds for the whole process; with `memory`, also its peak in MB."""
     argv = [sys.executable, "-S", "-c", PEAK, *argv] if memory else argv
+    event = {"session_id": "x", "cwd": os.getcwd(), "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+    stdin = json.dumps(event | {"tool_input": {"command": HOOKED.get(name)}})
     start = time.perf_counter()
-    done = subprocess.run(argv, env=env, input=EVENT, text=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    done = subprocess.run(argv, env=env, input=stdin, text=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     elapsed = 1000 * (time.perf_counter() - start)
     assert done.returncode == 0, (argv, done.stderr)
     return (elapsed, int(done.stderr.split()[-1]) / 1024) if memory else elapsed
@@ -65,7 +67,7 @@ def day(job):
         "reservar": f"reservar {job} --hasta 2h",
         "log": "log decision 'reload the server, because a restart drops the client carts'",
         "guardia": "guardia",
-        "gancho": "gancho",
+        **dict.fromkeys(HOOKED, "gancho --cliente claude"),
         "cerrar": "cerrar --resultado done --leccion 'Run shopctl warm after a reload'",
         "ver": "ver job-6",
         "buscar, rare word": f"buscar {data.RARE}",
@@ -103,6 +105,7 @@ class Bench:
         """Every size, and the floor, take turns within each round, so that drift hits all alike."""
         agents, times = {size: self.of_size(size) for size in SIZES}, defaultdict(list)
         floor = [sys.executable, "-c", FLOOR, self.server.socket]
+        servers = {size: self.stack.enter_context(McpServer(agent)) for size, agent in agents.items()}
         for turn in range(ROUNDS):
             for name, line in day(f"turn-{turn}").items():
                 if name == "cerrar":
@@ -110,15 +113,18 @@ class Bench:
                     self.checkout.write("README.md")
                 times["floor"].append(timed(floor, os.environ))
                 for size, agent in agents.items():
-                    times[name, size].append(timed([PROGRAM, *shlex.split(line)], agent.env))
+                    times[name, size].append(timed([PROGRAM, *shlex.split(line)], agent.env, name=name))
+                    if name == "log":
+                        times[MCP_LOG, size].append(servers[size].log())
         median = {key: statistics.median(values) for key, values in times.items()}
+        peaks = {
+            name: timed([PROGRAM, *shlex.split(line)], agents[SIZES[-1]].env, True, name)[1]
+            for name, line in day("memory").items()
+        }
         rows = [
             [name, *(f"{median[name, size]:.0f} ({median[name, size] / median['floor']:.2f})" for size in SIZES)]
-            + [
-                f"{median[name, SIZES[-1]] / median[name, SIZES[0]]:.2f}",
-                f"{timed([PROGRAM, *shlex.split(line)], agents[SIZES[-1]].env, True)[1]:.0f}",
-            ]
-            for name, line in day("memory").items()
+            + [f"{median[name, SIZES[-1]] / median[name, SIZES[0]]:.2f}", f"{peak:.0f}"]
+            for name, peak in (peaks | {MCP_LOG: servers[SIZES[-1]].peak()}).items()
         ]
         headers = ["ms (× floor)", *(f"{size:,} jobs" for size in SIZES), "largest ÷ smallest", "MB"]
         report(f"Commands; the floor is {median['floor']:.0f} ms", headers, rows)
@@ -139,9 +145,9 @@ class Bench:
     def trips(self):
         agent, rows = self.of_size(SIZES[-1]), []
         with Proxy(agent.env["TELAR_URL"], delay=0.02) as proxy:
-            for name, line in list(day("far").items())[:7]:
+            for name, line in list(day("far").items())[:8]:
                 proxy.round_trips = 0
-                elapsed = timed([PROGRAM, *shlex.split(line)], agent.with_env(TELAR_URL=proxy.url).env)
+                elapsed = timed([PROGRAM, *shlex.split(line)], agent.with_env(TELAR_URL=proxy.url).env, name=name)
                 rows.append([name, proxy.round_trips, f"{elapsed:.0f}"])
         report("With 20 ms of round trip", ["", "round trips", "ms"], rows)
 
