@@ -1249,6 +1249,9 @@ def process_caller(session: str | None = None) -> Caller:
 def calling_from(caller: Caller, console: Console, session: str | None) -> Caller:
     """`caller` in this process's folder, with these streams, and under a --sesion if it gave one."""
     if session is not None:
+        kin = session in (caller.parent, caller.agent) or session.startswith(f"{caller.agent}/")
+        if caller.parent and kin and session != caller.session:
+            raise Refused(f"A sub-agent cannot act as {echo(session)}.", "Leave --sesion out: you have your own.")
         caller = caller._replace(session=valid_session(session), named=True, parent=None)
     with contextlib.suppress(OSError):  # a worktree may have been removed under it
         caller = caller._replace(folder=os.getcwd())
@@ -3257,7 +3260,8 @@ def find(tx: Tx, text: str, *types: NodeType, follow: bool = True) -> Node:
         raise NotFound(f"{echo(text)} could be any of: {some(n.nombre for n in found)}.", "Use its name or number.")
     if not found:
         names = near_names(tx, text)
-        raise NotFound(f"No node is called {echo(text)}.", f"{near_hint(names)}See {listing}.", cercanos=names)
+        or_new = " A person is added with `telar nuevo persona NAME`." if "persona" in types else ""
+        raise NotFound(f"No node is called {echo(text)}.", f"{near_hint(names)}See {listing}.{or_new}", cercanos=names)
     if types and found[0].tipo not in types:
         raise BadInput(f"{found[0].nombre} is a {found[0].tipo}, not a {' or '.join(types)}.", f"See {listing}.")
     return found[0]
@@ -3491,13 +3495,16 @@ def event_text(event: Event) -> str:
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
+def changer_of(event: Event) -> str:
+    return f"{event['persona'].nombre} through {event['sesion']}" if event["persona"] else event["sesion"]
+
+
 def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator[str]:
     for change in grouped(events, lambda event: event["cambio"]).values():
         first = change[0]
-        who = f"{first['persona'].nombre} through {first['sesion']}" if first["persona"] else first["sesion"]
         during = f", during {first['trabajo'].nombre}" if first["trabajo"] else ""
         reason = f": {first['motivo']}" if first["motivo"] else ""
-        yield f"  {when(first['fecha'])} {first['orden']} [{who}{during}]{reason}"
+        yield f"  {when(first['fecha'])} {first['orden']} [{changer_of(first)}{during}]{reason}"
         for event in change:
             yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
             yield from (f"      {name}: {as_text(value)}" for name, value in event.get("contenido", {}).items())
@@ -3506,7 +3513,7 @@ def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator
 def news_lines(job: str, events: list[Event], total: int) -> list[str]:
     if not events:
         return []
-    lines = [f"  {event['sesion']} on {event['nodo'].nombre}: {clip(event_text(event), 200)}" for event in events]
+    lines = [f"  {changer_of(each)} on {each['nodo'].nombre}: {clip(event_text(each), 200)}" for each in events]
     if total > len(events):
         lines.append(f"  … and {total - len(events)} earlier")
     warning = f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."
@@ -3516,6 +3523,7 @@ def news_lines(job: str, events: list[Event], total: int) -> list[str]:
 # --- The log ---
 
 LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
+LINE_PERSON = "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
 
 
 class Written(TypedDict):
@@ -3523,13 +3531,13 @@ class Written(TypedDict):
     texto: str
     fecha: datetime
     sesion: str
+    como: NotRequired[str | None]  # the person who wrote it
 
 
 class Line(Written):
     tipo: LineType
     auto: bool
     nodo: NotRequired[int]
-    como: NotRequired[str | None]  # the person who wrote it
     de: NotRequired[str | None]  # the parent whose encargo it is
 
 
@@ -3559,9 +3567,8 @@ def as_line(row: Line) -> Line:
 
 def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> Page[Line]:
     """A node's last lines, oldest first, and how many it has, without the actions up to that line."""
-    person = "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
     source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
-    found, total = tx.page(f"{LINE_COLUMNS}, {person}", source, "r.id DESC", limit, [node.id], archived_up_to)
+    found, total = tx.page(f"{LINE_COLUMNS}, {LINE_PERSON}", source, "r.id DESC", limit, [node.id], archived_up_to)
     return [as_line(row) for row in reversed(found)], total
 
 
@@ -3571,9 +3578,13 @@ def archived_actions(node: str) -> str:
     return f"(SELECT COALESCE(MAX(ref), 0) FROM {marks})"
 
 
+def writer_of(line: Written) -> str:
+    return f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
+
+
 def log_line(line: Line) -> str:
-    who = f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
-    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{'auto' if line['auto'] else who}]: {line['texto']}"
+    who = "auto" if line["auto"] else writer_of(line)
+    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{who}]: {line['texto']}"
     return Aside(text) if line["auto"] else text
 
 
@@ -6019,6 +6030,9 @@ def invocations(words: Sequence[str]) -> Iterator[list[str]]:
         yield from invocations(rest)
 
 
+SHELL_WORDS = ("set", "unset", "export", "source", "exit", "wait", "timeout")  # in a lesson, these are plain English
+
+
 def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     """How a lesson may quote a command: the words that it must have, and a pattern for them."""
     program, *rest = words
@@ -6032,7 +6046,9 @@ def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
         yield f"{program} {option}", rf"{start}(?: with| con)? +{re.escape(option)}(?![\w-])"
     if re.search(r"\w\.\w", program) and program not in GROUPING:  # a script's name is telling enough
         yield program, rf"{start}(?![\w-]|\.\w)"
-    elif program not in FILE_TOOLS and not any(re.fullmatch(r"[a-z][\w:-]*", word) for word in operands[:1]):
+    elif program not in (*FILE_TOOLS, *SHELL_WORDS) and not any(
+        re.fullmatch(r"[a-z][\w:-]*", word) for word in operands[:1]
+    ):
         subject = "" if program in ("make", "go", "date", "test", "find", "sleep") else rf"|^{name} "
         yield program, rf"{start}(?:`| +--?[a-z]| +[A-Z]{{2,}}\b){subject}"  # it has no subcommand to tell it by
 
@@ -8353,7 +8369,10 @@ class Scope:
 
 def _own_lines(tx: Tx, scope: Scope) -> tuple[OwnLog, str]:
     """What the briefing shows of the job's log; and the text of its latest lines, for what they name."""
-    jobs, select = {job.id: job for job in scope.of("trabajo")}, f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r"
+    jobs, select = (
+        {job.id: job for job in scope.of("trabajo")},
+        f"SELECT r.nodo, {LINE_COLUMNS}, {LINE_PERSON} FROM linea r",
+    )
     ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
         UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN ('decision', 'resultado')
         UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN ('accion', 'verificacion') AND r.auto = 0
@@ -8659,7 +8678,7 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
 
 
 def _dated(line: Written, now: datetime, label: str = "") -> str:
-    return f"  L{line['id']} {label}[{line['sesion']}, {ago(line['fecha'], now)}]: {line['texto']}"
+    return f"  L{line['id']} {label}[{writer_of(line)}, {ago(line['fecha'], now)}]: {line['texto']}"
 
 
 def _task_lines(result: Briefing) -> Iterator[str]:
@@ -9036,7 +9055,8 @@ def cmd_log(
     """Add a typed line to the active job's log.
 
     TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
-    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin.
+    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin. An encargo with
+    --en JOB is a message: it needs no job, and stops that job's holder at its next act.
 
     $ telar log decision "certbot, because it renews by itself"
     """
@@ -9053,8 +9073,9 @@ def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
 
     $ telar renovar --hasta 3h
     """
-    end = lease_end(hasta, tx.now)
-    return renew(tx, active_lease(tx), end if hasta else max(end, active_lease(tx).hasta))
+    end, lease = lease_end(hasta, tx.now), active_lease(tx)
+    may_shorten = hasta and lease.sesion == tx.session
+    return renew(tx, lease, end if may_shorten else max(end, lease.hasta))
 
 
 @command("soltar", DAY, FREE, says("{trabajo.nombre} was given back."))
@@ -10193,11 +10214,18 @@ def _installed_hooks(path: str) -> Iterator[tuple[str, str, Row]]:
                     yield event, f"{at}:{index}", group | {"hooks": [hook]}
 
 
+def _table(settings: Row, *keys: str) -> Row:
+    """The table under these keys; an empty one if something else is there."""
+    for key in keys:
+        settings = settings[key] if isinstance(settings.get(key), dict) else {}
+    return settings
+
+
 def _codex_trusts(config: Row, path: str, event: str, place: str, group: Row) -> bool:
     """Codex keeps a hash of each hook that a person trusted, and skips one that has changed."""
     name, hook = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower(), group["hooks"][0]
     hashed = compact(group | {"event_name": name, "hooks": [{"async": False} | hook]})
-    state = config.get("hooks", {}).get("state", {}).get(f"{path}:{name}:{place}", {})
+    state = _table(config, "hooks", "state", f"{path}:{name}:{place}")
     trusted = state.get("trusted_hash") == f"sha256:{hashlib.sha256(hashed.encode()).hexdigest()}"
     return bool(trusted and state.get("enabled", True))
 
@@ -10220,20 +10248,27 @@ def _unguarded_because(client: str, folder: str, checkout: Checkout | None) -> s
     hooks = [(path, *each) for path in files for each in _installed_hooks(path)]
     guards = [group["hooks"][0]["command"] for _, event, _, group in hooks if event == "PreToolUse"]
     again = f"run `telar ganchos instalar {client}` at the project's top"
+    if not guards and client == "codex" and top != first and any(_installed_hooks(f"{first}/.codex/hooks.json")):
+        return "this worktree lacks .codex/; commit it in the main checkout, and merge that here"
     if not guards:
         return f"it would find none of telar's hooks here; {again}"
     if not shutil.which(shlex.split(guards[-1].partition(" gancho")[0])[0]):
         return f"its hooks name a telar that is not there, so they block every tool; {again}"
     if not all("--cliente" in each for each in guards):
         return f"its hooks are from an earlier telar, and do only part of the work; {again}"
+    known, events = word_tables("agents")[client], {(event, group.get("matcher")) for _, event, _, group in hooks}
+    for event in known["events"]:
+        tools = set(known["tools"].split("|")) if "ToolUse" in event else set()
+        if not any(
+            name == event and (on in (None, "", "*") or tools <= set(str(on).split("|"))) for name, on in events
+        ):
+            return f"its {event} hook is missing, or leaves out some tools; {again}"
     if client == "claude":
         return next(
             (f"{path} has disableAllHooks" for path in files if _read_settings(path).get("disableAllHooks")), None
         )
     config = _read_settings(f"{home}/config.toml")
-    trusted = [
-        config.get("projects", {}).get(each, {}).get("trust_level") == "trusted" for each in (first, top, folder)
-    ]
+    trusted = [_table(config, "projects", each).get("trust_level") == "trusted" for each in (first, top, folder)]
     if not any(trusted) and hooks[0][0] != files[0]:
         return "it does not trust this folder yet; open it here, and say yes"
     if not all(_codex_trusts(config, *each) for each in hooks):
@@ -10241,7 +10276,7 @@ def _unguarded_because(client: str, folder: str, checkout: Checkout | None) -> s
     configs = [config, *(_read_settings(f"{top}{layer}/config.toml") for layer in layers)]
     return (
         None
-        if any("telar" in each.get("mcp_servers", {}) for each in configs)
+        if any(_table(each, "mcp_servers", "telar") for each in configs)
         else f"it has no MCP server telar; {again}"
     )
 
@@ -10296,7 +10331,10 @@ def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), 
     $ telar ganchos quitar
     """
     files = edit_agent_files(call.around, [agente] if agente else AGENT_KIND.words, dir, install=False)
-    return {"accion": "Removed from", "ficheros": files, "pendiente": []}
+    here = os.path.realpath(dir) + "/"
+    shared = [each["fichero"] for each in files if each["cambiado"] and not each["fichero"].startswith(here)]
+    left = ["The main checkout and its other worktrees shared those hooks; run `telar doctor` there."] if shared else []
+    return {"accion": "Removed from", "ficheros": files, "pendiente": left}
 
 
 # --- Blanking what leaked ---
@@ -10696,7 +10734,7 @@ def repair(tx: Tx) -> None:
 
 
 def show_diagnosis(result: Diagnosis) -> Iterator[str]:
-    verdict = " All is well." if result["ok"] else ""
+    verdict = " All is well with the data." if result["ok"] else ""
     yield f"Connected to {result['servidor']}, schema version {result['esquema']}.{verdict}"
     for each in result["ganchos"]:
         yield f"In this folder, {each['cliente']} is {'' if each['protegido'] else 'not guarded: '}{each['detalle']}."
@@ -11703,6 +11741,7 @@ class ShellLine:
         start, target = self.at, self._word(closer)
         kind = operator.lstrip("0123456789&")
         if kind in ("<<", "<<-"):
+            self.plain &= bool(re.fullmatch(r"""\\?[\w-]+|'[\w -]+'|"[\w -]+\"""", self.text[start : self.at]))
             self._awaited.append((target, bool(re.search(r"""['"\\]""", self.text[start : self.at])), kind == "<<-"))
         elif kind == "<<<":
             self.documents.append(target)
@@ -11723,7 +11762,7 @@ class ShellLine:
         self._awaited = []
 
     def _word(self, closer: str) -> str:
-        parts, in_quotes, expands = [], False, False
+        parts, in_quotes, expands = list[str](), False, False
         while self.at < len(self.text):
             char = self.text[self.at]
             if not in_quotes and (char in " \t\n;&|<>()" or char == closer):
@@ -11731,9 +11770,13 @@ class ShellLine:
             if self._take('"'):
                 in_quotes = not in_quotes
             elif escaped := self._take(r"\\.?"):
-                parts.append(escaped[-1].strip("\n"))
+                self.plain &= not (escaped == "\\\n" and parts and parts[-1].endswith("$"))
+                parts.append(escaped if in_quotes and escaped[-1] not in '$`"\\\n' else escaped[-1].strip("\n"))
             elif not in_quotes and (literal := self._take(r"'[^']*'|\$'(?:[^'\\]|\\[nt'\\])*'")):
-                parts.append(literal.lstrip("$")[1:-1])
+                text = literal.lstrip("$")[1:-1]
+                if literal[0] == "$":
+                    text = re.sub(r"\\(.)", lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), text)
+                parts.append(text)
             elif opener := self._take(r"\$\(|`"):
                 self.plain = False
                 self._commands_until(")" if opener == "$(" else "`")
@@ -11800,27 +11843,10 @@ def persons_act(line: ShellLine, depth: int = 0) -> str | None:
     return next(filter(None, acts), None)
 
 
-# Programs that only look, whatever they are given; and for those that could do more, what each option must match.
 LOOKING_PROGRAMS = (
-    *(
-        "cd",
-        "pwd",
-        "ls",
-        "cat",
-        "head",
-        "tail",
-        "grep",
-        "egrep",
-        "fgrep",
-        "wc",
-        "nl",
-        "cut",
-        "tr",
-        "tac",
-        "rev",
-        "echo",
-    ),
-    *("true", "stat", "du", "df", "diff", "cmp", "comm", "basename", "dirname", "realpath", "readlink", "which", "jq"),
+    *("cd", "pwd", "ls", "cat", "head", "tail", "grep", "egrep", "fgrep", "wc", "nl", "cut", "tr", "tac", "rev"),
+    *("echo", "true", "stat", "du", "df", "diff", "cmp", "comm", "basename", "dirname", "realpath", "readlink"),
+    *("which", "jq"),
 )
 LOOKING_OPTIONS = {
     "find": r"-(i?(name|path|regex|wholename)|type|(max|min)depth|size|newer|[acm](time|min)|empty|prune|not|or?|a|and"
@@ -11831,6 +11857,8 @@ LOOKING_OPTIONS = {
     r"|invert-match|sort|json|vimgrep)(=.*)?",
     "sort": r"-[bdfghnruVz]*([kt].*)?|--(numeric-sort|reverse|unique)",
     "uniq": r"-[cdiu]+",
+    "test": r"-[defrswxLnz]",
+    "tree": r"-[adfiFLIP]+\d*|--(dirsfirst|gitignore|noreport|prune)",
     "sed": r"-[nEr]+",
     "git": r"-[a-zA-NP-Z0-9]+|-[SGLUMC].*|--(oneline|graph|all|decorate|(short|num)?stat|name-(only|status)|cached"
     r"|staged|short|porcelain|branch|format|pretty|date|since|until|after|before|author|grep|follow|reverse"
@@ -11838,21 +11866,9 @@ LOOKING_OPTIONS = {
     r"|untracked-files|ignored|others|exclude-standard|show-(toplevel|current)|line-number|count|merges|verify|quiet"
     r"|list|tags|always|heading)(=.*)?",
 }
-GIT_LOOKS = (
-    "status",
-    "log",
-    "diff",
-    "show",
-    "blame",
-    "grep",
-    "shortlog",
-    "ls-files",
-    "ls-tree",
-    "rev-parse",
-    "merge-base",
-)
+GIT_LOOKS = r"status|(short)?log|diff|show|blame|grep|ls-(files|tree)|rev-parse|merge-base"
 GIT_LISTS = r"branch( (-[arv]+|--all|--list|--show-current))*|remote( -v)?|(stash|worktree) list|tag( -l| --list)?"
-SED_PRINTS = r"(?: *(?:{0}(?:,\+?{0})?)? *[pq=] *(?:;|\Z))+".format(r"(?:\d+|\$|/(?:[^/\\\[\n]|\\[^\nc])*/)")
+SED_PRINTS = r"(?: *+(?:{0}(?:,\+?{0})?)? *+[pq=] *+(?:;|\Z))++".format(r"(?:\d++|\$|/(?:[^/\\\[\n]|\\[^\nc])*+/)")
 
 
 def only_looks(words: Sequence[str], wild: Collection[str] = ()) -> bool:
@@ -11871,7 +11887,7 @@ def only_looks(words: Sequence[str], wild: Collection[str] = ()) -> bool:
     if program == "git" and rest[:1] == ["grep"]:
         return not any(re.match("-[^-]*O", each) for each in options)  # which opens a pager
     if program == "git":
-        return bool(rest) and (rest[0] in GIT_LOOKS or bool(re.fullmatch(GIT_LISTS, " ".join(rest))))
+        return bool(rest) and bool(re.fullmatch(GIT_LOOKS, rest[0]) or re.fullmatch(GIT_LISTS, " ".join(rest)))
     if program == "sed":
         return bool(operands) and operands[0] not in wild and bool(re.fullmatch(SED_PRINTS, operands[0]))
     return program != "uniq" or (len(operands) < 2 and "--" not in rest)  # it writes to a second
@@ -11894,7 +11910,7 @@ def needs_no_permission(shell: ShellLine, folder: str | None) -> bool:
     def is_harmless(words: Sequence[str]) -> bool:
         if line := telar_line(words):
             return not effects_of(line)
-        if words[0] == "cd" and len(words) == 2 and folder and not words[1].startswith(("-", "~")):
+        if words[0] == "cd" and len(words) == 2 and folder and words[1].isprintable() and words[1][:1] not in "-~":
             return (
                 f"{os.path.realpath(os.path.join(folder, words[1]))}/".startswith(f"{folder}/")
                 and words is shell.commands[0]
@@ -11926,6 +11942,7 @@ SHELL_TOOLS = ("Bash", "Shell")
 RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
 HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
 HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
+ONCE_ONLY = "telar stopped this call once, so that you read this first. Repeat it, mended if need be, to go on."
 
 
 class OutOfTime(BaseException):
@@ -11933,7 +11950,7 @@ class OutOfTime(BaseException):
 
 
 @contextlib.contextmanager
-def within(seconds: float) -> Iterator[None]:
+def within(seconds: float, failure: str = "The database did not answer") -> Iterator[None]:
     import signal
 
     def interrupt(number: int, frame: object) -> None:
@@ -11944,7 +11961,7 @@ def within(seconds: float) -> Iterator[None]:
     try:
         yield
     except OutOfTime:
-        raise Unavailable(f"The database did not answer in {seconds:g} seconds.", "") from None
+        raise Unavailable(f"{failure} in {seconds:g} seconds.", "") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
@@ -12115,15 +12132,33 @@ def has_acted(tx: Tx, lease: Lease) -> tuple[str, bool]:
     return since, bool(tx.value("SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s", lease.id, digest(since)))
 
 
+def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
+    """What others have asked of the holder during this lease, each by the key under which it is told."""
+    ask = f"""SELECT {LINE_COLUMNS}, {LINE_PERSON} FROM linea r
+        WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s ORDER BY id DESC LIMIT 10"""
+    lines: list[Line] = tx.rows(ask, lease.nodo, lease.alta, [lease.sesion, tx.session])[::-1]
+    heading = f"  A message for {lease.nombre}, from"
+    return {
+        f"message {each['id']}": [shortened(f"{heading} {writer_of(each)}: {each['texto']}", 1500)] for each in lines
+    }
+
+
+def last_call(tx: Tx) -> list[str]:
+    """The messages that a holder must read before it closes its job or ends its turn. Each stops it once."""
+    if not (lease := own_lease(tx)) or not lease.live(tx.now):
+        return []
+    told = already_told(tx, lease)
+    unread = {key: lines for key, lines in messages_for(tx, lease).items() if not told(key)}
+    note_told(tx, lease, "parada", dict.fromkeys(unread))
+    return [line for lines in unread.values() for line in lines] if tx.send_notes() else []
+
+
 def advise(tx: Tx, act: Act) -> tuple[Reaction, Followup | None]:
     """What to make of a call that acts."""
     lease, lapsing = admit_tool(tx)
     for early in (LAST_LINE, VISITS):
         tx.ask_early(early, lease.nodo)
-    told, stops = already_told(tx, lease), dict[str, list[str]]()
-    ask = "SELECT id, sesion, texto FROM linea WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s"
-    for line, sender, text in tx.tuples(ask, lease.nodo, lease.avisado, [lease.sesion, tx.session]):
-        stops[f"message {line}"] = [shortened(f"  A message for {lease.nombre}, from {sender}: {text}", 1500)]
+    told, stops = already_told(tx, lease), messages_for(tx, lease)
     for each in unlinked_resources(tx, lease, act.commands):
         stops[f"recurso {each['id']}"] = ["  It names a resource with rules that you lack:", *mention_lines([each])]
     traces = file_traces(tx, "fichero", [*act.edits, *act.operands])
@@ -12140,8 +12175,7 @@ def advise(tx: Tx, act: Act) -> tuple[Reaction, Followup | None]:
         note_told(tx, lease._replace(sesion=tx.session), "acto", {since: None})  # for all under the lease
     been = {each.place["carpeta"] for each in visits_of(tx, lease.nodo) if each.reserva == lease.id}
     if tx.send_notes() and stop:  # unless it is noted, the repeat would be stopped too
-        once_only = "telar stopped this call once, so that you read this first. Repeat it, mended if need be, to go on."
-        return Reaction([once_only, *stop, *warnings.values()]), None
+        return Reaction([ONCE_ONLY, *stop, *warnings.values()]), None
     edits = [file for file, trace in zip(act.edits, traces, strict=False) if trace not in own and file.path[0] != "/"]
     followup = Followup(lease, edits, sorted(act.checkouts - been)[:3], lapsing)
     return Reaction(tell=list(warnings.values())), followup if any(followup[1:]) else None
@@ -12167,8 +12201,8 @@ def claude_decision(call: Hearing, text: str, shell: ShellLine) -> dict[str, obj
     decision: dict[str, object] = (
         {"permissionDecision": "allow"} if needs_no_permission(shell, call.around.folder) else {}
     )
-    commands = (*filter(telar_line, shell.commands), *acting_commands(shell))
-    if call.caller.parent and any(os.path.basename(word) == "telar" for words in commands for word in words):
+    acting = [word for words in shell.commands if not only_looks(words) for word in (*words, *shell.documents)]
+    if call.caller.parent and any(re.search(r"(?<![\w.-])telar(?![\w./-])", word) for word in acting):
         named_text = f"export TELAR_SUBAGENTE={shlex.quote(call.caller.session)}; {text}"
         decision["updatedInput"] = call.event["tool_input"] | {"command": named_text}
     return decision
@@ -12177,19 +12211,28 @@ def claude_decision(call: Hearing, text: str, shell: ShellLine) -> dict[str, obj
 def before_tool(call: Hearing) -> Reaction:
     """An unknown tool is taken to act."""
     tool, shell, decision = call.said("tool_name"), None, {}
-    if tool in READING_TOOLS or tool.startswith("mcp__telar__"):
-        return Reaction()
     if tool in SHELL_TOOLS:
-        shell = ShellLine(text := command_of(call.event))
-        if forbidden := persons_act(shell):
+        with within(HOOK_DEADLINE, "The command could not be read"):
+            shell = ShellLine(text := command_of(call.event))
+            forbidden, is_free = persons_act(shell), needs_no_job(shell)
+        if forbidden:
             remedy = "Ask a person to run that command in their own terminal."
             raise Refused(f"`{forbidden}` is for a person, not for an agent.", remedy)
         if call.client == "claude" and tool == "Bash" and "telar" in text:
             decision = claude_decision(call, text, shell)
-        if needs_no_job(shell):
+        if any(line and line.name == "cerrar" for line in map(telar_line, shell.commands)):
+            with contextlib.suppress(Unavailable):  # which the command itself will say
+                if messages := call.read(last_call):
+                    return Reaction([ONCE_ONLY, *messages])
+        if is_free:
             return Reaction(decision=decision)
     act = act_of(call, shell)
-    reaction, due = call.read(lambda tx: advise(tx, act))
+    try:
+        reaction, due = call.read(lambda tx: advise(tx, act))
+    except Refused as refusal:
+        if shell and not refusal.details:
+            refusal.remedy += " " + squeeze(word_tables("agents")["told"]["reading"])
+        raise
     if due:
         follow_up(call, due)
     return reaction._replace(decision=decision)
@@ -12297,6 +12340,8 @@ def on_stop(call: Hearing) -> Reaction:
         note_told(tx, lease, "parada", {f"reminded: {since}": None} if remind else {})
         return lease, shortened(words, 2000).strip(), tx.send_notes() and remind
 
+    if not call.event.get("stop_hook_active") and (messages := call.read(last_call)):
+        return Reaction(["telar: before you end, read this.", *messages])
     if not (found := call.read(work)):
         return Reaction()
     lease, words, remind = found
@@ -12374,7 +12419,9 @@ def react(data: bytes, url: str | None, client: str | None, size: int | None) ->
         if not isinstance(event, dict):
             raise BadInput("The event is not a JSON object.", "Check the hook's settings.")
         if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
-            return name, before_tool(Hearing(event, url, client, size))
+            tool = as_text(event.get("tool_name"))
+            reads = tool in READING_TOOLS or tool.startswith("mcp__telar__")
+            return name, Reaction() if reads else before_tool(Hearing(event, url, client, size))
         name = as_text(event["hook_event_name"])
         return name, REACTIONS[name](Hearing(event, url, client, size)) if name in REACTIONS else Reaction()
     except Refused as refusal:
@@ -12657,6 +12704,10 @@ def tool_schema(declared: Command) -> dict[str, object]:
 
 def execute_inside(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
     if not (effects := COMMANDS[name].effects_with(params)):
+        if name == "cerrar" and (messages := transact(Call(name, caller), last_call, writing=False)):
+            return Outcome(
+                error=Refused("\n- ".join(["The job has an unread message.", *map(str.strip, messages)]), ONCE_ONLY)
+            )
         return execute(name, params, caller)
     effect, remedy = min(effects), "Run it in the shell, where your client's permissions and sandbox apply."
     if effect == "is a person's":
@@ -12674,6 +12725,11 @@ def _tool_line(text: str) -> tuple[CommandLine, str]:
         raise BadInput(
             f"The line cannot be read: {error}.", "Quote it as for a shell, and send long text as stdin."
         ) from None
+    if not words or any(re.fullmatch(r"<<-?\w*|[<>|]|&&", word) for word in words):
+        remedy = 'Give one command line as orden, with no shell around it, and its input as stdin: {"orden": "cola"}.'
+        raise BadInput(
+            "The line has a pipe, a redirection or a second command." if words else "orden is empty.", remedy
+        )
     line, shown = CommandLine(words), io.StringIO()
     if not line.whole:
         with contextlib.redirect_stdout(shown):
@@ -12691,8 +12747,11 @@ def answer_tool(
             line, shown = _tool_line(as_text(arguments.get("orden")))
             if not line.whole:
                 return shown, False
+        elif tool in MCP_COMMANDS:
+            line.name, line.params = tool, dict(arguments)
         else:
-            line.name, line.params = choose(tool, MCP_COMMANDS, "a tool"), dict(arguments)
+            remedy = f"Use {', '.join(MCP_COMMANDS)}; or the tool telar, with any other command line as orden."
+            raise BadInput(f"{echo(tool)} is not a tool.", remedy)
         agent, thread = as_text(meta.get("sessionId") or meta.get("threadId")), as_text(meta.get("threadId"))
         caller = calling_from(agent_caller(agent, thread) if agent and not own.named else own, console, line.session)
         outcome = execute_inside(line.name, line.params, caller)
@@ -12731,7 +12790,13 @@ def cmd_mcp(call: GuardedCall) -> Outcome[None]:
         return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
     async def serve() -> None:
-        server = Server("telar", instructions=squeeze(texts["mcp"]), on_list_tools=list_tools, on_call_tool=call_tool)
+        server = Server(
+            "telar",
+            version=__version__,
+            instructions=squeeze(texts["mcp"]),
+            on_list_tools=list_tools,
+            on_call_tool=call_tool,
+        )
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
@@ -12739,11 +12804,9 @@ def cmd_mcp(call: GuardedCall) -> Outcome[None]:
     for each in map(COMMANDS.__getitem__, MCP_COMMANDS):
         hints, about = types.ToolAnnotations(read_only_hint=not each.need.writes), squeeze(each.help()[0])
         tools.append(types.Tool(name=each.name, description=about, input_schema=tool_schema(each), annotations=hints))
-    any_line = {
-        "type": "object",
-        "properties": dict.fromkeys(("orden", "stdin"), {"type": "string"}),
-        "required": ["orden"],
-    }
+    parts = {"orden": "One command line, quoted as for a shell.", "stdin": "What a - in the line stands for."}
+    properties = {name: {"type": "string", "description": text} for name, text in parts.items()}
+    any_line = {"type": "object", "properties": properties, "required": ["orden"]}
     tools.append(types.Tool(name="telar", description=squeeze(texts["mcp_line"]), input_schema=any_line))
     gc.freeze()  # all that is loaded by now stays, and need never be looked through again
     anyio.run(serve)

@@ -92,14 +92,54 @@ def test_a_siblings_job_lets_no_other_act(boss, agent):
     assert helper(agent, "h1").with_env(CLAUDE_CODE_SESSION_ID="s2")("cola")["sesion"] == "s2"
 
 
-def test_a_message_stops_the_next_call_that_acts_unless_it_was_already_shown(boss, agent):
+def test_a_message_stops_the_next_call_that_acts_once(boss, agent):
     boss.jobs("a")
     agent("reservar a")
     boss("log encargo --en a 'STOP, do not migrate'")
     assert bash(agent, "ls") == (0, "", "")
     assert "STOP, do not migrate" in bash(agent, "make").err and bash(agent, "make").code == 0
     boss("log encargo --en a 'Go on'")
-    assert "Go on" in agent.run("cola").err and bash(agent, "make").code == 0
+    agent("cola")  # whose output it may have thrown away
+    assert ["Go on" in bash(agent, "make", **who).err for who in ({}, {}, {"agent_id": "h1"})] == [True, False, True]
+
+
+def test_a_sub_agent_has_no_way_round_to_its_parents_job(boss, agent):
+    boss.jobs("a")
+    until = agent("reservar a --hasta 5h")["hasta"]
+    for name in ("s1", "s1/h2"):
+        assert "cannot act as" in helper(agent, "h1").fails(3, f"cerrar --resultado x --sesion {name}")
+    assert helper(agent, "h1")("renovar --hasta 1m")["hasta"] == until
+    for line in (".venv/bin/telar soltar", "eval 'telar soltar'", "cd x && ~/bin/telar soltar"):
+        assert "TELAR_SUBAGENTE" in bash(agent, line, line=CLAUDE, agent_id="h1").out
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda settings: settings["hooks"]["PreToolUse"][0].update(matcher="Edit"), "PreToolUse"),
+        (lambda settings: settings["hooks"].pop("SessionEnd"), "SessionEnd"),
+        (lambda settings: settings.update(disableAllHooks=True), "disableAllHooks"),
+    ],
+)
+def test_the_doctor_sees_hooks_that_were_weakened(boss, tmp_path, damage, cause):
+    (tmp_path / "shop").mkdir()
+    person, path = boss.with_env(HOME=tmp_path).at(tmp_path / "shop"), tmp_path / "shop/.claude/settings.json"
+    assert "not the top of a git checkout" in person.text("ganchos instalar claude")
+    assert person("doctor")["ganchos"][0]["protegido"]
+    damage(settings := json.loads(path.read_text()))
+    path.write_text(json.dumps(settings))
+    assert cause in person("doctor")["ganchos"][0]["detalle"]
+
+
+def test_a_persons_message_is_read_before_the_turn_ends_or_the_job_closes(boss, agent):
+    boss.jobs("a")
+    assert "telar nuevo persona" in boss.fails(5, "log encargo --en a Wait --como ana")
+    boss("nuevo persona Ana")
+    agent("reservar a")
+    for attempt in (lambda: hook(agent, "Stop"), lambda: bash(agent, "telar cerrar --resultado done")):
+        boss("log encargo --en a 'Do not ship' --como ana")
+        assert "from ana through boss: Do not ship" in attempt().err and attempt().code == 0
+    assert "[ana through boss" in agent.text("contexto")
 
 
 def test_the_reminder_comes_once_for_each_stretch_of_unlogged_work(boss, agent):

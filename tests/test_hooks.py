@@ -84,6 +84,7 @@ READING = [
     "sed -n '/start/,/end/p' src/*.py",
     "git status --short && git --no-pager log --oneline -5 -- src",
     "git -C src diff --stat HEAD; git show HEAD:a.txt; git blame -L1,2 a.txt",
+    "test -f a.txt && tree -L 2 src",
     "git grep -n mark; git branch -a",
     "telar cola --json | jq .total; telar ver a | tail -5",
 ]
@@ -94,6 +95,9 @@ WRITING = [
     *("sed --in-place -n 1p a.txt", "sort -o out a.txt", "sort -ro out a.txt", "uniq a.txt out", "uniq ?.txt"),
     *("git diff --output=out", "git log --outp out", "git diff --ext-diff", "git grep -Omark x", "git grep -GOmark x"),
     *("git -c alias.status=!mark status", "git branch new", "git stash", "git tag v1", "git checkout a.txt"),
+    *('telar cola <<"a\\b"\na\\b\nmark\nab', "telar cola <<E\\\nF\n$(mark)\nEF", 'echo "$\\\n(mark)"'),
+    *('sed -n "/\\/p;/!e mark #/p" a.txt', "sed -n $'/\\\\/p;/!e mark #/p' a.txt", f"sed -n '{'   p;' * 40}x' a.txt"),
+    *("tree -o out", "tree -R -L 1", "test -v 'a[$(mark)]'"),
 ]
 PERSONS = [
     "telar aprobar a --como ana",

@@ -90,3 +90,14 @@ def test_a_checkouts_settings_cannot_make_it_run_a_program(one, tmp_path, settin
     (repo.path / "a.txt").write_text("same size"[:8] + "\n")
     one.at(repo.path)("cerrar --resultado done")
     assert one("ver a")["ficheros"] == ["a.txt"] and not (tmp_path / "marked").exists()
+
+
+def test_mistakes_say_how_to_go_on_and_a_message_stops_the_closing_once(boss, one):
+    boss.jobs("a")
+    one("reservar a")
+    boss("log encargo --en a 'Do not ship'")
+    closing = ("cerrar", {"resultado": "done"})
+    wrong = [("nuevo", {}), ("telar", {"command": "cola"}), ("telar", {"orden": "importar - <<EOF"})]
+    _, answers = talk(one, *wrong, closing, closing)
+    assert [failed for failed, _ in answers] == [True, True, True, True, False]
+    assert all("orden" in text for _, text in answers[:3]) and "Do not ship" in answers[3][1]
