@@ -28,7 +28,6 @@ import contextlib
 import errno
 import functools
 import gc
-import hashlib
 import io
 import itertools
 import json
@@ -39,16 +38,17 @@ import time
 import typing
 import unicodedata
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, namedtuple
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from datetime import time as clock
-from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, cast
 
 if TYPE_CHECKING:
+    import hashlib
     import ssl
     import subprocess
-    from typing import NotRequired, TypedDict
+    from typing import NamedTuple, NotRequired, TypedDict
 
     import click
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -61,6 +61,16 @@ else:
 
         def __init_subclass__(cls, total=True):
             cls.total = total
+
+    class NamedTuple(type):
+        """Likewise: the real one compiles each field's annotation."""
+
+        def __new__(cls, name, bases, body):
+            fields = body.get("__annotations__", ())
+            base = namedtuple(name, fields, defaults=[body.pop(each) for each in fields if each in body])
+            return type(name, (base, *bases[1:]), body | {"__slots__": ()})
+
+    NamedTuple = type.__new__(NamedTuple, "NamedTuple", (), {})  # a base whose subclasses that class makes
 
 
 __version__ = "0.1.0"
@@ -232,7 +242,15 @@ def squeeze(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def sha256(data: bytes = b"") -> hashlib._Hash:
+    import hashlib
+
+    return hashlib.sha256(data)
+
+
 def digest(text: str) -> str:
+    import hashlib
+
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
 
 
@@ -1724,7 +1742,7 @@ KEY_REMEDY = (
 
 
 def key_id(key: bytes) -> str:
-    return hashlib.sha256(b"telar key id" + key).hexdigest()[:16]
+    return sha256(b"telar key id" + key).hexdigest()[:16]
 
 
 def key_text(key: bytes) -> str:
@@ -2009,7 +2027,7 @@ def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str],
     import subprocess
 
     maskers = [Masker((name, text.encode()) for text, name in secrets.items()) for _ in range(2)]
-    ends, whole = [b"", b""], hashlib.sha256()
+    ends, whole = [b"", b""], sha256()
     child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
     with child, on_stop_signals(lambda number: sys.exit(128 + number)):
         try:
@@ -7975,9 +7993,10 @@ class Snapshot(TypedDict, total=False):
 
 def path_digest(path: str) -> str:
     """Of a file's content and mode; for a folder, of all that is in it. Links inside it are not followed."""
+    import hashlib
     import stat
 
-    whole, pending = hashlib.sha256(), [os.path.realpath(path)]
+    whole, pending = sha256(), [os.path.realpath(path)]
     for entry in pending:
         mode = os.lstat(entry).st_mode
         content = os.fsencode(os.readlink(entry)) if stat.S_ISLNK(mode) else b""
@@ -10226,7 +10245,7 @@ def _codex_trusts(config: Row, path: str, event: str, place: str, group: Row) ->
     name, hook = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower(), group["hooks"][0]
     hashed = compact(group | {"event_name": name, "hooks": [{"async": False} | hook]})
     state = _table(config, "hooks", "state", f"{path}:{name}:{place}")
-    trusted = state.get("trusted_hash") == f"sha256:{hashlib.sha256(hashed.encode()).hexdigest()}"
+    trusted = state.get("trusted_hash") == f"sha256:{sha256(hashed.encode()).hexdigest()}"
     return bool(trusted and state.get("enabled", True))
 
 
@@ -10785,7 +10804,7 @@ def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
     line, header = next(records)
     if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(1, SCHEMA_VERSION + 1):
         raise file.fault(line, "this export is from a newer telar, or its header is damaged", "Install a newer telar.")
-    count, previous, checks = 0, "", hashlib.sha256()
+    count, previous, checks = 0, "", sha256()
     for line, record in records:
         if "fin" in record:
             if record["fin"] != count or next(records, None):
@@ -10806,7 +10825,7 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
     import base64
 
     if tx.last_change:
-        here = hashlib.sha256()
+        here = sha256()
         for line in export_lines(tx, lambda done, total: None):
             here.update(json.loads(line).get("crc", "").encode())
         if here.hexdigest() == checks:
