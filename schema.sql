@@ -3,7 +3,9 @@
 -- One row: the schema version, and the lock that every write takes first.
 CREATE TABLE telar (
     id TINYINT NOT NULL PRIMARY KEY,
-    esquema INT NOT NULL
+    esquema INT NOT NULL,
+    titular VARCHAR(300) NULL,                -- who holds the lock; never committed
+    latido DATETIME(6) NULL                   -- when that one, if it is a bulk command, was last at work
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
 -- A change is one command's transaction. Every record names the change that opened it (alta)

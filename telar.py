@@ -208,6 +208,10 @@ class Unavailable(TelarError):
     exit_code = 6
 
 
+class Busy(Unavailable):
+    """Another holds the write lock. The database can still be read."""
+
+
 class NeedsPerson(Refused):
     """An act that is a person's. `execute` completes its remedy."""
 
@@ -227,19 +231,25 @@ def as_error(error: Exception) -> TelarError:
 # --- Text and names ---
 
 
+def normal(form: Literal["NFC", "NFD"], text: str) -> str:
+    """Sorting a run of combining marks takes quadratic time, so an absurdly long run is done in pieces."""
+    pieces = re.split(r"([^\w\x00-\x7f]{200})", text) if len(text) > 1000 and not text.isascii() else [text]
+    return "".join([unicodedata.normalize(form, each) for each in pieces])
+
+
 def fold(text: str, keep_enye: bool = False) -> str:
     """Lower case, without accents."""
     if text.isascii():
         return text.lower()
-    letters = unicodedata.normalize("NFD", text.casefold())
+    letters = normal("NFD", text.casefold())
     if keep_enye:
         letters = letters.replace("n\u0303", "ñ")
-    return unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", letters))
+    return normal("NFC", re.sub("[\u0300-\u036f]", "", letters))
 
 
 def squeeze(text: str) -> str:
     """One spelling for texts that differ only in spacing or Unicode composition."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return " ".join((text if text.isascii() else normal("NFC", text)).split())
 
 
 def sha256(data: bytes = b"") -> hashlib._Hash:
@@ -317,7 +327,7 @@ def valid_text(text: str, what: str = "The text", limit: int = MAX_TEXT) -> str:
 
 
 def valid_title(text: str) -> str:
-    title = valid_text(text, "The title").strip()
+    title = valid_text("" if is_blank(text) else text, "The title").strip()
     if len(title) > MAX_TITLE:
         raise BadInput(f"The title is over the limit of {MAX_TITLE} characters.", "Move the rest to --resumen.")
     return title
@@ -340,12 +350,40 @@ def width(text: str) -> int:
     return len(text) if text.isascii() else sum(map(char_width, text))
 
 
-def inert(text: str) -> str:
-    """Spell out the characters that move a terminal's cursor or reorder what it shows."""
-    if text.replace("\n", "").isprintable():
+# Unicode's default ignorable characters: a model reads them, and a person sees nothing.
+FILLERS = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u180b\u180c\u180d\u180f\u3164")  # those that pass for printable
+INVISIBLE = "".join(sorted(FILLERS)) + (
+    "\xad\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
+    "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
+)
+EMOJI = "\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u2bff\u3030\u303d\u3297\u3299\U0001f000-\U0001faff"
+# Where one of them shapes what is seen: an emoji's style, a keycap, joined emoji, three flags, and joining scripts.
+SHAPING = (
+    f"(?<=[{EMOJI}])[\ufe0e\ufe0f]?\u200d(?=[{EMOJI}])|(?<=[{EMOJI}])[\ufe0e\ufe0f]|(?<=[0-9#*])\ufe0f(?=\u20e3)",
+    "\U0001f3f4\U000e0067\U000e0062(?:\U000e0065\U000e006e\U000e0067|\U000e0073\U000e0063\U000e0074"
+    "|\U000e0077\U000e006c\U000e0073)\U000e007f",
+    "(?<=[\u0620-\u0dff])[\u200c\u200d](?=[\u0620-\u0dff])",
+)
+
+
+def is_blank(text: str) -> bool:
+    return not (text.strip() if text.isascii() else re.search(f"[^\\s\u2800{INVISIBLE}]", text))
+
+
+def inert(text: str, in_json: bool = False) -> str:
+    """Spell out the characters that move a terminal's cursor, reorder what it shows, or show as nothing."""
+
+    def spelled(found: re.Match[str]) -> str:
+        code = ord(found[0][0])
+        return found[1] or (f"\\U{code:08x}" if code > 0xFFFF and not in_json else escaped(found[0]))
+
+    def escaped(char: str) -> str:
+        return json.dumps(char)[1:-1] if char > "\uffff" else f"\\u{ord(char):04x}"
+
+    if text.replace("\n", "").isprintable() and (text.isascii() or (max(text) < "\ufe00" and FILLERS.isdisjoint(text))):
         return text
-    controls = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
-    return re.sub(controls, lambda found: f"\\u{ord(found[0]):04x}", text)
+    controls = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"
+    return re.sub(f"({'|'.join(SHAPING)})|[{controls}{INVISIBLE}]", spelled, text)
 
 
 def clip(text: str, columns: int) -> str:
@@ -855,12 +893,24 @@ URL_OPTIONS = ("socket", "unix_socket", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_k
 
 def user_folder(variable: str, linux: str, mac: str) -> str:
     default = os.path.expanduser(f"~/Library/{mac}" if sys.platform == "darwin" else f"~/{linux}")
-    return os.path.join(os.environ.get(variable) or default, "telar")
+    chosen = os.environ.get(variable, "")  # XDG says to ignore a relative one
+    return os.path.join(chosen if os.path.isabs(chosen) else default, "telar")
 
 
 def home_path(*names: str) -> str:
     folder = os.environ.get("TELAR_HOME") or user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), *names)
+
+
+def machine_name() -> str:
+    """A Mac's host name follows its network, so there the first one seen is kept."""
+    name = os.uname().nodename
+    if sys.platform == "darwin":
+        with contextlib.suppress(OSError, TelarError):
+            if kept := read_bytes(home_path("maquina")):
+                return kept.decode(errors="replace").strip()
+            write_bytes(os.path.join(make_home(), "maquina"), name.encode())
+    return name
 
 
 def private_folder(path: str) -> str:
@@ -1027,7 +1077,7 @@ def remote_sign(url: str, folder: str) -> str:
     if re.match(r"[\w+.-]+::", url):  # it is handed to a helper, and may hold anything
         return f"remote-{digest(url)}"
     path = os.path.realpath(os.path.join(folder, url.removeprefix("file://")))
-    return f"{os.uname().nodename}:{path.removesuffix('/.git')}"
+    return f"{machine_name()}:{path.removesuffix('/.git')}"
 
 
 def _signs(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
@@ -1172,7 +1222,8 @@ def _ask_ps(pid: int) -> Process | None:
     import subprocess
 
     ask = ["ps", "-o", "ppid=,tty=,lstart=,command=", "-p", str(pid)]
-    words = subprocess.run(ask, capture_output=True, text=True, env={**os.environ, "LC_ALL": "C"}).stdout.split()
+    fixed = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}  # or the start time would follow the caller's settings
+    words = subprocess.run(ask, capture_output=True, text=True, env=fixed).stdout.split()
     if len(words) < 8:
         return None
     return Process(pid, int(words[0]), digest(" ".join(words[2:7]))[:8], words[7:], "?" not in words[1])
@@ -1187,7 +1238,7 @@ def calling_program() -> str:
         found = parent
         if not parent.passes_through():
             break
-    return f"{slug(found.program)}@{os.uname().nodename}:{found.pid}.{found.started}"
+    return f"{slug(found.program)}@{machine_name()}:{found.pid}.{found.started}"
 
 
 def valid_session(text: str) -> str:
@@ -1279,6 +1330,7 @@ def calling_from(caller: Caller, console: Console, session: str | None) -> Calle
 class Call:
     """One run of a command, and what its caller is to be told beside the result."""
 
+    appends = False  # whether it writes without having begun with the lock
     patient = False  # whether it can wait for an upgrade, and tell of it; a hook or a completion cannot
 
     def __init__(self, verb: str, caller: Caller) -> None:
@@ -1286,18 +1338,19 @@ class Call:
         self.console = caller.console or Console()
         self.around = Surroundings(caller.folder)
         self.warnings: list[str] = []
+        self.receipt = 0  # the id of what a write stored, if only the server could know it
         self.news: dict[int, list[str]] = {}  # by the change that they follow, so that a retry repeats none
 
 
 # --- The private server ---
 
-SERVER_PACKAGE = "mysql-server 8.4.*"
+SERVER_PACKAGE, FETCHED_SERIES = "mysql-server 8.4.*", "MySQL 8.4"
 SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
 MYSQL_FLAGS = ("--mysqlx=OFF", "--performance-schema=OFF", "--innodb-redo-log-capacity=128M")
 
 
-def fetch_mysql(say: Callable[[str], None], package: str = SERVER_PACKAGE) -> str:
-    """The path of conda-forge's mysqld, fetched into the user's cache the first time."""
+def fetch_mysql(say: Callable[[str], None] | None, package: str = SERVER_PACKAGE) -> str:
+    """The path of conda-forge's mysqld, fetched into the user's cache the first time. Never in silence."""
     cache = user_folder("XDG_CACHE_HOME", ".cache", "Caches")
     prefix = os.path.join(cache, slug(package))
     program, complete = os.path.join(prefix, "bin", "mysqld"), os.path.join(prefix, ".complete")
@@ -1305,6 +1358,8 @@ def fetch_mysql(say: Callable[[str], None], package: str = SERVER_PACKAGE) -> st
     with file_lock(prefix + ".lock"):
         if os.path.exists(complete) and os.path.exists(program):
             return program
+        if say is None:
+            raise Unavailable("MySQL is not in the cache, and a hook downloads nothing.", "Run `telar init`.")
         import asyncio
         import pathlib
         import shutil
@@ -1349,9 +1404,23 @@ def find_server_program(say: Callable[[str], None]) -> str:
         return program
 
 
+def server_series(banner: str) -> str | None:
+    """Such as "MySQL 8.4", from the last version that a server's --version or its log gives."""
+    found = re.findall(r"(?:Ver |Version: '|\(mysqld )(\d+\.\d+)(\S*)", banner)
+    return f"{'MariaDB' if 'MariaDB' in found[-1][1] else 'MySQL'} {found[-1][0]}" if found else None
+
+
+def series_of(program: str) -> str | None:
+    import subprocess
+
+    banner = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL).stdout
+    return server_series(banner.decode(errors="replace"))
+
+
 class ServerProgram(TypedDict):
     programa: str
     mariadb: bool
+    serie: str | None  # of the server that its data belongs to
 
 
 class ServerStatus(TypedDict):
@@ -1366,11 +1435,14 @@ class PrivateServer:
     """A real MySQL for this user alone, on a socket in a private folder."""
 
     def __init__(self, folder: str | None = None) -> None:
-        self.folder = folder or home_path("servidor")
+        self.folder = os.path.realpath(folder or home_path("servidor"))  # one socket, by whatever path it is reached
         self.data, self.log = self.path("datos"), self.path("error.log")
         self.socket = self.path("mysql.sock")
         if len(os.fsencode(self.socket)) > 100:  # the kernel allows 104 to 108 bytes
-            self.socket = os.path.join(private_folder(f"/tmp/telar-{os.getuid()}"), digest(self.folder) + ".sock")
+            self.socket = self._elsewhere("sock")
+
+    def _elsewhere(self, ending: str) -> str:
+        return os.path.join(private_folder(f"/tmp/telar-{os.getuid()}"), f"{digest(self.folder)}.{ending}")
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -1396,7 +1468,8 @@ class PrivateServer:
     def _environment(self) -> dict[str, str]:
         """A server that starts deletes the temporary tables in its TMPDIR, also another server's."""
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("TELAR_")}
-        return inherited | {"TMPDIR": private_folder(self.path("tmp"))}
+        scratch = self._elsewhere("tmp") if ":" in self.folder else self.path("tmp")  # it reads a:b as two folders
+        return inherited | {"TMPDIR": private_folder(scratch)}
 
     def _failure(self, what: str) -> Unavailable:
         lines = (read_bytes(self.log) or b"").decode(errors="replace").splitlines()
@@ -1414,8 +1487,8 @@ class PrivateServer:
             if self.exists():
                 return
             program = program or find_server_program(say)
-            banner = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL).stdout
-            settings: ServerProgram = {"programa": program, "mariadb": b"mariadb" in banner.lower()}
+            series = series_of(program)
+            settings: ServerProgram = {"programa": program, "mariadb": "MariaDB" in (series or ""), "serie": series}
             say(f"Setting up a private server in {self.folder}…")
             for name in os.listdir(self.folder):
                 if name.startswith("nuevo"):
@@ -1456,7 +1529,7 @@ class PrivateServer:
             return bool(probe.recv(1))
         return False
 
-    def _program(self) -> ServerProgram:
+    def _saved_program(self) -> ServerProgram:
         path = self.path("programa.json")
         try:
             saved = json.loads(read_bytes(path) or b'{"programa": "", "mariadb": false}')
@@ -1464,16 +1537,46 @@ class PrivateServer:
         except (ValueError, KeyError, TypeError):
             remedy = 'Write {"programa": "PATH OF mysqld", "mariadb": false} in it, or delete it to use MySQL 8.4.'
             raise Unavailable(f"{path}, which names the private server's program, is damaged.", remedy) from None
-        if not os.path.isfile(program):  # the cache was emptied, or the program moved
-            program = find_server_program(lambda _: None)
-        return {"programa": program, "mariadb": mariadb}
+        series = as_text(saved.get("serie")) or server_series((read_bytes(self.log) or b"").decode(errors="replace"))
+        if not series and os.path.isfile(program):
+            series = series_of(program)
+        return {"programa": program, "mariadb": mariadb, "serie": series or ("MariaDB" if mariadb else FETCHED_SERIES)}
 
-    def _launch(self, flags: Sequence[str]) -> None:
+    def _program(self, say: Callable[[str], None] | None) -> ServerProgram:
+        """Only a server of the data's own series: a newer one would upgrade it, and there is no way back."""
+        import shutil
+
+        def programs() -> Iterator[str | None]:
+            yield from (saved["programa"], os.environ.get("TELAR_MYSQLD"))
+            if series == FETCHED_SERIES:
+                try:
+                    yield fetch_mysql(say)
+                except Unavailable as error:
+                    causes.append(error.message)
+            yield from ("mysqld", "mariadbd")
+
+        saved, causes, path = self._saved_program(), list[str](), self.path("programa.json")
+        series, folders = str(saved["serie"]), os.environ.get("PATH", "") + ":/usr/sbin"
+        for program in filter(None, (shutil.which(each, path=folders) for each in programs() if each)):
+            if f"{(found := series_of(program))} ".startswith(f"{series} "):
+                chosen: ServerProgram = {**saved, "programa": os.path.abspath(program), "serie": found}
+                write_bytes(path, compact(chosen).encode())
+                return chosen
+            causes.append(f"{program} is {found or 'no server'}.")
+        message = (
+            f"The private server's data is {series}'s, and no other may open it. {' '.join(dict.fromkeys(causes))}"
+        )
+        remedy = f"Go online or set TELAR_MYSQLD to a {series}, and run `telar init`."
+        raise Unavailable(
+            message.strip(), f"{remedy} To upgrade for good, copy {self.data} and change serie in {path}."
+        )
+
+    def _launch(self, flags: Sequence[str], say: Callable[[str], None] | None) -> None:
         import fcntl
         import subprocess
 
-        settings = self._program()
-        for stale in (self.socket, self.socket + ".lock"):
+        settings = self._program(say)
+        for stale in (self.socket, self.socket + ".lock", self.path("mysqld.pid")):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(stale)
         argv = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
@@ -1485,34 +1588,40 @@ class PrivateServer:
             server = subprocess.Popen(argv, env=self._environment(), pass_fds=[alive.fileno()], **apart)
             alive.write(str(server.pid).encode())
 
-    def start(self, flags: Sequence[str] = ("--skip-networking",)) -> None:
+    def start(self, flags: Sequence[str] = ("--skip-networking",), say: Callable[[str], None] | None = None) -> None:
+        """Without `say` to tell of it, a missing server is not downloaded."""
         if os.environ.get("CODEX_SANDBOX_NETWORK_DISABLED"):  # it would die with the command, if it started at all
             raise sandboxed()
         self.require()
         with file_lock(self.path("control.lock")):
+            if os.path.exists(self.path("mysqld.pid")) and not os.path.exists(self.socket):
+                self._terminate()  # it had started, so its socket was removed; only a restart makes another
             launched, deadline = False, time.monotonic() + 120  # crash recovery can be slow
             while not self._answers():
                 if self._pid() is None:
                     if launched:
                         raise self._failure("did not start")
-                    self._launch(flags)
-                    launched = True
+                    self._launch(flags, say)
+                    launched, deadline = True, time.monotonic() + 120
                 if time.monotonic() > deadline:
                     raise self._failure("does not answer")
                 time.sleep(0.05)
 
-    def stop(self) -> None:
+    def _terminate(self) -> None:
         import signal
 
+        if (pid := self._pid()) and pid > 0:
+            os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + 120
+        while self._pid():
+            if time.monotonic() > deadline:
+                raise self._failure("has not stopped")
+            time.sleep(0.05)
+
+    def stop(self) -> None:
         self.require()
         with file_lock(self.path("control.lock")):
-            if (pid := self._pid()) and pid > 0:
-                os.kill(pid, signal.SIGTERM)
-            deadline = time.monotonic() + 120
-            while self._pid():
-                if time.monotonic() > deadline:
-                    raise self._failure("has not stopped")
-                time.sleep(0.05)
+            self._terminate()
 
     def status(self) -> ServerStatus:
         self.require()
@@ -1528,7 +1637,11 @@ GREETING_TIMEOUT = 5  # seconds for a server to accept us
 LOCK_WAIT = 5  # seconds in one wait for the write lock; the transaction then tries again
 LOST = (1053, 1927, 2002, 2003, 2006, 2013, 2014, 4031)  # the connection failed or the server went away
 BUSY = (1020, 1040, 1203, 1205, 1213, 1226)  # worth another try as it is
-READ_ONLY = (1290, 1792, 1836, 3098, 3100, 3101, 3796)  # or a cluster's member that lost its place
+READ_ONLY = (1123, 1290, 1792, 1836, 3098, 3100, 3101, 3796)  # or a cluster's member that lost its place
+GROUP_NAME = "SHOW GLOBAL VARIABLES LIKE 'group\\_replication\\_group\\_name'"
+IN_ITS_GROUP = (
+    "SELECT group_replication_get_communication_protocol()"  # error 1123 outside the majority; needs no grant
+)
 
 
 def error_number(error: BaseException) -> int:
@@ -1602,9 +1715,14 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
     try:
         connection.connect()
     except pymysql.MySQLError as error:
-        if getattr(getattr(error, "original_exception", None), "errno", None) == errno.EPERM:
+        cause = getattr(error, "original_exception", None)
+        if flaw := getattr(cause, "verify_message", None):
+            raise pymysql.OperationalError(2026, f"its certificate is refused: {flaw}") from None
+        if getattr(cause, "errno", None) == errno.EPERM and not hasattr(cause, "library"):  # TLS numbers its own
             raise sandboxed() from None
         raise
+    except RuntimeError as error:  # PyMySQL lacks a package for this account's way of logging in
+        raise pymysql.OperationalError(2059, str(error)) from None
     except Exception as error:  # whatever answered does not speak MySQL, or the host's name is no name
         raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
     return connection
@@ -1618,43 +1736,79 @@ def set_reply_timeout(connection: Connection[Cursor], seconds: float) -> None:
 class Database:
     """The configured database, and how to get a connection to its server that takes writes."""
 
-    def __init__(self, url: str | None = None, wake: bool = True) -> None:
+    def __init__(self, url: str | None = None, wake: bool = True, say: Callable[[str], None] | None = None) -> None:
         url = url or configured_url()
         self.private = None if url else PrivateServer()
         self.address = parse_url(self.private.url if self.private else str(url))
-        self.wake = wake  # whether a private server that has stopped is started
+        self.wake, self.say = wake, say  # whether a private server that has stopped is started, and who is told
 
-    def connect(self, select: bool = True) -> Connection[Cursor]:
+    def connect(self, select: bool = True, writing: bool = False) -> Connection[Cursor]:
         import pymysql
 
         hosts = self.address.hosts
         if len(hosts) > 1:
-            return self._find_primary(select)
+            return self._find_primary(select, writing)
         try:
             return dial(self.address, hosts[0], select)
         except pymysql.MySQLError as error:
             if not (self.private and self.wake) or error_number(error) not in LOST:
                 raise
-        self.private.start()
+        self.private.start(say=self.say)
         return dial(self.address, hosts[0], select)
 
-    def _find_primary(self, select: bool) -> Connection[Cursor]:
-        """Reads go there too: a secondary may be behind, and stale answers are what telar prevents."""
+    def _probe(self, host: tuple[str, int], select: bool) -> tuple[str, Connection[Cursor]]:
+        """Which server this is, and a connection to it, if it takes writes and is not a member outside its group."""
         import pymysql
 
-        failures: list[pymysql.MySQLError] = []
-        for host in self.address.hosts:
+        with contextlib.ExitStack() as unless_good:
+            connection = unless_good.enter_context(dial(self.address, host, select))
+            cursor = connection.cursor()
+            cursor.execute(f"SELECT @@global.read_only, CONCAT(@@hostname, @@port, @@datadir) LIMIT 1; {GROUP_NAME}")
+            read_only, identity = cursor.fetchall()[0]
+            if read_only not in (0, "OFF"):
+                raise pymysql.OperationalError(1290, "no listed host takes writes")
+            cursor.nextset()
+            if any(name for _, name in cursor.fetchall()):
+                cursor.execute(IN_ITS_GROUP)
+            unless_good.pop_all()
+            return identity, connection
+
+    def _probe_all(self, select: bool) -> list[tuple[str, Connection[Cursor]] | Exception]:
+        """All at once, in the order of the list. When one takes writes, a silent one is not waited for long."""
+        import threading
+        from queue import Empty, SimpleQueue
+
+        def probe(at: int, host: tuple[str, int]) -> None:
             try:
-                connection = dial(self.address, host, select)
-                cursor = connection.cursor()
-                cursor.execute("SELECT @@global.read_only")
-                if cursor.fetchall()[0][0] in (0, "OFF"):
-                    return connection
-                connection.close()
-                failures.insert(0, pymysql.OperationalError(1290, "no listed host takes writes"))
-            except pymysql.MySQLError as error:
-                failures.append(error)
-        raise min(failures, key=lambda failure: error_number(failure) in LOST)
+                answers.put((at, self._probe(host, select)))
+            except Exception as error:
+                answers.put((at, error))
+
+        answers = SimpleQueue[tuple[int, Any]]()
+        start, found, grace = time.monotonic(), dict[int, Any](), None
+        for pair in enumerate(self.address.hosts):
+            threading.Thread(target=probe, args=pair, daemon=True).start()
+        with contextlib.suppress(Empty):
+            while len(found) < len(self.address.hosts):
+                at, reply = answers.get(timeout=grace)
+                found[at] = reply
+                if grace is None and not isinstance(reply, Exception):
+                    grace = 0.5 + time.monotonic() - start
+        return [found[at] for at in sorted(found)]
+
+    def _find_primary(self, select: bool, writing: bool) -> Connection[Cursor]:
+        """Reads go there too: a secondary may be behind, and stale answers are what telar prevents."""
+        answers = self._probe_all(select)
+        if not (writers := [each for each in answers if not isinstance(each, Exception)]):
+            failures = (each for each in answers if isinstance(each, Exception))
+            raise min(failures, key=lambda each: (error_number(each) in LOST, error_number(each) not in READ_ONLY))
+        divided = writing and len({identity for identity, _ in writers}) > 1
+        for _, connection in writers[0 if divided else 1 :]:
+            connection.close()
+        if divided:
+            message = f"More than one host of the {self.address} takes writes, so a job could get two holders."
+            raise Unavailable(message, "On all but the true primary, run SET GLOBAL super_read_only = ON.")
+        return writers[0][1]
 
 
 # --- The tables ---
@@ -1762,10 +1916,17 @@ def parse_key(text: str, where: str) -> bytes:
     raise TelarError(f"{where} does not hold a vault key, which is 32 bytes in base64 or hex.", KEY_REMEDY)
 
 
+def read_key_file() -> tuple[list[bytes], bool]:
+    """Every key that this machine has had, oldest first, since old exports need them; and whether a line is damaged."""
+    lines, keys = (read_bytes(home_path("clave")) or b"").decode("utf-8-sig", "replace").split(), []
+    for line in lines:
+        with contextlib.suppress(TelarError):
+            keys.append(parse_key(line, ""))
+    return keys, len(keys) < len(lines)
+
+
 def saved_keys() -> list[bytes]:
-    """Every key that this machine has had, oldest first. Old ones are kept, because old exports need them."""
-    path = home_path("clave")
-    return [parse_key(line, path) for line in (read_bytes(path) or b"").decode("utf-8-sig", "replace").split()]
+    return read_key_file()[0]
 
 
 def keyring() -> dict[str, bytes]:
@@ -1786,6 +1947,8 @@ def has_key(wanted: str) -> bool:
 
 def save_keys(*keys: bytes) -> None:
     with file_lock(os.path.join(make_home(), "clave.lock")):
+        if read_key_file()[1]:  # a person may still get an old key out of it
+            write_bytes(home_path(f"clave.damaged-{time.time_ns()}"), read_bytes(home_path("clave")) or b"")
         lines = "".join(key_text(key) + "\n" for key in dict.fromkeys([*saved_keys(), *keys]))
         write_bytes(home_path("clave"), lines.encode())
 
@@ -1821,17 +1984,69 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
 BLANK = "[tachado]"
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 
-PASSWORD_HINTS = ("pass", "pwd", "contrase", "clave", "secret", "token", "key", "://", "akia", "ghp_", "sk-", "xox")
-PASSWORD_LIKE = (
-    r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
-    r"(?: ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}| (?:is |es )?(?=\S{0,40}\d)[a-z]\S{6})"
-    r"|://[^\s:/@]{1,99}:[^\s$<*{@/][^\s@/]{2,99}@|\b(?:akia[0-9a-z]{16}|ghp_\w{30}|sk-[\w-]{30}|xox[bp]-[\w-]{20})"
-)
+# What looks like a password, in lower case: the words that must be there, and then the pattern.
+LITERAL = r"[\"']?(?![$<*{`(\[%]|x{4}|\.\.\.)"  # a value that is no variable and no placeholder
+PASSWORD_LIKE = {
+    "pass pwd contrase clave secret token key": (
+        r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
+        r"(?: ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}| (?:is |es )?(?=\S{0,40}\d)[a-z]\S{6})"
+    ),
+    "pass= _pw= _key=": rf"(?:[_-]pass|\bpass|_pw|(?:secret|access|private)_key)={LITERAL}[^\s\"']{{6}}",
+    "://": rf"://[^\s:/@]{{0,99}}:{LITERAL}[^\s@/]{{2,99}}@",
+    "akia asia": r"\ba[ks]ia(?=[a-z]{0,15}[0-9]|[a-z]{16}\b)[0-9a-z]{16}\b",
+    "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ npm_ hf_": r"\b(?:gh[pousr]|npm|hf)_[a-z0-9]{30}|\bgithub_pat_\w{22}",
+    "sk- aiza": r"\b(?:sk-|aiza)[\w-]{30}",
+    "glpat- pypi- xox": r"\b(?:glpat-|pypi-age|xox[abprs]-)[\w-]{20}",
+    "k_live_ k_test_ whsec_ dop_v1_": r"\b(?:[sr]k_(?:live|test)|whsec|dop_v1)_\w{16}",
+    "sg.": r"\bsg\.[\w-]{20,24}\.[\w-]{20}",
+    "hooks.slack.com": r"hooks\.slack\.com/services/\w+/\w+/\w{16}",
+    "eyj": r"\beyj[\w-]{8,999}\.eyj[\w-]{8}",
+    "bearer authorization:": r"(?:\bbearer|authorization: ?basic) (?=\S{0,60}[0-9=])[\w.~+/=-]{16}",
+    "mysql mariadb": rf"\b(?:mysql|mariadb)[\w-]{{0,12}}(?: [^\n|;&]{{0,200}}?)? -p{LITERAL}(?![0-9]+\b)[^\s\"']{{3}}",
+    "curl": rf"\bcurl\b[^\n|;&]{{0,300}}? (?:-[a-z]{{0,5}}u ?|--user[ =])[\"']?[^\s:]{{1,99}}:{LITERAL}[^\s\"']{{3}}",
+    "sshpass": rf"\bsshpass +-p ?{LITERAL}[^\s\"']{{3}}",
+}
+
+
+def password_patterns(text: str) -> list[str]:
+    """Those that could match. Compiling them all would cost more than the rest of the check."""
+    lower = text.lower()
+    return [pattern for hints, pattern in PASSWORD_LIKE.items() if any(map(lower.__contains__, hints.split()))]
+
+
+@functools.cache
+def escapings() -> list[dict[int, str]]:
+    """How URLs and shells write the bytes that are special to them, each way as a table for `str.translate`."""
+    special = [code for code in range(256) if not bytes([code]).isalnum() and chr(code) not in "-._"]
+    upper, lower = ({code: form % code for code in special} for form in ("%%%02X", "%%%02x"))
+    kept = ({ord(char): char for char in chars} for chars in ("~", "~/", "~!*'()", "~!$&'()*+,;="))
+    urls = [*(upper | each for each in kept), lower | {126: "~"}, upper | {32: "+", 126: "~"}, upper | {32: "+"}]
+    slashed = ({ord(char): f"\\{char}" for char in chars} for chars in ('\\"$`', "\\\"$`' !&()*,;<>?[]^{|}"))
+    return [*urls, *slashed, {39: "'\\''"}, {39: "'\"'\"'"}]
+
+
+def encodings(value: bytes) -> Iterator[bytes]:
+    """In a URL, in JSON, quoted for a shell; and the part of base64 that is the same whatever stands around it."""
+    if not value.isalnum():
+        text = value.decode("latin-1")
+        yield from (text.translate(table).encode("latin-1") for table in escapings())
+        decoded = value.decode(errors="replace")
+        for each in {json.encoder.encode_basestring(decoded), json.encoder.encode_basestring_ascii(decoded)}:
+            as_go = each.replace("&", "\\u0026").replace("<", "\\u003c").replace(">", "\\u003e")
+            yield from (form[1:-1].encode() for form in (each, each.replace("/", "\\/"), as_go))
+    yield binascii.b2a_base64(value, newline=False)
+    for before, skipped in enumerate((0, 2, 3)):
+        coded = binascii.b2a_base64(bytes(before) + value)[skipped : (before + len(value)) * 4 // 3]
+        yield from (coded, coded.replace(b"+", b"-").replace(b"/", b"_"))
+    if len(value) > 57:  # the command base64 breaks its lines
+        yield b"".join(binascii.b2a_base64(value[at : at + 57]) for at in range(0, len(value) - 56, 57)).strip()
 
 
 def spellings(value: bytes) -> list[bytes]:
-    """A secret as it may turn up: with and without the newline that `echo` added, and with a terminal's line ends."""
-    return list(dict.fromkeys(filter(None, (value, value.strip(), value.strip().replace(b"\n", b"\r\n")))))
+    """A secret as it may turn up: with or without the newline that `echo` added, with a terminal's, or encoded."""
+    bare = value.strip()
+    encoded = encodings(bare) if len(bare) >= MIN_LEAK else ()
+    return list(dict.fromkeys(filter(None, (value, bare, bare.replace(b"\n", b"\r\n"), *encoded))))
 
 
 def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], T]:
@@ -1849,19 +2064,21 @@ def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], 
 @once
 def known_secrets(tx: Tx) -> dict[str, str]:
     """The name of each text that must not be stored or echoed: every version of every secret not retired."""
-    keys: dict[str, bytes] = {}
-    with contextlib.suppress(TelarError, OSError):  # without a key the day goes on; `doctor` reports it
-        keys = keyring()
-    ask = """
-        SELECT s.nombre, s.version, s.cifrado, k.huella FROM llave k JOIN secreto s
-        WHERE k.baja IS NULL AND k.huella IN %s AND s.clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"""
-    if not (keys and (secrets := tx.rows(ask, keys))):
+    if not (os.environ.get("TELAR_CLAVE") or os.path.lexists(home_path("clave"))):
         return {}
-    box, found = cipher(keys[secrets[0]["huella"]]), {}
+    ask = """SELECT s.nombre, s.version, s.cifrado, k.huella FROM llave k JOIN secreto s
+        WHERE k.baja IS NULL AND s.clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"""
+    if not (secrets := tx.rows(ask)):
+        return {}
+    if not has_key(secrets[0]["huella"]):
+        where = "TELAR_CLAVE" if os.environ.get("TELAR_CLAVE") else home_path("clave")
+        tx.warn(f"The leak check is off: {where} is damaged, or is not this vault's key. {KEY_REMEDY}")
+        return {}
+    box, found = cipher(keyring()[secrets[0]["huella"]]), {}
     for secret in secrets:
-        with contextlib.suppress(TelarError, UnicodeDecodeError):
-            texts = (each.decode() for each in spellings(unseal(box, secret)))
-            found.update({text: secret["nombre"] for text in texts if len(text) >= MIN_LEAK})
+        with contextlib.suppress(TelarError):
+            texts = (each.decode(errors="replace") for each in spellings(unseal(box, secret)))
+            found.update({text: secret["nombre"] for text in texts if len(text) >= MIN_LEAK and "\ufffd" not in text})
     return found
 
 
@@ -1876,8 +2093,7 @@ def screen(tx: Tx, value: object) -> None:
             raise BadInput(f"That text holds the secret {name}.", f"Write its name, {name}, in place of its value.")
     if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
         raise BadInput("That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`.")
-    lower = value.lower()
-    if any(map(lower.__contains__, PASSWORD_HINTS)) and re.search(PASSWORD_LIKE, lower):
+    if any(re.search(pattern, value.lower()) for pattern in password_patterns(value)):
         tx.warn("Stored text looks as if it holds a password. If so, see `telar boveda` and `telar tachar`.")
 
 
@@ -1890,7 +2106,7 @@ def masked(value: T, secrets: Mapping[str, str]) -> T:
     if not isinstance(value, str):
         return value
     text: str = value
-    for secret in sorted(secrets, key=len, reverse=True):
+    for secret in sorted(filter(text.__contains__, secrets), key=len, reverse=True):
         text = text.replace(secret, f"[{secrets[secret]}]")
     return cast(T, text)
 
@@ -2072,6 +2288,23 @@ def signed_words(text: str) -> list[str]:
     return found + (re.findall(r"\b[a-z0-9]{1,9}[+#]+", fold(text)) if "+" in text or "#" in text else [])
 
 
+POST = "INSERT INTO indice VALUES {} ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"
+
+
+def search_terms(text: str, line_type: str | None) -> set[int]:
+    words = list(map(term, words_of(text)))
+    typed = [term(f":{line_type}")] if line_type else []
+    return {*words, *pair_terms(words), *map(term, signed_words(text)), *typed}
+
+
+def line_postings(text: str, line_type: str) -> str:
+    """SQL that indexes the line whose id is @line, as `Postings` would."""
+    row = (
+        f"({{}},{INDEXED.index('linea')},@line DIV {BLOCK},REVERSE(UNHEX(LPAD(HEX({{}} + MOD(@line, {BLOCK})),8,'0'))))"
+    )
+    return POST.format(",".join(row.format(each % BUCKETS, each & -BLOCK) for each in search_terms(text, line_type)))
+
+
 def entries_of(data: bytes) -> array[int]:
     entries = array("I", data)
     if sys.byteorder == "big":
@@ -2087,10 +2320,7 @@ class Postings:
         self.size = 0
 
     def add(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
-        words = list(map(term, words_of(text)))
-        terms = {*words, *pair_terms(words), *map(term, signed_words(text))}
-        terms.update([term(f":{line_type}")] if line_type else ())
-        self.post(kind, record, terms, BUCKETS, BLOCK)
+        self.post(kind, record, search_terms(text, line_type), BUCKETS, BLOCK)
 
     def post(self, kind: str, record: int, terms: Collection[int], count: int, block: int) -> None:
         buckets, place = self.blocks[INDEXED.index(kind), record // block], record % block
@@ -2108,8 +2338,7 @@ class Postings:
             batch.append(f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')")
             size += len(batch[-1])
             if size > MIB // 2 or at == len(rows):
-                append = "ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"
-                yield f"INSERT INTO indice VALUES {','.join(batch)} {append}"
+                yield POST.format(",".join(batch))
                 batch, size = [], 0
 
 
@@ -2127,12 +2356,15 @@ def node_texts(name: str, title: str, body: Body) -> list[str]:
 
 
 def session_settings(connection: Connection[Cursor], idle: int) -> str:
-    """`idle` seconds of silence end the connection, so that a stalled client loses the write lock."""
+    """All that a server's defaults could change. After `idle` seconds of silence, a stalled client loses the lock."""
     mariadb = "mariadb" in connection.get_server_info().lower()
     return (
         "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', autocommit = 0,"
+        " sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0,"
+        " foreign_key_checks = 1, unique_checks = 1, completion_type = 'NO_CHAIN', max_sort_length = 1024,"
         f" lock_wait_timeout = {LOCK_WAIT}, innodb_lock_wait_timeout = {LOCK_WAIT},"
         f" wait_timeout = {idle}, net_write_timeout = {idle},"
+        f" {'max_statement_time' if mariadb else 'max_execution_time'} = 0,"
         f" {'max_recursive_iterations' if mariadb else 'cte_max_recursion_depth'} = 4294967295"
     )
 
@@ -2160,6 +2392,23 @@ Reply = tuple[list[str], list[Any]]  # the names of a query's columns, and its r
 HIGHEST_IDS = "SELECT " + ", ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES)
 
 
+class NeedsLock(Exception):
+    """What began without the write lock cannot end so. It is run again, with it."""
+
+
+class Unasked(Exception):
+    """Stops one of the functions that `Tx.together` runs, at a query that has no answer yet."""
+
+
+class Later(NamedTuple):
+    read: Callable[[Tx], Any]
+
+
+def later(read: Callable[[Tx], T]) -> T:
+    """Stands for a write's result, when that can be read after the commit, without the lock. `transact` reads it."""
+    return cast(T, Later(read))
+
+
 class Tx:
     """One transaction. Writes wait in a buffer and travel with the next read or with the commit."""
 
@@ -2184,18 +2433,35 @@ class Tx:
         self.stored: set[str] = set()  # the tables that it added rows to
         self._afterwards: list[str] = []
         self._early: dict[str, Reply | None] = {}
+        self._gathered: dict[str, Reply] | None = None
+        self._packet = 1 << 30
+        self._beat: float | None = None  # when a bulk command last showed that it is alive
+        self.asked: list[str] | None = None  # its queries, if someone wants them
+        self.receipt: str | None = None  # a query that finds a row if, and only if, this transaction was saved
+        self.dry = False  # it drops what it is given to write
+        self.named = False  # as the holder of the lock
 
     def begin(self, idle: int) -> None:
         """The clock is read in a statement of its own, after any wait for the lock."""
         level, lock = ("READ COMMITTED", " FOR UPDATE") if self.writing else ("REPEATABLE READ", "")
         cursor = self.connection.cursor()
         cursor.execute(f"""{session_settings(self.connection, idle)}; SET SESSION TRANSACTION ISOLATION LEVEL {level};
-            SELECT esquema FROM telar WHERE id = 1{lock}; SELECT NOW(6), COALESCE(MAX(id), 0) FROM cambio""")
-        cursor.nextset()
-        cursor.nextset()
-        self.schema = (cursor.fetchone() or [0])[0]
-        cursor.nextset()
-        self.now, self.last_change = cursor.fetchall()[0]
+            {GROUP_NAME if self.is_remote else "DO 0"}; SELECT esquema FROM telar WHERE id = 1{lock};
+            SELECT NOW(6), COALESCE(MAX(id), 0), @@max_allowed_packet FROM cambio""")
+        group, version, clocks = [cursor.fetchall() for _ in range(4) if cursor.nextset()][1:]
+        self.schema = version[0][0] if version else 0
+        self.now, self.last_change, self._packet = clocks[0]
+        if any(name for _, name in group):
+            self._statements.append(IN_ITS_GROUP)
+
+    @property
+    def is_remote(self) -> bool:
+        return not vars(self.connection)["unix_socket"]
+
+    def name_holder(self, bulk: bool) -> None:
+        """Tell those who wait who has the lock. They read it uncommitted, and it is gone by the commit."""
+        self.write("UPDATE telar SET titular = %s", f"`{self.call.verb}` by {self.session}")
+        self.named, self._beat = True, 0 if bulk else None
 
     def _bind(self, sql: str, values: Sequence[object], names: Mapping[str, object]) -> str:
         """Fill each %s, or each %(name)s. A collection becomes a list for IN; an empty one matches nothing.
@@ -2218,9 +2484,16 @@ class Tx:
         """Empty the buffer into a call that sends it, with `last` at its end, in one round trip."""
         self._seal_inserts()
         statements, self._statements, self._buffered = self._statements, [], 0
+        if self._beat is not None and time.monotonic() - self._beat > 1:
+            statements.insert(0, "UPDATE telar SET latido = NOW(6)")
+            self._beat = time.monotonic()
+        text = ";".join([*statements, last])
+        if 4 * len(text) > self._packet and (size := len(text.encode(errors="replace")) + 2) > self._packet:
+            message = f"This must send {size} bytes at once, and the server's max_allowed_packet is {self._packet}."
+            raise Unavailable(message, "Send less text, or raise max_allowed_packet to 16M.")
 
         def send() -> Cursor:
-            cursor.execute(";".join([*statements, last]))
+            cursor.execute(text)
             for statement in statements:
                 if statement in self._early:
                     self._early[statement] = [column[0] for column in cursor.description], list(cursor.fetchall())
@@ -2256,10 +2529,40 @@ class Tx:
         self._early[self._statements[-1]] = None
 
     def _reply(self, statement: str) -> Reply:
+        if self._gathered is not None:
+            if statement not in self._gathered:
+                raise Unasked(statement)
+            return self._gathered[statement]
+        if self.asked is not None:
+            self.asked.append(statement)
+        if self._early.get(statement, True) is None:  # it waits in the buffer, so it need not be sent twice
+            self._send("DO 0")
         if early := self._early.pop(statement, None):
             return early
         cursor = self._send(statement)
         return [column[0] for column in cursor.description], list(cursor.fetchall())
+
+    def forget_early(self, statements: Iterable[str]) -> None:
+        for statement in statements:
+            self._early.pop(statement, None)
+
+    def together(self, read: Callable[[Vertex], T], items: Iterable[Vertex]) -> dict[Vertex, T]:
+        """`read` of each item, with their queries sharing round trips. Each is run again as its answers come in."""
+        results: dict[Vertex, T] = {}
+        for part in chunks(dict.fromkeys(items), 100):
+            replies: dict[str, Reply] = {}
+            while waiting := [each for each in part if each not in results]:
+                self._gathered, wanted = replies, dict[str, None]()
+                for item in waiting:
+                    try:
+                        results[item] = read(item)
+                    except Unasked as unasked:
+                        wanted[unasked.args[0]] = None
+                self._gathered = None
+                for statement in wanted:
+                    self.ask_early(statement)
+                replies |= {statement: self._reply(statement) for statement in wanted}
+        return results
 
     def rows(self, sql: str, *values: object, **names: object) -> list[Any]:
         """Each row as a dict. Whoever asks says what type that is, by the query's columns."""
@@ -2300,6 +2603,8 @@ class Tx:
         return {name: {column: kind for _, column, kind in rows} for name, rows in found.items()}
 
     def write(self, sql: str, *values: object) -> None:
+        if self.dry:
+            return
         self._seal_inserts()
         self._statements.append(self._bind(sql, values, {}))
         self._grow(len(self._statements[-1]))
@@ -2319,6 +2624,8 @@ class Tx:
 
     def put(self, table: str, row: Mapping[str, object]) -> None:
         """Buffer a row exactly as given."""
+        if self.dry:
+            return
         escape = self.connection.escape  # numbers and times need none, and are most of an import
         cells = [
             f"{each}" if type(each) is int else f"'{each}'" if type(each) is datetime else escape(each)
@@ -2344,7 +2651,8 @@ class Tx:
         return number
 
     def index(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
-        self.postings.add(kind, record, text, line_type)
+        if not self.dry:
+            self.postings.add(kind, record, text, line_type)
         if self.postings.size > 2_000_000:
             self.send_index()
 
@@ -2356,9 +2664,12 @@ class Tx:
     def change(self) -> int:
         """This transaction's change, recorded when it first opens or closes a record."""
         if self.change_id is None:
-            assert self.writing
+            if not (self.writing or self.dry):
+                raise NeedsLock
             who = {"sesion": self.session, "trabajo": self.job, "persona": self.person}
             self.change_id = self.insert("cambio", fecha=self.now, orden=self.call.verb, motivo=self.reason, **who)
+            if not self.dry:
+                self.expect("SELECT id FROM cambio WHERE id = %s AND fecha = %s", self.change_id, self.now)
         return self.change_id
 
     def open(self, table: str, **row: Any) -> int:
@@ -2369,13 +2680,28 @@ class Tx:
         """Close the open records that match, under this transaction's change."""
         self.write(f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}", self.change, *values)
 
+    def expect(self, receipt: str, *values: object) -> None:
+        self.receipt = self._bind(receipt, values, {})
+
+    def lock_at_commit(self, still: str, *values: object) -> None:
+        """Turn a read into a write that takes the lock, checks `still` and commits, all in one round trip.
+
+        It can read no more. Its change's id and time are @change and @now. If `still` fails, so does that change.
+        """
+        self._statements += ["COMMIT", "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"]
+        self.write("SELECT esquema INTO @schema FROM telar WHERE id = 1 FOR UPDATE")
+        self.write("SET @now = NOW(6)")
+        number = f"IF(@schema = {self.schema} AND {still}, (SELECT COALESCE(MAX(id), 0) + 1 FROM cambio), NULL)"
+        self.write(f"SELECT {number} INTO @change", *values)
+        change = (
+            "INSERT INTO cambio (id, fecha, orden, sesion, trabajo, persona) VALUES (@change, @now, %s, %s, %s, %s)"
+        )
+        self.write(change, self.call.verb, self.session, self.job, self.person)
+        self._statements += self._afterwards
+
     def warn(self, message: str) -> None:
         if message not in self.call.warnings:
             self.call.warnings.append(message)
-
-    def rollback(self) -> None:
-        self._send("ROLLBACK")
-        self.change_id, self.postings = None, Postings()
 
     def send_notes(self) -> bool:
         """End a read, and say whether its bookkeeping was stored."""
@@ -2383,20 +2709,37 @@ class Tx:
 
         notes, self._afterwards = self._afterwards, []
         with contextlib.suppress(pymysql.MySQLError):
-            if notes:
+            if notes and not self.dry:
                 self._statements = ["COMMIT", *notes]
                 self._send("COMMIT")
             return True
         return False
 
     def commit(self) -> None:
-        if not self.writing:
+        """After it, the transaction can go on as a read."""
+        import pymysql
+
+        if not (self.writing or self.receipt):
             self.send_notes()
             return
         for update in AT_COMMIT if self.change_id and self.touched else ():
             update(self)
         self.send_index()
-        self._send("COMMIT")
+        if self.named:
+            self.write("UPDATE telar SET titular = NULL, latido = NULL")
+        if self.writing:
+            self.write("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        elif self.receipt:
+            self.ask_early(self.receipt)
+        try:
+            self._send("COMMIT")
+        except pymysql.MySQLError as error:
+            if not self.writing and error_number(error) in (1048, 1205):  # a null @change, or the lock was not free
+                raise NeedsLock from None
+            raise
+        if self.receipt and not self.writing:
+            self.call.receipt = self.value(self.receipt)
+        self.writing, self.receipt, self._beat = False, None, None
 
 
 # --- Writing an export ---
@@ -2419,7 +2762,7 @@ def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
     }
     found = schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()  # older, just before an upgrade
     tables = {name: found[name] for name in TABLES if name in found}
-    total = tx.value("SELECT " + " + ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name})" for name in tables))
+    total = int(tx.value("SELECT " + " + ".join(f"(SELECT COUNT(*) FROM {name})" for name in tables)))
     count, previous = 0, ""
     yield compact({"telar": EXPORT_FORMAT, "esquema": tx.schema})
     for table, columns in tables.items():
@@ -2430,13 +2773,16 @@ def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
             yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
             count, previous = count + 1, f"{table} {row['id']}"
             progress(count, total)
+    if count != total:
+        message = f"The server sent {count} of its {total} rows, so the export is not whole."
+        raise Unavailable(message, "Look for a proxy or a setting that limits results, and export again.")
     yield compact({"fin": count})
 
 
 def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
     count = -2  # the header and the last line are no rows
     for line in export_lines(tx, progress):
-        stream.write(inert(line).encode() + b"\n")
+        stream.write(inert(line, in_json=True).encode() + b"\n")
         count += 1
     stream.flush()
     return count
@@ -2523,6 +2869,8 @@ def _save_before_upgrade(tx: Tx) -> None:
 def _open_for_migration(tx: Tx, address: Address) -> int:
     """Wait for any other migration, create the database if need be, and return its version."""
     tx.write(session_settings(tx.connection, 3600) + ", autocommit = 1, lock_wait_timeout = 600")
+    if any(name for _, name in tx.tuples(GROUP_NAME)):
+        tx.write(IN_ITS_GROUP)
     if not tx.value("SELECT GET_LOCK(%s, 3000)", f"telar.{digest(address.database)}"):
         raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
     name = f"`{address.database.replace('`', '``')}`"
@@ -2541,7 +2889,7 @@ def migrate(database: Database, call: Call) -> Migrated:
     import pymysql
 
     try:
-        with database.connect(select=False) as connection:
+        with database.connect(select=False, writing=True) as connection:
             set_reply_timeout(connection, 3600)
             tx = Tx(connection, call, writing=True)
             found = _open_for_migration(tx, database.address)
@@ -2565,64 +2913,122 @@ def migrate(database: Database, call: Call) -> Migrated:
 # --- Running a transaction ---
 
 
-def transact(
-    call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool = False, retry: bool = True, wake: bool = True
-) -> T:
-    """Run `work` in one transaction, again if the server was busy, restarted or failed over.
-
-    When the connection breaks during COMMIT, the next attempt takes the lock, which waits for the
-    old transaction to end, and looks for its change: so nothing is done twice or falsely denied.
-    """
+def _lock_holder(database: Database) -> tuple[str, bool]:
+    """Who holds the write lock, and whether it is a bulk command that is still at work."""
     import pymysql
 
-    database, wait = Database(call.caller.url, wake), patience()
-    deadline, reached, earlier = time.monotonic() + wait, False, len(call.warnings)
-    unsure: tuple[Tx, T] | None = None
-    while True:
+    with contextlib.suppress(pymysql.MySQLError), database.connect() as connection:
+        cursor = connection.cursor()
+        cursor.execute("SET time_zone = '+00:00'; SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+        cursor.execute("SELECT titular, latido > NOW(6) - INTERVAL 20 SECOND FROM telar LIMIT 1")
+        if (found := cursor.fetchone()) and found[0]:
+            return found[0], bool(found[1])
+    return "another client", False
+
+
+class Attempts(Generic[T]):
+    """One transaction, tried again if the server was busy, restarted or failed over.
+
+    When the connection breaks during COMMIT, the next attempt takes the lock, which waits for the
+    old transaction to end, and looks for its receipt: so nothing is done twice or falsely denied.
+    """
+
+    def __init__(self, call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool, wake: bool) -> None:
+        self.call, self.work, self.writing, self.bulk = call, work, writing, bulk
+        self.database = Database(call.caller.url, wake, call.console.say if call.patient else None)
+        self.wait, self.warned = patience(), len(call.warnings)
+        self.deadline, self.reached = time.monotonic() + self.wait, False
+        self.holder: str | None = None
+        self.unsure: tuple[str, T] | None = None  # a receipt, and the result if it is found
+
+    def _result(self, tx: Tx) -> T:
+        if self.unsure and (found := tx.value(self.unsure[0])):
+            self.call.receipt = found
+            return self.unsure[1]
+        self.unsure = None
+        del self.call.warnings[self.warned :]
         try:
-            with database.connect() as connection:
-                reached = True
-                set_reply_timeout(connection, 3600 if bulk else LOCK_WAIT + wait / 3 + 1)
-                tx = Tx(connection, call, writing)
-                tx.begin(idle=600 if bulk else 20)
-                if tx.schema < SCHEMA_VERSION and database.private and call.patient:
-                    tx.rollback()
-                    migrate(database, call)
-                    earlier = len(call.warnings)
-                    continue
-                check_version(tx.schema)
-                if writing and not bulk:
+            result = self.work(tx)
+        except TelarError:
+            del self.call.warnings[self.warned :]  # they tell of what is now undone
+            raise
+        finally:
+            tx.wait()
+        if tx.receipt:
+            self.unsure = (tx.receipt, result)
+            self.deadline = max(self.deadline, time.monotonic() + self.wait)
+        return result
+
+    def _once(self) -> T:
+        writing = self.writing or bool(self.unsure)
+        with self.database.connect(writing=writing or self.call.appends) as connection:
+            self.reached = True
+            set_reply_timeout(connection, 3600 if self.bulk else LOCK_WAIT + self.wait / 3 + 1)
+            tx = Tx(connection, self.call, writing)
+            tx.begin(idle=600 if self.bulk else 20)
+            if tx.schema < SCHEMA_VERSION and self.database.private and self.call.patient:
+                connection.rollback()
+                migrate(self.database, self.call)
+                self.warned = len(self.call.warnings)
+                return self._once()
+            check_version(tx.schema)
+            if writing:
+                tx.name_holder(self.bulk)
+                if not self.bulk:
                     tx.ask_early(HIGHEST_IDS)
-                committed = "SELECT 1 FROM cambio WHERE id = %s AND fecha = %s"
-                if unsure and tx.value(committed, unsure[0].change_id, unsure[0].now):
-                    return unsure[1]
-                unsure = None
-                del call.warnings[earlier:]
-                try:
-                    result = work(tx)
-                except TelarError:
-                    del call.warnings[earlier:]  # they tell of what is now undone
-                    raise
-                finally:
-                    tx.wait()
-                if tx.change_id:
-                    unsure = (tx, result)
-                    deadline = max(deadline, time.monotonic() + wait)
+            result = self._result(tx)
+            tx.commit()
+            if isinstance(result, Later):
+                result = cast(T, result.read(tx))
                 tx.commit()
-                return result
-        except pymysql.MySQLError as error:
-            number = error_number(error)
-            cluster = len(database.address.hosts) > 1
-            passing = number in BUSY or (number in LOST and reached) or (number in READ_ONLY and cluster)
-            if retry and passing and time.monotonic() < deadline:
-                time.sleep(0.05 + os.urandom(1)[0] / 1000)
-                continue
-            failure = explain(error, database.address)
-            if unsure and (number in LOST or passing):
-                failure.message += " It is not known whether this change was saved."
-                failure.remedy = "When the server is back, look with `telar ver NODO` before you repeat the command."
-                failure.details["incierto"] = True
-            raise failure from None
+            return result
+
+    def _outwait(self) -> None:
+        """Say who holds the lock; and while that is a bulk command at work, keep the whole wait ahead."""
+        holder, working = _lock_holder(self.database)
+        if working and self.wait:
+            self.deadline = time.monotonic() + self.wait
+        if holder != self.holder and self.call.console.raw and time.monotonic() < self.deadline:
+            self.call.console.say(f"Waiting for {holder}, which holds the write lock…")
+        self.holder = holder
+
+    def run(self, retry: bool) -> T:
+        import pymysql
+
+        while True:
+            try:
+                return self._once()
+            except NeedsLock:
+                self.writing, self.unsure = True, None
+            except pymysql.MySQLError as error:
+                number, address = error_number(error), self.database.address
+                if number == 1205:
+                    self._outwait()
+                moved = (number in LOST and self.reached) or (number in READ_ONLY and len(address.hosts) > 1)
+                if retry and (number in BUSY or moved) and time.monotonic() < self.deadline:
+                    time.sleep(0.05 + os.urandom(1)[0] / 1000)
+                    continue
+                failure = explain(error, address)
+                if self.unsure and (number in (*LOST, *BUSY) or moved):
+                    failure.message += " It is not known whether this change was saved."
+                    failure.remedy = (
+                        "When the server is back, look with `telar ver NODO` before you repeat the command."
+                    )
+                    failure.details["incierto"] = True
+                elif number == 1205:
+                    failure = Busy(f"The {address} is busy: {self.holder} holds its write lock.", failure.remedy)
+                raise failure from None
+
+
+def transact(
+    call: Call,
+    work: Callable[[Tx], T],
+    writing: bool,
+    bulk: bool = False,
+    retry: bool = True,
+    wake: bool = True,
+) -> T:
+    return Attempts(call, work, writing, bulk, wake).run(retry)
 
 
 # === 3. Declaring commands ===
@@ -2668,7 +3074,7 @@ def jsonable(value: object) -> object:
 
 
 def as_json(value: object) -> str:
-    return inert(json.dumps(jsonable(value), ensure_ascii=False)) + "\n"
+    return inert(json.dumps(jsonable(value), ensure_ascii=False), in_json=True) + "\n"
 
 
 def screen_width() -> int:
@@ -2713,6 +3119,58 @@ def shortened(line: str, size: int) -> str:
     while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
         kept = kept[: -max(1, excess // 9)]
     return type(line)(kept.rstrip() + " […]")
+
+
+LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
+
+
+def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
+    """Split `budget` by weight. What one does not need goes to the others."""
+    given, weight_left = [0] * len(sizes), sum(weights)
+    for at in sorted(range(len(sizes)), key=lambda at: sizes[at] / weights[at]):
+        given[at] = min(sizes[at], budget * weights[at] // weight_left)
+        budget, weight_left = budget - given[at], weight_left - weights[at]
+    return given
+
+
+def fitted(lines: list[str], budget: int, note: str) -> list[str]:
+    """Shorten the long lines, then drop the last ones, and say so."""
+    sizes = [len(plain_line(line)) + 1 for line in lines]
+    if sum(sizes) <= budget:
+        return lines
+    budget -= len(note) + 45
+    totals = itertools.accumulate(min(size, LEAST_LINE) for size in sizes)
+    count = sum(1 for total in totals if total <= budget)
+    kept = list(map(shortened, lines, shares(sizes[:count], [1] * count, budget)))
+    dropped = f", {plural(len(lines) - count, 'line')} left out" if count < len(lines) else ""
+    return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
+
+
+TEXT_SIZE, NOTICE_SIZE = 15_000, 3000  # characters that a result, and that an error or the warnings, may print
+
+
+def bounded(lines: Iterable[str], size: int, note: str = "--json has all") -> list[str]:
+    """Any output, in about `size` characters. Each section gets its share, and keeps its alerts and both its ends."""
+    sections: list[list[str]] = [[]]
+    for line in lines:
+        if isinstance(line, Heading) and len(sections) < 20:
+            sections.append([])
+        sections[-1].append(line)
+    costs = [[len(plain_line(line[:size])) + 1 for line in each] for each in sections]
+    shown: list[str] = []
+    for part, sizes, room in zip(sections, costs, shares(list(map(sum, costs)), [1] * len(costs), size), strict=True):
+        if sum(sizes) <= room:
+            shown += part
+            continue
+        ranked = sorted(range(len(part)), key=lambda at: (at > 0, type(part[at]) is not Alert, min(at, len(part) - at)))
+        totals = itertools.accumulate(min(sizes[at], LEAST_LINE) for at in ranked)
+        kept = sorted(at for at, total in zip(ranked, totals, strict=True) if total <= room)
+        allowed = shares([sizes[at] for at in kept], [1] * len(kept), room)
+        cut = [shortened(part[at], most) for at, most in zip(kept, allowed, strict=True)]
+        dropped = f", {plural(len(part) - len(kept), 'line')} left out" if len(kept) < len(part) else ""
+        gap = next((place for place, at in enumerate(kept) if place != at), len(kept))
+        shown += [*cut[:gap], Aside(f"  (cut to fit{dropped}; {note})"), *cut[gap:]]
+    return shown
 
 
 def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
@@ -2843,6 +3301,10 @@ class Outcome(NamedTuple, Generic[R]):
     notices: Sequence[str] = ()
 
 
+def always(result: object) -> bool:
+    return True
+
+
 class Command(NamedTuple):
     """A declared command. Its function gets a guarded transaction, `tx`; or, if it has work to do outside one, a
     `call` through which to open them."""
@@ -2855,6 +3317,7 @@ class Command(NamedTuple):
     does: tuple[Effect, ...] = ()
     unless: Callable[..., object] | None = None  # given a transaction and the parameters: the guard does not apply
     bulk: bool = False
+    whole: Callable[[Any], object] = lambda result: False  # whether its text is of no use unless it is whole
     more: Mapping[str, Param] = {}  # parameters that the function takes as **options
 
     def params(self) -> dict[str, Param]:
@@ -2903,6 +3366,14 @@ class Command(NamedTuple):
         words = [*options, "--", *arguments] if dashed else arguments + options
         return shlex.join(["telar", *self.name.split(), *words])
 
+    def shown(self, result: object, given: Mapping[str, object]) -> list[str]:
+        """Its text. Whoever asks for a number of rows gets room for them, and --limite 0 has no bound."""
+        rows = whole_number(str(given["limite"])) if given.get("limite") is not None else None
+        if rows == 0 or self.whole(result):
+            return list(self.view(result))
+        note = "--limite 0 shows all" if "limite" in self.params() and self.name != "importar" else "--json has all"
+        return bounded(self.view(result), TEXT_SIZE if rows is None else 3000 + 500 * rows, note)
+
     def help(self) -> tuple[str, list[str]]:
         """Its docstring, and the examples in it: the lines that start with $."""
         text, *examples = re.sub(r"\n    ", "\n", self.function.__doc__ or "").strip().split("\n$ ")
@@ -2938,6 +3409,7 @@ class GuardedCall(Call):
         self.person: str | None = None
         self.reason: str | None = None
         self.files = contextlib.ExitStack()
+        self.rehearsed: list[str] = []  # the queries that its next transaction is known to begin with
         self._stdin_read = False
 
     def _from_stdin(self) -> str:
@@ -2990,6 +3462,8 @@ class GuardedCall(Call):
 
     def transact(self, work: Callable[[Tx], T], writing: bool | None = None, retry: bool = True) -> T:
         def guarded(tx: Tx) -> T:
+            for statement in self.rehearsed:
+                tx.ask_early(statement)
             self.admit(tx)
             return work(tx)
 
@@ -3017,7 +3491,7 @@ class GuardedCall(Call):
             error.remedy = f"Ask a person {who} to run `{whole}`."
             return
         texts = [text for name in ("texto", "valor", "resultado", "leccion") for text in listed(self.values.get(name))]
-        if isinstance(error, Refused) and (unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))):
+        if isinstance(error, Refused | Busy) and (unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))):
             error.details["textos"] = unsaved  # an agent may not have kept what it was about to store
         if self.caller.named and not isinstance(error, Unavailable):
             suffix, pasted = f" --sesion {shlex.quote(self.caller.session)}", r"`(telar (?:(?! -- |--help)[^`])*)`"
@@ -3028,7 +3502,7 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
     """An error may quote a secret that was typed by mistake. No server is started to find that out: while it
     cannot be asked, whatever was typed and is long enough to be one is left out."""
     try:
-        if isinstance(error, Unavailable) or not keyring():
+        if type(error) is Unavailable or not keyring():
             return error
         secrets = transact(Call("", Caller("-", url=url)), known_secrets, writing=False, retry=False, wake=False)
     except Unavailable:
@@ -3407,6 +3881,12 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: 
     return number
 
 
+def sketch(number: int, kind: NodeType, name: str, title: str) -> Node:
+    """What there is to know of a node just stored, without a round trip to read it."""
+    known = {"id": number, "raiz": number, "tipo": kind, "nombre": name, "titulo": title, "estado": "vigente"}
+    return Node._make(known.get(field) for field in Node._fields)
+
+
 def _head(name: str, title: str, body: Body) -> Row:
     """The columns of `nodo` that copy its present version."""
     valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
@@ -3472,10 +3952,11 @@ def history(
     others: bool = False,
     limit: int = 0,
     lines: Sequence[str] = (),
+    without: Collection[int] = (),
 ) -> Page[Event]:
     """The last `limit` openings and closings past change `after`, oldest first, and their total.
 
-    `others` leaves out this sesion's own; `lines` keeps only log lines of those types.
+    `others` leaves out this sesion's own; `lines` keeps only log lines of those types; `without` are changes.
     """
     selects: list[str] = []
     for name in kinds:
@@ -3484,6 +3965,8 @@ def history(
         only = ["c.sesion <> %(session)s"] if others else []
         if nodes:
             join, only = f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r", [*only, "n.raiz IN %(nodes)s"]
+        if without:
+            only.append("c.id NOT IN %(without)s")
         if lines and name == "linea":
             only.append("r.tipo IN %(lines)s AND NOT r.auto")
         for column in record.columns:
@@ -3494,7 +3977,9 @@ def history(
                 FROM {join} ON n.id = r.{record.owner} STRAIGHT_JOIN cambio c ON c.id = r.{column}
                 WHERE {" AND ".join([f"r.{column} > {after:d}", *only])}""")
     source, order = f"FROM ({' UNION ALL '.join(selects)}) h", "cambio DESC, lugar DESC, id DESC"
-    found, total = tx.page("*", source, order, limit, session=tx.session, nodes=set(nodes or ()), lines=lines)
+    found, total = tx.page(
+        "*", source, order, limit, session=tx.session, nodes=set(nodes or ()), lines=lines, without=without
+    )
     for row in found:
         del row["lugar"]
         row["cierra"] = bool(row["cierra"])
@@ -3876,12 +4361,14 @@ class Holding(TypedDict):
     personas: NotRequired[str]  # those whom it now waits for
 
 
-def select_leases(tx: Tx, where: str, *values: object, only_open: bool = False) -> list[Lease]:
-    """With `only_open` there may be many, so the rules that each has loaded are left unread."""
-    rules, hint = ("''", "FORCE INDEX (abiertas)") if only_open else ("r.reglas", "")
-    ask = f"""SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, {rules}, r.avisado, r.alta, r.baja
-        FROM reserva r {hint} STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"""
-    return [Lease(*row) for row in tx.tuples(ask, *values)]
+LEASES = """SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, {}, r.avisado, r.alta, r.baja
+    FROM reserva r {} STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE """
+# There may be many, so the rules that each has loaded are left unread.
+LIVE_LEASES = LEASES.format("''", "FORCE INDEX (abiertas)") + "r.baja IS NULL AND r.hasta > %s ORDER BY r.id"
+
+
+def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
+    return [Lease(*row) for row in tx.tuples(LEASES.format("r.reglas", "") + where, *values)]
 
 
 def latest_lease(tx: Tx, column: str, value: object) -> Lease | None:
@@ -3909,8 +4396,7 @@ def working_lease(tx: Tx) -> Lease | None:
 @once
 def holders(tx: Tx) -> dict[int, Lease]:
     """By job, the leases that were live when this was first asked."""
-    live = select_leases(tx, "r.baja IS NULL AND r.hasta > %s ORDER BY r.id", tx.now, only_open=True)
-    return {lease.nodo: lease for lease in live}
+    return {lease.nodo: lease for lease in itertools.starmap(Lease, tx.tuples(LIVE_LEASES, tx.now))}
 
 
 def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
@@ -3986,7 +4472,8 @@ def check_rules_loaded(tx: Tx, lease: Lease) -> None:
         rules = list(load(tx, unread).values())
         titles = some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
         message = f"{lease.nombre} has rules that are new or changed since they were last shown: {titles}."
-        raise Refused(message, "Read them with `telar reglas`, then try again.", reglas=rules)
+        only = " --nuevas" if len(loaded) > 20 else ""
+        raise Refused(message, f"Read them with `telar reglas{only}`, then try again.", reglas=rules)
 
 
 def guard(tx: Tx) -> Lease:
@@ -4020,7 +4507,7 @@ def attend(tx: Tx) -> None:
         kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
         news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
         tx.call.news[lease.avisado] = news_lines(lease.nombre, news, total)
-    if news or tx.writing or tx.now - lease.visto > timedelta(minutes=1):
+    if news or tx.writing or tx.call.appends or tx.now - lease.visto > timedelta(minutes=1):
         tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
 
 
@@ -4748,6 +5235,12 @@ def cmd_vocabulario(
 FEW_FILES = 4
 
 
+@functools.lru_cache(maxsize=8)
+def as_quoted(text: str) -> str:
+    """Remembered, since a reading checks many quotes against one source."""
+    return squeeze(text).casefold().translate(str.maketrans("“”«»‘’–—", '""""\'\'--'))
+
+
 class Claim(NamedTuple):
     """What someone says of a node, before it is stored."""
 
@@ -4763,9 +5256,16 @@ class Claim(NamedTuple):
         """Whether the source holds the quote, word for word. Case, spacing and typography do not count."""
         if not (self.fuente and self.cita):
             return "sin_comprobar"
-        plain = str.maketrans("“”«»‘’–—", '""""\'\'--')
-        quote, source = (squeeze(text).casefold().translate(plain) for text in (self.cita, self.fuente["texto"]))
-        return "citada" if re.search(rf"(?<!\w){re.escape(quote)}(?!\w)", source) else "no_verificada"
+        quote, source, at = as_quoted(self.cita), as_quoted(self.fuente["texto"]), -1
+        while (at := source.find(quote, at + 1)) >= 0:
+            if not re.search(r"\w", source[at - 1 : at] + source[at + len(quote) : at + len(quote) + 1]):
+                return "citada"
+        return "no_verificada"
+
+
+class Replaced(Slotted):
+    id: int
+    valor: str
 
 
 class Assertion(Slotted):
@@ -4774,6 +5274,7 @@ class Assertion(Slotted):
     evidencia: Evidence
     estado: Certainty
     reemplaza: list[int]
+    reemplazados: list[Replaced]
     contradice: list[int]
     hermanos: list[Value]  # what it stands beside, in a slot that accumulates
     linea: NotRequired[int]  # of the file that proposed it
@@ -4874,15 +5375,31 @@ def _refuse_collision(node: Node, new: Fact, outgoing: list[Fact], facts: list[F
         raise Conflict(message, remedy.format(standing[-1].id))
 
 
+def noted_fact(tx: Tx, node: Node, fact: Fact, against: list[int]) -> Assertion:
+    if fact.evidencia == "no_verificada":
+        tx.warn(f"The quote of #{fact.id} is not in its source, so its evidence is no_verificada.")
+    return {
+        "id": fact.id,
+        "nodo": node,
+        "predicado": fact.predicado,
+        "aspecto": fact.aspecto or None,
+        "evidencia": fact.evidencia,
+        "estado": CONTRADICTED if against else "resuelto",
+        "reemplaza": [],
+        "reemplazados": [],
+        "contradice": against,
+        "hermanos": [],
+    }
+
+
 def assert_fact(
     tx: Tx,
     node: Node,
     claim: Claim,
     replaces: Fact | None = None,
     contradicts: Fact | None = None,
-    lenient: bool = False,
 ) -> Assertion:
-    """Store a claim. Meeting another value is a conflict, or with `lenient` a contradiction."""
+    """Store a claim. Meeting another value is a conflict."""
     old = replaces or contradicts
     if old and (old.nodo, old.predicado) != (node.id, claim.predicado):
         message = f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}."
@@ -4900,26 +5417,31 @@ def assert_fact(
             cause = "the value is the same, or the aspect or period is not"
             remedy = "Give it the same aspect and an overlapping period, or ask a person to replace it."
             raise BadInput(f"That would not contradict {quoted(contradicts)}: {cause}.", remedy)
-    elif not lenient:
+    else:
         _refuse_collision(node, new, outgoing, facts)
     number = store_claim(tx, node.id, claim, contradicts.id if contradicts else None)
     for fact in outgoing:
         rule_on(tx, fact, "reemplazado", number, (claim.desde or tx.now, ALWAYS[1]))
-    if new.evidencia == "no_verificada":
-        tx.warn(f"The quote of #{number} is not in its source, so its evidence is no_verificada.")
+    if outgoing and outgoing[0].aspecto != new.aspecto:
+        tx.warn(f"{quoted(outgoing[0])} was of another aspect, {outgoing[0].aspecto or 'none'}, and no longer holds.")
     others = [fact for fact in facts if fact.slot == new.slot and fact not in outgoing]
     siblings = resolve(others, tx.now) if new.accumulates and not old else []
     return {
-        "id": number,
-        "nodo": node,
-        "predicado": claim.predicado,
-        "aspecto": claim.aspecto or None,
-        "evidencia": new.evidencia,
-        "estado": CONTRADICTED if rivals(new, others) else "resuelto",
+        **noted_fact(tx, node, new._replace(id=number), [fact.id for fact in rivals(new, others)]),
         "reemplaza": [fact.id for fact in outgoing],
-        "contradice": [fact.id for fact in rivals(new, others)],
+        "reemplazados": [
+            {"id": fact.id, "predicado": fact.predicado, "aspecto": fact.aspecto or None, "valor": fact.valor}
+            for fact in outgoing
+        ],
         "hermanos": [value for value in siblings if squeeze(value["valor"]) != new.says],
     }
+
+
+def require_may_withdraw(tx: Tx, fact: Fact, facts: Iterable[Fact]) -> None:
+    if fact.evidence() == "confirmada" and fact.spans():
+        require_person(tx, "Withdrawing a confirmed fact")
+    if fact.sesion != tx.session and rivals(fact, facts):
+        require_person(tx, "Withdrawing another's side of a contradiction")
 
 
 def retract(tx: Tx, number: int) -> Judgement:
@@ -4928,8 +5450,7 @@ def retract(tx: Tx, number: int) -> Judgement:
     if fact.retirado:
         raise Conflict(f"{quoted(fact)} was already withdrawn.", f"See what stands with `telar ver {fact.nodo}`.")
     facts = facts_about(tx, fact.nodo, fact.predicado)
-    if fact.sesion != tx.session and rivals(fact, facts):
-        require_person(tx, "Withdrawing another's side of a contradiction")
+    require_may_withdraw(tx, fact, facts)
     tx.close("dato", "id = %s", number)
     rest = [other for other in facts if other.slot == fact.slot and other.id != number]
     return {"id": number, "nodo": get(tx, fact.nodo), "valores": resolve(rest, tx.now)}
@@ -4971,6 +5492,7 @@ def fact_numbers(ids: Iterable[int]) -> str:
 def show_assertion(result: Assertion) -> Iterator[str]:
     node, instead = result["nodo"], f", replacing {fact_numbers(result['reemplaza'])}" if result["reemplaza"] else ""
     yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']}){instead}."
+    yield from (f"  was #{old['id']} {slot_name(old)}: {clip(old['valor'], 200)}" for old in result["reemplazados"])
     if result["contradice"]:
         yield Alert(f"It contradicts {fact_numbers(result['contradice'])}: the slot answers {CONTRADICTED}.")
     if siblings := result["hermanos"]:
@@ -5199,11 +5721,11 @@ class Clause:
         self.terms = {*(pair_terms(terms) or terms), *signed}
 
     def matches(self, folded: str, stems: str) -> bool:
-        def bounded(part: str) -> str:
+        def standalone(part: str) -> str:
             start, end = r"(?<![a-z0-9])" if part[0].isalnum() else "", r"(?![a-z0-9])" if part[-1].isalnum() else ""
             return (start + re.escape(part) + end) if part.isascii() else re.escape(part)
 
-        return self.stems in stems and all(re.search(bounded(part), folded) for part in self.literals)
+        return self.stems in stems and all(re.search(standalone(part), folded) for part in self.literals)
 
 
 class Filters(NamedTuple):
@@ -5618,9 +6140,11 @@ def declare_distinct(tx: Tx, one: Node, other: Node) -> dict[str, Node]:
     return {"a": one, "b": other}
 
 
-def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto") -> Alias:
+def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[Row] | None = None) -> Alias:
+    """`same` are its aliases of that spelling, if the caller knows them."""
     alias, key = valid_title(text), name_key(text)
-    same = tx.rows(f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], key)
+    ask = f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
+    same = tx.rows(ask, [node.id], key) if same is None else same
     if scope in [row["alcance"] for row in same]:
         return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
     if same:
@@ -5795,7 +6319,7 @@ def _post(tx: Tx, kind: str, record: int, terms: Iterable[str]) -> None:
     tx.postings.post(kind, record, set(map(stem_term, terms)), RECALL_BUCKETS, RECALL_BLOCK)
 
 
-def remember_jobs(tx: Tx, jobs: Iterable[int], since: int = 0) -> None:
+def remember_jobs(tx: Tx, jobs: Iterable[int], since: int = 0, unsent: Sequence[Any] = ()) -> None:
     """Index those that have left a result, decision or lesson, by the terms that they gained from change `since`."""
     ask = """WITH j AS (SELECT id FROM nodo WHERE id IN %s AND tipo = 'trabajo')
         SELECT nodo, 'titulo', r.id, titulo, alta FROM j STRAIGHT_JOIN version r ON r.nodo = j.id
@@ -5816,7 +6340,7 @@ def remember_jobs(tx: Tx, jobs: Iterable[int], since: int = 0) -> None:
         return {ANY, *(each for _, kind, _, text, _ in texts for each in terms_of(kind, text))}
 
     for part in chunks(sorted(jobs), 2000):
-        for job, rows in grouped(sorted(tx.tuples(ask, part)), lambda row: int(row[0])).items():
+        for job, rows in grouped(sorted([*tx.tuples(ask, part), *unsent]), lambda row: int(row[0])).items():
             _post(tx, "legado", job, terms(rows) - terms([row for row in rows if row[-1] < since]))
         if tx.postings.size > 2_000_000:
             tx.send_index()
@@ -6311,14 +6835,17 @@ def _attach(tx: Tx, node: Node, given: Row, targets: Iterable[tuple[str, Node]])
     return noted
 
 
+def name_taken(tx: Tx, name: str) -> bool:
+    ask = "SELECT 1 FROM nodo WHERE clave = %(key)s UNION SELECT 1 FROM alias WHERE clave = %(key)s AND baja IS NULL"
+    return bool(tx.value(ask, key=name_key(name)))
+
+
 def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
     title, given = valid_title(title), given_fields(kind, options)
     if "nombre" in given:
         name = claim_name(tx, given["nombre"])
     else:
-        taken = """SELECT 1 FROM nodo WHERE clave = %(key)s
-            UNION SELECT 1 FROM alias WHERE clave = %(key)s AND baja IS NULL"""
-        name = made_name(title, kind, tx.next_id("nodo"), lambda name: tx.value(taken, key=name_key(name)))
+        name = made_name(title, kind, tx.next_id("nodo"), lambda name: name_taken(tx, name))
     body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
     targets = link_targets(tx, given)  # first, so that the new node is no near name of one that is missing
     node = get(tx, store_node(tx, kind, name, title, body))
@@ -6511,7 +7038,7 @@ class Repository(Card):
 
 def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place:
     """With `look`, it asks git what is not committed."""
-    place = Place(maquina=os.uname().nodename, carpeta=folder, repositorio=None, rama=None, commit=None)
+    place = Place(maquina=machine_name(), carpeta=folder, repositorio=None, rama=None, commit=None)
     if checkout:
         place |= {"carpeta": checkout.folder, "rama": checkout.branch, "commit": checkout.head}
         place["repositorio"] = next(
@@ -6531,7 +7058,10 @@ def harmless(tx: Tx, value: T) -> T:
 def without_secrets(tx: Tx, text: str) -> str:
     """A text that nobody typed for telar, and so cannot be refused: what the leak check knows of is blanked instead."""
     keys = r"(?s)-{4,} ?BEGIN [A-Z0-9 ]*PRIVATE KEY.*"
-    return re.sub(rf"(?i)(?:{PASSWORD_LIKE})\S*", BLANK, re.sub(keys, BLANK, harmless(tx, text)))
+    text = re.sub(keys, BLANK, harmless(tx, text))
+    for pattern in password_patterns(text):
+        text = re.sub(rf"(?i)(?:{pattern})\S*", BLANK, text)
+    return text
 
 
 def store_place(tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place) -> None:
@@ -6561,7 +7091,7 @@ def public(place: Place) -> Place:
 
 
 def place_text(place: Place) -> str:
-    machine = "" if place["maquina"] == os.uname().nodename else f" on {place['maquina']}"
+    machine = "" if place["maquina"] == machine_name() else f" on {place['maquina']}"
     branch = f", branch {place['rama']}" if place["rama"] else ""
     return f"{place['carpeta']}{machine}{branch}" + (f", at {place['commit'][:10]}" if place["commit"] else "")
 
@@ -6593,7 +7123,7 @@ def _changed_since(began: Place, now: Place) -> list[str]:
 
 def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
     """Ask git about the checkouts of this machine that a lease has been in, and about the caller's."""
-    own = [each.place for each in visits if each.reserva == lease.id and each.place["maquina"] == os.uname().nodename]
+    own = [each.place for each in visits if each.reserva == lease.id and each.place["maquina"] == machine_name()]
     if not own or "desde" not in own[0]:
         return []
     folders, found = [*dict.fromkeys(each["carpeta"] for each in own if each["repositorio"])][:5], []
@@ -6676,13 +7206,27 @@ def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: in
             yield f"{where}. They may not have tested it."
 
 
-def leaving(call: GuardedCall, work: Callable[[Tx], T], closing: bool = False) -> T:
-    """Run `work`, which ends the caller's lease, after recording what git shows of it."""
-    lease, visits = transact(call, own_visits, writing=False)
-    found = survey(call.around, lease, visits) if lease else []
-    warnings = list(misplaced_measures(visits, found, lease.id)) if closing and lease else []
+def leaving(call: GuardedCall, work: Callable[[Tx], T], checks: Callable[[Tx], object] | None = None) -> T:
+    """Run `work`, which ends the caller's lease, after recording what git shows of it. Only a closing has `checks`.
+
+    With a distant server the guard and the checks are first run without the lock, to learn their queries. Under the
+    lock, they are then all asked in one round trip.
+    """
+
+    def look(tx: Tx) -> tuple[Lease | None, list[Visit]]:
+        tx.asked = []
+        if tx.is_remote:
+            with contextlib.suppress(TelarError):
+                call.admit(tx)
+                if checks:
+                    checks(tx)
+        call.rehearsed, tx.dry = list(dict.fromkeys(tx.asked)), True
+        return own_visits(tx)
 
     def recorded(tx: Tx) -> T:
+        if checks:
+            checks(tx)
+        tx.forget_early(call.rehearsed)
         if lease and (still := own_lease(tx)) and (still.id, still.baja) == (lease.id, None):
             record_work(tx, lease, found)
             for warning in warnings:
@@ -6690,6 +7234,9 @@ def leaving(call: GuardedCall, work: Callable[[Tx], T], closing: bool = False) -
                 tx.warn(f'{warning} If it fails there: `telar reabrir {lease.nodo} --motivo "…"`.')
         return work(tx)
 
+    lease, visits = transact(call, look, writing=False)
+    found = survey(call.around, lease, visits) if lease else []
+    warnings = list(misplaced_measures(visits, found, lease.id)) if checks and lease else []
     return call.transact(recorded)
 
 
@@ -6817,37 +7364,110 @@ def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
     return found
 
 
-def _subject(tx: Tx, proposal: Proposal, made: list[Node]) -> Node:
-    found = [node for node in lookup(tx, proposal.subject, numbers=False) if node.tipo == proposal.kind]
-    subject = echo(proposal.subject)
-    if len(found) > 1:
-        raise BadInput(f"{subject} could be any of: {some(node.nombre for node in found)}", "Use its name.")
-    if not found and proposal.kind not in ("recurso", "persona"):
-        raise BadInput(f"there is no {proposal.kind} called {subject}", "A reading makes only resources and people.")
-    if not found:
-        made.append(create_node(tx, proposal.kind, proposal.subject, {}))
-    return found[0] if found else made[-1]
+class Subjects:
+    """The nodes that a reading speaks of. All are looked up at once, and those that it makes or names are added."""
+
+    def __init__(self, tx: Tx, proposals: Sequence[Proposal]) -> None:
+        self.tx, self.made, self.renamed = tx, list[Node](), dict[int, Node]()
+        self.found = tx.together(lambda text: lookup(tx, text, numbers=False), (each.subject for each in proposals))
+        self.nodes = {node.id: node for nodes in self.found.values() for node in nodes}
+        self.added: dict[str, dict[int, int]] = defaultdict(dict)  # by key: each node, and how well the key names it
+        slugs = tx.together(lambda name: name_taken(tx, name), (slug(each) for each in self.found))
+        self.taken = {name_key(name): is_taken for name, is_taken in slugs.items()}
+        self.aliases: dict[tuple[int, str], list[Row]] = defaultdict(list)
+        ask = f"SELECT n.raiz, r.clave, r.id, r.alcance {owned('alias')} AND r.baja IS NULL"
+        for row in tx.rows(ask, self.nodes):
+            self.aliases[row["raiz"], row["clave"]].append(row)
+
+    def _is_taken(self, name: str) -> bool:
+        key = name_key(name)
+        by_name_or_alias = any(grade < 2 for grade in self.added[key].values())
+        return by_name_or_alias or (self.taken[key] if key in self.taken else name_taken(self.tx, name))
+
+    def _make(self, kind: NodeType, title: str) -> Node:
+        tx, name = self.tx, made_name(title, kind, self.tx.next_id("nodo"), self._is_taken)
+        number = store_node(tx, kind, name, title, {})
+        if tx.job:
+            open_link(tx, number, "nace_de", tx.job, False)
+        node = self.nodes[number] = sketch(number, kind, name, title)
+        self.added[name_key(title)][number] = 2
+        self.added[name_key(name)][number] = 0
+        self.made.append(node)
+        return node
+
+    def of(self, proposal: Proposal) -> Node:
+        """As `lookup` would find it now: by name, else by alias, else by title."""
+        key, subject = name_key(proposal.subject), echo(proposal.subject)
+        grades = {
+            node.id: 0 if name_key(node.nombre) == key else 2 if name_key(node.titulo) == key else 1
+            for node in self.found[proposal.subject]
+        } | self.added[key]
+        best = (self.nodes[number] for number, grade in grades.items() if grade == min(grades.values()))
+        if len(found := [node for node in best if node.tipo == proposal.kind]) > 1:
+            raise BadInput(f"{subject} could be any of: {some(node.nombre for node in found)}", "Use its name.")
+        if not found and proposal.kind not in ("recurso", "persona"):
+            raise BadInput(
+                f"there is no {proposal.kind} called {subject}", "A reading makes only resources and people."
+            )
+        node = usable(self.tx, found[0]) if found else self._make(proposal.kind, proposal.subject)
+        self.nodes[node.id] = node
+        for alias in proposal.aliases:
+            place = node.id, name_key(alias)
+            self.aliases[place] = [dict(add_alias(self.tx, node, alias, same=self.aliases[place]))]
+            self.added[place[1]][node.id] = min(1, self.added[place[1]].get(node.id, 1))
+            self.renamed[node.id] = node
+        return node
+
+
+def _earlier_rivals(facts: Iterable[Fact], first: int) -> dict[int, list[int]]:
+    """For each assertion from `first` on, those before it that it contradicts. Most in a slot never meet."""
+    found = {}
+    seen: dict[object, list[tuple[int, str, Span]]] = defaultdict(list)
+    for fact in facts:
+        value, spans = fact.says, fact.spans()
+        for start, end in spans if fact.id >= first else ():
+            met = seen[fact.slot, value if fact.accumulates else None]
+            found[fact.id] = [*{each: 0 for each, text, (a, b) in met if a < end and start < b and text != value}]
+        if fact.rival or not fact.accumulates:
+            disputes = squeeze(fact.rival or "") if fact.accumulates else None
+            seen[fact.slot, disputes] += [(fact.id, value, span) for span in spans]
+    return found
 
 
 def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
     """Store a reading. A collision becomes a contradiction, and reading the same file twice adds nothing."""
-    proposals, made, renamed, noted = read_proposals(tx, file), list[Node](), dict[int, Node](), list[Assertion]()
-    if not proposals:
+
+    def statement(fact: Fact) -> tuple[object, ...]:
+        return *fact.slot, fact.says, fact.desde, fact.hasta, fact.cita
+
+    def report(tx: Tx) -> Extraction:
+        against = _earlier_rivals([*facts, *(fact for _, fact in stored)], stored[0][1].id if stored else 1 << 62)
+        nodes = load(tx, subjects.nodes)
+        checked = [*dict.fromkeys([*(node.id for node in subjects.made), *subjects.renamed])]
+        twins = tx.together(lambda number: possible_duplicates(tx, nodes[number]), checked)
+        return {
+            "creados": [nodes[node.id] for node in subjects.made],
+            "datos": [
+                {"linea": line, **noted_fact(tx, nodes[fact.nodo], fact, against.get(fact.id, []))}
+                for line, fact in stored
+            ],
+            "repetidos": len(proposals) - len(stored),
+            "posibles_duplicados": [Lookalike(nodo=nodes[each], con=twins[each]) for each in checked if twins[each]],
+        }
+
+    if not (proposals := read_proposals(tx, file)):
         raise BadInput(f"{file.name} holds no assertions.", "Write one JSON object on each line.")
+    subjects, stored = Subjects(tx, proposals), list[tuple[int, Fact]]()
+    facts = load_facts(tx, f"SELECT r.id {owned('dato')}", subjects.nodes)
+    known = {statement(fact) for fact in facts if fact.fuente == source["nombre"]}
     for proposal in proposals:
         with file.blame(proposal.line):
-            node, claim = _subject(tx, proposal, made), proposal.claim._replace(fuente=source)
-            for alias in proposal.aliases:
-                renamed[node.id] = add_alias(tx, node, alias)["nodo"]
-            said = (source["nombre"], claim.aspecto, squeeze(claim.valor), claim.desde, claim.hasta, claim.cita)
-            facts = facts_about(tx, node.id, claim.predicado)
-            known = [(fact.fuente, fact.aspecto, fact.says, fact.desde, fact.hasta, fact.cita) for fact in facts]
-            if said not in known:
-                noted.append({"linea": proposal.line, **assert_fact(tx, node, claim, lenient=True), "hermanos": []})
-    tx.send_index()  # so that two names in this one file are compared too
-    checked = ({node.id: node for node in made} | renamed).values()
-    doubles = [Lookalike(nodo=node, con=found) for node in checked if (found := possible_duplicates(tx, node))]
-    return {"creados": made, "datos": noted, "repetidos": len(proposals) - len(noted), "posibles_duplicados": doubles}
+            node, claim = subjects.of(proposal), proposal.claim._replace(fuente=source)
+            new = _draft(tx, node, claim)._replace(cita=claim.cita)
+            if statement(new) not in known:
+                known.add(statement(new))
+                stored.append((proposal.line, new._replace(id=store_claim(tx, node.id, claim))))
+    return later(report)
 
 
 class Comparison:
@@ -7223,6 +7843,8 @@ def vault_key(tx: Tx, create: bool = False) -> bytes:
         return keys[wanted]
     if wanted:
         cause = "TELAR_CLAVE is another key" if os.environ.get("TELAR_CLAVE") else "this machine does not have it"
+        if not os.environ.get("TELAR_CLAVE") and read_key_file()[1]:
+            cause = f"{home_path('clave')} is damaged"
         raise TelarError(f"The vault cannot decrypt: it needs the key with id {wanted}, and {cause}.", KEY_REMEDY)
     if not create:
         raise NotFound("The vault has no key yet.", "It gets one with the first `telar boveda guardar NOMBRE`.")
@@ -7257,6 +7879,7 @@ def require_use(tx: Tx, secret: Row) -> None:
         message = f"The secret {secret['nombre']} belongs to {resource.nombre}, which {job.nombre} does not use."
         remedy = f"If it does, say so with `telar enlazar {job.ref} usa {resource.ref}`, then read `telar reglas`."
         raise Refused(message, remedy)
+    require_approval(tx, secret)
 
 
 @once
@@ -7303,6 +7926,17 @@ def retire_secret(tx: Tx, name: str) -> Secret:
         require_use(tx, secret)
     tx.close("secreto", "id = %s", secret["id"])
     return {"nombre": secret["nombre"], "version": secret["version"]}
+
+
+def require_approval(tx: Tx, secret: Row) -> None:
+    """Approval comes before the act, and using a resource's secret is acting on it."""
+    if secret["recurso"] and not tx.person:
+        job = active_lease(tx)
+        if missing := missing_approvals(tx, job.nodo, rules_of(tx, secret["recurso"])):
+            message = (
+                f"{job.nombre} cannot use the secret {secret['nombre']}: {some(each.message for each in missing)}."
+            )
+            raise Refused(message, missing[0].remedy)
 
 
 def reveal(tx: Tx, names: Iterable[str]) -> dict[str, bytes]:
@@ -8617,6 +9251,7 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
     """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
     for ask in (TRACES, VISITS, APPROVALS):
         tx.ask_early(ask, job)
+    tx.ask_early(LIVE_LEASES, tx.now)
     scope = Scope(tx, job)
     node, (own, log), traces = scope.nodes[job], _own_lines(tx, scope), traces_of(tx, job)
     task = "\n".join(filter(None, (node.cuerpo.get("resumen"), own["encargo"])))
@@ -8678,7 +9313,6 @@ def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
     yield f"{indent}comprobación: {procedure['comprobacion']}"
 
 
-LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
 BACKGROUND_SIZE = 2900  # characters
 
 
@@ -8794,28 +9428,6 @@ def cut_note(result: Briefing) -> str:
     return f"`telar contexto{job} --completo` shows all"
 
 
-def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
-    """Split `budget` by weight. What one does not need goes to the others."""
-    given, weight_left = [0] * len(sizes), sum(weights)
-    for at in sorted(range(len(sizes)), key=lambda at: sizes[at] / weights[at]):
-        given[at] = min(sizes[at], budget * weights[at] // weight_left)
-        budget, weight_left = budget - given[at], weight_left - weights[at]
-    return given
-
-
-def fitted(lines: list[str], budget: int, note: str) -> list[str]:
-    """Shorten the long lines, then drop the last ones, and say so."""
-    sizes = [len(plain_line(line)) + 1 for line in lines]
-    if sum(sizes) <= budget:
-        return lines
-    budget -= len(note) + 45
-    totals = itertools.accumulate(min(size, LEAST_LINE) for size in sizes)
-    count = sum(1 for total in totals if total <= budget)
-    kept = list(map(shortened, lines, shares(sizes[:count], [1] * count, budget)))
-    dropped = f", {plural(len(lines) - count, 'line')} left out" if count < len(lines) else ""
-    return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
-
-
 def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
     """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
     now, task = result["ahora"], list(_task_lines(result)) or ["  None was written; the title is all there is."]
@@ -8868,7 +9480,7 @@ def show_rules(result: Rules) -> list[str]:
     return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
 
 
-@command("contexto", DAY, READ, show_briefing)
+@command("contexto", DAY, READ, show_briefing, whole=always)
 def cmd_contexto(
     tx: Tx, trabajo: str | None = arg(JOB), completo: bool = opt("Do not cut it to 9,000 characters.")
 ) -> Briefing:
@@ -8882,8 +9494,12 @@ def cmd_contexto(
     return note_lessons_shown(tx, lease, {**briefing(tx, job, lease, rules), "completo": completo})
 
 
-@command("reglas", DAY, READ, show_rules)
-def cmd_reglas(tx: Tx, trabajo: str | None = arg(JOB)) -> Rules:
+@command("reglas", DAY, READ, show_rules, whole=always)
+def cmd_reglas(
+    tx: Tx,
+    trabajo: str | None = arg(JOB),
+    nuevas: bool = opt("Only those that are new or changed since you read them."),
+) -> Rules:
     """Show the active job's rules, which loads them.
 
     With no job held or named, show the general rules.
@@ -8892,7 +9508,10 @@ def cmd_reglas(tx: Tx, trabajo: str | None = arg(JOB)) -> Rules:
     """
     if trabajo is None and tx.job is None:
         return {"trabajo": None, "reglas": rules_of(tx, None)}
-    job, _, rules = job_and_rules(tx, trabajo)
+    job, lease, rules = job_and_rules(tx, trabajo)
+    if nuevas and lease and lease.sesion in (tx.session, tx.parent):
+        read = json.loads(lease.reglas)
+        rules = [rule for rule in rules if read.get(str(rule["id"])) != rule["version"]]
     return {"trabajo": get(tx, job), "reglas": rules}
 
 
@@ -8964,7 +9583,7 @@ def reserve(
     add_note(tx, job.id, f"Reserved by {tx.session} until {when(end, zoned=True)}")
     if place:
         store_place(tx, lease, "inicio", checkout, place)
-    return note_lessons_shown(tx, lease, briefing(tx, job.id, lease, rules))
+    return later(lambda tx: note_lessons_shown(tx, lease, briefing(tx, job.id, lease, rules)))
 
 
 def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
@@ -9042,7 +9661,7 @@ UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or pas
 LESSON = opt("What a later job should know. Quote the command or file. Repeatable.", TEXT)
 
 
-@command("reservar", DAY, FREE, show_briefing)
+@command("reservar", DAY, FREE, show_briefing, whole=always)
 def cmd_reservar(
     call: GuardedCall,
     trabajo: str | None = arg(JOB),
@@ -9060,13 +9679,43 @@ def cmd_reservar(
     return call.transact(lambda tx: reserve(tx, trabajo, hasta, aviso, checkout, place))
 
 
+# Commands that change nothing which the guard or the leak check of another's line has read; but for a new rule.
+NO_BAR_TO_A_LINE = ("log", "reservar", "renovar", "soltar", "cerrar", "verificar", "gancho", "anotar", "nuevo")
+
+
+def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
+    """`add_line` for a transaction that has only read. However far the server is, no writer waits for the network."""
+    if len(text) > 4000:  # its index would not fit one round trip
+        raise NeedsLock
+    screen(tx, text)
+    if kind not in ("accion", "verificacion"):
+        remember_jobs(tx, [node], tx.last_change + 1, [(node, kind, 0, text[:2000], tx.last_change + 1)])
+    lease, seen = working_lease(tx), tx.last_change
+    still = f"""NOT EXISTS (SELECT 1 FROM cambio WHERE id > {seen} AND orden NOT IN %s)
+        AND NOT EXISTS (SELECT 1 FROM version v STRAIGHT_JOIN nodo n ON n.id = v.nodo
+            WHERE v.alta > {seen} AND n.tipo = 'regla')
+        AND NOT EXISTS (SELECT 1 FROM linea WHERE nodo = {node} AND alta > {seen})"""
+    if lease and tx.job:
+        still += f" AND EXISTS (SELECT 1 FROM reserva WHERE id = {lease.id} AND baja IS NULL AND hasta > @now)"
+    tx.lock_at_commit(still, NO_BAR_TO_A_LINE)
+    tx.write("SELECT COALESCE(MAX(id), 0) + 1 INTO @line FROM linea")
+    columns = "id, alta, fecha, auto, nodo, tipo, texto, sesion"
+    values = node, kind, text, tx.session
+    tx.write(f"INSERT INTO linea ({columns}) VALUES (@line, @change, @now, 0, %s, %s, %s, %s)", *values)
+    tx.write(line_postings(text, kind))
+    if kind in ("decision", "resultado"):
+        mark_legacy(tx, [node])
+    mine = f"alta > {seen} AND nodo = %s AND tipo = %s AND texto = %s AND sesion = %s"
+    tx.expect(f"SELECT MAX(id) FROM linea WHERE {mine}", *values)
+
+
 def is_a_message(tx: Tx, tipo: str, en: str | None, **_: object) -> bool:
     return tipo == "encargo" and en is not None
 
 
 @command("log", DAY, GUARDED, says("Logged {tipo} L{id} on {nombre}."), unless=is_a_message)
 def cmd_log(
-    tx: Tx,
+    call: GuardedCall,
     tipo: LineType = arg(A_LINE_TYPE),
     texto: str = arg(TEXT),
     en: str | None = opt("Write on this node, not on the active job.", ANY_NODE),
@@ -9079,11 +9728,20 @@ def cmd_log(
 
     $ telar log decision "certbot, because it renews by itself"
     """
-    if en is None and tx.person:
-        raise BadInput("A person has no active job.", "Name the node with --en NODO.")
-    target = None if en is None else usable(tx, find(tx, en))
-    node, name = (active_lease(tx).nodo, active_lease(tx).nombre) if target is None else (target.id, target.nombre)
-    return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
+
+    def work(tx: Tx) -> Logged:
+        if en is None and tx.person:
+            raise BadInput("A person has no active job.", "Name the node with --en NODO.")
+        target = None if en is None else usable(tx, find(tx, en))
+        node, name = (active_lease(tx).nodo, active_lease(tx).nombre) if target is None else (target.id, target.nombre)
+        if tx.writing:
+            return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
+        append_line(tx, node, tipo, texto)
+        return {"id": 0, "tipo": tipo, "nodo": node, "nombre": name}
+
+    call.appends = True
+    logged = call.transact(work, writing=False)
+    return {**logged, "id": logged["id"] or call.receipt}
 
 
 @command("renovar", DAY, ACTIVE, says("{trabajo.nombre} is yours until {hasta}."))
@@ -9229,7 +9887,8 @@ def _shut(
     return {"trabajo": closed, "liberados": freed_jobs(changed), "sin_partes": emptied}
 
 
-def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str], about: Sequence[Trace]) -> Closing:
+def check_closing(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str]) -> tuple[Scope, set[str]]:
+    """Refuse unless the job can close. Returns what it works with, and the kinds of thing that were written for it."""
     scope = Scope(tx, lease.nodo)
     job = scope.nodes[lease.nodo]
     ask = """SELECT DISTINCT tipo FROM linea l
@@ -9241,6 +9900,13 @@ def close_job(tx: Tx, lease: Lease, result: str | None, lessons: Sequence[str], 
     if missing := _missing_to_close(tx, scope, result, written):
         causes, remedy = [each.message for each in missing], " ".join(dict.fromkeys(each.remedy for each in missing))
         raise type(missing[0])("\n- ".join([f"{job.nombre} cannot be closed:", *causes]), remedy, faltan=causes)
+    return scope, written
+
+
+def close_job(
+    tx: Tx, scope: Scope, written: set[str], result: str | None, lessons: Sequence[str], about: Sequence[Trace]
+) -> Closing:
+    job = scope.nodes[scope.job]
     if not written & {"decision", "leccion", "dato"}:
         tx.warn(f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result.")
     add_line(tx, job.id, "resultado", result or "")
@@ -9345,10 +10011,14 @@ def cmd_cerrar(
     if verificar:
         call.warnings += [measure_text(each) for each in verify(call, tiempo)["medidas"] if not each["pasa"]]
 
-    def work(tx: Tx) -> Closing:
-        return close_job(tx, held_lease(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion)))
+    @once
+    def checks(tx: Tx) -> tuple[Scope, set[str]]:
+        return check_closing(tx, held_lease(tx), resultado, leccion)
 
-    return leaving(call, work, closing=True)
+    def work(tx: Tx) -> Closing:
+        return close_job(tx, *checks(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion)))
+
+    return leaving(call, work, checks)
 
 
 @command("descartar", WAITING, GUARDED, show_discard, unless=own_new_job)
@@ -9446,10 +10116,20 @@ class Listing(TypedDict):
     total: int
 
 
+class Import(TypedDict):
+    id: int
+    fecha: datetime
+    sesion: str
+    nodos: int
+
+
 class Changes(TypedDict):
     desde: datetime
     cambios: list[Event]
     total: int
+    importaciones: list[Import]
+    sin_importar: NotRequired[list[Event]]  # when there are imports: the last of all else, and its total
+    total_sin_importar: NotRequired[int]
 
 
 class Decision(Written):
@@ -9570,8 +10250,14 @@ def list_nodes(tx: Tx, kind: NodeType, state: str | None, tags: Sequence[str], l
 def changes_since(tx: Tx, since: datetime, limit: int) -> Changes:
     after = tx.value("SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s", tx.last_change, since)
     kinds = [kind for kind in RECORDS if kind != "enlazado"]
-    events, total = history(tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado"))
-    return {"desde": since, "cambios": events, "total": total}
+    read = functools.partial(history, tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado"))
+    ask = """SELECT id, fecha, sesion, (SELECT COUNT(*) FROM nodo WHERE alta = c.id) AS nodos
+        FROM cambio c WHERE id > %s AND orden = 'importar' ORDER BY id"""
+    (events, total), imports = read(), tx.rows(ask, after)
+    result: Changes = {"desde": since, "cambios": events, "total": total, "importaciones": imports}
+    if imports:
+        result["sin_importar"], result["total_sin_importar"] = read(without=[each["id"] for each in imports])
+    return result
 
 
 def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
@@ -9712,8 +10398,13 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
 
 def show_changes(result: Changes) -> Iterator[str]:
     yield Heading(f"CAMBIOS since {when(result['desde'])}")
-    yield from left_out(result["total"] - len(result["cambios"]), "  ")
-    yield from (shortened(line, 500) for line in history_lines(result["cambios"], name_nodes=True))
+    events = result.get("sin_importar", result["cambios"])
+    yield from left_out(result.get("total_sin_importar", result["total"]) - len(events), "  ")
+    changes = grouped(events, lambda event: event["cambio"])
+    told = {change: list(history_lines(each, name_nodes=True)) for change, each in changes.items()}
+    for each in result["importaciones"]:
+        told[each["id"]] = [f"  {when(each['fecha'])} importar [{each['sesion']}]: {plural(each['nodos'], 'node')}"]
+    yield from (shortened(line, 500) for change in sorted(told) for line in told[change])
     if not result["total"]:
         yield "  None."
 
@@ -9939,7 +10630,7 @@ def show_map(result: Chart) -> Iterable[str]:
     return MAP_FORMATS[result["formato"]](result)
 
 
-@command("mapa", LOOKING, READ, show_map)
+@command("mapa", LOOKING, READ, show_map, whole=lambda result: result["formato"] != "texto")
 def cmd_mapa(
     tx: Tx,
     nodo: str | None = arg(ANY_NODE),
@@ -9964,7 +10655,7 @@ def initialise(url: str | None, call: Call) -> Migrated:
     """Make a telar ready. A URL is saved only once it has worked."""
     if url is not None:
         parse_url(url)
-    database = Database(url or call.caller.url)
+    database = Database(url or call.caller.url, say=call.console.say)
     if database.private:
         make_home()
         database.private.create(call.console.say)
@@ -10003,7 +10694,7 @@ def cmd_migrar(call: GuardedCall) -> Migrated:
 
     $ telar migrar
     """
-    return migrate(Database(call.caller.url), call)
+    return migrate(Database(call.caller.url, say=call.console.say), call)
 
 
 @command("servidor estado", ADMIN, NOTHING, says(SERVER_LINE))
@@ -10021,7 +10712,7 @@ def cmd_servidor_arrancar(call: GuardedCall) -> ServerStatus:
 
     $ telar servidor arrancar
     """
-    PrivateServer().start()
+    PrivateServer().start(say=call.console.say)
     return PrivateServer().status()
 
 
@@ -10402,6 +11093,20 @@ def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Blanked:
     return {"tachados": sum(len(set(ids)) for ids in touched.values()), "nodos": list(load(tx, nodes).values())}
 
 
+def _blank_in_approvals(tx: Tx, line: Row) -> dict[str, list[int]]:
+    """An approval copies the request or the encargo that it answers, and its own line quotes that."""
+    touched: dict[str, list[int]] = {}
+    rows = tx.tuples("SELECT texto, alta, baja FROM aprobacion WHERE nodo = %s", line["nodo"])
+    texts = [text for text, _, _ in rows if line["auto"] and clip(text, 500) in line["texto"]]
+    texts += [line["motivo"]] if line["orden"] == "pedir" else [line["texto"]] if line["tipo"] == "encargo" else []
+    for text, *changes in rows:
+        if copied := [each for each in texts if each in text]:
+            for change in filter(None, changes):
+                for table, ids in _blank_everywhere(tx, [*copied, clip(text, 500)], change).items():
+                    touched.setdefault(table, []).extend(ids)
+    return touched
+
+
 def blank_record(tx: Tx, table: str, number: int) -> Blanked:
     """Blank a log line or a fact, and the copies that the same command made of it."""
     column = TABLES[table].screened[0]
@@ -10409,11 +11114,15 @@ def blank_record(tx: Tx, table: str, number: int) -> Blanked:
     if not row:
         raise NotFound(f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7.")
     copies = [row["motivo"]] if row["motivo"] and row["motivo"] in row[column] else []
-    touched = _blank_everywhere(tx, copies, row["alta"])
+    touched = _blank_in_approvals(tx, row) if table == "linea" else {}
+    for name, found in _blank_everywhere(tx, copies, row["alta"]).items():
+        touched.setdefault(name, []).extend(found)
     ids = [number]
     if row["orden"] == "cerrar":  # which keeps a lesson on each resource
         same = tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"])
         ids += [other for other, text in same if text == row[column]]
+    for fact in load_facts(tx, "SELECT id FROM dato WHERE id IN %s", ids) if table == "dato" else ():
+        require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
     blanks = ", ".join(f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in TABLES[table].screened)
     tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", ids)
     if table == "dato":
@@ -10604,6 +11313,20 @@ def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> dict[Literal["id", "restaurad
 
 # --- The doctor ---
 
+
+def refresh_statistics(call: Call) -> None:
+    """After a bulk load the server may still take a table for empty, and scan it once for each row of another."""
+    import pymysql
+
+    def work(tx: Tx) -> None:
+        if tx.next_id("nodo") > 300:
+            with contextlib.suppress(pymysql.MySQLError):  # a server that takes no writes may refuse
+                tx.tuples(f"ANALYZE NO_WRITE_TO_BINLOG TABLE {', '.join([*TABLES, *DERIVED])}")
+
+    with contextlib.suppress(TelarError):
+        transact(call, work, writing=False, bulk=True, retry=False)
+
+
 REPAIR = "Run `telar doctor --reparar`."
 FROM_BACKUP = "Put the rows back from a backup, or restore an export into a new telar."
 
@@ -10775,6 +11498,7 @@ def cmd_doctor(
 
     $ telar doctor
     """
+    refresh_statistics(call)
     if reparar:
         call.transact(repair)
     if reindexar:
@@ -10837,16 +11561,25 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
         table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
         for table, columns in schema().items()
     }
+    rules: dict[int, list[Measure]] = {}
+    wanted = None
     for _, record in file.objects():
         if row := record.get("fila"):
+            if record["tabla"] == "nodo" and (row["tipo"], row["estado"]) == ("regla", "vigente"):
+                rules[row["id"]] = []
+            elif record["tabla"] == "version" and row["nodo"] in rules and not row["baja"]:
+                rules[row["nodo"]] = [
+                    m | {"regla": row["nombre"]} for m in json.loads(row["cuerpo"]).get("medidas", ())
+                ]
+            elif record["tabla"] == "llave" and not row["baja"]:
+                wanted = row["huella"]
             decoded = {name: read(row[name]) for name, read in encoded[record["tabla"]] if row.get(name)}
             tx.put(record["tabla"], row | decoded)
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
     rebuild_index(tx)
-    if (wanted := vault_id(tx)) and not has_key(wanted):
+    if wanted and not has_key(wanted):
         tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
-    rules = select_nodes(tx, "n.tipo = 'regla' AND n.estado = 'vigente' ORDER BY n.id")
-    measures: list[Measure] = [{**m, "regla": rule.nombre} for rule in rules for m in rule.cuerpo.get("medidas", ())]
+    measures = [each for found in rules.values() for each in found]
     return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
 
 
@@ -10948,8 +11681,8 @@ class Item:
 class Importer:
     """Stores the items of any format, then their links, and reports all that did not fit."""
 
-    def __init__(self, tx: Tx, file: InputFile, source: str, kind: str | None, simulate: bool) -> None:
-        self.tx, self.file, self.source, self.kind, self.simulate = tx, file, source, kind, simulate
+    def __init__(self, tx: Tx, file: InputFile, source: str, kind: str | None) -> None:
+        self.tx, self.file, self.source, self.kind = tx, file, source, kind
         self.strict = source == "jsonl"  # it was written for telar, so what does not fit is a mistake
         self.names: dict[str, tuple[int, str]] = {}  # by key: id and type
         self.nicknames: dict[str, str | None] = {}  # what else a link may call an item; None if several
@@ -10959,6 +11692,7 @@ class Importer:
             self.names[key] = (number, kind)
             if source_key:
                 self.known[source_key] = (number, kind, fingerprint)
+        self.labelled: dict[str, tuple[int, str]] = {}  # the new nodes, by title and alias
         self.first = tx.next_id("nodo")
         self.labels: dict[int, str] = {}
         self.closed: set[int] = set()  # no blocker changes their state
@@ -11018,7 +11752,7 @@ class Importer:
         self.report["lineas"] += 1
 
     def _store(self, item: Item) -> int:
-        tx, title = self.tx, valid_text(item.title, "The title").strip()
+        tx, title = self.tx, valid_text("" if is_blank(item.title) else item.title, "The title").strip()
         if len(title) > MAX_TITLE:
             item.extras["titulo"], title = title, title[: MAX_TITLE - 1] + "…"
         created, author = item.created or tx.now, clip(item.author or self.source, MAX_NAME)
@@ -11036,12 +11770,14 @@ class Importer:
         for column, value in item.secrets.items():
             secret = f"{slug(name) or node}-{slug(column)}"
             self.report["secretos"].append(secret)
-            if not self.simulate:  # which must not even make a key
+            if not tx.dry:  # which must not even make a key
                 store_secret(tx, secret, value.encode(), get(tx, node), replace=False)
         for kind, text, at, who in sorted(item.lines, key=lambda line: line[2] or created):
             self._line(node, kind, text, at or created, who or author)
-        for alias in item.aliases:
-            add_alias(tx, get(tx, node), alias)
+        for label in (title, *item.aliases) if self.strict else ():
+            self.labelled.setdefault(name_key(label), (node, item.kind))
+        for alias in {name_key(each): each for each in item.aliases}.values():
+            add_alias(tx, sketch(node, item.kind, name, title), alias, same=[])
         store_traces(tx, node, item.traces)
         for claim in item.claims:
             fact = store_claim(tx, node, claim._replace(valor=valid_text(claim.valor)))
@@ -11076,14 +11812,19 @@ class Importer:
         self.labels[node] = item.name or clip(item.title, 40)
         self.wanted += [(node, item.kind, relation, key, item.line) for relation, key in dict.fromkeys(item.links)]
 
+    def new_node(self, key: str) -> tuple[int, str] | None:
+        """The node of this file that has that name; in a dry run, where `find` sees none, also that title or alias."""
+        if found := self.names.get(name_key(key)):
+            return found if found[0] >= self.first else None
+        return self.labelled.get(name_key(key)) if self.tx.dry else None
+
     def target(self, key: str) -> tuple[int, str] | None:
         """The id and type of the node that a link names. A spreadsheet may also name one that was here before."""
         if self.strict:
-            new = self.names.get(name_key(key))
-            return new if new and new[0] >= self.first else usable(self.tx, once(find)(self.tx, key))[:2]
+            return self.new_node(key) or usable(self.tx, once(find)(self.tx, key))[:2]
         if self.source == "csv" and name_key(key) not in self.nicknames:
             found = once(lookup)(self.tx, key, numbers=False)
-            return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
+            return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else self.new_node(key)
         if (item := self.nicknames.get(name_key(key), key)) is None:
             raise BadInput(f"{echo(key)} could be more than one row", "Give those rows a nombre, and link by that.")
         known = self.known.get(self.source_key(item))
@@ -11140,8 +11881,10 @@ class Importer:
         waiting = [each for each, from_job in new.items() if from_job and each.relation in WAITS]
         waiting = [each for each in waiting if each.relation == "parte_de" or each.origin not in self.closed]
         jobs = {each.origin for each in waiting} | {each.target for each in waiting if each.relation == "parte_de"}
-        store_states(self.tx, [after for _, after, _ in unsettled(self.tx, [job for job in jobs if job >= self.first])])
-        settle(self.tx, [job for job in jobs if job < self.first], "import")
+        if not self.tx.dry:
+            states = unsettled(self.tx, [job for job in jobs if job >= self.first])
+            store_states(self.tx, [after for _, after, _ in states])
+            settle(self.tx, [job for job in jobs if job < self.first], "import")
         for status, count in self.statuses.items():
             note = f"{plural(count, 'job')} with status {status}: not closed, and tagged {status}."
             self.report["notas"].append(note)
@@ -11498,6 +12241,8 @@ def _plain_item(importer: Importer, line: int, record: Row, file_of: Callable[[s
         list(given.get("alias", ())),
         list(given.get("etiqueta", ())),
     )
+    if tx.dry and "aprueba" in given:  # a dry run has not stored the file's own people
+        given["aprueba"] = [name for name in given["aprueba"] if not importer.new_node(name)]
     item.body = dict(edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given))
     item.created = importer.moment(past.get("creado"))
     if past.get("cerrado"):
@@ -11589,21 +12334,24 @@ def format_of(file: InputFile) -> str:
 def store_items(
     call: GuardedCall, file: InputFile, source: str, read: Reader, kind: str | None, simulate: bool
 ) -> Restored:
+    """First a dry run, without the lock: a file that will be refused keeps nobody waiting."""
+
     def work(tx: Tx) -> Restored:
-        importer = Importer(tx, file, source, kind, simulate)
-        for item in read(importer):
-            importer.add(item)
-            progress(file.stream.tell(), file.size)
-        return simulated(tx, importer.finish(), simulate)
+        tx.dry = not tx.writing
+        importer = Importer(tx, file, source, kind)
+        with call.console.progress("Checking" if tx.dry else "Importing") as progress:
+            for item in read(importer):
+                importer.add(item)
+                progress(file.stream.tell(), file.size)
+        report = importer.finish()
+        report["simulado"] = simulate
+        return report
 
-    with call.console.progress("Importing") as progress:
-        return call.transact(work)
-
-
-def simulated(tx: Tx, report: Restored, simulate: bool) -> Restored:
+    earlier, report = len(call.warnings), call.transact(work, writing=False)
     if simulate:
-        tx.rollback()
-    return {**report, "simulado": simulate}
+        return report
+    del call.warnings[earlier:]
+    return call.transact(work)
 
 
 def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: bool) -> Restored:
@@ -11611,9 +12359,14 @@ def import_file(call: GuardedCall, file: InputFile, kind: str | None, simulate: 
     if source not in ("csv", "jsonl") and kind not in (None, "trabajo"):
         raise BadInput(f"{file.name} is an export of {source}, and --tipo is for spreadsheets.", "Leave --tipo out.")
     if source == "telar":
+
+        def work(tx: Tx) -> Restored:
+            tx.dry = simulate
+            return {**restore(tx, file, *checked, progress), "simulado": simulate}
+
         with call.console.progress("Importing") as progress:
             checked = check_export(file, progress)
-            return call.transact(lambda tx: simulated(tx, restore(tx, file, *checked, progress), simulate))
+            return call.transact(work, writing=not simulate)
     read = READERS.get(source) or functools.partial(read_plain, checkout=call.around.checkout())
     return store_items(call, file, source, read, kind, simulate)
 
@@ -11687,10 +12440,14 @@ def cmd_importar(
     $ echo '{"titulo": "Ship it", "bloqueado_por": "tests"}' | telar importar -
     """
     if isinstance(fichero, str) and tipo in (None, "trabajo"):
-        return import_history(call, fichero, 2000 if limite is None else limite, simular)
-    if isinstance(fichero, str) or limite is not None:
+        report = import_history(call, fichero, 2000 if limite is None else limite, simular)
+    elif isinstance(fichero, str) or limite is not None:
         raise BadInput("--limite is for a checkout, and --tipo for a file.", "Leave it out.")
-    return import_file(call, fichero, tipo, simular)
+    else:
+        report = import_file(call, fichero, tipo, simular)
+    if report["importados"] > 300 and not simular:
+        refresh_statistics(call)
+    return report
 
 
 # === 8. Front ends ===
@@ -12472,7 +13229,7 @@ def cmd_gancho(
     """
     name, reaction = react(call.console.stdin().read(), call.caller.url, cliente, limite)
     if reaction.stop:
-        call.console.err.write(render(reaction.stop).encode())
+        call.console.err.write(render(bounded(reaction.stop, 2 * NOTICE_SIZE, "`telar contexto` has all")).encode())
         return Outcome(status=2)
     if name == "SessionStart":  # only here does plain text reach the model
         call.console.out.write(render(reaction.tell).encode())
@@ -12529,7 +13286,8 @@ class Terminal(Console):
 def failure_lines(error: TelarError) -> list[str]:
     first, *causes = error.message.split("\n- ")
     unsaved = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
-    return [Alert(f"error: {first}"), *(f"  - {each}" for each in causes), f"  {error.remedy}", *unsaved]
+    lines = [Alert(f"error: {first}"), *(f"  - {each}" for each in causes), f"  {error.remedy}", *unsaved]
+    return bounded(lines, NOTICE_SIZE)
 
 
 def failure_json(error: TelarError, notices: Sequence[str]) -> str:
@@ -12541,7 +13299,7 @@ def report_failure(error: TelarError, notices: Sequence[str], in_json: bool) -> 
     if in_json:
         sys.stderr.write(failure_json(error, notices))
     else:
-        emit([*notices, *failure_lines(error)], sys.stderr)
+        emit([*bounded(notices, NOTICE_SIZE), *failure_lines(error)], sys.stderr)
     return error.exit_code
 
 
@@ -12555,11 +13313,11 @@ def run_command(name: str, params: Mapping[str, object], line: CommandLine) -> i
     if outcome.result is not None and line.json:
         sys.stdout.write(as_json(outcome.result))
     elif outcome.result is not None:
-        emit(COMMANDS[name].view(outcome.result), sys.stdout)
+        emit(COMMANDS[name].shown(outcome.result, params), sys.stdout)
     sys.stdout.flush()
     if outcome.error:
         return report_failure(outcome.error, outcome.notices, line.json)
-    emit(outcome.notices, sys.stderr)
+    emit(bounded(outcome.notices, NOTICE_SIZE, "there were more warnings"), sys.stderr)
     return outcome.status
 
 
@@ -12687,7 +13445,7 @@ def show_script(result: Script) -> list[str]:
     return result["script"].splitlines()
 
 
-@command("completar", ADMIN, NOTHING, show_script)
+@command("completar", ADMIN, NOTHING, show_script, whole=always)
 def cmd_completar(call: GuardedCall, shell: str = arg(one_of("SHELL", ("bash", "zsh", "fish"), "a shell"))) -> Script:
     """Print the script that completes commands and node names.
 
@@ -12778,12 +13536,11 @@ def answer_tool(
         outcome = Outcome(error=hide_secrets(error, ()))
     text = cast(io.BytesIO, console.out).getvalue().decode(errors="replace")
     if outcome.result is not None:
-        text += as_json(outcome.result) if line.json else render(COMMANDS[line.name].view(outcome.result))
+        text += as_json(outcome.result) if line.json else render(COMMANDS[line.name].shown(outcome.result, line.params))
     if outcome.error and line.json:
         return text + failure_json(outcome.error, outcome.notices), True
-    return text + render([*outcome.notices, *(failure_lines(outcome.error) if outcome.error else ())]), bool(
-        outcome.error
-    )
+    told = [*bounded(outcome.notices, NOTICE_SIZE), *(failure_lines(outcome.error) if outcome.error else ())]
+    return text + render(told), bool(outcome.error)
 
 
 @command("mcp", ADMIN, NOTHING, says(""), does=SETS_UP, bulk=True)

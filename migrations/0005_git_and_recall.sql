@@ -1,3 +1,5 @@
+ALTER TABLE telar ADD COLUMN titular VARCHAR(300) NULL, ADD COLUMN latido DATETIME(6) NULL;
+
 -- A sign by which a git repository is known: the digest of its first commit, of its remote or of
 -- its folder. The signs of one repository share `repo`. nodo is the recurso that `telar repo` made of it.
 CREATE TABLE repositorio (

@@ -73,6 +73,8 @@ class Proxy:
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = url_of(self.address, hosts=[self.listener.getsockname()], options={"ssl_mode": "disabled"})
         self.round_trips = 0  # statements sent after the greeting and the password
+        self.sent = []  # each packet from a client
+        self.paused = None  # an event that a request for the write lock waits for
         self.cut = None  # "before" or "after" the next COMMIT reaches the server
         self.stay_down = self.down = False
         threading.Thread(target=self.accept, daemon=True).start()
@@ -107,7 +109,10 @@ class Proxy:
                     client.sendall(data)
                     continue
                 self.round_trips += data[3:5] == b"\x00\x03"
+                self.sent.append(data)
                 time.sleep(self.delay)
+                if self.paused and b"FOR UPDATE" in data:
+                    self.paused.wait()
                 if self.cut and data.endswith(b"COMMIT"):
                     cut, self.cut, self.down = self.cut, None, self.stay_down
                     if cut == "after":

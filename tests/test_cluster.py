@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 from harness import ROOT, Agent, clean_environment, sql
+from networks import cut_off, inside, network
 from servers import Proxy, free_port, kill, own_server
 from soak import soak, summary, violations
-from throughput import commands_a_second
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", "0"))
 MANUAL = (ROOT / "docs/shared-server.md").read_text()
@@ -32,8 +32,11 @@ def test_of_several_hosts_the_one_that_takes_writes_is_used(tmp_path):
             user.with_env(TELAR_URL=server.url).jobs(job)
         user = user.with_env(TELAR_URL=f"mysql://root@{','.join(f'127.0.0.1:{port}' for port in ports)}/telar")
         assert user.queue() == ["on-first"]
+        for line in ("reservar", "log encargo --en 1 x", "migrar"):
+            assert "More than one host" in user.fails(6, line)
         sql(first.url, "SET GLOBAL read_only = 1")
         assert user.queue() == ["on-second"]
+        user("reservar")
         kill(second)
         assert "no listed host takes writes" in user.fails(6, "cola")
 
@@ -104,57 +107,93 @@ def test_round_trips_do_not_grow_with_resources_and_rules(shop, boss, one, two, 
             boss("log encargo more --en release")
 
 
-@contextlib.contextmanager
-def group_replication():
-    """Three members on loopback, with the settings that the manual gives."""
-    ports, peers = [free_port() for _ in range(3)], [f"127.0.0.1:{free_port()}" for _ in range(3)]
-    documented = dict(
-        re.findall(r"^(\w+) = (\S+)", re.search(r"\[mysqld\]\n(.*?)```", MANUAL, re.DOTALL)[1], re.MULTILINE)
-    )
-    shared = {"group_replication_group_name": uuid.uuid4(), "group_replication_group_seeds": ",".join(peers)}
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.3)
+
+
+class Group:
+    """Three members, each on its own machine, with the settings and the statements that the manual gives."""
+
+    def __init__(self, stack):
+        self.machines, self.members, self.flags = stack.enter_context(network(3)), {}, {}
+        settings = re.search(r"\[mysqld\]\n(.*?)```", MANUAL, re.DOTALL)[1]
+        shared = dict(re.findall(r"^(\w+) = (\S+)", settings, re.MULTILINE))
+        shared["group_replication_group_name"] = uuid.uuid4()
+        shared["group_replication_group_seeds"] = ",".join(f"{each}:33061" for each in self.machines)
+        first_time = re.search(r"```sql\n(SET GLOBAL super_read_only.*?)```", MANUAL, re.DOTALL)[1]
+        for number, (host, namespace) in enumerate(self.machines.items(), 1):
+            own = {"server_id": number, "report_host": host, "group_replication_local_address": f"{host}:33061"}
+            self.flags[host] = [f"--{name}={value}" for name, value in (shared | own).items()]
+            self.flags[host] += ["--log-bin=binlog", "--performance-schema=ON", "--skip-name-resolve"]
+            with inside(namespace):
+                self.members[host] = stack.enter_context(own_server(self.flags[host]))
+            self.ask(host, first_time if number == 1 else re.sub(".*bootstrap_group.*\n", "", first_time))
+        self.wait_for_all()
+        self.ask(self.primary(), "CREATE USER admin; GRANT ALL ON *.* TO admin WITH GRANT OPTION")
+
+    def ask(self, host, statement):
+        return sql(self.members[host].url, statement.strip(), select=False)
+
+    def view(self, host):
+        members = "SELECT member_host, member_role FROM performance_schema.replication_group_members"
+        return dict(self.ask(host, f"{members} WHERE member_state = 'ONLINE'"))
+
+    def wait_for_all(self):
+        wait_until(lambda: all(len(self.view(host)) == 3 for host in self.members))
+
+    def primary(self):
+        return next(host for host in self.members if self.view(host).get(host) == "PRIMARY")
+
+    def restart(self, host):
+        kill(self.members[host])
+        with inside(self.machines[host]):
+            self.members[host].start(self.flags[host])
+
+    def rejoin(self, host):
+        self.ask(host, re.search(r"```sql\n(STOP GROUP_REPLICATION.*?)```", MANUAL, re.DOTALL)[1])
+        self.wait_for_all()
+
+
+@pytest.mark.skipif(not SECONDS or os.getuid(), reason="three servers in network namespaces: `make soak`, as root")
+def test_a_primary_that_is_killed_or_cut_off_loses_nothing_and_gives_no_job_two_holders(tmp_path):
     with contextlib.ExitStack() as stack:
-        members = []
-        for number, (port, peer) in enumerate(zip(ports, peers, strict=True), 1):
-            own = {"server_id": number, "report_host": "127.0.0.1", "group_replication_local_address": peer}
-            flags = [f"--{name}={value}" for name, value in (documented | shared | own).items()]
-            members.append(
-                stack.enter_context(own_server([*on_port(port), "--log-bin=binlog", "--performance-schema=ON", *flags]))
-            )
-            for statement in (
-                "SET sql_log_bin = 0; CREATE USER recovery IDENTIFIED BY 'pw';"
-                " GRANT REPLICATION SLAVE, CONNECTION_ADMIN, BACKUP_ADMIN ON *.* TO recovery",
-                f"SET GLOBAL group_replication_bootstrap_group = {number == 1:d}",
-                "START GROUP_REPLICATION USER = 'recovery', PASSWORD = 'pw'",
-                "SET GLOBAL group_replication_bootstrap_group = 0",
-            ):
-                sql(members[-1].url, statement, select=False)
-        online = "SELECT COUNT(*) FROM performance_schema.replication_group_members WHERE member_state = 'ONLINE'"
-        deadline = time.monotonic() + 120
-        while sql(members[0].url, online, select=False) != [(3,)]:
-            assert time.monotonic() < deadline
-            time.sleep(0.5)
-        yield members, ",".join(f"127.0.0.1:{port}" for port in ports)
-
-
-@pytest.mark.skipif(not SECONDS, reason="starts three servers: `make soak`")
-def test_killing_the_primary_of_three_loses_nothing_acknowledged(tmp_path):
-    with group_replication() as (members, hosts):
-        boss = Agent(clean_environment(tmp_path / "home", TELAR_URL=f"mysql://root@{hosts}/telar", TELAR_SESION="boss"))
+        group = Group(stack)
+        hosts, pauses = ",".join(group.members), []
+        boss = Agent(
+            clean_environment(tmp_path / "home", TELAR_URL=f"mysql://admin@{hosts}/telar", TELAR_SESION="boss")
+        )
         boss("init")
         grant_as_documented(boss.env["TELAR_URL"])
         boss = boss.with_env(TELAR_URL=f"mysql://telar_agent:pw@{hosts}/telar")
-        load = boss.with_env(TELAR_URL=f"mysql://root@{hosts}/load")
-        load("init")
-        print(f"{commands_a_second(load, 32)} commands a second on three members")
-        killed = []
+        side = boss.with_env(TELAR_URL=f"mysql://admin@{hosts}/side", TELAR_ESPERA=90)
+        side("init")
+        side.jobs("a", "b")
+
+        def has_one_holder(job, old):
+            start = time.monotonic()
+            side.named(f"first-{job}")("reservar", job)
+            pauses.append(round(time.monotonic() - start, 1))
+            side.named("second").fails(4, "reservar", job)
+            alone = boss.with_env(TELAR_URL=f"mysql://telar_agent:pw@{old}/telar")
+            assert "outside its replication group" in alone.fails(6, "nuevo trabajo stray")
 
         def kill_primary():
-            killed.append(boss.sql("SELECT NOW(6)")[0][0])
-            kill(members[0])
+            group.restart(old := group.primary())
+            assert group.ask(old, "SELECT @@super_read_only") == [(1,)]
+            group.ask(old, "SET GLOBAL read_only = 0")  # as it comes up without that setting
+            has_one_holder("a", old)
+            group.rejoin(old)
 
-        journal = soak(boss, tmp_path, max(SECONDS, 90), kill_primary, disasters=1)
-        ((after, resumed),) = boss.sql(
-            "SELECT COUNT(*), MIN(fecha) FROM cambio WHERE fecha > %s + INTERVAL 2 SECOND", killed[0]
-        )
-        print(summary(journal), f"writes resumed after {resumed - killed[0]}")
-        assert violations(boss, journal) == [] and after > 100
+        def cut_primary_off():
+            with cut_off(group.machines, old := group.primary()):
+                time.sleep(7)  # until it knows: before, a commit there would only hang
+                has_one_holder("b", old)
+            group.rejoin(old)
+
+        disasters = iter((kill_primary, cut_primary_off))
+        journal = soak(boss, tmp_path, SECONDS, lambda: next(disasters)(), disasters=2, agents=16)
+        print(summary(journal), f"a write then waited {pauses} seconds")
+        assert violations(boss, journal) == [] and summary(journal)["ack"] > 100

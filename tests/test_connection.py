@@ -48,6 +48,7 @@ def test_tcp_with_verified_tls_and_an_awkward_password(tmp_path):
         ):
             message = user.fails(6, "init --url", refused)
             assert "wrong-one" not in message and "p%40ss" not in message
+        assert "not valid for '127.0.0.1'" in user.fails(6, "init --url", url(f"ssl_ca={ours}", host="127.0.0.1"))
         assert not (tmp_path / "home" / "ajustes.json").exists()
 
         assert "p%40ss" not in user.text("init --url", url(f"ssl_ca={ours}"))

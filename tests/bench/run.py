@@ -154,7 +154,7 @@ class Bench:
     def vault(self):
         agents = [self.empty().with_env(TELAR_HOME=self.folder / name) for name in ("no-key", "key")]
         for number in range(200):
-            agents[1](f"boveda guardar s{number}", stdin=os.urandom(12).hex())
+            agents[1](f"boveda guardar s{number}", stdin=os.urandom(10).hex() + "@/$&"[: number % 5])
         for agent in agents:
             agent.jobs("a")
             agent("reservar a")
@@ -212,11 +212,14 @@ class Bench:
         report("Files", ["", "file MB", "seconds", "memory MB"], rows)
 
     def throughput(self):
-        report(
-            "Throughput",
-            ["agents", "`log` commands a second"],
-            [[n, commands_a_second(self.empty(), n)] for n in (1, 4, 32)],
-        )
+        rows = []
+        for agents in (1, 8, 32):
+            near, far = self.empty(), self.empty()
+            with Proxy(far.env["TELAR_URL"], delay=0.04) as proxy:
+                rates = commands_a_second(near, agents), commands_a_second(far, agents, url=proxy.url)
+            assert far("doctor")["ok"]
+            rows.append([agents, *(f"{rate:.1f}" for rate in rates)])
+        report("`log` commands a second", ["agents", "on this machine", "40 ms away"], rows)
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ def test_doctor_agrees_with_codex_on_what_is_not_guarded(new_project):
     assert "/hooks" in guarded(codex) and "holds no job" not in work(codex, codex.shell("touch x")).results[0]
     codex.trust(codex.repo)
     codex.sh("git worktree add --quiet ../tree")
-    assert (guarded(codex), "none of telar's hooks" in guarded(codex, "../tree")) == ("guarded", True)
+    assert (guarded(codex), "lacks .codex/" in guarded(codex, "../tree")) == ("guarded", True)
     assert "holds no job" not in work(codex, codex.shell("touch x"), cwd="../tree").results[0]
 
 
