@@ -1891,7 +1891,7 @@ def schema() -> dict[str, dict[str, str]]:
 
 KEY_REMEDY = (
     "On a machine that has it, a person runs `telar boveda clave exportar --como PERSONA`;"
-    " give that to `telar boveda clave importar` here, or set TELAR_CLAVE."
+    " give that, or your copy of the key file, to `telar boveda clave importar` here, or set TELAR_CLAVE."
 )
 
 
@@ -2016,30 +2016,45 @@ def password_patterns(text: str) -> list[str]:
 
 @functools.cache
 def escapings() -> list[dict[int, str]]:
-    """How URLs and shells write the bytes that are special to them, each way as a table for `str.translate`."""
+    """How URLs, shells and HTML write the bytes that are special to them, each way as a table for `str.translate`."""
     special = [code for code in range(256) if not bytes([code]).isalnum() and chr(code) not in "-._"]
     upper, lower = ({code: form % code for code in special} for form in ("%%%02X", "%%%02x"))
     kept = ({ord(char): char for char in chars} for chars in ("~", "~/", "~!*'()", "~!$&'()*+,;="))
     urls = [*(upper | each for each in kept), lower | {126: "~"}, upper | {32: "+", 126: "~"}, upper | {32: "+"}]
     slashed = ({ord(char): f"\\{char}" for char in chars} for chars in ('\\"$`', "\\\"$`' !&()*,;<>?[]^{|}"))
-    return [*urls, *slashed, {39: "'\\''"}, {39: "'\"'\"'"}]
+    entities = {38: "&amp;", 60: "&lt;", 62: "&gt;", 34: "&quot;"}
+    return [*urls, *slashed, entities | {39: "&#x27;"}, entities | {39: "&#39;"}, {39: "'\\''"}, {39: "'\"'\"'"}]
+
+
+def inside_base64(value: bytes) -> Iterator[bytes]:
+    """The part of its base64 that is the same whatever stands around it, for each of the three places it can start."""
+    for before, skipped in enumerate((0, 2, 3)):
+        coded = binascii.b2a_base64(bytes(before) + value)[skipped : (before + len(value)) * 4 // 3]
+        yield from (coded, coded.replace(b"+", b"-").replace(b"/", b"_"))
+
+
+def wrapped_base64(value: bytes) -> Iterator[bytes]:
+    """The same, with its lines broken anywhere, as base64 and openssl break them."""
+    for coded, length in (
+        itertools.product(set(inside_base64(value)), (64, 76)) if MIN_LEAK <= len(value) < 9000 else ()
+    ):
+        for first in range(1, min(len(coded), length + 1)):
+            yield b"\n".join([coded[:first], *(coded[at : at + length] for at in range(first, len(coded), length))])
 
 
 def encodings(value: bytes) -> Iterator[bytes]:
-    """In a URL, in JSON, quoted for a shell; and the part of base64 that is the same whatever stands around it."""
+    """In a URL, HTML, JSON, a shell's quotes, a traceback of Python's, and base64."""
     if not value.isalnum():
         text = value.decode("latin-1")
         yield from (text.translate(table).encode("latin-1") for table in escapings())
         decoded = value.decode(errors="replace")
         for each in {json.encoder.encode_basestring(decoded), json.encoder.encode_basestring_ascii(decoded)}:
             as_go = each.replace("&", "\\u0026").replace("<", "\\u003c").replace(">", "\\u003e")
-            yield from (form[1:-1].encode() for form in (each, each.replace("/", "\\/"), as_go))
+            twice = json.encoder.encode_basestring(each[1:-1])
+            yield from (form[1:-1].encode() for form in (each, each.replace("/", "\\/"), as_go, twice))
+        yield from (form.encode() for form in (repr(decoded)[1:-1], repr(value)[2:-1]))
     yield binascii.b2a_base64(value, newline=False)
-    for before, skipped in enumerate((0, 2, 3)):
-        coded = binascii.b2a_base64(bytes(before) + value)[skipped : (before + len(value)) * 4 // 3]
-        yield from (coded, coded.replace(b"+", b"-").replace(b"/", b"_"))
-    if len(value) > 57:  # the command base64 breaks its lines
-        yield b"".join(binascii.b2a_base64(value[at : at + 57]) for at in range(0, len(value) - 56, 57)).strip()
+    yield from inside_base64(value)
 
 
 def spellings(value: bytes) -> list[bytes]:
@@ -2088,13 +2103,16 @@ def screen(tx: Tx, value: object) -> None:
         for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
             screen(tx, each)
         return
-    for text, name in known_secrets(tx).items():
-        if text in value:
+    secrets = known_secrets(tx)
+    both = value + value.replace("\n", "") if secrets and "\n" in value else value  # base64 is often wrapped
+    for text, name in secrets.items():
+        if text in both:
             raise BadInput(f"That text holds the secret {name}.", f"Write its name, {name}, in place of its value.")
     if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
         raise BadInput("That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`.")
     if any(re.search(pattern, value.lower()) for pattern in password_patterns(value)):
-        tx.warn("Stored text looks as if it holds a password. If so, see `telar boveda` and `telar tachar`.")
+        remedy = 'If so, blank it (`telar tachar LINE --motivo "…"`), and keep it with `telar boveda guardar NOMBRE`.'
+        tx.warn(f"Stored text looks as if it holds a password or a token. {remedy}")
 
 
 def masked(value: T, secrets: Mapping[str, str]) -> T:
@@ -2120,8 +2138,8 @@ OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
 class Masker:
     """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
 
-    def __init__(self, secrets: Iterable[tuple[str, bytes]]) -> None:
-        self.names = {each: name for name, value in secrets for each in spellings(value)}
+    def __init__(self, names: Mapping[bytes, str]) -> None:
+        self.names = names
         self.held = b""
         self.covered = 0  # how much of `held` a mask has already stood for
 
@@ -2208,7 +2226,10 @@ def run_masked(
         if b"\0" in value or len(value) > 100_000:
             message = f"The secret {name} is binary or too long for a variable."
             raise BadInput(message, f"Pipe it: `telar boveda leer {name}`.")
-    maskers = Masker(values.items()), Masker(values.items())
+    names = {
+        each: name for name, value in values.items() for each in (*spellings(value), *wrapped_base64(value.strip()))
+    }
+    maskers = Masker(names), Masker(names)
     child = launch(argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()})
     with child, on_stop_signals(child.send_signal):
         for index, data in itertools.chain(output_of(child), [(0, b""), (1, b"")]):
@@ -2242,7 +2263,7 @@ def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str],
     """Run a program for at most `seconds`, and leave none of its children behind."""
     import subprocess
 
-    maskers = [Masker((name, text.encode()) for text, name in secrets.items()) for _ in range(2)]
+    maskers = [Masker({text.encode(): name for text, name in secrets.items()}) for _ in range(2)]
     ends, whole = [b"", b""], sha256()
     child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
     with child, on_stop_signals(lambda number: sys.exit(128 + number)):
@@ -2447,10 +2468,12 @@ class Tx:
         cursor = self.connection.cursor()
         cursor.execute(f"""{session_settings(self.connection, idle)}; SET SESSION TRANSACTION ISOLATION LEVEL {level};
             {GROUP_NAME if self.is_remote else "DO 0"}; SELECT esquema FROM telar WHERE id = 1{lock};
-            SELECT NOW(6), COALESCE(MAX(id), 0), @@max_allowed_packet FROM cambio""")
+            SELECT NOW(6), COALESCE(MAX(id), 0), @@max_allowed_packet /*!80000 , @@gtid_mode */ FROM cambio""")
         group, version, clocks = [cursor.fetchall() for _ in range(4) if cursor.nextset()][1:]
         self.schema = version[0][0] if version else 0
-        self.now, self.last_change, self._packet = clocks[0]
+        self.now, self.last_change, self._packet, *gtid_mode = clocks[0]
+        if gtid_mode == ["ON"] and not self.is_remote:  # no member is without it, and asking is slow
+            group = tuple(self.tuples(GROUP_NAME))
         if any(name for _, name in group):
             self._statements.append(IN_ITS_GROUP)
 
@@ -5409,7 +5432,9 @@ def assert_fact(
     new, facts = _draft(tx, usable(tx, node), claim), facts_about(tx, node.id, claim.predicado)
     outgoing = _replaced_by(new, replaces, facts) if replaces else []
     if shield := _protection(tx, new, outgoing, facts):
-        tx.warn(f"Not replaced, because {shield}. Both values stand, as a contradiction, until a person resolves it.")
+        tx.warn(
+            f"Not replaced, because {shield}. Both stand, as a contradiction, until a person runs `telar resolver`."
+        )
         outgoing, contradicts = [], replaces
     if contradicts:
         new = new._replace(rival=contradicts.valor)
@@ -7823,10 +7848,12 @@ class Executed(TypedDict):
     errores: str
 
 
+SECRET_NAMES = f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre"
+
+
 def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[str]]:
     names = defaultdict(list)
-    ask = f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre"
-    for node, name in tx.tuples(ask, resources):
+    for node, name in tx.tuples(SECRET_NAMES, resources):
         names[node].append(name)
     return names
 
@@ -7895,6 +7922,12 @@ def own_new_secret(tx: Tx, nombre: str, **_: object) -> bool:
     return _is_new_secret(tx, nombre)
 
 
+def warn_if_written(tx: Tx, name: str, text: str) -> None:
+    if len(text) >= MIN_LEAK and (found := written_in(tx, text)):
+        remedy = f'Blank it with `telar tachar --secreto {name} --motivo "…"`.'
+        tx.warn(f"The value of {name} is already written in {some(found)}. {remedy}")
+
+
 def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Secret:
     if not is_shell_safe(name := valid_name(name)):
         raise BadInput("A secret's name goes into commands.", "Use letters, digits and . _ - only, as in web1-root.")
@@ -7911,9 +7944,7 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
     row: Row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
     tx.close("secreto", "clave = %s", name_key(name))
     tx.open("secreto", clave=name_key(name), nodo=tied, cifrado=seal(box, row, value), **row)
-    if len(text := value.strip().decode(errors="replace")) >= MIN_LEAK and (found := written_in(tx, text)):
-        remedy = f'Blank it with `telar tachar --secreto {name} --motivo "…"`.'
-        tx.warn(f"That value is already written in {some(found)}. {remedy}")
+    warn_if_written(tx, name, value.strip().decode(errors="replace"))
     if value.endswith(b"\n") and value.count(b"\n") == 1:
         remedy = "If `echo` added it, store it again with --linea --reemplaza."
         tx.warn(f"The value ends in a newline, which was kept. {remedy}")
@@ -8010,6 +8041,8 @@ def import_key(tx: Tx, text: str) -> Key:
     if wanted and wanted not in map(key_id, keys):
         raise TelarError(f"That is not this vault's key, which has the id {wanted}.", KEY_REMEDY)
     save_keys(*keys)
+    for name, texts in grouped(known_secrets(tx), lambda text: known_secrets(tx)[text]).items():
+        warn_if_written(tx, name, texts[0].strip())  # without the key, nothing kept it out
     return {"clave_id": wanted or key_id(keys[-1]), "fichero": home_path("clave")}
 
 
@@ -8068,6 +8101,7 @@ def revealed(call: GuardedCall, names: Collection[str]) -> dict[str, bytes]:
     except TelarError as refusal:
         if not isinstance(refusal, Unavailable):
             transact(call, functools.partial(record, refusal=refusal), writing=True)
+            call.warnings.clear()  # a secret's name, in the refusal, may look like a password
         raise
 
 
@@ -8432,7 +8466,13 @@ def reject(tx: Tx, job: Node, person: Node) -> Answered:
     return {**_end_requests(tx, job, standing, f"rejected by {person.nombre}"), "persona": person, "texto": text}
 
 
-@command("pedir", TEETH, ACTIVE, says("{trabajo.nombre} waits for the approval of {personas}, and is no longer yours."))
+def show_request(result: Holding) -> Iterator[str]:
+    job = result["trabajo"]
+    yield f"{job.nombre} waits for the approval of {result['personas']}, and is no longer yours."
+    yield f"  They run `telar aprobar {job.ref} --como PERSONA`. Then take it again: `telar reservar {job.ref}`."
+
+
+@command("pedir", TEETH, ACTIVE, show_request)
 def cmd_pedir(
     call: GuardedCall,
     texto: str = arg(REASON),
@@ -9022,10 +9062,8 @@ class Scope:
 
 def _own_lines(tx: Tx, scope: Scope) -> tuple[OwnLog, str]:
     """What the briefing shows of the job's log; and the text of its latest lines, for what they name."""
-    jobs, select = (
-        {job.id: job for job in scope.of("trabajo")},
-        f"SELECT r.nodo, {LINE_COLUMNS}, {LINE_PERSON} FROM linea r",
-    )
+    jobs = {job.id: job for job in scope.of("trabajo")}
+    select = f"SELECT r.nodo, {LINE_COLUMNS}, {LINE_PERSON} FROM linea r"
     ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
         UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN ('decision', 'resultado')
         UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN ('accion', 'verificacion') AND r.auto = 0
@@ -9253,6 +9291,7 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
         tx.ask_early(ask, job)
     tx.ask_early(LIVE_LEASES, tx.now)
     scope = Scope(tx, job)
+    tx.ask_early(SECRET_NAMES, [each.id for each in scope.of("recurso")])
     node, (own, log), traces = scope.nodes[job], _own_lines(tx, scope), traces_of(tx, job)
     task = "\n".join(filter(None, (node.cuerpo.get("resumen"), own["encargo"])))
     cited = [each for each in named_in(tx, f"{node.titulo}\n{task}", log) if each.id not in scope.through]
@@ -11097,10 +11136,10 @@ def _blank_in_approvals(tx: Tx, line: Row) -> dict[str, list[int]]:
     """An approval copies the request or the encargo that it answers, and its own line quotes that."""
     touched: dict[str, list[int]] = {}
     rows = tx.tuples("SELECT texto, alta, baja FROM aprobacion WHERE nodo = %s", line["nodo"])
-    texts = [text for text, _, _ in rows if line["auto"] and clip(text, 500) in line["texto"]]
+    texts = [text for text, *changes in rows if line["alta"] in changes and f'"{clip(text, 500)}"' in line["texto"]]
     texts += [line["motivo"]] if line["orden"] == "pedir" else [line["texto"]] if line["tipo"] == "encargo" else []
     for text, *changes in rows:
-        if copied := [each for each in texts if each in text]:
+        if copied := [each for each in texts if f"\n{each}\n" in f"\n{text}\n"]:
             for change in filter(None, changes):
                 for table, ids in _blank_everywhere(tx, [*copied, clip(text, 500)], change).items():
                     touched.setdefault(table, []).extend(ids)
@@ -11692,7 +11731,8 @@ class Importer:
             self.names[key] = (number, kind)
             if source_key:
                 self.known[source_key] = (number, kind, fingerprint)
-        self.labelled: dict[str, tuple[int, str]] = {}  # the new nodes, by title and alias
+        # In a dry run, the new nodes that a key may mean: whether it is only their title, their name and their type.
+        self.labelled: dict[str, dict[int, tuple[bool, str, str]]] = defaultdict(dict)
         self.first = tx.next_id("nodo")
         self.labels: dict[int, str] = {}
         self.closed: set[int] = set()  # no blocker changes their state
@@ -11774,8 +11814,8 @@ class Importer:
                 store_secret(tx, secret, value.encode(), get(tx, node), replace=False)
         for kind, text, at, who in sorted(item.lines, key=lambda line: line[2] or created):
             self._line(node, kind, text, at or created, who or author)
-        for label in (title, *item.aliases) if self.strict else ():
-            self.labelled.setdefault(name_key(label), (node, item.kind))
+        for label in (title, *item.aliases) if self.strict and tx.dry else ():
+            self.labelled[name_key(label)][node] = (label not in item.aliases, name, item.kind)
         for alias in {name_key(each): each for each in item.aliases}.values():
             add_alias(tx, sketch(node, item.kind, name, title), alias, same=[])
         store_traces(tx, node, item.traces)
@@ -11816,7 +11856,14 @@ class Importer:
         """The node of this file that has that name; in a dry run, where `find` sees none, also that title or alias."""
         if found := self.names.get(name_key(key)):
             return found if found[0] >= self.first else None
-        return self.labelled.get(name_key(key)) if self.tx.dry else None
+        if not (new := self.labelled[name_key(key)]):
+            return None
+        old = once(lookup)(self.tx, key)
+        meant = new | {each.id: (name_key(each.titulo) == name_key(key), each.nombre, each.tipo) for each in old}
+        best = [node for node in meant if meant[node][0] == min(meant.values())[0]]
+        if len(best) > 1:
+            raise NotFound(f"{echo(key)} could be any of: {some(meant[each][1] for each in best)}.", "Use its name.")
+        return (best[0], meant[best[0]][2]) if best[0] in new else None
 
     def target(self, key: str) -> tuple[int, str] | None:
         """The id and type of the node that a link names. A spreadsheet may also name one that was here before."""

@@ -185,6 +185,7 @@ def test_a_primary_that_is_killed_or_cut_off_loses_nothing_and_gives_no_job_two_
             assert group.ask(old, "SELECT @@super_read_only") == [(1,)]
             group.ask(old, "SET GLOBAL read_only = 0")  # as it comes up without that setting
             has_one_holder("a", old)
+            assert "outside" in boss.with_env(TELAR_URL=group.members[old].url).fails(6, "nuevo trabajo stray")
             group.rejoin(old)
 
         def cut_primary_off():

@@ -25,9 +25,10 @@ def test_freeing_many_jobs_and_the_changes_after_an_import(boss):
     plan(boss, *({"titulo": f"Job {n} " + "x" * 60, "bloqueado_por": "first"} for n in range(600)))
     changes = boss.text("cambios")
     assert len(changes.splitlines()) < 6 and "600 nodes" in changes and "first" in changes
-    assert boss("cambios")["total"] > 1200 and boss.text("cola --limite 400").count("job-") == 400
+    assert boss("cambios")["total"] > 1200
     boss("reservar first")
     assert len(boss.text("cerrar --resultado done")) < MOST
+    assert boss.text("cola --limite 400").count(" P2 ") == 400
 
 
 def test_refusals_are_short(boss):

@@ -79,3 +79,11 @@ def test_a_later_plan_cannot_take_a_closed_job_for_its_own(boss, one):
     assert "closed job" in boss.fails(
         2, "importar -", stdin=json.dumps({"titulo": "Test release 2", "nombre": "tests"})
     )
+
+
+@pytest.mark.parametrize("flag", ["--simular", ""])
+def test_a_dry_run_reads_names_as_the_real_one_does(boss, flag):
+    boss("nuevo recurso db --alias pg")
+    assert boss(f"importar - {flag}", stdin=json.dumps({"titulo": "pg", "nombre": "t", "usa": "pg"}))["enlaces"] == 1
+    lines = [*({"titulo": "Same thing", "nombre": name} for name in "xy"), {"titulo": "z", "parte_de": "Same thing"}]
+    assert "any of: x, y" in boss.fails(2, f"importar - {flag}", stdin="\n".join(map(json.dumps, lines)))

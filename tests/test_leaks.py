@@ -1,6 +1,7 @@
 """Secrets in disguise, text that cannot be seen, and the acts that are a person's."""
 
 import base64
+import html
 import json
 import shlex
 import subprocess
@@ -27,6 +28,8 @@ def disguises():
     data = SECRET.encode()
     yield from (quote(SECRET), quote(SECRET, safe=""), quote_plus(SECRET), shlex.quote(SECRET))
     yield from (json.dumps(SECRET), json.dumps(SECRET, ensure_ascii=False))
+    yield from (repr(SECRET), repr(data), html.escape(SECRET), json.dumps(json.dumps(SECRET))[3:-3])
+    yield base64.encodebytes(b"x" * 50 + data).decode()[66:]
     yield subprocess.check_output(["bash", "-c", 'printf %q "$0"', SECRET], env={"LC_ALL": "C.UTF-8"}).decode()
     for before in (b"", b"a:", b"app:"):
         yield from (encode(before + data + b"!").decode() for encode in (base64.b64encode, base64.urlsafe_b64encode))
@@ -54,8 +57,8 @@ def test_a_damaged_key_file_is_told_of_and_can_be_mended(boss, damage):
     path = Path(boss.env["TELAR_HOME"], "clave")
     key = path.read_bytes()
     path.write_bytes(damage)
-    assert "leak check is off" in boss.run("nuevo trabajo a").err
-    boss("boveda clave importar", stdin=key)
+    assert "leak check is off" in boss.run("nuevo trabajo a --encargo correct-horse").err
+    assert "tachar --secreto root" in boss.run("boveda clave importar", stdin=key).err
     boss.fails(2, "nuevo trabajo correct-horse")
 
 
@@ -127,3 +130,15 @@ def test_invisible_text_is_spelled_out_and_emoji_are_left_whole(boss):
     assert boss("contexto a")["encargo"] == task and hidden[0] not in boss.text("contexto a --json")
     assert task in [json.loads(line).get("fila", {}).get("texto") for line in boss.text("exportar").splitlines()]
     assert "blank" in boss.fails(2, "nuevo trabajo", "\u200b \U000e0041\u3164")
+
+
+def test_blanking_leaves_an_unrelated_approval_alone(boss, one):
+    boss("nuevo persona Ana")
+    boss.jobs("a")
+    one("reservar a")
+    one("pedir ok --a ana")
+    boss("aprobar a --como ana")
+    one("reservar a")
+    one("soltar --motivo 'a token leaked'")
+    boss(f"tachar {boss('ver a')['bitacora'][-1]['id']} --motivo leak --como ana")
+    assert 'ana approved "ok"' in boss.log_of("a")

@@ -182,7 +182,7 @@ def test_masking_does_not_depend_on_how_the_output_is_split():
             for n in range(len(each))
         }
         cuts = sorted(rng.sample(range(1, 30), 8))
-        masker = telar.Masker(secrets.items())
+        masker = telar.Masker({each: name for name, value in secrets.items() for each in telar.spellings(value)})
         shown = b"".join(masker.feed(data[a:b]) for a, b in zip([0, *cuts, 30], [*cuts, 30, 30], strict=True))
         assert shown.replace(b"[s]", b"").replace(b"[t]", b"") == bytes(
             c for at, c in enumerate(data) if at not in hidden

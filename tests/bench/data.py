@@ -45,7 +45,7 @@ def items(count):
 
 
 def fill(tx, count):
-    importer = telar.Importer(tx, telar.InputFile(__file__), "beads", None, False)
+    importer = telar.Importer(tx, telar.InputFile(__file__), "beads", None)
     for item in items(count):
         importer.add(item)
     importer.finish()
