@@ -1954,6 +1954,10 @@ def save_keys(*keys: bytes) -> None:
 
 
 def cipher(key: bytes) -> AESGCM:
+    with contextlib.suppress(ImportError, AttributeError):  # the same class, without the imports around it
+        from cryptography.hazmat.bindings._rust import openssl
+
+        return openssl.aead.AESGCM(key)
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     return AESGCM(key)
@@ -1983,6 +1987,7 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
 
 BLANK = "[tachado]"
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
+VAULT_ID = "SELECT huella FROM llave WHERE baja IS NULL"
 
 # What looks like a password, in lower case: the words that must be there, and then the pattern.
 LITERAL = r"[\"']?(?![$<*{`(\[%]|x{4}|\.\.\.)"  # a value that is no variable and no placeholder
@@ -2077,24 +2082,44 @@ def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], 
 
 
 @once
-def known_secrets(tx: Tx) -> dict[str, str]:
-    """The name of each text that must not be stored or echoed: every version of every secret not retired."""
+def secret_values(tx: Tx) -> dict[bytes, str]:
+    """The name of each value that must not be stored or echoed: every version of every secret not retired."""
     if not (os.environ.get("TELAR_CLAVE") or os.path.lexists(home_path("clave"))):
         return {}
-    ask = """SELECT s.nombre, s.version, s.cifrado, k.huella FROM llave k JOIN secreto s
-        WHERE k.baja IS NULL AND s.clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"""
-    if not (secrets := tx.rows(ask)):
+    tx.ask_early(VAULT_ID)
+    ask = "SELECT nombre, version, cifrado FROM secreto WHERE clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"
+    secrets, wanted = tx.rows(ask), tx.value(VAULT_ID)
+    if not secrets:
         return {}
-    if not has_key(secrets[0]["huella"]):
+    if not has_key(wanted):
         where = "TELAR_CLAVE" if os.environ.get("TELAR_CLAVE") else home_path("clave")
         tx.warn(f"The leak check is off: {where} is damaged, or is not this vault's key. {KEY_REMEDY}")
         return {}
-    box, found = cipher(keyring()[secrets[0]["huella"]]), {}
+    box, found = cipher(keyring()[wanted]), {}
     for secret in secrets:
         with contextlib.suppress(TelarError):
-            texts = (each.decode(errors="replace") for each in spellings(unseal(box, secret)))
-            found.update({text: secret["nombre"] for text in texts if len(text) >= MIN_LEAK and "\ufffd" not in text})
+            found[unseal(box, secret)] = secret["nombre"]
     return found
+
+
+def texts_of(value: bytes) -> list[str]:
+    texts = (each.decode(errors="replace") for each in spellings(value))
+    return [text for text in texts if len(text) >= MIN_LEAK and "\ufffd" not in text]
+
+
+@once
+def known_secrets(tx: Tx) -> dict[str, str]:
+    return {text: name for value, name in secret_values(tx).items() for text in texts_of(value)}
+
+
+@once
+def secret_signs(tx: Tx) -> list[tuple[bytes, bytes]]:
+    """Pieces of each value, one of which is in any of its spellings. Working all those out would cost every write."""
+    return [
+        (sign, value)
+        for value in secret_values(tx)
+        for sign in {max(re.findall(rb"[A-Za-z0-9]*", value), key=len), *inside_base64(value.strip())}
+    ]
 
 
 def screen(tx: Tx, value: object) -> None:
@@ -2103,10 +2128,11 @@ def screen(tx: Tx, value: object) -> None:
         for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
             screen(tx, each)
         return
-    secrets = known_secrets(tx)
-    both = value + value.replace("\n", "") if secrets and "\n" in value else value  # base64 is often wrapped
-    for text, name in secrets.items():
-        if text in both:
+    both = value + value.replace("\n", "") if "\n" in value else value  # base64 is often wrapped
+    data = both.encode(errors="replace")
+    for secret in {secret: None for sign, secret in secret_signs(tx) if sign in data}:
+        if any(text in both for text in texts_of(secret)):
+            name = secret_values(tx)[secret]
             raise BadInput(f"That text holds the secret {name}.", f"Write its name, {name}, in place of its value.")
     if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
         raise BadInput("That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`.")
@@ -7859,7 +7885,7 @@ def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[st
 
 
 def vault_id(tx: Tx) -> str | None:
-    found: str | None = tx.value("SELECT huella FROM llave WHERE baja IS NULL")
+    found: str | None = tx.value(VAULT_ID)
     return found
 
 
