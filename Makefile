@@ -2,7 +2,7 @@ PYTHON ?= python3
 PREFIX ?= $(HOME)/.local
 SOAK_SECONDS ?= 180
 DEV := .venv/bin
-CROWDED := tests/test_races.py tests/test_faults.py
+CROWDED := tests/store/test_races.py tests/store/test_faults.py
 
 .PHONY: install uninstall clients test suite soak bench recall demo reference
 
@@ -40,7 +40,7 @@ suite: .venv/ready
 	$(DEV)/pytest $(CROWDED)
 
 soak: .venv/ready
-	SOAK_SECONDS=$(SOAK_SECONDS) $(DEV)/pytest -rP tests/test_faults.py tests/test_cluster.py tests/test_fuzz.py
+	SOAK_SECONDS=$(SOAK_SECONDS) $(DEV)/pytest -rP tests/store/test_faults.py tests/store/test_cluster.py tests/commands/test_fuzz.py
 
 bench: .venv/ready
 	$(DEV)/python tests/bench/run.py
