@@ -1079,7 +1079,7 @@ class Checkout(NamedTuple):
     branch: str | None
     head: str | None
     main: str  # the checkout that a worktree belongs to; else its own folder
-    signs: tuple[str, ...]  # what its repository is known by, surest first: first commit, remote, folder
+    identifiers: tuple[str, ...]  # what its repository is known by, surest first: first commit, remote, folder
 
 
 class File(NamedTuple):
@@ -1095,7 +1095,7 @@ class Commit(NamedTuple):
     files: list[str]
 
 
-def remote_sign(url: str, folder: str) -> str:
+def remote_identifier(url: str, folder: str) -> str:
     """One spelling for a repository's address, without the user, password or token that it may hold."""
     with_scheme, like_scp = (
         r"(?!file:)\w[\w+]*://(?:.*@)?([\w.-]*)(?::\d+)?/*([^?#]*).*",
@@ -1109,7 +1109,7 @@ def remote_sign(url: str, folder: str) -> str:
     return f"{machine_name()}:{path.removesuffix('/.git')}"
 
 
-def _signs(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
+def _identifiers(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
     """Finding the first commit reads the whole history, so it is remembered until the repository's settings change."""
     settings = os.stat(os.path.join(store, "config"))
     stamp, kept = [settings.st_ino, settings.st_ctime_ns, rooted], home_path("repos", digest(store))
@@ -1119,7 +1119,7 @@ def _signs(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
     first = git(folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60) if rooted else ""
     remotes = dict(re.findall(r"remote\.(.*?)\.url (.*)", git(folder, "config", "--get-regexp", r"^remote\.") or ""))
     urls = [remotes.get("origin") or next(iter(remotes.values()))] if remotes else []
-    signs = (*(first or "").split()[:1], *(remote_sign(url, folder) for url in (*urls, store)))
+    signs = (*(first or "").split()[:1], *(remote_identifier(url, folder) for url in (*urls, store)))
     if first is not None:
         with contextlib.suppress(OSError, TelarError):
             private_folder(os.path.join(make_home(), "repos"))
@@ -1133,7 +1133,7 @@ def read_checkout(top: str) -> Checkout | None:
         folder, store, shallow, *rest = (git(top, "rev-parse", *asked, partly=True) or "").splitlines()
         head, branch = rest if len(rest) == 2 else (None, None)  # before the first commit there is neither
         store = os.path.realpath(os.path.join(top, store))
-        signs = _signs(top, store, rooted=shallow == "false" and bool(head))
+        signs = _identifiers(top, store, rooted=shallow == "false" and bool(head))
         return Checkout(
             folder, None if branch == "HEAD" else branch, head, store[:-5] if store.endswith("/.git") else folder, signs
         )
@@ -3383,7 +3383,7 @@ AS_PERSON = Param(A_PERSON, "Act as this person, in place of holding a job.", do
 
 # --- Commands ---
 
-DAY, DESK, WAITING, GRAPH, LOOKING, TEETH, RECORD, VAULT, ADMIN = GROUPS = (
+DAY, DESK, WAITING, GRAPH, LOOKING, CHECKS, RECORD, VAULT, ADMIN = GROUPS = (
     "A working day",
     "A person's desk",
     "Waiting, dropping and reminders",
@@ -4245,18 +4245,23 @@ class Line(Written):
     de: NotRequired[str | None]  # the parent whose encargo it is
 
 
-def mark_legacy(tx: Tx, jobs: Collection[int], fresh: bool = True) -> None:
-    """Note that these jobs have just left something for later ones, or with `fresh` off, only tell their new links."""
-    if fresh:
-        update_node(tx, jobs, legado=tx.now)
-    copy = """UPDATE enlace e FORCE INDEX (sale) SET legado = (SELECT legado FROM nodo WHERE id = e.origen)
+def date_links(tx: Tx, jobs: Collection[int]) -> None:
+    """Copy each job's `legado` to its links, so that a resource's latest users are one read."""
+    copy = """UPDATE enlace e FORCE INDEX (sale)
+        SET legado = (SELECT legado FROM nodo WHERE id = e.origen)
         WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo"""
     tx.write(copy, jobs)
 
 
+def note_outcome(tx: Tx, jobs: Collection[int]) -> None:
+    """Record, in `legado`, that these jobs have just left a decision or a result for later ones."""
+    update_node(tx, jobs, legado=tx.now)
+    date_links(tx, jobs)
+
+
 def add_line(tx: Tx, node: int, kind: LineType, text: str, auto: bool = False) -> int:
     if kind in ("decision", "resultado"):
-        mark_legacy(tx, [node])
+        note_outcome(tx, [node])
     return tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session)
 
 
@@ -4856,7 +4861,7 @@ def repository(tx: Tx, checkout: Checkout | None) -> tuple[str, int | None]:
         return "", None
     ask = """SELECT r.signo, r.repo, n.raiz, n.estado FROM repositorio r LEFT JOIN nodo n ON n.id = r.nodo
         WHERE r.repo IN (SELECT repo FROM repositorio WHERE signo IN %s) ORDER BY r.id"""
-    signs = list(dict.fromkeys(map(digest, checkout.signs)))
+    signs = list(dict.fromkeys(map(digest, checkout.identifiers)))
     found = tx.tuples(ask, signs)
     known = {sign: key for sign, key, _, _ in found}
     key = known.get(signs[0]) or next((sign for sign in signs if known.get(sign) == sign), signs[0])
@@ -4958,7 +4963,7 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
         require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
         save_version(tx, origin, origin.nombre, origin.titulo, {**origin.cuerpo, "general": False})
     open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
-    mark_legacy(tx, [origin.id], fresh=False)
+    date_links(tx, [origin.id])
     if relation == "parte_de" and target.cerrado:
         unarchive(tx, target.id)
     if (
@@ -7083,15 +7088,15 @@ def _edited_measures(measures: list[Measure], given: Row) -> list[Measure]:
     return list(found.values())
 
 
-def _edited_teeth(tx: Tx, body: Body, given: Row) -> Body:
-    teeth: Body = {"medidas": _edited_measures(body.get("medidas", []), given)}
+def _edited_requirements(tx: Tx, body: Body, given: Row) -> Body:
+    requirements: Body = {"medidas": _edited_measures(body.get("medidas", []), given)}
     if "exige" in given:
         what = "something that a rule can demand"
-        teeth["exige"] = sorted({choose(each, DEMANDS, what) for each in given["exige"] if each})
+        requirements["exige"] = sorted({choose(each, DEMANDS, what) for each in given["exige"] if each})
     if "aprueba" in given:
         names = [name for name in given["aprueba"] if name or not body.get("aprueba")]
-        teeth["aprueba"] = sorted({usable(tx, find(tx, name, "persona")).id for name in names})
-    return teeth
+        requirements["aprueba"] = sorted({usable(tx, find(tx, name, "persona")).id for name in names})
+    return requirements
 
 
 def _edited_tags(old: Sequence[str], given: Row) -> list[str]:
@@ -7117,7 +7122,7 @@ def edited_body(tx: Tx, kind: NodeType, old: Body, given: Row) -> Body:
     elif given.keys() & {"no_antes", "desaparcar"}:
         body["no_antes"] = start and parse_moment(start, tx.now, DAY_START).isoformat()
     if kind == "regla":
-        body.update(_edited_teeth(tx, old, given))
+        body.update(_edited_requirements(tx, old, given))
     if kind == "procedimiento":
         body["pasos"] = _edited_steps(old.get("pasos", []), given)
         if not body["pasos"] or not body.get("comprobacion"):
@@ -7413,7 +7418,7 @@ def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place
     if checkout:
         place |= {"carpeta": checkout.folder, "rama": checkout.branch, "commit": checkout.head}
         place["repositorio"] = next(
-            sign for sign in checkout.signs if not re.fullmatch("[0-9a-f]{40,}", sign)
+            sign for sign in checkout.identifiers if not re.fullmatch("[0-9a-f]{40,}", sign)
         )  # not its first commit
     if look:
         place |= {"desde": int(time.time()), "pendientes": uncommitted(checkout) if checkout else {}}
@@ -7630,7 +7635,7 @@ def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Reposit
     else:
         options = {"nombre": name, "resumen": f"The git repository {title}", "etiqueta": ["repositorio"]}
         node = create_node(tx, "recurso", name or os.path.basename(title) or "repository", options)
-    tx.open("repositorio", signo=digest(checkout.signs[0]), repo=key, nodo=node.id)
+    tx.open("repositorio", signo=digest(checkout.identifiers[0]), repo=key, nodo=node.id)
     return {**node.card(), "nuevo": True}
 
 
@@ -8856,7 +8861,7 @@ def show_request(result: Holding) -> Iterator[str]:
     yield f"  They run {commands}. Then take it again: `telar reservar {job.ref}`."
 
 
-@command("pedir", TEETH, ACTIVE, show_request)
+@command("pedir", CHECKS, ACTIVE, show_request)
 def cmd_pedir(
     call: GuardedCall,
     texto: str = arg(REASON),
@@ -8871,7 +8876,7 @@ def cmd_pedir(
     return leaving(call, lambda tx: ask_approval(tx, held_lease(tx), texto, [find(tx, n, "persona") for n in a]))
 
 
-@command("aprobar", TEETH, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
+@command("aprobar", CHECKS, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
 def cmd_aprobar(
     tx: Tx,
     trabajo: str = arg(JOB),
@@ -8887,7 +8892,7 @@ def cmd_aprobar(
     return approve(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")), peticion)
 
 
-@command("rechazar", TEETH, PERSON, headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed))
+@command("rechazar", CHECKS, PERSON, headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed))
 def cmd_rechazar(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)) -> Answered:
     """Refuse what a job asked to do. A person's act.
 
@@ -9030,7 +9035,7 @@ def show_measures(result: Verification) -> list[str]:
 TIME_LIMIT = opt("Stop a command that takes longer.", Kind("SPAN", parse_span), default="5m")
 
 
-@command("verificar", TEETH, ACTIVE, show_measures, does=("runs programs",))
+@command("verificar", CHECKS, ACTIVE, show_measures, does=("runs programs",))
 def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Verification]:
     """Run the active job's measures, and log each one.
 
@@ -9143,7 +9148,7 @@ TOOK_A_FOTO = "Took a snapshot of {recurso.nombre}. Just before you change it: `
 FOTO_EFFECTS = ("runs programs", "reads files")
 
 
-@command("foto tomar", TEETH, GUARDED, says(TOOK_A_FOTO), does=FOTO_EFFECTS)
+@command("foto tomar", CHECKS, GUARDED, says(TOOK_A_FOTO), does=FOTO_EFFECTS)
 def cmd_foto_tomar(
     call: GuardedCall,
     recurso: str = arg(RESOURCE),
@@ -9166,7 +9171,7 @@ def cmd_foto_tomar(
     return call.transact(lambda tx: record_snapshot(tx, resource, how, seen, after))
 
 
-@command("foto comprobar", TEETH, GUARDED, says("{recurso.nombre} is still what you looked at."), does=FOTO_EFFECTS)
+@command("foto comprobar", CHECKS, GUARDED, says("{recurso.nombre} is still what you looked at."), does=FOTO_EFFECTS)
 def cmd_foto_comprobar(
     call: GuardedCall, recurso: str = arg(RESOURCE), tiempo: float = TIME_LIMIT
 ) -> Outcome[Snapshot]:
@@ -9228,7 +9233,7 @@ def leads_to(nodes: Collection[int], doors: Iterable[int], relations: Sequence[s
     return has_trait(doors, reach(back=relations) % ids + f"SELECT id FROM w WHERE id NOT IN {ids}")
 
 
-def doors_to(tx: Tx, resources: str) -> defaultdict[int, list[int]]:
+def routes_to(tx: Tx, resources: str) -> defaultdict[int, list[int]]:
     """For each resource that the SQL gives: itself, and the resources and procedures through which a job uses it."""
     ask = reach(back=SCOPE, apart=True, only="e.de_trabajo = 0") % f"({resources})" + "SELECT semilla, id FROM w"
     found = defaultdict(list)
@@ -9249,7 +9254,7 @@ class Selection:
         without = [valid_text(str(each), "A tag") for each in given["sin_etiqueta"]]
         used = find_all(tx, map(str, given["usa"]), "recurso")
         parents = find_all(tx, map(str, given["parte_de"]), "trabajo" if of_jobs else "recurso")
-        doors = doors_to(tx, ", ".join(str(node.id) for node in used)) if used else {}
+        doors = routes_to(tx, ", ".join(str(node.id) for node in used)) if used else {}
         filters = [
             *((f"tagged {tag}" + (" (TELAR_ETIQUETA)" if by_default else ""), has_tag(tag)) for tag in tags),
             *((f"not tagged {tag}", f"NOT {has_tag(tag)}") for tag in without),
@@ -9266,7 +9271,7 @@ class Selection:
     def _of_this_repository(tx: Tx, checkout: Checkout | None, used: Iterable[Node]) -> str:
         if not (own := repository(tx, checkout)[1]):
             return "TRUE"
-        others = doors_to(tx, "SELECT n.raiz FROM repositorio r JOIN nodo n ON n.id = r.nodo")
+        others = routes_to(tx, "SELECT n.raiz FROM repositorio r JOIN nodo n ON n.id = r.nodo")
         ours = others.pop(own, [own])
         if not others or any(node.id in others for node in used):
             return "TRUE"
@@ -10312,7 +10317,7 @@ def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
     tx.write(f"INSERT INTO linea ({columns}) VALUES (@line, @change, @now, 0, %s, %s, %s, %s)", *values)
     tx.write(line_postings(text, kind))
     if kind in ("decision", "resultado"):
-        mark_legacy(tx, [node])
+        note_outcome(tx, [node])
     mine = f"alta > {seen} AND nodo = %s AND tipo = %s AND texto = %s AND sesion = %s"
     tx.expect(f"SELECT MAX(id) FROM linea WHERE {mine}", *values)
 
@@ -10506,7 +10511,7 @@ def _shut(
     for job in jobs:
         mark(tx, job, "descartado" if discarded else "cerrado", ref)
     update_node(tx, jobs, cerrado=tx.now, descartado=discarded)
-    mark_legacy(tx, walk(tx, jobs, out=["parte_de"]))
+    note_outcome(tx, walk(tx, jobs, out=["parte_de"]))
     tx.close("reserva", "nodo IN %s", jobs)
     changed = _settle_around(tx, jobs, cause, also)
     closed = next(after for _, after in changed if after.id == jobs[0])
@@ -13513,7 +13518,7 @@ class Importer:
         for each, from_job in new.items():
             open_link(self.tx, each.origin, each.relation, each.target, from_job)
         for part in chunks({each.origin for each in new if each.relation in ("usa", "sigue")}, 5000):
-            mark_legacy(self.tx, part, fresh=False)
+            date_links(self.tx, part)
         waiting = [each for each, from_job in new.items() if from_job and each.relation in WAITS]
         waiting = [each for each in waiting if each.relation == "parte_de" or each.origin not in self.closed]
         jobs = {each.origin for each in waiting} | {each.target for each in waiting if each.relation == "parte_de"}

@@ -57,7 +57,7 @@ def fill(tx, count):
     users = list(range(1, count + 1))[:: max(1, count // USERS - 1)][-USERS:]
     for job in users:
         telar.open_link(tx, job, "usa", server.id, from_job=True)
-    telar.mark_legacy(tx, users, fresh=False)
+    telar.date_links(tx, users)
     telar.settle(tx, users)
     for _ in range(LESSONS):
         telar.store_claim(tx, server.id, telar.Claim("leccion", sentence(rng, 12)))
