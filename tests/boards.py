@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+PAGES = ["", "board", "graph", "graph?nodo=web1", "node?nodo=paint", "node?nodo=web1", "search?q=coat"]
+PAGES += ["node?nodo=deploy", "node?nodo=ana", "search"]
+
 
 class Answer(NamedTuple):
     status: int

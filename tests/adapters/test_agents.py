@@ -5,7 +5,7 @@ import time
 
 import pytest
 from checkouts import Checkout
-from test_hooks import bash, hook
+from hook_events import bash, hook
 
 import telar
 

@@ -5,12 +5,10 @@ import socket
 import time
 
 import pytest
-from boards import ServedBoard
+from boards import PAGES, ServedBoard
+from hook_events import bash
 from servers import Proxy
-from test_hooks import bash
 
-PAGES = ["", "board", "graph", "graph?nodo=web1", "node?nodo=paint", "node?nodo=web1", "search?q=coat"]
-PAGES += ["node?nodo=deploy", "node?nodo=ana", "search"]
 APPROVE = {"orden": "aprobar", "trabajo": "drop"}
 
 

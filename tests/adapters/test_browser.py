@@ -4,9 +4,8 @@ import os
 import shutil
 
 import pytest
-from boards import ServedBoard
+from boards import PAGES, ServedBoard
 from playwright.sync_api import expect, sync_playwright
-from test_board import PAGES
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(

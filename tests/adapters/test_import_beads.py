@@ -2,13 +2,7 @@ import json
 
 import pytest
 from harness import names
-
-
-def issue(key, *dependencies, **fields):
-    links = [{"issue_id": key, "depends_on_id": target, "type": kind} for kind, target in dependencies]
-    return {"id": key, "title": f"Title of {key}", "status": "open", **fields} | (
-        {"dependencies": links} if links else {}
-    )
+from trackers import issue
 
 
 @pytest.fixture

@@ -1,21 +1,9 @@
 import csv
-import io
 import os
 
 import pytest
 from harness import names
-
-ROWS = [
-    ["Título", "NOMBRE", "Encargo", " prioridad ", "Vence (dd/mm/aaaa)", "Bloqueado por", "Cliente"],
-    ["Migrar facturación", "migrar", 'Línea 1; "con comillas", y coma\nLínea 2 €', "Alta", "02/03/2030", "", "Muñoz"],
-    ["Avisar", "", "", "3", "", "migrar", ""],
-]
-
-
-def sheet(rows, delimiter=",", above="", **settings):
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, **settings).writerows(rows)
-    return above + text.getvalue()
+from trackers import ROWS, sheet
 
 
 @pytest.mark.parametrize(

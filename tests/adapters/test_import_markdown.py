@@ -1,4 +1,4 @@
-from test_import_tools import standing
+from trackers import standing
 
 PLAN = """# Tasks
 

@@ -1,38 +1,7 @@
 import json
 
 from harness import names
-
-TASKS = [
-    {
-        "id": 1,
-        "uuid": "u-deploy",
-        "description": "Desplegar",
-        "status": "pending",
-        "depends": ["u-cert", "u-gone"],
-        "priority": "L",
-    },
-    {
-        "id": 2,
-        "uuid": "u-cert",
-        "description": "Renovar certificado",
-        "status": "pending",
-        "entry": "20260101T100000Z",
-        "start": "20260102T100000Z",
-        "due": "20300101T230000Z",
-        "priority": "H",
-        "project": "ops",
-        "tags": ["web1"],
-        "estimate": 3,
-        "annotations": [
-            {"entry": "20260103T100000Z", "description": "llamé a soporte"},
-            {"entry": "20260104T100000Z", "description": "Decisión: certbot"},
-        ],
-    },
-    {"uuid": "u-old", "description": "Hecho", "status": "completed", "end": "20260105T000000Z", "depends": "u-later"},
-    {"uuid": "u-later", "description": "Esperar", "status": "waiting", "wait": "29990101T000000Z"},
-    {"uuid": "u-gone", "description": "Borrado", "status": "deleted"},
-    {"uuid": "u-template", "description": "Poda mensual", "status": "recurring", "recur": "monthly"},
-]
+from trackers import TASKS
 
 
 def test_an_export_comes_along_with_all_that_it_says(boss, one):

@@ -7,8 +7,7 @@ import re
 
 import pytest
 from harness import ROOT, names
-from test_import_beads import issue
-from test_import_csv import sheet
+from trackers import issue, sheet, standing
 
 SAMPLES = ROOT / "tests/samples"
 GITHUB = {"Doorbell repeats": "pendiente P2", "Oil the hinge": "cerrado P2", "Gold-plate the knocker": "descartado P2"}
@@ -67,17 +66,6 @@ RIGHT = {
     "backlog": {"Fix the gate": "cerrado P1", "Paint the gate": "pendiente P3, bloqueado_por Fix the gate"},
     "taskwarrior-someday.json": {"normal": "pendiente P2", "learn piano": "aparcado P2"},
 }
-
-
-def standing(agent):
-    """By its title, each job's state, priority, due day and links."""
-    found = {}
-    for node in agent("listar --limite 0")["nodos"]:
-        state = "descartado" if node["descartado"] else "aparcado" if node["aparcado"] else node["estado"]
-        relations = (each for each in agent("ver", node["id"])["relaciones"] if each["sentido"] == "sale")
-        head = f"{state} P{node['prioridad']} {(node['vence'] or '')[:10]}".strip()
-        found[node["titulo"]] = ", ".join([head, *sorted(f"{r['relacion']} {r['nodo']['titulo']}" for r in relations)])
-    return found
 
 
 @pytest.mark.parametrize("name", RIGHT)

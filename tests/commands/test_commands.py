@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
-from test_hooks import bash
+from declarations import CASES
+from hook_events import bash
 
 import telar
 
@@ -27,44 +28,7 @@ HOOK_WANTS_A_JOB = {
 }
 HOOK_WANTS_A_PERSON = {"ganchos instalar", "ganchos quitar", "init --url", "poda --aplicar", "restaurar"}
 
-SAMPLES = {
-    "NODO": "web1",
-    "TRABAJO": "release",
-    "RECURSO": "web1",
-    "PERSONA": "ana",
-    "NOMBRE": "root",
-    "N": "1",
-    "DATE": "7d",
-    "FILE": "/dev/null",
-    "VAR=NOMBRE": "A=root",
-}
-ALSO = {
-    "bandeja": {"tiempo": "1s"},
-    "tablero": {"html": "-"},
-    "foto tomar": {"ruta": "/dev/null"},
-    "desenlazar": {"a": "deploy"},
-    "descartar": {"trabajo": "release"},
-}
 
-
-def sample(param):
-    if param.kind is None:
-        return True
-    return param.kind.words[0] if param.kind.words else SAMPLES.get(param.kind.metavar, "text")
-
-
-def cases():
-    """Each command with only what it requires, and again with each parameter that changes its needs or effects."""
-    for name, declared in telar.COMMANDS.items():
-        params = declared.params()
-        least = {key: sample(param) for key, param in params.items() if param.required} | ALSO.get(name, {})
-        yield name, (declared, least)
-        for key, param in params.items():
-            if key != "como" and (param.needs or param.does):
-                yield f"{name} {telar.label_of(key, param)}", (declared, least | {key: sample(param)})
-
-
-CASES = dict(cases())
 UNGUARDED = {case for case, (declared, _) in CASES.items() if declared.need is telar.NOTHING}
 
 

@@ -3,9 +3,9 @@
 import shlex
 
 import pytest
+from declarations import CASES
 from harness import names
-from test_commands import CASES
-from test_hooks import bash
+from hook_events import bash
 
 import telar
 

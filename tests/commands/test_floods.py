@@ -2,7 +2,7 @@
 
 import json
 
-from test_recall import plan
+from past_work import plan
 
 MOST = 16_000
 

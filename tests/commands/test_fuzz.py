@@ -13,9 +13,8 @@ from datetime import datetime
 import pytest
 from checkouts import Checkout
 from harness import ROOT
-from test_hooks import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
-from test_import_csv import ROWS, sheet
-from test_import_taskwarrior import TASKS
+from shell_lines import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
+from trackers import ROWS, TASKS, sheet
 
 import telar
 

@@ -5,7 +5,7 @@ import random
 import pytest
 from checkouts import Checkout
 from harness import names
-from test_hooks import hook
+from hook_events import hook
 
 import telar
 

@@ -4,7 +4,7 @@ import json
 import time
 
 from harness import finish
-from test_import_beads import issue
+from trackers import issue
 
 
 def matters(agent, flags=""):

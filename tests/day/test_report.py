@@ -3,9 +3,9 @@
 import json
 
 import pytest
+from hook_events import bash
 from markdown_it import MarkdownIt
-from test_hooks import bash
-from test_import_beads import issue
+from trackers import issue
 
 
 def told(entries):

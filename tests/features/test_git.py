@@ -6,9 +6,8 @@ import shutil
 import pytest
 from checkouts import Checkout
 from harness import names
-from test_hooks import bash, hook
-from test_lessons import edit
-from test_recall import jobs_in, plan
+from hook_events import bash, edit, hook
+from past_work import jobs_in, plan
 
 
 @pytest.fixture

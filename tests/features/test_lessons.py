@@ -5,8 +5,8 @@ import random
 
 import pytest
 from checkouts import Checkout
-from test_hooks import bash, hook
-from test_recall import MIGRATE, PUBLISH, chores, plan
+from hook_events import bash, edit, hook
+from past_work import MIGRATE, PUBLISH, chores, plan
 
 
 @pytest.fixture
@@ -21,11 +21,6 @@ def agent(boss):
 def teach(teacher, lesson, flags=""):
     teacher("reservar", teacher("nuevo trabajo earlier")["id"])
     teacher(f"cerrar --resultado done {flags} --leccion", lesson)
-
-
-def edit(agent, path, tool="Edit", **more):
-    given = {"file_path": str(path)} if tool == "Edit" else {"command": f"*** Begin Patch\n*** Update File: {path}\n"}
-    return hook(agent, "PreToolUse", tool_name=tool, tool_input=given, **more)
 
 
 def test_with_hooks_the_second_agent_is_stopped_at_both_traps_among_many_lessons(boss, one):

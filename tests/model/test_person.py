@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 from harness import finish
-from test_hooks import bash
+from hook_events import bash
 
 
 @pytest.fixture

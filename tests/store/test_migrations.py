@@ -1,9 +1,8 @@
-import json
 import re
 
 import pytest
-from harness import ROOT, names, race, scratch_database, sql
-from test_export import KEY
+from harness import names, race, scratch_database, sql
+from releases import fill_at_schema_4, next_release
 
 import telar
 
@@ -82,29 +81,10 @@ def test_every_text_column_is_screened_for_leaks_or_declared_exempt():
     assert telar.schema().keys() == {"telar", "mostrado", *telar.TABLES, *telar.DERIVED}
 
 
-def fill_at_schema_4(agent, url):
-    """The released export, put row by row into the tables that its release had."""
-    sql(url, ";".join(step for number in range(1, 5) for step in telar.migrations()[number]))
-    sql(url, "UPDATE telar SET esquema = 4")
-    for record in map(json.loads, (ROOT / "tests/exports/schema-4.jsonl").read_bytes().splitlines()[1:-1]):
-        row, kinds = record["fila"], telar.schema()[record["tabla"]]
-        marks = ["FROM_BASE64(%s)" if kinds[name] == "MEDIUMBLOB" else "%s" for name in row]
-        values = [value[:26] if value and kinds[name] == "DATETIME" else value for name, value in row.items()]
-        sql(url, f"INSERT INTO {record['tabla']} ({', '.join(row)}) VALUES ({', '.join(marks)})", *values)
-    return agent.with_env(TELAR_CLAVE=KEY)
-
-
 @pytest.fixture
 def populated(blank):
     create(blank.env["TELAR_URL"])
     return fill_at_schema_4(blank, blank.env["TELAR_URL"])
-
-
-def next_release(monkeypatch, *steps):
-    """Make telar believe that it has one more migration."""
-    known = telar.migrations() | {telar.SCHEMA_VERSION + 1: list(steps)}
-    monkeypatch.setattr(telar, "migrations", lambda: known)
-    monkeypatch.setattr(telar, "SCHEMA_VERSION", max(known))
 
 
 def test_a_step_that_the_data_refuses_is_never_taken_as_done(populated, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, Agent, clean_environment, finish, race, sql
-from test_migrations import fill_at_schema_4, next_release
+from releases import fill_at_schema_4, next_release
 
 import telar
 

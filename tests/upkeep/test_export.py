@@ -4,11 +4,11 @@ import subprocess
 import pytest
 from checkouts import Checkout
 from harness import ROOT
+from releases import KEY
 
 import telar
 
 RELEASED = sorted((ROOT / "tests/exports").glob("*.jsonl"))
-KEY = "dGVsYXIgdGVzdCBrZXksIG5vdCBhIHNlY3JldCEhISE="
 
 
 def fill(boss, folder):

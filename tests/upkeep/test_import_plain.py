@@ -2,7 +2,7 @@ import json
 
 import pytest
 from harness import names
-from test_recall import plan
+from past_work import plan
 
 PLAN = [
     {"titulo": "Ship it", "nombre": "ship", "bloqueado_por": ["build", "Write the notes"], "parte_de": "v2"},

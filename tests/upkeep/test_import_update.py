@@ -3,8 +3,7 @@
 import json
 
 import pytest
-from test_import_beads import issue
-from test_import_tools import standing
+from trackers import issue, standing
 
 
 @pytest.fixture
