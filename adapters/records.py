@@ -6,7 +6,10 @@ from telar import Row
 
 
 def bare_keys(record: object) -> Row:
-    """With closedAt and closed_at both as closedat. What is no object has no keys."""
+    """The record with its keys in lower case and without _: closedAt and closed_at are closedat.
+
+    What is not an object has no keys.
+    """
     if not isinstance(record, dict):
         return {}
     return {str(key).lower().replace("_", ""): value for key, value in record.items()}
@@ -18,13 +21,26 @@ def has_keys(record: Row, *choices: Iterable[str]) -> bool:
     return any(keys.issuperset(wanted) for wanted in choices)
 
 
+def is_surely_beads(record: Row) -> bool:
+    """Whether a record has what only Beads writes.
+
+    Beads is asked last, since it also takes a bare id and title. A reader that is asked before it
+    leaves these records alone, whatever other keys they have.
+    """
+    return "_type" in record or has_keys(record, ("id", "title", "issuetype", "status"))
+
+
+def one_or_many(value: object) -> list[object]:
+    """No value, one or a list, as a list. Unlike `as_list`, it does not split a text at commas."""
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
 def members(value: object) -> list[Row]:
     """The objects in a field that has one, a list, or GraphQL's {"nodes": […]}, with bare keys.
 
     Anything else in such a list is taken for a name.
     """
-    found = bare_keys(value).get("nodes", value)
-    if found is None:
-        return []
-    entries = found if isinstance(found, list) else [found]
+    entries = one_or_many(bare_keys(value).get("nodes", value))
     return [bare_keys(entry) if isinstance(entry, dict) else {"name": entry} for entry in entries]
