@@ -1,0 +1,139 @@
+"""The shell's language: what is in a command line that an agent is about to run.
+
+Nothing is run, and nothing is decided: telar judges the ShellCall that `read` gives it.
+
+    shell_grammar     splits the line into commands and words
+    shell_looking     knows the commands that only look
+    shell_disguises   finds telar behind wrappers, quotes, variables and patterns
+"""
+
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+from telar import SHELLS, BadInput, CommandLine, ShellCall, ShellCommand
+
+from .shell_disguises import Suspicions
+from .shell_grammar import HARMLESS_VARIABLES, ShellLine
+from .shell_looking import only_looks
+
+# Bounds on what is reported for lessons and clashes. The guard itself sees every command.
+MAX_COMMANDS = 50
+MAX_WORDS = 20
+MAX_SCRIPT_DEPTH = 3
+
+CHANGING_PROGRAMS = ("sed", "tee", "mv", "rm")  # their operands are files that they may change
+BEFORE_A_FOLDER = ("cd", "-C")  # cd src, make -C src
+AMOUNT = r" -[nc] ?\d+| -\d+"  # -n 5, -c80 or -5
+CUTS_OUTPUT = rf"(head|tail)({AMOUNT})?"  # head -5, with no file to read
+TELAR_BY_NAME = r"(?<![\w.-])telar(?![\w./-])"  # bin/telar, but not telar.py or telar/docs
+
+
+def read(text: str, folder: str | None) -> ShellCall:
+    """What a line is about to do, if it is run in this folder."""
+    line = ShellLine(text)
+    suspicions = Suspicions(line)
+    runs = list(_acting_commands(line))
+    return ShellCall(
+        commands=list(_simple_commands(line, folder)),
+        is_plain=line.is_plain,
+        expandable=line.expandable,
+        reads_file=line.reads_file,
+        runs=runs,
+        changes=_changed_operands(runs),
+        folders=_entered_folders(line),
+        may_run_telar=_may_run_telar(line),
+        may_ask=suspicions.may_ask,
+        may_set=suspicions.may_set,
+    )
+
+
+def _simple_commands(line: ShellLine, folder: str | None) -> Iterator[ShellCommand]:
+    for at, words in enumerate(line.commands):
+        # After one cd, there is no telling where another would start from.
+        is_incidental = _cuts_output(words) or (at == 0 and _enters_subfolder(words, folder))
+        yield ShellCommand(
+            words=words,
+            telar=_telar_line(words),
+            only_looks=only_looks(words, line.expandable),
+            is_incidental=is_incidental,
+        )
+
+
+def _telar_line(words: Sequence[str]) -> CommandLine | None:
+    """What a simple command asks of this very telar, if that is all that it does."""
+    settings = tuple(f"{name}=" for name in HARMLESS_VARIABLES)
+    command = list(itertools.dropwhile(lambda word: word.startswith(settings), words))
+    if command and _is_this_telar(command[0]):
+        return CommandLine(command[1:])
+    return None
+
+
+def _is_this_telar(program: str) -> bool:
+    if not os.path.isabs(program):
+        return program == "telar"
+    try:
+        return os.path.realpath(program) == os.path.realpath(sys.argv[0])
+    except ValueError:  # such as for a NUL
+        message = "A program's path has a character that no path can have."
+        raise BadInput(message, "Take it out.") from None
+
+
+def _cuts_output(words: Sequence[str]) -> bool:
+    return " " not in words[0] and bool(re.fullmatch(CUTS_OUTPUT, " ".join(words)))
+
+
+def _enters_subfolder(words: Sequence[str], folder: str | None) -> bool:
+    """Whether a command is a `cd` that stays within this folder."""
+    if not folder or len(words) != 2 or words[0] != "cd":
+        return False
+    target = words[1]
+    if not target or target.startswith(("-", "~")) or not target.isprintable():
+        return False
+    reached = os.path.realpath(os.path.join(folder, target))
+    return f"{reached}/".startswith(f"{folder}/")
+
+
+def _acting_commands(line: ShellLine, depth: int = 0) -> Iterator[list[str]]:
+    """Those that a line runs, also through a shell or ssh, but for telar's and those that look."""
+    for words in line.commands[:MAX_COMMANDS]:
+        only_asks_telar = os.path.basename(words[0]) == "telar" and "--" not in words
+        if only_asks_telar or only_looks(words, line.expandable):
+            continue
+        yield words
+        if depth < MAX_SCRIPT_DEPTH and _starts_shell(words):
+            for text in (*words, *line.documents):
+                if len(text.split()) > 1:
+                    yield from _acting_commands(ShellLine(text), depth + 1)
+
+
+def _starts_shell(words: Sequence[str]) -> bool:
+    return any(os.path.basename(word) in (*SHELLS, "ssh") for word in words[:3])
+
+
+def _changed_operands(commands: Sequence[Sequence[str]]) -> list[str]:
+    operands: list[str] = []
+    for words in commands:
+        if words[0] in CHANGING_PROGRAMS:
+            operands += words[1:MAX_WORDS]
+    return operands
+
+
+def _entered_folders(line: ShellLine) -> list[str]:
+    folders = []
+    for words in line.commands[:MAX_COMMANDS]:
+        for word, following in itertools.pairwise(words[:3]):
+            if word in BEFORE_A_FOLDER:
+                folders.append(following)
+    return folders
+
+
+def _may_run_telar(line: ShellLine) -> bool:
+    """Whether telar is named in a command that does more than look, or in what that may be fed."""
+    acting = [words for words in line.commands if not only_looks(words)]
+    if not acting:
+        return False
+    texts = itertools.chain(*acting, line.documents)
+    return any(re.search(TELAR_BY_NAME, text) for text in texts)
