@@ -1,0 +1,202 @@
+"""The JSON in which Claude Code and Codex list their hooks: editing it, and checking it.
+
+Each event has groups of hooks, and a group may be only for the tools that its matcher names:
+
+    {"hooks": {"PreToolUse": [{"matcher": "Bash|Edit", "hooks": [{"command": "lint"}]}]}}
+"""
+
+import itertools
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from telar import Row, TelarError, read_text
+
+TELAR_PROGRAM = "(.*/)?telar'?"  # telar, /opt/bin/telar or '/my tools/telar'
+TELAR_HOOK = f"{TELAR_PROGRAM} gancho( |$)"  # telar gancho --cliente codex
+FIRST_INDENT = r"\n([ \t]+)\S"
+
+
+class InstalledHook(NamedTuple):
+    """One of telar's hooks, as it stands in a file."""
+
+    path: str
+    event: str
+    place: str  # that of its group in the event, and its own in the group, as in 1:0
+    group: Row
+    entry: Row
+
+    @property
+    def command(self) -> str:
+        return str(self.entry["command"])
+
+    def covers(self, tools: Iterable[str]) -> bool:
+        matcher = self.group.get("matcher")
+        return matcher in (None, "", "*") or set(tools) <= set(str(matcher).split("|"))
+
+
+class Hooks(NamedTuple):
+    """Those that telar needs in one client."""
+
+    client: str  # as --cliente names it
+    tools: Sequence[str]  # those of its tools that may act
+    timeouts: Mapping[str, int]  # for each event, in seconds
+
+    def edit(self, text: str, install: bool) -> str:
+        """The Editor of a settings file. Any `telar gancho` hook in it is replaced or removed."""
+        settings = parse_settings(text)
+        if not install and "gancho" not in text:
+            return text
+        events = _without_telar(settings.get("hooks", {}))
+        if install:
+            for event in self.timeouts:
+                events.setdefault(event, []).append(self._group_for(event))
+        edited = settings | {"hooks": events}
+        if not events:
+            del edited["hooks"]
+        return text if edited == settings else _written_like(text, edited)
+
+    def _tools_at(self, event: str) -> Sequence[str]:
+        return self.tools if "ToolUse" in event else ()
+
+    def _group_for(self, event: str) -> Row:
+        command = f"{shlex.quote(telar_program())} gancho --cliente {self.client}"
+        if event == "PreToolUse":
+            command += " || exit 2"  # any other status lets the tool run, even if telar is missing
+        group: Row = {}
+        if tools := self._tools_at(event):
+            group["matcher"] = "|".join(tools)
+        group["hooks"] = [{"type": "command", "command": command, "timeout": self.timeouts[event]}]
+        return group
+
+    def installed_in(self, paths: Iterable[str]) -> list[InstalledHook]:
+        """telar's hooks in these files. One that does not name this client does not count."""
+        hooks = itertools.chain.from_iterable(map(_telar_hooks_in, paths))
+        return [hook for hook in hooks if self._is_named_in(hook.command)]
+
+    def _is_named_in(self, command: str) -> bool:
+        return bool(re.search(rf"--cliente[ =]+{self.client}\b", command))
+
+    def why_lacking(self, installed: Sequence[InstalledHook]) -> str | None:
+        """Why these hooks would not guard an agent, and what to do."""
+        guards = tool_guards(installed)
+        if not guards:
+            return self.install_again("it would find none of telar's hooks here")
+        if not _can_start(guards[-1]):
+            cause = "its hooks name a telar that is not there, so they block every tool"
+            return self.install_again(cause)
+        for event in self.timeouts:
+            tools = self._tools_at(event)
+            if not any(hook.event == event and hook.covers(tools) for hook in installed):
+                return self.install_again(f"its {event} hook is missing, or leaves out some tools")
+        return None
+
+    def install_again(self, cause: str) -> str:
+        return f"{cause}; run `telar ganchos instalar {self.client}` at the project's top"
+
+
+def telar_program() -> str:
+    """How a client is to start telar: by name if it can, so that the settings can be shared."""
+    import shutil
+
+    return "telar" if shutil.which("telar") else os.path.abspath(sys.argv[0])
+
+
+# Reading
+
+
+def parse_settings(text: str) -> Row:
+    """Raises ValueError for what could not be written back whole."""
+    if not text.strip():
+        return {}
+    settings = json.loads(text, object_pairs_hook=_object_without_repeats)
+    if not isinstance(settings, dict) or not _is_table_of_events(settings.get("hooks", {})):
+        raise ValueError("it does not have the shape of agent settings")
+    return settings
+
+
+def _object_without_repeats(pairs: list[tuple[str, Any]]) -> Row:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError("a key is given twice")
+    return found
+
+
+def _is_table_of_events(events: object) -> bool:
+    return isinstance(events, dict) and all(map(_is_list_of_groups, events.values()))
+
+
+def _is_list_of_groups(groups: object) -> bool:
+    return isinstance(groups, list) and all(map(_is_group, groups))
+
+
+def _is_group(group: object) -> bool:
+    return isinstance(group, dict) and isinstance(group.get("hooks", []), list)
+
+
+def read_settings(path: str, parse: Callable[[str], Row] = parse_settings) -> Row:
+    """Those that a client could not read count as none."""
+    try:
+        return parse(read_text(path))
+    except (ValueError, OSError, TelarError, RecursionError):
+        return {}
+
+
+def _is_telar_hook(entry: object) -> bool:
+    return isinstance(entry, dict) and bool(re.match(TELAR_HOOK, str(entry.get("command"))))
+
+
+# Editing
+
+
+def _without_telar(events: Row) -> Row:
+    """Without telar's hooks, the groups that had no others, and the events that have no groups."""
+    kept: Row = {}
+    for event, groups in events.items():
+        for group in groups:
+            entries = group.get("hooks", [])
+            others = [entry for entry in entries if not _is_telar_hook(entry)]
+            if others:
+                kept.setdefault(event, []).append(group | {"hooks": others})
+            elif not entries:
+                kept.setdefault(event, []).append(group)
+    return kept
+
+
+def _written_like(original: str, settings: Row) -> str:
+    """With the indentation of the original. No settings make no text, so that the file can go."""
+    if not settings:
+        return ""
+    found = re.search(FIRST_INDENT, original)
+    indent = found[1] if found else "  "
+    return json.dumps(settings, ensure_ascii=False, indent=indent) + "\n"
+
+
+# Checking
+
+
+def _telar_hooks_in(path: str) -> Iterator[InstalledHook]:
+    for event, groups in read_settings(path).get("hooks", {}).items():
+        for group_at, group in enumerate(groups):
+            for entry_at, entry in enumerate(group.get("hooks", [])):
+                if _is_telar_hook(entry):
+                    yield InstalledHook(path, event, f"{group_at}:{entry_at}", group, entry)
+
+
+def tool_guards(installed: Iterable[InstalledHook]) -> list[InstalledHook]:
+    """Those that run before a tool, and so can block it."""
+    return [hook for hook in installed if hook.event == "PreToolUse"]
+
+
+def _can_start(hook: InstalledHook) -> bool:
+    import shutil
+
+    try:
+        program, *_ = shlex.split(hook.command.partition(" gancho")[0])
+    except ValueError:  # a quote is not closed
+        return False
+    return bool(shutil.which(program))
