@@ -2,20 +2,30 @@
 
 The chapters and their sections, in order. Each uses only those above it.
 
-1. Values              Vocabulary · Text and names · Words · Lists and graphs · Dates · Files
-2. The store           Settings · Git · Who is calling · The private server · Connections · The tables ·
-                       Keys and ciphers · The leak check · Running other programs · Writing the search index ·
-                       Transactions · Writing an export · Migrations · Running a transaction
+1. Values              Vocabulary · Text and names · Words · Lists and graphs · Dates · Files ·
+                       What ships with telar
+2. The store           Settings · Git · Who is calling · The private server · Connections ·
+                       The tables · Keys and ciphers · The leak check · Running other programs ·
+                       Writing the search index · Transactions · Writing an export · Migrations ·
+                       Running a transaction
 3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
-4. The model           The graph · History · The log · Blockers and parts · Rules · Leases and the guard ·
-                       Files, commits and repositories · Links · Sources · Facts
-5. Features            Search · Identity · Recall · Making and changing nodes · Where a job's work is · Extraction ·
-                       Doubts · The vault · Reminders · Approval · Measures · Snapshots
-6. The day             Whose work · The queue · The briefing · Taking a job, working it and giving it back ·
-                       Closing, discarding and retiring · Looking back · The map · The inbox · The report
-7. Upkeep              Setting up · Setting agents up · Blanking what leaked · The prune · The doctor ·
-                       Export, and restoring one · Importing
-8. Front ends          Reading a shell command line · Hooks · The command line · MCP · The board · The entry point
+4. The model           The graph · History · The log · Blockers and parts · Rules ·
+                       Leases and the guard · Files, commits and repositories · Links · Sources ·
+                       Facts
+5. Features            Search · Identity · Recall · Making and changing nodes ·
+                       Where a job's work is · Extraction · Doubts · The vault · Reminders ·
+                       Approval · Measures · Snapshots
+6. The day             Whose work · The queue · The briefing ·
+                       Taking a job, working it and giving it back ·
+                       Closing, discarding and retiring · Looking back · The map ·
+                       An agent's shell line · An agent's tool call · An agent's conversation ·
+                       The inbox · The report · The board
+7. Upkeep              Setting up · Setting agents up · Blanking what leaked · The prune ·
+                       The doctor · Export, and restoring one · Importing
+8. The command line    The terminal · Help, completion and mistakes ·
+                       Commands as an agent's tools · The entry point
+
+What speaks another program's language is in adapters/, and is loaded only when it is used.
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used.
@@ -28,6 +38,7 @@ import contextlib
 import errno
 import functools
 import gc
+import importlib
 import io
 import itertools
 import json
@@ -39,10 +50,32 @@ import typing
 import unicodedata
 from array import array
 from collections import Counter, defaultdict, namedtuple
-from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    Collection,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextvars import ContextVar
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from datetime import time as clock
-from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, cast
+from enum import IntEnum
+from types import ModuleType
+from typing import (
+    IO,
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    cast,
+)
 
 if TYPE_CHECKING:
     import hashlib
@@ -51,7 +84,7 @@ if TYPE_CHECKING:
     from typing import NamedTuple, NotRequired, TypedDict
 
     import click
-    import jinja2
+    from charset_normalizer import CharsetMatch
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
     from pymysql.cursors import Cursor
@@ -71,13 +104,34 @@ else:
 
         def __new__(cls, name, bases, body):
             fields = body.get("__annotations__", ())
-            base = namedtuple(name, fields, defaults=[body.pop(each) for each in fields if each in body])
+            base = namedtuple(
+                name, fields, defaults=[body.pop(each) for each in fields if each in body]
+            )
             return type(name, (base, *bases[1:]), body | {"__slots__": ()})
 
-    NamedTuple = type.__new__(NamedTuple, "NamedTuple", (), {})  # a base whose subclasses that class makes
+    NamedTuple = type.__new__(
+        NamedTuple, "NamedTuple", (), {}
+    )  # a base whose subclasses that class makes
 
 
 __version__ = "0.1.0"
+
+# All that an adapter may use. docs/adapters.md says what each is for.
+__all__ = [
+    # Errors and plain values
+    "BadInput", "Refused", "TelarError", "Row", "NodeType", "DAY_END", "DAY_START", "NO_VALUE",
+    # Text and lists
+    "as_list", "as_text", "clip", "compact", "digest", "echo", "fold", "meaning", "name_key",
+    "plain_word", "plural", "slug", "some", "squeeze", "token", "words_of", "depth_first", "grouped",
+    # For a reader
+    "Item", "Reading", "InputFile", "DateOrder", "LINE_TYPES", "PREDICATES", "RELATIONS",
+    "MIN_LEAK", "choose", "english",
+    # For an agent client
+    "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text",
+    # For the shell reader, MCP and the board
+    "CommandLine", "ShellCall", "ShellCommand", "SHELLS", "AgentTools", "Tool", "ToolReply",
+    "BoardData", "Chart", "Drawn",
+]  # fmt: skip
 
 
 # === 1. Values ===
@@ -97,11 +151,17 @@ Page = tuple[list[T], int]  # the first of a list, and how long all of it is
 
 NodeType = Literal["trabajo", "recurso", "procedimiento", "regla", "persona"]
 LineType = Literal["encargo", "accion", "resultado", "decision", "verificacion"]
-State = Literal["pendiente", "abierto", "bloqueado", "cerrado", "vigente", "retirado", "archivado", "fusionado"]
+State = Literal[
+    "pendiente", "abierto", "bloqueado", "cerrado", "vigente", "retirado", "archivado", "fusionado"
+]
 Evidence = Literal["no_verificada", "sin_comprobar", "citada", "confirmada"]  # weakest first
 Certainty = Literal["resuelto", "desconocido", "no_vigente", "UNKNOWN_CONTRADICTED"]
 NODE_TYPES: tuple[NodeType, ...] = typing.get_args(NodeType)
 LINE_TYPES: tuple[LineType, ...] = typing.get_args(LineType)
+DAY_END = clock(23, 59, 59)
+
+
+OUTCOME_LINES = ("decision", "resultado")  # those that later jobs are told of
 JOB_STATES = ("pendiente", "abierto", "bloqueado", "cerrado")
 RELATIONS: dict[str, list[tuple[NodeType, NodeType]]] = {
     "usa": [("trabajo", "recurso"), ("procedimiento", "recurso"), ("recurso", "recurso")],
@@ -118,9 +178,26 @@ DEMANDS = ("decision", "leccion", "foto")
 ALIAS_SCOPES = ("exacto", "amplio", "restringido", "relacionado")
 
 # The flags of `nuevo` and `editar` that each type takes, beside those that all take.
-COMMON_FIELDS = ("titulo", "nombre", "resumen", "etiqueta", "pon_etiqueta", "quita_etiqueta", "alias")
+COMMON_FIELDS = (
+    "titulo",
+    "nombre",
+    "resumen",
+    "etiqueta",
+    "pon_etiqueta",
+    "quita_etiqueta",
+    "alias",
+)
 FIELDS = {
-    "trabajo": ("encargo", "prioridad", "urgente", "vence", "no_antes", "aparcar", "desaparcar", "fichero"),
+    "trabajo": (
+        "encargo",
+        "prioridad",
+        "urgente",
+        "vence",
+        "no_antes",
+        "aparcar",
+        "desaparcar",
+        "fichero",
+    ),
     "recurso": ("acceso", "uso", "estado"),
     "procedimiento": ("paso", "comprobacion", "cambia_paso", "inserta_paso", "quita_paso"),
     "regla": ("motivo", "medida", "minimo", "maximo", "exige", "aprueba"),
@@ -187,9 +264,14 @@ class TelarError(Exception):
 
     exit_code = 1
 
-    def __init__(self, message: str, remedy: str, **details: Any) -> None:
+    def __init__(
+        self, message: str, remedy: str, causes: Sequence[str] = (), **details: Any
+    ) -> None:
         super().__init__(message)
-        self.message, self.remedy, self.details = message, remedy, details
+        self.message = message
+        self.remedy = remedy
+        self.causes = list(causes)  # if there are several, to be listed under the message
+        self.details = details  # more keys for its JSON
 
 
 class BadInput(TelarError):
@@ -216,6 +298,14 @@ class Busy(Unavailable):
     """Another holds the write lock. The database can still be read."""
 
 
+class NoJob(Refused):
+    """The guard's refusal of a caller that holds no job."""
+
+
+class UnreadRules(Refused):
+    """The guard's refusal of a holder that has not been shown its job's rules as they are now."""
+
+
 class NeedsPerson(Refused):
     """An act that is a person's. `execute` completes its remedy."""
 
@@ -226,10 +316,15 @@ def as_error(error: Exception) -> TelarError:
         return error
     if isinstance(error, OSError):
         place = f" ({error.filename})" if error.filename else ""
-        return TelarError(f"{error.strerror or error}{place}.", "Check the path, its permissions and the free space.")
+        remedy = "Check the path, its permissions and the free space."
+        return TelarError(f"{error.strerror or error}{place}.", remedy)
+    if isinstance(error, ModuleNotFoundError):
+        message = f"This needs the Python library {error.name}, which is not installed."
+        return TelarError(message, "Install telar whole, with `make install`.")
     if os.environ.get("TELAR_DEPURAR"):
         raise error
-    return TelarError(f"Unexpected {type(error).__name__}.", "Set TELAR_DEPURAR=1 for a traceback, and report it.")
+    remedy = "Set TELAR_DEPURAR=1 for a traceback, and report it."
+    return TelarError(f"Unexpected {type(error).__name__}.", remedy)
 
 
 # --- Text and names ---
@@ -237,7 +332,11 @@ def as_error(error: Exception) -> TelarError:
 
 def normal(form: Literal["NFC", "NFD"], text: str) -> str:
     """Sorting a run of combining marks takes quadratic time, so an absurdly long run is done in pieces."""
-    pieces = re.split(r"([^\w\x00-\x7f]{200})", text) if len(text) > 1000 and not text.isascii() else [text]
+    pieces = (
+        re.split(r"([^\w\x00-\x7f]{200})", text)
+        if len(text) > 1000 and not text.isascii()
+        else [text]
+    )
     return "".join([unicodedata.normalize(form, each) for each in pieces])
 
 
@@ -281,7 +380,11 @@ def token(text: str) -> str:
 def english_for(word: str, *tables: str) -> list[str]:
     """The English words for one of telar's, from these tables of assets/english.toml; the usual one first."""
     known = word_tables("english")
-    return [each for name in tables or ("types", "relations", "states", "values") for each in known[name].get(word, ())]
+    return [
+        each
+        for name in tables or ("types", "relations", "states", "values")
+        for each in known[name].get(word, ())
+    ]
 
 
 def english(word: str) -> str:
@@ -298,7 +401,9 @@ def choose(text: str, words: Collection[Word], what: str) -> Word:
     for ending, word in itertools.product(endings, words):
         if any(typed == token(each) + ending for each in english_for(token(word))):
             return word
-    raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}.")
+    raise BadInput(
+        f"{echo(text)} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}."
+    )
 
 
 def slug(title: str) -> str:
@@ -338,17 +443,33 @@ def valid_text(text: str, what: str = "The text", limit: int = MAX_TEXT) -> str:
     try:
         size = len(text.encode())
     except UnicodeEncodeError:
-        raise BadInput(f"{what} is not valid UTF-8.", "Send it as UTF-8, or through stdin with -.") from None
+        raise BadInput(
+            f"{what} is not valid UTF-8.", "Send it as UTF-8, or through stdin with -."
+        ) from None
     if size > limit:
-        raise BadInput(f"{what} is over the limit of {limit // MIB} MiB.", "Keep it in a file, and note where.")
+        raise BadInput(
+            f"{what} is over the limit of {limit // MIB} MiB.", "Keep it in a file, and note where."
+        )
     return text
 
 
+def visible_text(text: str, what: str) -> str:
+    """The text, trimmed. One that has only invisible characters is refused as blank."""
+    return valid_text("" if is_blank(text) else text, what).strip()
+
+
 def valid_title(text: str) -> str:
-    title = valid_text("" if is_blank(text) else text, "The title").strip()
+    title = visible_text(text, "The title")
     if len(title) > MAX_TITLE:
-        raise BadInput(f"The title is over the limit of {MAX_TITLE} characters.", "Move the rest to --resumen.")
+        message = f"The title is over the limit of {MAX_TITLE} characters."
+        raise BadInput(message, "Move the rest to --resumen.")
     return title
+
+
+def valid_argument(text: str) -> str:
+    """Any text that is UTF-8, even a blank one."""
+    valid_text(text + ".", "An argument", MAX_IMPORT)
+    return text
 
 
 def valid_path(text: str) -> str:
@@ -369,7 +490,9 @@ def width(text: str) -> int:
 
 
 # Unicode's default ignorable characters: a model reads them, and a person sees nothing.
-FILLERS = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u180b\u180c\u180d\u180f\u3164")  # those that pass for printable
+FILLERS = frozenset(
+    "\u034f\u115f\u1160\u17b4\u17b5\u180b\u180c\u180d\u180f\u3164"
+)  # those that pass for printable
 INVISIBLE = "".join(sorted(FILLERS)) + (
     "\xad\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
     "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
@@ -393,12 +516,16 @@ def inert(text: str, in_json: bool = False) -> str:
 
     def spelled(found: re.Match[str]) -> str:
         code = ord(found[0][0])
-        return found[1] or (f"\\U{code:08x}" if code > 0xFFFF and not in_json else escaped(found[0]))
+        return found[1] or (
+            f"\\U{code:08x}" if code > 0xFFFF and not in_json else escaped(found[0])
+        )
 
     def escaped(char: str) -> str:
         return json.dumps(char)[1:-1] if char > "\uffff" else f"\\u{ord(char):04x}"
 
-    if text.replace("\n", "").isprintable() and (text.isascii() or (max(text) < "\ufe00" and FILLERS.isdisjoint(text))):
+    if text.replace("\n", "").isprintable() and (
+        text.isascii() or (max(text) < "\ufe00" and FILLERS.isdisjoint(text))
+    ):
         return text
     controls = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"
     return re.sub(f"({'|'.join(SHAPING)})|[{controls}{INVISIBLE}]", spelled, text)
@@ -434,7 +561,9 @@ def near(text: str, choices: Iterable[str]) -> list[str]:
 
     folded = {fold(candidate): candidate for candidate in choices}
     typed = fold(text[:MAX_NAME])
-    found = [name for name in folded if typed in name][:5] + difflib.get_close_matches(typed, folded, 5)
+    found = [name for name in folded if typed in name][:5] + difflib.get_close_matches(
+        typed, folded, 5
+    )
     return [folded[name] for name in dict.fromkeys(found)][:5]
 
 
@@ -462,9 +591,19 @@ def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def listed(value: object) -> list[object]:
+def json_object(data: bytes, what: str, remedy: str) -> Row:
+    with contextlib.suppress(ValueError, RecursionError):
+        found = json.loads(data)
+        if isinstance(found, dict):
+            return found
+    raise BadInput(f"{what} is not a JSON object.", remedy)
+
+
+def listed(value: object) -> list[Any]:
     """None, one value or several, as a list."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value is None else [value]
 
 
 # --- Words ---
@@ -482,7 +621,9 @@ def words_of(text: str) -> list[str]:
     if folded.isascii():
         return re.findall(r"[a-z0-9]+", folded)
     found = re.findall(r"[^\W_]+|[^\x00-\u25ff]", folded)
-    pieces = (re.findall(r"[\x00-\u25ff]+|.", each) if max(each) > "\u25ff" else [each] for each in found)
+    pieces = (
+        re.findall(r"[\x00-\u25ff]+|.", each) if max(each) > "\u25ff" else [each] for each in found
+    )
     return list(itertools.chain.from_iterable(pieces))
 
 
@@ -505,6 +646,16 @@ def likeness(one: Collection[str], other: frozenset[str]) -> float:
 
 
 # --- Lists and graphs ---
+
+
+def present(items: Iterable[T | None]) -> list[T]:
+    """Those that are neither None nor empty."""
+    return [item for item in items if item]
+
+
+def distinct(items: Iterable[Vertex]) -> list[Vertex]:
+    """Each item once, in the order of their first appearance."""
+    return list(dict.fromkeys(items))
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -548,7 +699,9 @@ def depth_first(
 # --- Dates ---
 # Inside telar a time is a naive datetime in UTC. Only reading and showing know about zones.
 
-DAY_START, DAY_END = clock.min, clock(23, 59, 59)
+
+EPOCH = datetime(1970, 1, 1)
+DAY_START = clock.min
 SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 MONTHS = (
     "enero january|febrero february|marzo march|abril april|mayo may|junio june|julio july|agosto august"
@@ -567,7 +720,9 @@ def zone() -> tzinfo | None:
     try:
         return zoneinfo.ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        raise BadInput(f"TELAR_ZONA={name!r} is not a time zone.", "Use one such as Europe/Madrid.") from None
+        raise BadInput(
+            f"TELAR_ZONA={name!r} is not a time zone.", "Use one such as Europe/Madrid."
+        ) from None
 
 
 def to_local(moment: datetime) -> datetime:
@@ -608,12 +763,16 @@ def _moment(text: str, now: datetime, edge: clock, back: bool) -> datetime:
     if found := re.fullmatch(r"(\d+) ?(s|min|m|h|d|w)", text):
         span = timedelta(**{SPANS[found[2]]: int(found[1])})
         return now - span if back else now + span
-    timed = r"(?:(.+?)(?:,? |t))?(\d{1,2}:\d\d|(?<=t)\d{4})([\d:.,]*) ?([ap]m)? ?(z|utc|[+-][\d:]+)?"
+    timed = (
+        r"(?:(.+?)(?:,? |t))?(\d{1,2}:\d\d|(?<=t)\d{4})([\d:.,]*) ?([ap]m)? ?(z|utc|[+-][\d:]+)?"
+    )
     found = re.fullmatch(timed, text)
     if not found:
         return to_utc(datetime.combine(_day(text, now), edge))
     day, hour, seconds, half, offset = found.groups("")
-    at = clock.fromisoformat(hour.zfill(5 if ":" in hour else 4) + seconds + offset.upper().replace("UTC", "Z"))
+    at = clock.fromisoformat(
+        hour.zfill(5 if ":" in hour else 4) + seconds + offset.upper().replace("UTC", "Z")
+    )
     if half:
         at = at.replace(hour=at.hour % 12 + (12 if half == "pm" else 0))
     return to_utc(datetime.combine(_day(day or "hoy", now), at))
@@ -631,13 +790,17 @@ def parse_moment(text: str, now: datetime, edge: clock = DAY_END, back: bool = F
     return moment
 
 
-def maybe_moment(text: str | None, now: datetime, edge: clock = DAY_END, back: bool = False) -> datetime | None:
+def maybe_moment(
+    text: str | None, now: datetime, edge: clock = DAY_END, back: bool = False
+) -> datetime | None:
     return None if text is None else parse_moment(text, now, edge, back)
 
 
 def means_never(text: str) -> bool:
     """Other tools write "some day" as a date in the year 9999."""
-    return bool(re.search(r"^9999(?:[-/]|\d{4})|[/ .-]9999\b|^(?:nunca|never|someday)$", fold(text.strip())))
+    return bool(
+        re.search(r"^9999(?:[-/]|\d{4})|[/ .-]9999\b|^(?:nunca|never|someday)$", fold(text.strip()))
+    )
 
 
 def parse_span(text: str) -> float:
@@ -671,7 +834,9 @@ def lease_end(text: str | None, now: datetime) -> datetime:
         return five if five - now >= timedelta(hours=1) else now + timedelta(hours=4)
     until = parse_moment(text, now)
     if until <= now:
-        raise BadInput(f"{when(until)} is not in the future.", "Give a later time, such as --hasta 2h.")
+        raise BadInput(
+            f"{when(until)} is not in the future.", "Give a later time, such as --hasta 2h."
+        )
     return until
 
 
@@ -686,7 +851,9 @@ def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
         if longest <= 7:
             local = start + timedelta(days=count * longest)
         else:
-            year, month = divmod(start.year * 12 + start.month - 1 + count * (1 if period == "mes" else 12), 12)
+            year, month = divmod(
+                start.year * 12 + start.month - 1 + count * (1 if period == "mes" else 12), 12
+            )
             day = min(start.day, calendar.monthrange(year, month + 1)[1])
             local = start.replace(year=year, month=month + 1, day=day)
         if to_utc(local) > after:
@@ -696,60 +863,90 @@ def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
 
 # --- Files ---
 
-REMARK = r"(?:```|//|#)[^\n]*+"  # a comment, or the code fence that an agent leaves round its output
+# A comment, or the code fence that an agent leaves round its output.
+REMARK = r"(?:```|//|#)[^\n]*+"
+ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]  # the likeliest first
 
 
-def encoding_of(stream: IO[bytes]) -> str:
-    """UTF-16 by its mark or its zeros, else UTF-8 if all of it is, else Windows-1252."""
-    import codecs
+def decoded(data: bytes, what: str) -> CharsetMatch:
+    """Bytes as text: `str` of the result is the text, and it also has `encoding` and `bom`.
 
-    head = stream.read(4)
-    stream.seek(0)
-    if head[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        return "utf-16"
-    if len(head) == 4 and head.count(0) == 2 and head[0::2].count(0) != 1:
-        return "utf-16-le" if head[0] else "utf-16-be"
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    accented = head.startswith(codecs.BOM_UTF8)
+    Of the encodings that the bytes can be, the one that gives the plainest text is taken. The
+    library's own favourite garbles valid UTF-8 that has an arrow or a few signs in it.
+    """
+    import charset_normalizer
+
+    def oddness(reading: CharsetMatch) -> tuple[bool, int, int]:
+        unusual = len(re.findall(r"[^ -~\s]", str(reading)[:MIB]))
+        return not reading.bom, unusual, ENCODINGS.index(reading.encoding)
+
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
+    )
+    if not readings:
+        raise BadInput(f"{what} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.")
+    return min(readings, key=oddness)
+
+
+def read_bytes(path: str) -> bytes | None:
+    """A file's content, or None if there is no such file."""
     try:
-        while block := stream.read(MIB):
-            accented |= not decoder.decode(block).isascii()
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError as error:
-        # Valid accents before the bad byte mean damaged UTF-8, which another encoding would garble.
-        if not accented and error.object[: error.start].isascii():
-            return "cp1252"
-    finally:
-        stream.seek(0)
-    return "utf-8-sig"
+        with open(path, "rb") as stream:
+            return stream.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
-def decode(data: bytes, what: str) -> str:
-    try:
-        return data.decode(encoding_of(io.BytesIO(data)))
-    except UnicodeError:
-        raise BadInput(f"{what} is not text in UTF-8, UTF-16 or Windows-1252.", "Save it as UTF-8.") from None
+def read_text(path: str) -> str:
+    """A file's text, however it was saved, with LF for line ends. A missing file is empty."""
+    return str(decoded(read_bytes(path) or b"", path)).replace("\r\n", "\n")
 
 
-class InputFile:
-    """A file that a user hands in (`-` is stdin), readable many times, however it was saved."""
+Position = int | str  # where in an input something is: a line's number, or a file's path
 
-    def __init__(self, path: str, stdin: Callable[[], IO[bytes]] = io.BytesIO, limit: int = MAX_IMPORT) -> None:
-        self.name = "stdin" if path == "-" else path
+
+class Input:
+    """A file or a folder that a user hands in, and the errors that point into it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def fault(self, at: Position, cause: str, remedy: str = "Mend that line.") -> BadInput:
+        ending = f"{cause.rstrip('.')}. Nothing was stored."
+        if isinstance(at, str):
+            return BadInput(f"{at}: {ending}", remedy)
+        return BadInput(f"{self.name}, line {at}: {ending}", remedy, linea=at)
+
+    @contextlib.contextmanager
+    def blame(self, at: Position) -> Iterator[None]:
+        """Add this position to any bad input that is found inside the block."""
+        try:
+            yield
+        except (BadInput, NotFound) as error:
+            raise self.fault(at, error.message, error.remedy) from None
+
+
+class InputFile(Input):
+    """A file, or stdin for `-`. It can be read many times, however it was saved."""
+
+    def __init__(
+        self, path: str, stdin: Callable[[], IO[bytes]] = io.BytesIO, limit: int = MAX_IMPORT
+    ) -> None:
+        super().__init__("stdin" if path == "-" else path)
         try:
             self.stream = stdin() if path == "-" else open(path, "rb")  # noqa: SIM115
-            if path == "-" or not os.path.isfile(path):
-                self.stream = self._spool(self.stream, limit)
+            if path == "-" or not os.path.isfile(path):  # a pipe can be read only once
+                self.stream = self._copy_of(self.stream, limit)
         except OSError as error:
-            raise BadInput(f"Cannot read {self.name}: {error.strerror}.", "Check the path.") from None
+            message = f"Cannot read {self.name}: {error.strerror}."
+            raise BadInput(message, "Check the path.") from None
         self.size = self.stream.seek(0, os.SEEK_END)
         if self.size > limit:
-            raise BadInput(f"{self.name} is over the limit of {limit // MIB} MiB.", "Split it into smaller files.")
-        self.stream.seek(0)
-        self.encoding = encoding_of(self.stream)
+            message = f"{self.name} is over the limit of {limit // MIB} MiB."
+            raise BadInput(message, "Split it into smaller files.")
 
     @staticmethod
-    def _spool(source: IO[bytes], limit: int) -> IO[bytes]:
+    def _copy_of(source: IO[bytes], limit: int) -> IO[bytes]:
         import tempfile
 
         copy = tempfile.TemporaryFile()  # noqa: SIM115
@@ -757,81 +954,112 @@ class InputFile:
             copy.write(block)
         return copy
 
+    def close(self) -> None:
+        self.stream.close()
+
+    def first_bytes(self, count: int) -> bytes:
+        self.stream.seek(0)
+        return self.stream.read(count)
+
+    @functools.cached_property
+    def encoding(self) -> str:
+        return decoded(self.first_bytes(self.size), self.name).encoding
+
     def lines(self) -> Iterator[str]:
         """Each line, with LF for any line end."""
-        self.stream.seek(0)
-        text = io.TextIOWrapper(self.stream, self.encoding, errors="surrogateescape")
-        number = 0
+        text = io.TextIOWrapper(self.stream, self.encoding)
+        text.seek(0)
         try:
             for number, line in enumerate(text, 1):
-                if "\0" in line or not (line.isascii() or not re.search("[\udc80-\udcff]", line)):
+                if "\0" in line:
                     raise self.fault(number, "it is not text in UTF-8, UTF-16 or Windows-1252")
                 yield line.lstrip("\ufeff")
-        except UnicodeError:
-            raise self.fault(number + 1, "its UTF-16 is damaged") from None
         finally:
             if not text.closed:
                 text.detach()
 
-    def close(self) -> None:
-        self.stream.close()
-
     def text(self, most: int) -> str:
-        """All of it, or somewhat more than `most` characters."""
-        return self._take(self.lines(), most)
+        """All of it, or whole lines up to somewhat more than `most` characters."""
+        return take_lines(self.lines(), most)
 
     def objects(self) -> Iterator[tuple[int, Row]]:
-        """Each JSON object and its line, from JSON Lines or from an array, pretty-printed or not."""
-        decoder, between = json.JSONDecoder(), re.compile(rf"(?:[\s,\[\]]|{REMARK})*")
-        half_pair = re.compile(r"\\u[dD][89a-fA-F]")
-        source = self.lines()
-        rest, at, number, depth = "", 0, 1, 0
+        """Each JSON object and its line, from JSON Lines or an array, pretty-printed or not."""
+        return iter(JsonObjects(self))
+
+
+def take_lines(lines: Iterator[str], size: int) -> str:
+    """The next lines, until they have more than `size` characters."""
+    taken = []
+    for line in lines:
+        taken.append(line)
+        size -= len(line)
+        if size < 0:
+            break
+    return "".join(taken)
+
+
+class JsonObjects:
+    """Reads a file's JSON objects one at a time, so that a large file is never held whole."""
+
+    BETWEEN = rf"(?:[\s,\[\]]|{REMARK})*"  # what may stand between two objects
+
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
+        self.lines = file.lines()
+        self.decoder = json.JSONDecoder()
+        self.between = re.compile(self.BETWEEN)
+        self.buffer = ""
+        self.at = 0  # how much of the buffer has been read
+        self.line = 1
+        self.open_arrays = 0
+
+    def __iter__(self) -> Iterator[tuple[int, Row]]:
         while True:
-            gap = between.match(rest, at)
-            assert gap is not None
-            number, at = number + gap[0].count("\n"), gap.end()
-            brackets = gap[0].strip() and re.sub(REMARK, "", gap[0])
-            depth += brackets.count("[") - brackets.count("]")
+            self._skip_separators()
             try:
-                found, end = decoder.raw_decode(rest, at)
+                found, end = self.decoder.raw_decode(self.buffer, self.at)
             except json.JSONDecodeError as error:
-                # Only an error at the very end may mean that the object goes on. Read as much again.
-                more = "" if rest[error.pos :].strip() else self._take(source, len(rest) - at)
-                if more:
-                    rest, at = rest[at:] + more, 0
+                if not self.buffer[error.pos :].strip() and self._read_more():
                     continue
-                if at == len(rest) and not depth:
+                if self.at == len(self.buffer) and not self.open_arrays:
                     return
-                raise self.fault(number, f"it is cut off or is not JSON ({error.msg.removesuffix(' at')})") from None
+                cause = f"it is cut off or is not JSON ({error.msg.removesuffix(' at')})"
+                raise self.file.fault(self.line, cause) from None
             except (RecursionError, ValueError):
-                raise self.fault(number, "its JSON is nested too deeply, or holds an endless number") from None
+                cause = "its JSON is nested too deeply, or holds an endless number"
+                raise self.file.fault(self.line, cause) from None
             if not isinstance(found, dict):
-                raise self.fault(number, "it is not a JSON object")
-            if half_pair.search(rest, at, end):  # a tool that cut an emoji in two left what is no character
-                found = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(found, ensure_ascii=False)))
-            yield number, found
-            number, at = number + rest.count("\n", at, end), end
+                raise self.file.fault(self.line, "it is not a JSON object")
+            line = self.line
+            yield line, self._mended(found, self._advance_to(end))
+
+    def _advance_to(self, end: int) -> str:
+        passed = self.buffer[self.at : end]
+        self.line += passed.count("\n")
+        self.at = end
+        return passed
+
+    def _skip_separators(self) -> None:
+        gap = self.between.match(self.buffer, self.at)
+        assert gap is not None
+        brackets = re.sub(REMARK, "", self._advance_to(gap.end()))
+        self.open_arrays += brackets.count("[") - brackets.count("]")
+
+    def _read_more(self) -> bool:
+        """Double what is unread, so that a long object is parsed only a few times."""
+        more = take_lines(self.lines, len(self.buffer) - self.at)
+        if more:
+            self.buffer = self.buffer[self.at :] + more
+            self.at = 0
+        return bool(more)
 
     @staticmethod
-    def _take(lines: Iterator[str], size: int) -> str:
-        taken = []
-        for line in lines:
-            taken.append(line)
-            size -= len(line)
-            if size < 0:
-                break
-        return "".join(taken)
-
-    def fault(self, number: int, cause: str, remedy: str = "Mend that line.") -> BadInput:
-        return BadInput(f"{self.name}, line {number}: {cause.rstrip('.')}. Nothing was stored.", remedy, linea=number)
-
-    @contextlib.contextmanager
-    def blame(self, number: int) -> Iterator[None]:
-        """Give the line's number to bad input found while working on it."""
-        try:
-            yield
-        except (BadInput, NotFound) as error:
-            raise self.fault(number, error.message, error.remedy) from None
+    def _mended(found: Row, source: str) -> Row:
+        """A tool that cut an emoji in two left half a surrogate pair, which is no character."""
+        if not re.search(r"\\u[dD][89a-fA-F]", source):
+            return found
+        text = re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(found, ensure_ascii=False))
+        return dict(json.loads(text))
 
 
 @contextlib.contextmanager
@@ -860,15 +1088,6 @@ def replacing(path: str, mode: int = 0o600) -> Iterator[IO[bytes]]:
         os.close(entry)
 
 
-def read_bytes(path: str) -> bytes | None:
-    """A file's content, or None if there is no such file."""
-    try:
-        with open(path, "rb") as stream:
-            return stream.read()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-
-
 def write_bytes(path: str, data: bytes, mode: int = 0o600) -> None:
     with replacing(path, mode) as stream:
         stream.write(data)
@@ -883,11 +1102,17 @@ def file_lock(path: str) -> Iterator[None]:
         yield
 
 
+# --- What ships with telar ---
+# Its SQL, its word tables and its adapters: beside this file in a checkout, and in telar_data/
+# once it is installed.
+
+HERE = os.path.dirname(os.path.realpath(__file__))
+IS_INSTALLED = os.path.isdir(os.path.join(HERE, "telar_data"))
+
+
 def packaged(*names: str) -> str:
-    """The path of what ships with this file: beside it in a checkout, and in telar_data/ once installed."""
-    here = os.path.dirname(os.path.realpath(__file__))
-    installed = os.path.join(here, "telar_data")
-    return os.path.join(installed if os.path.isdir(installed) else here, *names)
+    folder = os.path.join(HERE, "telar_data") if IS_INSTALLED else HERE
+    return os.path.join(folder, *names)
 
 
 def packaged_text(*names: str) -> str:
@@ -904,7 +1129,19 @@ def word_tables(name: str) -> Row:
 
 def meaning(word: str, meanings: Mapping[str, Sequence[str]]) -> str | None:
     """The key under which a word table lists `word`."""
-    return next((key for key, words in meanings.items() if word in words), None)
+    for key, words in meanings.items():
+        if word in words:
+            return key
+    return None
+
+
+def adapter(name: str) -> Any:
+    """Load adapters/NAME.py. Whoever asks says, with a Protocol, what that module has."""
+    if not os.path.exists(packaged("adapters", f"{name}.py")):
+        message = f"This needs the adapter adapters/{name}.py, which is missing."
+        raise TelarError(message, f"Put it in {packaged('adapters')}, or run `make install`.")
+    package = "telar_data.adapters" if IS_INSTALLED else "adapters"
+    return importlib.import_module(f"{package}.{name}")
 
 
 # === 2. The store ===
@@ -924,7 +1161,9 @@ def user_folder(variable: str, linux: str, mac: str) -> str:
 
 
 def home_path(*names: str) -> str:
-    folder = os.environ.get("TELAR_HOME") or user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
+    folder = os.environ.get("TELAR_HOME") or user_folder(
+        "XDG_DATA_HOME", ".local/share", "Application Support"
+    )
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), *names)
 
 
@@ -943,7 +1182,10 @@ def private_folder(path: str) -> str:
     """Make sure that `path` is a folder that only this user can enter."""
     os.makedirs(path, mode=0o700, exist_ok=True)
     if {os.lstat(path).st_uid, os.stat(path).st_uid} != {os.getuid()}:
-        raise Unavailable(f"{path} belongs to another user.", "Remove it, or set TELAR_HOME to a folder of your own.")
+        raise Unavailable(
+            f"{path} belongs to another user.",
+            "Remove it, or set TELAR_HOME to a folder of your own.",
+        )
     if os.stat(path).st_mode & 0o777 != 0o700:
         os.chmod(path, 0o700)
     return path
@@ -964,9 +1206,11 @@ def configured_url() -> str | None:
     if saved is None:
         return None
     try:
-        return str(json.loads(decode(saved, path))["url"])
+        return str(json.loads(saved)["url"])
     except (ValueError, KeyError, TypeError):
-        raise BadInput(f"{path} is damaged.", "Write it again with `telar init --url URL`.") from None
+        raise BadInput(
+            f"{path} is damaged.", "Write it again with `telar init --url URL`."
+        ) from None
 
 
 def save_url(url: str) -> None:
@@ -978,13 +1222,17 @@ def patience() -> float:
     """Seconds to keep trying a server that is busy, restarting or failing over."""
     text = os.environ.get("TELAR_ESPERA") or "30"
     if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", text):
-        raise BadInput(f"TELAR_ESPERA={text!r} is not a number of seconds.", "Set it to one, such as 30.")
+        raise BadInput(
+            f"TELAR_ESPERA={text!r} is not a number of seconds.", "Set it to one, such as 30."
+        )
     return float(text)
 
 
 def sandboxed() -> Unavailable:
-    remedy = word_tables("agents")["told"]["sandboxed"]
-    return Unavailable("This shell is in a sandbox that does not let it reach telar's database.", squeeze(remedy))
+    remedy = word_tables("agents")["sandboxed"]
+    return Unavailable(
+        "This shell is in a sandbox that does not let it reach telar's database.", squeeze(remedy)
+    )
 
 
 class Address(NamedTuple):
@@ -997,12 +1245,16 @@ class Address(NamedTuple):
     options: dict[str, str]
 
     def __repr__(self) -> str:
-        place = self.options.get("socket") or ",".join(f"{host}:{port}" for host, port in self.hosts)
+        place = self.options.get("socket") or ",".join(
+            f"{host}:{port}" for host, port in self.hosts
+        )
         return f"database {self.database} at {place}"
 
 
 def unquote(text: str) -> bytes:
-    return re.sub(rb"%([0-9a-fA-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(text))
+    return re.sub(
+        rb"%([0-9a-fA-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(text)
+    )
 
 
 def _location(text: str) -> tuple[list[tuple[str, int]], str, dict[str, str]]:
@@ -1012,7 +1264,9 @@ def _location(text: str) -> tuple[list[tuple[str, int]], str, dict[str, str]]:
         raise ValueError("it needs a host and a database name")
     hosts = []
     for host in found[1].split(","):
-        part = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{0,253}))(?::([0-9]{1,5}))?", host, re.ASCII)
+        part = re.fullmatch(
+            r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{0,253}))(?::([0-9]{1,5}))?", host, re.ASCII
+        )
         if not part or not 0 < int(part[3] or 3306) < 65536:
             raise ValueError("a host or its port is malformed")
         hosts.append((part[1] or part[2] or "localhost", int(part[3] or 3306)))
@@ -1044,7 +1298,9 @@ def parse_url(url: str) -> Address:
                 cause = str(error)
                 continue
             user, _, password = rest[: max(cut, 0)].partition(":")
-            return Address(unquote(user).decode(errors="replace"), unquote(password), hosts, database, options)
+            return Address(
+                unquote(user).decode(errors="replace"), unquote(password), hosts, database, options
+            )
     remedy = "Write it as mysql://USER:PASSWORD@HOST:3306/DATABASE, in TELAR_URL or with `telar init --url URL`."
     raise BadInput(f"The database URL cannot be read: {cause}.", remedy)
 
@@ -1066,10 +1322,14 @@ def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> s
         threading.Thread(target=__import__, args=["pymysql"]).start()
     elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
     environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
-    environment["GIT_ALLOW_PROTOCOL"] = ""  # a partial clone would fetch, through whatever program it names
+    environment["GIT_ALLOW_PROTOCOL"] = (
+        ""  # a partial clone would fetch, through whatever program it names
+    )
     with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
         argv = ["git", "-C", folder, *GIT_FLAGS, *words]
-        done = subprocess.run(argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds)
+        done = subprocess.run(
+            argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
+        )
         return done.stdout.decode(errors="replace") if partly or not done.returncode else None
     return None
 
@@ -1079,7 +1339,9 @@ class Checkout(NamedTuple):
     branch: str | None
     head: str | None
     main: str  # the checkout that a worktree belongs to; else its own folder
-    identifiers: tuple[str, ...]  # what its repository is known by, surest first: first commit, remote, folder
+    identifiers: tuple[
+        str, ...
+    ]  # what its repository is known by, surest first: first commit, remote, folder
 
 
 class File(NamedTuple):
@@ -1116,10 +1378,21 @@ def _identifiers(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         if (known := json.loads(read_bytes(kept) or b""))[0] == stamp:
             return tuple(known[1])
-    first = git(folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60) if rooted else ""
-    remotes = dict(re.findall(r"remote\.(.*?)\.url (.*)", git(folder, "config", "--get-regexp", r"^remote\.") or ""))
+    first = (
+        git(folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60)
+        if rooted
+        else ""
+    )
+    remotes = dict(
+        re.findall(
+            r"remote\.(.*?)\.url (.*)", git(folder, "config", "--get-regexp", r"^remote\.") or ""
+        )
+    )
     urls = [remotes.get("origin") or next(iter(remotes.values()))] if remotes else []
-    signs = (*(first or "").split()[:1], *(remote_identifier(url, folder) for url in (*urls, store)))
+    signs = (
+        *(first or "").split()[:1],
+        *(remote_identifier(url, folder) for url in (*urls, store)),
+    )
     if first is not None:
         with contextlib.suppress(OSError, TelarError):
             private_folder(os.path.join(make_home(), "repos"))
@@ -1128,26 +1401,51 @@ def _identifiers(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
 
 
 def read_checkout(top: str) -> Checkout | None:
-    asked = ("--show-toplevel", "--git-common-dir", "--is-shallow-repository", "HEAD", "--abbrev-ref", "HEAD")
+    asked = (
+        "--show-toplevel",
+        "--git-common-dir",
+        "--is-shallow-repository",
+        "HEAD",
+        "--abbrev-ref",
+        "HEAD",
+    )
     with contextlib.suppress(OSError, ValueError):
-        folder, store, shallow, *rest = (git(top, "rev-parse", *asked, partly=True) or "").splitlines()
-        head, branch = rest if len(rest) == 2 else (None, None)  # before the first commit there is neither
+        folder, store, shallow, *rest = (
+            git(top, "rev-parse", *asked, partly=True) or ""
+        ).splitlines()
+        head, branch = (
+            rest if len(rest) == 2 else (None, None)
+        )  # before the first commit there is neither
         store = os.path.realpath(os.path.join(top, store))
         signs = _identifiers(top, store, rooted=shallow == "false" and bool(head))
         return Checkout(
-            folder, None if branch == "HEAD" else branch, head, store[:-5] if store.endswith("/.git") else folder, signs
+            folder,
+            None if branch == "HEAD" else branch,
+            head,
+            store[:-5] if store.endswith("/.git") else folder,
+            signs,
         )
     return None
 
 
 def uncommitted(checkout: Checkout) -> dict[str, str]:
     """The files that differ from its last commit, each with a stamp that changes when the file does."""
-    filters = (git(checkout.folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or "").split("\0")[:-1]
+    filters = (
+        git(checkout.folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or ""
+    ).split("\0")[:-1]
     off = [word for name in filters for word in ("-c", f"{name}=")]  # see GIT_FLAGS
-    flags = ("--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=all")
+    flags = (
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+        "--ignore-submodules=all",
+    )
     status = None if "=" in "".join(filters) else git(checkout.folder, *off, "status", *flags)
     entries = sorted((status or "").split("\0")[:-1], key=lambda entry: entry.startswith("??"))
-    stamps = dict.fromkeys((entry[3:] for entry in entries[:MOST_FILES] if not entry.endswith("/")), "gone")
+    stamps = dict.fromkeys(
+        (entry[3:] for entry in entries[:MOST_FILES] if not entry.endswith("/")), "gone"
+    )
     for path in stamps:
         with contextlib.suppress(OSError):
             found = os.lstat(os.path.join(checkout.folder, path))
@@ -1164,7 +1462,15 @@ def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] |
     commits = []
     for sha, rest in chunks(re.split(r"\0\0([0-9a-f]{40,64})\0", text)[1:], 2):
         made, author, message, *files = rest.split("\0")
-        commits.append(Commit(sha, int(made), author, message, [each.lstrip("\n") for each in files if each.strip()]))
+        commits.append(
+            Commit(
+                sha,
+                int(made),
+                author,
+                message,
+                [each.lstrip("\n") for each in files if each.strip()],
+            )
+        )
     return commits
 
 
@@ -1189,12 +1495,16 @@ class Surroundings:
         return self._read(top) if (top := self.top(path)) else None
 
     def _absolute(self, typed: str) -> str:
-        parent, name = os.path.split(os.path.normpath(os.path.join(self.folder or "", typed.replace("\0", ""))))
+        parent, name = os.path.split(
+            os.path.normpath(os.path.join(self.folder or "", typed.replace("\0", "")))
+        )
         return os.path.join(os.path.realpath(parent) if os.path.isabs(parent) else parent, name)
 
     def relative(self, typed: str, checkout: Checkout | None) -> str:
         """A path as typed, from the top of its checkout or, outside any, from the caller's folder."""
-        return self._absolute(typed).removeprefix(f"{checkout.folder if checkout else self.folder}/")
+        return self._absolute(typed).removeprefix(
+            f"{checkout.folder if checkout else self.folder}/"
+        )
 
     def file(self, typed: str) -> File:
         path = self._absolute(typed)
@@ -1206,8 +1516,33 @@ class Surroundings:
 
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
 WRAPPERS = (
-    *("env", "sudo", "doas", "su", "runuser", "timeout", "time", "nice", "ionice", "nohup", "setsid", "stdbuf"),
-    *("xargs", "flock", "faketime", "strace", "bwrap", "make", "uv", "uvx", "pipx", "poetry", "telar"),
+    *(
+        "env",
+        "sudo",
+        "doas",
+        "su",
+        "runuser",
+        "timeout",
+        "time",
+        "nice",
+        "ionice",
+        "nohup",
+        "setsid",
+        "stdbuf",
+    ),
+    *(
+        "xargs",
+        "flock",
+        "faketime",
+        "strace",
+        "bwrap",
+        "make",
+        "uv",
+        "uvx",
+        "pipx",
+        "poetry",
+        "telar",
+    ),
 )
 # These start unrelated programs, so the caller is their child on the way here, never they.
 SUPERVISORS = ("init", "systemd", "launchd", "tini", "docker-init", "dumb-init", "tmux", "screen")
@@ -1228,9 +1563,13 @@ class Process(NamedTuple):
         """A wrapper, or a shell that only runs a command or a script."""
         if self.program not in SHELLS:
             return self.program in WRAPPERS
-        words = re.sub(r"(--rcfile|--init-file|[-+][oO])\0[^\0]*", "", "\0".join(self.argv[1:])).split("\0")
+        words = re.sub(
+            r"(--rcfile|--init-file|[-+][oO])\0[^\0]*", "", "\0".join(self.argv[1:])
+        ).split("\0")
         has_script = any(word and word[0] not in "-+" for word in words)
-        return has_script or not (self.on_terminal or any(re.fullmatch(r"-\w*i\w*", word) for word in words))
+        return has_script or not (
+            self.on_terminal or any(re.fullmatch(r"-\w*i\w*", word) for word in words)
+        )
 
 
 def inspect_process(pid: int) -> Process | None:
@@ -1238,7 +1577,12 @@ def inspect_process(pid: int) -> Process | None:
         return _ask_ps(pid)
     try:
         status = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].decode().split()
-        argv = (read_bytes(f"/proc/{pid}/cmdline") or b"").decode(errors="replace").rstrip("\0").split("\0")
+        argv = (
+            (read_bytes(f"/proc/{pid}/cmdline") or b"")
+            .decode(errors="replace")
+            .rstrip("\0")
+            .split("\0")
+        )
         on_terminal = status[4] != "0"
         with contextlib.suppress(OSError):
             on_terminal = os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts", "/dev/tty"))
@@ -1251,19 +1595,37 @@ def _ask_ps(pid: int) -> Process | None:
     import subprocess
 
     ask = ["ps", "-o", "ppid=,tty=,lstart=,command=", "-p", str(pid)]
-    fixed = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}  # or the start time would follow the caller's settings
+    fixed = {
+        **os.environ,
+        "LC_ALL": "C",
+        "TZ": "UTC",
+    }  # or the start time would follow the caller's settings
     words = subprocess.run(ask, capture_output=True, text=True, env=fixed).stdout.split()
     if len(words) < 8:
         return None
-    return Process(pid, int(words[0]), digest(" ".join(words[2:7]))[:8], words[7:], "?" not in words[1])
+    return Process(
+        pid, int(words[0]), digest(" ".join(words[2:7]))[:8], words[7:], "?" not in words[1]
+    )
+
+
+def ancestors() -> Iterator[Process]:
+    """This process, then its parent, and so on up."""
+    process = inspect_process(os.getpid())
+    while process:
+        yield process
+        process = inspect_process(process.parent) if process.parent else None
 
 
 def calling_program() -> str:
     """The nearest ancestor that outlives one command, by host, pid and start time."""
-    found = inspect_process(os.getpid())
+    line = ancestors()
+    found = next(line, None)
     if found is None:
-        raise BadInput("Cannot tell which program is calling.", "Name it with --sesion or TELAR_SESION.")
-    while found.parent and (parent := inspect_process(found.parent)) and parent.program not in SUPERVISORS:
+        remedy = "Name it with --sesion or TELAR_SESION."
+        raise BadInput("Cannot tell which program is calling.", remedy)
+    for parent in line:
+        if parent.program in SUPERVISORS:
+            break
         found = parent
         if not parent.passes_through():
             break
@@ -1274,7 +1636,8 @@ def valid_session(text: str) -> str:
     name = squeeze(text)
     if not 0 < len(name) <= MAX_NAME or not name.isprintable():
         raise BadInput(
-            f"A session's name needs 1 to {MAX_NAME} printable characters.", "Check --sesion and TELAR_SESION."
+            f"A session's name needs 1 to {MAX_NAME} printable characters.",
+            "Check --sesion and TELAR_SESION.",
         )
     return name
 
@@ -1314,7 +1677,9 @@ class Caller(NamedTuple):
     console: Console | None = None
     folder: str | None = None  # where it works; None for nowhere, and so for no checkout
     named: bool = False  # it gave --sesion, which the commands in a remedy must repeat
-    parent: str | None = None  # a sub-agent's: the sesion under whose job it works while it has none
+    parent: str | None = (
+        None  # a sub-agent's: the sesion under whose job it works while it has none
+    )
     tags: Sequence[str] = ()  # those of the jobs that it takes, unless it says otherwise
 
 
@@ -1327,25 +1692,59 @@ def agent_caller(agent: str, helper: str | None) -> Caller:
     return Caller(session, agent)
 
 
-def _claude_is_nearer() -> bool:
-    """Each client passes the other's variables on, so only the line of processes tells which one runs this."""
-    found = inspect_process(os.getpid())
-    while found and not found.program.startswith("codex"):
-        if str(found.pid) == os.environ.get("CLAUDE_PID"):
-            return True
-        found = inspect_process(found.parent)
-    return False
+class ClientVariables(NamedTuple):
+    """The environment variables that an agent client sets in the shells of its agents."""
+
+    agent: str  # the id of the agent, or the sub-agent, whose shell it is
+    main_agent: str = ""  # the main agent's id, if `agent` may be a sub-agent's
+    pid: str = ""  # the client's process, if that cannot be known by its name
+    sandboxed: str = ""  # set where the shell can reach no socket
+
+
+# The agent clients. Each has an adapter of its name, for its hooks.
+CLIENTS = {
+    "claude": ClientVariables("CLAUDE_CODE_SESSION_ID", pid="CLAUDE_PID"),
+    "codex": ClientVariables(
+        "CODEX_THREAD_ID", "CODEX_SESSION_ID", sandboxed="CODEX_SANDBOX_NETWORK_DISABLED"
+    ),
+}
+HELPER_VARIABLE = "TELAR_SUBAGENTE"  # AGENT/HELPER, set by the hook where a client gives no id
+
+
+def is_sandboxed() -> bool:
+    return any(os.environ.get(client.sandboxed) for client in CLIENTS.values())
+
+
+def _is_client(process: Process, name: str) -> bool:
+    if CLIENTS[name].pid:
+        return str(process.pid) == os.environ.get(CLIENTS[name].pid)
+    return process.program.startswith(name)
+
+
+def running_client() -> ClientVariables | None:
+    """The client whose shell this is, if any.
+
+    A client that another one started passes on the variables of both. The nearer ancestor counts.
+    """
+    names = [name for name, client in CLIENTS.items() if os.environ.get(client.agent)]
+    if len(names) > 1:
+        for process in ancestors():
+            for name in names:
+                if _is_client(process, name):
+                    return CLIENTS[name]
+    return CLIENTS[names[-1]] if names else None
 
 
 def process_caller(session: str | None = None) -> Caller:
-    """The caller of this process: by its own word, TELAR_SESION, its agent's ids, or the program that started it."""
-    claude, thread = os.environ.get("CLAUDE_CODE_SESSION_ID"), os.environ.get("CODEX_THREAD_ID")
-    if thread and not (claude and _claude_is_nearer()):
-        return agent_caller(os.environ.get("CODEX_SESSION_ID") or thread, thread)
-    if claude:  # its sub-agents' shells have no id of their own, so the hook gives them one
-        of_agent, _, helper = os.environ.get("TELAR_SUBAGENTE", "").rpartition("/")
-        return agent_caller(claude, helper if of_agent == claude else None)
-    return Caller(valid_session(session or os.environ.get("TELAR_SESION") or calling_program()))
+    """The caller of this process: by its agent's ids, its own word, or the program that ran it."""
+    client = running_client()
+    if client is None:
+        return Caller(valid_session(session or os.environ.get("TELAR_SESION") or calling_program()))
+    own_id = os.environ[client.agent]
+    if client.main_agent:
+        return agent_caller(os.environ.get(client.main_agent) or own_id, own_id)
+    parent, _, helper = os.environ.get(HELPER_VARIABLE, "").rpartition("/")
+    return agent_caller(own_id, helper if parent == own_id else None)
 
 
 def default_tags() -> list[str]:
@@ -1357,7 +1756,10 @@ def calling_from(caller: Caller, console: Console, session: str | None) -> Calle
     if session is not None:
         kin = session in (caller.parent, caller.agent) or session.startswith(f"{caller.agent}/")
         if caller.parent and kin and session != caller.session:
-            raise Refused(f"A sub-agent cannot act as {echo(session)}.", "Leave --sesion out: you have your own.")
+            raise Refused(
+                f"A sub-agent cannot act as {echo(session)}.",
+                "Leave --sesion out: you have your own.",
+            )
         caller = caller._replace(session=valid_session(session), named=True, parent=None)
     with contextlib.suppress(OSError):  # a worktree may have been removed under it
         caller = caller._replace(folder=os.getcwd())
@@ -1368,15 +1770,54 @@ class Call:
     """One run of a command, and what its caller is to be told beside the result."""
 
     appends = False  # whether it writes without having begun with the lock
-    patient = False  # whether it can wait for an upgrade, and tell of it; a hook or a completion cannot
+    patient = False  # whether it can wait for an upgrade; a hook or a completion cannot
 
     def __init__(self, verb: str, caller: Caller) -> None:
-        self.verb, self.caller = verb, caller
+        self.verb = verb
+        self.caller = caller
         self.console = caller.console or Console()
         self.around = Surroundings(caller.folder)
         self.warnings: list[str] = []
         self.receipt = 0  # the id of what a write stored, if only the server could know it
-        self.news: dict[int, list[str]] = {}  # by the change that they follow, so that a retry repeats none
+        # What others have changed, by the change that it follows, so that a retry repeats none.
+        self.news: dict[int, list[str]] = {}
+
+    def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
+        """The flags that this caller must add to another command, such as its --sesion."""
+        return {}
+
+
+CURRENT_CALL: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+def shell_word(value: object) -> str:
+    """A value as one word of a command. `...` stands for words that the reader is to write."""
+    import shlex
+
+    if value is ...:
+        return '"…"'
+    return str(value) if is_shell_safe(str(value)) else shlex.quote(str(value))
+
+
+def command_line(name: str, *arguments: object, **flags: object) -> str:
+    """A command to paste. A flag that is True has no value."""
+    words = ["telar", name, *map(shell_word, arguments)]
+    for flag, value in flags.items():
+        words.append("--" + flag.replace("_", "-"))
+        if value is not True:
+            words.append(shell_word(value))
+    return " ".join(words)
+
+
+def suggest(name: str, *arguments: object, **flags: object) -> str:
+    """A command for a remedy or a warning, in backticks, as the present caller must run it.
+
+    For ana, `suggest("retirar", "web0", motivo=...)` is `telar retirar web0 --motivo "…" --como ana`.
+    """
+    call = CURRENT_CALL.get()
+    if call:
+        flags |= call.flags_for(name, arguments, flags)
+    return f"`{command_line(name, *arguments, **flags)}`"
 
 
 # --- The private server ---
@@ -1396,7 +1837,9 @@ def fetch_mysql(say: Callable[[str], None] | None, package: str = SERVER_PACKAGE
         if os.path.exists(complete) and os.path.exists(program):
             return program
         if say is None:
-            raise Unavailable("MySQL is not in the cache, and a hook downloads nothing.", "Run `telar init`.")
+            raise Unavailable(
+                "MySQL is not in the cache, and a hook downloads nothing.", "Run `telar init`."
+            )
         import asyncio
         import pathlib
         import shutil
@@ -1405,10 +1848,19 @@ def fetch_mysql(say: Callable[[str], None] | None, package: str = SERVER_PACKAGE
         import rattler
 
         async def fetch(scratch: pathlib.Path) -> None:
-            gateway, machine = rattler.Gateway(cache_dir=scratch / "index"), rattler.VirtualPackage.detect()
-            records = await rattler.solve(["conda-forge"], [package], gateway=gateway, virtual_packages=machine)
-            say(f"Downloading {len(records)} packages, {sum(each.size or 0 for each in records) // MIB} MB…")
-            await rattler.install(records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty())
+            gateway, machine = (
+                rattler.Gateway(cache_dir=scratch / "index"),
+                rattler.VirtualPackage.detect(),
+            )
+            records = await rattler.solve(
+                ["conda-forge"], [package], gateway=gateway, virtual_packages=machine
+            )
+            say(
+                f"Downloading {len(records)} packages, {sum(each.size or 0 for each in records) // MIB} MB…"
+            )
+            await rattler.install(
+                records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty()
+            )
 
         say(f"Fetching {package} from conda-forge into {prefix}, this once.")
         shutil.rmtree(prefix, ignore_errors=True)
@@ -1417,9 +1869,17 @@ def fetch_mysql(say: Callable[[str], None] | None, package: str = SERVER_PACKAGE
                 asyncio.run(asyncio.wait_for(fetch(pathlib.Path(scratch)), 1800))
         except Exception as error:  # rattler's errors have no common base
             unreadable = "builder error" in str(error)
-            cause = "SSL_CERT_FILE names no readable certificates" if unreadable else clip(str(error), 200)
-            remedy = "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`."
-            raise Unavailable(f"Could not fetch MySQL from conda-forge: {cause or 'it timed out'}.", remedy) from None
+            cause = (
+                "SSL_CERT_FILE names no readable certificates"
+                if unreadable
+                else clip(str(error), 200)
+            )
+            remedy = (
+                "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`."
+            )
+            raise Unavailable(
+                f"Could not fetch MySQL from conda-forge: {cause or 'it timed out'}.", remedy
+            ) from None
         write_bytes(complete, b"")
     return program
 
@@ -1429,13 +1889,18 @@ def find_server_program(say: Callable[[str], None]) -> str:
 
     if chosen := os.environ.get("TELAR_MYSQLD"):
         if not (program := shutil.which(chosen)):
-            raise Unavailable(f"TELAR_MYSQLD={chosen} is not a program.", "Point it at mysqld or mariadbd.")
+            raise Unavailable(
+                f"TELAR_MYSQLD={chosen} is not a program.", "Point it at mysqld or mariadbd."
+            )
         return os.path.abspath(program)
     try:
         return fetch_mysql(say)
     except Unavailable as error:
         folders = os.environ.get("PATH", "") + ":/usr/sbin"
-        if not (program := shutil.which("mysqld", path=folders) or shutil.which("mariadbd", path=folders)):
+        if not (
+            program := shutil.which("mysqld", path=folders)
+            or shutil.which("mariadbd", path=folders)
+        ):
             raise
         say(f"{error.message} Using {program} instead.")
         return program
@@ -1444,13 +1909,17 @@ def find_server_program(say: Callable[[str], None]) -> str:
 def server_series(banner: str) -> str | None:
     """Such as "MySQL 8.4", from the last version that a server's --version or its log gives."""
     found = re.findall(r"(?:Ver |Version: '|\(mysqld )(\d+\.\d+)(\S*)", banner)
-    return f"{'MariaDB' if 'MariaDB' in found[-1][1] else 'MySQL'} {found[-1][0]}" if found else None
+    return (
+        f"{'MariaDB' if 'MariaDB' in found[-1][1] else 'MySQL'} {found[-1][0]}" if found else None
+    )
 
 
 def series_of(program: str) -> str | None:
     import subprocess
 
-    banner = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL).stdout
+    banner = subprocess.run(
+        [program, "--version"], capture_output=True, stdin=subprocess.DEVNULL
+    ).stdout
     return server_series(banner.decode(errors="replace"))
 
 
@@ -1472,14 +1941,18 @@ class PrivateServer:
     """A real MySQL for this user alone, on a socket in a private folder."""
 
     def __init__(self, folder: str | None = None) -> None:
-        self.folder = os.path.realpath(folder or home_path("servidor"))  # one socket, by whatever path it is reached
+        self.folder = os.path.realpath(
+            folder or home_path("servidor")
+        )  # one socket, by whatever path it is reached
         self.data, self.log = self.path("datos"), self.path("error.log")
         self.socket = self.path("mysql.sock")
         if len(os.fsencode(self.socket)) > 100:  # the kernel allows 104 to 108 bytes
             self.socket = self._elsewhere("sock")
 
     def _elsewhere(self, ending: str) -> str:
-        return os.path.join(private_folder(f"/tmp/telar-{os.getuid()}"), f"{digest(self.folder)}.{ending}")
+        return os.path.join(
+            private_folder(f"/tmp/telar-{os.getuid()}"), f"{digest(self.folder)}.{ending}"
+        )
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -1490,28 +1963,44 @@ class PrivateServer:
     def require(self) -> None:
         if not self.exists():
             message = f"There is no private server in {home_path()}."
-            raise Unavailable(message, "Run `telar init`, or `telar init --url URL` for a shared server.")
+            raise Unavailable(
+                message, "Run `telar init`, or `telar init --url URL` for a shared server."
+            )
 
     @property
     def url(self) -> str:
-        return "mysql://root@localhost/telar?socket=" + re.sub(r"[%&#? ]", lambda c: f"%{ord(c[0]):02X}", self.socket)
+        return "mysql://root@localhost/telar?socket=" + re.sub(
+            r"[%&#? ]", lambda c: f"%{ord(c[0]):02X}", self.socket
+        )
 
     def _command(self, settings: ServerProgram, data: str) -> list[str]:
         flags = [*SERVER_FLAGS, *(() if settings["mariadb"] else MYSQL_FLAGS)]
         if os.getuid() == 0:
             flags.append("--user=root")
-        return [settings["programa"], "--no-defaults", f"--datadir={data}", f"--log-error={self.log}", *flags]
+        return [
+            settings["programa"],
+            "--no-defaults",
+            f"--datadir={data}",
+            f"--log-error={self.log}",
+            *flags,
+        ]
 
     def _environment(self) -> dict[str, str]:
         """A server that starts deletes the temporary tables in its TMPDIR, also another server's."""
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("TELAR_")}
-        scratch = self._elsewhere("tmp") if ":" in self.folder else self.path("tmp")  # it reads a:b as two folders
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith("TELAR_")
+        }
+        scratch = (
+            self._elsewhere("tmp") if ":" in self.folder else self.path("tmp")
+        )  # it reads a:b as two folders
         return inherited | {"TMPDIR": private_folder(scratch)}
 
     def _failure(self, what: str) -> Unavailable:
         lines = (read_bytes(self.log) or b"").decode(errors="replace").splitlines()
         errors = [line.rpartition("] ")[2] for line in lines[-30:] if "ERROR" in line] or lines[-1:]
-        message = f"The private server {what}: {clip(' '.join(errors[:2]), 400) or 'it gave no reason'}"
+        message = (
+            f"The private server {what}: {clip(' '.join(errors[:2]), 400) or 'it gave no reason'}"
+        )
         return Unavailable(message, f"Read {self.log}, mend the cause and run `telar init`.")
 
     def create(self, say: Callable[[str], None], program: str | None = None) -> None:
@@ -1525,7 +2014,11 @@ class PrivateServer:
                 return
             program = program or find_server_program(say)
             series = series_of(program)
-            settings: ServerProgram = {"programa": program, "mariadb": "MariaDB" in (series or ""), "serie": series}
+            settings: ServerProgram = {
+                "programa": program,
+                "mariadb": "MariaDB" in (series or ""),
+                "serie": series,
+            }
             say(f"Setting up a private server in {self.folder}…")
             for name in os.listdir(self.folder):
                 if name.startswith("nuevo"):
@@ -1533,8 +2026,17 @@ class PrivateServer:
             draft = tempfile.mkdtemp(prefix="nuevo", dir=self.folder)
             if settings["mariadb"]:
                 base = os.path.dirname(os.path.dirname(os.path.realpath(program)))
-                script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts") or "mariadb-install-db"
-                argv = [script, "--no-defaults", f"--basedir={base}", "--datadir=./", "--skip-test-db"]
+                script = (
+                    shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts")
+                    or "mariadb-install-db"
+                )
+                argv = [
+                    script,
+                    "--no-defaults",
+                    f"--basedir={base}",
+                    "--datadir=./",
+                    "--skip-test-db",
+                ]
                 argv.append("--auth-root-authentication-method=normal")
             else:
                 argv = [*self._command(settings, draft), "--initialize-insecure"]
@@ -1573,11 +2075,19 @@ class PrivateServer:
             program, mariadb = os.fspath(saved["programa"]), bool(saved["mariadb"])
         except (ValueError, KeyError, TypeError):
             remedy = 'Write {"programa": "PATH OF mysqld", "mariadb": false} in it, or delete it to use MySQL 8.4.'
-            raise Unavailable(f"{path}, which names the private server's program, is damaged.", remedy) from None
-        series = as_text(saved.get("serie")) or server_series((read_bytes(self.log) or b"").decode(errors="replace"))
+            raise Unavailable(
+                f"{path}, which names the private server's program, is damaged.", remedy
+            ) from None
+        series = as_text(saved.get("serie")) or server_series(
+            (read_bytes(self.log) or b"").decode(errors="replace")
+        )
         if not series and os.path.isfile(program):
             series = series_of(program)
-        return {"programa": program, "mariadb": mariadb, "serie": series or ("MariaDB" if mariadb else FETCHED_SERIES)}
+        return {
+            "programa": program,
+            "mariadb": mariadb,
+            "serie": series or ("MariaDB" if mariadb else FETCHED_SERIES),
+        }
 
     def _program(self, say: Callable[[str], None] | None) -> ServerProgram:
         """Only a server of the data's own series: a newer one would upgrade it, and there is no way back."""
@@ -1594,18 +2104,23 @@ class PrivateServer:
 
         saved, causes, path = self._saved_program(), list[str](), self.path("programa.json")
         series, folders = str(saved["serie"]), os.environ.get("PATH", "") + ":/usr/sbin"
-        for program in filter(None, (shutil.which(each, path=folders) for each in programs() if each)):
+        for program in filter(
+            None, (shutil.which(each, path=folders) for each in programs() if each)
+        ):
             if f"{(found := series_of(program))} ".startswith(f"{series} "):
-                chosen: ServerProgram = {**saved, "programa": os.path.abspath(program), "serie": found}
+                chosen: ServerProgram = {
+                    **saved,
+                    "programa": os.path.abspath(program),
+                    "serie": found,
+                }
                 write_bytes(path, compact(chosen).encode())
                 return chosen
             causes.append(f"{program} is {found or 'no server'}.")
-        message = (
-            f"The private server's data is {series}'s, and no other may open it. {' '.join(dict.fromkeys(causes))}"
-        )
+        message = f"The private server's data is {series}'s, and no other may open it. {' '.join(dict.fromkeys(causes))}"
         remedy = f"Go online or set TELAR_MYSQLD to a {series}, and run `telar init`."
         raise Unavailable(
-            message.strip(), f"{remedy} To upgrade for good, copy {self.data} and change serie in {path}."
+            message.strip(),
+            f"{remedy} To upgrade for good, copy {self.data} and change serie in {path}.",
         )
 
     def _launch(self, flags: Sequence[str], say: Callable[[str], None] | None) -> None:
@@ -1622,12 +2137,18 @@ class PrivateServer:
         apart |= {"cwd": self.folder, "start_new_session": True}
         with open(self.path("vivo.pid"), "wb") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
-            server = subprocess.Popen(argv, env=self._environment(), pass_fds=[alive.fileno()], **apart)
+            server = subprocess.Popen(
+                argv, env=self._environment(), pass_fds=[alive.fileno()], **apart
+            )
             alive.write(str(server.pid).encode())
 
-    def start(self, flags: Sequence[str] = ("--skip-networking",), say: Callable[[str], None] | None = None) -> None:
+    def start(
+        self,
+        flags: Sequence[str] = ("--skip-networking",),
+        say: Callable[[str], None] | None = None,
+    ) -> None:
         """Without `say` to tell of it, a missing server is not downloaded."""
-        if os.environ.get("CODEX_SANDBOX_NETWORK_DISABLED"):  # it would die with the command, if it started at all
+        if is_sandboxed():  # it would die with the command, if it started at all
             raise sandboxed()
         self.require()
         with file_lock(self.path("control.lock")):
@@ -1665,32 +2186,60 @@ class PrivateServer:
         with file_lock(self.path("control.lock")):
             pid = self._pid()
         state: Literal["activo", "parado"] = "activo" if pid else "parado"
-        return {"estado": state, "pid": pid, "socket": self.socket, "url": self.url, "datos": self.data}
+        return {
+            "estado": state,
+            "pid": pid,
+            "socket": self.socket,
+            "url": self.url,
+            "datos": self.data,
+        }
 
 
 # --- Connections ---
 
 GREETING_TIMEOUT = 5  # seconds for a server to accept us
 LOCK_WAIT = 5  # seconds in one wait for the write lock; the transaction then tries again
-LOST = (1053, 1927, 2002, 2003, 2006, 2013, 2014, 4031)  # the connection failed or the server went away
+LOST = (
+    1053,
+    1927,
+    2002,
+    2003,
+    2006,
+    2013,
+    2014,
+    4031,
+)  # the connection failed or the server went away
 BUSY = (1020, 1040, 1203, 1205, 1213, 1226)  # worth another try as it is
-READ_ONLY = (1123, 1290, 1792, 1836, 3098, 3100, 3101, 3796)  # or a cluster's member that lost its place
+READ_ONLY = (
+    1123,
+    1290,
+    1792,
+    1836,
+    3098,
+    3100,
+    3101,
+    3796,
+)  # or a cluster's member that lost its place
 GROUP_NAME = "SHOW GLOBAL VARIABLES LIKE 'group\\_replication\\_group\\_name'"
-IN_ITS_GROUP = (
-    "SELECT group_replication_get_communication_protocol()"  # error 1123 outside the majority; needs no grant
-)
+IN_ITS_GROUP = "SELECT group_replication_get_communication_protocol()"  # error 1123 outside the majority; needs no grant
 
 
 def error_number(error: BaseException) -> int:
     """MySQL's number for an error. PyMySQL gives none when the stream itself broke."""
-    return error.args[0] if error.args and isinstance(error.args[0], int) and error.args[0] else 2013
+    return (
+        error.args[0] if error.args and isinstance(error.args[0], int) and error.args[0] else 2013
+    )
 
 
 def explain(error: BaseException, address: Address) -> TelarError:
     number = error_number(error)
     said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
     known = word_tables("mysql-errors")
-    for fault in (*known["faults"], known["READ_ONLY"] | {"numbers": READ_ONLY}, known["LOST"] | {"numbers": LOST}):
+    for fault in (
+        *known["faults"],
+        known["READ_ONLY"] | {"numbers": READ_ONLY},
+        known["LOST"] | {"numbers": LOST},
+    ):
         if number in fault["numbers"]:
             return Unavailable(f"The {address} {fault['what']} ({said}).", fault["remedy"])
     # The server's own words may quote the statement, and so the user's text.
@@ -1715,7 +2264,9 @@ def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
         if "ssl_cert" in options:
             context.load_cert_chain(options["ssl_cert"], options.get("ssl_key"), password="")
     except OSError as error:
-        message = f"A certificate or key named in the database URL cannot be read: {error.strerror}."
+        message = (
+            f"A certificate or key named in the database URL cannot be read: {error.strerror}."
+        )
         raise BadInput(message, "Check ssl_ca, ssl_cert and ssl_key.") from None
     return context
 
@@ -1724,7 +2275,9 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
     import pymysql
 
     options = address.options
-    plain = options["ssl_mode"] == "disabled" or (options["ssl_mode"] == "preferred" and "socket" in options)
+    plain = options["ssl_mode"] == "disabled" or (
+        options["ssl_mode"] == "preferred" and "socket" in options
+    )
     optional = options["ssl_mode"] == "preferred" and "ssl_cert" not in options
     connection = pymysql.connect(
         host=host[0],
@@ -1736,7 +2289,10 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
         charset="utf8mb4",
         collation="utf8mb4_bin",
         autocommit=None,
-        conv={**pymysql.converters.conversions, pymysql.constants.FIELD_TYPE.DATETIME: datetime.fromisoformat},
+        conv={
+            **pymysql.converters.conversions,
+            pymysql.constants.FIELD_TYPE.DATETIME: datetime.fromisoformat,
+        },
         client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS,
         connect_timeout=GREETING_TIMEOUT,
         read_timeout=GREETING_TIMEOUT,
@@ -1755,12 +2311,16 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
         cause = getattr(error, "original_exception", None)
         if flaw := getattr(cause, "verify_message", None):
             raise pymysql.OperationalError(2026, f"its certificate is refused: {flaw}") from None
-        if getattr(cause, "errno", None) == errno.EPERM and not hasattr(cause, "library"):  # TLS numbers its own
+        if getattr(cause, "errno", None) == errno.EPERM and not hasattr(
+            cause, "library"
+        ):  # TLS numbers its own
             raise sandboxed() from None
         raise
     except RuntimeError as error:  # PyMySQL lacks a package for this account's way of logging in
         raise pymysql.OperationalError(2059, str(error)) from None
-    except Exception as error:  # whatever answered does not speak MySQL, or the host's name is no name
+    except (
+        Exception
+    ) as error:  # whatever answered does not speak MySQL, or the host's name is no name
         raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
     return connection
 
@@ -1773,11 +2333,16 @@ def set_reply_timeout(connection: Connection[Cursor], seconds: float) -> None:
 class Database:
     """The configured database, and how to get a connection to its server that takes writes."""
 
-    def __init__(self, url: str | None = None, wake: bool = True, say: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, wake: bool = True, say: Callable[[str], None] | None = None
+    ) -> None:
         url = url or configured_url()
         self.private = None if url else PrivateServer()
         self.address = parse_url(self.private.url if self.private else str(url))
-        self.wake, self.say = wake, say  # whether a private server that has stopped is started, and who is told
+        self.wake, self.say = (
+            wake,
+            say,
+        )  # whether a private server that has stopped is started, and who is told
 
     def connect(self, select: bool = True, writing: bool = False) -> Connection[Cursor]:
         import pymysql
@@ -1800,7 +2365,9 @@ class Database:
         with contextlib.ExitStack() as unless_good:
             connection = unless_good.enter_context(dial(self.address, host, select))
             cursor = connection.cursor()
-            cursor.execute(f"SELECT @@global.read_only, CONCAT(@@hostname, @@port, @@datadir) LIMIT 1; {GROUP_NAME}")
+            cursor.execute(
+                f"SELECT @@global.read_only, CONCAT(@@hostname, @@port, @@datadir) LIMIT 1; {GROUP_NAME}"
+            )
             read_only, identity = cursor.fetchall()[0]
             if read_only not in (0, "OFF"):
                 raise pymysql.OperationalError(1290, "no listed host takes writes")
@@ -1838,13 +2405,18 @@ class Database:
         answers = self._probe_all(select)
         if not (writers := [each for each in answers if not isinstance(each, Exception)]):
             failures = (each for each in answers if isinstance(each, Exception))
-            raise min(failures, key=lambda each: (error_number(each) in LOST, error_number(each) not in READ_ONLY))
+            raise min(
+                failures,
+                key=lambda each: (error_number(each) in LOST, error_number(each) not in READ_ONLY),
+            )
         divided = writing and len({identity for identity, _ in writers}) > 1
         for _, connection in writers[0 if divided else 1 :]:
             connection.close()
         if divided:
             message = f"More than one host of the {self.address} takes writes, so a job could get two holders."
-            raise Unavailable(message, "On all but the true primary, run SET GLOBAL super_read_only = ON.")
+            raise Unavailable(
+                message, "On all but the true primary, run SET GLOBAL super_read_only = ON."
+            )
         return writers[0][1]
 
 
@@ -1867,8 +2439,12 @@ class Record(NamedTuple):
 class Table(NamedTuple):
     """A table of records. Each of its text columns is either screened or exempt."""
 
-    screened: tuple[str, ...] = ()  # what someone typed: `Tx.insert` checks it for leaks, and `tachar` cleans it
-    exempt: str = ""  # telar's own words, digests and JSON, and the names of sessions and of secrets
+    screened: tuple[
+        str, ...
+    ] = ()  # what someone typed: `Tx.insert` checks it for leaks, and `tachar` cleans it
+    exempt: str = (
+        ""  # telar's own words, digests and JSON, and the names of sessions and of secrets
+    )
     history: tuple[Record, ...] = ()
     quotes: bool = False  # it may hold a copy of a line or a fact that the same command stored
 
@@ -1885,7 +2461,9 @@ APPROVAL = Record("IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.person
 TABLES = {
     "cambio": Table(("motivo",), "sesion orden", quotes=True),
     "nodo": Table(("nombre",), "tipo clave clave_titulo estado autor origen origen_huella rasgos"),
-    "version": Table(("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", columns=OPENS),)),
+    "version": Table(
+        ("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", columns=OPENS),)
+    ),
     "enlace": Table((), "relacion", (LINK_OUT, LINK_IN)),
     "marca": Table((), "clase", (Record("r.clase", other=OTHER_END),)),
     "linea": Table(("texto",), "tipo sesion", (LINE,), quotes=True),
@@ -1893,7 +2471,9 @@ TABLES = {
     "aviso": Table(("texto",), "cada", (Record("COALESCE(r.cada, '')", "r.texto"),), quotes=True),
     "alias": Table(("texto",), "clave alcance", (Record("r.alcance", "r.texto"),)),
     "fuente": Table(("nombre", "texto"), "clave autoridad huella"),
-    "dato": Table(("valor", "cita"), "predicado aspecto evidencia", (Record(SLOT, "r.valor"),), quotes=True),
+    "dato": Table(
+        ("valor", "cita"), "predicado aspecto evidencia", (Record(SLOT, "r.valor"),), quotes=True
+    ),
     "juicio": Table((), "clase", (Record("r.clase", RULING, columns=OPENS),)),
     "vocablo": Table(("predicado", "aspecto")),
     "llave": Table((), "huella"),
@@ -1907,11 +2487,17 @@ TABLES = {
     "lugar": Table(("cuerpo",), "clase repo"),
     "rastro": Table(("valor",), "clase repo"),
 }
-RECORDS = {each.name or name: (name, each) for name, declared in TABLES.items() for each in declared.history}
+RECORDS = {
+    each.name or name: (name, each)
+    for name, declared in TABLES.items()
+    for each in declared.history
+}
 # Tables that are worked out from the records, and never exported. The feature that owns one says here how.
 DERIVED: dict[str, Callable[[Tx], None]] = {}
 DERIVED_COLUMNS: dict[str, Callable[[Tx], None]] = {}  # likewise, columns of `nodo`
-AT_COMMIT: list[Callable[[Tx], None]] = []  # each brings some derived data up to date with a transaction's change
+AT_COMMIT: list[
+    Callable[[Tx], None]
+] = []  # each brings some derived data up to date with a transaction's change
 
 
 def sql_statements(*names: str) -> list[str]:
@@ -1921,8 +2507,15 @@ def sql_statements(*names: str) -> list[str]:
 
 def schema() -> dict[str, dict[str, str]]:
     """The type of each column of each table, as schema.sql declares them and in its order."""
-    tables = [statement for statement in sql_statements("schema.sql") if statement.startswith("CREATE TABLE")]
-    return {table.split()[2]: dict(re.findall(r"^ +([a-z_]+) ([A-Z]+)", table, re.MULTILINE)) for table in tables}
+    tables = [
+        statement
+        for statement in sql_statements("schema.sql")
+        if statement.startswith("CREATE TABLE")
+    ]
+    return {
+        table.split()[2]: dict(re.findall(r"^ +([a-z_]+) ([A-Z]+)", table, re.MULTILINE))
+        for table in tables
+    }
 
 
 # --- Keys and ciphers ---
@@ -1951,7 +2544,9 @@ def parse_key(text: str, where: str) -> bytes:
         return bytes.fromhex(text)
     if re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
         return base64.urlsafe_b64decode(text[:43] + "=")
-    raise TelarError(f"{where} does not hold a vault key, which is 32 bytes in base64 or hex.", KEY_REMEDY)
+    raise TelarError(
+        f"{where} does not hold a vault key, which is 32 bytes in base64 or hex.", KEY_REMEDY
+    )
 
 
 def read_key_file() -> tuple[list[bytes], bool]:
@@ -1986,13 +2581,17 @@ def has_key(wanted: str) -> bool:
 def save_keys(*keys: bytes) -> None:
     with file_lock(os.path.join(make_home(), "clave.lock")):
         if read_key_file()[1]:  # a person may still get an old key out of it
-            write_bytes(home_path(f"clave.damaged-{time.time_ns()}"), read_bytes(home_path("clave")) or b"")
+            write_bytes(
+                home_path(f"clave.damaged-{time.time_ns()}"), read_bytes(home_path("clave")) or b""
+            )
         lines = "".join(key_text(key) + "\n" for key in dict.fromkeys([*saved_keys(), *keys]))
         write_bytes(home_path("clave"), lines.encode())
 
 
 def cipher(key: bytes) -> AESGCM:
-    with contextlib.suppress(ImportError, AttributeError):  # the same class, without the imports around it
+    with contextlib.suppress(
+        ImportError, AttributeError
+    ):  # the same class, without the imports around it
         from cryptography.hazmat.bindings._rust import openssl
 
         return openssl.aead.AESGCM(key)
@@ -2018,7 +2617,9 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
     except (InvalidTag, ValueError):
         what = f"Version {secret['version']} of the secret {secret['nombre']} cannot be decrypted"
         remedy = f"Store it again with `telar boveda guardar {secret['nombre']} --reemplaza`."
-        raise TelarError(f"{what}: it was altered, or moved from another name or version.", remedy) from None
+        raise TelarError(
+            f"{what}: it was altered, or moved from another name or version.", remedy
+        ) from None
 
 
 # --- The leak check ---
@@ -2051,7 +2652,9 @@ PASSWORD_LIKE = {
 }
 
 
-PASSWORD_HINTS = {hint: pattern for hints, pattern in PASSWORD_LIKE.items() for hint in hints.split()}
+PASSWORD_HINTS = {
+    hint: pattern for hints, pattern in PASSWORD_LIKE.items() for hint in hints.split()
+}
 
 
 def password_patterns(text: str) -> list[str]:
@@ -2063,13 +2666,30 @@ def password_patterns(text: str) -> list[str]:
 @functools.cache
 def escapings() -> list[dict[int, str]]:
     """How URLs, shells and HTML write the bytes that are special to them, each way as a table for `str.translate`."""
-    special = [code for code in range(256) if not bytes([code]).isalnum() and chr(code) not in "-._"]
+    special = [
+        code for code in range(256) if not bytes([code]).isalnum() and chr(code) not in "-._"
+    ]
     upper, lower = ({code: form % code for code in special} for form in ("%%%02X", "%%%02x"))
     kept = ({ord(char): char for char in chars} for chars in ("~", "~/", "~!*'()", "~!$&'()*+,;="))
-    urls = [*(upper | each for each in kept), lower | {126: "~"}, upper | {32: "+", 126: "~"}, upper | {32: "+"}]
-    slashed = ({ord(char): f"\\{char}" for char in chars} for chars in ('\\"$`', "\\\"$`' !&()*,;<>?[]^{|}"))
+    urls = [
+        *(upper | each for each in kept),
+        lower | {126: "~"},
+        upper | {32: "+", 126: "~"},
+        upper | {32: "+"},
+    ]
+    slashed = (
+        {ord(char): f"\\{char}" for char in chars}
+        for chars in ('\\"$`', "\\\"$`' !&()*,;<>?[]^{|}")
+    )
     entities = {38: "&amp;", 60: "&lt;", 62: "&gt;", 34: "&quot;"}
-    return [*urls, *slashed, entities | {39: "&#x27;"}, entities | {39: "&#39;"}, {39: "'\\''"}, {39: "'\"'\"'"}]
+    return [
+        *urls,
+        *slashed,
+        entities | {39: "&#x27;"},
+        entities | {39: "&#39;"},
+        {39: "'\\''"},
+        {39: "'\"'\"'"},
+    ]
 
 
 def inside_base64(value: bytes) -> Iterator[bytes]:
@@ -2082,10 +2702,17 @@ def inside_base64(value: bytes) -> Iterator[bytes]:
 def wrapped_base64(value: bytes) -> Iterator[bytes]:
     """The same, with its lines broken anywhere, as base64 and openssl break them."""
     for coded, length in (
-        itertools.product(set(inside_base64(value)), (64, 76)) if MIN_LEAK <= len(value) < 9000 else ()
+        itertools.product(set(inside_base64(value)), (64, 76))
+        if MIN_LEAK <= len(value) < 9000
+        else ()
     ):
         for first in range(1, min(len(coded), length + 1)):
-            yield b"\n".join([coded[:first], *(coded[at : at + length] for at in range(first, len(coded), length))])
+            yield b"\n".join(
+                [
+                    coded[:first],
+                    *(coded[at : at + length] for at in range(first, len(coded), length)),
+                ]
+            )
 
 
 def encodings(value: bytes) -> Iterator[bytes]:
@@ -2093,12 +2720,17 @@ def encodings(value: bytes) -> Iterator[bytes]:
     if not value.isalnum():
         text = value.decode("latin-1")
         yield from (text.translate(table).encode("latin-1") for table in escapings())
-        decoded = value.decode(errors="replace")
-        for each in {json.encoder.encode_basestring(decoded), json.encoder.encode_basestring_ascii(decoded)}:
+        text = value.decode(errors="replace")
+        for each in {
+            json.encoder.encode_basestring(text),
+            json.encoder.encode_basestring_ascii(text),
+        }:
             as_go = each.replace("&", "\\u0026").replace("<", "\\u003c").replace(">", "\\u003e")
             twice = json.encoder.encode_basestring(each[1:-1])
-            yield from (form[1:-1].encode() for form in (each, each.replace("/", "\\/"), as_go, twice))
-        yield from (form.encode() for form in (repr(decoded)[1:-1], repr(value)[2:-1]))
+            yield from (
+                form[1:-1].encode() for form in (each, each.replace("/", "\\/"), as_go, twice)
+            )
+        yield from (form.encode() for form in (repr(text)[1:-1], repr(value)[2:-1]))
     yield binascii.b2a_base64(value, newline=False)
     yield from inside_base64(value)
 
@@ -2134,7 +2766,9 @@ def secret_values(tx: Tx) -> dict[bytes, str]:
         return {}
     if not has_key(wanted):
         where = "TELAR_CLAVE" if os.environ.get("TELAR_CLAVE") else home_path("clave")
-        tx.warn(f"The leak check is off: {where} is damaged, or is not this vault's key. {KEY_REMEDY}")
+        tx.warn(
+            f"The leak check is off: {where} is damaged, or is not this vault's key. {KEY_REMEDY}"
+        )
         return {}
     box, found = cipher(keyring()[wanted]), {}
     for secret in secrets:
@@ -2159,14 +2793,19 @@ def secret_signs(tx: Tx) -> list[tuple[bytes, bytes]]:
     return [
         (sign, value)
         for value in secret_values(tx)
-        for sign in {max(re.findall(rb"[A-Za-z0-9]*", value), key=len), *inside_base64(value.strip())}
+        for sign in {
+            max(re.findall(rb"[A-Za-z0-9]*", value), key=len),
+            *inside_base64(value.strip()),
+        }
     ]
 
 
 def screen(tx: Tx, value: object) -> None:
     """Refuse text that holds a secret, before it reaches the server or the server's logs."""
     if not isinstance(value, str):
-        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        for each in (
+            value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        ):
             screen(tx, each)
         return
     both = value + value.replace("\n", "") if "\n" in value else value  # base64 is often wrapped
@@ -2174,9 +2813,14 @@ def screen(tx: Tx, value: object) -> None:
     for secret in {secret: None for sign, secret in secret_signs(tx) if sign in data}:
         if any(text in both for text in texts_of(secret)):
             name = secret_values(tx)[secret]
-            raise BadInput(f"That text holds the secret {name}.", f"Write its name, {name}, in place of its value.")
+            raise BadInput(
+                f"That text holds the secret {name}.",
+                f"Write its name, {name}, in place of its value.",
+            )
     if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
-        raise BadInput("That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`.")
+        raise BadInput(
+            "That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`."
+        )
     if any(re.search(pattern, value.lower()) for pattern in password_patterns(value)):
         remedy = 'If so, blank it (`telar tachar LINE --motivo "…"`), and keep it with `telar boveda guardar NOMBRE`.'
         tx.warn(f"Stored text looks as if it holds a password or a token. {remedy}")
@@ -2230,7 +2874,9 @@ class Masker:
             while 0 <= (at := data.find(secret, at + 1)) < stop:
                 found.append((at, len(secret), name))
         shown, position = [], self.covered
-        for at, size, name in sorted(found):  # by position, so that secrets that overlap are all hidden
+        for at, size, name in sorted(
+            found
+        ):  # by position, so that secrets that overlap are all hidden
             if at >= position:
                 shown.append(data[position:at])
                 shown.append(f"[{name}]".encode())
@@ -2239,15 +2885,23 @@ class Masker:
         return b"".join([*shown, data[position:stop]])
 
 
-def launch(argv: Sequence[str], variables: Mapping[str, str], **settings: Any) -> subprocess.Popen[bytes]:
+def launch(
+    argv: Sequence[str], variables: Mapping[str, str], **settings: Any
+) -> subprocess.Popen[bytes]:
     import subprocess
 
-    environment = {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"} | dict(variables)
+    environment = {
+        name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"
+    } | dict(variables)
     try:
-        return subprocess.Popen(argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings)
+        return subprocess.Popen(
+            argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings
+        )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise BadInput(f"Cannot run {echo(argv[0])}: {cause}.", "Check the command and its folder.") from None
+        raise BadInput(
+            f"Cannot run {echo(argv[0])}: {cause}.", "Check the command and its folder."
+        ) from None
 
 
 @contextlib.contextmanager
@@ -2265,7 +2919,9 @@ def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
             signal.signal(number, each)
 
 
-def output_of(child: subprocess.Popen[bytes], deadline: float = float("inf")) -> Iterator[tuple[int, bytes]]:
+def output_of(
+    child: subprocess.Popen[bytes], deadline: float = float("inf")
+) -> Iterator[tuple[int, bytes]]:
     """What it writes, as it comes: 0 for stdout, 1 for stderr. A daemon that it leaves behind is not waited for."""
     import selectors
 
@@ -2286,7 +2942,10 @@ def output_of(child: subprocess.Popen[bytes], deadline: float = float("inf")) ->
 
 
 def run_masked(
-    argv: Sequence[str], variables: Mapping[str, str], values: Mapping[str, bytes], outputs: Sequence[IO[bytes]]
+    argv: Sequence[str],
+    variables: Mapping[str, str],
+    values: Mapping[str, bytes],
+    outputs: Sequence[IO[bytes]],
 ) -> int:
     """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
     for name, value in values.items():
@@ -2294,10 +2953,14 @@ def run_masked(
             message = f"The secret {name} is binary or too long for a variable."
             raise BadInput(message, f"Pipe it: `telar boveda leer {name}`.")
     names = {
-        each: name for name, value in values.items() for each in (*spellings(value), *wrapped_base64(value.strip()))
+        each: name
+        for name, value in values.items()
+        for each in (*spellings(value), *wrapped_base64(value.strip()))
     }
     maskers = Masker(names), Masker(names)
-    child = launch(argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()})
+    child = launch(
+        argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()}
+    )
     with child, on_stop_signals(child.send_signal):
         for index, data in itertools.chain(output_of(child), [(0, b""), (1, b"")]):
             outputs[index].write(maskers[index].feed(data))
@@ -2308,7 +2971,9 @@ def run_masked(
 def kill_family(leader: int) -> None:
     """End the session that `leader` began, and its descendants that left it."""
     children, doomed = defaultdict(list), []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())):
+    for pid in map(
+        int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())
+    ):
         with contextlib.suppress(OSError):
             if os.getsid(pid) == leader:
                 doomed.append(pid)
@@ -2326,7 +2991,9 @@ class Ran(NamedTuple):
     digest: str  # of all its stdout
 
 
-def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str], folder: str | None = None) -> Ran:
+def run_limited(
+    argv: Sequence[str], seconds: float, secrets: Mapping[str, str], folder: str | None = None
+) -> Ran:
     """Run a program for at most `seconds`, and leave none of its children behind."""
     import subprocess
 
@@ -2335,13 +3002,20 @@ def run_limited(argv: Sequence[str], seconds: float, secrets: Mapping[str, str],
     child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
     with child, on_stop_signals(lambda number: sys.exit(128 + number)):
         try:
-            for index, data in itertools.chain(output_of(child, time.monotonic() + seconds), [(0, b""), (1, b"")]):
+            for index, data in itertools.chain(
+                output_of(child, time.monotonic() + seconds), [(0, b""), (1, b"")]
+            ):
                 ends[index] = (ends[index] + maskers[index].feed(data))[-OUTPUT_KEPT:]
                 whole.update(b"" if index else data)
             status = child.poll()
         finally:
             kill_family(child.pid)
-    return Ran(status, ends[0].decode(errors="replace"), ends[1].decode(errors="replace"), whole.hexdigest())
+    return Ran(
+        status,
+        ends[0].decode(errors="replace"),
+        ends[1].decode(errors="replace"),
+        whole.hexdigest(),
+    )
 
 
 # --- Writing the search index ---
@@ -2367,16 +3041,22 @@ def term(word: str) -> int:
 
 
 def pair_terms(terms: Sequence[int]) -> list[int]:
-    return [((one * 0x9E3779B1 >> 7) + other) & 0xFFFFFFFF for one, other in itertools.pairwise(terms)]
+    return [
+        ((one * 0x9E3779B1 >> 7) + other) & 0xFFFFFFFF for one, other in itertools.pairwise(terms)
+    ]
 
 
 def signed_words(text: str) -> list[str]:
     """Words such as --force and c++, whose signs set them apart from a common word."""
     found = re.findall(r"--[a-z0-9]+", fold(text)) if "--" in text else []
-    return found + (re.findall(r"\b[a-z0-9]{1,9}[+#]+", fold(text)) if "+" in text or "#" in text else [])
+    return found + (
+        re.findall(r"\b[a-z0-9]{1,9}[+#]+", fold(text)) if "+" in text or "#" in text else []
+    )
 
 
-POST = "INSERT INTO indice VALUES {} ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"
+POST = (
+    "INSERT INTO indice VALUES {} ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"
+)
 
 
 def search_terms(text: str, line_type: str | None) -> set[int]:
@@ -2387,10 +3067,12 @@ def search_terms(text: str, line_type: str | None) -> set[int]:
 
 def line_postings(text: str, line_type: str) -> str:
     """SQL that indexes the line whose id is @line, as `Postings` would."""
-    row = (
-        f"({{}},{INDEXED.index('linea')},@line DIV {BLOCK},REVERSE(UNHEX(LPAD(HEX({{}} + MOD(@line, {BLOCK})),8,'0'))))"
+    row = f"({{}},{INDEXED.index('linea')},@line DIV {BLOCK},REVERSE(UNHEX(LPAD(HEX({{}} + MOD(@line, {BLOCK})),8,'0'))))"
+    return POST.format(
+        ",".join(
+            row.format(each % BUCKETS, each & -BLOCK) for each in search_terms(text, line_type)
+        )
     )
-    return POST.format(",".join(row.format(each % BUCKETS, each & -BLOCK) for each in search_terms(text, line_type)))
 
 
 def entries_of(data: bytes) -> array[int]:
@@ -2404,7 +3086,9 @@ class Postings:
     """The index entries of what a transaction stores, until they are sent."""
 
     def __init__(self) -> None:
-        self.blocks: dict[tuple[int, int], dict[int, array[int]]] = defaultdict(lambda: defaultdict(lambda: array("I")))
+        self.blocks: dict[tuple[int, int], dict[int, array[int]]] = defaultdict(
+            lambda: defaultdict(lambda: array("I"))
+        )
         self.size = 0
 
     def add(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
@@ -2418,12 +3102,16 @@ class Postings:
 
     def statements(self) -> Iterator[str]:
         """Empty it, as SQL. Rows go in the order of the table's key, in batches of about a packet."""
-        rows = sorted((bucket, *block, held[bucket]) for block, held in self.blocks.items() for bucket in held)
+        rows = sorted(
+            (bucket, *block, held[bucket]) for block, held in self.blocks.items() for bucket in held
+        )
         self.blocks.clear()
         self.size = 0
         batch, size = [], 0
         for at, (bucket, kind, block, entries) in enumerate(rows, 1):
-            batch.append(f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')")
+            batch.append(
+                f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')"
+            )
             size += len(batch[-1])
             if size > MIB // 2 or at == len(rows):
                 yield POST.format(",".join(batch))
@@ -2434,7 +3122,14 @@ def node_texts(name: str, title: str, body: Body) -> list[str]:
     """What search covers of a node's version."""
     single = body.get("resumen"), body.get("motivo"), body.get("comprobacion")
     commands = [measure["orden"] for measure in body.get("medidas", ())]
-    return [title, *filter(None, single), *body.get("pasos", ()), *commands, *body.get("etiquetas", ()), name]
+    return [
+        title,
+        *filter(None, single),
+        *body.get("pasos", ()),
+        *commands,
+        *body.get("etiquetas", ()),
+        name,
+    ]
 
 
 # --- Transactions ---
@@ -2459,7 +3154,9 @@ def session_settings(connection: Connection[Cursor], idle: int) -> str:
 
 def check_version(found: int) -> None:
     if found > SCHEMA_VERSION:
-        message = f"The database has schema version {found}, and this telar only knows {SCHEMA_VERSION}."
+        message = (
+            f"The database has schema version {found}, and this telar only knows {SCHEMA_VERSION}."
+        )
         raise Unavailable(message, "Install a newer telar on this machine.")
     if found < SCHEMA_VERSION:
         message = f"The database has schema version {found}, and this telar needs {SCHEMA_VERSION}."
@@ -2471,13 +3168,20 @@ def at_most(limit: int) -> str:
     return f" LIMIT {limit:d}" if limit else ""
 
 
+def id_list(ids: Iterable[int]) -> str:
+    """SQL for a list of ids, which may be empty."""
+    return f"({', '.join(map(str, [0, *ids]))})"
+
+
 def like(text: str) -> str:
     """`text` as a literal inside a LIKE pattern."""
     return re.sub(r"([\\%_])", r"\\\1", text)
 
 
 Reply = tuple[list[str], list[Any]]  # the names of a query's columns, and its rows
-HIGHEST_IDS = "SELECT " + ", ".join(f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES)
+HIGHEST_IDS = "SELECT " + ", ".join(
+    f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES
+)
 
 
 class NeedsLock(Exception):
@@ -2502,7 +3206,11 @@ class Tx:
 
     def __init__(self, connection: Connection[Cursor], call: Call, writing: bool) -> None:
         self.connection, self.call, self.writing = connection, call, writing
-        self.session, self.agent, self.parent = call.caller.session, call.caller.agent, call.caller.parent
+        self.session, self.agent, self.parent = (
+            call.caller.session,
+            call.caller.agent,
+            call.caller.parent,
+        )
         self.now = NEVER  # the database's clock, once begun
         self.last_change = self.schema = 0
         self.change_id: int | None = None
@@ -2516,7 +3224,9 @@ class Tx:
         self._buffered = 0
         self._in_flight: Callable[[], object] | None = None
         self.postings = Postings()
-        self.touched: set[int] = set()  # the nodes on which it stored what a later job may be matched by
+        self.touched: set[int] = (
+            set()
+        )  # the nodes on which it stored what a later job may be matched by
         self._ids: Row = {}
         self.stored: set[str] = set()  # the tables that it added rows to
         self._afterwards: list[str] = []
@@ -2525,7 +3235,9 @@ class Tx:
         self._packet = 1 << 30
         self._beat: float | None = None  # when a bulk command last showed that it is alive
         self.asked: list[str] | None = None  # its queries, if someone wants them
-        self.receipt: str | None = None  # a query that finds a row if, and only if, this transaction was saved
+        self.receipt: str | None = (
+            None  # a query that finds a row if, and only if, this transaction was saved
+        )
         self.dry = False  # it drops what it is given to write
         self.named = False  # as the holder of the lock
 
@@ -2539,7 +3251,9 @@ class Tx:
         group, version, clocks = [cursor.fetchall() for _ in range(4) if cursor.nextset()][1:]
         self.schema = version[0][0] if version else 0
         self.now, self.last_change, self._packet, *gtid_mode = clocks[0]
-        if gtid_mode == ["ON"] and not self.is_remote:  # no member is without it, and asking is slow
+        if (
+            gtid_mode == ["ON"] and not self.is_remote
+        ):  # no member is without it, and asking is slow
             group = tuple(self.tuples(GROUP_NAME))
         if any(name for _, name in group):
             self._statements.append(IN_ITS_GROUP)
@@ -2560,13 +3274,19 @@ class Tx:
         """
 
         def bound(value: object) -> object:
-            return (tuple(value) or ("-1",)) if isinstance(value, set | frozenset | list | tuple | dict) else value
+            return (
+                (tuple(value) or ("-1",))
+                if isinstance(value, set | frozenset | list | tuple | dict)
+                else value
+            )
 
         args = {name: bound(value) for name, value in names.items()} or list(map(bound, values))
         return str(self.connection.cursor().mogrify(sql, args or None))
 
     def _seal_inserts(self) -> None:
-        for (table, columns), rows in sorted(self._inserts.items(), key=lambda item: list(TABLES).index(item[0][0])):
+        for (table, columns), rows in sorted(
+            self._inserts.items(), key=lambda item: list(TABLES).index(item[0][0])
+        ):
             self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {','.join(rows)}")
         self._inserts.clear()
 
@@ -2578,7 +3298,10 @@ class Tx:
             statements.insert(0, "UPDATE telar SET latido = NOW(6)")
             self._beat = time.monotonic()
         text = ";".join([*statements, last])
-        if 4 * len(text) > self._packet and (size := len(text.encode(errors="replace")) + 2) > self._packet:
+        if (
+            4 * len(text) > self._packet
+            and (size := len(text.encode(errors="replace")) + 2) > self._packet
+        ):
             message = f"This must send {size} bytes at once, and the server's max_allowed_packet is {self._packet}."
             raise Unavailable(message, "Send less text, or raise max_allowed_packet to 16M.")
 
@@ -2586,7 +3309,10 @@ class Tx:
             cursor.execute(text)
             for statement in statements:
                 if statement in self._early:
-                    self._early[statement] = [column[0] for column in cursor.description], list(cursor.fetchall())
+                    self._early[statement] = (
+                        [column[0] for column in cursor.description],
+                        list(cursor.fetchall()),
+                    )
                 cursor.nextset()
             return cursor
 
@@ -2625,7 +3351,9 @@ class Tx:
             return self._gathered[statement]
         if self.asked is not None:
             self.asked.append(statement)
-        if self._early.get(statement, True) is None:  # it waits in the buffer, so it need not be sent twice
+        if (
+            self._early.get(statement, True) is None
+        ):  # it waits in the buffer, so it need not be sent twice
             self._send("DO 0")
         if early := self._early.pop(statement, None):
             return early
@@ -2661,6 +3389,12 @@ class Tx:
         columns, found = self._reply(self._bind(sql, values, names))
         return [dict(zip(columns, row, strict=True)) for row in found]
 
+    def select(
+        self, kind: Callable[..., T], sql: str, /, *values: object, **names: object
+    ) -> list[T]:
+        """Each row as a named tuple, whose fields are named as the query's columns."""
+        return [kind(**row) for row in self.rows(sql, *values, **names)]
+
     def row(self, sql: str, *values: object) -> Row | None:
         return next(iter(self.rows(sql, *values)), None)
 
@@ -2680,11 +3414,17 @@ class Tx:
         with self.connection.cursor(SSCursor) as cursor:
             yield from self._send(self._bind(sql, values, {}), cursor)
 
-    def page(self, select: str, source: str, order: str, limit: int, /, *values: object, **names: object) -> Page[Any]:
+    def page(
+        self, select: str, source: str, order: str, limit: int, /, *values: object, **names: object
+    ) -> Page[Any]:
         """The first `limit` rows (0 for all), and how many there are in all."""
-        found = self.rows(f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values, **names)
+        found = self.rows(
+            f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values, **names
+        )
         is_full = 0 < limit == len(found)
-        return found, self.value(f"SELECT COUNT(*) {source}", *values, **names) if is_full else len(found)
+        return found, self.value(f"SELECT COUNT(*) {source}", *values, **names) if is_full else len(
+            found
+        )
 
     def stored_columns(self) -> dict[str, dict[str, str]]:
         """What `schema` gives, but as the database has it."""
@@ -2720,7 +3460,11 @@ class Tx:
             return
         escape = self.connection.escape  # numbers and times need none, and are most of an import
         cells = [
-            f"{each}" if type(each) is int else f"'{each}'" if type(each) is datetime else escape(each)
+            f"{each}"
+            if type(each) is int
+            else f"'{each}'"
+            if type(each) is datetime
+            else escape(each)
             for each in row.values()
         ]
         literal = f"({','.join(cells)})"
@@ -2729,16 +3473,24 @@ class Tx:
 
     def insert(self, table: str, **row: Any) -> int:
         """Buffer a new row and return its id. A dict is stored as JSON."""
-        if not row.get("auto"):  # telar's own lines quote only names, and the reason that `cambio` has
+        if not row.get(
+            "auto"
+        ):  # telar's own lines quote only names, and the reason that `cambio` has
             for name in TABLES[table].screened:
                 screen(self, row.get(name))
         number = self._ids[table] = self.next_id(table)
-        stored = {name: compact(value) if isinstance(value, dict) else value for name, value in row.items()}
+        stored = {
+            name: compact(value) if isinstance(value, dict) else value
+            for name, value in row.items()
+        }
         self.put(table, {"id": number, **stored})
         self.stored.add(table)
         if table in SEARCHED and (not row.get("auto") or TELLING in row["texto"]):
             self.index(table, number, row[TABLES[table].screened[0]], row.get("tipo"))
-        if table in ("version", "linea", "dato", "rastro") and row.get("tipo") not in ("accion", "verificacion"):
+        if table in ("version", "linea", "dato", "rastro") and row.get("tipo") not in (
+            "accion",
+            "verificacion",
+        ):
             self.touched.add(row["nodo"])
         return number
 
@@ -2759,9 +3511,13 @@ class Tx:
             if not (self.writing or self.dry):
                 raise NeedsLock
             who = {"sesion": self.session, "trabajo": self.job, "persona": self.person}
-            self.change_id = self.insert("cambio", fecha=self.now, orden=self.call.verb, motivo=self.reason, **who)
+            self.change_id = self.insert(
+                "cambio", fecha=self.now, orden=self.call.verb, motivo=self.reason, **who
+            )
             if not self.dry:
-                self.expect("SELECT id FROM cambio WHERE id = %s AND fecha = %s", self.change_id, self.now)
+                self.expect(
+                    "SELECT id FROM cambio WHERE id = %s AND fecha = %s", self.change_id, self.now
+                )
         return self.change_id
 
     def open(self, table: str, **row: Any) -> int:
@@ -2770,7 +3526,9 @@ class Tx:
 
     def close(self, table: str, where: str, *values: object) -> None:
         """Close the open records that match, under this transaction's change."""
-        self.write(f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}", self.change, *values)
+        self.write(
+            f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}", self.change, *values
+        )
 
     def expect(self, receipt: str, *values: object) -> None:
         self.receipt = self._bind(receipt, values, {})
@@ -2785,9 +3543,7 @@ class Tx:
         self.write("SET @now = NOW(6)")
         number = f"IF(@schema = {self.schema} AND {still}, (SELECT COALESCE(MAX(id), 0) + 1 FROM cambio), NULL)"
         self.write(f"SELECT {number} INTO @change", *values)
-        change = (
-            "INSERT INTO cambio (id, fecha, orden, sesion, trabajo, persona) VALUES (@change, @now, %s, %s, %s, %s)"
-        )
+        change = "INSERT INTO cambio (id, fecha, orden, sesion, trabajo, persona) VALUES (@change, @now, %s, %s, %s, %s)"
         self.write(change, self.call.verb, self.session, self.job, self.person)
         self._statements += self._afterwards
 
@@ -2826,7 +3582,10 @@ class Tx:
         try:
             self._send("COMMIT")
         except pymysql.MySQLError as error:
-            if not self.writing and error_number(error) in (1048, 1205):  # a null @change, or the lock was not free
+            if not self.writing and error_number(error) in (
+                1048,
+                1205,
+            ):  # a null @change, or the lock was not free
                 raise NeedsLock from None
             raise
         if self.receipt and not self.writing:
@@ -2852,26 +3611,36 @@ def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
         "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
         "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
     }
-    found = schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()  # older, just before an upgrade
+    found = (
+        schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()
+    )  # older, just before an upgrade
     tables = {
-        name: {column: kind for column, kind in found[name].items() if column not in DERIVED_COLUMNS}
+        name: {
+            column: kind for column, kind in found[name].items() if column not in DERIVED_COLUMNS
+        }
         for name in TABLES
         if name in found
     }
-    total = int(tx.value("SELECT " + " + ".join(f"(SELECT COUNT(*) FROM {name})" for name in tables)))
+    total = int(
+        tx.value("SELECT " + " + ".join(f"(SELECT COUNT(*) FROM {name})" for name in tables))
+    )
     count, previous = 0, ""
     yield compact({"telar": EXPORT_FORMAT, "esquema": tx.schema})
     for table, columns in tables.items():
         encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
         for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
             row = dict(zip(columns, values, strict=True))
-            body = compact(row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None})
+            body = compact(
+                row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None}
+            )
             yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
             count, previous = count + 1, f"{table} {row['id']}"
             progress(count, total)
     if count != total:
         message = f"The server sent {count} of its {total} rows, so the export is not whole."
-        raise Unavailable(message, "Look for a proxy or a setting that limits results, and export again.")
+        raise Unavailable(
+            message, "Look for a proxy or a setting that limits results, and export again."
+        )
     yield compact({"fin": count})
 
 
@@ -2905,8 +3674,13 @@ def outcomes(step: str) -> list[tuple[str, bool]]:
     if found := re.match(r"(CREATE|DROP) TABLE (\w+)", step):
         return [(found[2], found[1] == "CREATE")]
     if found := re.match(r"ALTER TABLE (\w+)", step):
-        parts = re.findall(r"(ADD|DROP) (?:UNIQUE |FOREIGN )?(COLUMN|KEY|INDEX|CONSTRAINT) (\w+)", step)
-        return [(f"{found[1]}{'.' if kind == 'COLUMN' else ' '}{name}", verb == "ADD") for verb, kind, name in parts]
+        parts = re.findall(
+            r"(ADD|DROP) (?:UNIQUE |FOREIGN )?(COLUMN|KEY|INDEX|CONSTRAINT) (\w+)", step
+        )
+        return [
+            (f"{found[1]}{'.' if kind == 'COLUMN' else ' '}{name}", verb == "ADD")
+            for verb, kind, name in parts
+        ]
     return [("the version", True)] if step.startswith("INSERT INTO telar ") else []
 
 
@@ -2917,16 +3691,22 @@ def structure(tx: Tx) -> set[str]:
         SELECT table_name, index_name FROM information_schema.statistics WHERE table_schema = DATABASE()""")
     keys += tx.tuples("""
         SELECT table_name, constraint_name FROM information_schema.table_constraints WHERE table_schema = DATABASE()""")
-    found = {*columns, *(f"{name}.{column}" for name in columns for column in columns[name]), *map(" ".join, keys)}
-    return found | {"the version"} if "telar" in found and tx.value("SELECT 1 FROM telar") else found
+    found = {
+        *columns,
+        *(f"{name}.{column}" for name in columns for column in columns[name]),
+        *map(" ".join, keys),
+    }
+    return (
+        found | {"the version"} if "telar" in found and tx.value("SELECT 1 FROM telar") else found
+    )
 
 
 def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
     import pymysql
 
     wanted = outcomes(step)
-    present = structure(tx) if wanted else set()
-    if wanted and all((name in present) == made for name, made in wanted):
+    there = structure(tx) if wanted else set()
+    if wanted and all((name in there) == made for name, made in wanted):
         return
     try:
         tx.write(step)
@@ -2934,7 +3714,9 @@ def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
     except pymysql.MySQLError as error:
         failure = explain(error, address)
         failure.message = f"Migration {number} stopped at `{clip(step, 100)}`. {failure.message}"
-        failure.remedy = "Mend the cause, which TELAR_DEPURAR=1 spells out, and run `telar migrar` to go on."
+        failure.remedy = (
+            "Mend the cause, which TELAR_DEPURAR=1 spells out, and run `telar migrar` to go on."
+        )
         raise failure from None
 
 
@@ -2946,7 +3728,11 @@ def _finish_upgrade(tx: Tx, steps: Sequence[str]) -> None:
         raise Conflict(f"After its migrations the database still lacks {some(missing)}.", remedy)
     tx.begin(idle=3600)
     stale = [name for name in DERIVED if not tx.value(f"SELECT 1 FROM {name} LIMIT 1")]
-    stale += [name for name in DERIVED | DERIVED_COLUMNS if any(re.search(rf"\b{name}\b", step) for step in steps)]
+    stale += [
+        name
+        for name in DERIVED | DERIVED_COLUMNS
+        if any(re.search(rf"\b{name}\b", step) for step in steps)
+    ]
     for rebuild in dict.fromkeys((DERIVED | DERIVED_COLUMNS)[name] for name in stale):
         rebuild(tx)
     tx.write("UPDATE telar SET esquema = %s", SCHEMA_VERSION)
@@ -2955,12 +3741,16 @@ def _finish_upgrade(tx: Tx, steps: Sequence[str]) -> None:
 
 def _save_before_upgrade(tx: Tx) -> None:
     tx.begin(idle=3600)
-    path = os.path.join(private_folder(home_path("copias")), f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl")
+    path = os.path.join(
+        private_folder(home_path("copias")), f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl"
+    )
     if not os.path.exists(path):
         with replacing(path) as stream:
             export(tx, stream, lambda done, total: None)
     tx.write("SET autocommit = 1")
-    tx.warn(f"The private server's data had schema version {tx.schema}. Before its upgrade it was exported to {path}.")
+    tx.warn(
+        f"The private server's data had schema version {tx.schema}. Before its upgrade it was exported to {path}."
+    )
 
 
 def _open_for_migration(tx: Tx, address: Address) -> int:
@@ -2971,7 +3761,9 @@ def _open_for_migration(tx: Tx, address: Address) -> int:
     if not tx.value("SELECT GET_LOCK(%s, 3000)", f"telar.{digest(address.database)}"):
         raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
     name = f"`{address.database.replace('`', '``')}`"
-    if not tx.value("SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", address.database):
+    if not tx.value(
+        "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", address.database
+    ):
         tx.write(f"CREATE DATABASE IF NOT EXISTS {name}")
     tx.write(f"USE {name}")
     tables = set(tx.column("SHOW TABLES"))
@@ -3002,7 +3794,11 @@ def migrate(database: Database, call: Call) -> Migrated:
                     tx.write("UPDATE telar SET esquema = %s", number)
                 else:
                     _finish_upgrade(tx, [step for each in pending.values() for step in each])
-            return {"base": str(database.address), "esquema": SCHEMA_VERSION, "aplicadas": list(pending)}
+            return {
+                "base": str(database.address),
+                "esquema": SCHEMA_VERSION,
+                "aplicadas": list(pending),
+            }
     except pymysql.MySQLError as error:
         raise explain(error, database.address) from None
 
@@ -3016,7 +3812,9 @@ def _lock_holder(database: Database) -> tuple[str, bool]:
 
     with contextlib.suppress(pymysql.MySQLError), database.connect() as connection:
         cursor = connection.cursor()
-        cursor.execute("SET time_zone = '+00:00'; SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+        cursor.execute(
+            "SET time_zone = '+00:00'; SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
+        )
         cursor.execute("SELECT titular, latido > NOW(6) - INTERVAL 20 SECOND FROM telar LIMIT 1")
         if (found := cursor.fetchone()) and found[0]:
             return found[0], bool(found[1])
@@ -3030,7 +3828,9 @@ class Attempts(Generic[T]):
     old transaction to end, and looks for its receipt: so nothing is done twice or falsely denied.
     """
 
-    def __init__(self, call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool, wake: bool) -> None:
+    def __init__(
+        self, call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool, wake: bool
+    ) -> None:
         self.call, self.work, self.writing, self.bulk = call, work, writing, bulk
         self.database = Database(call.caller.url, wake, call.console.say if call.patient else None)
         self.wait, self.warned = patience(), len(call.warnings)
@@ -3101,19 +3901,22 @@ class Attempts(Generic[T]):
                 number, address = error_number(error), self.database.address
                 if number == 1205:
                     self._outwait()
-                moved = (number in LOST and self.reached) or (number in READ_ONLY and len(address.hosts) > 1)
+                moved = (number in LOST and self.reached) or (
+                    number in READ_ONLY and len(address.hosts) > 1
+                )
                 if retry and (number in BUSY or moved) and time.monotonic() < self.deadline:
                     time.sleep(0.05 + os.urandom(1)[0] / 1000)
                     continue
                 failure = explain(error, address)
                 if self.unsure and (number in (*LOST, *BUSY) or moved):
                     failure.message += " It is not known whether this change was saved."
-                    failure.remedy = (
-                        "When the server is back, look with `telar ver NODO` before you repeat the command."
-                    )
+                    failure.remedy = "When the server is back, look with `telar ver NODO` before you repeat the command."
                     failure.details["incierto"] = True
                 elif number == 1205:
-                    failure = Busy(f"The {address} is busy: {self.holder} holds its write lock.", failure.remedy)
+                    failure = Busy(
+                        f"The {address} is busy: {self.holder} holds its write lock.",
+                        failure.remedy,
+                    )
                 raise failure from None
 
 
@@ -3157,7 +3960,9 @@ def plain_line(line: str) -> str:
 
 def render(lines: Iterable[str], colour: bool = False) -> str:
     styled = ((plain_line(line), colour and getattr(line, "style", None)) for line in lines)
-    return "".join(f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled)
+    return "".join(
+        f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled
+    )
 
 
 def jsonable(value: object) -> object:
@@ -3191,7 +3996,10 @@ def in_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list
     from tabulate import tabulate
 
     cells = [[clip("" if cell is None else str(cell), 200) for cell in row] for row in rows]
-    sizes = [max([len(header) + 2, *(width(row[at]) for row in cells)]) for at, header in enumerate(headers)]
+    sizes = [
+        max([len(header) + 2, *(width(row[at]) for row in cells)])
+        for at, header in enumerate(headers)
+    ]
     while sum(sizes) + 2 * (len(sizes) - 1) > screen_width():
         sizes[-1 if sizes[-1] > 24 else sizes.index(max(sizes))] -= 1
     clipped = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
@@ -3243,7 +4051,10 @@ def fitted(lines: list[str], budget: int, note: str) -> list[str]:
     return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
 
 
-TEXT_SIZE, NOTICE_SIZE = 15_000, 3000  # characters that a result, and that an error or the warnings, may print
+TEXT_SIZE, NOTICE_SIZE = (
+    15_000,
+    3000,
+)  # characters that a result, and that an error or the warnings, may print
 
 
 def bounded(lines: Iterable[str], size: int, note: str = "--json has all") -> list[str]:
@@ -3255,23 +4066,32 @@ def bounded(lines: Iterable[str], size: int, note: str = "--json has all") -> li
         sections[-1].append(line)
     costs = [[len(plain_line(line[:size])) + 1 for line in each] for each in sections]
     shown: list[str] = []
-    for part, sizes, room in zip(sections, costs, shares(list(map(sum, costs)), [1] * len(costs), size), strict=True):
+    for part, sizes, room in zip(
+        sections, costs, shares(list(map(sum, costs)), [1] * len(costs), size), strict=True
+    ):
         if sum(sizes) <= room:
             shown += part
             continue
-        ranked = sorted(range(len(part)), key=lambda at: (at > 0, type(part[at]) is not Alert, min(at, len(part) - at)))
+        ranked = sorted(
+            range(len(part)),
+            key=lambda at: (at > 0, type(part[at]) is not Alert, min(at, len(part) - at)),
+        )
         totals = itertools.accumulate(min(sizes[at], LEAST_LINE) for at in ranked)
         kept = sorted(at for at, total in zip(ranked, totals, strict=True) if total <= room)
         allowed = shares([sizes[at] for at in kept], [1] * len(kept), room)
         cut = [shortened(part[at], most) for at, most in zip(kept, allowed, strict=True)]
-        dropped = f", {plural(len(part) - len(kept), 'line')} left out" if len(kept) < len(part) else ""
+        dropped = (
+            f", {plural(len(part) - len(kept), 'line')} left out" if len(kept) < len(part) else ""
+        )
         gap = next((place for place, at in enumerate(kept) if place != at), len(kept))
         shown += [*cut[:gap], Aside(f"  (cut to fit{dropped}; {note})"), *cut[gap:]]
     return shown
 
 
 def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
-    more = [Aside(f"  … and {len(lines) - most} more; --json lists all.")] if len(lines) > most else []
+    more = (
+        [Aside(f"  … and {len(lines) - most} more; --json lists all.")] if len(lines) > most else []
+    )
     return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
 
 
@@ -3290,12 +4110,50 @@ def headed(template: str, view: View[T]) -> View[T]:
     return lambda result: [*says(template)(result), *view(result)]
 
 
+@contextlib.contextmanager
+def output_file(call: Call, path: str) -> Iterator[IO[bytes]]:
+    """A file that is written whole or not at all; - is stdout."""
+    if path == "-":
+        yield call.console.out
+        return
+    folder = os.path.dirname(os.path.abspath(path))
+    if not path or os.path.isdir(path) or not os.path.isdir(folder):
+        raise BadInput(f"Cannot write a file at {path!r}.", "Name a file in a folder that exists.")
+    is_special = os.path.exists(path) and not os.path.isfile(path)  # a pipe must stay one
+    with open(path, "wb") if is_special else replacing(path) as stream:
+        yield stream
+
+
+def failure_lines(error: TelarError) -> list[str]:
+    lines: list[str] = [Alert(f"error: {error.message}")]
+    lines += [f"  - {cause}" for cause in error.causes]
+    lines.append(f"  {error.remedy}")
+    lines += [f"  Not stored: {text}" for text in error.details.get("textos", ())]
+    return bounded(lines, NOTICE_SIZE)
+
+
+def failure_json(error: TelarError, notices: Sequence[str]) -> str:
+    message = "\n- ".join([error.message, *error.causes])
+    report = {"codigo": error.exit_code, "mensaje": message, "remedio": error.remedy}
+    report |= error.details
+    if notices:
+        report["advertencias"] = notices
+    return as_json({"error": report})
+
+
 # --- Parameters ---
 # A command declares each parameter once, in its signature: `limite: int = opt("Rows to show.", NUMBER, default=20)`.
 # The annotation says how many it takes: one that is required, `| None`, a `tuple` of any number, or a `bool` flag.
 
 # What a command may do beyond the database, and so what a hook or a sandbox must know of it.
-Effect = Literal["runs programs", "reads files", "writes files", "reveals a secret", "is a person's", "sets telar up"]
+Effect = Literal[
+    "runs programs",
+    "reads files",
+    "writes files",
+    "reveals a secret",
+    "is a person's",
+    "sets telar up",
+]
 
 
 class Need(NamedTuple):
@@ -3308,7 +4166,9 @@ class Need(NamedTuple):
 
 
 NOTHING = Need()  # setting up and upkeep, which must work with no telar or a damaged one
-SETS_UP: tuple[Effect, ...] = ("sets telar up",)  # it starts a server or writes telar's own files, and needs no job
+SETS_UP: tuple[Effect, ...] = (
+    "sets telar up",
+)  # it starts a server or writes telar's own files, and needs no job
 
 
 class Kind(NamedTuple):
@@ -3318,7 +4178,9 @@ class Kind(NamedTuple):
     read: Callable[[str], object] = str  # raises BadInput or ValueError
     words: Sequence[str] = ()
     nodes: Sequence[str] = ()  # the names of nodes of these types
-    form: Literal["word", "text", "erasable", "reason", "path", "input", "tracked", "names"] = "word"
+    form: Literal["word", "text", "erasable", "reason", "path", "input", "tracked", "names"] = (
+        "word"
+    )
     parts: tuple[Kind, ...] = ()  # for an option that takes several values
 
 
@@ -3349,7 +4211,9 @@ def whole_number(text: str, low: int = 0, high: int = 10**18) -> int:
         raise ValueError(f"{echo(text)} is not a whole number.")
     if not low <= (number := int(text.strip().lstrip("#"))) <= high:
         raise ValueError(
-            f"{number} is not in the range {low} to {high}." if high < 10**18 else f"{number} is under {low}."
+            f"{number} is not in the range {low} to {high}."
+            if high < 10**18
+            else f"{number} is under {low}."
         )
     return number
 
@@ -3367,18 +4231,29 @@ def english_flags(name: str) -> list[str]:
     return [f"--{each}" for each in english_for(name, "flags", "relations") if each != name]
 
 
-TEXT, ERASABLE = Kind("TEXT", form="text"), Kind("TEXT", form="erasable")  # `-` reads them from stdin
+TEXT, ERASABLE = (
+    Kind("TEXT", form="text"),
+    Kind("TEXT", form="erasable"),
+)  # `-` reads them from stdin
 REASON = Kind("TEXT", form="reason")  # a text that is also recorded on the command's change
 PATH, INPUT_FILE = Kind("PATH", form="path"), Kind("FILE", form="input")
 TRACKED = Kind("PATH", form="tracked")  # a file that is only named, as a File
 FILE_OR_FOLDER = Kind("PATH", form="input")
 WORD, NAME, DATE, NUMBER = Kind("TEXT"), Kind("NOMBRE"), Kind("DATE"), Kind("N", whole_number)
 DAYS = Kind("N", lambda text: whole_number(text, high=36500))
-A_TYPE, A_LINE_TYPE = one_of("TIPO", NODE_TYPES, "a type of node"), one_of("TIPO", LINE_TYPES, "a type of log line")
+A_TYPE, A_LINE_TYPE = (
+    one_of("TIPO", NODE_TYPES, "a type of node"),
+    one_of("TIPO", LINE_TYPES, "a type of log line"),
+)
 ANY_NODE, JOB = Kind("NODO", nodes=NODE_TYPES), Kind("TRABAJO", nodes=["trabajo"])
-NODES, JOBS = ANY_NODE._replace(form="names"), JOB._replace(form="names")  # `-` reads them from stdin, one a line
+NODES, JOBS = (
+    ANY_NODE._replace(form="names"),
+    JOB._replace(form="names"),
+)  # `-` reads them from stdin, one a line
 RESOURCE, A_PERSON = Kind("RECURSO", nodes=["recurso"]), Kind("PERSONA", nodes=["persona"])
-AS_PERSON = Param(A_PERSON, "Act as this person, in place of holding a job.", does=("is a person's",))
+AS_PERSON = Param(
+    A_PERSON, "Act as this person, in place of holding a job.", does=("is a person's",)
+)
 
 
 # --- Commands ---
@@ -3419,29 +4294,40 @@ class Command(NamedTuple):
     view: View[Any]
     function: Callable[..., object]
     does: tuple[Effect, ...] = ()
-    unless: Callable[..., object] | None = None  # given a transaction and the parameters: the guard does not apply
+    unless: Callable[..., object] | None = (
+        None  # given a transaction and the parameters: the guard does not apply
+    )
     bulk: bool = False
-    whole: Callable[[Any], object] = lambda result: False  # whether its text is of no use unless it is whole
+    whole: Callable[[Any], object] = lambda result: (
+        False
+    )  # whether its text is of no use unless it is whole
     more: Mapping[str, Param] = {}  # parameters that the function takes as **options
 
     def params(self) -> dict[str, Param]:
         code, found = self.function.__code__, {}
-        for name, param in zip(code.co_varnames[1 : code.co_argcount], self.function.__defaults__ or (), strict=True):
+        for name, param in zip(
+            code.co_varnames[1 : code.co_argcount], self.function.__defaults__ or (), strict=True
+        ):
             hint = self.function.__annotations__[name]
             single = hint != "bool" and not hint.startswith("tuple") and not hint.endswith("| None")
             required = param.required or (single and param.default is None)
             found[name] = param._replace(many=hint.startswith("tuple"), required=required)
         found |= self.more
-        if any(need and need.takes_person for need in (self.need, *(param.needs for param in found.values()))):
+        if any(
+            need and need.takes_person
+            for need in (self.need, *(param.needs for param in found.values()))
+        ):
             found["como"] = AS_PERSON
         return found
 
     def _given(self, given: Mapping[str, object]) -> dict[str, Param]:
-        present = {name for name, value in given.items() if value is not False and listed(value)}
-        return {name: param for name, param in self.params().items() if name in present}
+        there = {name for name, value in given.items() if value is not False and listed(value)}
+        return {name: param for name, param in self.params().items() if name in there}
 
     def need_with(self, given: Mapping[str, object]) -> Need:
-        return next((param.needs for param in self._given(given).values() if param.needs), self.need)
+        return next(
+            (param.needs for param in self._given(given).values() if param.needs), self.need
+        )
 
     def effects_with(self, given: Mapping[str, object]) -> dict[Effect, str]:
         """What it does with these parameters, each with the words that bring that about."""
@@ -3463,7 +4349,9 @@ class Command(NamedTuple):
             if params[name].help is None:
                 arguments += values
             elif params[name].many:
-                options += [word for value in values for word in (label_of(name, params[name]), value)]
+                options += [
+                    word for value in values for word in (label_of(name, params[name]), value)
+                ]
             else:
                 options += [label_of(name, params[name]), *(values if params[name].kind else ())]
         dashed = any(each.startswith("-") and each != "-" for each in arguments)
@@ -3475,7 +4363,11 @@ class Command(NamedTuple):
         rows = whole_number(str(given["limite"])) if given.get("limite") is not None else None
         if rows == 0 or self.whole(result):
             return list(self.view(result))
-        note = "--limite 0 shows all" if "limite" in self.params() and self.name != "importar" else "--json has all"
+        note = (
+            "--limite 0 shows all"
+            if "limite" in self.params() and self.name != "importar"
+            else "--json has all"
+        )
         return bounded(self.view(result), TEXT_SIZE if rows is None else 3000 + 500 * rows, note)
 
     def help(self) -> tuple[str, list[str]]:
@@ -3484,7 +4376,9 @@ class Command(NamedTuple):
         return text, examples
 
     def usage_error(self, message: str) -> BadInput:
-        return BadInput(message, f"For example: `{self.help()[1][0]}`. See `telar {self.name} --help`.")
+        return BadInput(
+            message, f"For example: `{self.help()[1][0]}`. See `telar {self.name} --help`."
+        )
 
 
 COMMANDS: dict[str, Command] = {}
@@ -3501,7 +4395,9 @@ def command(
     return register
 
 
-PASTED = r"`(telar (?:(?! -- |--help)[^`])*)`"  # a command in a remedy, to whose end a flag can be added
+PASTED = (
+    r"`(telar (?:(?! -- |--help)[^`])*)`"  # a command in a remedy, to whose end a flag can be added
+)
 SOMEONE = "PERSONA"  # after --como in a remedy, when telar cannot tell who will run it
 
 
@@ -3532,14 +4428,16 @@ class GuardedCall(Call):
         self.person: str | None = None  # as --como gave it
         self.reason: str | None = None
         self.files = contextlib.ExitStack()
-        self.rehearsed: list[str] = []  # the queries that its next transaction is known to begin with
+        self.rehearsed: list[
+            str
+        ] = []  # the queries that its next transaction is known to begin with
         self._stdin_read = False
 
     def _from_stdin(self) -> str:
         if self._stdin_read:
             raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
         self._stdin_read, data = True, self.console.stdin().read(MAX_TEXT + 4)
-        return decode(data, "stdin") if len(data) < MAX_TEXT + 4 else "x" * len(data)
+        return str(decoded(data, "stdin")) if len(data) < MAX_TEXT + 4 else "x" * len(data)
 
     def _names(self, given: object) -> list[object]:
         if "-" not in (words := listed(given)):
@@ -3552,12 +4450,14 @@ class GuardedCall(Call):
     def _value(self, label: str, kind: Kind, given: object) -> object:
         """Files and stdin are read here, before any transaction, so that a slow pipe keeps no writer waiting."""
         if kind.parts:
-            return tuple(self._value(label, *pair) for pair in zip(kind.parts, listed(given), strict=True))
+            return tuple(
+                self._value(label, *pair) for pair in zip(kind.parts, listed(given), strict=True)
+            )
         if type(given) not in (str, int):
             raise ValueError("it is not text.")
         text = str(given)
         if kind is FILE_OR_FOLDER and text != "-" and os.path.isdir(text):
-            return text
+            return Input(text)
         if kind.form == "tracked":
             return self.around.file(valid_path(text))
         if kind.form == "input":
@@ -3567,7 +4467,9 @@ class GuardedCall(Call):
             return kind.read(text)
         text = self._from_stdin() if text == "-" else text
         if text == "…":
-            self.warnings.append(f'The "…" of {label} was for your own words, and was taken as it is.')
+            self.warnings.append(
+                f'The "…" of {label} was for your own words, and was taken as it is.'
+            )
         if kind.form == "reason":
             self.reason = text
         return text if kind.form == "erasable" and not text.strip() else valid_text(text, label)
@@ -3576,7 +4478,9 @@ class GuardedCall(Call):
         label, given = label_of(name, param), self.given.get(name)
         given = param.default if given is None else given
         if param.required and not listed(given):
-            raise self.command.usage_error(f"Missing {'argument' if param.help is None else 'option'} '{label}'.")
+            raise self.command.usage_error(
+                f"Missing {'argument' if param.help is None else 'option'} '{label}'."
+            )
         try:
             if param.kind is None:
                 if not isinstance(given, bool | None):
@@ -3594,19 +4498,29 @@ class GuardedCall(Call):
         if self.need.admit:
             self.need.admit(tx, self)
 
-    def transact(self, work: Callable[[Tx], T], writing: bool | None = None, retry: bool = True) -> T:
+    def transact(
+        self, work: Callable[[Tx], T], writing: bool | None = None, retry: bool = True
+    ) -> T:
         def guarded(tx: Tx) -> T:
             for statement in self.rehearsed:
                 tx.ask_early(statement)
             self.admit(tx)
             return work(tx)
 
-        return transact(self, guarded, self.need.writes if writing is None else writing, self.command.bulk, retry)
+        return transact(
+            self,
+            guarded,
+            self.need.writes if writing is None else writing,
+            self.command.bulk,
+            retry,
+        )
 
     def perform(self) -> object:
         params, function = self.command.params(), self.command.function
         if unknown := [name for name in self.given if name not in params]:
-            raise self.command.usage_error(f"{self.verb} takes no {echo(unknown[0])}. It takes: {', '.join(params)}.")
+            raise self.command.usage_error(
+                f"{self.verb} takes no {echo(unknown[0])}. It takes: {', '.join(params)}."
+            )
         zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
         self.values = {name: self._read(name, param) for name, param in params.items()}
         self.person = cast("str | None", self.values.pop("como", None))
@@ -3620,13 +4534,27 @@ class GuardedCall(Call):
 
         if isinstance(error, NeedsPerson):
             known = error.details["personas"]
-            whole = self.command.line({**self.given, "como": known[0] if len(known) == 1 else SOMEONE})
-            who = f"({some(known, 5)})" if known else 'to add themselves with `telar nuevo persona "Their name"`, and'
+            whole = self.command.line(
+                {**self.given, "como": known[0] if len(known) == 1 else SOMEONE}
+            )
+            who = (
+                f"({some(known, 5)})"
+                if known
+                else 'to add themselves with `telar nuevo persona "Their name"`, and'
+            )
             error.remedy = f"Ask a person {who} to run `{whole}`."
             return
-        texts = [text for name in ("texto", "valor", "resultado", "leccion") for text in listed(self.values.get(name))]
-        if isinstance(error, Refused | Busy) and (unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))):
-            error.details["textos"] = unsaved  # an agent may not have kept what it was about to store
+        texts = [
+            text
+            for name in ("texto", "valor", "resultado", "leccion")
+            for text in listed(self.values.get(name))
+        ]
+        if isinstance(error, Refused | Busy) and (
+            unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))
+        ):
+            error.details["textos"] = (
+                unsaved  # an agent may not have kept what it was about to store
+            )
         if isinstance(error, Unavailable):
             return
         if self.person:
@@ -3642,9 +4570,15 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
     try:
         if type(error) is Unavailable or not keyring():
             return error
-        secrets = transact(Call("", Caller("-", url=url)), known_secrets, writing=False, retry=False, wake=False)
+        secrets = transact(
+            Call("", Caller("-", url=url)), known_secrets, writing=False, retry=False, wake=False
+        )
     except Unavailable:
-        long_words = (str(each) for each in typed if len(str(each)) >= MIN_LEAK and not str(each).startswith("--"))
+        long_words = (
+            str(each)
+            for each in typed
+            if len(str(each)) >= MIN_LEAK and not str(each).startswith("--")
+        )
         if (message := masked(error.message, dict.fromkeys(long_words, "…"))) != error.message:
             error.message = f"{message} ([…] is what you typed: with the server down, it cannot be told from a secret.)"
         return error
@@ -3652,6 +4586,7 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
         return error
     secrets |= {repr(text)[1:-1]: name for text, name in secrets.items()}  # as click quotes them
     error.message, error.remedy = masked([error.message, error.remedy], secrets)
+    error.causes = masked(error.causes, secrets)
     error.details = masked(error.details, secrets)
     return error
 
@@ -3671,7 +4606,9 @@ def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[
         outcome = Outcome(error=as_error(error))
     if outcome.error:
         call.complete(outcome.error)
-        hide_secrets(outcome.error, (each for value in params.values() for each in listed(value)), caller.url)
+        hide_secrets(
+            outcome.error, (each for value in params.values() for each in listed(value)), caller.url
+        )
     news = [line for lines in call.news.values() for line in lines]
     warnings = [as_person(each, call.person) if call.person else each for each in call.warnings]
     return outcome._replace(notices=news + [Alert(f"warning: {each}") for each in warnings])
@@ -3693,25 +4630,39 @@ def normalise_word(text: str) -> str:
 def subcommands(path: str) -> dict[str, Command]:
     """The words that can follow these, each with a command that it leads to."""
     prefix = f"{path} ".lstrip()
-    return {name[len(prefix) :].split()[0]: each for name, each in COMMANDS.items() if name.startswith(prefix)}
+    return {
+        name[len(prefix) :].split()[0]: each
+        for name, each in COMMANDS.items()
+        if name.startswith(prefix)
+    }
 
 
 def next_word(path: str, typed: str) -> str | None:
     """Which of the words that can follow these was typed, in Spanish or English."""
     words, word = subcommands(path), fold(typed)
-    return word if word in words else next((each for each in words if word in english_for(each, "commands")), None)
+    return (
+        word
+        if word in words
+        else next((each for each in words if word in english_for(each, "commands")), None)
+    )
 
 
 def options_of(name: str) -> dict[str, tuple[str, Param]]:
     """By its flag, each option that can follow these words."""
     params = EVERYWHERE | (COMMANDS[name].params() if name in COMMANDS else {})
-    return {label_of(key, param): (key, param) for key, param in params.items() if param.help is not None}
+    return {
+        label_of(key, param): (key, param)
+        for key, param in params.items()
+        if param.help is not None
+    }
 
 
 def option_named(word: str, options: Mapping[str, tuple[str, Param]]) -> tuple[str, Param] | None:
     """The one of `options` that a word gives, in Spanish or English."""
     head = normalise_word(word.partition("=")[0])
-    return options.get(head) or next((each for each in options.values() if head in english_flags(each[0])), None)
+    return options.get(head) or next(
+        (each for each in options.values() if head in english_flags(each[0])), None
+    )
 
 
 def is_option(word: str, name: str, options: Mapping[str, tuple[str, Param]]) -> bool:
@@ -3747,12 +4698,16 @@ class CommandLine:
                 self.strays.append(word)
         for key, param in COMMANDS[self.name].params().items() if self.name in COMMANDS else ():
             if param.help is None and arguments:
-                self.params[key], arguments = (arguments, []) if param.many else (arguments[0], arguments[1:])
+                self.params[key], arguments = (
+                    (arguments, []) if param.many else (arguments[0], arguments[1:])
+                )
         self.strays += arguments
         self.json: bool = self.params.pop("json", False)
         self.session: str | None = self.params.pop("sesion", None)
 
-    def _take_option(self, word: str, rest: Iterator[str], options: Mapping[str, tuple[str, Param]]) -> None:
+    def _take_option(
+        self, word: str, rest: Iterator[str], options: Mapping[str, tuple[str, Param]]
+    ) -> None:
         if not (option := option_named(word, options)):
             self.strays.append(word)
             return
@@ -3767,8 +4722,24 @@ class CommandLine:
             self.params[key] = values if wanted > 1 else values[0] if wanted else True
 
     @property
+    def is_command(self) -> bool:
+        """Whether it names a command, and not only a family such as `boveda`, or nothing."""
+        return self.name in COMMANDS
+
+    @property
     def whole(self) -> bool:
-        return self.name in COMMANDS and not self.strays
+        return self.is_command and not self.strays
+
+    def next_words(self) -> list[str]:
+        """What may follow its name, in Spanish and English: its flags, or its family's commands."""
+        words = []
+        if self.is_command:
+            for flag, (name, _) in options_of(self.name).items():
+                words += [flag, *english_flags(name)]
+        else:
+            for word in subcommands(self.name):
+                words += [word, *english_for(word, "commands")]
+        return words
 
 
 # === 4. The model ===
@@ -3802,8 +4773,17 @@ class Detailed(Card, Contents, total=False):
     aprueba: list[Node]
 
 
-def bare_card(number: int, name: str, kind: NodeType, title: str, state: State, tags: list[str]) -> Card:
-    return {"id": number, "nombre": name, "tipo": kind, "titulo": title, "estado": state, "etiquetas": tags}
+def bare_card(
+    number: int, name: str, kind: NodeType, title: str, state: State, tags: list[str]
+) -> Card:
+    return {
+        "id": number,
+        "nombre": name,
+        "tipo": kind,
+        "titulo": title,
+        "estado": state,
+        "etiquetas": tags,
+    }
 
 
 class Node(NamedTuple):
@@ -3841,7 +4821,11 @@ class Node(NamedTuple):
         names = self.id, self.nombre, self.tipo, self.titulo
         card = bare_card(*names, self.estado, self.cuerpo.get("etiquetas", []))
         if self.tipo == "trabajo":
-            card |= {"prioridad": self.prioridad, "vence": self.vence, "descartado": bool(self.descartado)}
+            card |= {
+                "prioridad": self.prioridad,
+                "vence": self.vence,
+                "descartado": bool(self.descartado),
+            }
             card |= {"no_antes": self.no_antes, "aparcado": self.no_antes == NEVER}
         return card
 
@@ -3853,7 +4837,16 @@ class Link(NamedTuple):
     id: int = 0
 
 
-NODE_COLUMNS = ", ".join(("v." if name in ("titulo", "cuerpo") else "n.") + name for name in Node._fields)
+def ends_of(edges: Iterable[Link]) -> set[int]:
+    ends: set[int] = set()
+    for edge in edges:
+        ends.update((edge.origin, edge.target))
+    return ends
+
+
+NODE_COLUMNS = ", ".join(
+    f"v.{name}" if name in ("titulo", "cuerpo") else f"n.{name}" for name in Node._fields
+)
 WITH_VERSION = "STRAIGHT_JOIN version v ON v.nodo = n.id AND v.numero = n.version"
 ALL_JOBS = "SELECT id FROM nodo WHERE tipo = 'trabajo'"
 NOT_CLOSED = "n.estado IN ('pendiente', 'abierto', 'bloqueado')"
@@ -3862,7 +4855,9 @@ USUAL_STATES = f"n.estado NOT IN {UNUSED_STATES}"
 
 
 def as_node(row: Row) -> Node:
-    return Node._make(json.loads(row[name]) if name == "cuerpo" else row[name] for name in Node._fields)
+    return Node._make(
+        json.loads(row[name]) if name == "cuerpo" else row[name] for name in Node._fields
+    )
 
 
 def select_nodes(tx: Tx, where: str, *values: object, **names: object) -> list[Node]:
@@ -3887,48 +4882,143 @@ def get(tx: Tx, node_id: int) -> Node:
     return load(tx, [node_id])[node_id]
 
 
-def lookup(tx: Tx, text: str, follow: bool = True, numbers: bool = True) -> list[Node]:
-    """What `text` names: by number, else by name, else by exact alias, else by whole title."""
-    number = re.fullmatch(r"#?([0-9]{1,18})", text.strip()) if numbers else None
-    by_name = """SELECT 0 AS grado, id FROM nodo WHERE clave = %(key)s
-        UNION SELECT 1, nodo FROM alias WHERE clave = %(key)s AND alcance = 'exacto' AND baja IS NULL
-        UNION (SELECT 2, id FROM nodo WHERE clave_titulo = %(key)s LIMIT 20)"""
-    ask = f"""SELECT k.grado, {NODE_COLUMNS} FROM ({"SELECT 0 AS grado, %(key)s AS id" if number else by_name}) k
-        STRAIGHT_JOIN nodo m ON m.id = k.id STRAIGHT_JOIN nodo n ON n.id = m.{"raiz" if follow else "id"} {WITH_VERSION}
-        ORDER BY k.grado, n.id"""
-    found = tx.rows(ask, key=int(number[1]) if number else name_key(text))
-    return list({row["id"]: as_node(row) for row in found if row["grado"] == found[0]["grado"]}.values())
+class Naming(IntEnum):
+    """How a text can name a node, the surest first."""
+
+    NAME = 0  # or its number
+    ALIAS = 1
+    TITLE = 2
+
+
+class NameMatch(NamedTuple):
+    naming: Naming
+    node: Node
+
+
+MOST_NAMESAKES = 20  # of the nodes of one type and title; more add nothing to "it is ambiguous"
+
+
+class Names:
+    """The one way from a text to nodes: by number, else name, else exact alias, else whole title.
+
+    `read` asks for many texts at once. `add` tells it of what this transaction has made since,
+    which in a dry run never reaches the database.
+    """
+
+    def __init__(self, tx: Tx, follow: bool = True, numbers: bool = True) -> None:
+        self.tx = tx
+        self.follow = follow  # whether a merged node gives the one that it joined
+        self.numbers = numbers
+        self._asked: set[str] = set()
+        self._matches: defaultdict[str, list[NameMatch]] = defaultdict(list)
+
+    def _key(self, text: str) -> str:
+        number = re.fullmatch(r"#?([0-9]{1,18})", text.strip())
+        return f"#{int(number[1])}" if number and self.numbers else name_key(text)
+
+    def read(self, texts: Iterable[str]) -> Names:
+        ask = f"""SELECT k.id AS numero, k.buscada, k.grado, {NODE_COLUMNS} FROM (
+                SELECT clave AS buscada, {Naming.NAME} AS grado, id FROM nodo
+                    WHERE clave IN %(keys)s
+                UNION ALL SELECT NULL, {Naming.NAME}, id FROM nodo WHERE id IN %(numbers)s
+                UNION ALL SELECT clave, {Naming.ALIAS}, nodo FROM alias
+                    WHERE clave IN %(keys)s AND alcance = 'exacto' AND baja IS NULL
+                UNION ALL SELECT clave_titulo, {Naming.TITLE}, id FROM (
+                    SELECT clave_titulo, id,
+                        ROW_NUMBER() OVER (PARTITION BY clave_titulo, tipo ORDER BY id) AS puesto
+                    FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %(keys)s
+                ) t WHERE puesto <= {MOST_NAMESAKES}
+            ) k STRAIGHT_JOIN nodo m ON m.id = k.id
+            STRAIGHT_JOIN nodo n ON n.id = m.{"raiz" if self.follow else "id"} {WITH_VERSION}
+            ORDER BY n.id"""
+        for keys in chunks(set(map(self._key, texts)) - self._asked, 2000):
+            numbers = [int(key[1:]) for key in keys if key.startswith("#")]
+            for row in self.tx.rows(ask, keys=keys, numbers=numbers):
+                match = NameMatch(Naming(row["grado"]), as_node(row))
+                self._matches[row["buscada"] or f"#{row['numero']}"].append(match)
+            self._asked.update(keys)
+        return self
+
+    def add(self, node: Node, naming: Naming, text: str) -> None:
+        self._matches[name_key(text)].append(NameMatch(naming, node))
+
+    def add_new(self, node: Node) -> None:
+        self.add(node, Naming.NAME, node.nombre)
+        self.add(node, Naming.TITLE, node.titulo)
+
+    def matches(self, text: str) -> list[NameMatch]:
+        """Every way in which the text names a node, sure or not."""
+        key = self._key(text)
+        if key not in self._asked:
+            self.read([text])
+        return self._matches[key]
+
+    def best(self, text: str) -> list[Node]:
+        """The nodes that the text names in the surest way that it names any."""
+        matches = self.matches(text)
+        surest = min((match.naming for match in matches), default=None)
+        return distinct_nodes(match.node for match in matches if match.naming == surest)
+
+    def one(self, text: str, *types: NodeType) -> Node:
+        """The one node that the text names. Never a prefix or a guess."""
+        found = [] if text.strip().lower() in ("", *NON_NAMES) else self.best(text)
+        if len(found) > 1:
+            message = f"{echo(text)} could be any of: {names_of(found)}."
+            raise NotFound(message, "Use its name or number.")
+        if found and (not types or found[0].tipo in types):
+            return found[0]
+        listing = suggest("listar", types[0] if types else "TIPO")
+        if found:
+            wanted = " or ".join(map(english, types))
+            message = f"{found[0].nombre} is a {english(found[0].tipo)}, not a {wanted}."
+            raise BadInput(message, f"See {listing}.")
+        if not text.strip():
+            raise BadInput("A node's name is empty.", f"Give its name or number; see {listing}.")
+        names = near_names(self.tx, text)
+        remedy = f"{near_hint(names)}See {listing}."
+        if "persona" in types:
+            remedy += f" A person is added with {suggest('nuevo', 'persona', 'NAME')}."
+        raise NotFound(f"No node is called {echo(text)}.", remedy, cercanos=names)
+
+
+def distinct_nodes(nodes: Iterable[Node]) -> list[Node]:
+    """Each node once, in the order given."""
+    return list({node.id: node for node in nodes}.values())
+
+
+def ids_of(nodes: Iterable[Node]) -> list[int]:
+    return [node.id for node in nodes]
+
+
+def names_of(nodes: Iterable[Node], most: int = 8) -> str:
+    """Their names, for a message."""
+    return some((node.nombre for node in nodes), most)
 
 
 def near_names(tx: Tx, text: str) -> list[str]:
+    """The names that a mistyped one may have meant. Jobs are many, so only likely ones are read."""
     typed = slug(text) or text[:MAX_NAME]
     name = "nombre COLLATE utf8mb4_unicode_520_ci"
-    patterns = (f"%{like(typed)}%", f"{like(typed[:3])}%", f"%{like(typed[-3:])}")
-    ask = f"SELECT nombre FROM nodo WHERE tipo <> 'trabajo' OR {name} LIKE %s OR {name} LIKE %s OR {name} LIKE %s"
-    return near(typed, tx.column(f"{ask} ORDER BY {name} LIKE %s DESC, id DESC LIMIT 2000", *patterns, patterns[0]))
+    ask = f"""SELECT nombre FROM nodo WHERE tipo <> 'trabajo'
+        OR {name} LIKE %(whole)s OR {name} LIKE %(start)s OR {name} LIKE %(end)s
+        ORDER BY {name} LIKE %(whole)s DESC, id DESC LIMIT 2000"""
+    likely = tx.column(
+        ask, whole=f"%{like(typed)}%", start=f"{like(typed[:3])}%", end=f"%{like(typed[-3:])}"
+    )
+    return near(typed, likely)
+
+
+def lookup(tx: Tx, text: str) -> list[Node]:
+    return Names(tx).best(text)
 
 
 def find(tx: Tx, text: str, *types: NodeType, follow: bool = True) -> Node:
-    """The one node that `text` names. Never a prefix or a guess."""
-    listing = f"`telar listar {types[0] if types else 'TIPO'}`"
-    if not text.strip():
-        raise BadInput("A node's name is empty.", f"Give its name or number; see {listing}.")
-    found = [] if text.strip().lower() in NON_NAMES else lookup(tx, text, follow)
-    if len(found) > 1:
-        raise NotFound(f"{echo(text)} could be any of: {some(n.nombre for n in found)}.", "Use its name or number.")
-    if not found:
-        names = near_names(tx, text)
-        or_new = " A person is added with `telar nuevo persona NAME`." if "persona" in types else ""
-        raise NotFound(f"No node is called {echo(text)}.", f"{near_hint(names)}See {listing}.{or_new}", cercanos=names)
-    if types and found[0].tipo not in types:
-        message = f"{found[0].nombre} is a {english(found[0].tipo)}, not a {' or '.join(map(english, types))}."
-        raise BadInput(message, f"See {listing}.")
-    return found[0]
+    return Names(tx, follow).one(text, *types)
 
 
-def find_all(tx: Tx, texts: Iterable[str], *types: NodeType) -> list[Node]:
-    """Each once, in the order given."""
-    return list({node.id: node for node in tx.together(lambda text: find(tx, text, *types), texts).values()}.values())
+def find_all(tx: Tx, texts: Sequence[str], *types: NodeType) -> list[Node]:
+    names = Names(tx).read(texts)
+    return distinct_nodes(names.one(text, *types) for text in texts)
 
 
 def hop(start: str, relations: Sequence[str], back: bool = False, far: bool = True) -> str:
@@ -3944,7 +5034,9 @@ def hop(start: str, relations: Sequence[str], back: bool = False, far: bool = Tr
     return f"{near_end} STRAIGHT_JOIN nodo there ON there.id = e.{there}" if far else near_end
 
 
-def reach(out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE") -> str:
+def reach(
+    out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE"
+) -> str:
     """SQL for table w: the nodes given in one parameter, and all that they reach along these links.
 
     With `apart`, w.semilla tells from which of them each was reached.
@@ -3958,12 +5050,18 @@ def reach(out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False
     return f"WITH RECURSIVE w (semilla, id) AS (SELECT {seed}, id FROM nodo WHERE id IN %s{''.join(steps)}) "
 
 
-def walk(tx: Tx, ids: Collection[int], out: Sequence[str] = (), back: Sequence[str] = ()) -> set[int]:
+def walk(
+    tx: Tx, ids: Collection[int], out: Sequence[str] = (), back: Sequence[str] = ()
+) -> set[int]:
     return set(tx.column(reach(out, back) + "SELECT id FROM w", set(ids))) if ids else set()
 
 
 def links(
-    tx: Tx, ids: Collection[int], relations: Sequence[str], back: bool = False, via: str | None = None
+    tx: Tx,
+    ids: Collection[int],
+    relations: Sequence[str],
+    back: bool = False,
+    via: str | None = None,
 ) -> list[Link]:
     """The open links out of these nodes, or into them; `via` first widens them with a `reach`."""
     if not ids:
@@ -3973,7 +5071,9 @@ def links(
     return [Link(*row) for row in tx.tuples((via or reach()) + select, set(ids))]
 
 
-def linked_to(tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE") -> list[tuple[int, Node]]:
+def linked_to(
+    tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE"
+) -> list[tuple[int, Node]]:
     """Each of these nodes with each node n that has that link to it."""
     ask = f"""SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop("w.id", [relation], back=True)}
         STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"""
@@ -4009,7 +5109,9 @@ def usable(tx: Tx, node: Node) -> Node:
     """Refuse to build on a retired node, and bring back an archived one."""
     if node.estado == "retirado":
         message = f"{node.nombre} is retired."
-        raise Conflict(message, f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.')
+        raise Conflict(
+            message, f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.'
+        )
     if node.estado == "archivado":
         unarchive(tx, node.id)
         return node._replace(estado="vigente")
@@ -4030,17 +5132,24 @@ def with_nodes(tx: Tx, rows: Sequence[Any], *keys: str) -> list[Any]:
 
 
 def people_names(tx: Tx) -> list[str]:
-    return tx.column("SELECT nombre FROM nodo WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6")
+    return tx.column(
+        "SELECT nombre FROM nodo WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6"
+    )
 
 
 @once
-def as_whom(tx: Tx) -> str:
-    """The --como of a command that is meant for a person: the caller, or the only one that there is."""
-    import shlex
+def someone(tx: Tx) -> str:
+    """Whom to name after --como in a command for a person: the caller, or the only one there is."""
+    if tx.person:
+        return get(tx, tx.person).nombre
+    if tx.call.console.person:
+        return tx.call.console.person
+    known = people_names(tx)
+    return known[0] if len(known) == 1 else SOMEONE
 
-    seated = tx.call.console.person
-    known = [get(tx, tx.person).nombre] if tx.person else [seated] if seated else people_names(tx)
-    return f"--como {shlex.quote(known[0]) if len(known) == 1 else SOMEONE}"
+
+def as_whom(tx: Tx) -> str:
+    return f"--como {shell_word(someone(tx))}"
 
 
 def require_person(tx: Tx, act: str) -> int:
@@ -4050,7 +5159,9 @@ def require_person(tx: Tx, act: str) -> int:
 
 
 def as_body(fields: Mapping[str, object]) -> Body:
-    return cast(Body, {name: value for name, value in fields.items() if value not in (None, "", [])})
+    return cast(
+        Body, {name: value for name, value in fields.items() if value not in (None, "", [])}
+    )
 
 
 MOST_TRAITS = 600  # characters
@@ -4071,9 +5182,19 @@ def joined_traits(own: Iterable[object], inherited: Collection[str] = ()) -> str
 def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: Any) -> int:
     """A node's row and first version. A job starts as a free one; `settle` corrects that."""
     number = tx.next_id("nodo")
-    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "raiz": number, "version": 1}
+    row: Row = {
+        "estado": "vigente",
+        "creado": tx.now,
+        "autor": tx.session,
+        "raiz": number,
+        "version": 1,
+    }
     if kind == "trabajo":
-        row |= {"estado": "pendiente", "libre": True, "prioridad": body.get("prioridad", DEFAULT_PRIORITY)}
+        row |= {
+            "estado": "pendiente",
+            "libre": True,
+            "prioridad": body.get("prioridad", DEFAULT_PRIORITY),
+        }
         row |= {"plazo": body.get("vence", NEVER), "no_antes": body.get("no_antes")}
         row["rasgos"] = joined_traits(map(tag_trait, body.get("etiquetas", ())))
     tx.open("nodo", tipo=kind, **_head(name, title, body), **(row | columns))
@@ -4084,7 +5205,14 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: 
 
 def sketch(number: int, kind: NodeType, name: str, title: str) -> Node:
     """What there is to know of a node just stored, without a round trip to read it."""
-    known = {"id": number, "raiz": number, "tipo": kind, "nombre": name, "titulo": title, "estado": "vigente"}
+    known = {
+        "id": number,
+        "raiz": number,
+        "tipo": kind,
+        "nombre": name,
+        "titulo": title,
+        "estado": "vigente",
+    }
     return Node._make((known | {"cuerpo": {}}).get(field) for field in Node._fields)
 
 
@@ -4097,7 +5225,9 @@ def _head(name: str, title: str, body: Body) -> Row:
 
 def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
     tx.close("version", "nodo = %s", node.id)
-    tx.open("version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body)
+    tx.open(
+        "version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body
+    )
     tx.index(node.tipo, node.id, "\n".join(node_texts(name, title, body)))
     update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
 
@@ -4110,7 +5240,9 @@ def named(node: Node | Card) -> str:
     """Name and title, with its state when that is no longer the ordinary one."""
     card = node.card() if isinstance(node, Node) else node
     state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
-    return f"{card['nombre']}{state}" + ("" if card["titulo"] == card["nombre"] else f": {card['titulo']}")
+    return f"{card['nombre']}{state}" + (
+        "" if card["titulo"] == card["nombre"] else f": {card['titulo']}"
+    )
 
 
 def job_lines(label: str, jobs: Iterable[Node]) -> list[str]:
@@ -4165,7 +5297,10 @@ def history(
         join = f"{table} r STRAIGHT_JOIN nodo n"
         only = ["c.sesion <> %(session)s"] if others else []
         if nodes:
-            join, only = f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r", [*only, "n.raiz IN %(nodes)s"]
+            join, only = (
+                f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r",
+                [*only, "n.raiz IN %(nodes)s"],
+            )
         if without:
             only.append("c.id NOT IN %(without)s")
         if lines and name == "linea":
@@ -4179,7 +5314,14 @@ def history(
                 WHERE {" AND ".join([f"r.{column} > {after:d}", *only])}""")
     source, order = f"FROM ({' UNION ALL '.join(selects)}) h", "cambio DESC, lugar DESC, id DESC"
     found, total = tx.page(
-        "*", source, order, limit, session=tx.session, nodes=set(nodes or ()), lines=lines, without=without
+        "*",
+        source,
+        order,
+        limit,
+        session=tx.session,
+        nodes=set(nodes or ()),
+        lines=lines,
+        without=without,
     )
     for row in found:
         del row["lugar"]
@@ -4189,18 +5331,28 @@ def history(
 
 def event_text(event: Event) -> str:
     """What one opening or closing of a record did."""
-    phrases, kind, other = word_tables("history"), event["clase"], event["otro"].nombre if event["otro"] else ""
+    phrases, kind, other = (
+        word_tables("history"),
+        event["clase"],
+        event["otro"].nombre if event["otro"] else "",
+    )
     if event["registro"] == "marca":
         words = phrases["marks"].get(kind, [kind, f"no longer {kind}"])
         return f"{words[-1] if event['cierra'] else words[0]} {other}".strip()
     what = f"{event['registro']} {kind}".strip()
-    opened, *closed = phrases["records"].get(event["registro"], ["{what}: {text}", "ended {what}: {text}"])
+    opened, *closed = phrases["records"].get(
+        event["registro"], ["{what}: {text}", "ended {what}: {text}"]
+    )
     phrase: str = closed[0] if event["cierra"] else opened
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
 def changer_of(event: Event) -> str:
-    return f"{event['persona'].nombre} through {event['sesion']}" if event["persona"] else event["sesion"]
+    return (
+        f"{event['persona'].nombre} through {event['sesion']}"
+        if event["persona"]
+        else event["sesion"]
+    )
 
 
 def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator[str]:
@@ -4211,13 +5363,19 @@ def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator
         yield f"  {when(first['fecha'])} {first['orden']} [{changer_of(first)}{during}]{reason}"
         for event in change:
             yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
-            yield from (f"      {name}: {as_text(value)}" for name, value in event.get("contenido", {}).items())
+            yield from (
+                f"      {name}: {as_text(value)}"
+                for name, value in event.get("contenido", {}).items()
+            )
 
 
 def news_lines(job: str, events: list[Event], total: int) -> list[str]:
     if not events:
         return []
-    lines = [f"  {changer_of(each)} on {each['nodo'].nombre}: {clip(event_text(each), 200)}" for each in events]
+    lines = [
+        f"  {changer_of(each)} on {each['nodo'].nombre}: {clip(event_text(each), 200)}"
+        for each in events
+    ]
     if total > len(events):
         lines.append(f"  … and {total - len(events)} earlier")
     warning = f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."
@@ -4227,7 +5385,9 @@ def news_lines(job: str, events: list[Event], total: int) -> list[str]:
 # --- The log ---
 
 LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
-LINE_PERSON = "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
+LINE_PERSON = (
+    "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
+)
 
 
 class Written(TypedDict):
@@ -4262,7 +5422,9 @@ def note_outcome(tx: Tx, jobs: Collection[int]) -> None:
 def add_line(tx: Tx, node: int, kind: LineType, text: str, auto: bool = False) -> int:
     if kind in ("decision", "resultado"):
         note_outcome(tx, [node])
-    return tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session)
+    return tx.open(
+        "linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session
+    )
 
 
 def add_note(tx: Tx, node: int, text: str) -> int:
@@ -4277,7 +5439,9 @@ def as_line(row: Line) -> Line:
 def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> Page[Line]:
     """A node's last lines, oldest first, and how many it has, without the actions up to that line."""
     source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
-    found, total = tx.page(f"{LINE_COLUMNS}, {LINE_PERSON}", source, "r.id DESC", limit, [node.id], archived_up_to)
+    found, total = tx.page(
+        f"{LINE_COLUMNS}, {LINE_PERSON}", source, "r.id DESC", limit, [node.id], archived_up_to
+    )
     return [as_line(row) for row in reversed(found)], total
 
 
@@ -4335,7 +5499,9 @@ class Waits:
 
     def outside(self, job: int) -> list[int]:
         """The blockers that its parts inherit: those that are not themselves its parts."""
-        return [blocker for blocker in self.blockers.get(job, ()) if job not in self.lineage(blocker)]
+        return [
+            blocker for blocker in self.blockers.get(job, ()) if job not in self.lineage(blocker)
+        ]
 
     def _step(self, vertex: int) -> list[int]:
         # Vertex -N stands for "what the parts of N inherit", which keeps the graph linear in size.
@@ -4366,7 +5532,10 @@ def waits_around(tx: Tx, ids: Collection[int]) -> list[Link]:
 def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
     for cycle in Waits(waits_around(tx, ids)).cycles():
         nodes = load(tx, (end for edge in cycle for end in (edge.origin, edge.target)))
-        path = [f"{nodes[edge.origin].nombre} {edge.relation} {nodes[edge.target].nombre}" for edge in cycle]
+        path = [
+            f"{nodes[edge.origin].nombre} {edge.relation} {nodes[edge.target].nombre}"
+            for edge in cycle
+        ]
         message = f"That would make a cycle, in which each waits on the next: {some(path, 30)}."
         remedy = 'Drop one of those links first, with `telar desenlazar A RELACION B --motivo "…"`.'
         raise Conflict(message, remedy, camino=path)
@@ -4375,7 +5544,9 @@ def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
 def as_heir(job: Node, parents: Sequence[Node], scope: Iterable[int]) -> Node:
     """A job with its parents' priority and due date, unless it has its own; and with their deferral and traits."""
     body = job.cuerpo
-    priority = body.get("prioridad", min((each.prioridad or 0 for each in parents), default=DEFAULT_PRIORITY))
+    priority = body.get(
+        "prioridad", min((each.prioridad or 0 for each in parents), default=DEFAULT_PRIORITY)
+    )
     due = min((each.plazo or NEVER for each in parents), default=NEVER)
     starts = [each.no_antes for each in parents if each.no_antes and not each.cerrado]
     if "no_antes" in body:
@@ -4384,7 +5555,9 @@ def as_heir(job: Node, parents: Sequence[Node], scope: Iterable[int]) -> Node:
         prioridad=priority,
         plazo=datetime.fromisoformat(body["vence"]) if "vence" in body else due,
         no_antes=max(starts, default=None),
-        rasgos=joined_traits([*scope, *map(tag_trait, body.get("etiquetas", ()))], [each.rasgos for each in parents]),
+        rasgos=joined_traits(
+            [*scope, *map(tag_trait, body.get("etiquetas", ()))], [each.rasgos for each in parents]
+        ),
     )
 
 
@@ -4393,7 +5566,10 @@ class Standing:
 
     def __init__(self, tx: Tx, jobs: Collection[int]) -> None:
         found = links(tx, jobs, (*WAITS, "usa", "sigue"), via=reach(out=["parte_de"]))
-        edges, scopes = [edge for edge in found if edge.relation in WAITS], grouped(found, lambda edge: edge.origin)
+        edges, scopes = (
+            [edge for edge in found if edge.relation in WAITS],
+            grouped(found, lambda edge: edge.origin),
+        )
         blockers = {edge.target for edge in edges if edge.relation == "bloqueado_por"}
         self.waits = Waits(edges + links(tx, blockers, ["parte_de"], via=reach(out=["parte_de"])))
         lineage = self.waits.lineage(*jobs)
@@ -4401,9 +5577,17 @@ class Standing:
         self.handed_down: dict[int, set[int]] = {}
         self.heirs: dict[int, Node] = {}  # each job, with what it takes from its parents
         for job in lineage:
-            passed = set() if self.nodes[job].cerrado else self._open(self.waits.outside(job)) | self._inherited(job)
+            passed = (
+                set()
+                if self.nodes[job].cerrado
+                else self._open(self.waits.outside(job)) | self._inherited(job)
+            )
             self.handed_down[job] = passed
-            above = [self.heirs[parent] for parent in self.waits.parents.get(job, ()) if parent in self.heirs]
+            above = [
+                self.heirs[parent]
+                for parent in self.waits.parents.get(job, ())
+                if parent in self.heirs
+            ]
             scope = [edge.target for edge in scopes[job] if edge.relation in SCOPE]
             self.heirs[job] = as_heir(self.nodes[job], above, scope)
 
@@ -4411,7 +5595,11 @@ class Standing:
         return {blocker for blocker in blockers if not self.nodes[blocker].cerrado}
 
     def _inherited(self, job: int) -> set[int]:
-        return {each for parent in self.waits.parents.get(job, ()) for each in self.handed_down.get(parent, ())}
+        return {
+            each
+            for parent in self.waits.parents.get(job, ())
+            for each in self.handed_down.get(parent, ())
+        }
 
     def blockers(self, job: int) -> list[Node]:
         found = self._open(self.waits.blockers.get(job, ())) | self._inherited(job)
@@ -4421,9 +5609,13 @@ class Standing:
         """The job as it should stand."""
         node = self.heirs[job]
         unblocked: State = "pendiente" if node.sin_empezar else "abierto"
-        state: State = "cerrado" if node.cerrado else "bloqueado" if self.blockers(job) else unblocked
+        state: State = (
+            "cerrado" if node.cerrado else "bloqueado" if self.blockers(job) else unblocked
+        )
         return node._replace(
-            estado=state, libre=state == unblocked and not has_open_parts, partes_abiertas=has_open_parts
+            estado=state,
+            libre=state == unblocked and not has_open_parts,
+            partes_abiertas=has_open_parts,
         )
 
 
@@ -4435,22 +5627,39 @@ def open_parts(tx: Tx, job: int) -> list[Node]:
     return [part for _, part in linked_to(tx, [job], "parte_de", "n.cerrado IS NULL")]
 
 
-def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[tuple[Node, Node, list[Node]]]:
-    """The jobs whose stored state is not the one that their links give: before, after, and blockers."""
-    having_parts = (
-        f"SELECT w.id, MAX(there.cerrado IS NULL) FROM w {hop('w.id', ['parte_de'], back=True)} GROUP BY w.id"
-    )
+class StateChange(NamedTuple):
+    """A job whose stored state is not the one that its links give."""
+
+    before: Node
+    after: Node
+    blockers: list[Node]
+
+    @property
+    def blocks(self) -> bool:
+        return self.after.estado == "bloqueado" and self.before.estado != "bloqueado"
+
+    @property
+    def unblocks(self) -> bool:
+        return self.before.estado == "bloqueado" and self.after.estado != "bloqueado"
+
+
+def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[StateChange]:
+    having_parts = f"""{reach()} SELECT w.id, MAX(there.cerrado IS NULL)
+        FROM w {hop("w.id", ["parte_de"], back=True)} GROUP BY w.id"""
     for part in chunks(sorted(jobs), 5000):
-        standing, parents = Standing(tx, part), dict(tx.tuples(reach() + having_parts, part))
+        standing = Standing(tx, part)
+        has_open_parts = dict(tx.tuples(having_parts, part))
         for job in part:
-            before, after = standing.nodes[job], standing.settled(job, parents.get(job))
-            if before != after:
-                yield before, after, standing.blockers(job)
+            after = standing.settled(job, has_open_parts.get(job))
+            if after != standing.nodes[job]:
+                yield StateChange(standing.nodes[job], after, standing.blockers(job))
 
 
 def store_states(tx: Tx, nodes: Iterable[Node]) -> None:
     columns = ("estado", "libre", "prioridad", "plazo", "no_antes", "rasgos", "partes_abiertas")
-    for values, same in grouped(nodes, lambda node: tuple(getattr(node, name) for name in columns)).items():
+    for values, same in grouped(
+        nodes, lambda node: tuple(getattr(node, name) for name in columns)
+    ).items():
         update_node(tx, [node.id for node in same], **dict(zip(columns, values, strict=True)))
 
 
@@ -4461,7 +5670,9 @@ def settle_all(tx: Tx) -> None:
 DERIVED_COLUMNS.update(rasgos=settle_all, partes_abiertas=settle_all)
 
 
-def settle(tx: Tx, jobs: Collection[int], cause: str = "", parents: Collection[int] = ()) -> list[tuple[Node, Node]]:
+def settle(
+    tx: Tx, jobs: Collection[int], cause: str = "", parents: Collection[int] = ()
+) -> list[tuple[Node, Node]]:
     """Bring up to date these jobs, their parts and these parents. Returns each that changed, before and after."""
     changed = list(unsettled(tx, walk(tx, jobs, back=["parte_de"]) | set(parents)))
     store_states(tx, (after for _, after, _ in changed))
@@ -4470,13 +5681,19 @@ def settle(tx: Tx, jobs: Collection[int], cause: str = "", parents: Collection[i
             add_note(tx, after.id, f"Blocked by {some(node.nombre for node in blockers)}")
         elif before.estado == "bloqueado" != after.estado and not after.cerrado:
             add_note(tx, after.id, f"Unblocked ({cause})")
-    if freed := [after.id for before, after, _ in changed if before.estado == "bloqueado" != after.estado]:
+    if freed := [
+        after.id for before, after, _ in changed if before.estado == "bloqueado" != after.estado
+    ]:
         tx.close("aviso", "de_bloqueo AND nodo IN %s", freed)
     return [(before, after) for before, after, _ in changed]
 
 
 def freed_jobs(changed: Iterable[tuple[Node, Node]]) -> list[Node]:
-    return [after for before, after in changed if before.estado == "bloqueado" != after.estado and not after.cerrado]
+    return [
+        after
+        for before, after in changed
+        if before.estado == "bloqueado" != after.estado and not after.cerrado
+    ]
 
 
 def show_freed(result: Freed) -> list[str]:
@@ -4512,7 +5729,9 @@ def _people(tx: Tx, ids: tuple[int, ...]) -> list[Node]:
 def contents(tx: Tx, card: Card, body: Body) -> Detailed:
     """A node with what its version says. Those who must approve are shown as nodes, following merges."""
     shown = {
-        name: value for name, value in body.items() if name not in ("prioridad", "vence", "no_antes", "encargo_desde")
+        name: value
+        for name, value in body.items()
+        if name not in ("prioridad", "vence", "no_antes", "encargo_desde")
     }
     if "aprueba" in body:
         shown["aprueba"] = _people(tx, tuple(body["aprueba"]))
@@ -4522,10 +5741,19 @@ def contents(tx: Tx, card: Card, body: Body) -> Detailed:
 def _rules(tx: Tx, found: list[Any]) -> list[Rule]:
     """Rules from rows of id, name, version, title, body and a node that brings it; the general ones first."""
     rules: list[Rule] = []
-    for (number, name, version, title, body), rows in grouped(found, lambda row: tuple(row[:-1])).items():
+    for (number, name, version, title, body), rows in grouped(
+        found, lambda row: tuple(row[:-1])
+    ).items():
         card = bare_card(number, name, "regla", title, "vigente", [])
         through = sorted({row[-1] for row in rows if row[-1]})
-        rules.append({"motivo": None, **contents(tx, card, json.loads(body)), "version": version, "por": through})
+        rules.append(
+            {
+                "motivo": None,
+                **contents(tx, card, json.loads(body)),
+                "version": version,
+                "por": through,
+            }
+        )
     return sorted(rules, key=lambda rule: (not rule["general"], rule["id"]))
 
 
@@ -4559,16 +5787,24 @@ def bounds(measure: Measure) -> str:
 
 def rule_lines(rules: Iterable[Rule]) -> Iterator[str]:
     for rule in rules:
-        yield f"  - {rule['titulo']} [{rule['nombre']}" + (f", through {some(rule['por'])}]" if rule["por"] else "]")
+        yield f"  - {rule['titulo']} [{rule['nombre']}" + (
+            f", through {some(rule['por'])}]" if rule["por"] else "]"
+        )
         yield from rule_details(rule)
 
 
 def rule_details(node: Detailed, indent: str = "    ") -> Iterator[str]:
-    yield from (f"{indent}{name}: {node.get(name)}" for name in ("resumen", "motivo") if node.get(name))
+    yield from (
+        f"{indent}{name}: {node.get(name)}" for name in ("resumen", "motivo") if node.get(name)
+    )
     for each in node.get("medidas", ()):
         yield f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}"
-    yield from (f"{indent}exige: {demand}, before it can be closed" for demand in node.get("exige", ()))
-    yield from (f"{indent}aprueba: {person.nombre}, before you act" for person in node.get("aprueba", ()))
+    yield from (
+        f"{indent}exige: {demand}, before it can be closed" for demand in node.get("exige", ())
+    )
+    yield from (
+        f"{indent}aprueba: {person.nombre}, before you act" for person in node.get("aprueba", ())
+    )
 
 
 # --- Leases and the guard ---
@@ -4603,7 +5839,9 @@ class Holding(TypedDict):
 LEASES = """SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, {}, r.avisado, r.alta, r.baja
     FROM reserva r {} STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE """
 # There may be many, so the rules that each has loaded are left unread.
-LIVE_LEASES = LEASES.format("''", "FORCE INDEX (abiertas)") + "r.baja IS NULL AND r.hasta > %s ORDER BY r.id"
+LIVE_LEASES = (
+    LEASES.format("''", "FORCE INDEX (abiertas)") + "r.baja IS NULL AND r.hasta > %s ORDER BY r.id"
+)
 
 
 def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
@@ -4649,75 +5887,133 @@ def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
     return Conflict(message, remedy, sesion=lease.sesion, hasta=lease.hasta)
 
 
+class Ending(NamedTuple):
+    """The change that ended a lease."""
+
+    sesion: str
+    orden: str
+    persona: str | None
+    motivo: str | None
+
+
+def ending_of(tx: Tx, lease: Lease) -> Ending | None:
+    if lease.baja is None:
+        return None
+    ask = """SELECT c.sesion, c.orden, p.nombre AS persona, c.motivo
+        FROM cambio c LEFT JOIN nodo p ON p.id = c.persona WHERE c.id = %s"""
+    return tx.select(Ending, ask, lease.baja)[0]
+
+
+def _how_it_was_lost(tx: Tx, lease: Lease, ending: Ending) -> str:
+    how = f"was ended by {ending.sesion}"
+    if lease.hasta <= tx.now:
+        how = f"lapsed at {when(lease.hasta)}"
+    if ending.persona and ending.motivo:
+        how += f', for {ending.persona}: "{clip(ending.motivo, 300)}"'
+    story = f" Its lease on {lease.nombre} {how}."
+    latest = latest_lease(tx, "nodo", lease.nodo)
+    if latest and latest.live(tx.now):
+        story += f" {latest.sesion} holds it now."
+    return story
+
+
 def active_lease(tx: Tx) -> Lease:
-    """The live lease that this sesion works under, or a refusal that says what became of its last one."""
+    """The live lease that the caller works under, or a refusal that says what became of its last."""
     lease = working_lease(tx)
     if lease and lease.live(tx.now):
         return lease
     message = f"Session {tx.session} holds no job."
-    remedy = "See `telar cola`, and take one with `telar reservar TRABAJO`."
+    remedy = f"See {suggest('cola')}, and take one with {suggest('reservar', 'TRABAJO')}."
     if lease:
-        job, last = get(tx, lease.nodo), latest_lease(tx, "nodo", lease.nodo)
-        ask = "SELECT c.sesion, p.nombre, c.motivo FROM cambio c LEFT JOIN nodo p ON p.id = c.persona WHERE c.id = %s"
-        ender, person, reason = tx.tuples(ask, lease.baja)[0] if lease.baja else (None, None, None)
-        if ender is None:
-            message += f" Its lease on {job.nombre} lapsed at {when(lease.hasta)}."
-            remedy = f"Nobody has taken it since: `telar reservar {job.ref}`."
-        elif ender != tx.session:
-            taken = f" {last.sesion} holds it now." if last and last.live(tx.now) else ""
-            ending = f"lapsed at {when(lease.hasta)}" if lease.hasta <= tx.now else f"was ended by {ender}"
-            if person and reason:
-                ending += f', for {person}: "{clip(reason, 300)}"'
-            message += f" Its lease on {job.nombre} {ending}.{taken}"
-    raise Refused(message, remedy)
+        ending = ending_of(tx, lease)
+        if ending is None:
+            message += f" Its lease on {lease.nombre} lapsed at {when(lease.hasta)}."
+            remedy = f"Nobody has taken it since: {suggest('reservar', get(tx, lease.nodo).ref)}."
+        elif ending.sesion != tx.session:
+            message += _how_it_was_lost(tx, lease, ending)
+    raise NoJob(message, remedy)
 
 
 def held_lease(tx: Tx) -> Lease:
     """The active lease, for a command that ends it."""
     if (lease := active_lease(tx)).sesion != tx.session:
         remedy = 'Note what you did with `telar log accion "…"`, and tell your parent.'
-        raise Refused(f"{lease.nombre} is your parent's job, and a sub-agent cannot close it or give it back.", remedy)
+        raise Refused(
+            f"{lease.nombre} is your parent's job, and a sub-agent cannot close it or give it back.",
+            remedy,
+        )
     return lease
 
 
-Telling = Literal["briefing", "parada", "nota", "olvido", "acto"]  # how: in a briefing, by stopping a call, beside one
-FORGOT = ""  # told when a context is lost: what came before no longer counts
+# How something was told: in a briefing, by stopping a call, or beside one. The last two are marks,
+# for "the agent lost its context here" and "it acted".
+Telling = Literal["briefing", "parada", "nota", "olvido", "acto"]
 
 
-def told_key(tx: Tx, lease: Lease, what: str) -> str:
-    """A sub-agent under its parent's lease has a context of its own, and so is told apart."""
-    return digest(f"{tx.session} {what}" if lease.sesion == tx.parent else what)
+class Told:
+    """What the agent under a lease has been told since it last lost its context.
 
+    Each thing goes by a key: a lesson's text, or a few words such as "message 12".
+    """
 
-def already_told(tx: Tx, lease: Lease) -> Callable[[str], bool]:
-    """Whether the caller still has a text in mind. The answer is read only if it is asked for."""
+    FORGOT = ""  # the key that marks a loss of context
 
-    @functools.cache
-    def keys() -> set[str]:
+    def __init__(self, tx: Tx, lease: Lease, apart: bool = True) -> None:
+        """A sub-agent under its parent's lease has a context of its own, so it is told `apart`."""
+        self.tx = tx
+        self.lease = lease
+        self.prefix = f"{tx.session} " if apart and lease.sesion == tx.parent else ""
+
+    def _stored(self, key: str) -> str:
+        return digest(self.prefix + key)
+
+    @functools.cached_property
+    def _known(self) -> set[str]:
         ask = """SELECT clave FROM mostrado WHERE reserva = %(lease)s AND fecha >= (
-            SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado WHERE reserva = %(lease)s AND clave = %(forgot)s)"""
-        return set(tx.column(ask, lease=lease.id, forgot=told_key(tx, lease, FORGOT)))
+            SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado
+            WHERE reserva = %(lease)s AND clave = %(forgot)s)"""
+        return set(self.tx.column(ask, lease=self.lease.id, forgot=self._stored(self.FORGOT)))
 
-    return lambda what: told_key(tx, lease, what) in keys()
+    def __contains__(self, key: str) -> bool:
+        return self._stored(key) in self._known
 
+    def note(self, how: Telling, things: Mapping[str, int | None]) -> None:
+        """Record these keys as told, each with its fact if it was a lesson."""
+        for part in chunks(things.items(), 500):
+            rows = [
+                (self.lease.id, self.tx.now, self._stored(key), how, fact) for key, fact in part
+            ]
+            self.tx.note(
+                "INSERT IGNORE INTO mostrado VALUES " + ", ".join(["%s"] * len(rows)), *rows
+            )
 
-def note_told(tx: Tx, lease: Lease, how: Telling, told: Mapping[str, int | None]) -> None:
-    """`told` has what was said, each with its fact if it was a lesson."""
-    for part in chunks(told.items(), 500):
-        values = [each for what, fact in part for each in (lease.id, tx.now, told_key(tx, lease, what), how, fact)]
-        tx.note("INSERT IGNORE INTO mostrado VALUES " + ", ".join("(%s, %s, %s, %s, %s)" for _ in part), *values)
+    def news(self, how: Telling, things: Mapping[str, list[str]]) -> list[str]:
+        """The lines of those that have not been told, which from now on have."""
+        fresh = [key for key in things if key not in self]
+        self.note(how, dict.fromkeys(fresh))
+        return list(itertools.chain.from_iterable(things[key] for key in fresh))
+
+    def forget(self) -> None:
+        self.note("olvido", {self.FORGOT: None})
 
 
 def check_rules_loaded(tx: Tx, lease: Lease) -> None:
     loaded = json.loads(lease.reglas)
-    changed = {rule: version for rule, version in rule_versions(tx, lease.nodo).items() if loaded.get(rule) != version}
-    told = already_told(tx, lease)
-    if unread := [int(rule) for rule in changed if lease.sesion != tx.parent or not told(f"{rule} v{changed[rule]}")]:
-        rules = list(load(tx, unread).values())
-        titles = some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
-        message = f"{lease.nombre} has rules that are new or changed since they were last shown: {titles}."
-        only = " --nuevas" if len(loaded) > 20 else ""
-        raise Refused(message, f"Read them with `telar reglas{only}`, then try again.", reglas=rules)
+    told = Told(tx, lease)
+    unread = []
+    for rule, version in rule_versions(tx, lease.nodo).items():
+        if loaded.get(rule) == version:
+            continue
+        if lease.sesion != tx.parent or f"{rule} v{version}" not in told:
+            unread.append(int(rule))
+    if not unread:
+        return
+    rules = list(load(tx, unread).values())
+    titles = some(f'{rule.nombre} "{clip(rule.titulo, 100)}"' for rule in rules)
+    message = f"{lease.nombre} has rules that are new or changed since they were last shown"
+    reading = suggest("reglas", nuevas=True) if len(loaded) > 20 else suggest("reglas")
+    remedy = f"Read them with {reading}, then try again."
+    raise UnreadRules(f"{message}: {titles}.", remedy, reglas=rules)
 
 
 def guard(tx: Tx) -> Lease:
@@ -4727,12 +6023,19 @@ def guard(tx: Tx) -> Lease:
     return lease
 
 
+def versions_of(rules: Iterable[Rule]) -> dict[str, int]:
+    return {str(rule["id"]): rule["version"] for rule in rules}
+
+
 def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
-    versions = {str(rule["id"]): rule["version"] for rule in rules}
-    if lease.sesion == tx.parent:  # its parent has not read them for that
-        note_told(tx, lease, "briefing", {f"{rule} v{version}": None for rule, version in versions.items()})
+    """Note that the caller has been shown these rules. A sub-agent does not read for its parent."""
+    versions = versions_of(rules)
+    if lease.sesion == tx.parent:
+        keys = [f"{rule} v{version}" for rule, version in versions.items()]
+        Told(tx, lease).note("briefing", dict.fromkeys(keys))
     else:
-        tx.note("UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s", compact(versions), tx.now, lease.id)
+        update = "UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s"
+        tx.note(update, compact(versions), tx.now, lease.id)
 
 
 def attend(tx: Tx) -> None:
@@ -4746,13 +6049,23 @@ def attend(tx: Tx) -> None:
     news: list[Event] = []
     others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
     if scope := tx.column(
-        f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})", [lease.nodo], lease.avisado, tx.session
+        f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})",
+        [lease.nodo],
+        lease.avisado,
+        tx.session,
     ):
         kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
-        news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
+        news, total = history(
+            tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"]
+        )
         tx.call.news[lease.avisado] = news_lines(lease.nombre, news, total)
     if news or tx.writing or tx.call.appends or tx.now - lease.visto > timedelta(minutes=1):
-        tx.note("UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s", tx.now, tx.last_change, lease.id)
+        tx.note(
+            "UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s",
+            tx.now,
+            tx.last_change,
+            lease.id,
+        )
 
 
 def end_lease(tx: Tx, lease: Lease, note: str) -> Holding:
@@ -4783,14 +6096,18 @@ def identify(tx: Tx, call: GuardedCall) -> None:
     if call.person is not None:
         name = seated if seated and call.person == SOMEONE else call.person
         tx.person, tx.job = usable(tx, find(tx, name, "persona")).id, None
-    elif seated and (call.need.guarded or lookup(tx, seated)):  # they may be about to add themselves
+    elif seated and (
+        call.need.guarded or lookup(tx, seated)
+    ):  # they may be about to add themselves
         tx.person = usable(tx, find(tx, seated, "persona")).id
 
 
 def persons_way(tx: Tx, call: GuardedCall) -> str:
     """How a person runs what the guard has just refused."""
     line = call.command.line(call.given)
-    lacks_job = call.verb in ("log", "cerrar", "descartar") and not (call.given.get("en") or call.given.get("trabajo"))
+    lacks_job = call.verb in ("log", "cerrar", "descartar") and not (
+        call.given.get("en") or call.given.get("trabajo")
+    )
     if lacks_job or len(line) > 300 or re.search(" --?( |$)|`", line):
         return f" A person {'names the job and ' if lacks_job else ''}adds {as_whom(tx)} instead."
     return f" A person runs `{line} {as_whom(tx)}` instead."
@@ -4815,7 +6132,9 @@ def admit(tx: Tx, call: GuardedCall) -> None:
 
 READ = Need(writes=False, admit=admit)
 FREE = Need(takes_person=True, admit=admit)  # it only adds
-GUARDED = Need(takes_person=True, admit=admit, guarded=True)  # a live lease with its rules loaded, or --como
+GUARDED = Need(
+    takes_person=True, admit=admit, guarded=True
+)  # a live lease with its rules loaded, or --como
 ACTIVE = Need(admit=admit)  # it acts on that job, so nothing else will do
 PERSON = Need(takes_person=True, admit=admit, guarded=True)
 
@@ -4826,7 +6145,9 @@ def own_new_node(tx: Tx, nodo: str, **_: object) -> bool:
 
 
 def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
-    found = tx.tuples(f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number)
+    found = tx.tuples(
+        f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number
+    )
     return bool(found) and is_typo(tx, *found[0])
 
 
@@ -4834,7 +6155,9 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 # They are things recorded about a job or a lesson, not nodes.
 
 TraceType = Literal["fichero", "previsto", "commit", "sobre", "cuando"]
-TRACES = "SELECT clase, repo, valor, dudoso FROM rastro WHERE nodo = %s AND dato IS NULL ORDER BY id"
+TRACES = (
+    "SELECT clase, repo, valor, dudoso FROM rastro WHERE nodo = %s AND dato IS NULL ORDER BY id"
+)
 
 
 class Trace(NamedTuple):
@@ -4851,24 +6174,36 @@ class Traces(TypedDict):
     dudosos: list[str]  # those of its files and commits that may be another job's
 
 
-@once
-def repository(tx: Tx, checkout: Checkout | None) -> tuple[str, int | None]:
-    """The key of a checkout's repository, and the resource that stands for it.
+class KnownRepository(NamedTuple):
+    key: str  # empty outside a checkout
+    resource: int | None  # the node that `telar repo` made for it
 
-    One that was first seen shallow or empty has a weak sign for its key, and keeps it when a whole clone turns up.
+
+@once
+def repository(tx: Tx, checkout: Checkout | None) -> KnownRepository:
+    """The repository that a checkout is of. A write also records any new identifier of it.
+
+    Its key is the surest identifier that it had when first seen. One that was first seen shallow
+    or empty keeps that weaker key when a whole clone turns up.
     """
     if checkout is None:
-        return "", None
-    ask = """SELECT r.signo, r.repo, n.raiz, n.estado FROM repositorio r LEFT JOIN nodo n ON n.id = r.nodo
+        return KnownRepository("", None)
+    ask = """SELECT r.signo, r.repo, n.raiz AS recurso, n.estado
+        FROM repositorio r LEFT JOIN nodo n ON n.id = r.nodo
         WHERE r.repo IN (SELECT repo FROM repositorio WHERE signo IN %s) ORDER BY r.id"""
-    signs = list(dict.fromkeys(map(digest, checkout.identifiers)))
-    found = tx.tuples(ask, signs)
-    known = {sign: key for sign, key, _, _ in found}
-    key = known.get(signs[0]) or next((sign for sign in signs if known.get(sign) == sign), signs[0])
-    for sign in signs if tx.writing else ():
-        if known.get(sign) != key:
-            tx.open("repositorio", signo=sign, repo=key, nodo=None)
-    return key, next((node for _, of, node, state in found[::-1] if node and of == key and state != "retirado"), None)
+    identifiers = distinct(map(digest, checkout.identifiers))
+    rows = tx.rows(ask, identifiers)
+    key_of = {row["signo"]: row["repo"] for row in rows}
+    keys_themselves = [each for each in identifiers if key_of.get(each) == each]
+    key = key_of.get(identifiers[0]) or [*keys_themselves, identifiers[0]][0]
+    for identifier in identifiers:
+        if tx.writing and key_of.get(identifier) != key:
+            tx.open("repositorio", signo=identifier, repo=key, nodo=None)
+    resource = None
+    for row in rows:
+        if row["recurso"] and row["repo"] == key and row["estado"] != "retirado":
+            resource = row["recurso"]
+    return KnownRepository(key, resource)
 
 
 def file_traces(tx: Tx, kind: TraceType, files: Iterable[File]) -> list[Trace]:
@@ -4881,16 +6216,28 @@ def store_traces(tx: Tx, node: int, traces: Iterable[Trace], fact: int | None = 
 
 
 def traces_of(tx: Tx, job: int) -> list[Trace]:
-    return [Trace(kind, repo, value, bool(unsure)) for kind, repo, value, unsure in tx.tuples(TRACES, job)]
+    return [
+        Trace(kind, repo, value, bool(unsure))
+        for kind, repo, value, unsure in tx.tuples(TRACES, job)
+    ]
 
 
 def shown_traces(traces: Sequence[Trace]) -> Traces:
     def of(*kinds: TraceType, sure: bool = False) -> list[str]:
-        return list(dict.fromkeys(each.valor for each in traces if each.clase in kinds and not (sure and each.dudoso)))
+        return list(
+            dict.fromkeys(
+                each.valor for each in traces if each.clase in kinds and not (sure and each.dudoso)
+            )
+        )
 
     certain = set(of("fichero", "commit", sure=True))
     unsure = [each for each in of("fichero", "commit") if each not in certain]
-    return {"ficheros": of("fichero"), "previstos": of("previsto"), "commits": of("commit"), "dudosos": unsure}
+    return {
+        "ficheros": of("fichero"),
+        "previstos": of("previsto"),
+        "commits": of("commit"),
+        "dudosos": unsure,
+    }
 
 
 def trace_lines(result: Traces) -> Iterator[str]:
@@ -4904,7 +6251,9 @@ def trace_lines(result: Traces) -> Iterator[str]:
     if result["commits"]:
         yield f"  Commits: {some(marked(sha, sha[:10]) for sha in result['commits'])}"
     if result["dudosos"]:
-        yield Aside("  (?) Another job shared the checkout, and telar cannot tell whose change that is.")
+        yield Aside(
+            "  (?) Another job shared the checkout, and telar cannot tell whose change that is."
+        )
 
 
 # --- Links ---
@@ -4924,10 +6273,15 @@ class Unlinking(Linking, Freed):
 def check_pairing(origin: Node, relation: str, target: Node) -> None:
     if (origin.tipo, target.tipo) not in RELATIONS[relation]:
         allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
-        raise BadInput(f"There is no link {origin.tipo} {relation} {target.tipo}.", f"These are: {allowed}.")
+        raise BadInput(
+            f"There is no link {origin.tipo} {relation} {target.tipo}.", f"These are: {allowed}."
+        )
     if origin.id == target.id:
         error = Conflict if relation in WAITS else BadInput
-        raise error(f"{origin.nombre} {relation} {origin.nombre} would be a cycle.", "Name two different nodes.")
+        raise error(
+            f"{origin.nombre} {relation} {origin.nombre} would be a cycle.",
+            "Name two different nodes.",
+        )
 
 
 def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -> None:
@@ -4941,7 +6295,11 @@ def link_ids(tx: Tx, origin: Node, relation: str, target: Node) -> list[int]:
 
 def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node]:
     if relation not in WAITS:
-        return freed_jobs(settle(tx, [origin.id])) if relation in SCOPE and origin.tipo == "trabajo" else []
+        return (
+            freed_jobs(settle(tx, [origin.id]))
+            if relation in SCOPE and origin.tipo == "trabajo"
+            else []
+        )
     refuse_cycles(tx, [origin.id, target.id])
     if origin.tipo != "trabajo":
         return []
@@ -4950,7 +6308,9 @@ def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node
         return freed_jobs(settle(tx, [origin.id], cause))
     # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
     above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
-    return freed_jobs(settle(tx, [origin.id, *(each.origin for each in above)], cause, parents=[target.id]))
+    return freed_jobs(
+        settle(tx, [origin.id, *(each.origin for each in above)], cause, parents=[target.id])
+    )
 
 
 def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
@@ -4960,7 +6320,10 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
     if link_ids(tx, origin, relation, target):
         return {**result, "nuevo": False}
     if relation == "rige" and origin.cuerpo.get("general"):
-        require_person(tx, f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule")
+        require_person(
+            tx,
+            f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule",
+        )
         save_version(tx, origin, origin.nombre, origin.titulo, {**origin.cuerpo, "general": False})
     open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
     date_links(tx, [origin.id])
@@ -4971,7 +6334,9 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
         and origin.tipo == "trabajo"
         and not links(tx, [origin.id], ["parte_de"], back=True)
     ):
-        update_node(tx, [origin.id], rasgos=joined_traits([target.id], [origin.rasgos]))  # the usual case, in short
+        update_node(
+            tx, [origin.id], rasgos=joined_traits([target.id], [origin.rasgos])
+        )  # the usual case, in short
     else:
         _settle_link(tx, origin, relation, target)
     return result
@@ -5013,12 +6378,18 @@ show_unlinking = headed("Unlinked: {origen.nombre} {relacion} {destino.nombre}."
 
 def own_new_link(tx: Tx, a: str, relacion: str, b: str, **_: object) -> bool:
     origin = find(tx, a)
-    made = tx.column("SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b)))
-    return relacion == "rige" or (bool(made) and all(is_typo(tx, origin.id, change) for change in made))
+    made = tx.column(
+        "SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b))
+    )
+    return relacion == "rige" or (
+        bool(made) and all(is_typo(tx, origin.id, change) for change in made)
+    )
 
 
 @command("enlazar", GRAPH, FREE, says("{origen.nombre} {relacion} {destino.nombre}."))
-def cmd_enlazar(tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION), b: str = arg(ANY_NODE)) -> Linking:
+def cmd_enlazar(
+    tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION), b: str = arg(ANY_NODE)
+) -> Linking:
     """Link two nodes.
 
     \b
@@ -5069,12 +6440,16 @@ class Sources(TypedDict):
     total: int
 
 
-SOURCE_COLUMNS = "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
+SOURCE_COLUMNS = (
+    "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
+)
 SOURCES = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
 
 
 def find_source(tx: Tx, name: str) -> Source:
-    if found := tx.row(f"SELECT {SOURCE_COLUMNS}, f.texto {SOURCES} WHERE f.clave = %s", name_key(name)):
+    if found := tx.row(
+        f"SELECT {SOURCE_COLUMNS}, f.texto {SOURCES} WHERE f.clave = %s", name_key(name)
+    ):
         return cast(Source, found)
     names = near(name, tx.column("SELECT nombre FROM fuente"))
     remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
@@ -5085,13 +6460,21 @@ def store_source(tx: Tx, name: str, text: str, authority: str, original: str | N
     """A copy, declared or identical, joins its original's family; one that is both joins two families into one."""
     name, fingerprint = valid_name(name), digest(squeeze(text).casefold())
     copied = None if original is None else find_source(tx, original)
-    row = {"autoridad": authority, "huella": fingerprint, "copia_de": copied["id"] if copied else None}
-    if same := tx.row("SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)):
+    row = {
+        "autoridad": authority,
+        "huella": fingerprint,
+        "copia_de": copied["id"] if copied else None,
+    }
+    if same := tx.row(
+        "SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)
+    ):
         if same == row:
             return
         message = f"There is already another source called {name}."
         raise Conflict(message, "A source never changes; give this one a new name.")
-    families = tx.column("SELECT familia FROM fuente WHERE huella = %s OR id = %s", fingerprint, row["copia_de"])
+    families = tx.column(
+        "SELECT familia FROM fuente WHERE huella = %s OR id = %s", fingerprint, row["copia_de"]
+    )
     family = min(families, default=tx.next_id("fuente"))
     tx.open("fuente", nombre=name, clave=name_key(name), familia=family, texto=text, **row)
     tx.write("UPDATE fuente SET familia = %s WHERE familia IN %s", family, families)
@@ -5109,7 +6492,11 @@ def source_line(source: Source) -> str:
 
 def show_sources(result: Sources | Source) -> list[str]:
     if "fuentes" not in result:
-        return [source_line(result), f"  texto: {result['texto']}"] if "texto" in result else [source_line(result)]
+        return (
+            [source_line(result), f"  texto: {result['texto']}"]
+            if "texto" in result
+            else [source_line(result)]
+        )
     lines = list(map(source_line, result["fuentes"]))
     return lines + left_out(result["total"] - len(lines)) or ["There are no sources."]
 
@@ -5122,7 +6509,9 @@ def cmd_fuente(
     call: GuardedCall,
     nombre: str | None = arg(NAME),
     fichero: InputFile | None = opt("Its text.", INPUT_FILE, needs=FREE),
-    autoridad: str | None = opt("decision, observacion, entrevista or web, strongest first.", AN_AUTHORITY),
+    autoridad: str | None = opt(
+        "decision, observacion, entrevista or web, strongest first.", AN_AUTHORITY
+    ),
     copia_de: str | None = opt("The source that it repeats, so that the two count once.", NAME),
     limite: int = rows_shown(200),
 ) -> Sources | Source:
@@ -5133,9 +6522,13 @@ def cmd_fuente(
     $ telar fuente yard-interview --fichero interview.txt --autoridad entrevista
     """
     if not (fichero or autoridad or copia_de):
-        return call.transact(lambda tx: list_sources(tx, limite) if nombre is None else find_source(tx, nombre))
+        return call.transact(
+            lambda tx: list_sources(tx, limite) if nombre is None else find_source(tx, nombre)
+        )
     if not (nombre and fichero and autoridad):
-        raise BadInput("A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`.")
+        raise BadInput(
+            "A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`."
+        )
     text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
 
     def work(tx: Tx) -> Source:
@@ -5224,10 +6617,16 @@ class Fact(NamedTuple):
     @property
     def rank(self) -> int:
         """Its authority. A source that does not hold the quote lends none."""
-        return -1 if self.evidencia == "no_verificada" else AUTHORITIES.index(self.autoridad or "observacion")
+        return (
+            -1
+            if self.evidencia == "no_verificada"
+            else AUTHORITIES.index(self.autoridad or "observacion")
+        )
 
     def evidence(self, known: datetime = NEVER) -> Evidence:
-        confirmed = any(ruling.clase == "confirmado" and ruling.fecha <= known for ruling in self.juicios)
+        confirmed = any(
+            ruling.clase == "confirmado" and ruling.fecha <= known for ruling in self.juicios
+        )
         return "confirmada" if confirmed else self.evidencia
 
     def spans(self, known: datetime = NEVER) -> list[Span]:
@@ -5238,10 +6637,19 @@ class Fact(NamedTuple):
         """
         if self.registrado > known or (self.retirado and self.retirado <= known):
             return []
-        cuts = [ruling for ruling in self.juicios if ruling.clase != "confirmado" and ruling.fecha <= known]
+        cuts = [
+            ruling
+            for ruling in self.juicios
+            if ruling.clase != "confirmado" and ruling.fecha <= known
+        ]
         ends = [self.hasta, *(cut.desde for cut in cuts if cut.clase == "reemplazado")]
         ended_before = any(end and end <= self.registrado for end in ends)
-        spans = [(self.desde or (ALWAYS[0] if ended_before else self.registrado), self.hasta or ALWAYS[1])]
+        spans = [
+            (
+                self.desde or (ALWAYS[0] if ended_before else self.registrado),
+                self.hasta or ALWAYS[1],
+            )
+        ]
         for cut in cuts:
             kept = [(ALWAYS[0], cut.desde or ALWAYS[0]), (cut.hasta or ALWAYS[1], ALWAYS[1])]
             spans = overlap(spans, kept)
@@ -5251,7 +6659,9 @@ class Fact(NamedTuple):
         """Whether the two cannot both hold at one moment."""
         if self.slot != other.slot or self.says == other.says:
             return False
-        declared = squeeze(self.rival or "") == other.says or squeeze(other.rival or "") == self.says
+        declared = (
+            squeeze(self.rival or "") == other.says or squeeze(other.rival or "") == self.says
+        )
         return declared or not self.accumulates
 
 
@@ -5271,20 +6681,30 @@ def resolve(facts: Iterable[Fact], at: datetime, known: datetime = NEVER) -> lis
 
     Nothing wins a contradiction. All its values are returned, marked.
     """
-    holding = [(fact, span) for fact in facts for span in fact.spans(known) if span[0] <= at < span[1]]
+    holding = [
+        (fact, span) for fact in facts for span in fact.spans(known) if span[0] <= at < span[1]
+    ]
     values = []
     for slot in grouped(holding, lambda held: held[0].slot).values():
         by_value = grouped(slot, lambda held: held[0].says)
-        pairs = [(fact.says, squeeze(fact.rival)) for fact, _ in slot if fact.rival and squeeze(fact.rival) in by_value]
+        pairs = [
+            (fact.says, squeeze(fact.rival))
+            for fact, _ in slot
+            if fact.rival and squeeze(fact.rival) in by_value
+        ]
         disputed = {text for pair in pairs for text in pair}
         clash = len(by_value) > 1 and not slot[0][0].accumulates
-        values += [_value(support, clash or text in disputed, known) for text, support in by_value.items()]
+        values += [
+            _value(support, clash or text in disputed, known) for text, support in by_value.items()
+        ]
     return values
 
 
 def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) -> Value:
     """One value, shown through its best and then newest assertion. Those with no source count as one."""
-    fact, span = max(support, key=lambda held: (EVIDENCE.index(held[0].evidence(known)), held[0].id))
+    fact, span = max(
+        support, key=lambda held: (EVIDENCE.index(held[0].evidence(known)), held[0].id)
+    )
     families = {each.familia for each, _ in support if each.evidence(known) != "no_verificada"}
     return {
         "id": fact.id,
@@ -5324,7 +6744,10 @@ def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
         LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
         LEFT JOIN juicio j ON j.dato = d.id LEFT JOIN cambio c ON c.id = j.alta ORDER BY d.id, j.id"""
     by_fact = grouped(tx.tuples(ask, *values), lambda row: int(row[0])).values()
-    return [Fact._make([*rows[0][:-5], tuple(Ruling(*row[-5:]) for row in rows if row[-5])]) for rows in by_fact]
+    return [
+        Fact._make([*rows[0][:-5], tuple(Ruling(*row[-5:]) for row in rows if row[-5])])
+        for rows in by_fact
+    ]
 
 
 def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
@@ -5334,7 +6757,9 @@ def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
 def get_fact(tx: Tx, number: int) -> Fact:
     if found := load_facts(tx, "SELECT id FROM dato WHERE id = %s", number):
         return found[0]
-    raise NotFound(f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers.")
+    raise NotFound(
+        f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers."
+    )
 
 
 def values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Value]:
@@ -5342,12 +6767,16 @@ def values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> lis
     ids = f"""SELECT r.id {owned("dato")} AND r.predicado <> 'leccion' AND {MAY_HOLD}
         UNION SELECT id FROM dato WHERE id IN %s OR contradice IN %s
         UNION SELECT contradice FROM dato WHERE id IN %s"""
-    return resolve(load_facts(tx, ids, set(nodes), set(lessons), set(lessons), set(lessons)), tx.now)
+    return resolve(
+        load_facts(tx, ids, set(nodes), set(lessons), set(lessons), set(lessons)), tx.now
+    )
 
 
 def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Value], bool]:
     """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
-    newest = f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
+    newest = (
+        f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
+    )
     window = tx.column(newest + at_most(lessons and lessons + 1), set(nodes))
     return values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
 
@@ -5380,7 +6809,16 @@ def answer(tx: Tx, node: Node, slot: tuple[str, str], at: datetime, known: datet
     state = CONTRADICTED if CONTRADICTED in states else states.pop()
     others = [value for value in found if value not in values]
     asked: Slotted = {"predicado": slot[0], "aspecto": slot[1] or None}
-    return Answer(estado=state, valores=values, otros=others, nodo=node, en=at, sabido_en=known, ahora=tx.now, **asked)
+    return Answer(
+        estado=state,
+        valores=values,
+        otros=others,
+        nodo=node,
+        en=at,
+        sabido_en=known,
+        ahora=tx.now,
+        **asked,
+    )
 
 
 def vocabulary(tx: Tx) -> dict[str, list[str]]:
@@ -5395,7 +6833,10 @@ def extend_vocabulary(tx: Tx, predicate: str, aspect: str | None) -> None:
     words = vocabulary(tx)
     for each in (predicate, aspect):
         if each is not None and not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", token(each)):
-            raise BadInput(f"{echo(each)} cannot be a word of the vocabulary.", "Use up to 40 letters, digits and _.")
+            raise BadInput(
+                f"{echo(each)} cannot be a word of the vocabulary.",
+                "Use up to 40 letters, digits and _.",
+            )
     predicate = token(predicate)
     if predicate not in words:
         tx.open("vocablo", predicado=predicate, aspecto="")
@@ -5403,10 +6844,14 @@ def extend_vocabulary(tx: Tx, predicate: str, aspect: str | None) -> None:
         tx.open("vocablo", predicado=predicate, aspecto=token(aspect))
 
 
-def slot_words(words: Mapping[str, list[str]], predicate: str, aspect: str | None) -> tuple[str, str]:
+def slot_words(
+    words: Mapping[str, list[str]], predicate: str, aspect: str | None
+) -> tuple[str, str]:
     try:
         predicate = choose(predicate, words, "a predicate")
-        return predicate, choose(aspect, words[predicate], f"an aspect of {predicate}") if aspect else ""
+        return predicate, choose(
+            aspect, words[predicate], f"an aspect of {predicate}"
+        ) if aspect else ""
     except BadInput as error:
         error.remedy += " Or add it: `telar vocabulario PREDICADO [--aspecto A]`."
         raise
@@ -5431,9 +6876,13 @@ def provenance(value: Value, now: datetime) -> str:
 
 def value_lines(values: Iterable[Value], now: datetime, indent: str = "  ") -> Iterator[str]:
     """Evidence comes before each value, and a contradiction before its values, so that no cut hides them."""
-    for (slot, state), same in sorted(grouped(values, lambda value: (slot_name(value), value["estado"])).items()):
+    for (slot, state), same in sorted(
+        grouped(values, lambda value: (slot_name(value), value["estado"])).items()
+    ):
         if state == CONTRADICTED:
-            yield Alert(f"{indent}{slot}: {CONTRADICTED}, {len(same)} competing values; rely on none")
+            yield Alert(
+                f"{indent}{slot}: {CONTRADICTED}, {len(same)} competing values; rely on none"
+            )
         for value in same:
             label = f"  #{value['id']}" if state == CONTRADICTED else f"#{value['id']} {slot}"
             yield f"{indent}{label} [{provenance(value, now)}]: {value['valor']}"
@@ -5443,15 +6892,23 @@ def show_answer(result: Answer) -> Iterator[str]:
     now = result["ahora"]
     asked = ("on", result["en"]), ("as known on", result["sabido_en"])
     clocks = [f"{label} {when(moment)}" for label, moment in asked if moment != now]
-    yield Heading(" ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}")
+    yield Heading(
+        " ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}"
+    )
     yield from value_lines(result["valores"], now)
-    yield from (f'  quote of #{value["id"]}: "{value["cita"]}"' for value in result["valores"] if value["cita"])
+    yield from (
+        f'  quote of #{value["id"]}: "{value["cita"]}"'
+        for value in result["valores"]
+        if value["cita"]
+    )
     yield from section("Under other aspects", value_lines(result["otros"], now))
 
 
 def show_vocabulary(result: Vocabulary) -> Iterator[str]:
     words = result["predicados"]
-    rows = [(name, "many" if name in ACCUMULATING else "one", ", ".join(words[name])) for name in words]
+    rows = [
+        (name, "many" if name in ACCUMULATING else "one", ", ".join(words[name])) for name in words
+    ]
     yield from in_columns(["PREDICADO", "VALUES", "ASPECTOS"], rows)
     yield Aside("With an aspect, any predicate holds one value at a time.")
 
@@ -5474,9 +6931,18 @@ def cmd_dato(
 
     $ telar dato web1 estado --aspecto version --en 15/01/2026 --sabido-en 01/02/2026
     """
-    at, known = maybe_moment(en, tx.now, back=True), maybe_moment(sabido_en, tx.now, clock.max, back=True)
+    at, known = (
+        maybe_moment(en, tx.now, back=True),
+        maybe_moment(sabido_en, tx.now, clock.max, back=True),
+    )
     at = tx.now if at in (None, today_at(tx.now, DAY_END)) else at
-    return answer(tx, find(tx, nodo), slot_words(vocabulary(tx), predicado, aspecto), at or tx.now, known or tx.now)
+    return answer(
+        tx,
+        find(tx, nodo),
+        slot_words(vocabulary(tx), predicado, aspecto),
+        at or tx.now,
+        known or tx.now,
+    )
 
 
 @command("vocabulario", RECORD, READ, show_vocabulary)
@@ -5494,7 +6960,10 @@ def cmd_vocabulario(
     if predicado is not None:
         extend_vocabulary(tx, predicado, aspecto)
     elif aspecto is not None:
-        raise BadInput("An aspect belongs to a predicate.", "Name it: `telar vocabulario PREDICADO --aspecto A`.")
+        raise BadInput(
+            "An aspect belongs to a predicate.",
+            "Name it: `telar vocabulario PREDICADO --aspecto A`.",
+        )
     return {"predicados": vocabulary(tx)}
 
 
@@ -5527,7 +6996,9 @@ class Claim(NamedTuple):
             return "sin_comprobar"
         quote, source, at = as_quoted(self.cita), as_quoted(self.fuente["texto"]), -1
         while (at := source.find(quote, at + 1)) >= 0:
-            if not re.search(r"\w", source[at - 1 : at] + source[at + len(quote) : at + len(quote) + 1]):
+            if not re.search(
+                r"\w", source[at - 1 : at] + source[at + len(quote) : at + len(quote) + 1]
+            ):
                 return "citada"
         return "no_verificada"
 
@@ -5560,7 +7031,9 @@ class Judgement(TypedDict, total=False):
     descartados: list[int]
 
 
-def fact_period(tx: Tx, start: str | None, end: str | None) -> tuple[datetime | None, datetime | None]:
+def fact_period(
+    tx: Tx, start: str | None, end: str | None
+) -> tuple[datetime | None, datetime | None]:
     """Both days are included, whole."""
     return maybe_moment(start, tx.now, DAY_START, back=True), maybe_moment(end, tx.now, clock.max)
 
@@ -5573,10 +7046,15 @@ def store_claim(tx: Tx, node: int, claim: Claim, against: int | None = None) -> 
     return tx.open("dato", nodo=node, evidencia=claim.evidence(), contradice=against, **row)
 
 
-def triggers(tx: Tx, commands: Sequence[str], files: Sequence[File], is_lesson: bool) -> list[Trace]:
+def triggers(
+    tx: Tx, commands: Sequence[str], files: Sequence[File], is_lesson: bool
+) -> list[Trace]:
     """What --cuando and --fichero say that a lesson is about."""
     if (commands or files) and not is_lesson:
-        raise BadInput("--cuando and --fichero say what a lesson is about.", "Give the lesson too, or leave them out.")
+        raise BadInput(
+            "--cuando and --fichero say what a lesson is about.",
+            "Give the lesson too, or leave them out.",
+        )
     return [*(Trace("cuando", "", text) for text in commands), *file_traces(tx, "sobre", files)]
 
 
@@ -5605,7 +7083,9 @@ def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
     if claim.desde and claim.hasta and claim.hasta <= claim.desde:
         raise BadInput("The fact would end before it begins.", "Check desde and hasta.")
     authority = claim.fuente["autoridad"] if claim.fuente else None
-    draft = Fact(0, node.id, claim.predicado, claim.aspecto, claim.valor, tx.now, claim.desde, claim.hasta)
+    draft = Fact(
+        0, node.id, claim.predicado, claim.aspecto, claim.valor, tx.now, claim.desde, claim.hasta
+    )
     return draft._replace(evidencia=claim.evidence(), autoridad=authority)
 
 
@@ -5629,14 +7109,18 @@ def _replaced_by(new: Fact, old: Fact, facts: list[Fact]) -> list[Fact]:
     successors = [ruling.por for ruling in old.juicios if ruling.por]
     if old.retirado or (successors and not overlap(old.spans(), ahead)):
         fate = "withdrawn" if old.retirado else f"already replaced by #{successors[-1]}"
-        raise Conflict(f"{quoted(old)} was {fate}.", f"See what stands now with `telar ver {old.nodo}`.")
+        raise Conflict(
+            f"{quoted(old)} was {fate}.", f"See what stands now with `telar ver {old.nodo}`."
+        )
     same = [fact for fact in facts if (fact.slot, fact.says) == (old.slot, old.says)]
     return [fact for fact in same if fact.id == old.id or overlap(fact.spans(), ahead)]
 
 
 def _refuse_collision(node: Node, new: Fact, outgoing: list[Fact], facts: list[Fact]) -> None:
     # A rival of the value that it supports or replaces is no new collision.
-    allies = outgoing + [fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())]
+    allies = outgoing + [
+        fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())
+    ]
     expected = outgoing + [rival for ally in allies for rival in rivals(ally, facts)]
     if standing := [fact for fact in rivals(new, facts) if fact not in expected]:
         message = f"{node.nombre} already has another {new.predicado} for that time: {some(map(quoted, standing))}."
@@ -5686,7 +7170,9 @@ def assert_fact(
         new = new._replace(rival=contradicts.valor)
         if not rivals(new, [contradicts]):
             cause = "the value is the same, or the aspect or period is not"
-            remedy = "Give it the same aspect and an overlapping period, or ask a person to replace it."
+            remedy = (
+                "Give it the same aspect and an overlapping period, or ask a person to replace it."
+            )
             raise BadInput(f"That would not contradict {quoted(contradicts)}: {cause}.", remedy)
     else:
         _refuse_collision(node, new, outgoing, facts)
@@ -5694,14 +7180,21 @@ def assert_fact(
     for fact in outgoing:
         rule_on(tx, fact, "reemplazado", number, (claim.desde or tx.now, ALWAYS[1]))
     if outgoing and outgoing[0].aspecto != new.aspecto:
-        tx.warn(f"{quoted(outgoing[0])} was of another aspect, {outgoing[0].aspecto or 'none'}, and no longer holds.")
+        tx.warn(
+            f"{quoted(outgoing[0])} was of another aspect, {outgoing[0].aspecto or 'none'}, and no longer holds."
+        )
     others = [fact for fact in facts if fact.slot == new.slot and fact not in outgoing]
     siblings = resolve(others, tx.now) if new.accumulates and not old else []
     return {
         **noted_fact(tx, node, new._replace(id=number), [fact.id for fact in rivals(new, others)]),
         "reemplaza": [fact.id for fact in outgoing],
         "reemplazados": [
-            {"id": fact.id, "predicado": fact.predicado, "aspecto": fact.aspecto or None, "valor": fact.valor}
+            {
+                "id": fact.id,
+                "predicado": fact.predicado,
+                "aspecto": fact.aspecto or None,
+                "valor": fact.valor,
+            }
             for fact in outgoing
         ],
         "hermanos": [value for value in siblings if squeeze(value["valor"]) != new.says],
@@ -5719,7 +7212,10 @@ def retract(tx: Tx, number: int) -> Judgement:
     """Withdraw an assertion. What it had replaced does not come back."""
     fact = get_fact(tx, number)
     if fact.retirado:
-        raise Conflict(f"{quoted(fact)} was already withdrawn.", f"See what stands with `telar ver {fact.nodo}`.")
+        raise Conflict(
+            f"{quoted(fact)} was already withdrawn.",
+            f"See what stands with `telar ver {fact.nodo}`.",
+        )
     facts = facts_about(tx, fact.nodo, fact.predicado)
     require_may_withdraw(tx, fact, facts)
     tx.close("dato", "id = %s", number)
@@ -5730,7 +7226,10 @@ def retract(tx: Tx, number: int) -> Judgement:
 def confirm(tx: Tx, number: int) -> Judgement:
     fact = get_fact(tx, number)
     if not fact.spans():
-        raise Conflict(f"{quoted(fact)} was withdrawn or overruled.", f"See what stands with `telar ver {fact.nodo}`.")
+        raise Conflict(
+            f"{quoted(fact)} was withdrawn or overruled.",
+            f"See what stands with `telar ver {fact.nodo}`.",
+        )
     if fact.sesion == tx.session and not tx.person:
         message = f"{quoted(fact)} is this session's own."
         raise Refused(message, "Another session, or a person with --como, must confirm it.")
@@ -5742,18 +7241,29 @@ def pick(tx: Tx, number: int) -> Judgement:
     """End a contradiction. The other values lose only the time in which they disputed this one."""
     winner = get_fact(tx, number)
     facts = facts_about(tx, winner.nodo, winner.predicado)
-    side = [fact for fact in facts if (fact.slot, fact.says) == (winner.slot, winner.says)] if winner.spans() else []
+    side = (
+        [fact for fact in facts if (fact.slot, fact.says) == (winner.slot, winner.says)]
+        if winner.spans()
+        else []
+    )
     opposed = {rival.says for fact in side for rival in rivals(fact, facts)}
     spans = [span for fact in side for span in fact.spans()]
     same_slot = (fact for fact in facts if fact.slot == winner.slot)
     losers = [fact for fact in same_slot if fact.says in opposed and overlap(fact.spans(), spans)]
     if not losers:
-        raise Conflict(f"{quoted(winner)} is in no contradiction.", "`telar dudas` lists those that there are.")
+        raise Conflict(
+            f"{quoted(winner)} is in no contradiction.", "`telar dudas` lists those that there are."
+        )
     for loser, span in itertools.product(losers, spans):
         if overlap(loser.spans(), [span]):
             rule_on(tx, loser, "descartado", number, span)
     discarded = [fact.id for fact in losers]
-    return {"id": number, "valor": winner.valor, "nodo": get(tx, winner.nodo), "descartados": discarded}
+    return {
+        "id": number,
+        "valor": winner.valor,
+        "nodo": get(tx, winner.nodo),
+        "descartados": discarded,
+    }
 
 
 def fact_numbers(ids: Iterable[int]) -> str:
@@ -5761,29 +7271,45 @@ def fact_numbers(ids: Iterable[int]) -> str:
 
 
 def show_assertion(result: Assertion) -> Iterator[str]:
-    node, instead = result["nodo"], f", replacing {fact_numbers(result['reemplaza'])}" if result["reemplaza"] else ""
+    node, instead = (
+        result["nodo"],
+        f", replacing {fact_numbers(result['reemplaza'])}" if result["reemplaza"] else "",
+    )
     yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']}){instead}."
-    yield from (f"  was #{old['id']} {slot_name(old)}: {clip(old['valor'], 200)}" for old in result["reemplazados"])
+    yield from (
+        f"  was #{old['id']} {slot_name(old)}: {clip(old['valor'], 200)}"
+        for old in result["reemplazados"]
+    )
     if result["contradice"]:
-        yield Alert(f"It contradicts {fact_numbers(result['contradice'])}: the slot answers {CONTRADICTED}.")
+        yield Alert(
+            f"It contradicts {fact_numbers(result['contradice'])}: the slot answers {CONTRADICTED}."
+        )
     if siblings := result["hermanos"]:
         yield "It stands beside:"
         yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
         if len(siblings) > 10:
             yield f"  … and {len(siblings) - 10} earlier"
-        again = f'telar anotar {node.ref} {result["predicado"]} "…" --reemplaza {siblings[-1]["id"]}'
+        again = (
+            f'telar anotar {node.ref} {result["predicado"]} "…" --reemplaza {siblings[-1]["id"]}'
+        )
         yield f"If it supersedes one, say so: `{again}`."
 
 
 def show_retraction(result: Judgement) -> Iterator[str]:
     yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
-    yield from (f"  still stands: #{value['id']} {clip(value['valor'], 200)}" for value in result["valores"][-10:])
+    yield from (
+        f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
+        for value in result["valores"][-10:]
+    )
 
 
 WHEN = opt(
-    "The lesson is about this command: agents get it before they run it. Repeatable.", Kind("COMMAND", valid_title)
+    "The lesson is about this command: agents get it before they run it. Repeatable.",
+    Kind("COMMAND", valid_title),
 )
-ABOUT = opt("The lesson is about this file: agents get it before they edit it. Repeatable.", TRACKED)
+ABOUT = opt(
+    "The lesson is about this file: agents get it before they edit it. Repeatable.", TRACKED
+)
 
 
 def own_new_fact(tx: Tx, nodo: str, reemplaza: int | None, **_: object) -> bool:
@@ -5802,7 +7328,9 @@ def cmd_anotar(
     fuente: str | None = opt("The stored source that says so.", NAME),
     cita: str | None = opt("Its words there, which telar checks.", TEXT),
     reemplaza: int | None = opt("It supersedes this fact.", NUMBER),
-    contradice: int | None = opt("It disagrees with this fact, and you cannot tell which is true.", NUMBER),
+    contradice: int | None = opt(
+        "It disagrees with this fact, and you cannot tell which is true.", NUMBER
+    ),
     cuando: tuple[str, ...] = WHEN,
     fichero: tuple[File, ...] = ABOUT,
 ) -> Assertion:
@@ -5815,11 +7343,16 @@ def cmd_anotar(
     """
     if reemplaza is not None and contradice is not None:
         raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
-    replaced, contradicted = (None if number is None else get_fact(tx, number) for number in (reemplaza, contradice))
+    replaced, contradicted = (
+        None if number is None else get_fact(tx, number) for number in (reemplaza, contradice)
+    )
     old = replaced or contradicted
     predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
     aspect = old.aspecto if old and aspecto is None else aspect
-    period, source = fact_period(tx, desde, hasta), None if fuente is None else find_source(tx, fuente)
+    period, source = (
+        fact_period(tx, desde, hasta),
+        None if fuente is None else find_source(tx, fuente),
+    )
     claim = Claim(predicate, valor, aspect, *period, source, cita)
     noted = assert_fact(tx, find(tx, nodo), claim, replaced, contradicted)
     about = triggers(tx, cuando, fichero, predicate == "leccion")
@@ -5830,8 +7363,16 @@ def cmd_anotar(
     return noted
 
 
-@command("retractar", RECORD, GUARDED, show_retraction, unless=lambda tx, n, **_: own_new_record(tx, "dato", n))
-def cmd_retractar(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)) -> Judgement:
+@command(
+    "retractar",
+    RECORD,
+    GUARDED,
+    show_retraction,
+    unless=lambda tx, n, **_: own_new_record(tx, "dato", n),
+)
+def cmd_retractar(
+    tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)
+) -> Judgement:
     """Withdraw a fact. What it had replaced does not come back.
 
     $ telar retractar 7 --motivo "That was the staging server"
@@ -5840,7 +7381,9 @@ def cmd_retractar(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wr
 
 
 @command("confirmar", RECORD, GUARDED, says("#{id} is confirmed."))
-def cmd_confirmar(tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How you know.", REASON)) -> Judgement:
+def cmd_confirmar(
+    tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How you know.", REASON)
+) -> Judgement:
     """Vouch for another's fact, which protects it.
 
     $ telar confirmar 7 --motivo "Logged in with it just now"
@@ -5849,7 +7392,9 @@ def cmd_confirmar(tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How yo
 
 
 @command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
-def cmd_resolver(tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one.", REASON)) -> Judgement:
+def cmd_resolver(
+    tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one.", REASON)
+) -> Judgement:
     """Pick the true side of a contradiction. A person's act.
 
     $ telar resolver 7 --como ana --motivo "I changed the port myself"
@@ -5896,10 +7441,19 @@ class Match(NamedTuple):
     texts: list[str]
 
     def shown(self, node: Node, text: str) -> Hit:
-        return Hit(registro=self.registro, id=self.id, nodo=node, clase=self.clase, fecha=self.fecha, texto=text)
+        return Hit(
+            registro=self.registro,
+            id=self.id,
+            nodo=node,
+            clase=self.clase,
+            fecha=self.fecha,
+            texto=text,
+        )
 
 
-def postings(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> dict[tuple[str, int], dict[int, bytes]]:
+def postings(
+    tx: Tx, terms: Collection[int], kinds: Sequence[str]
+) -> dict[tuple[str, int], dict[int, bytes]]:
     """For each class and block, the entries of the buckets that these terms fall in."""
     found: dict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)
     ask = "SELECT clase, bloque, cubo, claves FROM indice WHERE cubo IN %s AND clase IN %s"
@@ -5941,11 +7495,15 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
         tx.write("DELETE FROM indice")
     for name in [table] if table else sources:
         last = tx.value(f"SELECT COALESCE(MAX(id), 0) FROM {name}")
-        for block in sorted({each // BLOCK for each in records}) if table else range(last // BLOCK + 1):
+        for block in (
+            sorted({each // BLOCK for each in records}) if table else range(last // BLOCK + 1)
+        ):
             ids, built = (block * BLOCK, (block + 1) * BLOCK - 1), Postings()
             for number, *row in tx.stream(sources[name], *ids):
                 if name == "nodo":
-                    built.add(row[0], number, "\n".join(node_texts(row[1], row[2], json.loads(row[3]))))
+                    built.add(
+                        row[0], number, "\n".join(node_texts(row[1], row[2], json.loads(row[3])))
+                    )
                 else:
                     built.add(name, number, *row)
             for number, kind, text in tx.tuples(aliases, *ids) if name == "nodo" else ():
@@ -5958,18 +7516,27 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
                 tx.write(statement)
 
 
-def rarest_first(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> dict[int, list[tuple[str, int]]]:
+def rarest_first(
+    tx: Tx, terms: Collection[int], kinds: Sequence[str]
+) -> dict[int, list[tuple[str, int]]]:
     """The records that may have each term, newest first, for as many of the rarer terms as the budget allows."""
     ask = "SELECT cubo, SUM(LENGTH(claves)) FROM indice WHERE cubo IN %s AND clase IN %s GROUP BY cubo"
-    sizes = dict(tx.tuples(ask, {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds))))
+    sizes = dict(
+        tx.tuples(ask, {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds)))
+    )
     rarest = sorted(terms, key=lambda each: (sizes.get(each % BUCKETS, 0), each))
     totals = itertools.accumulate(sizes.get(each % BUCKETS, 0) for each in rarest)
     affordable = max(1, sum(total <= 4 * ENTRY_BUDGET for total in totals))
     found: dict[int, list[tuple[str, int]]] = {each: [] for each in rarest[:affordable]}
-    for (kind, block), buckets in sorted(postings(tx, found, kinds).items(), key=lambda item: -item[0][1]):
+    for (kind, block), buckets in sorted(
+        postings(tx, found, kinds).items(), key=lambda item: -item[0][1]
+    ):
         for each, records in found.items():
             if len(records) < ENTRY_BUDGET // 2:
-                records += ((kind, block * BLOCK + place) for place in places(buckets.get(each % BUCKETS, b""), each))
+                records += (
+                    (kind, block * BLOCK + place)
+                    for place in places(buckets.get(each % BUCKETS, b""), each)
+                )
     return found
 
 
@@ -5985,7 +7552,11 @@ class Clause:
     def __init__(self, text: str, literal: bool = True) -> None:
         self.words = words_of(text)
         self.stems = f" {' '.join(map(stem, self.words))} "
-        signs = [part.lstrip("(¿¡'").rstrip(".,;:!?)'") for part in fold(text).split()] if literal else []
+        signs = (
+            [part.lstrip("(¿¡'").rstrip(".,;:!?)'") for part in fold(text).split()]
+            if literal
+            else []
+        )
         self.literals = [part for part in signs if words_of(part) not in ([], [part])]
         terms = list(map(term, self.words))
         signed = (term(each) for part in self.literals for each in signed_words(part))
@@ -5993,10 +7564,15 @@ class Clause:
 
     def matches(self, folded: str, stems: str) -> bool:
         def standalone(part: str) -> str:
-            start, end = r"(?<![a-z0-9])" if part[0].isalnum() else "", r"(?![a-z0-9])" if part[-1].isalnum() else ""
+            start, end = (
+                r"(?<![a-z0-9])" if part[0].isalnum() else "",
+                r"(?![a-z0-9])" if part[-1].isalnum() else "",
+            )
             return (start + re.escape(part) + end) if part.isascii() else re.escape(part)
 
-        return self.stems in stems and all(re.search(standalone(part), folded) for part in self.literals)
+        return self.stems in stems and all(
+            re.search(standalone(part), folded) for part in self.literals
+        )
 
 
 class Filters(NamedTuple):
@@ -6011,14 +7587,22 @@ class Filters(NamedTuple):
         """The classes of the index that can pass: those of nodes and facts, and that of log lines."""
         if self.lecciones:
             return ["dato"], []
-        things = [kind for kind in (*NODE_TYPES[1:], "dato", "trabajo") if kind == "dato" or self.tipo in (None, kind)]
+        things = [
+            kind
+            for kind in (*NODE_TYPES[1:], "dato", "trabajo")
+            if kind == "dato" or self.tipo in (None, kind)
+        ]
         return [] if self.linea else things, ["linea"]
 
 
 def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]:
     """The records that pass the filters, newest first."""
     passes = "n.tipo IN %(types)s AND {} BETWEEN %(start)s AND %(end)s AND (%(archive)s OR n.estado <> 'archivado')"
-    values: Row = {"ids": ids, "types": [filters.tipo] if filters.tipo else NODE_TYPES, "archive": filters.archivo}
+    values: Row = {
+        "ids": ids,
+        "types": [filters.tipo] if filters.tipo else NODE_TYPES,
+        "archive": filters.archivo,
+    }
     values |= {"start": filters.desde or datetime(1000, 1, 1), "end": filters.hasta or NEVER}
     if kind == "linea":
         values["lines"] = [filters.linea] if filters.linea else LINE_TYPES
@@ -6032,10 +7616,17 @@ def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]
             FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passes.format("c.fecha")} ORDER BY r.id DESC"""
     else:
-        nodes = select_nodes(tx, f"n.id IN %(ids)s AND {passes.format('n.creado')} ORDER BY n.id DESC", **values)
+        nodes = select_nodes(
+            tx, f"n.id IN %(ids)s AND {passes.format('n.creado')} ORDER BY n.id DESC", **values
+        )
         aliases = aliases_of(tx, ids)
-        texts = {n.id: [*node_texts(n.nombre, n.titulo, n.cuerpo), *dict(aliases[n.id])] for n in nodes}
-        return [Match("nodo", node.id, node.raiz, node.tipo, node.creado, texts[node.id]) for node in nodes]
+        texts = {
+            n.id: [*node_texts(n.nombre, n.titulo, n.cuerpo), *dict(aliases[n.id])] for n in nodes
+        }
+        return [
+            Match("nodo", node.id, node.raiz, node.tipo, node.creado, texts[node.id])
+            for node in nodes
+        ]
     return [Match._make([*row, [text]]) for *row, text in tx.tuples(ask, **values)]
 
 
@@ -6048,14 +7639,22 @@ def aliases_of(tx: Tx, nodes: Collection[int]) -> defaultdict[int, list[tuple[st
     return found
 
 
-def matching(tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters) -> Iterator[Match]:
+def matching(
+    tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters
+) -> Iterator[Match]:
     # A word that a longer clause has in a pair adds nothing, and a common one costs much to read.
     paired = {word for clause in clauses if len(clause.words) > 1 for word in clause.words}
-    needed = (clause for clause in clauses if len(clause.words) > 1 or clause.literals or clause.words[0] not in paired)
+    needed = (
+        clause
+        for clause in clauses
+        if len(clause.words) > 1 or clause.literals or clause.words[0] not in paired
+    )
     terms = {each for clause in needed for each in clause.terms}
     if filters.linea:
         terms.add(term(f":{filters.linea}"))
-    for kind, group in itertools.groupby(candidates(tx, terms, kinds) if kinds else (), lambda each: each[0]):
+    for kind, group in itertools.groupby(
+        candidates(tx, terms, kinds) if kinds else (), lambda each: each[0]
+    ):
         size = 30
         while ids := [record for _, record in itertools.islice(group, size)]:  # noqa: B031
             size = min(4 * size, 2000)
@@ -6071,15 +7670,24 @@ def snippet(texts: Sequence[str], words: Sequence[str]) -> str:
     roots = [stem(word)[: max(3, len(stem(word)) - 1)] for word in words]
     text = " ".join(max(texts, key=lambda each: sum(root in fold(each) for root in roots)).split())
     folded = text.lower() if text.isascii() else "".join(fold(char)[:1] or " " for char in text)
-    together, longest = r"\w*\W+".join(map(re.escape, roots)), re.escape(max(roots, key=len, default=""))
+    together, longest = (
+        r"\w*\W+".join(map(re.escape, roots)),
+        re.escape(max(roots, key=len, default="")),
+    )
     start = 0
     if len(text) > 200 and (found := re.search(together, folded) or re.search(longest, folded)):
         start = max(text.rfind(" ", 0, max(0, found.start() - 60)) + 1, found.start() - 90)
-    return ("…" if start else "") + text[start : start + 200] + ("…" if start + 200 < len(text) else "")
+    return (
+        ("…" if start else "")
+        + text[start : start + 200]
+        + ("…" if start + 200 < len(text) else "")
+    )
 
 
 def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]:
-    states = fact_states(tx, {match.id: match.nodo for match in matches if match.registro == "dato"})
+    states = fact_states(
+        tx, {match.id: match.nodo for match in matches if match.registro == "dato"}
+    )
     nodes = load(tx, (match.nodo for match in matches))
     hits = [match.shown(nodes[match.nodo], snippet(match.texts, words)) for match in matches]
     for hit in hits:
@@ -6093,18 +7701,27 @@ def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list
     parts = [Clause(inside or alone) for inside, alone in re.findall(r'"([^"]*)"|([^\s"]+)', query)]
     clauses, phrase = [clause for clause in parts if clause.words], Clause(query, literal=False)
     if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
-        raise BadInput(f"A search needs 1 to {MAX_QUERY_WORDS} words.", 'For example: `telar buscar "disk full"`.')
+        raise BadInput(
+            f"A search needs 1 to {MAX_QUERY_WORDS} words.",
+            'For example: `telar buscar "disk full"`.',
+        )
     attempts = [clauses] if len(clauses) == 1 else [[phrase, *clauses], clauses]
     groups = []
     for kinds in filters.classes():
         found: dict[tuple[str, int], Match] = {}
-        for match in itertools.chain.from_iterable(matching(tx, each, kinds, filters) for each in attempts):
+        for match in itertools.chain.from_iterable(
+            matching(tx, each, kinds, filters) for each in attempts
+        ):
             found.setdefault((match.registro, match.id), match)
             if 0 < limit < len(found):
                 break
         groups.append(list(found.values()))
     things, lines = groups
-    page = (things[: max((limit + 1) // 2, limit - len(lines))] + lines)[:limit] if limit else things + lines
+    page = (
+        (things[: max((limit + 1) // 2, limit - len(lines))] + lines)[:limit]
+        if limit
+        else things + lines
+    )
     return as_hits(tx, page, phrase.words), len(page) < len(things) + len(lines)
 
 
@@ -6116,13 +7733,19 @@ def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> 
     if len(whole) >= FEW_HITS or len(words_of(query)) < 2 or not words:
         return []
     found = rarest_first(tx, words, [kind for kinds in filters.classes() for kind in kinds])
-    rarity = {each: 1 / math.log(2 + len(found[each]) if each in found else ENTRY_BUDGET) for each in words}
+    rarity = {
+        each: 1 / math.log(2 + len(found[each]) if each in found else ENTRY_BUDGET)
+        for each in words
+    }
     scores: defaultdict[tuple[str, int], float] = defaultdict(float)
     for each, records in found.items():
         for record in records:
             scores[record] += rarity[each]
     best = sorted(scores, key=lambda record: (-scores[record], -record[1]))[:200]
-    listed_already, ranked = {(hit["registro"], hit["id"]) for hit in whole}, list[tuple[float, Match]]()
+    listed_already, ranked = (
+        {(hit["registro"], hit["id"]) for hit in whole},
+        list[tuple[float, Match]](),
+    )
     for kind, records in grouped(best, lambda record: record[0]).items():
         for match in _records(tx, kind, [number for _, number in records], filters):
             shared = words.keys() & map(term, words_of("\n".join(match.texts)))
@@ -6134,10 +7757,16 @@ def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> 
 
 
 def latest_lessons(tx: Tx, filters: Filters, limit: int) -> Hits:
-    ids = tx.column(f"SELECT r.id FROM dato r WHERE predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC")
+    ids = tx.column(
+        f"SELECT r.id FROM dato r WHERE predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
+    )
     matches = (match for part in chunks(ids, 500) for match in _records(tx, "dato", part, filters))
     page = list(itertools.islice(matches, limit + 1 if limit else None))
-    return {"resultados": as_hits(tx, page[: limit or None], []), "hay_mas": 0 < limit < len(page), "parecidos": []}
+    return {
+        "resultados": as_hits(tx, page[: limit or None], []),
+        "hay_mas": 0 < limit < len(page),
+        "parecidos": [],
+    }
 
 
 def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
@@ -6146,12 +7775,18 @@ def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
     frontier = list(seeds)
     for _ in range(steps):
         select = "(SELECT w.id, there.raiz FROM w {} ORDER BY e.de_trabajo, e.id DESC LIMIT {})"
-        selects = (select.format(hop("w.id", list(RELATIONS), back), WALK_WIDTH) for back in (False, True))
+        selects = (
+            select.format(hop("w.id", list(RELATIONS), back), WALK_WIDTH) for back in (False, True)
+        )
         place = {node: at for at, node in enumerate(frontier)}
         pairs = tx.tuples(reach() + " UNION ALL ".join(selects), frontier)
         pairs.sort(key=lambda pair: (place[pair[0]], pair[1]))
-        ways = grouped((pair for pair in pairs if pair[1] not in reached), lambda pair: int(pair[1]))
-        reached |= {node: ways[node][0][0] for node in sorted(ways, key=lambda node: -len(ways[node]))}
+        ways = grouped(
+            (pair for pair in pairs if pair[1] not in reached), lambda pair: int(pair[1])
+        )
+        reached |= {
+            node: ways[node][0][0] for node in sorted(ways, key=lambda node: -len(ways[node]))
+        }
         if not (frontier := [node for node in ways if node not in seeds]):
             break
     return reached
@@ -6164,7 +7799,10 @@ def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
         return {"resultados": hits, "hay_mas": more, "parecidos": alike}
     seeds = list(dict.fromkeys(hit["nodo"].id for hit in hits))
     walked = neighbourhood(tx, seeds, WALKS[mode])
-    nodes, nearness = load(tx, [*walked, *seeds]), {node: 1 / (RRF_K + at) for at, node in enumerate(walked, 1)}
+    nodes, nearness = (
+        load(tx, [*walked, *seeds]),
+        {node: 1 / (RRF_K + at) for at, node in enumerate(walked, 1)},
+    )
     scored = [(1 / (RRF_K + at), hit) for at, hit in enumerate(hits, 1)]
     for kind, reached in grouped(set(walked) - set(seeds), lambda node: nodes[node].tipo).items():
         for match in _records(tx, kind, reached, filters):
@@ -6178,7 +7816,11 @@ def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
 def written_in(tx: Tx, text: str) -> list[str]:
     """Where this very text stands, as far as the index can tell."""
     clause = Clause(" ".join(words_of(text)[:8]))
-    hits = itertools.islice(matching(tx, [clause], SEARCHED, Filters(archivo=True)), 200) if clause.words else ()
+    hits = (
+        itertools.islice(matching(tx, [clause], SEARCHED, Filters(archivo=True)), 200)
+        if clause.words
+        else ()
+    )
     return [f"{hit.registro} {hit.id}" for hit in hits if any(text in each for each in hit.texts)]
 
 
@@ -6205,7 +7847,9 @@ def show_hits(result: Hits) -> Iterator[str]:
         yield Aside("… and more; narrow the search, or use --limite 0.")
     if not result["resultados"]:
         yield "Nothing has all those words. --archivo looks in what was archived too."
-    yield from section("PARECIDOS (only some of the words; best first)", hit_lines(result["parecidos"]))
+    yield from section(
+        "PARECIDOS (only some of the words; best first)", hit_lines(result["parecidos"])
+    )
 
 
 ARCHIVE = opt("Include what a prune archived.")
@@ -6217,7 +7861,9 @@ def cmd_buscar(
     tx: Tx,
     texto: tuple[str, ...] = arg(TEXT),
     modo: str = opt(
-        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.", A_MODE, default="precisa"
+        "precisa; or saltos or global, which add nodes up to 2 or 6 links away.",
+        A_MODE,
+        default="precisa",
     ),
     tipo: NodeType | None = opt("Only on nodes of this type.", A_TYPE),
     linea: LineType | None = opt("Only log lines of this type.", A_LINE_TYPE),
@@ -6235,7 +7881,10 @@ def cmd_buscar(
 
     $ telar buscar certificate nginx --linea decision --desde 90d
     """
-    period = maybe_moment(desde, tx.now, DAY_START, back=True), maybe_moment(hasta, tx.now, clock.max, back=True)
+    period = (
+        maybe_moment(desde, tx.now, DAY_START, back=True),
+        maybe_moment(hasta, tx.now, clock.max, back=True),
+    )
     filters = Filters(tipo, linea, *period, archivo, lecciones)
     if lecciones and linea:
         raise BadInput("A lesson is no log line.", "Give --lecciones or --linea.")
@@ -6246,7 +7895,9 @@ def cmd_buscar(
 
 # --- Identity: aliases, duplicates and merges ---
 
-RECENTLY_CLOSED = timedelta(days=7)  # an older job with the same title is the same chore come round again
+RECENTLY_CLOSED = timedelta(
+    days=7
+)  # an older job with the same title is the same chore come round again
 
 
 class Twin(Card):
@@ -6301,7 +7952,11 @@ def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
 
 def _overlapping(mine: frozenset[str], theirs: frozenset[str]) -> bool:
     shared = len(mine & theirs)
-    return likeness(mine, theirs) >= 0.5 if shared == 2 else shared >= 3 and 2 * shared >= min(len(mine), len(theirs))
+    return (
+        likeness(mine, theirs) >= 0.5
+        if shared == 2
+        else shared >= 3 and 2 * shared >= min(len(mine), len(theirs))
+    )
 
 
 def resemblance(one: Profile, other: Profile) -> str | None:
@@ -6315,7 +7970,9 @@ def resemblance(one: Profile, other: Profile) -> str | None:
     if any(likeness(mine, theirs) >= 0.7 for mine in one.labels for theirs in other.labels):
         return "nearly the same name"
     with_titles = one.summary | one.labels[0], other.summary | other.labels[0]
-    if (one.summary or other.summary) and (_overlapping(one.summary, other.summary) or _overlapping(*with_titles)):
+    if (one.summary or other.summary) and (
+        _overlapping(one.summary, other.summary) or _overlapping(*with_titles)
+    ):
         return "overlapping summaries"
     return None
 
@@ -6329,7 +7986,11 @@ def declared_distinct(tx: Tx) -> set[frozenset[int]]:
 def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
     """The nodes of its type that share most of its rarer words."""
     terms = {stem_term(each) for words in (*profile.labels, profile.summary) for each in words}
-    shared = Counter(record for found in rarest_first(tx, terms, [profile.node.tipo]).values() for record in found)
+    shared = Counter(
+        record
+        for found in rarest_first(tx, terms, [profile.node.tipo]).values()
+        for record in found
+    )
     return [node for (_, node), _ in shared.most_common(100)]
 
 
@@ -6343,13 +8004,21 @@ def possible_duplicates(tx: Tx, node: Node) -> list[Twin]:
             ORDER BY id DESC LIMIT 6)
         UNION (SELECT id FROM nodo FORCE INDEX (PRIMARY) WHERE id IN %(alike)s AND {current}
             ORDER BY FIELD(id, {", ".join(map(str, [0, *alike]))}) LIMIT 20)"""
-    ids = tx.column(ask, keys=keys, aliases=mine.aliases, alike=alike, recent=tx.now - RECENTLY_CLOSED)
+    ids = tx.column(
+        ask, keys=keys, aliases=mine.aliases, alike=alike, recent=tx.now - RECENTLY_CLOSED
+    )
     others = profiles(tx, load(tx, ids).values())
-    reasons = {other.node.raiz: why for other in map(others.__getitem__, ids) if (why := resemblance(mine, other))}
+    reasons = {
+        other.node.raiz: why
+        for other in map(others.__getitem__, ids)
+        if (why := resemblance(mine, other))
+    }
     reasons.pop(node.id, None)
     distinct = declared_distinct(tx) if reasons else set()
     shown = [root for root in reasons if frozenset((root, node.id)) not in distinct][:5]
-    found: list[Twin] = [{**other.card(), "por": reasons[other.id]} for other in load(tx, shown).values()]
+    found: list[Twin] = [
+        {**other.card(), "por": reasons[other.id]} for other in load(tx, shown).values()
+    ]
     for twin in found:
         remedy = duplicate_remedy(tx, node, twin["id"])
         tx.warn(f"{node.nombre} may be the same as {twin['nombre']} ({twin['por']}). {remedy}")
@@ -6377,7 +8046,9 @@ def _repoint(tx: Tx, root: int, other: int) -> None:
     into = dict(tx.tuples(merges, family))
     for member in family:
         target = depth_first([member], lambda node: [into[node]] if node in into else [])[0][0]
-        update_node(tx, [member], raiz=target, **({"estado": "fusionado"} if member in into else {}))
+        update_node(
+            tx, [member], raiz=target, **({"estado": "fusionado"} if member in into else {})
+        )
     users = "SELECT origen FROM enlace WHERE destino IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo"
     settle(tx, tx.column(users, family))
 
@@ -6398,10 +8069,20 @@ def merge(tx: Tx, node: Node, into: Node) -> Merge:
     if node.tipo == "recurso":
         refuse_cycles(tx, [into.id])
     if node.tipo in ("procedimiento", "regla"):
-        tx.warn(f"Only the text of {into.nombre} applies from now on; that of {node.nombre} stays in its history.")
-    disputed = [value for value in present_values(tx, [into.id])[0] if value["estado"] == CONTRADICTED]
+        tx.warn(
+            f"Only the text of {into.nombre} applies from now on; that of {node.nombre} stays in its history."
+        )
+    disputed = [
+        value for value in present_values(tx, [into.id])[0] if value["estado"] == CONTRADICTED
+    ]
     undo = f"telar separar {node.ref} {as_whom(tx)}"
-    return {"nodo": get(tx, node.id), "en": into, "contradicciones": disputed, "ahora": tx.now, "deshacer": undo}
+    return {
+        "nodo": get(tx, node.id),
+        "en": into,
+        "contradicciones": disputed,
+        "ahora": tx.now,
+        "deshacer": undo,
+    }
 
 
 def unmerge(tx: Tx, node: Node) -> dict[str, Node]:
@@ -6417,13 +8098,18 @@ def unmerge(tx: Tx, node: Node) -> dict[str, Node]:
 
 def declare_distinct(tx: Tx, one: Node, other: Node) -> dict[str, Node]:
     if one.id == other.id:
-        raise Conflict(f"Both names lead to {one.nombre}.", "If they were merged by mistake, use separar first.")
+        raise Conflict(
+            f"Both names lead to {one.nombre}.",
+            "If they were merged by mistake, use separar first.",
+        )
     if frozenset((one.id, other.id)) not in declared_distinct(tx):
         mark(tx, one.id, "distinto", other.id)
     return {"a": one, "b": other}
 
 
-def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[Row] | None = None) -> Alias:
+def add_alias(
+    tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[Row] | None = None
+) -> Alias:
     """`same` are its aliases of that spelling, if the caller knows them."""
     alias, key = valid_title(text), name_key(text)
     ask = f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
@@ -6438,7 +8124,11 @@ def add_alias(tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[R
 
 
 def drop_alias(tx: Tx, node: Node, text: str) -> Alias:
-    ids = tx.column(f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL", [node.id], name_key(text))
+    ids = tx.column(
+        f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL",
+        [node.id],
+        name_key(text),
+    )
     if not ids:
         raise NotFound(f"{node.nombre} has no alias {echo(text)}.", f"See `telar ver {node.ref}`.")
     tx.close("alias", "id IN %s", ids)
@@ -6447,9 +8137,21 @@ def drop_alias(tx: Tx, node: Node, text: str) -> Alias:
 
 def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
     """Which of the names in an inventory telar knows. A job named after a thing is no record of that thing."""
-    cleaned = (re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines())
-    names = {name_key(name): name for name in cleaned if name.strip() and not name.startswith(("#", "```"))}
-    if names and token(next(iter(names.values()))) in ("nombre", "name", "titulo", "title", "hostname"):
+    cleaned = (
+        re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines()
+    )
+    names = {
+        name_key(name): name
+        for name in cleaned
+        if name.strip() and not name.startswith(("#", "```"))
+    }
+    if names and token(next(iter(names.values()))) in (
+        "nombre",
+        "name",
+        "titulo",
+        "title",
+        "hostname",
+    ):
         del names[next(iter(names))]  # a spreadsheet's header
     if not names:
         raise BadInput(f"{file.name} holds no names.", "Write one on each line.")
@@ -6463,7 +8165,11 @@ def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
     types = [kind] if kind else NODE_TYPES[1:]
     known = {key for keys in chunks(names, 2000) for key in tx.column(ask, keys=keys, types=types)}
     missing = [name for key, name in names.items() if key not in known]
-    result: Coverage = {"esperados": len(names), "presentes": len(names) - len(missing), "faltan": missing}
+    result: Coverage = {
+        "esperados": len(names),
+        "presentes": len(names) - len(missing),
+        "faltan": missing,
+    }
     remedy = "Add each with nuevo, or as an alias of a node that exists."
     failure = Conflict(f"Missing, of {len(names)} expected: {some(missing)}.", remedy)
     return Outcome(result, failure if missing else None)
@@ -6498,13 +8204,17 @@ def cmd_cobertura(
 SCOPES = one_of("SCOPE", ALIAS_SCOPES, "an alias's scope")
 
 
-@command("alias", RECORD, GUARDED, says("{nodo.nombre}: alias {alias} ({alcance})."), unless=own_new_node)
+@command(
+    "alias", RECORD, GUARDED, says("{nodo.nombre}: alias {alias} ({alcance})."), unless=own_new_node
+)
 def cmd_alias(
     tx: Tx,
     nodo: str = arg(ANY_NODE),
     texto: str = arg(TEXT),
     alcance: str = opt(
-        "exacto, which also names the node; or amplio, restringido or relacionado.", SCOPES, default="exacto"
+        "exacto, which also names the node; or amplio, restringido or relacionado.",
+        SCOPES,
+        default="exacto",
     ),
     quitar: bool = opt("Close this alias."),
 ) -> Alias:
@@ -6515,12 +8225,18 @@ def cmd_alias(
     node = usable(tx, find(tx, nodo))
     if quitar:
         return drop_alias(tx, node, texto)
-    return {**add_alias(tx, node, texto, alcance), "posibles_duplicados": possible_duplicates(tx, node)}
+    return {
+        **add_alias(tx, node, texto, alcance),
+        "posibles_duplicados": possible_duplicates(tx, node),
+    }
 
 
 @command("fusionar", RECORD, PERSON, show_merge)
 def cmd_fusionar(
-    tx: Tx, a: str = arg(ANY_NODE), b: str = arg(ANY_NODE), motivo: str | None = opt("Why they are one.", REASON)
+    tx: Tx,
+    a: str = arg(ANY_NODE),
+    b: str = arg(ANY_NODE),
+    motivo: str | None = opt("Why they are one.", REASON),
 ) -> Merge:
     """Merge A into B. A person's act.
 
@@ -6544,7 +8260,10 @@ def cmd_separar(
 
 @command("distintos", RECORD, PERSON, says("{a.nombre} and {b.nombre} are different things."))
 def cmd_distintos(
-    tx: Tx, a: str = arg(ANY_NODE), b: str = arg(ANY_NODE), motivo: str | None = opt("How they differ.", REASON)
+    tx: Tx,
+    a: str = arg(ANY_NODE),
+    b: str = arg(ANY_NODE),
+    motivo: str | None = opt("How they differ.", REASON),
 ) -> dict[str, Node]:
     """Say that two look-alikes are not one. A person's act.
 
@@ -6581,7 +8300,12 @@ def roots_of(text: str) -> dict[str, str]:
     """Its telling roots in order, each with its word. An identifier counts whole and in its parts."""
     text = text[:2000].replace("'s ", " ").replace("’s ", " ")
     words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text))
-    words += [part for word in words if not word.isalpha() for part in re.findall(r"[a-z]{2,}|\d{2,}", word)]
+    words += [
+        part
+        for word in words
+        if not word.isalpha()
+        for part in re.findall(r"[a-z]{2,}|\d{2,}", word)
+    ]
     words += re.findall(r"\b[a-z0-9]+(?:_[a-z0-9]+)+", text.lower()) if "_" in text else []
     found, skipped = dict[str, str](), task_roots()
     for word in words:
@@ -6595,7 +8319,11 @@ def terms_of(kind: str, text: str) -> list[str]:
     if kind == "fichero":
         return [f"f:{text}", *roots_of(re.split("[:/]", text)[-1].rsplit(".", 1)[0])]
     roots = list(roots_of(text))
-    return [*roots, *(f"t:{each}" for each in roots)] if kind == "titulo" else roots[: 80 if kind == "leccion" else 40]
+    return (
+        [*roots, *(f"t:{each}" for each in roots)]
+        if kind == "titulo"
+        else roots[: 80 if kind == "leccion" else 40]
+    )
 
 
 def _post(tx: Tx, kind: str, record: int, terms: Iterable[str]) -> None:
@@ -6619,11 +8347,15 @@ def remember_jobs(tx: Tx, jobs: Iterable[int], since: int = 0, unsent: Sequence[
     def terms(rows: list[Any]) -> set[str]:
         if not any(row[1] in ("decision", "resultado", "leccion") for row in rows):
             return set()
-        texts = [row for row in rows if row[1] != "fichero"] + [row for row in rows if row[1] == "fichero"][:50]
+        texts = [row for row in rows if row[1] != "fichero"] + [
+            row for row in rows if row[1] == "fichero"
+        ][:50]
         return {ANY, *(each for _, kind, _, text, _ in texts for each in terms_of(kind, text))}
 
     for part in chunks(sorted(jobs), 2000):
-        for job, rows in grouped(sorted([*tx.tuples(ask, part), *unsent]), lambda row: int(row[0])).items():
+        for job, rows in grouped(
+            sorted([*tx.tuples(ask, part), *unsent]), lambda row: int(row[0])
+        ).items():
             _post(tx, "legado", job, terms(rows) - terms([row for row in rows if row[-1] < since]))
         if tx.postings.size > 2_000_000:
             tx.send_index()
@@ -6641,7 +8373,12 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
         WHERE r.predicado = 'leccion' AND {where} ORDER BY r.id"""
     for lesson, rows in grouped(tx.tuples(ask, *values), lambda row: int(row[0])).items():
         files = (f"f:{row[2]}" for row in rows if row[2])
-        _post(tx, "leccion", lesson, [ANY, TEAM if rows[0][3] else ANY, *terms_of("leccion", rows[0][1]), *files])
+        _post(
+            tx,
+            "leccion",
+            lesson,
+            [ANY, TEAM if rows[0][3] else ANY, *terms_of("leccion", rows[0][1]), *files],
+        )
 
 
 def remember_change(tx: Tx) -> None:
@@ -6651,7 +8388,9 @@ def remember_change(tx: Tx) -> None:
 
 
 def remember_all(tx: Tx) -> None:
-    tx.write("DELETE FROM indice WHERE clase IN %s", [INDEXED.index("legado"), INDEXED.index("leccion")])
+    tx.write(
+        "DELETE FROM indice WHERE clase IN %s", [INDEXED.index("legado"), INDEXED.index("leccion")]
+    )
     remember_jobs(tx, tx.column(ALL_JOBS))
     remember_lessons(tx, "TRUE")
 
@@ -6670,11 +8409,15 @@ class Query:
 
     def __init__(self, title: str, task: str, files: Sequence[tuple[str, str]]) -> None:
         head = dict(itertools.islice(roots_of(title).items(), 12))
-        body = dict(itertools.islice((pair for pair in roots_of(task).items() if pair[0] not in head), 16))
+        body = dict(
+            itertools.islice((pair for pair in roots_of(task).items() if pair[0] not in head), 16)
+        )
         paths = list(dict.fromkeys(files))[:8]
         self.head, self.words = set(head), head | body
         self.files = {f"f:{key}:{path}": path for repo, path in paths for key in (repo, "")}
-        self.weights = dict.fromkeys(head, 1.0) | dict.fromkeys([*body, *(f"t:{each}" for each in head)], 0.5)
+        self.weights = dict.fromkeys(head, 1.0) | dict.fromkeys(
+            [*body, *(f"t:{each}" for each in head)], 0.5
+        )
         self.weights |= {each: 2 / len(paths) ** 0.5 for each in self.files}
 
     def reason(self, shared: Collection[str]) -> str:
@@ -6687,14 +8430,20 @@ class Query:
 class Ranking:
     """How well the jobs, or the lessons, fit a query. Pure: `found` has each term's count and newest records."""
 
-    def __init__(self, query: Query, found: Mapping[str, tuple[int, set[int]]], ageing: float) -> None:
+    def __init__(
+        self, query: Query, found: Mapping[str, tuple[int, set[int]]], ageing: float
+    ) -> None:
         import heapq
         import math
 
         self.query, self.having = query, {each: found[each][1] for each in query.weights}
         self.count, newest = found[ANY][0], max(found[ANY][1], default=0)
-        self.rarity = {each: math.log((self.count + 10) / (found[each][0] or 1)) for each in query.weights}
-        self.much = 2.5 * math.log(self.count + 10)  # a score that speaks for itself, even under a vague title
+        self.rarity = {
+            each: math.log((self.count + 10) / (found[each][0] or 1)) for each in query.weights
+        }
+        self.much = 2.5 * math.log(
+            self.count + 10
+        )  # a score that speaks for itself, even under a vague title
         self.scores: defaultdict[int, float] = defaultdict(float)
         for each, records in self.having.items():
             worth = query.weights[each] * self.rarity[each]
@@ -6704,7 +8453,10 @@ class Ranking:
         self.freshness: Callable[[int], float] = lambda record: (
             ((newest - record) * density + 1) ** ageing if record < newest else 1
         )
-        fits = [(score * self.freshness(record) if ageing else score, record) for record, score in self.scores.items()]
+        fits = [
+            (score * self.freshness(record) if ageing else score, record)
+            for record, score in self.scores.items()
+        ]
         self.best = [record for _, record in heapq.nlargest(100, fits)]
 
     def fit(self, record: int) -> float:
@@ -6713,7 +8465,9 @@ class Ranking:
     def closeness(self, record: int) -> float:
         """Its fit, unless all that it shares is a word that says little."""
         return (
-            self.fit(record) if record in self.scores and (len(self.shared(record)) > 1 or self.is_alike(record)) else 0
+            self.fit(record)
+            if record in self.scores and (len(self.shared(record)) > 1 or self.is_alike(record))
+            else 0
         )
 
     def shared(self, record: int) -> set[str]:
@@ -6726,15 +8480,23 @@ class Ranking:
         """Whether it has a file in common, or enough of what the title says."""
         shared = self.shared(record)
         words = shared & self.query.head
-        share = sum(self.rarity[each] for each in words) / (sum(self.rarity[each] for each in self.query.head) or 1)
-        if shared & self.query.files.keys() or (len(shared) > 1 and self.scores[record] >= self.much):
+        share = sum(self.rarity[each] for each in words) / (
+            sum(self.rarity[each] for each in self.query.head) or 1
+        )
+        if shared & self.query.files.keys() or (
+            len(shared) > 1 and self.scores[record] >= self.much
+        ):
             return True
         return (share >= 1 / 3 and len(words) > 1) or share * self.freshness(record) >= 0.2
 
     def guesses(self, known: Collection[int]) -> list[int]:
         """The best few jobs, or none unless one of them is really alike. A word in both titles is two terms."""
         best = [job for job in self.best if job not in known][:MOST_GUESSES]
-        best = [job for job in best if len(shared := self.shared(job)) > 1 or shared & self.query.files.keys()]
+        best = [
+            job
+            for job in best
+            if len(shared := self.shared(job)) > 1 or shared & self.query.files.keys()
+        ]
         return best if any(map(self.is_alike, best)) else []
 
 
@@ -6744,7 +8506,9 @@ def rankings(tx: Tx, query: Query) -> tuple[Ranking, Ranking, list[int]]:
     kinds = [INDEXED.index("legado"), INDEXED.index("leccion")]
     ask = """SELECT clase, cubo, bloque, LENGTH(claves), RIGHT(claves, %s) FROM indice
         WHERE cubo IN %s AND clase IN %s"""
-    rows = tx.tuples(ask, 4 * POSTINGS_READ, {each % RECALL_BUCKETS for each in terms.values()}, kinds)
+    rows = tx.tuples(
+        ask, 4 * POSTINGS_READ, {each % RECALL_BUCKETS for each in terms.values()}, kinds
+    )
     buckets = grouped(sorted(rows, reverse=True), lambda row: (row[0], row[1]))
 
     def read(kind: int, wanted: int) -> tuple[int, set[int]]:
@@ -6785,7 +8549,11 @@ def named_by(tx: Tx, names: Iterable[str], phrases: Iterable[str] = ()) -> list[
         WHERE n.tipo IN ('trabajo', 'recurso') AND n.estado <> 'retirado' ORDER BY n.id DESC"""
     found = tx.rows(ask, names=set(map(name_key, names)), phrases=set(map(name_key, phrases)))
     nodes = {row["id"]: as_node(row) for row in found}.values()
-    return [node for node in nodes if node.tipo == "trabajo" or "memoria" not in node.cuerpo.get("etiquetas", ())]
+    return [
+        node
+        for node in nodes
+        if node.tipo == "trabajo" or "memoria" not in node.cuerpo.get("etiquetas", ())
+    ]
 
 
 def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
@@ -6793,8 +8561,14 @@ def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
     words = re.findall(NAME_LIKE, task[:20_000])
     runs = (words[at : at + size] for at in range(min(len(words), 80)) for size in (1, 2, 3))
     phrases = {" ".join(each) for each in runs if each[-1].lower() not in STOPS}
-    pieces = [each for word in (*words, *re.findall(NAME_LIKE, log)) for each in (word, *re.split("[@:/]", word))]
-    names = list(dict.fromkeys(each for each in pieces if each and not (each.isalpha() or each.isdigit())))[:300]
+    pieces = [
+        each
+        for word in (*words, *re.findall(NAME_LIKE, log))
+        for each in (word, *re.split("[@:/]", word))
+    ]
+    names = list(
+        dict.fromkeys(each for each in pieces if each and not (each.isalpha() or each.isdigit()))
+    )[:300]
     found = named_by(tx, names, phrases | set(names[:20]))
     # A job called Release is not named by every text that speaks of a release, unless it was given that name.
     return [
@@ -6808,14 +8582,22 @@ def mentions(tx: Tx, job: Node, resources: Iterable[Node], known: Collection[int
     """These resources, each with the rules that it would bring beyond the `known` ones."""
     found: list[Mention] = []
     for node in itertools.islice(resources, 3):
-        rules = [rule for rule in rules_of(tx, node.id) if not rule["general"] and rule["id"] not in known]
-        found.append({**node.card(), "reglas": rules, "remedio": f"telar enlazar {job.ref} usa {node.ref}"})
+        rules = [
+            rule
+            for rule in rules_of(tx, node.id)
+            if not rule["general"] and rule["id"] not in known
+        ]
+        found.append(
+            {**node.card(), "reglas": rules, "remedio": f"telar enlazar {job.ref} usa {node.ref}"}
+        )
     return found
 
 
 def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
     for each in found:
-        yield Alert(f"  recurso {clip(named(each), 100)}. If this job works on it: `{each['remedio']}`")
+        yield Alert(
+            f"  recurso {clip(named(each), 100)}. If this job works on it: `{each['remedio']}`"
+        )
         yield from rule_lines(each["reglas"])
 
 
@@ -6824,9 +8606,24 @@ def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
 # Programs that start another: the letters of their options that take a value, and how many operands come before it.
 LAUNCHERS = {
     **dict.fromkeys(
-        (*SHELLS, "python", "python3", "node", "ruby", "perl", "php", "npx", "uvx", "time", "nohup"), ("", 0)
+        (
+            *SHELLS,
+            "python",
+            "python3",
+            "node",
+            "ruby",
+            "perl",
+            "php",
+            "npx",
+            "uvx",
+            "time",
+            "nohup",
+        ),
+        ("", 0),
     ),
-    **dict.fromkeys(("if", "then", "else", "do", "while", "until", "!", "exec", "command"), ("", 0)),
+    **dict.fromkeys(
+        ("if", "then", "else", "do", "while", "until", "!", "exec", "command"), ("", 0)
+    ),
     **dict.fromkeys(("uv run", "poetry run", "pipx run", "bundle exec"), ("", 0)),
     **dict.fromkeys(("sudo", "doas", "env", "nice", "xargs"), ("ugnIP", 0)),
     **dict.fromkeys(("docker exec", "docker run", "kubectl exec"), ("uewvpnc", 1)),
@@ -6834,31 +8631,78 @@ LAUNCHERS = {
     "ssh": ("ipolFJLR", 1),
 }
 # A word that needs the next to mean something, as in `npm run build`; and programs that mean what their operand does.
-GROUPING = ("run", "compose", "exec", "get", "pr", "issue", "stash", "remote", "pip", "tool", "mod", "s3", "manage.py")
-FILE_TOOLS = ("rm", "cp", "mv", "mkdir", "touch", "chmod", "chown", "ln", "tar", "curl", "wget", "sed", "tee", "kill")
-OPTIONS = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"  # as many as may stand between the words of a quoted command
+GROUPING = (
+    "run",
+    "compose",
+    "exec",
+    "get",
+    "pr",
+    "issue",
+    "stash",
+    "remote",
+    "pip",
+    "tool",
+    "mod",
+    "s3",
+    "manage.py",
+)
+FILE_TOOLS = (
+    "rm",
+    "cp",
+    "mv",
+    "mkdir",
+    "touch",
+    "chmod",
+    "chown",
+    "ln",
+    "tar",
+    "curl",
+    "wget",
+    "sed",
+    "tee",
+    "kill",
+)
+OPTIONS = (
+    r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"  # as many as may stand between the words of a quoted command
+)
 
 
 def invocations(words: Sequence[str]) -> Iterator[list[str]]:
     """A command from the bare name of its program on, and the one that it starts. A mere launcher is left out."""
-    if not (words := list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))):
+    if not (
+        words := list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))
+    ):
         return
     program, *rest = os.path.basename(words[0]), *words[1:]
-    launcher = next((name for name in (" ".join([program, *rest[:1]]), program) if name in LAUNCHERS), None)
+    launcher = next(
+        (name for name in (" ".join([program, *rest[:1]]), program) if name in LAUNCHERS), None
+    )
     if launcher is None or LAUNCHERS[launcher][1]:
         yield [program, *rest]
     if starts := [
-        at for at, word in enumerate(rest) if word in ("--", "-exec") and (launcher or program in ("find", "telar"))
+        at
+        for at, word in enumerate(rest)
+        if word in ("--", "-exec") and (launcher or program in ("find", "telar"))
     ]:
         yield from invocations(rest[starts[0] + 1 :])
     elif launcher:
         (valued, operands), rest = LAUNCHERS[launcher], rest[launcher.count(" ") :]
         while rest and (rest[0].startswith("-") or (operands := operands - 1) >= 0):
-            rest = rest[2 if len(rest[0]) == 2 and rest[0][0] == "-" and rest[0][1] in valued else 1 :]
+            rest = rest[
+                2 if len(rest[0]) == 2 and rest[0][0] == "-" and rest[0][1] in valued else 1 :
+            ]
         yield from invocations(rest)
 
 
-SHELL_WORDS = ("set", "unset", "export", "source", "exit", "wait", "timeout")  # in a lesson, these are plain English
+SHELL_WORDS = (
+    "set",
+    "unset",
+    "export",
+    "source",
+    "exit",
+    "wait",
+    "timeout",
+)  # in a lesson, these are plain English
 
 
 def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -6866,28 +8710,48 @@ def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
     program, *rest = words
     name = f"(?i:{re.escape(program[:1])}){re.escape(program[1:])}"  # it may open a sentence
     start, operands = rf"(?<![\w.-]){name}", [word for word in rest if word[:1] != "-" and word]
-    for at in range(2 if rest and rest[0].startswith("-") else 1):  # the first may be an option's value
+    for at in range(
+        2 if rest and rest[0].startswith("-") else 1
+    ):  # the first may be an option's value
         if verb := operands[at : at + 2 if operands[at:] and operands[at] in GROUPING else at + 1]:
-            pattern = "".join(rf"{OPTIONS} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}" for word in verb)
+            pattern = "".join(
+                rf"{OPTIONS} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}" for word in verb
+            )
             yield " ".join([program, *verb])[:200], rf"{start}{pattern}(?![\w/-]|\.\w)"
-    for option in (word.partition("=")[0] for word in rest[:20] if re.match(r"--\w", word)):  # as in "ruff with --fix"
+    for option in (
+        word.partition("=")[0] for word in rest[:20] if re.match(r"--\w", word)
+    ):  # as in "ruff with --fix"
         yield f"{program} {option}", rf"{start}(?: with| con)? +{re.escape(option)}(?![\w-])"
-    if re.search(r"\w\.\w", program) and program not in GROUPING:  # a script's name is telling enough
+    if (
+        re.search(r"\w\.\w", program) and program not in GROUPING
+    ):  # a script's name is telling enough
         yield program, rf"{start}(?![\w-]|\.\w)"
     elif program not in (*FILE_TOOLS, *SHELL_WORDS) and not any(
         re.fullmatch(r"[a-z][\w:-]*", word) for word in operands[:1]
     ):
-        subject = "" if program in ("make", "go", "date", "test", "find", "sleep") else rf"|^{name} "
-        yield program, rf"{start}(?:`| +--?[a-z]| +[A-Z]{{2,}}\b){subject}"  # it has no subcommand to tell it by
+        subject = (
+            "" if program in ("make", "go", "date", "test", "find", "sleep") else rf"|^{name} "
+        )
+        yield (
+            program,
+            rf"{start}(?:`| +--?[a-z]| +[A-Z]{{2,}}\b){subject}",
+        )  # it has no subcommand to tell it by
 
 
 def quotes_command(text: str, pattern: str, words: Sequence[str]) -> bool:
     """A lesson that only forbids an option, as in "never git push --force", is kept for the command that has it."""
     letters = {letter for word in words if re.fullmatch(r"-\w+", word) for letter in word[1:]}
     for found in re.finditer(pattern, text):
-        forbids = re.search(r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$", text[: found.start()][-40:])
+        forbids = re.search(
+            r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$",
+            text[: found.start()][-40:],
+        )
         option = re.match(r" +(--?(\w)[\w-]*)", text[found.end() :])
-        if not (forbids and option) or option[2] in letters or any(word.startswith(option[1]) for word in words):
+        if (
+            not (forbids and option)
+            or option[2] in letters
+            or any(word.startswith(option[1]) for word in words)
+        ):
             return True
     return False
 
@@ -6897,16 +8761,24 @@ def is_triggered(trigger: str, words: Sequence[str]) -> bool:
     from fnmatch import fnmatchcase
 
     last = re.split(r"&&|;", trigger)[-1].partition("|")[0]
-    typed = [word.strip("'\"") for word in last.split() if not re.fullmatch(r"[A-Z_]{2,}|<.*>|[*…]|\.\.\.", word)]
+    typed = [
+        word.strip("'\"")
+        for word in last.split()
+        if not re.fullmatch(r"[A-Z_]{2,}|<.*>|[*…]|\.\.\.", word)
+    ]
     program, *wanted = [typed or [""], *invocations(typed)][-1]
     rest = iter([part for word in words[1:] for part in re.split("[= ]", word)])
     parts = (part for word in wanted for part in word.split("="))
-    return program == words[0] and all(any(part == each or fnmatchcase(each, part) for each in rest) for part in parts)
+    return program == words[0] and all(
+        any(part == each or fnmatchcase(each, part) for each in rest) for part in parts
+    )
 
 
 def names_file(text: str, path: str) -> bool:
     for word in re.findall(r"[\w.@+/-]*[\w/]", text):
-        is_its_folder = len(word) > 1 and word.endswith("/") and f"/{word.removeprefix('./')}" in f"/{path}"
+        is_its_folder = (
+            len(word) > 1 and word.endswith("/") and f"/{word.removeprefix('./')}" in f"/{path}"
+        )
         if is_its_folder or (word.startswith("/") and word.endswith(f"/{path}")):
             return True
         if re.search("[./A-Z]", word) and f"/{path}".endswith("/" + word.removeprefix("./")):
@@ -6916,10 +8788,16 @@ def names_file(text: str, path: str) -> bool:
 
 def quotes_error(text: str, error: str) -> bool:
     """Whether a lesson has a code of the error, such as ERROR 1205 or ECONNRESET, or four of its words in a row."""
-    codes = re.findall(r"\b(?:(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}|[A-Z][a-z]+[A-Z]\w+(?:Error|Exception))\b", error)
+    codes = re.findall(
+        r"\b(?:(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}|[A-Z][a-z]+[A-Z]\w+(?:Error|Exception))\b", error
+    )
     codes += set(re.findall(r"\w+", error)).intersection(errno.errorcode.values())
     said, words = f" {' '.join(words_of(text))} ", words_of(error)
-    runs = [words[at : at + 4] for at in range(len(words) - 3) if len(set(words[at : at + 4]) - STOPS) > 2]
+    runs = [
+        words[at : at + 4]
+        for at in range(len(words) - 3)
+        if len(set(words[at : at + 4]) - STOPS) > 2
+    ]
     runs += [
         [one, other]
         for one, other in itertools.pairwise(words)
@@ -6928,10 +8806,14 @@ def quotes_error(text: str, error: str) -> bool:
     return any(f" {' '.join(each)} " in said for each in (*runs, *map(words_of, codes)))
 
 
-def lessons_with(tx: Tx, wanted: Sequence[Collection[int]], also: Collection[int] = ()) -> list[Value]:
+def lessons_with(
+    tx: Tx, wanted: Sequence[Collection[int]], also: Collection[int] = ()
+) -> list[Value]:
     """The lessons that hold now and may have all the terms of any of `wanted`, and those of `also`; newest first."""
     ids = set(also)
-    for (_, block), buckets in postings(tx, {each for terms in wanted for each in terms}, ["dato"]).items():
+    for (_, block), buckets in postings(
+        tx, {each for terms in wanted for each in terms}, ["dato"]
+    ).items():
         for terms in filter(None, wanted):
             having = (places(buckets.get(each % BUCKETS, b""), each) for each in terms)
             ids.update(block * BLOCK + place for place in set.intersection(*having))
@@ -6947,7 +8829,11 @@ def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Tra
     ask = """SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'sobre' AND valor IN %s
         UNION ALL SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'cuando' AND valor REGEXP %s"""
     programs = "|".join({re.sub(r"\W", ".", words[0][:60]) for words in calls}) or "^$"
-    paths = [path for file in files for path in itertools.accumulate(file.valor.split("/"), "{}/{}".format)]
+    paths = [
+        path
+        for file in files
+        for path in itertools.accumulate(file.valor.split("/"), "{}/{}".format)
+    ]
     declared = {
         fact
         for fact, kind, repo, value in tx.tuples(ask, paths, programs)
@@ -6958,15 +8844,24 @@ def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Tra
         )
     }
     quoted_as = [(*pair, words) for words in calls for pair in quotations(words)]
-    names = [*(text for text, _, _ in quoted_as), *(part for file in files for part in file.valor.split("/"))]
+    names = [
+        *(text for text, _, _ in quoted_as),
+        *(part for file in files for part in file.valor.split("/")),
+    ]
     found = lessons_with(tx, [set(map(term, words_of(text))) for text in names], declared)
-    naming = [each for each in found if any(names_file(each["valor"], file.valor) for file in files)]
+    naming = [
+        each for each in found if any(names_file(each["valor"], file.valor) for file in files)
+    ]
     learned_in = "SELECT nodo, repo FROM lugar WHERE nodo IN %s AND repo <> ''"
     origins = tx.tuples(learned_in, [each["trabajo"] or 0 for each in naming]) if naming else []
     here = {job for job, repo in origins if repo in [file.repo for file in files]}
-    naming = [each for each in naming if each["trabajo"] in here or each["trabajo"] not in dict(origins)]
+    naming = [
+        each for each in naming if each["trabajo"] in here or each["trabajo"] not in dict(origins)
+    ]
     quoting = [
-        each for each in found if any(quotes_command(each["valor"], form, words) for _, form, words in quoted_as)
+        each
+        for each in found
+        if any(quotes_command(each["valor"], form, words) for _, form, words in quoted_as)
     ]
     return [*quoting, *naming, *(each for each in found if declared.intersection(each["apoyos"]))]
 
@@ -6975,17 +8870,31 @@ def lessons_quoting(tx: Tx, error: str) -> list[Value]:
     error = error if len(error) < 1500 else f"{error[:500]}\n{error[-1000:]}"
     words = words_of(error)
     long_words = [term(word) for word in words if len(word) > 4]
-    found = lessons_with(tx, [[each] for each in {*pair_terms(list(map(term, words))), *long_words}])
+    found = lessons_with(
+        tx, [[each] for each in {*pair_terms(list(map(term, words))), *long_words}]
+    )
     return [each for each in found if quotes_error(each["valor"], error)]
 
 
-def untold(tx: Tx, lease: Lease, how: Telling, lessons: Iterable[Value], told: Callable[[str], bool]) -> list[str]:
-    """Lines for the first few lessons that this lease has not had. All count as told, so that a repeat passes."""
-    keys = {(f"{how} " if how == "nota" else "") + each["valor"]: each for each in lessons}
-    fresh = {key: each for key, each in keys.items() if not told(key)}
-    note_told(tx, lease, how, {key: each["id"] for key, each in fresh.items()})
-    lines = [shortened(line, 700) for each in list(fresh.values())[:3] for line in value_lines([each], tx.now)]
-    return [*lines, f"  … and {len(fresh) - 3} more: `telar buscar --lecciones WORDS`."] if len(fresh) > 3 else lines
+LESSONS_IN_A_STOP = 3
+
+
+def untold_lessons(tx: Tx, told: Told, how: Telling, lessons: Iterable[Value]) -> list[str]:
+    """Lines for the first few that the agent has not had. All count as told, so a repeat passes."""
+    fresh = {}
+    for lesson in lessons:
+        # One that was told beside an error can still stop a call, so it has another key.
+        key = f"nota {lesson['valor']}" if how == "nota" else lesson["valor"]
+        if key not in told:
+            fresh[key] = lesson
+    told.note(how, {key: lesson["id"] for key, lesson in fresh.items()})
+    lines = []
+    for lesson in list(fresh.values())[:LESSONS_IN_A_STOP]:
+        lines += [shortened(line, 700) for line in value_lines([lesson], tx.now)]
+    more = len(fresh) - LESSONS_IN_A_STOP
+    if more > 0:
+        lines.append(f"  … and {more} more: `telar buscar --lecciones WORDS`.")
+    return lines
 
 
 # --- Making and changing nodes ---
@@ -7017,7 +8926,9 @@ class Edits(TypedDict):
 def made_name(title: str, kind: str, number: int, taken: Callable[[str], object]) -> str:
     """A name from the title, with the node's number if that alone would be taken or would not do."""
     base = slug(title)
-    names = itertools.chain([base], (f"{base or kind}-{suffix}" for suffix in itertools.count(number)))
+    names = itertools.chain(
+        [base], (f"{base or kind}-{suffix}" for suffix in itertools.count(number))
+    )
     return next(name for name in names if not name_fault(name) and not taken(name))
 
 
@@ -7026,41 +8937,65 @@ def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
     for other in select_nodes(tx, "n.clave = %s", name_key(name)):
         if other.id != owner:
             message = f'The name {name} is taken by {english(other.tipo)} {other.id}, "{clip(other.titulo, 80)}".'
-            raise Conflict(message, f"Choose another, or look at that one with `telar ver {other.id}`.")
+            raise Conflict(
+                message, f"Choose another, or look at that one with `telar ver {other.id}`."
+            )
     return name
 
 
 def given_fields(kind: str, options: Row, whose: str = "") -> Row:
     """The flags that were given, refusing those of other types."""
-    given = {name: value for name, value in options.items() if value is not None and value != () and value is not False}
+    given = {
+        name: value
+        for name, value in options.items()
+        if value is not None and value != () and value is not False
+    }
     allowed = (*COMMON_FIELDS, *FIELDS[kind])
     for name in given:
         if name not in allowed and name not in RELATIONS:
-            flags = ", ".join("--" + field.replace("_", "-") for field in FIELDS[kind] if not field.endswith("_paso"))
+            flags = ", ".join(
+                "--" + field.replace("_", "-")
+                for field in FIELDS[kind]
+                if not field.endswith("_paso")
+            )
             subject = f"{whose} is a {english(kind)}, which" if whose else f"A {english(kind)}"
-            raise BadInput(f"{subject} has no --{name.replace('_', '-')}.", f"Its own flags are {flags}.")
+            raise BadInput(
+                f"{subject} has no --{name.replace('_', '-')}.", f"Its own flags are {flags}."
+            )
     if given.pop("urgente", False) and given.setdefault("prioridad", 0):
         raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
     if len(given.keys() & {"no_antes", "aparcar", "desaparcar"}) > 1:
-        raise BadInput("--no-antes, --aparcar and --desaparcar each say when it may start.", "Give only one.")
+        raise BadInput(
+            "--no-antes, --aparcar and --desaparcar each say when it may start.", "Give only one."
+        )
     return given
 
 
 def _edited_steps(steps: list[str], given: Row) -> list[str]:
-    edits = [(name, given[name]) for name in ("cambia_paso", "inserta_paso", "quita_paso") if name in given]
+    edits = [
+        (name, given[name])
+        for name in ("cambia_paso", "inserta_paso", "quita_paso")
+        if name in given
+    ]
     if len(edits) + ("paso" in given) > 1:
-        raise BadInput("Steps are renumbered by each change.", "Make one change to them per command.")
+        raise BadInput(
+            "Steps are renumbered by each change.", "Make one change to them per command."
+        )
     for name, value in edits:
         number, *text = value if isinstance(value, tuple) else (value,)
         inserting = name == "inserta_paso"
         if not 1 <= number <= (len(steps) + 1 if inserting else len(steps)):
-            raise BadInput(f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}.")
+            raise BadInput(
+                f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}."
+            )
         return [*steps[: number - 1], *text, *steps[number - 1 if inserting else number :]]
     return list(given.get("paso", steps))
 
 
 def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
-    pairs = [re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text]
+    pairs = [
+        re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text
+    ]
     found = {fold(pair[1]): pair[2].strip() for pair in pairs if pair}
     if len(found) < len(pairs):
         message = f"--{flag} takes NAME=VALUE, once for each name."
@@ -7072,7 +9007,10 @@ def _edited_measures(measures: list[Measure], given: Row) -> list[Measure]:
     """New commands replace the list. A measure that keeps its name keeps its bounds."""
     found = {measure["nombre"]: measure.copy() for measure in measures}
     if "medida" in given:
-        commands = [Measure(nombre=name, orden=text) for name, text in _named_values("medida", given["medida"]).items()]
+        commands = [
+            Measure(nombre=name, orden=text)
+            for name, text in _named_values("medida", given["medida"]).items()
+        ]
         found = {new["nombre"]: {**found.get(new["nombre"], new), **new} for new in commands}
     for bound in ("minimo", "maximo"):
         for name, text in _named_values(bound, given.get(bound, ())).items():
@@ -7080,58 +9018,87 @@ def _edited_measures(measures: list[Measure], given: Row) -> list[Measure]:
                 remedy = f'Add --medida "{name}=COMMAND".'
                 raise BadInput(f"--{bound} names {name}, which is no measure of this rule.", remedy)
             if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
-                raise BadInput(f"--{bound} {name} is not a number.", "Write it with a decimal point, as in 0.5.")
+                raise BadInput(
+                    f"--{bound} {name} is not a number.",
+                    "Write it with a decimal point, as in 0.5.",
+                )
             found[name][bound] = float(text)
     for name, measure in found.items():
         if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
-            raise BadInput(f"The measure {name} could never pass.", "Its --minimo is above its --maximo.")
+            raise BadInput(
+                f"The measure {name} could never pass.", "Its --minimo is above its --maximo."
+            )
     return list(found.values())
 
 
-def _edited_requirements(tx: Tx, body: Body, given: Row) -> Body:
+def _edited_requirements(tx: Tx, body: Body, given: Row, names: Names) -> Body:
+    """What a rule asks before a job can close: its measures, its demands and its approvers."""
     requirements: Body = {"medidas": _edited_measures(body.get("medidas", []), given)}
     if "exige" in given:
         what = "something that a rule can demand"
-        requirements["exige"] = sorted({choose(each, DEMANDS, what) for each in given["exige"] if each})
+        demands = {choose(word, DEMANDS, what) for word in given["exige"] if word}
+        requirements["exige"] = sorted(demands)
     if "aprueba" in given:
-        names = [name for name in given["aprueba"] if name or not body.get("aprueba")]
-        requirements["aprueba"] = sorted({usable(tx, find(tx, name, "persona")).id for name in names})
+        # An empty value clears the approvers. With none to clear, it is a script's failed lookup.
+        typed = [name for name in given["aprueba"] if name or not body.get("aprueba")]
+        people = {usable(tx, names.one(name, "persona")).id for name in typed}
+        requirements["aprueba"] = sorted(people)
     return requirements
 
 
 def _edited_tags(old: Sequence[str], given: Row) -> list[str]:
     dropped, tags = set(map(tag_trait, given.get("quita_etiqueta", ()))), dict[str, str]()
-    for tag in filter(None, map(squeeze, (*given.get("etiqueta", old), *given.get("pon_etiqueta", ())))):
+    for tag in filter(
+        None, map(squeeze, (*given.get("etiqueta", old), *given.get("pon_etiqueta", ())))
+    ):
         tags.setdefault(tag_trait(tag), tag)
     return [tag for trait, tag in tags.items() if trait not in dropped]
 
 
-def edited_body(tx: Tx, kind: NodeType, old: Body, given: Row) -> Body:
-    """`old` with the given flags. An empty value takes an optional one away."""
-    plain = given.keys() & {"resumen", "prioridad", "comprobacion", "motivo"}
-    body = dict(old) | {name: given[name] for name in plain}
+def first_body(kind: NodeType, given: Row) -> Body:
+    """What a new node says before its flags: a rule that governs no node is general."""
+    return {"general": "rige" not in given} if kind == "regla" else {}
+
+
+def _edited_dates(now: datetime, given: Row) -> Row:
+    dates = {}
+    if "vence" in given:
+        due = given["vence"]
+        is_never = "9999" in due and means_never(due)
+        dates["vence"] = None if not due or is_never else parse_moment(due, now).isoformat()
+    start = given.get("no_antes", "")
+    if "aparcar" in given or means_never(start):
+        dates["no_antes"] = NEVER.isoformat()
+    elif start:
+        dates["no_antes"] = parse_moment(start, now, DAY_START).isoformat()
+    elif "no_antes" in given or "desaparcar" in given:
+        dates["no_antes"] = None
+    return dates
+
+
+def edited_body(tx: Tx, kind: NodeType, old: Body, given: Row, names: Names | None = None) -> Body:
+    """`old` with the given flags. An empty value takes an optional field away."""
+    body = dict(old) | _edited_dates(tx.now, given)
+    for field in given.keys() & {"resumen", "prioridad", "comprobacion", "motivo"}:
+        body[field] = given[field]
     if given.keys() & {"etiqueta", "pon_etiqueta", "quita_etiqueta"}:
         body["etiquetas"] = _edited_tags(old.get("etiquetas", ()), given)
         if any("," in tag for tag in (*given.get("etiqueta", ()), *given.get("pon_etiqueta", ()))):
             tx.warn("A tag with a comma is one tag. For several, repeat the flag.")
-    if "vence" in given:
-        due = "" if "9999" in given["vence"] and means_never(given["vence"]) else given["vence"]
-        body["vence"] = due and parse_moment(due, tx.now).isoformat()
-    if "aparcar" in given or means_never(start := given.get("no_antes", "")):
-        body["no_antes"] = NEVER.isoformat()
-    elif given.keys() & {"no_antes", "desaparcar"}:
-        body["no_antes"] = start and parse_moment(start, tx.now, DAY_START).isoformat()
     if kind == "regla":
-        body.update(_edited_requirements(tx, old, given))
+        body.update(_edited_requirements(tx, old, given, names or Names(tx)))
     if kind == "procedimiento":
         body["pasos"] = _edited_steps(old.get("pasos", []), given)
         if not body["pasos"] or not body.get("comprobacion"):
-            raise BadInput("A procedure needs its steps and a final check.", 'Give --paso "…" and --comprobacion "…".')
+            remedy = 'Give --paso "…" and --comprobacion "…".'
+            raise BadInput("A procedure needs its steps and a final check.", remedy)
     return as_body(body)
 
 
 def link_targets(tx: Tx, given: Row) -> list[tuple[str, Node]]:
-    return [(relation, find(tx, name)) for relation in RELATIONS for name in given.get(relation, ())]
+    return [
+        (relation, find(tx, name)) for relation in RELATIONS for name in given.get(relation, ())
+    ]
 
 
 def _attach(
@@ -7144,10 +9111,18 @@ def _attach(
             added.append((relation, target.nombre))
     store_traces(tx, node.id, files := file_traces(tx, "previsto", given.get("fichero", ())))
     added += [("fichero", each.valor) for each in files]
-    values = [(predicate, value) for predicate in ("acceso", "uso", "contacto") for value in given.get(predicate, ())]
+    values = [
+        (predicate, value)
+        for predicate in ("acceso", "uso", "contacto")
+        for value in given.get(predicate, ())
+    ]
     noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
     if "estado" in given:
-        standing = [value for value in resolve(facts_about(tx, node.id, "estado"), tx.now) if not value["aspecto"]]
+        standing = [
+            value
+            for value in resolve(facts_about(tx, node.id, "estado"), tx.now)
+            if not value["aspecto"]
+        ]
         replaced = get_fact(tx, standing[0]["id"]) if len(standing) == 1 else None
         noted.append(assert_fact(tx, node, Claim("estado", given["estado"]), replaced))
     return noted, [{"campo": name, "antes": [], "despues": [value]} for name, value in added]
@@ -7165,7 +9140,9 @@ def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
     else:
         name = made_name(title, kind, tx.next_id("nodo"), lambda name: name_taken(tx, name))
     body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
-    targets = link_targets(tx, given)  # first, so that the new node is no near name of one that is missing
+    targets = link_targets(
+        tx, given
+    )  # first, so that the new node is no near name of one that is missing
     node = get(tx, store_node(tx, kind, name, title, body))
     if "encargo" in given:
         add_line(tx, node.id, "encargo", given["encargo"])
@@ -7182,33 +9159,55 @@ def use_repository(tx: Tx, job: Node, checkout: Checkout | None) -> None:
 
 
 def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
-    created: Created = {**node.card(), "posibles_duplicados": possible_duplicates(tx, node), "mencionados": []}
+    created: Created = {
+        **node.card(),
+        "posibles_duplicados": possible_duplicates(tx, node),
+        "mencionados": [],
+    }
     if node.tipo == "regla":
         created["general"] = node.cuerpo["general"]
     if node.tipo == "trabajo":
-        resources = [each for each in named_in(tx, f"{node.titulo}\n{task or ''}") if each.tipo == "recurso"]
+        resources = [
+            each for each in named_in(tx, f"{node.titulo}\n{task or ''}") if each.tipo == "recurso"
+        ]
         used = walk(tx, [node.id], out=SCOPE) if resources else set()
-        created["mencionados"] = mentions(tx, node, (each for each in resources if each.id not in used), ())
+        created["mencionados"] = mentions(
+            tx, node, (each for each in resources if each.id not in used), ()
+        )
     return created
 
 
-def alterations(tx: Tx, node: Node, name: str, title: str, body: Body, given: Row) -> list[Alteration]:
+def alterations(
+    tx: Tx, node: Node, name: str, title: str, body: Body, given: Row
+) -> list[Alteration]:
     """How a node would differ. An encargo counts by its text, and people by their names."""
 
     def fields(of: Body) -> Row:
-        return {**of, "aprueba": [each.nombre for each in _people(tx, tuple(of.get("aprueba", ())))]}
+        return {
+            **of,
+            "aprueba": [each.nombre for each in _people(tx, tuple(of.get("aprueba", ())))],
+        }
 
     before: Row = {"nombre": node.nombre, "titulo": node.titulo, **fields(node.cuerpo)}
     after: Row = {"nombre": name, "titulo": title, **fields(body)}
     if "encargo" in given:
-        before["encargo"], after["encargo"] = "\n".join(task_texts(tx, node)) or None, given["encargo"]
+        before["encargo"], after["encargo"] = (
+            "\n".join(task_texts(tx, node)) or None,
+            given["encargo"],
+        )
     if node.tipo == "trabajo" and "prioridad" in after:
         before.setdefault("prioridad", node.prioridad)
-    changed = (key for key in before | after if before.get(key) != after.get(key) and key != "encargo_desde")
+    changed = (
+        key
+        for key in before | after
+        if before.get(key) != after.get(key) and key != "encargo_desde"
+    )
     return [{"campo": key, "antes": before.get(key), "despues": after.get(key)} for key in changed]
 
 
-def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> tuple[list[Assertion], list[Alteration]]:
+def edit_node(
+    tx: Tx, node: Node, options: Row, if_version: int | None
+) -> tuple[list[Assertion], list[Alteration]]:
     if node.tipo == "regla":
         require_person(tx, "Editing a rule")
     node = usable(tx, node)
@@ -7219,13 +9218,18 @@ def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> tuple
     if not (given := given_fields(node.tipo, options, node.nombre)):
         raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
     name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
-    title, body = valid_title(given.get("titulo", node.titulo)), edited_body(tx, node.tipo, node.cuerpo, given)
+    title, body = (
+        valid_title(given.get("titulo", node.titulo)),
+        edited_body(tx, node.tipo, node.cuerpo, given),
+    )
     altered = alterations(tx, node, name, title, body, given)
     if "encargo" in given:  # the log keeps the earlier ones; the briefing starts from this
         body["encargo_desde"] = add_line(tx, node.id, "encargo", given["encargo"])
     noted, added = _attach(tx, node, given, link_targets(tx, given))
     if noted or (name, title, body) != (node.nombre, node.titulo, node.cuerpo):
-        attached = get(tx, node.id) if node.tipo == "regla" else node  # a first `rige` has narrowed it
+        attached = (
+            get(tx, node.id) if node.tipo == "regla" else node
+        )  # a first `rige` has narrowed it
         if node.tipo == "regla":
             body["general"] = attached.cuerpo["general"]
         save_version(tx, attached, name, title, body)
@@ -7234,20 +9238,34 @@ def edit_node(tx: Tx, node: Node, options: Row, if_version: int | None) -> tuple
 
 def edit_nodes(tx: Tx, nodes: Sequence[Node], options: Row, if_version: int | None) -> list[Edited]:
     if len(nodes) > 1 and (options["nombre"] or options["alias"] or if_version is not None):
-        raise BadInput("--nombre, --alias and --si-version are for one node.", "Edit each in a command of its own.")
+        raise BadInput(
+            "--nombre, --alias and --si-version are for one node.",
+            "Edit each in a command of its own.",
+        )
     if any(node.tipo != "regla" for node in nodes):
         tx.reason = options.pop("motivo")
     done = {node.id: edit_node(tx, node, options, if_version) for node in nodes}
-    if kept := [tag for tag in options["quita_etiqueta"] if not any(altered for _, altered in done.values())]:
-        tx.warn(f"No such tag of its own: {some(kept)}. One that a part takes from its parent is taken off there.")
+    if kept := [
+        tag for tag in options["quita_etiqueta"] if not any(altered for _, altered in done.values())
+    ]:
+        tx.warn(
+            f"No such tag of its own: {some(kept)}. One that a part takes from its parent is taken off there."
+        )
     settle(tx, [node.id for node in nodes if node.tipo == "trabajo"])
     edited = load(tx, done)
     for node in (node for node in edited.values() if options["desaparcar"] and node.no_antes):
         above = load(tx, walk(tx, [node.id], out=["parte_de"])).values()
         if causes := " ".join(each.ref for each in above if "no_antes" in each.cuerpo):
-            tx.warn(f"Some parts stay deferred with their parent: `telar editar {causes} --desaparcar` ends that.")
+            tx.warn(
+                f"Some parts stay deferred with their parent: `telar editar {causes} --desaparcar` ends that."
+            )
     return [
-        {**edited[number].card(), "version": edited[number].version, "datos": noted, "cambios": altered}
+        {
+            **edited[number].card(),
+            "version": edited[number].version,
+            "datos": noted,
+            "cambios": altered,
+        }
         for number, (noted, altered) in done.items()
     ]
 
@@ -7256,22 +9274,33 @@ def show_created(result: Created) -> Iterator[str]:
     yield f"Made {english(result['tipo'])} {result['id']} {named(result)}"
     for each in result["mencionados"]:
         brings = f", which brings {plural(len(each['reglas']), 'rule')}" if each["reglas"] else ""
-        yield Alert(f"  It names {each['nombre']}{brings}, but does not use it. If it does: `{each['remedio']}`")
+        yield Alert(
+            f"  It names {each['nombre']}{brings}, but does not use it. If it does: `{each['remedio']}`"
+        )
     if result.get("general"):
-        yield Aside("  It governs every job. One made with --rige NODO governs only the jobs that use that node.")
+        yield Aside(
+            "  It governs every job. One made with --rige NODO governs only the jobs that use that node."
+        )
 
 
 def alteration_text(change: Alteration) -> str:
     def shown(value: object) -> str:
         if value and change["campo"] in ("vence", "no_antes"):
-            return "parked" if (moment := datetime.fromisoformat(str(value))) == NEVER else when(moment)
+            return (
+                "parked"
+                if (moment := datetime.fromisoformat(str(value))) == NEVER
+                else when(moment)
+            )
         return clip(as_text(value), 120) or "none"
 
     before, after = change["antes"], change["despues"]
     if not isinstance(before or after, list):
         return f"{change['campo']}: {shown(before)} → {shown(after)}"
     sides = ("added", listed(after), listed(before)), ("dropped", listed(before), listed(after))
-    told = [(verb, some(shown(each) for each in these if each not in those)) for verb, these, those in sides]
+    told = [
+        (verb, some(shown(each) for each in these if each not in those))
+        for verb, these, those in sides
+    ]
     return f"{change['campo']}: {'; '.join(f'{verb} {what}' for verb, what in told if what) or 'reordered'}"
 
 
@@ -7294,7 +9323,9 @@ NODE_FLAGS = {
     "etiqueta": opt("A tag. Repeatable.", ERASABLE, many=True),
     "alias": opt("Another exact name for it. Repeatable.", TEXT, many=True),
     "encargo": opt("trabajo: what is asked.", TEXT),
-    "prioridad": opt("trabajo: 0, which comes first, to 4.  [default: its parent's, or 2]", PRIORITY),
+    "prioridad": opt(
+        "trabajo: 0, which comes first, to 4.  [default: its parent's, or 2]", PRIORITY
+    ),
     "urgente": opt("trabajo: priority 0."),
     "vence": opt("trabajo: when it is due.", DATE),
     "no_antes": opt("trabajo: keep it and its parts out of the queue until then.", DATE),
@@ -7306,13 +9337,22 @@ NODE_FLAGS = {
     "paso": opt("procedimiento: each step, in order.", TEXT, many=True),
     "comprobacion": opt("procedimiento: the final check.", TEXT),
     "motivo": opt("regla: why it holds.", TEXT),
-    "medida": opt("regla: a command that must pass before closing. Repeatable.", Kind("NAME=COMMAND"), many=True),
+    "medida": opt(
+        "regla: a command that must pass before closing. Repeatable.",
+        Kind("NAME=COMMAND"),
+        many=True,
+    ),
     "minimo": opt("regla: the least that this measure may print.", Kind("NAME=N"), many=True),
     "maximo": opt("regla: the most that this measure may print.", Kind("NAME=N"), many=True),
-    "exige": opt("regla: closing needs a decision, leccion or foto. Repeatable.", Kind("WHAT"), many=True),
+    "exige": opt(
+        "regla: closing needs a decision, leccion or foto. Repeatable.", Kind("WHAT"), many=True
+    ),
     "aprueba": opt("regla: this person must approve first. Repeatable.", A_PERSON, many=True),
     "contacto": opt("persona: how to reach them. Repeatable.", TEXT, many=True),
-    **{relation: opt(f"Link it: {relation} this node. Repeatable.", ANY_NODE, many=True) for relation in RELATIONS},
+    **{
+        relation: opt(f"Link it: {relation} this node. Repeatable.", ANY_NODE, many=True)
+        for relation in RELATIONS
+    },
 }
 EDIT_FLAGS = {
     "titulo": opt("A new title.", TEXT),
@@ -7321,7 +9361,9 @@ EDIT_FLAGS = {
     "quita_etiqueta": opt("Take this tag off. Repeatable.", TEXT, many=True),
     "desaparcar": opt("trabajo: end its parking or its deferral."),
     "cambia_paso": opt("procedimiento: rewrite step N.", Kind("N TEXT", parts=(NUMBER, TEXT))),
-    "inserta_paso": opt("procedimiento: add a step that becomes step N.", Kind("N TEXT", parts=(NUMBER, TEXT))),
+    "inserta_paso": opt(
+        "procedimiento: add a step that becomes step N.", Kind("N TEXT", parts=(NUMBER, TEXT))
+    ),
     "quita_paso": opt("procedimiento: take step N out.", NUMBER),
 }
 
@@ -7333,7 +9375,9 @@ def correctable(tx: Tx, nodo: str | Sequence[str], **_: Any) -> bool:
 
 
 @command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
-def cmd_nuevo(call: GuardedCall, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any) -> Created:
+def cmd_nuevo(
+    call: GuardedCall, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any
+) -> Created:
     """Make a job, resource, procedure, rule or person.
 
     TIPO is trabajo, recurso, procedimiento, regla or persona. A rule governs every job, unless
@@ -7421,7 +9465,10 @@ def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place
             sign for sign in checkout.identifiers if not re.fullmatch("[0-9a-f]{40,}", sign)
         )  # not its first commit
     if look:
-        place |= {"desde": int(time.time()), "pendientes": uncommitted(checkout) if checkout else {}}
+        place |= {
+            "desde": int(time.time()),
+            "pendientes": uncommitted(checkout) if checkout else {},
+        }
     return place
 
 
@@ -7440,9 +9487,18 @@ def without_secrets(tx: Tx, text: str) -> str:
     return text
 
 
-def store_place(tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place) -> None:
+def store_place(
+    tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place
+) -> None:
     repo = repository(tx, checkout)[0]
-    tx.open("lugar", nodo=lease.nodo, reserva=lease.id, clase=kind, repo=repo, cuerpo=harmless(tx, place))
+    tx.open(
+        "lugar",
+        nodo=lease.nodo,
+        reserva=lease.id,
+        clase=kind,
+        repo=repo,
+        cuerpo=harmless(tx, place),
+    )
 
 
 def visits_of(tx: Tx, job: int) -> list[Visit]:
@@ -7463,21 +9519,38 @@ def work_places(visits: Sequence[Visit], current: int | None = None) -> list[Pla
 
 
 def public(place: Place) -> Place:
-    return cast(Place, {key: value for key, value in place.items() if key not in ("desde", "pendientes")})
+    return cast(
+        Place, {key: value for key, value in place.items() if key not in ("desde", "pendientes")}
+    )
 
 
 def place_text(place: Place) -> str:
     machine = "" if place["maquina"] == machine_name() else f" on {place['maquina']}"
     branch = f", branch {place['rama']}" if place["rama"] else ""
-    return f"{place['carpeta']}{machine}{branch}" + (f", at {place['commit'][:10]}" if place["commit"] else "")
+    return f"{place['carpeta']}{machine}{branch}" + (
+        f", at {place['commit'][:10]}" if place["commit"] else ""
+    )
 
 
 def commits_made(checkout: Checkout, start: Place) -> list[Commit]:
     """Those made in this checkout since `start`, oldest first. Its reflog tells them from those that were pulled."""
-    log = git(checkout.folder, "log", "--walk-reflogs", "-n", "500", "--date=unix", "--format=%H %gd %gs", "HEAD", "--")
+    log = git(
+        checkout.folder,
+        "log",
+        "--walk-reflogs",
+        "-n",
+        "500",
+        "--date=unix",
+        "--format=%H %gd %gs",
+        "HEAD",
+        "--",
+    )
     began_here, entries = start["carpeta"] == checkout.folder and start["commit"], []
     for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log or "", re.MULTILINE):
-        is_new, is_earlier = re.match(f"{MAKES_A_COMMIT}|{REPLAYS_ONE}", what), int(moment) < start["desde"]
+        is_new, is_earlier = (
+            re.match(f"{MAKES_A_COMMIT}|{REPLAYS_ONE}", what),
+            int(moment) < start["desde"],
+        )
         if (is_new or is_earlier) if sha == start["commit"] else (is_earlier and not began_here):
             break
         entries.append((sha, *what.split(": ", 1), ""))
@@ -7485,32 +9558,65 @@ def commits_made(checkout: Checkout, start: Place) -> list[Commit]:
     for sha, act, subject, *_ in reversed(entries):
         if act == "commit (amend)":
             del made[-1:]
-        if re.match(MAKES_A_COMMIT, act) or (re.match(REPLAYS_ONE, act) and subject in dict(made).values()):
+        if re.match(MAKES_A_COMMIT, act) or (
+            re.match(REPLAYS_ONE, act) and subject in dict(made).values()
+        ):
             made.append((sha, subject))
     return (read_commits(checkout.folder, "--no-walk=unsorted", *dict(made)) or []) if made else []
 
 
 def _changed_since(began: Place, now: Place) -> list[str]:
     if now["carpeta"] == began["carpeta"]:
-        return [path for path, stamp in now["pendientes"].items() if began["pendientes"].get(path) != stamp]
-    dates = {path: int(stamp.split()[1]) for path, stamp in now["pendientes"].items() if stamp != "gone"}
-    return [path for path in now["pendientes"] if dates.get(path, time.time_ns()) >= began["desde"] * 10**9]
+        return [
+            path
+            for path, stamp in now["pendientes"].items()
+            if began["pendientes"].get(path) != stamp
+        ]
+    dates = {
+        path: int(stamp.split()[1]) for path, stamp in now["pendientes"].items() if stamp != "gone"
+    }
+    return [
+        path
+        for path in now["pendientes"]
+        if dates.get(path, time.time_ns()) >= began["desde"] * 10**9
+    ]
 
 
 def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
     """Ask git about the checkouts of this machine that a lease has been in, and about the caller's."""
-    own = [each.place for each in visits if each.reserva == lease.id and each.place["maquina"] == machine_name()]
+    own = [
+        each.place
+        for each in visits
+        if each.reserva == lease.id and each.place["maquina"] == machine_name()
+    ]
     if not own or "desde" not in own[0]:
         return []
-    folders, found = [*dict.fromkeys(each["carpeta"] for each in own if each["repositorio"])][:5], []
+    folders, found = (
+        [*dict.fromkeys(each["carpeta"] for each in own if each["repositorio"])][:5],
+        [],
+    )
     for checkout in dict.fromkeys(filter(None, map(around.checkout, [*folders, "."]))):
-        began = next((each for each in own if each["carpeta"] == checkout.folder and "desde" in each), own[0])
+        began = next(
+            (each for each in own if each["carpeta"] == checkout.folder and "desde" in each), own[0]
+        )
         place, commits = place_of(checkout, checkout.folder), commits_made(checkout, began)
         if commits and (last := commits[-1].sha) != checkout.head:  # it may have left their branch
-            having = git(checkout.folder, "for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
+            having = git(
+                checkout.folder,
+                "for-each-ref",
+                "--format=%(refname:short)",
+                "--contains",
+                last,
+                "refs/heads",
+            )
             if having and checkout.branch not in having.split():
                 found.append(
-                    Work(checkout, {**place, "rama": having.split()[0], "commit": last, "pendientes": {}}, commits, [])
+                    Work(
+                        checkout,
+                        {**place, "rama": having.split()[0], "commit": last, "pendientes": {}},
+                        commits,
+                        [],
+                    )
                 )
                 commits = []
         found.append(Work(checkout, place, commits, _changed_since(began, place)))
@@ -7523,18 +9629,26 @@ def _neighbours(tx: Tx, lease: Lease) -> dict[int, tuple[str, set[tuple[str, str
         STRAIGHT_JOIN lugar l ON l.reserva = r.id STRAIGHT_JOIN nodo n ON n.id = r.nodo
         WHERE (r.baja IS NULL OR r.baja > %(began)s) AND r.nodo <> %(job)s
         AND r.hasta > (SELECT fecha FROM cambio WHERE id = %(began)s)"""
-    found = grouped(tx.tuples(ask, began=lease.alta, job=lease.nodo), lambda row: int(row[0])).items()
-    return {job: (rows[0][1], {spot(json.loads(row[2]))[:2] for row in rows}) for job, rows in found}
+    found = grouped(
+        tx.tuples(ask, began=lease.alta, job=lease.nodo), lambda row: int(row[0])
+    ).items()
+    return {
+        job: (rows[0][1], {spot(json.loads(row[2]))[:2] for row in rows}) for job, rows in found
+    }
 
 
-def attributed(work: Work, repo: str, mine: Collection[str], theirs: Collection[str], shared: bool) -> Iterator[Trace]:
+def attributed(
+    work: Work, repo: str, mine: Collection[str], theirs: Collection[str], shared: bool
+) -> Iterator[Trace]:
     """A checkout's changes as this job's. `mine` and `theirs` are the files and commits known to be each side's."""
     for commit in work.commits:
         own, other = (any(path in side for path in commit.files) for side in (mine, theirs))
         if commit.sha not in theirs and (own or not other):
             unsure = shared and (other or not own)
             yield Trace("commit", repo, commit.sha, unsure)
-            yield from (Trace("fichero", repo, path, unsure) for path in commit.files if path not in theirs)
+            yield from (
+                Trace("fichero", repo, path, unsure) for path in commit.files if path not in theirs
+            )
     yield from (Trace("fichero", repo, path, shared) for path in work.files if path not in theirs)
 
 
@@ -7547,19 +9661,33 @@ def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
     claimed = """SELECT valor FROM rastro WHERE nodo IN %s AND clase = 'fichero' AND NOT dudoso
         UNION SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s AND NOT dudoso"""
     for work in found:
-        sharing = {job: name for job, (name, spots) in neighbours.items() if spot(work.place)[:2] in spots}
+        sharing = {
+            job: name for job, (name, spots) in neighbours.items() if spot(work.place)[:2] in spots
+        }
         repo = repository(tx, work.checkout)[0]
         mine = {each.valor for each in known if each.clase == "fichero" and not each.dudoso}
         theirs = set(tx.column(claimed, sharing, [each.sha for each in work.commits]))
         traces = list(attributed(work, repo, mine, theirs, bool(sharing)))
-        new = [each for each in dict.fromkeys(traces) if not {each, each._replace(dudoso=False)}.intersection(known)]
-        store_traces(tx, lease.nodo, (each._replace(valor=harmless(tx, each.valor)) for each in new[:MOST_FILES]))
+        new = [
+            each
+            for each in dict.fromkeys(traces)
+            if not {each, each._replace(dudoso=False)}.intersection(known)
+        ]
+        store_traces(
+            tx,
+            lease.nodo,
+            (each._replace(valor=harmless(tx, each.valor)) for each in new[:MOST_FILES]),
+        )
         known += new
         if traces or mine.intersection(work.files):
             store_place(tx, lease, "cambios", work.checkout, work.place)
-        if unsure := [each.valor[:10] if each.clase == "commit" else each.valor for each in new if each.dudoso]:
+        if unsure := [
+            each.valor[:10] if each.clase == "commit" else each.valor for each in new if each.dudoso
+        ]:
             shares_it = f"{some(sharing.values())} shared the checkout {work.checkout.folder}"
-            tx.warn(f"{shares_it}, so telar cannot tell whose these are: {some(unsure)}. A worktree each avoids that.")
+            tx.warn(
+                f"{shares_it}, so telar cannot tell whose these are: {some(unsure)}. A worktree each avoids that."
+            )
 
 
 def own_visits(tx: Tx) -> tuple[Lease | None, list[Visit]]:
@@ -7571,16 +9699,32 @@ def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: in
     """Warnings, if the measures last ran somewhere that does not have the job's work."""
     if not (ran := [each.place for each in visits if each.clase == "medida"]):
         return
-    visits = [*visits, *(Visit(lease, "cambios", work.place) for work in found if work.commits or work.files)]
-    committed = [each.place for each in visits if each.clase == "cambios" and each.place.get("pendientes") == {}]
+    visits = [
+        *visits,
+        *(Visit(lease, "cambios", work.place) for work in found if work.commits or work.files),
+    ]
+    committed = [
+        each.place
+        for each in visits
+        if each.clase == "cambios" and each.place.get("pendientes") == {}
+    ]
     for place in work_places(visits, lease):
-        merged = ("merge-base", "--is-ancestor", place["commit"] or "HEAD", ran[-1]["commit"] or "HEAD")
-        if spot(place) != spot(ran[-1]) and (place not in committed or git(ran[-1]["carpeta"], *merged) is None):
+        merged = (
+            "merge-base",
+            "--is-ancestor",
+            place["commit"] or "HEAD",
+            ran[-1]["commit"] or "HEAD",
+        )
+        if spot(place) != spot(ran[-1]) and (
+            place not in committed or git(ran[-1]["carpeta"], *merged) is None
+        ):
             where = f"The measures ran in {place_text(ran[-1])}, but the job's work is in {place_text(place)}"
             yield f"{where}. They may not have tested it."
 
 
-def leaving(call: GuardedCall, work: Callable[[Tx], T], checks: Callable[[Tx], object] | None = None) -> T:
+def leaving(
+    call: GuardedCall, work: Callable[[Tx], T], checks: Callable[[Tx], object] | None = None
+) -> T:
     """Run `work`, which ends the caller's lease, after recording what git shows of it. Only a closing has `checks`.
 
     With a distant server the guard and the checks are first run without the lock, to learn their queries. Under the
@@ -7627,13 +9771,18 @@ def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Reposit
     if known:
         node = get(tx, known)
         raise Conflict(
-            f"This repository is already {node.nombre}.", f"Rename it with `telar editar {node.ref} --nombre NAME`."
+            f"This repository is already {node.nombre}.",
+            f"Rename it with `telar editar {node.ref} --nombre NAME`.",
         )
     title = harmless(tx, place_of(checkout, checkout.folder, look=False)["repositorio"] or "")
     if asked:
         node = usable(tx, find(tx, str(asked.id), "recurso"))
     else:
-        options = {"nombre": name, "resumen": f"The git repository {title}", "etiqueta": ["repositorio"]}
+        options = {
+            "nombre": name,
+            "resumen": f"The git repository {title}",
+            "etiqueta": ["repositorio"],
+        }
         node = create_node(tx, "recurso", name or os.path.basename(title) or "repository", options)
     tx.open("repositorio", signo=digest(checkout.identifiers[0]), repo=key, nodo=node.id)
     return {**node.card(), "nuevo": True}
@@ -7641,14 +9790,18 @@ def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Reposit
 
 def show_repository(result: Repository) -> Iterator[str]:
     yield f"This repository is {'now' if result['nuevo'] else 'already'} the resource {result['nombre']}."
-    yield Aside("  Jobs made or reserved in any checkout of it use it, and so get its rules and lessons.")
+    yield Aside(
+        "  Jobs made or reserved in any checkout of it use it, and so get its rules and lessons."
+    )
 
 
 def required_checkout(around: Surroundings, path: str = ".") -> Checkout:
     if checkout := around.checkout(path):
         return checkout
     where = "This folder" if path == "." else path
-    raise BadInput(f"{where} is in no git checkout that `git` can read.", "Check it with `git status`.")
+    raise BadInput(
+        f"{where} is in no git checkout that `git` can read.", "Check it with `git status`."
+    )
 
 
 @command("repo", GRAPH, FREE, show_repository)
@@ -7665,7 +9818,17 @@ def cmd_repo(call: GuardedCall, nombre: str | None = arg(RESOURCE)) -> Repositor
 
 # --- Extraction: an agent's reading of a source ---
 
-PROPOSAL_FIELDS = ("sujeto", "tipo", "predicado", "valor", "aspecto", "alias", "desde", "hasta", "cita")
+PROPOSAL_FIELDS = (
+    "sujeto",
+    "tipo",
+    "predicado",
+    "valor",
+    "aspecto",
+    "alias",
+    "desde",
+    "hasta",
+    "cita",
+)
 MAX_PROPOSALS = 2000
 Disparity = Literal["reformulado", "dividido", "omitido", "dos_nombres"]
 
@@ -7724,12 +9887,18 @@ def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) ->
     aliases = aliases if isinstance(aliases, list) else [aliases]
     if type(fields["valor"]) in (int, float):
         fields["valor"] = str(fields["valor"])
-    if not all(isinstance(value, str) and valid_text(value, "A field") for value in (*fields.values(), *aliases)):
+    if not all(
+        isinstance(value, str) and valid_text(value, "A field")
+        for value in (*fields.values(), *aliases)
+    ):
         raise BadInput("a field of it is not text", expected)
     predicate, aspect = slot_words(words, fields["predicado"], fields.get("aspecto"))
     period = fact_period(tx, fields.get("desde"), fields.get("hasta"))
     claim = Claim(predicate, fields["valor"], aspect, *period, cita=fields.get("cita"))
-    subject, kind = valid_title(fields["sujeto"]), choose(fields["tipo"], NODE_TYPES, "a type of node")
+    subject, kind = (
+        valid_title(fields["sujeto"]),
+        choose(fields["tipo"], NODE_TYPES, "a type of node"),
+    )
     return Proposal(line, subject, kind, aliases, claim)
 
 
@@ -7737,7 +9906,9 @@ def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
     words, found = vocabulary(tx), list[Proposal]()
     for line, record in file.objects():
         if len(found) == MAX_PROPOSALS:
-            raise file.fault(line, f"a reading may have at most {MAX_PROPOSALS} assertions", "Split it.")
+            raise file.fault(
+                line, f"a reading may have at most {MAX_PROPOSALS} assertions", "Split it."
+            )
         with file.blame(line):
             found.append(_proposal(tx, line, record, words))
     return found
@@ -7748,9 +9919,13 @@ class Subjects:
 
     def __init__(self, tx: Tx, proposals: Sequence[Proposal]) -> None:
         self.tx, self.made, self.renamed = tx, list[Node](), dict[int, Node]()
-        self.found = tx.together(lambda text: lookup(tx, text, numbers=False), (each.subject for each in proposals))
+        self.found = tx.together(
+            lambda text: Names(tx, numbers=False).best(text), (each.subject for each in proposals)
+        )
         self.nodes = {node.id: node for nodes in self.found.values() for node in nodes}
-        self.added: dict[str, dict[int, int]] = defaultdict(dict)  # by key: each node, and how well the key names it
+        self.added: dict[str, dict[int, int]] = defaultdict(
+            dict
+        )  # by key: each node, and how well the key names it
         slugs = tx.together(lambda name: name_taken(tx, name), (slug(each) for each in self.found))
         self.taken = {name_key(name): is_taken for name, is_taken in slugs.items()}
         self.aliases: dict[tuple[int, str], list[Row]] = defaultdict(list)
@@ -7761,7 +9936,9 @@ class Subjects:
     def _is_taken(self, name: str) -> bool:
         key = name_key(name)
         by_name_or_alias = any(grade < 2 for grade in self.added[key].values())
-        return by_name_or_alias or (self.taken[key] if key in self.taken else name_taken(self.tx, name))
+        return by_name_or_alias or (
+            self.taken[key] if key in self.taken else name_taken(self.tx, name)
+        )
 
     def _make(self, kind: NodeType, title: str) -> Node:
         tx, name = self.tx, made_name(title, kind, self.tx.next_id("nodo"), self._is_taken)
@@ -7781,12 +9958,17 @@ class Subjects:
             node.id: 0 if name_key(node.nombre) == key else 2 if name_key(node.titulo) == key else 1
             for node in self.found[proposal.subject]
         } | self.added[key]
-        best = (self.nodes[number] for number, grade in grades.items() if grade == min(grades.values()))
+        best = (
+            self.nodes[number] for number, grade in grades.items() if grade == min(grades.values())
+        )
         if len(found := [node for node in best if node.tipo == proposal.kind]) > 1:
-            raise BadInput(f"{subject} could be any of: {some(node.nombre for node in found)}", "Use its name.")
+            raise BadInput(
+                f"{subject} could be any of: {some(node.nombre for node in found)}", "Use its name."
+            )
         if not found and proposal.kind not in ("recurso", "persona"):
             raise BadInput(
-                f"there is no {english(proposal.kind)} called {subject}", "A reading makes only resources and people."
+                f"there is no {english(proposal.kind)} called {subject}",
+                "A reading makes only resources and people.",
             )
         node = usable(self.tx, found[0]) if found else self._make(proposal.kind, proposal.subject)
         self.nodes[node.id] = node
@@ -7806,7 +9988,9 @@ def _earlier_rivals(facts: Iterable[Fact], first: int) -> dict[int, list[int]]:
         value, spans = fact.says, fact.spans()
         for start, end in spans if fact.id >= first else ():
             met = seen[fact.slot, value if fact.accumulates else None]
-            found[fact.id] = [*{each: 0 for each, text, (a, b) in met if a < end and start < b and text != value}]
+            found[fact.id] = [
+                *{each: 0 for each, text, (a, b) in met if a < end and start < b and text != value}
+            ]
         if fact.rival or not fact.accumulates:
             disputes = squeeze(fact.rival or "") if fact.accumulates else None
             seen[fact.slot, disputes] += [(fact.id, value, span) for span in spans]
@@ -7820,7 +10004,9 @@ def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
         return *fact.slot, fact.says, fact.desde, fact.hasta, fact.cita
 
     def report(tx: Tx) -> Extraction:
-        against = _earlier_rivals([*facts, *(fact for _, fact in stored)], stored[0][1].id if stored else 1 << 62)
+        against = _earlier_rivals(
+            [*facts, *(fact for _, fact in stored)], stored[0][1].id if stored else 1 << 62
+        )
         nodes = load(tx, subjects.nodes)
         checked = [*dict.fromkeys([*(node.id for node in subjects.made), *subjects.renamed])]
         twins = tx.together(lambda number: possible_duplicates(tx, nodes[number]), checked)
@@ -7831,7 +10017,9 @@ def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
                 for line, fact in stored
             ],
             "repetidos": len(proposals) - len(stored),
-            "posibles_duplicados": [Lookalike(nodo=nodes[each], con=twins[each]) for each in checked if twins[each]],
+            "posibles_duplicados": [
+                Lookalike(nodo=nodes[each], con=twins[each]) for each in checked if twins[each]
+            ],
         }
 
     if not (proposals := read_proposals(tx, file)):
@@ -7863,7 +10051,9 @@ class Comparison:
         self.agreed = 0
         self.names: dict[tuple[str, str], None] = {}
         for same_name in (True, False):
-            self._pair(same_name, lambda a, b: float(self._statement(a) == self._statement(b)), None)
+            self._pair(
+                same_name, lambda a, b: float(self._statement(a) == self._statement(b)), None
+            )
             self._splits(same_name)
             self._pair(same_name, self._similarity, "reformulado")
         for each in list(self.left[0].values()):
@@ -7871,11 +10061,15 @@ class Comparison:
         for each in list(self.left[1].values()):
             self._account("omitido", [], [each])
         for name, others in self._names():
-            self.differences.append({"tipo": "dos_nombres", "nombres": [name, *others], "a": [], "b": []})
+            self.differences.append(
+                {"tipo": "dos_nombres", "nombres": [name, *others], "a": [], "b": []}
+            )
 
     @staticmethod
     def _statement(proposal: Proposal) -> object:
-        return proposal.kind, proposal.claim._replace(valor=squeeze(proposal.claim.valor), cita=None)
+        return proposal.kind, proposal.claim._replace(
+            valor=squeeze(proposal.claim.valor), cita=None
+        )
 
     def _names(self) -> Iterator[tuple[str, list[str]]]:
         """Each thing that goes by several names, across the readings or within one."""
@@ -7883,7 +10077,9 @@ class Comparison:
         seen: set[str] = set()
         for name in list(joined):
             if name not in seen:
-                family = depth_first([name], lambda each: [pair[1] for pair in joined[each]])[0][::-1]
+                family = depth_first([name], lambda each: [pair[1] for pair in joined[each]])[0][
+                    ::-1
+                ]
                 seen.update(family)
                 yield family[0], family[1:]
 
@@ -7902,27 +10098,46 @@ class Comparison:
             return values if values >= 0.6 else 0
         if self.key(a.subject) != self.key(b.subject):
             return values + quotes if max(values, quotes) >= 0.5 else 0
-        one_slot = a.claim.aspecto == b.claim.aspecto and (a.claim.aspecto or a.claim.predicado not in ACCUMULATING)
+        one_slot = a.claim.aspecto == b.claim.aspecto and (
+            a.claim.aspecto or a.claim.predicado not in ACCUMULATING
+        )
         return 0.01 + values + quotes if one_slot or values >= 0.25 or quotes >= 0.5 else 0
 
-    def _account(self, kind: Disparity | None, a: Sequence[Proposal], b: Sequence[Proposal]) -> None:
+    def _account(
+        self, kind: Disparity | None, a: Sequence[Proposal], b: Sequence[Proposal]
+    ) -> None:
         def shown(each: Proposal) -> Proposed:
-            claim = {name: value or None for name, value in each.claim._asdict().items() if name != "fuente"}
+            claim = {
+                name: value or None
+                for name, value in each.claim._asdict().items()
+                if name != "fuente"
+            }
             return cast(Proposed, {"linea": each.line, "sujeto": each.subject, **claim})
 
         for side, proposals in zip(self.left, (a, b), strict=True):
             for each in proposals:
                 del side[each.line]
-        self.names |= {(x.subject, y.subject): None for x in a for y in b if self.key(x.subject) != self.key(y.subject)}
+        self.names |= {
+            (x.subject, y.subject): None
+            for x in a
+            for y in b
+            if self.key(x.subject) != self.key(y.subject)
+        }
         if kind is None:
             self.agreed += 1
         else:
-            self.differences.append({"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))})
+            self.differences.append(
+                {"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))}
+            )
 
-    def _pair(self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: Disparity | None) -> None:
+    def _pair(
+        self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: Disparity | None
+    ) -> None:
         pairs = itertools.product(*(side.values() for side in self.left))
         related = ((a, b) for a, b in pairs if self._related(same_name, a, b))
-        for _, one, other in sorted((-found, a.line, b.line) for a, b in related if (found := score(a, b))):
+        for _, one, other in sorted(
+            (-found, a.line, b.line) for a, b in related if (found := score(a, b))
+        ):
             if one in self.left[0] and other in self.left[1]:
                 self._account(kind, [self.left[0][one]], [self.left[1][other]])
 
@@ -7932,18 +10147,31 @@ class Comparison:
             return 0 < len(mine) < len(theirs) and len(mine & theirs) >= 0.6 * len(mine)
 
         for whole in list(self.left[0].values()):
-            parts = [b for b in self.left[1].values() if self._related(same_name, whole, b) and is_part(b, whole)]
+            parts = [
+                b
+                for b in self.left[1].values()
+                if self._related(same_name, whole, b) and is_part(b, whole)
+            ]
             if len(parts) > 1:
                 self._account("dividido", [whole], parts)
         for whole in list(self.left[1].values()):
-            parts = [a for a in self.left[0].values() if self._related(same_name, a, whole) and is_part(a, whole)]
+            parts = [
+                a
+                for a in self.left[0].values()
+                if self._related(same_name, a, whole) and is_part(a, whole)
+            ]
             if len(parts) > 1:
                 self._account("dividido", parts, [whole])
 
 
 def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Convergence]:
     found = Comparison(read_proposals(tx, one), read_proposals(tx, other))
-    result: Convergence = {"a": one.name, "b": other.name, "coinciden": found.agreed, "diferencias": found.differences}
+    result: Convergence = {
+        "a": one.name,
+        "b": other.name,
+        "coinciden": found.agreed,
+        "diferencias": found.differences,
+    }
     message = f"The readings have {plural(len(found.differences), 'difference')}."
     failure = Conflict(message, "Ask a person, or the source, which is right.")
     return Outcome(result, failure if found.differences else None)
@@ -7959,7 +10187,9 @@ def show_proposal(result: Extraction) -> Iterator[str]:
     for each in result["datos"]:
         if each["contradice"]:
             fact = f"#{each['id']}, {slot_name(each)} of {each['nodo'].nombre}"
-            yield Alert(f"  Line {each['linea']}: {fact}, contradicts {fact_numbers(each['contradice'])}")
+            yield Alert(
+                f"  Line {each['linea']}: {fact}, contradicts {fact_numbers(each['contradice'])}"
+            )
 
 
 def show_comparison(result: Convergence) -> Iterator[str]:
@@ -7971,14 +10201,18 @@ def show_comparison(result: Convergence) -> Iterator[str]:
             yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
         for side, proposals in (("A", difference["a"]), ("B", difference["b"])):
             for each in proposals:
-                period = "".join(f" {name} {when(edge)}" for name in ("desde", "hasta") if (edge := each[name]))
+                period = "".join(
+                    f" {name} {when(edge)}" for name in ("desde", "hasta") if (edge := each[name])
+                )
                 subject = f"{each['sujeto']}, {slot_name(each)}{period}"
                 yield f"  {side} line {each['linea']}: {subject}: {clip(each['valor'], 300)}"
 
 
 @command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
 def cmd_proponer(
-    tx: Tx, fichero: InputFile = arg(INPUT_FILE), fuente: str = opt("The stored source that was read.", NAME)
+    tx: Tx,
+    fichero: InputFile = arg(INPUT_FILE),
+    fuente: str = opt("The stored source that was read.", NAME),
 ) -> Extraction:
     """Store a reading of a source, checking its quotes.
 
@@ -7991,7 +10225,9 @@ def cmd_proponer(
 
 
 @command("converger", RECORD, READ, show_comparison, bulk=True)
-def cmd_converger(tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)) -> Outcome[Convergence]:
+def cmd_converger(
+    tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)
+) -> Outcome[Convergence]:
     """Report how two readings differ; exit 4 if they do.
 
     It stores nothing, and never chooses.
@@ -8008,7 +10244,9 @@ COMPARED_VALUES = 60  # the newest of each predicate are compared with each othe
 COMMON_WORD = 50  # a word that more nodes than this have says nothing of which are duplicates
 STALE_DAYS = 180
 
-DoubtType = Literal["contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio"]  # worst first
+DoubtType = Literal[
+    "contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio"
+]  # worst first
 
 
 class Doubt(TypedDict):
@@ -8028,9 +10266,18 @@ class Doubts(TypedDict):
     ahora: datetime
 
 
-def _doubt(kind: DoubtType, node: Node, question: str, commands: list[str], *values: Value) -> Doubt:
+def _doubt(
+    kind: DoubtType, node: Node, question: str, commands: list[str], *values: Value
+) -> Doubt:
     remedy = ", or ".join(commands)
-    return Doubt(tipo=kind, nodo=node, pregunta=question, remedio=remedy, ordenes=commands, valores=list(values))
+    return Doubt(
+        tipo=kind,
+        nodo=node,
+        pregunta=question,
+        remedio=remedy,
+        ordenes=commands,
+        valores=list(values),
+    )
 
 
 def _verdicts(values: Iterable[Value], who: str) -> list[str]:
@@ -8055,10 +10302,20 @@ def _contradictions(node: Node, facts: list[Fact], now: datetime, who: str) -> I
             values = [value for value in resolve(slot, moment) if value["estado"] == CONTRADICTED]
             if not told.issuperset(value["valor"] for value in values):
                 told.update(value["valor"] for value in values)
-                past = "" if moment == now else " at another time" if moment == ALWAYS[0] else f" on {when(moment)}"
+                past = (
+                    ""
+                    if moment == now
+                    else " at another time"
+                    if moment == ALWAYS[0]
+                    else f" on {when(moment)}"
+                )
                 picks = [f'telar resolver {value["id"]} --motivo "…" {who}' for value in values]
                 yield _doubt(
-                    "contradiccion", node, f"Which {english(aspect or predicate)} is true{past}?", picks, *values
+                    "contradiccion",
+                    node,
+                    f"Which {english(aspect or predicate)} is true{past}?",
+                    picks,
+                    *values,
                 )
 
 
@@ -8073,7 +10330,9 @@ def _lookalikes(node: Node, values: list[Value], who: str) -> Iterator[Doubt]:
                 continue
             one, other = (squeeze(value["valor"]) for value in pair)
             settled = all(value["evidencia"] == "confirmada" for value in pair)
-            told = pair[0]["aspecto"] == pair[1]["aspecto"] and all(value["estado"] == CONTRADICTED for value in pair)
+            told = pair[0]["aspecto"] == pair[1]["aspecto"] and all(
+                value["estado"] == CONTRADICTED for value in pair
+            )
             if one == other or settled or told:
                 continue
             if SequenceMatcher(None, fold(one[:300]), fold(other[:300]), False).ratio() >= 0.75:
@@ -8081,30 +10340,56 @@ def _lookalikes(node: Node, values: list[Value], who: str) -> Iterator[Doubt]:
                 yield _doubt("casi_iguales", node, question, _verdicts(pair, who), *pair)
 
 
-def _weak_values(node: Node, facts: list[Fact], values: list[Value], before: datetime, who: str) -> Iterator[Doubt]:
+def _weak_values(
+    node: Node, facts: list[Fact], values: list[Value], before: datetime, who: str
+) -> Iterator[Doubt]:
     heard = {
-        fact.id: max([fact.registrado, *(each.fecha for each in fact.juicios if each.clase == "confirmado")])
+        fact.id: max(
+            [fact.registrado, *(each.fecha for each in fact.juicios if each.clase == "confirmado")]
+        )
         for fact in facts
     }
     for value in values:
         remedy = _verdicts([value], who)
         if value["evidencia"] == "no_verificada":
-            yield _doubt("no_verificada", node, "Its quote is not in its source. Is it true?", remedy, value)
-        elif value["predicado"] != "leccion" and max(heard[each] for each in value["apoyos"]) < before:
-            yield _doubt("antigua", node, "Nobody has vouched for this lately. Is it still true?", remedy, value)
-    if empty := [each for each in EXPECTED.get(node.tipo, ()) if each not in {value["predicado"] for value in values}]:
+            yield _doubt(
+                "no_verificada", node, "Its quote is not in its source. Is it true?", remedy, value
+            )
+        elif (
+            value["predicado"] != "leccion"
+            and max(heard[each] for each in value["apoyos"]) < before
+        ):
+            yield _doubt(
+                "antigua",
+                node,
+                "Nobody has vouched for this lately. Is it still true?",
+                remedy,
+                value,
+            )
+    if empty := [
+        each
+        for each in EXPECTED.get(node.tipo, ())
+        if each not in {value["predicado"] for value in values}
+    ]:
         remedy = [f'telar anotar {node.ref} {each} "…" {who}' for each in empty]
         yield _doubt("vacio", node, f"Nothing is known of its {some(map(english, empty))}.", remedy)
 
 
 def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Doubt]:
     """Each node against earlier ones that share a name or an uncommon word."""
-    known = profiles(tx, select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id"))
+    known = profiles(
+        tx, select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id")
+    )
     having: defaultdict[str, list[int]] = defaultdict(list)
     answered = declared_distinct(tx)
     for mine in known.values():
         marks = frozenset().union(mine.names, mine.aliases, mine.summary, *mine.labels)
-        shared = Counter(other for each in sorted(marks) if len(having[each]) <= COMMON_WORD for other in having[each])
+        shared = Counter(
+            other
+            for each in sorted(marks)
+            if len(having[each]) <= COMMON_WORD
+            for other in having[each]
+        )
         shared.update(having[each][0] for each in sorted(mine.names | mine.aliases) if having[each])
         for each in marks:
             having[each].append(mine.node.id)
@@ -8116,7 +10401,10 @@ def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Doubt]:
                 answered.add(pair)
                 node, twin = (known.get(each.node.raiz, each).node for each in (mine, other))
                 question = f"Is it the same as {twin.nombre} ({why})?"
-                yield {**_doubt("duplicado", node, question, duplicate_commands(tx, node, twin.id)), "otro": twin}
+                yield {
+                    **_doubt("duplicado", node, question, duplicate_commands(tx, node, twin.id)),
+                    "otro": twin,
+                }
                 if node.tipo == "trabajo":  # of many jobs with one title, each is asked about once
                     break
 
@@ -8130,7 +10418,10 @@ def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
         for node in nodes:
             values = resolve(facts[node.id], tx.now)
             unchecked += sum(value["evidencia"] == "sin_comprobar" for value in values)
-            found += [*_contradictions(node, facts[node.id], tx.now, who), *_lookalikes(node, values, who)]
+            found += [
+                *_contradictions(node, facts[node.id], tx.now, who),
+                *_lookalikes(node, values, who),
+            ]
             found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days=days), who)
     imports = set(tx.column("SELECT DISTINCT alta FROM nodo WHERE origen IS NOT NULL"))
 
@@ -8138,7 +10429,9 @@ def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
         """Between jobs that are over, or that came in together, a likeness seldom matters."""
         jobs = (doubt["nodo"], doubt.get("otro", doubt["nodo"]))
         is_likeness = doubt["tipo"] in ("duplicado", "casi_iguales")
-        return is_likeness and all(job.tipo == "trabajo" and (job.cerrado or job.alta in imports) for job in jobs)
+        return is_likeness and all(
+            job.tipo == "trabajo" and (job.cerrado or job.alta in imports) for job in jobs
+        )
 
     def rank(doubt: Doubt) -> tuple[bool, bool, int]:
         kind = typing.get_args(DoubtType).index(doubt["tipo"])
@@ -8158,7 +10451,9 @@ def show_doubts(result: Doubts) -> Iterator[str]:
     if not result["total"]:
         yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
     if result["sin_comprobar"]:
-        yield Aside(f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation.")
+        yield Aside(
+            f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation."
+        )
 
 
 @command("dudas", RECORD, READ, show_doubts, bulk=True)
@@ -8247,17 +10542,27 @@ def vault_key(tx: Tx, create: bool = False) -> bytes:
     if wanted in keys:
         return keys[wanted]
     if wanted:
-        cause = "TELAR_CLAVE is another key" if os.environ.get("TELAR_CLAVE") else "this machine does not have it"
+        cause = (
+            "TELAR_CLAVE is another key"
+            if os.environ.get("TELAR_CLAVE")
+            else "this machine does not have it"
+        )
         if not os.environ.get("TELAR_CLAVE") and read_key_file()[1]:
             cause = f"{home_path('clave')} is damaged"
-        raise TelarError(f"The vault cannot decrypt: it needs the key with id {wanted}, and {cause}.", KEY_REMEDY)
+        raise TelarError(
+            f"The vault cannot decrypt: it needs the key with id {wanted}, and {cause}.", KEY_REMEDY
+        )
     if not create:
-        raise NotFound("The vault has no key yet.", "It gets one with the first `telar boveda guardar NOMBRE`.")
+        raise NotFound(
+            "The vault has no key yet.", "It gets one with the first `telar boveda guardar NOMBRE`."
+        )
     key = list(keys.values())[-1] if os.environ.get("TELAR_CLAVE") else os.urandom(32)
     if key not in keys.values():
         save_keys(key)
         path = home_path("clave")
-        tx.warn(f"Made the vault's key, in {path}. Keep a copy elsewhere: without it no secret can be read.")
+        tx.warn(
+            f"Made the vault's key, in {path}. Keep a copy elsewhere: without it no secret can be read."
+        )
     tx.open("llave", huella=key_id(key))
     return key
 
@@ -8279,7 +10584,11 @@ def find_secret(tx: Tx, name: str, retired: bool = False) -> Row:
 
 def require_use(tx: Tx, secret: Row) -> None:
     """A secret tied to a resource is for the jobs that use it, and so have read its rules, or for a person."""
-    if secret["recurso"] and not tx.person and secret["recurso"] not in walk(tx, [active_lease(tx).nodo], out=SCOPE):
+    if (
+        secret["recurso"]
+        and not tx.person
+        and secret["recurso"] not in walk(tx, [active_lease(tx).nodo], out=SCOPE)
+    ):
         job, resource = get(tx, active_lease(tx).nodo), get(tx, secret["recurso"])
         message = f"The secret {secret['nombre']} belongs to {resource.nombre}, which {job.nombre} does not use."
         remedy = f"If it does, say so with `telar enlazar {job.ref} usa {resource.ref}`, then read `telar reglas`."
@@ -8292,7 +10601,11 @@ def _is_new_secret(tx: Tx, name: str) -> bool:
     secret = latest_secret(tx, name)
     read = """SELECT 1 FROM consulta q JOIN cambio c ON c.id = q.alta
         WHERE q.secreto = %s AND q.concedida AND c.sesion <> %s"""
-    return secret is not None and just_made(tx, secret["alta"]) and not tx.value(read, secret["id"], tx.session)
+    return (
+        secret is not None
+        and just_made(tx, secret["alta"])
+        and not tx.value(read, secret["id"], tx.session)
+    )
 
 
 def own_new_secret(tx: Tx, nombre: str, **_: object) -> bool:
@@ -8308,7 +10621,10 @@ def warn_if_written(tx: Tx, name: str, text: str) -> None:
 
 def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Secret:
     if not is_shell_safe(name := valid_name(name)):
-        raise BadInput("A secret's name goes into commands.", "Use letters, digits and . _ - only, as in web1-root.")
+        raise BadInput(
+            "A secret's name goes into commands.",
+            "Use letters, digits and . _ - only, as in web1-root.",
+        )
     screen(tx, name)
     old = find_secret(tx, name) if replace else latest_secret(tx, name)
     if old and not old["baja"]:
@@ -8319,14 +10635,21 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
             require_use(tx, old)
     box = cipher(vault_key(tx, create=True))
     tied = usable(tx, resource).id if resource else old["nodo"] if old and replace else None
-    row: Row = {"nombre": old["nombre"] if old else name, "version": old["version"] + 1 if old else 1}
+    row: Row = {
+        "nombre": old["nombre"] if old else name,
+        "version": old["version"] + 1 if old else 1,
+    }
     tx.close("secreto", "clave = %s", name_key(name))
     tx.open("secreto", clave=name_key(name), nodo=tied, cifrado=seal(box, row, value), **row)
     warn_if_written(tx, name, value.strip().decode(errors="replace"))
     if value.endswith(b"\n") and value.count(b"\n") == 1:
         remedy = "If `echo` added it, store it again with --linea --reemplaza."
         tx.warn(f"The value ends in a newline, which was kept. {remedy}")
-    return {"nombre": row["nombre"], "version": row["version"], "recurso": get(tx, tied) if tied else None}
+    return {
+        "nombre": row["nombre"],
+        "version": row["version"],
+        "recurso": get(tx, tied) if tied else None,
+    }
 
 
 def retire_secret(tx: Tx, name: str) -> Secret:
@@ -8342,9 +10665,7 @@ def require_approval(tx: Tx, secret: Row) -> None:
     if secret["recurso"] and not tx.person:
         job = active_lease(tx)
         if missing := missing_approvals(tx, job.nodo, rules_of(tx, secret["recurso"])):
-            message = (
-                f"{job.nombre} cannot use the secret {secret['nombre']}: {some(each.message for each in missing)}."
-            )
+            message = f"{job.nombre} cannot use the secret {secret['nombre']}: {some(each.message for each in missing)}."
             raise Refused(message, missing[0].remedy)
 
 
@@ -8370,7 +10691,9 @@ def secret_requests(tx: Tx, name: str | None, limit: int) -> Requests:
     select = "s.nombre, s.version, q.concedida, c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo"
     source = "FROM consulta q JOIN secreto s ON s.id = q.secreto JOIN cambio c ON c.id = q.alta"
     key = None if name is None else find_secret(tx, name, retired=True)["clave"]
-    found, total = tx.page(select, f"{source} WHERE s.clave = %(key)s" if key else source, "q.id DESC", limit, key=key)
+    found, total = tx.page(
+        select, f"{source} WHERE s.clave = %(key)s" if key else source, "q.id DESC", limit, key=key
+    )
     found = [row | {"concedida": bool(row["concedida"])} for row in reversed(found)]
     return {"accesos": with_nodes(tx, found, "trabajo", "persona"), "total": total}
 
@@ -8380,7 +10703,10 @@ def abandon_key(tx: Tx) -> Key:
     require_person(tx, "Giving up the vault's key")
     if not (wanted := vault_id(tx)) or has_key(wanted):
         raise Conflict("The vault's key is not lost.", "To change it, leave --perdida out.")
-    names, new = tx.column("SELECT nombre FROM secreto WHERE baja IS NULL ORDER BY nombre"), os.urandom(32)
+    names, new = (
+        tx.column("SELECT nombre FROM secreto WHERE baja IS NULL ORDER BY nombre"),
+        os.urandom(32),
+    )
     tx.close("secreto", "TRUE")
     tx.warn(f"These secrets were retired, and must be stored again: {some(names, 50)}.")
     return _switch_key(tx, [new], 0)
@@ -8390,7 +10716,12 @@ def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Key:
     save_keys(*keys)
     tx.close("llave", "TRUE")
     tx.open("llave", huella=key_id(keys[-1]))
-    return Key(clave_id=key_id(keys[-1]), cifrados=count, fichero=home_path("clave"), otras_maquinas=KEY_REMEDY)
+    return Key(
+        clave_id=key_id(keys[-1]),
+        cifrados=count,
+        fichero=home_path("clave"),
+        otras_maquinas=KEY_REMEDY,
+    )
 
 
 def rotate_key(tx: Tx) -> Key:
@@ -8433,18 +10764,28 @@ def show_secrets(result: Secrets) -> list[str]:
     rows = []
     for each in result["secretos"]:
         read, resource = each["leido"], each["recurso"]
-        rows.append((each["nombre"], each["version"], read and when(read), resource and resource.nombre))
+        rows.append(
+            (each["nombre"], each["version"], read and when(read), resource and resource.nombre)
+        )
     if not rows:
         return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
-    return in_columns(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(result["total"] - len(rows))
+    return in_columns(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(
+        result["total"] - len(rows)
+    )
 
 
 def show_requests(result: Requests) -> Iterator[str]:
     yield from left_out(result["total"] - len(result["accesos"]))
     for each in result["accesos"]:
-        who = some([each["sesion"], *(node.nombre for node in (each["persona"], each["trabajo"]) if node)])
+        who = some(
+            [each["sesion"], *(node.nombre for node in (each["persona"], each["trabajo"]) if node)]
+        )
         line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
-        yield f"{line}: revealed" if each["concedida"] else Alert(f"{line}: refused. {each['motivo']}")
+        yield (
+            f"{line}: revealed"
+            if each["concedida"]
+            else Alert(f"{line}: refused. {each['motivo']}")
+        )
     if not result["accesos"]:
         yield "No secret has been asked for."
 
@@ -8483,7 +10824,13 @@ def revealed(call: GuardedCall, names: Collection[str]) -> dict[str, bytes]:
         raise
 
 
-@command("boveda guardar", VAULT, FREE, says("Stored version {version} of the secret {nombre}."), unless=own_new_secret)
+@command(
+    "boveda guardar",
+    VAULT,
+    FREE,
+    says("Stored version {version} of the secret {nombre}."),
+    unless=own_new_secret,
+)
 def cmd_boveda_guardar(
     call: GuardedCall,
     nombre: str = arg(NAME),
@@ -8500,11 +10847,16 @@ def cmd_boveda_guardar(
     """
     value = call.console.hidden(f"Value of {inert(nombre)}: ")
     if not 0 < len(value.strip(b"\r\n")) <= len(value) <= MAX_TEXT:
-        raise BadInput("A secret's value must have 1 byte to 1 MiB.", "Send it on stdin, or type it at the prompt.")
+        raise BadInput(
+            "A secret's value must have 1 byte to 1 MiB.",
+            "Send it on stdin, or type it at the prompt.",
+        )
     value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
 
     def work(tx: Tx) -> Secret:
-        return store_secret(tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza)
+        return store_secret(
+            tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza
+        )
 
     return call.transact(work)
 
@@ -8529,10 +10881,18 @@ def cmd_boveda_leer(call: GuardedCall, nombre: str = arg(NAME)) -> Revealed | Ou
     return {"nombre": nombre, "valor": text, "base64": base64.b64encode(value).decode()}
 
 
-@command("boveda ejecutar", VAULT, GUARDED, says("{salida}{errores}"), does=("runs programs", "reveals a secret"))
+@command(
+    "boveda ejecutar",
+    VAULT,
+    GUARDED,
+    says("{salida}{errores}"),
+    does=("runs programs", "reveals a secret"),
+)
 def cmd_boveda_ejecutar(
     call: GuardedCall,
-    env: tuple[str, ...] = opt("Set VAR to this secret. Repeatable.", Kind("VAR=NOMBRE"), required=True),
+    env: tuple[str, ...] = opt(
+        "Set VAR to this secret. Repeatable.", Kind("VAR=NOMBRE"), required=True
+    ),
     comando: tuple[str, ...] = arg(WORD, required=True),
 ) -> Outcome[Executed]:
     """Run a command with secrets, masked in its output.
@@ -8544,10 +10904,14 @@ def cmd_boveda_ejecutar(
     pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", each) for each in env]
     variables = {pair[1]: pair[2] for pair in pairs if pair}
     if len(variables) < len(env):
-        raise BadInput("--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`.")
+        raise BadInput(
+            "--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`."
+        )
     values = revealed(call, variables.values())
     if call.console.raw:
-        return Outcome(status=run_masked(comando, variables, values, (call.console.out, call.console.err)))
+        return Outcome(
+            status=run_masked(comando, variables, values, (call.console.out, call.console.err))
+        )
     outputs = io.BytesIO(), io.BytesIO()
     code = run_masked(comando, variables, values, outputs)
     out, err = (each.getvalue().decode(errors="replace") for each in outputs)
@@ -8564,7 +10928,9 @@ def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Secrets:
 
 
 @command("boveda accesos", VAULT, READ, show_requests)
-def cmd_boveda_accesos(tx: Tx, nombre: str | None = arg(NAME), limite: int = rows_shown(50)) -> Requests:
+def cmd_boveda_accesos(
+    tx: Tx, nombre: str | None = arg(NAME), limite: int = rows_shown(50)
+) -> Requests:
     """Show who asked for a secret, and who was refused.
 
     $ telar boveda accesos web1-root
@@ -8572,8 +10938,12 @@ def cmd_boveda_accesos(tx: Tx, nombre: str | None = arg(NAME), limite: int = row
     return secret_requests(tx, nombre, limite)
 
 
-@command("boveda retirar", VAULT, GUARDED, says("Retired the secret {nombre}."), unless=own_new_secret)
-def cmd_boveda_retirar(tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt("Why.", REASON)) -> Secret:
+@command(
+    "boveda retirar", VAULT, GUARDED, says("Retired the secret {nombre}."), unless=own_new_secret
+)
+def cmd_boveda_retirar(
+    tx: Tx, nombre: str = arg(NAME), motivo: str | None = opt("Why.", REASON)
+) -> Secret:
     """Stop revealing a secret.
 
     $ telar boveda retirar web0-root --motivo "Decommissioned"
@@ -8602,13 +10972,19 @@ def cmd_boveda_clave_exportar(tx: Tx) -> Key:
     return {"clave": key_text(key), "clave_id": key_id(key), "cambio": tx.change}
 
 
-@command("boveda clave importar", VAULT, NOTHING, says("The key {clave_id} is now in {fichero}."), does=SETS_UP)
+@command(
+    "boveda clave importar",
+    VAULT,
+    NOTHING,
+    says("The key {clave_id} is now in {fichero}."),
+    does=SETS_UP,
+)
 def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUMENTS) -> Key:
     """Take the vault's key, from stdin or a hidden prompt.
 
     $ telar boveda clave importar < key.txt
     """
-    text = decode(call.console.hidden("Key: "), "The key")
+    text = str(decoded(call.console.hidden("Key: "), "The key"))
     return call.transact(lambda tx: import_key(tx, text), writing=False)
 
 
@@ -8644,7 +11020,15 @@ class Finished(TypedDict):
 def add_reminder(
     tx: Tx, node: Node, due: datetime, text: str, every: str | None = None, chase: bool = False
 ) -> Reminder:
-    number = tx.open("aviso", nodo=usable(tx, node).id, texto=text, fecha=due, cada=every, ancla=due, de_bloqueo=chase)
+    number = tx.open(
+        "aviso",
+        nodo=usable(tx, node).id,
+        texto=text,
+        fecha=due,
+        cada=every,
+        ancla=due,
+        de_bloqueo=chase,
+    )
     return {"id": number, "nodo": node, "texto": text, "fecha": due, "cada": every}
 
 
@@ -8657,14 +11041,19 @@ def reminders(tx: Tx, until: datetime, limit: int, jobs: str = "TRUE") -> Remind
 
 
 def open_reminder(tx: Tx, number: int) -> Row:
-    found = tx.row("SELECT r.*, c.sesion FROM aviso r LEFT JOIN cambio c ON c.id = r.baja WHERE r.id = %s", number)
+    found = tx.row(
+        "SELECT r.*, c.sesion FROM aviso r LEFT JOIN cambio c ON c.id = r.baja WHERE r.id = %s",
+        number,
+    )
     if not found:
         raise NotFound(f"There is no reminder {number}.", "See `telar aviso listar`.")
     if found["baja"]:
         ask = "SELECT n.nombre FROM marca m JOIN nodo n ON n.id = m.nodo WHERE m.clase = 'de_aviso' AND m.ref = %s"
         job = tx.value(ask, number)
         fate = f"made it into the job {job}" if job else "finished it"
-        raise Conflict(f"Reminder {number} is over: {found['sesion']} {fate}.", "See `telar aviso listar`.")
+        raise Conflict(
+            f"Reminder {number} is over: {found['sesion']} {fate}.", "See `telar aviso listar`."
+        )
     return found
 
 
@@ -8703,13 +11092,20 @@ def reminder_line(reminder: Reminder) -> str:
 
 
 def show_reminders(result: Reminders) -> list[str]:
-    lines = [*map(reminder_line, result["avisos"]), *left_out(result["total"] - len(result["avisos"]))]
+    lines = [
+        *map(reminder_line, result["avisos"]),
+        *left_out(result["total"] - len(result["avisos"])),
+    ]
     return lines or ["There are no reminders."]
 
 
 def show_finished_reminder(result: Finished) -> list[str]:
     following = result["siguiente"]
-    after = f" The next is reminder {following['id']}, on {when(following['fecha'])}." if following else ""
+    after = (
+        f" The next is reminder {following['id']}, on {when(following['fecha'])}."
+        if following
+        else ""
+    )
     return [f"Reminder {result['id']} is over.{after}"]
 
 
@@ -8718,17 +11114,25 @@ PERIOD = opt("Repeat it: dia, semana, mes or año.", one_of("PERIOD", PERIODS, "
 
 @command("aviso nuevo", WAITING, FREE, says("Reminder {id} on {nodo.nombre} is due {fecha}."))
 def cmd_aviso_nuevo(
-    tx: Tx, nodo: str = arg(ANY_NODE), fecha: str = arg(DATE), texto: str = arg(TEXT), cada: str | None = PERIOD
+    tx: Tx,
+    nodo: str = arg(ANY_NODE),
+    fecha: str = arg(DATE),
+    texto: str = arg(TEXT),
+    cada: str | None = PERIOD,
 ) -> Reminder:
     """Set a reminder, which `cola` shows from its day on.
 
     $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
     """
-    return add_reminder(tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada and token(cada))
+    return add_reminder(
+        tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada and token(cada)
+    )
 
 
 @command("aviso hecho", WAITING, FREE, show_finished_reminder)
-def cmd_aviso_hecho(tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat it any more.")) -> Finished:
+def cmd_aviso_hecho(
+    tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat it any more.")
+) -> Finished:
     """Finish a reminder. A repeating one moves to its next date.
 
     $ telar aviso hecho 3
@@ -8795,15 +11199,25 @@ def missing_approvals(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Refused]:
             return f"{person.nombre} runs `telar aprobar {job} --como {person.ref}`."
         return 'Ask before you act, with `telar pedir "what I will do"`.'
 
-    awaited = (each["persona"] for each in approval_status(tx, job, rules) if each["estado"] != "aprobado")
-    return [Refused(f"it is not yet approved by {person.nombre}", remedy(person)) for person in awaited]
+    awaited = (
+        each["persona"] for each in approval_status(tx, job, rules) if each["estado"] != "aprobado"
+    )
+    return [
+        Refused(f"it is not yet approved by {person.nombre}", remedy(person)) for person in awaited
+    ]
 
 
 def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Holding:
     """Park the job until they answer. Whatever was approved before no longer counts."""
-    job, people = get(tx, lease.nodo), approvers(rules_of(tx, lease.nodo)) | {person.id: person for person in asked}
+    job, people = (
+        get(tx, lease.nodo),
+        approvers(rules_of(tx, lease.nodo)) | {person.id: person for person in asked},
+    )
     if not people:
-        raise BadInput(f"No rule of {job.nombre} names anyone to approve it.", "Say whom to ask, with --a PERSONA.")
+        raise BadInput(
+            f"No rule of {job.nombre} names anyone to approve it.",
+            "Say whom to ask, with --a PERSONA.",
+        )
     tx.close("aprobacion", "nodo = %s", job.id)
     for person in people.values():
         tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
@@ -8830,28 +11244,47 @@ def approve(tx: Tx, job: Node, person: Node, request: int | None) -> Answered:
         raise Conflict(message, "`telar bandeja` shows what is asked now.")
     if not standing and person.id not in (demanded := approvers(rules_of(tx, job.id))):
         message = f"{person.nombre} was not asked to approve {job.nombre}, and no rule names them."
-        raise Refused(message, f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.")
+        raise Refused(
+            message,
+            f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.",
+        )
     lease = latest_lease(tx, "nodo", job.id)
     if lease and (lease.sesion == tx.session or (lease.agente and lease.agente == tx.agent)):
         message = f"{job.nombre} cannot be approved from the session that works on it."
-        raise Refused(message, f"{person.nombre} must run the same command in a terminal of their own.")
+        raise Refused(
+            message, f"{person.nombre} must run the same command in a terminal of their own."
+        )
     if standing and standing[-1]["concedida"]:
-        raise Conflict(f"{person.nombre} has already approved {job.nombre}.", f"`telar contexto {job.ref}` shows what.")
+        raise Conflict(
+            f"{person.nombre} has already approved {job.nombre}.",
+            f"`telar contexto {job.ref}` shows what.",
+        )
     as_it_stands = "\n".join([job.titulo, *task_texts(tx, job)])
     text = standing[-1]["texto"] if standing else as_it_stands[: MAX_TEXT // 4]
     tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=True, texto=text)
     add_note(tx, job.id, f'{person.nombre} approved "{clip(text, 500)}"')
-    return {**_end_requests(tx, job, standing, f"approved by {person.nombre}"), "persona": person, "texto": text}
+    return {
+        **_end_requests(tx, job, standing, f"approved by {person.nombre}"),
+        "persona": person,
+        "texto": text,
+    }
 
 
 def reject(tx: Tx, job: Node, person: Node) -> Answered:
     """One refusal ends every request and approval. The job goes back to the queue, with the reason."""
     standing = approvals(tx, job.id)
     if not (own := [row for row in standing if row["persona"] == person.id]):
-        raise Conflict(f"{job.nombre} asks nothing of {person.nombre}.", "`telar cola` shows who is being waited for.")
+        raise Conflict(
+            f"{job.nombre} asks nothing of {person.nombre}.",
+            "`telar cola` shows who is being waited for.",
+        )
     text = own[-1]["texto"]
     add_note(tx, job.id, f'{person.nombre} rejected "{clip(text, 500)}"')
-    return {**_end_requests(tx, job, standing, f"rejected by {person.nombre}"), "persona": person, "texto": text}
+    return {
+        **_end_requests(tx, job, standing, f"rejected by {person.nombre}"),
+        "persona": person,
+        "texto": text,
+    }
 
 
 def show_request(result: Holding) -> Iterator[str]:
@@ -8873,10 +11306,18 @@ def cmd_pedir(
 
     $ telar pedir "Drop the table orders_old on db1"
     """
-    return leaving(call, lambda tx: ask_approval(tx, held_lease(tx), texto, [find(tx, n, "persona") for n in a]))
+    return leaving(
+        call,
+        lambda tx: ask_approval(tx, held_lease(tx), texto, [find(tx, n, "persona") for n in a]),
+    )
 
 
-@command("aprobar", CHECKS, PERSON, headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed))
+@command(
+    "aprobar",
+    CHECKS,
+    PERSON,
+    headed("{persona.nombre} approved, for {trabajo.nombre}: {texto}", show_freed),
+)
 def cmd_aprobar(
     tx: Tx,
     trabajo: str = arg(JOB),
@@ -8889,11 +11330,20 @@ def cmd_aprobar(
 
     $ telar aprobar clean-up-orders --como ana
     """
-    return approve(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")), peticion)
+    return approve(
+        tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")), peticion
+    )
 
 
-@command("rechazar", CHECKS, PERSON, headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed))
-def cmd_rechazar(tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)) -> Answered:
+@command(
+    "rechazar",
+    CHECKS,
+    PERSON,
+    headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed),
+)
+def cmd_rechazar(
+    tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)
+) -> Answered:
     """Refuse what a job asked to do. A person's act.
 
     $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
@@ -8932,7 +11382,12 @@ def measures_of(rules: Iterable[Rule]) -> dict[MeasureKey, Measure]:
 def judge(measure: Measure, ran: Ran) -> tuple[bool, str]:
     """Whether a run passes, and what it showed."""
     if ran.status is None or ran.status < 0:
-        return False, "it was stopped for taking too long" if ran.status is None else f"killed by signal {-ran.status}"
+        return (
+            False,
+            "it was stopped for taking too long"
+            if ran.status is None
+            else f"killed by signal {-ran.status}",
+        )
     if "minimo" not in measure and "maximo" not in measure:
         return ran.status == 0, f"exit {ran.status}"
     last = "".join(ran.out.strip().splitlines()[-1:]).strip()
@@ -8946,7 +11401,9 @@ def judge(measure: Measure, ran: Ran) -> tuple[bool, str]:
     return measure.get("minimo", value) <= value <= measure.get("maximo", value), f"{value:.15g}"
 
 
-def run_measure(measure: Measure, seconds: float, secrets: Mapping[str, str], folder: str | None) -> Measured:
+def run_measure(
+    measure: Measure, seconds: float, secrets: Mapping[str, str], folder: str | None
+) -> Measured:
     ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets, folder)
     passed, shown = judge(measure, ran)
     output = "" if passed else "\n".join(filter(None, (ran.out.strip(), ran.err.strip())))
@@ -8962,23 +11419,46 @@ def measure_text(measured: Measured) -> str:
 
 def record_measures(tx: Tx, job: int, runs: Mapping[MeasureKey, Measured], after: int) -> None:
     for (rule, version, place), measured in runs.items():
-        row = {"regla": rule, "version": version, "puesto": place, "pasa": measured["pasa"], "tras": after}
-        tx.open("medicion", nodo=job, linea=add_line(tx, job, "verificacion", measure_text(measured)), **row)
+        row = {
+            "regla": rule,
+            "version": version,
+            "puesto": place,
+            "pasa": measured["pasa"],
+            "tras": after,
+        }
+        tx.open(
+            "medicion",
+            nodo=job,
+            linea=add_line(tx, job, "verificacion", measure_text(measured)),
+            **row,
+        )
 
 
 def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refused]:
     if not (measures := measures_of(rules)):
         return
-    acted = tx.value("SELECT COALESCE(MAX(alta), 0) FROM linea WHERE nodo = %s AND tipo = 'accion' AND auto = 0", job)
+    acted = tx.value(
+        "SELECT COALESCE(MAX(alta), 0) FROM linea WHERE nodo = %s AND tipo = 'accion' AND auto = 0",
+        job,
+    )
     ask = "SELECT regla, version, puesto, pasa, tras FROM medicion WHERE nodo = %s AND baja IS NULL ORDER BY id"
     latest = {row[:3]: row[3:] for row in tx.tuples(ask, job)}
     for key, measure in measures.items():
         passed, after = latest.get(key, (None, 0))
         if not passed or after < acted:
-            fault = "has not been run" if passed is None else "ran before the last action" if passed else "failed"
+            fault = (
+                "has not been run"
+                if passed is None
+                else "ran before the last action"
+                if passed
+                else "failed"
+            )
             message = f"the measure {measure['nombre']} of {measure['regla']} {fault}"
             yield Refused(
-                message, "Add --verificar, which runs them." if tx.person else "Run `telar verificar` until all pass."
+                message,
+                "Add --verificar, which runs them."
+                if tx.person
+                else "Run `telar verificar` until all pass.",
             )
 
 
@@ -8989,13 +11469,21 @@ def failed_measures(tx: Tx, job: int) -> list[Failure]:
         WHERE m.nodo = %s AND m.baja IS NULL ORDER BY m.id"""
     latest = {row[:2]: row[2:] for row in tx.tuples(ask, job)}.values()
     return [
-        {"id": line, "texto": text, "fecha": moment, "sesion": session, "lugar": place and json.loads(place)}
+        {
+            "id": line,
+            "texto": text,
+            "fecha": moment,
+            "sesion": session,
+            "lugar": place and json.loads(place),
+        }
         for passed, line, text, moment, session, place in latest
         if not passed
     ]
 
 
-def verify(call: GuardedCall, seconds: float, whose: Callable[[Tx], int] | None = None) -> Verification:
+def verify(
+    call: GuardedCall, seconds: float, whose: Callable[[Tx], int] | None = None
+) -> Verification:
     """Read the measures, run them outside any transaction, and record them if the job is still ours.
 
     `whose` gives the job, if it may be another than the active one.
@@ -9012,7 +11500,10 @@ def verify(call: GuardedCall, seconds: float, whose: Callable[[Tx], int] | None 
     def record(tx: Tx) -> list[Visit]:
         still = subject(tx)[1]
         if lease and (still is None or still.id != lease.id):
-            raise Refused(f"{lease.nombre} was given back while its measures ran.", "Run `telar verificar` again.")
+            raise Refused(
+                f"{lease.nombre} was given back while its measures ran.",
+                "Run `telar verificar` again.",
+            )
         record_measures(tx, job, runs, after)
         if runs and folder and lease:
             store_place(tx, lease, "medida", checkout, place_of(checkout, folder, look=False))
@@ -9020,7 +11511,9 @@ def verify(call: GuardedCall, seconds: float, whose: Callable[[Tx], int] | None 
 
     job, lease, measures, after, secrets = call.transact(read, writing=False)
     folder, checkout = call.around.folder, call.around.checkout()
-    runs = {key: run_measure(measure, seconds, secrets, folder) for key, measure in measures.items()}
+    runs = {
+        key: run_measure(measure, seconds, secrets, folder) for key, measure in measures.items()
+    }
     visits = call.transact(record)
     if runs and lease and call.verb == "verificar":  # `cerrar` says it itself
         call.warnings += misplaced_measures(visits, [], lease.id)
@@ -9028,7 +11521,10 @@ def verify(call: GuardedCall, seconds: float, whose: Callable[[Tx], int] | None 
 
 
 def show_measures(result: Verification) -> list[str]:
-    lines = [measure_text(each) if each["pasa"] else Alert(measure_text(each)) for each in result["medidas"]]
+    lines = [
+        measure_text(each) if each["pasa"] else Alert(measure_text(each))
+        for each in result["medidas"]
+    ]
     return lines or ["The rules of this job have no measures."]
 
 
@@ -9045,7 +11541,9 @@ def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Veri
     """
     result = verify(call, tiempo)
     failed = some(each["nombre"] for each in result["medidas"] if not each["pasa"])
-    refusal = Refused(f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again.")
+    refusal = Refused(
+        f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again."
+    )
     return Outcome(result, refusal if failed else None)
 
 
@@ -9090,7 +11588,9 @@ def take_digest(how: Look, seconds: float, secrets: Mapping[str, str]) -> str:
         try:
             return path_digest(how["ruta"])
         except OSError as error:
-            raise BadInput(f"Cannot read {error.filename}: {error.strerror}.", "Check the path.") from None
+            raise BadInput(
+                f"Cannot read {error.filename}: {error.strerror}.", "Check the path."
+            ) from None
     ran = run_limited(how["orden"], seconds, secrets, how["carpeta"])
     if ran.status != 0:
         fate = "took too long" if ran.status is None else f"exited with {ran.status}"
@@ -9110,18 +11610,24 @@ def last_snapshot(tx: Tx, resource: Node) -> Row:
 
 
 def record_snapshot(tx: Tx, resource: Node, how: Look, seen: str, after: int) -> Snapshot:
-    number = tx.open("foto", nodo=usable(tx, resource).id, trabajo=tx.job, cuerpo=how, huella=seen, tras=after)
+    number = tx.open(
+        "foto", nodo=usable(tx, resource).id, trabajo=tx.job, cuerpo=how, huella=seen, tras=after
+    )
     add_note(tx, tx.job or resource.id, f"Took a snapshot of {resource.nombre} ({seen[:12]})")
     return {"id": number, "recurso": resource, "huella": seen}
 
 
-def record_check(tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str) -> Outcome[Snapshot]:
+def record_check(
+    tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str
+) -> Outcome[Snapshot]:
     """The record of a failed check is committed too; the verdict comes after it."""
     events = history(tx, [resource.id], ("dato", "juicio"), snapshot["tras"], others=True)[0]
     changers = sorted({event["sesion"] for event in events if event["clase"] != "confirmado"})
     faults = []
     if seen != snapshot["huella"]:
-        faults.append(f"it cannot be looked at again ({trouble})" if seen is None else "its content differs")
+        faults.append(
+            f"it cannot be looked at again ({trouble})" if seen is None else "its content differs"
+        )
     if changers:
         faults.append(f"{some(changers)} changed its facts")
     taken = {"cuerpo": snapshot["cuerpo"], "tras": snapshot["tras"]}
@@ -9140,7 +11646,9 @@ def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
     ask = """SELECT n.raiz, f.pasa FROM foto f JOIN nodo n ON n.id = f.nodo
         WHERE f.trabajo = %s AND f.baja IS NULL ORDER BY f.id"""
     latest = dict(tx.tuples(ask, job))
-    relevant = [passed for resource, passed in latest.items() if resource in resources or not resources]
+    relevant = [
+        passed for resource, passed in latest.items() if resource in resources or not resources
+    ]
     return bool(relevant) and all(relevant)
 
 
@@ -9162,8 +11670,14 @@ def cmd_foto_tomar(
     $ telar foto tomar web1 -- ssh web1 cat /etc/nginx/nginx.conf
     """
     if bool(ruta) == bool(comando):
-        raise BadInput("A snapshot is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND.")
-    how: Look = {"ruta": os.path.abspath(ruta)} if ruta else {"orden": list(comando), "carpeta": os.getcwd()}
+        raise BadInput(
+            "A snapshot is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND."
+        )
+    how: Look = (
+        {"ruta": os.path.abspath(ruta)}
+        if ruta
+        else {"orden": list(comando), "carpeta": os.getcwd()}
+    )
     resource, after, secrets = call.transact(
         lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)), writing=False
     )
@@ -9171,7 +11685,13 @@ def cmd_foto_tomar(
     return call.transact(lambda tx: record_snapshot(tx, resource, how, seen, after))
 
 
-@command("foto comprobar", CHECKS, GUARDED, says("{recurso.nombre} is still what you looked at."), does=FOTO_EFFECTS)
+@command(
+    "foto comprobar",
+    CHECKS,
+    GUARDED,
+    says("{recurso.nombre} is still what you looked at."),
+    does=FOTO_EFFECTS,
+)
 def cmd_foto_comprobar(
     call: GuardedCall, recurso: str = arg(RESOURCE), tiempo: float = TIME_LIMIT
 ) -> Outcome[Snapshot]:
@@ -9202,7 +11722,9 @@ def cmd_foto_comprobar(
 # --- Whose work ---
 
 FILTERS = {
-    "etiqueta": opt("Only those with this tag. Repeatable.  [default: TELAR_ETIQUETA]", WORD, many=True),
+    "etiqueta": opt(
+        "Only those with this tag. Repeatable.  [default: TELAR_ETIQUETA]", WORD, many=True
+    ),
     "sin_etiqueta": opt("Only those without this tag. Repeatable.", WORD, many=True),
     "usa": opt("Only those that use this resource. Repeatable.", RESOURCE, many=True),
     "parte_de": opt("Only the parts of this, at any depth.", ANY_NODE, many=True),
@@ -9235,7 +11757,10 @@ def leads_to(nodes: Collection[int], doors: Iterable[int], relations: Sequence[s
 
 def routes_to(tx: Tx, resources: str) -> defaultdict[int, list[int]]:
     """For each resource that the SQL gives: itself, and the resources and procedures through which a job uses it."""
-    ask = reach(back=SCOPE, apart=True, only="e.de_trabajo = 0") % f"({resources})" + "SELECT semilla, id FROM w"
+    ask = (
+        reach(back=SCOPE, apart=True, only="e.de_trabajo = 0") % f"({resources})"
+        + "SELECT semilla, id FROM w"
+    )
     found = defaultdict(list)
     for resource, door in tx.tuples(ask):
         found[resource].append(door)
@@ -9245,22 +11770,37 @@ def routes_to(tx: Tx, resources: str) -> defaultdict[int, list[int]]:
 class Selection:
     """What some filters keep, as SQL over a node n. A part counts as having its parents' tags and resources."""
 
-    def __init__(self, tx: Tx, options: Row, checkout: Checkout | None = None, of_jobs: bool = True) -> None:
+    def __init__(
+        self, tx: Tx, options: Row, checkout: Checkout | None = None, of_jobs: bool = True
+    ) -> None:
         """With a checkout of a registered repository, `here` is false of the jobs that use only others."""
         given = {name: listed(options.get(name)) for name in FILTERS if name != "todo"}
         self.is_asked = any(given.values())
-        by_default = of_jobs and not (given["etiqueta"] or options.get("todo")) and tx.call.caller.tags
+        by_default = (
+            of_jobs and not (given["etiqueta"] or options.get("todo")) and tx.call.caller.tags
+        )
         tags = [valid_text(str(each), "A tag") for each in by_default or given["etiqueta"]]
         without = [valid_text(str(each), "A tag") for each in given["sin_etiqueta"]]
-        used = find_all(tx, map(str, given["usa"]), "recurso")
-        parents = find_all(tx, map(str, given["parte_de"]), "trabajo" if of_jobs else "recurso")
+        used = find_all(tx, list(map(str, given["usa"])), "recurso")
+        parents = find_all(
+            tx, list(map(str, given["parte_de"])), "trabajo" if of_jobs else "recurso"
+        )
         doors = routes_to(tx, ", ".join(str(node.id) for node in used)) if used else {}
         filters = [
-            *((f"tagged {tag}" + (" (TELAR_ETIQUETA)" if by_default else ""), has_tag(tag)) for tag in tags),
+            *(
+                (f"tagged {tag}" + (" (TELAR_ETIQUETA)" if by_default else ""), has_tag(tag))
+                for tag in tags
+            ),
             *((f"not tagged {tag}", f"NOT {has_tag(tag)}") for tag in without),
             *((f"using {node.nombre}", leads_to([node.id], doors[node.id])) for node in used),
-            *((f"part of {node.nombre}", leads_to([node.id], [node.id], ["parte_de"])) for node in parents),
-            *((f"of priority {each} or more urgent", f"n.prioridad <= {each}") for each in given["prioridad"]),
+            *(
+                (f"part of {node.nombre}", leads_to([node.id], [node.id], ["parte_de"]))
+                for node in parents
+            ),
+            *(
+                (f"of priority {each} or more urgent", f"n.prioridad <= {each}")
+                for each in given["prioridad"]
+            ),
         ]
         self.words = ", ".join(words for words, _ in filters) or None
         self.asked = " AND ".join(condition for _, condition in filters) or "TRUE"
@@ -9281,7 +11821,10 @@ class Selection:
         if self.kept == "TRUE" or not nodes:
             return set(nodes)
         return set(
-            tx.column(f"SELECT id FROM nodo n FORCE INDEX (PRIMARY) WHERE id IN %s AND {self.kept}", {*nodes, *PADDING})
+            tx.column(
+                f"SELECT id FROM nodo n FORCE INDEX (PRIMARY) WHERE id IN %s AND {self.kept}",
+                {*nodes, *PADDING},
+            )
         )
 
 
@@ -9372,7 +11915,9 @@ def awaited_people(tx: Tx, limit: int, jobs: str) -> Page[Wait]:
     source = f"""FROM nodo p FORCE INDEX (estados) {hop("p.id", ["bloqueado_por"], back=True, far=False)}
         STRAIGHT_JOIN nodo n ON n.id = e.origen STRAIGHT_JOIN cambio c ON c.id = e.alta
         WHERE p.tipo = 'persona' AND n.cerrado IS NULL AND {jobs}"""
-    found, total = tx.page("p.id AS persona, n.id AS trabajo, c.fecha AS desde, c.motivo", source, "e.id", limit)
+    found, total = tx.page(
+        "p.id AS persona, n.id AS trabajo, c.fecha AS desde, c.motivo", source, "e.id", limit
+    )
     return with_nodes(tx, found, "persona", "trabajo"), total
 
 
@@ -9398,7 +11943,10 @@ def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
         "filtro": chosen.words,
         "otros_repositorios": others,
         "avisos": due["avisos"],
-        "reservados": [{**nodes[r.nodo].card(), "sesion": r.sesion, "hasta": r.hasta, "visto": r.visto} for r in shown],
+        "reservados": [
+            {**nodes[r.nodo].card(), "sesion": r.sesion, "hasta": r.hasta, "visto": r.visto}
+            for r in shown
+        ],
         "esperas": waits,
         "poda_pendiente": bool(pruned and tx.now - pruned > PRUNE_EVERY),
         "omitidos": {
@@ -9413,7 +11961,11 @@ def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
 
 
 def _queue_notes(job: Queued, now: datetime) -> str:
-    notes = [f"{'overdue since' if job['vence'] < now else 'due'} {when(job['vence'])}"] if job["vence"] else []
+    notes = (
+        [f"{'overdue since' if job['vence'] < now else 'due'} {when(job['vence'])}"]
+        if job["vence"]
+        else []
+    )
     if job["estado"] == "abierto":
         notes.append(f"lease lapsed ({job['caducada']})" if job["caducada"] else "started")
     return " · ".join(notes)
@@ -9430,8 +11982,15 @@ def _wait_line(wait: Wait) -> str:
 
 
 def show_queue(result: Queue) -> Iterator[str]:
-    jobs, now, omitted, room = result["trabajos"], result["ahora"], result["omitidos"], screen_width()
-    yield Heading(f"COLA ({result['total']} free" + (f", {result['filtro']})" if result["filtro"] else ")"))
+    jobs, now, omitted, room = (
+        result["trabajos"],
+        result["ahora"],
+        result["omitidos"],
+        screen_width(),
+    )
+    yield Heading(
+        f"COLA ({result['total']} free" + (f", {result['filtro']})" if result["filtro"] else ")")
+    )
     digits = max((len(str(job["id"])) for job in jobs), default=0)
     names = min(room // 2 - 4, max((width(job["nombre"]) for job in jobs), default=0))
     for job in jobs:
@@ -9446,10 +12005,14 @@ def show_queue(result: Queue) -> Iterator[str]:
         yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
     if result["otros_repositorios"]:
         yield Aside(f"  {elsewhere_note(result['otros_repositorios'])}")
-    yield from section("AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")])
+    yield from section(
+        "AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")]
+    )
     held = [_held_line(job, result) for job in result["reservados"]]
     yield from section("RESERVADOS", held + left_out(omitted["reservados"], "  "))
-    yield from section("ESPERAS", [*map(_wait_line, result["esperas"]), *left_out(omitted["esperas"], "  ")])
+    yield from section(
+        "ESPERAS", [*map(_wait_line, result["esperas"]), *left_out(omitted["esperas"], "  ")]
+    )
     others = (
         (result["bloqueados"], "blocked (`telar mapa`)"),
         (result["aplazados"], "put off (`telar listar --aplazados`)"),
@@ -9587,7 +12150,9 @@ class Scope:
     def direct(self) -> list[Node]:
         """Its procedures and resources, without those that a resource merely rests on."""
         users = self.of("trabajo", "procedimiento")
-        ids = dict.fromkeys(target for user in users for target in self.targets(user.id, "sigue", "usa"))
+        ids = dict.fromkeys(
+            target for user in users for target in self.targets(user.id, "sigue", "usa")
+        )
         return [self.nodes[each] for each in ids]
 
 
@@ -9611,7 +12176,9 @@ def _own_lines(tx: Tx, scope: Scope) -> tuple[OwnLog, str]:
         for line in by_type["encargo"]
         if line["nodo"] == job.id and line["id"] >= job.cuerpo.get("encargo_desde", 0)
     ]
-    texts = (f"(De {line['de']}) {line['texto']}" if line["de"] else line["texto"] for line in tasks)
+    texts = (
+        f"(De {line['de']}) {line['texto']}" if line["de"] else line["texto"] for line in tasks
+    )
     own: OwnLog = {
         "encargo": "\n\n".join(texts) or None,
         "encargos": tasks,
@@ -9620,20 +12187,33 @@ def _own_lines(tx: Tx, scope: Scope) -> tuple[OwnLog, str]:
         "resultados": by_type["resultado"],
         "relevos": by_type["auto"],
     }
-    return own, "\n".join(line["texto"][:5000] for line in found[:-60:-1] if line["nodo"] == scope.job)
+    return own, "\n".join(
+        line["texto"][:5000] for line in found[:-60:-1] if line["nodo"] == scope.job
+    )
 
 
 def summarised(tx: Tx, node: Node) -> Detailed:
     return contents(tx, node.card(), {"resumen": node.cuerpo.get("resumen")})
 
 
-def _resources(tx: Tx, scope: Scope, operators: list[tuple[int, Node]], values: list[Value]) -> Iterator[Resource]:
+def _resources(
+    tx: Tx, scope: Scope, operators: list[tuple[int, Node]], values: list[Value]
+) -> Iterator[Resource]:
     secrets = secret_names(tx, [node.id for node in scope.of("recurso")])
-    facts = grouped((value for value in values if value["predicado"] != "leccion"), lambda value: value["nodo"])
+    facts = grouped(
+        (value for value in values if value["predicado"] != "leccion"), lambda value: value["nodo"]
+    )
     for node in scope.of("recurso"):
-        people: list[Operator] = [{**each.card(), "datos": facts[each.id]} for at, each in operators if at == node.id]
+        people: list[Operator] = [
+            {**each.card(), "datos": facts[each.id]} for at, each in operators if at == node.id
+        ]
         reached: Reached = {**summarised(tx, node), "por": scope.via(node)}
-        yield {**reached, "datos": facts[node.id], "secretos": secrets[node.id], "operadores": people}
+        yield {
+            **reached,
+            "datos": facts[node.id],
+            "secretos": secrets[node.id],
+            "operadores": people,
+        }
 
 
 def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
@@ -9641,9 +12221,16 @@ def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
     resources = [node.id for node in scope.of("recurso")]
     if resources and (others := holders(tx).keys() - {scope.job}):
         ask = f"{reach(out=SCOPE, apart=True)} SELECT semilla, id FROM w WHERE id IN %s ORDER BY semilla, id"
-        for job, rows in grouped(tx.tuples(ask, others, resources), lambda row: int(row[0])).items():
+        for job, rows in grouped(
+            tx.tuples(ask, others, resources), lambda row: int(row[0])
+        ).items():
             lease, shared = holders(tx)[job], [scope.nodes[resource].nombre for _, resource in rows]
-            yield {"trabajo": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta, "recursos": shared}
+            yield {
+                "trabajo": lease.nombre,
+                "sesion": lease.sesion,
+                "hasta": lease.hasta,
+                "recursos": shared,
+            }
 
 
 def _users(tx: Tx, scope: Scope, ranking: Ranking) -> list[tuple[int, int]]:
@@ -9653,31 +12240,50 @@ def _users(tx: Tx, scope: Scope, ranking: Ranking) -> list[tuple[int, int]]:
     One short read for each node keeps a resource with thousands of users as cheap as any other. A repository is left
     out: every job shares it.
     """
-    direct, used = {node.id for node in scope.direct()}, [node.id for node in scope.of("recurso", "procedimiento")]
+    direct, used = (
+        {node.id for node in scope.direct()},
+        [node.id for node in scope.of("recurso", "procedimiento")],
+    )
     ask = f"""{reach(back=SCOPE, apart=True, only="e.de_trabajo = 0")}
         SELECT w.semilla, n.id, n.tipo FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id
         WHERE NOT EXISTS (SELECT 1 FROM repositorio WHERE nodo IN (n.id, w.semilla))"""
     if not (used and (doors := tx.tuples(ask, used))):
         return []
-    doors = sorted(doors, key=lambda door: (door[0] not in direct, door[0] != door[1]))[:MOST_SHARED]
+    doors = sorted(doors, key=lambda door: (door[0] not in direct, door[0] != door[1]))[
+        :MOST_SHARED
+    ]
     shared = {node: seed for seed, node, _ in reversed(doors)}
     fitting = """SELECT origen, destino, legado FROM enlace FORCE INDEX (sale)
         WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND baja IS NULL AND destino + 0 IN %s"""
     latest = f""" UNION ALL (SELECT origen, destino, legado FROM enlace FORCE INDEX (llega)
         WHERE destino = %s AND relacion = %s AND baja IS NULL AND de_trabajo = 1 AND legado IS NOT NULL
         ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})"""
-    values = [each for _, node, kind in doors for each in (node, "usa" if kind == "recurso" else "sigue")]
+    values = [
+        each for _, node, kind in doors for each in (node, "usa" if kind == "recurso" else "sigue")
+    ]
     found = tx.tuples(fitting + "".join(latest for _ in doors), ranking.best, shared, *values)
-    found.sort(key=lambda row: (ranking.closeness(row[0]), shared[row[1]] in direct, row[2] or tx.now), reverse=True)
+    found.sort(
+        key=lambda row: (ranking.closeness(row[0]), shared[row[1]] in direct, row[2] or tx.now),
+        reverse=True,
+    )
     return [(job, shared[node]) for job, node, _ in found]
 
 
-def _earlier_jobs(tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking) -> tuple[dict[int, str], bool]:
+def _earlier_jobs(
+    tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking
+) -> tuple[dict[int, str], bool]:
     """The jobs that are linked to this one or named by it, best first and each with why, and whether there are more."""
     reasons = {job.id: "this is part of it" for job in scope.of("trabajo")[1:]}
     for job in scope.of("trabajo"):
-        for relation, reason in (("bloqueado_por", "blocked this one"), ("nace_de", "gave rise to this one")):
-            reasons |= {each: reason for each in scope.targets(job.id, relation) if scope.nodes[each].tipo == "trabajo"}
+        for relation, reason in (
+            ("bloqueado_por", "blocked this one"),
+            ("nace_de", "gave rise to this one"),
+        ):
+            reasons |= {
+                each: reason
+                for each in scope.targets(job.id, relation)
+                if scope.nodes[each].tipo == "trabajo"
+            }
     for job in sorted(cited, key=lambda job: not job.cerrado):
         reasons.setdefault(job.id, "this job names it")
     reasons = dict(sorted(reasons.items(), key=lambda pair: -ranking.closeness(pair[0])))
@@ -9706,7 +12312,11 @@ class Candidate(NamedTuple):
 
 
 def _candidates(
-    tx: Tx, near_nodes: Mapping[int, str], jobs: Mapping[int, Why], ranking: Ranking, team: list[int]
+    tx: Tx,
+    near_nodes: Mapping[int, str],
+    jobs: Mapping[int, Why],
+    ranking: Ranking,
+    team: list[int],
 ) -> Iterator[Candidate]:
     """The lessons on these nodes, from these jobs, of the whole team, or that fit. Only their outline is read."""
     newest = f"""SELECT r.id, r.nodo, CRC32(r.valor) AS huella {owned("dato")}
@@ -9721,7 +12331,15 @@ def _candidates(
         WHERE r.predicado = 'leccion' AND r.baja IS NULL AND (n.estado <> 'retirado' OR n.raiz IN %s)
         AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde <= %s)
         ORDER BY r.id DESC"""
-    found = tx.tuples(ask, [*near_nodes, *jobs], 20 * len(near_nodes), jobs, {*ranking.best, *team}, near_nodes, tx.now)
+    found = tx.tuples(
+        ask,
+        [*near_nodes, *jobs],
+        20 * len(near_nodes),
+        jobs,
+        {*ranking.best, *team},
+        near_nodes,
+        tx.now,
+    )
     for copies in grouped(found, lambda row: (row[3], row[4])).values():
         kept_here = [row for row in copies if row[1] in near_nodes]
         ids = [row[0] for row in kept_here or copies]
@@ -9740,36 +12358,63 @@ def _candidates(
             yield make("team", OF_THE_TEAM, fit)
 
 
-def chosen_lessons(found: Iterable[Candidate], all_of_the_team: bool) -> tuple[dict[int, Why], bool]:
+def chosen_lessons(
+    found: Iterable[Candidate], all_of_the_team: bool
+) -> tuple[dict[int, Why], bool]:
     """The facts to show, best first and each with why; and whether any that is linked or the team's is left out."""
     by_source = grouped(sorted(found, key=lambda each: -each.fit), lambda each: each.source)
-    linked = by_source["linked"] if len(by_source["linked"]) <= FEW_LESSONS else by_source["linked"][:BEST_LESSONS]
+    linked = (
+        by_source["linked"]
+        if len(by_source["linked"]) <= FEW_LESSONS
+        else by_source["linked"][:BEST_LESSONS]
+    )
     team = by_source["team"] if all_of_the_team and len(by_source["team"]) <= FEW_LESSONS else []
     chosen: dict[int, Why] = {}
     for each in (*linked, *by_source["guess"][:GUESSED_LESSONS], *team):
         for fact in each.ids:
             chosen.setdefault(fact, Why(each.reason, each.source == "guess"))
-    left_out_of_the_team = not all_of_the_team or any(each.ids[0] not in chosen for each in by_source["team"])
+    left_out_of_the_team = not all_of_the_team or any(
+        each.ids[0] not in chosen for each in by_source["team"]
+    )
     return chosen, len(linked) < len(by_source["linked"]) or left_out_of_the_team
 
 
-def _lesson_entries(values: list[Value], chosen: Mapping[int, Why], nodes: Mapping[int, Node]) -> Iterator[Precedent]:
+def _lesson_entries(
+    values: list[Value], chosen: Mapping[int, Why], nodes: Mapping[int, Node]
+) -> Iterator[Precedent]:
     """In the order chosen. One that contradicts a chosen lesson comes too."""
     order = {fact: at for at, fact in enumerate(chosen)}
     lessons = sorted(
-        (min(order.get(each, len(order)) for each in value["apoyos"]), at) for at, value in enumerate(values)
+        (min(order.get(each, len(order)) for each in value["apoyos"]), at)
+        for at, value in enumerate(values)
     )
-    for same in grouped(lessons, lambda pair: (values[pair[1]]["valor"], values[pair[1]]["estado"])).values():
+    for same in grouped(
+        lessons, lambda pair: (values[pair[1]]["valor"], values[pair[1]]["estado"])
+    ).values():
         copies = [values[at] for _, at in same]
         first, keeper = copies[0], nodes[copies[0]["nodo"]]
-        why = next((chosen[each] for each in first["apoyos"] if each in chosen), Why("it contradicts another lesson"))
+        why = next(
+            (chosen[each] for each in first["apoyos"] if each in chosen),
+            Why("it contradicts another lesson"),
+        )
         job = nodes.get(first["trabajo"] or 0) or (keeper if keeper.tipo == "trabajo" else None)
-        entry = {**first, "tipo": "leccion", "texto": first["valor"], "fecha": first["registrado"], "trabajo": job}
-        entry |= {"sobre": [nodes[each["nodo"]].nombre for each in copies], "datos": [each["id"] for each in copies]}
+        entry = {
+            **first,
+            "tipo": "leccion",
+            "texto": first["valor"],
+            "fecha": first["registrado"],
+            "trabajo": job,
+        }
+        entry |= {
+            "sobre": [nodes[each["nodo"]].nombre for each in copies],
+            "datos": [each["id"] for each in copies],
+        }
         yield cast(Precedent, entry | {"por": why.text, "supuesto": why.guess})
 
 
-def _job_entries(tx: Tx, jobs: Mapping[int, Why], nodes: Mapping[int, Node]) -> tuple[list[Precedent], bool]:
+def _job_entries(
+    tx: Tx, jobs: Mapping[int, Why], nodes: Mapping[int, Node]
+) -> tuple[list[Precedent], bool]:
     """Each earlier job's last result and decisions, of which a guess gets one; and whether a linked one has more."""
     ask = """SELECT * FROM (
         SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
@@ -9778,10 +12423,14 @@ def _job_entries(tx: Tx, jobs: Mapping[int, Why], nodes: Mapping[int, Node]) -> 
     ) x WHERE puesto <= IF(tipo = 'decision', %s, 1)"""
     place, found, more = {job: at for at, job in enumerate(jobs)}, list[Precedent](), False
     lines = tx.rows(ask, jobs, LINES_PER_EARLIER_JOB + 1) if jobs else []
-    for line in sorted(lines, key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"])):
+    for line in sorted(
+        lines, key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"])
+    ):
         why = jobs[line["trabajo"]]
         if line.pop("puesto") <= (1 if why.guess else LINES_PER_EARLIER_JOB):
-            found.append(line | {"trabajo": nodes[line["trabajo"]], "por": why.text, "supuesto": why.guess})
+            found.append(
+                line | {"trabajo": nodes[line["trabajo"]], "por": why.text, "supuesto": why.guess}
+            )
         elif not why.guess:
             more = True
     return found, more
@@ -9793,21 +12442,37 @@ def _background(
     """Earlier lessons and jobs, links before guesses; whether there are more; and the facts of the job's resources and
     of these people, which are read with the lessons."""
     jobs, lessons, team = rankings(tx, query)
-    linked, more_jobs = _earlier_jobs(tx, scope, [node for node in cited if node.tipo == "trabajo"], jobs)
-    earlier = {job: Why(reason) for job, reason in linked.items()}
-    earlier |= {job: Why(jobs.reason(job), guess=True) for job in jobs.guesses({*linked, *scope.through})}
-    near_nodes = {node.id: f"on {node.nombre}, which this job names" for node in cited if node.tipo == "recurso"}
-    near_nodes |= {each: f"on {scope.nodes[each].nombre}" for each in scope.through} | dict.fromkeys(
-        people, "an operator's"
+    linked, more_jobs = _earlier_jobs(
+        tx, scope, [node for node in cited if node.tipo == "trabajo"], jobs
     )
+    earlier = {job: Why(reason) for job, reason in linked.items()}
+    earlier |= {
+        job: Why(jobs.reason(job), guess=True) for job in jobs.guesses({*linked, *scope.through})
+    }
+    near_nodes = {
+        node.id: f"on {node.nombre}, which this job names"
+        for node in cited
+        if node.tipo == "recurso"
+    }
+    near_nodes |= {
+        each: f"on {scope.nodes[each].nombre}" for each in scope.through
+    } | dict.fromkeys(people, "an operator's")
     countable = len(team) <= 200  # copies and withdrawn ones may hide that they are few
     chosen, more_lessons = chosen_lessons(
-        _candidates(tx, near_nodes, earlier | {scope.job: Why("this one")}, lessons, team if countable else []),
+        _candidates(
+            tx,
+            near_nodes,
+            earlier | {scope.job: Why("this one")},
+            lessons,
+            team if countable else [],
+        ),
         countable,
     )
     values = values_with(tx, [*scope.through, *people], chosen)
     told = [value for value in values if value["predicado"] == "leccion"]
-    nodes = scope.nodes | load(tx, [*earlier, *(value[key] for value in told for key in ("trabajo", "nodo"))])
+    nodes = scope.nodes | load(
+        tx, [*earlier, *(value[key] for value in told for key in ("trabajo", "nodo"))]
+    )
     lines, more_lines = _job_entries(tx, earlier, nodes)
     entries = [*_lesson_entries(told, chosen, nodes), *lines]
     entries.sort(key=lambda entry: entry["supuesto"] or entry["por"] == OF_THE_TEAM)
@@ -9823,13 +12488,25 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
     tx.ask_early(SECRET_NAMES, [each.id for each in scope.of("recurso")])
     node, (own, log), traces = scope.nodes[job], _own_lines(tx, scope), traces_of(tx, job)
     task = "\n".join(filter(None, (node.cuerpo.get("resumen"), own["encargo"])))
-    cited = [each for each in named_in(tx, f"{node.titulo}\n{task}", log) if each.id not in scope.through]
-    query = Query(node.titulo, task, [(each.repo, each.valor) for each in traces if each.clase != "commit"])
+    cited = [
+        each for each in named_in(tx, f"{node.titulo}\n{task}", log) if each.id not in scope.through
+    ]
+    query = Query(
+        node.titulo, task, [(each.repo, each.valor) for each in traces if each.clase != "commit"]
+    )
     operators = linked_to(tx, [each.id for each in scope.of("recurso")], "opera")
-    background, more, values = _background(tx, scope, cited, query, [each.id for _, each in operators])
+    background, more, values = _background(
+        tx, scope, cited, query, [each.id for _, each in operators]
+    )
     procedures: list[Reached] = []
     for each in scope.of("procedimiento"):
-        procedures.append({**contents(tx, each.card(), each.cuerpo), "version": each.version, "por": scope.via(each)})
+        procedures.append(
+            {
+                **contents(tx, each.card(), each.cuerpo),
+                "version": each.version,
+                "por": scope.via(each),
+            }
+        )
     return {
         "trabajo": {**summarised(tx, node), "version": node.version},
         "sesion": lease.sesion if lease else None,
@@ -9845,7 +12522,9 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
         "medidas_fallidas": failed_measures(tx, job) if measures_of(rules) else [],
         "procedimientos": procedures,
         "recursos": list(_resources(tx, scope, operators, values)),
-        "mencionados": mentions(tx, node, (each for each in cited if each.tipo == "recurso"), {r["id"] for r in rules}),
+        "mencionados": mentions(
+            tx, node, (each for each in cited if each.tipo == "recurso"), {r["id"] for r in rules}
+        ),
         "compartidos": list(_sharing(tx, scope)),
         "antecedentes": background,
         "mas_antecedentes": more,
@@ -9881,7 +12560,10 @@ def deferral(card: Card, now: datetime) -> str:
 def job_status(card: Card, now: datetime) -> str:
     notes = [state_of(card), f"prioridad {card['prioridad']}", deferral(card, now)]
     if due := card["vence"]:
-        notes.append(f"vence {when(due)}" + (" (overdue)" if due < now and card["estado"] != "cerrado" else ""))
+        notes.append(
+            f"vence {when(due)}"
+            + (" (overdue)" if due < now and card["estado"] != "cerrado" else "")
+        )
     return " · ".join(filter(None, notes))
 
 
@@ -9895,8 +12577,12 @@ BACKGROUND_SIZE = 2900  # characters
 
 def _briefing_head(result: Briefing) -> Iterator[str]:
     job, now = result["trabajo"], result["ahora"]
-    if awaited := [each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"]:
-        yield Alert(f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.')
+    if awaited := [
+        each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"
+    ]:
+        yield Alert(
+            f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.'
+        )
     yield Heading(f"TRABAJO {job['id']} {named(job)}")
     yield f"  {job_status(job, now)}"
     holder, until = result["sesion"], result["hasta"]
@@ -9918,20 +12604,25 @@ def _task_lines(result: Briefing) -> Iterator[str]:
     if result["trabajo"]["resumen"]:
         yield f"  resumen: {result['trabajo']['resumen']}"
     yield from (
-        _dated(line, result["ahora"], f"from {line['de']} " if line["de"] else "") for line in result["encargos"]
+        _dated(line, result["ahora"], f"from {line['de']} " if line["de"] else "")
+        for line in result["encargos"]
     )
 
 
 def _procedure_lines(result: Briefing) -> Iterator[str]:
     for procedure in result["procedimientos"]:
-        yield f"  procedimiento {named(procedure)}" + (f" (followed by {procedure['por']})" if procedure["por"] else "")
+        yield f"  procedimiento {named(procedure)}" + (
+            f" (followed by {procedure['por']})" if procedure["por"] else ""
+        )
         yield from rule_details(procedure)
         yield from step_lines(procedure, "    ")
 
 
 def _resource_lines(result: Briefing) -> Iterator[str]:
     for resource in result["recursos"]:
-        yield f"  recurso {named(resource)}" + (f" (through {resource['por']})" if resource["por"] else "")
+        yield f"  recurso {named(resource)}" + (
+            f" (through {resource['por']})" if resource["por"] else ""
+        )
         yield from rule_details(resource)
         yield from value_lines(resource["datos"], result["ahora"], "    ")
         yield from secret_lines(resource["secretos"], "    ")
@@ -9973,8 +12664,13 @@ def _lesson_line(entry: Precedent, now: datetime) -> str:
 def _earlier_lines(job: Node, entries: Sequence[Precedent], result: Briefing) -> list[str]:
     first, title = entries[0], clip(named(job), 120)
     if first["supuesto"]:
-        said = " · ".join(f"{each['tipo']}: {clip(each['texto'], 240 // len(entries))}" for each in entries)
-        return [f"  trabajo {title} (a guess: {first['por']})", f"    {ago(first['fecha'], result['ahora'])}, {said}"]
+        said = " · ".join(
+            f"{each['tipo']}: {clip(each['texto'], 240 // len(entries))}" for each in entries
+        )
+        return [
+            f"  trabajo {title} (a guess: {first['por']})",
+            f"    {ago(first['fecha'], result['ahora'])}, {said}",
+        ]
     lines = ["  " + _dated(each, result["ahora"], f"{each['tipo']} ") for each in entries]
     return [
         f"  trabajo {title} ({first['por']})",
@@ -9985,7 +12681,9 @@ def _earlier_lines(job: Node, entries: Sequence[Precedent], result: Briefing) ->
 def _background_lines(result: Briefing) -> Iterator[str]:
     """Every lesson and every guess; and of the linked jobs, as many as keep a usual briefing short."""
     entries = result["antecedentes"]
-    lessons = [_lesson_line(entry, result["ahora"]) for entry in entries if entry["tipo"] == "leccion"]
+    lessons = [
+        _lesson_line(entry, result["ahora"]) for entry in entries if entry["tipo"] == "leccion"
+    ]
     by_job = itertools.groupby(
         (entry for entry in entries if entry["tipo"] != "leccion"), lambda entry: entry["trabajo"]
     )
@@ -9994,11 +12692,15 @@ def _background_lines(result: Briefing) -> Iterator[str]:
     linked = [lines for is_guess, lines in blocks if not is_guess]
     guesses = [line for is_guess, lines in blocks if is_guess for line in lines]
     room = BACKGROUND_SIZE - len(render([*lessons, *guesses]))
-    fitting = sum(total <= room for total in itertools.accumulate(len(render(lines)) for lines in linked))
+    fitting = sum(
+        total <= room for total in itertools.accumulate(len(render(lines)) for lines in linked)
+    )
     shown = linked if result["completo"] else linked[: max(3, fitting)]
     yield from itertools.chain(lessons, *shown)
     if len(shown) < len(linked):
-        yield Aside(f"  … and {plural(len(linked) - len(shown), 'more linked job')}; {cut_note(result)}.")
+        yield Aside(
+            f"  … and {plural(len(linked) - len(shown), 'more linked job')}; {cut_note(result)}."
+        )
     yield from guesses
 
 
@@ -10009,7 +12711,10 @@ def cut_note(result: Briefing) -> str:
 
 def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
     """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
-    now, task = result["ahora"], list(_task_lines(result)) or ["  None was written; the title is all there is."]
+    now, task = (
+        result["ahora"],
+        list(_task_lines(result)) or ["  None was written; the title is all there is."],
+    )
     sections = [
         ("ENCARGO", 4, task),
         ("ÚLTIMA ACCIÓN", 2, list(_handover_lines(result))),
@@ -10021,10 +12726,17 @@ def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[s
         ("ATENCIÓN", 1, list(_sharing_lines(result))),
         ("ANTECEDENTES", 4, list(_background_lines(result))),
     ]
-    head = [*_briefing_head(result), *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."])]
+    head = [
+        *_briefing_head(result),
+        *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."]),
+    ]
     foot: list[str] = []
     if result["mas_antecedentes"]:
-        foot.append(Aside("  There is more: `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."))
+        foot.append(
+            Aside(
+                "  There is more: `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."
+            )
+        )
     if result["otros_repositorios"]:
         foot += ["", Aside(elsewhere_note(result["otros_repositorios"]))]
     if result["sesion"]:
@@ -10034,25 +12746,41 @@ def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[s
     if size is not None:
         note = cut_note(result)
         budget = size - len(render([*head, *foot, *headings])) - len(headings)
-        floor = [min(len(render(body)), len(note) + 45) for body in bodies]  # enough to say that it was cut
+        floor = [
+            min(len(render(body)), len(note) + 45) for body in bodies
+        ]  # enough to say that it was cut
         if budget < sum(floor):
-            budget, foot = size // 2, [*foot, Aside(f"The rules are never cut, so this is over {size} characters.")]
+            budget, foot = (
+                size // 2,
+                [*foot, Aside(f"The rules are never cut, so this is over {size} characters.")],
+            )
         wanted = [len(render(body)) - least for body, least in zip(bodies, floor, strict=True)]
         extra = shares(wanted, weights, budget - sum(floor))
-        bodies = tuple(fitted(body, least + more, note) for body, least, more in zip(bodies, floor, extra, strict=True))
-    return [*head, *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)), *foot]
+        bodies = tuple(
+            fitted(body, least + more, note)
+            for body, least, more in zip(bodies, floor, extra, strict=True)
+        )
+    return [
+        *head,
+        *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)),
+        *foot,
+    ]
 
 
 def show_briefing(result: Briefing) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
 
 
-def note_lessons_shown(tx: Tx, lease: Lease | None, result: Briefing, lines: Sequence[str] | None = None) -> Briefing:
+def note_lessons_shown(
+    tx: Tx, lease: Lease | None, result: Briefing, lines: Sequence[str] | None = None
+) -> Briefing:
     """A lesson that its holder has just read whole need not stop a call later."""
     lessons = [entry for entry in result["antecedentes"] if entry["tipo"] == "leccion"]
     if lessons and lease and lease.sesion in (tx.session, tx.parent):
         text = "\n".join(show_briefing(result) if lines is None else lines)
-        note_told(tx, lease, "briefing", {each["texto"]: each["id"] for each in lessons if each["texto"] in text})
+        Told(tx, lease).note(
+            "briefing", {each["texto"]: each["id"] for each in lessons if each["texto"] in text}
+        )
     return result
 
 
@@ -10067,7 +12795,9 @@ def show_rules(result: Rules) -> list[str]:
 
 @command("contexto", DAY, READ, show_briefing, whole=always)
 def cmd_contexto(
-    tx: Tx, trabajo: str | None = arg(JOB), completo: bool = opt("Do not cut it to 9,000 characters.")
+    tx: Tx,
+    trabajo: str | None = arg(JOB),
+    completo: bool = opt("Do not cut it to 9,000 characters."),
 ) -> Briefing:
     """Show the briefing again, which loads its rules.
 
@@ -10123,26 +12853,45 @@ class Kept(TypedDict):
     nodo: Node
 
 
+def refuse_second_job(tx: Tx, wanted: Node | None) -> None:
+    held = own_lease(tx)
+    if not held or not held.live(tx.now):
+        return
+    if wanted and wanted.id == held.nodo:
+        raise held_error(tx, wanted, held)
+    message = f"Session {tx.session} already holds {held.nombre}, and may hold only one job."
+    remedy = (
+        f"Go on with {suggest('contexto')}, or give it back with {suggest('soltar')}."
+        " A sub-agent that telar cannot tell apart needs its own --sesion NAME."
+    )
+    raise Conflict(message, remedy)
+
+
 def _choose_job(tx: Tx, name: str | None, reminder: int | None, chosen: Selection) -> Node:
+    """The job that was named, one made from a reminder, or else the head of the queue."""
     if name is not None and reminder is not None:
         raise BadInput("A job and --aviso were both given.", "Give one of the two.")
-    asked = None if name is None else find(tx, name, "trabajo")
-    if (mine := own_lease(tx)) and mine.live(tx.now):
-        if asked and asked.id == mine.nodo:
-            raise held_error(tx, asked, mine)
-        remedy = "Go on with `telar contexto`, or give it back with `telar soltar`."
-        remedy += " A sub-agent that telar cannot tell apart needs its own --sesion NAME."
-        raise Conflict(f"Session {tx.session} already holds {mine.nombre}, and may hold only one job.", remedy)
-    if job := asked or (job_from_reminder(tx, reminder) if reminder is not None else None):
+    job = None if name is None else find(tx, name, "trabajo")
+    refuse_second_job(tx, job)
+    if reminder is not None:
+        job = job_from_reminder(tx, reminder)
+    if job:
         if chosen.is_asked and not chosen.among(tx, [job.id]):
-            raise Conflict(f"{job.nombre} is not {chosen.words}.", "Name a job or give filters, not both.")
+            remedy = "Name a job or give filters, not both."
+            raise Conflict(f"{job.nombre} is not {chosen.words}.", remedy)
         return job
-    if found := free_jobs(tx, holders(tx), 1, chosen):
-        return found[0]
+    free = free_jobs(tx, holders(tx), 1, chosen)
+    if free:
+        return free[0]
+    message = "There is nothing to reserve."
+    if chosen.words:
+        message = f"There is nothing to reserve that is {chosen.words}."
     others = count_elsewhere(tx, chosen)
-    message = "There is nothing to reserve" + (f" that is {chosen.words}." if chosen.words else ".")
-    remedy = '`telar cola` shows what is held or waiting; `telar nuevo trabajo "…"` adds a job.'
-    raise NotFound(f"{message} {elsewhere_note(others)}" if others else message, remedy, otros_repositorios=others)
+    if others:
+        message += f" {elsewhere_note(others)}"
+    adding = suggest("nuevo", "trabajo", ...)
+    remedy = f"{suggest('cola')} shows what is held or waiting; {adding} adds a job."
+    raise NotFound(message, remedy, otros_repositorios=others)
 
 
 def reserve(
@@ -10154,7 +12903,9 @@ def reserve(
         raise held_error(tx, job, previous)
     if blockers := blockers_of(tx, job):
         message = f"{job.nombre} is blocked by {some(node.nombre for node in blockers)}."
-        raise Conflict(message, f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`.")
+        raise Conflict(
+            message, f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`."
+        )
     if job.no_antes == NEVER:
         tx.warn(f"{job.nombre} is parked: it was not meant to start yet.")
     elif job.no_antes and job.no_antes > tx.now:
@@ -10164,11 +12915,21 @@ def reserve(
     rules = rules_of(tx, job.id)
     if previous and previous.baja is None:
         tx.close("reserva", "id = %s", previous.id)
-        add_note(tx, job.id, f"The lease of {previous.sesion} lapsed at {when(previous.hasta, zoned=True)}")
+        add_note(
+            tx,
+            job.id,
+            f"The lease of {previous.sesion} lapsed at {when(previous.hasta, zoned=True)}",
+        )
         lapse = f"its lease lapsed at {when(previous.hasta)}"
         tx.warn(f"{previous.sesion} held this job until {lapse}; its work may be half done.")
     versions = compact({str(rule["id"]): rule["version"] for rule in rules})
-    row: Row = {"nodo": job.id, "sesion": tx.session, "agente": tx.agent, "hasta": end, "visto": tx.now}
+    row: Row = {
+        "nodo": job.id,
+        "sesion": tx.session,
+        "agente": tx.agent,
+        "hasta": end,
+        "visto": tx.now,
+    }
     row |= {"reglas": versions, "avisado": tx.change}
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
     update_node(tx, [job.id], estado="abierto", sin_empezar=False)
@@ -10184,9 +12945,13 @@ def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
 
 
-def keep_lessons(tx: Tx, scope: Scope, lessons: Sequence[str], about: Sequence[Trace]) -> list[Kept]:
+def keep_lessons(
+    tx: Tx, scope: Scope, lessons: Sequence[str], about: Sequence[Trace]
+) -> list[Kept]:
     """On each procedure and resource that the job works with or, if there is none, on the job."""
-    keepers = [node for node in scope.direct() if node.estado != "retirado"] or [scope.nodes[scope.job]]
+    keepers = [node for node in scope.direct() if node.estado != "retirado"] or [
+        scope.nodes[scope.job]
+    ]
     kept: list[Kept] = []
     for lesson, node in itertools.product(lessons, keepers):
         kept.append({"id": store_claim(tx, node.id, Claim("leccion", lesson)), "nodo": node})
@@ -10205,7 +12970,10 @@ def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> 
         if not lease or lease.baja:
             raise Conflict(f"Nobody holds {job.nombre}.", "`telar cola` shows who holds what.")
     if meant not in (None, lease.id):
-        raise Conflict(f"{lease.sesion} has taken {lease.nombre} since then.", "`telar cola` shows who holds what.")
+        raise Conflict(
+            f"{lease.sesion} has taken {lease.nombre} since then.",
+            "`telar cola` shows who holds what.",
+        )
     if lease.sesion == tx.session:
         return end_lease(tx, lease, f"Released by {lease.sesion}")
     person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
@@ -10217,7 +12985,10 @@ def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> 
 def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | None) -> Blocked:
     job = get(tx, lease.nodo)
     if blocker.cerrado:
-        raise Conflict(f"{blocker.nombre} is already closed, so it blocks nothing.", f"See `telar ver {blocker.ref}`.")
+        raise Conflict(
+            f"{blocker.nombre} is already closed, so it blocks nothing.",
+            f"See `telar ver {blocker.ref}`.",
+        )
     link(tx, job, "bloqueado_por", blocker)
     tx.close("reserva", "id = %s", lease.id)
     if job.estado == "bloqueado":  # so the link wrote no line with the reason
@@ -10236,7 +13007,9 @@ def unblock(tx: Tx, job: Node, person: Node | None) -> JobChange:
     ending = [each for each in on_people if not person or person.id == each.target]
     if not ending:
         remedy = f"A wait on a job ends when that job closes, or with desenlazar; see `telar ver {job.ref}`."
-        raise Conflict(f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.", remedy)
+        raise Conflict(
+            f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.", remedy
+        )
     refuse_if_asked(tx, job, [each.target for each in ending])
     tx.close("enlace", "id IN %s", [each.id for each in ending])
     cause = f"no longer waiting for {some(nodes[each.target].nombre for each in ending)}"
@@ -10253,7 +13026,10 @@ def show_block(result: Blocked) -> Iterator[str]:
 
 def show_unblock(result: JobChange) -> list[str]:
     job = result["trabajo"]
-    return [f"{job.nombre} is {'still' if job.estado == 'bloqueado' else 'no longer'} blocked.", *show_freed(result)]
+    return [
+        f"{job.nombre} is {'still' if job.estado == 'bloqueado' else 'no longer'} blocked.",
+        *show_freed(result),
+    ]
 
 
 UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or past]", DATE)
@@ -10293,7 +13069,17 @@ def cmd_reservar(
 
 
 # Commands that change nothing which the guard or the leak check of another's line has read; but for a new rule.
-NO_BAR_TO_A_LINE = ("log", "reservar", "renovar", "soltar", "cerrar", "verificar", "gancho", "anotar", "nuevo")
+NO_BAR_TO_A_LINE = (
+    "log",
+    "reservar",
+    "renovar",
+    "soltar",
+    "cerrar",
+    "verificar",
+    "gancho",
+    "anotar",
+    "nuevo",
+)
 
 
 def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
@@ -10302,7 +13088,9 @@ def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
         raise NeedsLock
     screen(tx, text)
     if kind not in ("accion", "verificacion"):
-        remember_jobs(tx, [node], tx.last_change + 1, [(node, kind, 0, text[:2000], tx.last_change + 1)])
+        remember_jobs(
+            tx, [node], tx.last_change + 1, [(node, kind, 0, text[:2000], tx.last_change + 1)]
+        )
     lease, seen = working_lease(tx), tx.last_change
     still = f"""NOT EXISTS (SELECT 1 FROM cambio WHERE id > {seen} AND orden NOT IN %s)
         AND NOT EXISTS (SELECT 1 FROM version v STRAIGHT_JOIN nodo n ON n.id = v.nodo
@@ -10314,7 +13102,9 @@ def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
     tx.write("SELECT COALESCE(MAX(id), 0) + 1 INTO @line FROM linea")
     columns = "id, alta, fecha, auto, nodo, tipo, texto, sesion"
     values = node, kind, text, tx.session
-    tx.write(f"INSERT INTO linea ({columns}) VALUES (@line, @change, @now, 0, %s, %s, %s, %s)", *values)
+    tx.write(
+        f"INSERT INTO linea ({columns}) VALUES (@line, @change, @now, 0, %s, %s, %s, %s)", *values
+    )
     tx.write(line_postings(text, kind))
     if kind in ("decision", "resultado"):
         note_outcome(tx, [node])
@@ -10346,9 +13136,18 @@ def cmd_log(
         if en is None and tx.person and not tx.job:
             raise BadInput("A person has no active job.", "Name the node with --en NODO.")
         target = None if en is None else usable(tx, find(tx, en))
-        node, name = (active_lease(tx).nodo, active_lease(tx).nombre) if target is None else (target.id, target.nombre)
+        node, name = (
+            (active_lease(tx).nodo, active_lease(tx).nombre)
+            if target is None
+            else (target.id, target.nombre)
+        )
         if tx.writing:
-            return {"id": add_line(tx, node, tipo, texto), "tipo": tipo, "nodo": node, "nombre": name}
+            return {
+                "id": add_line(tx, node, tipo, texto),
+                "tipo": tipo,
+                "nodo": node,
+                "nombre": name,
+            }
         append_line(tx, node, tipo, texto)
         return {"id": 0, "tipo": tipo, "nodo": node, "nombre": name}
 
@@ -10392,8 +13191,12 @@ def cmd_soltar(
     return leaving(call, work)
 
 
-@command("guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded."))
-def cmd_guardia(tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs.")) -> Holding:
+@command(
+    "guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded.")
+)
+def cmd_guardia(
+    tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs.")
+) -> Holding:
     """Exit 0 if you hold a job and know its rules.
 
     Otherwise it exits 3.
@@ -10403,13 +13206,20 @@ def cmd_guardia(tx: Tx, aprobado: bool = opt("Also demand every approval that th
     lease = guard(tx)
     if aprobado and (missing := missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo))):
         raise Refused(f"{lease.nombre} cannot go ahead: {missing[0].message}.", missing[0].remedy)
-    return {"trabajo": get(tx, lease.nodo), "nombre": lease.nombre, "sesion": lease.sesion, "hasta": lease.hasta}
+    return {
+        "trabajo": get(tx, lease.nodo),
+        "nombre": lease.nombre,
+        "sesion": lease.sesion,
+        "hasta": lease.hasta,
+    }
 
 
 @command("bloquear", WAITING, ACTIVE, show_block)
 def cmd_bloquear(
     call: GuardedCall,
-    por: str = opt("The job or person that it waits for.", Kind("NODO", nodes=["trabajo", "persona"])),
+    por: str = opt(
+        "The job or person that it waits for.", Kind("NODO", nodes=["trabajo", "persona"])
+    ),
     motivo: str = opt("What is being waited for.", REASON),
     revisar: str | None = opt("When to chase it.  [default: in 3 days]", DATE),
 ) -> Blocked:
@@ -10419,7 +13229,13 @@ def cmd_bloquear(
     """
 
     def work(tx: Tx) -> Blocked:
-        return block_job(tx, held_lease(tx), find(tx, por, "trabajo", "persona"), motivo, maybe_moment(revisar, tx.now))
+        return block_job(
+            tx,
+            held_lease(tx),
+            find(tx, por, "trabajo", "persona"),
+            motivo,
+            maybe_moment(revisar, tx.now),
+        )
 
     return leaving(call, work)
 
@@ -10435,7 +13251,9 @@ def cmd_desbloquear(
 
     $ telar desbloquear renovar-certificado --motivo "Ana added the record"
     """
-    return unblock(tx, find(tx, trabajo, "trabajo"), None if por is None else find(tx, por, "persona"))
+    return unblock(
+        tx, find(tx, trabajo, "trabajo"), None if por is None else find(tx, por, "persona")
+    )
 
 
 # --- Closing, discarding and retiring ---
@@ -10462,19 +13280,31 @@ def log_command(tx: Tx, kind: LineType) -> str:
     return f'`telar log {kind} "…"' + (f" --en {tx.job}`" if tx.person else "`")
 
 
-def _unmet_demands(tx: Tx, scope: Scope, rules: list[Rule], written: Collection[str]) -> Iterator[Refused]:
+def _unmet_demands(
+    tx: Tx, scope: Scope, rules: list[Rule], written: Collection[str]
+) -> Iterator[Refused]:
     demanded = {demand: rule for rule in rules for demand in rule.get("exige", ())}
     for demand, rule in demanded.items():
-        if demand == "foto" and not snapshots_pass(tx, scope.job, [node.id for node in scope.of("recurso")]):
+        if demand == "foto" and not snapshots_pass(
+            tx, scope.job, [node.id for node in scope.of("recurso")]
+        ):
             remedy = "Use `telar foto tomar RECURSO …` as you look, and `telar foto comprobar RECURSO` before you act."
             first = f"Take the job, with `telar reservar {scope.job}`. " if tx.person else ""
-            yield Refused(f"the rule {rule['nombre']} demands a snapshot whose check passed", first + remedy)
+            yield Refused(
+                f"the rule {rule['nombre']} demands a snapshot whose check passed", first + remedy
+            )
         elif demand != "foto" and demand not in written:
-            remedy = f"Log one with {log_command(tx, 'decision')}." if demand == "decision" else 'Add --leccion "…".'
+            remedy = (
+                f"Log one with {log_command(tx, 'decision')}."
+                if demand == "decision"
+                else 'Add --leccion "…".'
+            )
             yield Refused(f"the rule {rule['nombre']} demands a {english(demand)}", remedy)
 
 
-def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collection[str]) -> list[TelarError]:
+def _missing_to_close(
+    tx: Tx, scope: Scope, result: str | None, written: Collection[str]
+) -> list[TelarError]:
     job = scope.nodes[scope.job]
     missing: list[TelarError] = []
     if not (result or "").strip():
@@ -10482,7 +13312,9 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
     if blockers := blockers_of(tx, job):
         names = some(node.nombre for node in blockers)
         remedy = (
-            f"See `telar ver {blockers[0].ref}`." if tx.person else "Give it back with `telar soltar` until that ends."
+            f"See `telar ver {blockers[0].ref}`."
+            if tx.person
+            else "Give it back with `telar soltar` until that ends."
         )
         missing.append(Conflict(f"it is blocked by {names}", remedy))
     if not job.libre and (parts := open_parts(tx, job.id)):
@@ -10492,13 +13324,19 @@ def _missing_to_close(tx: Tx, scope: Scope, result: str | None, written: Collect
         for procedure in (scope.nodes[each] for each in scope.targets(job.id, "sigue")):
             check = clip(procedure.cuerpo["comprobacion"], 200)
             remedy = f"Do the check, and note what you saw with {log_command(tx, 'verificacion')}."
-            missing.append(Refused(f'it follows {procedure.nombre} and has no verification of "{check}"', remedy))
+            missing.append(
+                Refused(
+                    f'it follows {procedure.nombre} and has no verification of "{check}"', remedy
+                )
+            )
     rules = enforced_rules(tx, job.id)
     missing += [*missing_approvals(tx, job.id, rules), *missing_measures(tx, job.id, rules)]
     return [*missing, *_unmet_demands(tx, scope, rules, written)]
 
 
-def _settle_around(tx: Tx, jobs: Collection[int], cause: str, also: Collection[int] = ()) -> list[tuple[Node, Node]]:
+def _settle_around(
+    tx: Tx, jobs: Collection[int], cause: str, also: Collection[int] = ()
+) -> list[tuple[Node, Node]]:
     """After jobs close or reopen: themselves, their parts, their parents and what waits for them."""
     waiting = [each.origin for each in links(tx, jobs, ["bloqueado_por"], back=True)]
     parents = [each.target for each in links(tx, jobs, ["parte_de"])]
@@ -10506,7 +13344,12 @@ def _settle_around(tx: Tx, jobs: Collection[int], cause: str, also: Collection[i
 
 
 def _shut(
-    tx: Tx, jobs: Sequence[int], cause: str, discarded: bool, ref: int | None = None, also: Collection[int] = ()
+    tx: Tx,
+    jobs: Sequence[int],
+    cause: str,
+    discarded: bool,
+    ref: int | None = None,
+    also: Collection[int] = (),
 ) -> Closing:
     for job in jobs:
         mark(tx, job, "descartado" if discarded else "cerrado", ref)
@@ -10515,7 +13358,11 @@ def _shut(
     tx.close("reserva", "nodo IN %s", jobs)
     changed = _settle_around(tx, jobs, cause, also)
     closed = next(after for _, after in changed if after.id == jobs[0])
-    emptied = [after for before, after in changed if after.libre and not before.libre and before.estado != "bloqueado"]
+    emptied = [
+        after
+        for before, after in changed
+        if after.libre and not before.libre and before.estado != "bloqueado"
+    ]
     return {"trabajo": closed, "liberados": freed_jobs(changed), "sin_partes": emptied}
 
 
@@ -10524,19 +13371,28 @@ def job_to_close(tx: Tx, name: str | None) -> int:
     job = None if name is None else find(tx, name, "trabajo")
     if job and tx.person:
         require_open(job)
-        if (lease := latest_lease(tx, "nodo", job.id)) and lease.live(tx.now) and lease.sesion != tx.session:
+        if (
+            (lease := latest_lease(tx, "nodo", job.id))
+            and lease.live(tx.now)
+            and lease.sesion != tx.session
+        ):
             raise held_error(tx, job, lease)
         tx.job = job.id
         return job.id
     if tx.person and not tx.job:
-        raise BadInput("A person has no active job.", 'Name the one to close: `telar cerrar TRABAJO --resultado "…"`.')
+        raise BadInput(
+            "A person has no active job.",
+            'Name the one to close: `telar cerrar TRABAJO --resultado "…"`.',
+        )
     if job and job.id != (own := held_lease(tx)).nodo:
         remedy = f"To close {own.nombre}, name that or no job. A job that nobody holds is a person's to close."
         raise Refused(f"You hold {own.nombre}, not {job.nombre}.", remedy)
     return held_lease(tx).nodo
 
 
-def check_closing(tx: Tx, number: int, result: str | None, lessons: Sequence[str]) -> tuple[Scope, set[str]]:
+def check_closing(
+    tx: Tx, number: int, result: str | None, lessons: Sequence[str]
+) -> tuple[Scope, set[str]]:
     """Refuse unless the job can close. Returns what it works with, and the kinds of thing that were written for it."""
     scope = Scope(tx, number)
     job = scope.nodes[number]
@@ -10547,17 +13403,27 @@ def check_closing(tx: Tx, number: int, result: str | None, lessons: Sequence[str
         WHERE c.trabajo = %(job)s AND d.baja IS NULL"""
     written = {*tx.column(ask, job=job.id), *(["leccion"] if lessons else [])}
     if missing := _missing_to_close(tx, scope, result, written):
-        causes, remedy = [each.message for each in missing], " ".join(dict.fromkeys(each.remedy for each in missing))
-        raise type(missing[0])("\n- ".join([f"{job.nombre} cannot be closed:", *causes]), remedy, faltan=causes)
+        causes, remedy = (
+            [each.message for each in missing],
+            " ".join(dict.fromkeys(each.remedy for each in missing)),
+        )
+        raise type(missing[0])(f"{job.nombre} cannot be closed:", remedy, causes, faltan=causes)
     return scope, written
 
 
 def close_job(
-    tx: Tx, scope: Scope, written: set[str], result: str | None, lessons: Sequence[str], about: Sequence[Trace]
+    tx: Tx,
+    scope: Scope,
+    written: set[str],
+    result: str | None,
+    lessons: Sequence[str],
+    about: Sequence[Trace],
 ) -> Closing:
     job = scope.nodes[scope.job]
     if not written & {"decision", "leccion", "dato"}:
-        tx.warn(f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result.")
+        tx.warn(
+            f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result."
+        )
     add_line(tx, job.id, "resultado", result or "")
     kept = keep_lessons(tx, scope, lessons, about)
     if "leccion" in written and (files := about_its_files(traces_of(tx, job.id))):
@@ -10582,7 +13448,9 @@ def _redirect_waits(tx: Tx, jobs: Collection[int], original: Node, cause: str) -
     return waiters
 
 
-def discard(tx: Tx, jobs: Sequence[Node], reason: str, original: Node | None = None, whole: bool = False) -> Discarding:
+def discard(
+    tx: Tx, jobs: Sequence[Node], reason: str, original: Node | None = None, whole: bool = False
+) -> Discarding:
     """Close jobs as not done; with `whole`, their open parts too."""
     for job in jobs:
         require_open(job)
@@ -10594,7 +13462,9 @@ def discard(tx: Tx, jobs: Sequence[Node], reason: str, original: Node | None = N
         if lease.nodo in going and lease.sesion != tx.session:
             raise held_error(tx, going[lease.nodo], lease)
     if original and original.id in going:
-        raise BadInput(f"{original.nombre} cannot be a duplicate of itself.", "Name the job that stays.")
+        raise BadInput(
+            f"{original.nombre} cannot be a duplicate of itself.", "Name the job that stays."
+        )
     fate = f"discarded as a duplicate of {original.nombre}" if original else "discarded, not done"
     for job in going.values():
         add_line(tx, job.id, "resultado", f"{job.nombre} was {fate}: {reason}")
@@ -10602,8 +13472,15 @@ def discard(tx: Tx, jobs: Sequence[Node], reason: str, original: Node | None = N
     waiters = _redirect_waits(tx, asked, original, cause) if original else set()
     if not whole and any(job.no_antes and job.no_antes > tx.now for job in jobs) and parts:
         tx.warn("Its open parts are no longer deferred with it, and may now be handed out.")
-    closing, now = _shut(tx, list(going), cause, True, original.id if original else None, waiters), load(tx, going)
-    return {**closing, "trabajos": [now[job] for job in going], "partes_abiertas": [] if whole else parts}
+    closing, now = (
+        _shut(tx, list(going), cause, True, original.id if original else None, waiters),
+        load(tx, going),
+    )
+    return {
+        **closing,
+        "trabajos": [now[job] for job in going],
+        "partes_abiertas": [] if whole else parts,
+    }
 
 
 def reopen(tx: Tx, jobs: Sequence[Node]) -> Reopening:
@@ -10612,14 +13489,18 @@ def reopen(tx: Tx, jobs: Sequence[Node]) -> Reopening:
         if not job.cerrado:
             raise Conflict(f"{job.nombre} is not closed.", f"See `telar ver {job.ref}`.")
         add_note(tx, job.id, "Reopened")
-    tx.close("marca", "nodo IN %s AND clase IN ('cerrado', 'descartado', 'acciones_archivadas')", ids)
+    tx.close(
+        "marca", "nodo IN %s AND clase IN ('cerrado', 'descartado', 'acciones_archivadas')", ids
+    )
     unarchive(tx, *ids)
     for spent, column in (("aprobacion", "nodo"), ("medicion", "nodo"), ("foto", "trabajo")):
         tx.close(spent, f"{column} IN %s", ids)
     update_node(tx, ids, cerrado=None, descartado=False)
     changed, now = _settle_around(tx, ids, ""), load(tx, ids)
     blocked = [
-        after for before, after in changed if after.estado == "bloqueado" != before.estado and after.id not in now
+        after
+        for before, after in changed
+        if after.estado == "bloqueado" != before.estado and after.id not in now
     ]
     return {"trabajo": now[ids[0]], "trabajos": [now[job] for job in ids], "bloqueados": blocked}
 
@@ -10629,12 +13510,19 @@ def retire(tx: Tx, node: Node, undo: bool) -> Card:
     if node.tipo == "regla":
         require_person(tx, "Retiring a rule, or bringing one back,")
     if undo != (node.estado == "retirado"):
-        raise Conflict(f"{node.nombre} is {'not' if undo else 'already'} retired.", f"See `telar ver {node.ref}`.")
+        raise Conflict(
+            f"{node.nombre} is {'not' if undo else 'already'} retired.",
+            f"See `telar ver {node.ref}`.",
+        )
     tx.close("marca", "nodo = %s AND clase IN ('retirado', 'archivado')", node.id)
     if not undo:
         mark(tx, node.id, "retirado")
-        users = load(tx, (each.origin for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
-        if names := [user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")]:
+        users = load(
+            tx, (each.origin for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True))
+        )
+        if names := [
+            user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")
+        ]:
             tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
     update_node(tx, [node.id], estado="vigente" if undo else "retirado")
     return get(tx, node.id).card()
@@ -10643,7 +13531,9 @@ def retire(tx: Tx, node: Node, undo: bool) -> Card:
 def show_closing(result: Closing) -> list[str]:
     lines = show_freed(result) + job_lines("No open part left in", result["sin_partes"])
     if kept := result.get("lecciones"):
-        lines.append("  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept))
+        lines.append(
+            "  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept)
+        )
     return lines
 
 
@@ -10653,7 +13543,9 @@ def show_discard(result: Discarding) -> Iterator[str]:
     yield f"Discarded {count}{some(job.nombre for job in jobs)}; closed as not done."
     yield from show_closing(result)
     if parts:
-        yield Alert(f"  {plural(len(parts), 'part')} still open: {some(part.nombre for part in parts)}.")
+        yield Alert(
+            f"  {plural(len(parts), 'part')} still open: {some(part.nombre for part in parts)}."
+        )
         yield f"  Name them to discard them too; `telar listar --parte-de {jobs[0].ref}` lists them."
 
 
@@ -10701,7 +13593,9 @@ def cmd_cerrar(
         return check_closing(tx, job_to_close(tx, trabajo), resultado, leccion)
 
     def work(tx: Tx) -> Closing:
-        return close_job(tx, *checks(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion)))
+        return close_job(
+            tx, *checks(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion))
+        )
 
     return leaving(call, work, checks)
 
@@ -10724,7 +13618,13 @@ def cmd_descartar(
     if not trabajo:
         guard(tx)
     jobs = find_all(tx, trabajo, "trabajo") or [get(tx, held_lease(tx).nodo)]
-    return discard(tx, jobs, motivo, None if duplicado_de is None else find(tx, duplicado_de, "trabajo"), con_partes)
+    return discard(
+        tx,
+        jobs,
+        motivo,
+        None if duplicado_de is None else find(tx, duplicado_de, "trabajo"),
+        con_partes,
+    )
 
 
 @command("reabrir", WAITING, FREE, show_reopening)
@@ -10758,7 +13658,10 @@ def cmd_retirar(
         return retire(tx, node, deshacer)
     if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
         return discard(tx, [node], motivo)["trabajo"].card()
-    raise BadInput("A job is not retired, but closed or discarded.", f'Use `telar descartar {node.ref} --motivo "…"`.')
+    raise BadInput(
+        "A job is not retired, but closed or discarded.",
+        f'Use `telar descartar {node.ref} --motivo "…"`.',
+    )
 
 
 # --- Looking back ---
@@ -10839,7 +13742,9 @@ class Changes(TypedDict):
     cambios: list[Event]
     total: int
     importaciones: list[Import]
-    sin_importar: NotRequired[list[Event]]  # when there are imports: the last of all else, and its total
+    sin_importar: NotRequired[
+        list[Event]
+    ]  # when there are imports: the last of all else, and its total
     total_sin_importar: NotRequired[int]
 
 
@@ -10880,8 +13785,13 @@ def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Relation], int]:
     found, omitted = list[Any](), 0
     for back, end in ((False, "destino"), (True, "origen")):
         source = f"FROM nodo n {hop('n.id', list(RELATIONS), back, far=False)} WHERE n.id = %s"
-        rows, total = tx.page(f"e.id, e.relacion, e.{end} AS nodo", source, "e.de_trabajo, e.id DESC", limit, node.id)
-        found += [row | {"sentido": "llega" if back else "sale"} for row in sorted(rows, key=lambda row: row["id"])]
+        rows, total = tx.page(
+            f"e.id, e.relacion, e.{end} AS nodo", source, "e.de_trabajo, e.id DESC", limit, node.id
+        )
+        found += [
+            row | {"sentido": "llega" if back else "sale"}
+            for row in sorted(rows, key=lambda row: row["id"])
+        ]
         omitted += total - len(rows)
     ends = load_roots(tx, (row["nodo"] for row in found))
     rooted: list[Relation] = [row | {"nodo": ends[row["nodo"]]} for row in found]
@@ -10891,9 +13801,13 @@ def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Relation], int]:
 
 def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Event], int]:
     """Its history, with all that each version said, and how much was left out."""
-    events, total = history(tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit)
+    events, total = history(
+        tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit
+    )
     versions = {event["id"]: event for event in events if event["registro"] == "version"}
-    for number, name, body in tx.tuples("SELECT id, nombre, cuerpo FROM version WHERE id IN %s", versions):
+    for number, name, body in tx.tuples(
+        "SELECT id, nombre, cuerpo FROM version WHERE id IN %s", versions
+    ):
         versions[number]["contenido"] = {"nombre": name, **json.loads(body)}
     return events, total - len(events)
 
@@ -10901,9 +13815,16 @@ def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Event], int]:
 def _particulars(tx: Tx, job: Node) -> Particulars:
     holder: Holder | None = None
     if (lease := latest_lease(tx, "nodo", job.id)) and not lease.baja:
-        holder = {"id": lease.id, "sesion": lease.sesion, "hasta": lease.hasta, "viva": lease.live(tx.now)}
+        holder = {
+            "id": lease.id,
+            "sesion": lease.sesion,
+            "hasta": lease.hasta,
+            "viva": lease.live(tx.now),
+        }
     visits = visits_of(tx, job.id)
-    places_seen = work_places(visits, visits[-1].reserva if visits else None) or [each.place for each in visits[-1:]]
+    places_seen = work_places(visits, visits[-1].reserva if visits else None) or [
+        each.place for each in visits[-1:]
+    ]
     found = Particulars(cerrado=job.cerrado, reserva=holder, bloqueado_por=blockers_of(tx, job))
     return {**found, "lugares": list(map(public, places_seen))}
 
@@ -10924,11 +13845,18 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
         "creado": node.creado,
         "autor": node.autor,
         "alias": tx.rows(aliases, [node.id]),
-        "fusionados": tx.column("SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id", node.id),
+        "fusionados": tx.column(
+            "SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id", node.id
+        ),
         "relaciones": relations,
         "datos": values,
-        "avisos": tx.rows(f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha", [node.id]),
-        "avisos_hechos": tx.page(REMINDER_COLUMNS, finished, "r.id DESC", limit, [node.id], archive)[0],
+        "avisos": tx.rows(
+            f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha",
+            [node.id],
+        ),
+        "avisos_hechos": tx.page(
+            REMINDER_COLUMNS, finished, "r.id DESC", limit, [node.id], archive
+        )[0],
         "secretos": secret_names(tx, [node.id])[node.id],
         "con_archivo": bool(archived),
         "bitacora": lines,
@@ -10961,14 +13889,27 @@ def entries_for(tx: Tx, ids: Sequence[int]) -> list[Entry]:
 
 def in_state(kind: NodeType, state: str | None, archive: bool) -> str:
     """SQL over a node n."""
-    of_jobs, of_others = (*JOB_STATES, "descartado", "sin_cerrar"), ("vigente", "retirado", "archivado", "fusionado")
+    of_jobs, of_others = (
+        (*JOB_STATES, "descartado", "sin_cerrar"),
+        ("vigente", "retirado", "archivado", "fusionado"),
+    )
     if state is None:
-        return "n.estado IN ('vigente', 'archivado')" if archive and kind != "trabajo" else USUAL_STATES
-    state = choose(state, of_jobs if kind == "trabajo" else of_others, f"a state of a {english(kind)}")
-    return {"descartado": "n.descartado", "sin_cerrar": NOT_CLOSED}.get(state, f"n.estado = '{state}'")
+        return (
+            "n.estado IN ('vigente', 'archivado')"
+            if archive and kind != "trabajo"
+            else USUAL_STATES
+        )
+    state = choose(
+        state, of_jobs if kind == "trabajo" else of_others, f"a state of a {english(kind)}"
+    )
+    return {"descartado": "n.descartado", "sin_cerrar": NOT_CLOSED}.get(
+        state, f"n.estado = '{state}'"
+    )
 
 
-def list_nodes(tx: Tx, kind: NodeType, where: str, limit: int, since: datetime | None, deferred: bool) -> Page[Entry]:
+def list_nodes(
+    tx: Tx, kind: NodeType, where: str, limit: int, since: datetime | None, deferred: bool
+) -> Page[Entry]:
     """Those that are not closed, oldest first, and then the closed ones, latest first."""
     source = f"FROM nodo n WHERE n.tipo = %(kind)s AND {where}"
     if since:
@@ -10981,7 +13922,11 @@ def list_nodes(tx: Tx, kind: NodeType, where: str, limit: int, since: datetime |
 
 
 def change_before(tx: Tx, since: datetime) -> int:
-    return int(tx.value("SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s", tx.last_change, since))
+    return int(
+        tx.value(
+            "SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s", tx.last_change, since
+        )
+    )
 
 
 def imports_after(tx: Tx, change: int) -> list[Import]:
@@ -10993,11 +13938,15 @@ def imports_after(tx: Tx, change: int) -> list[Import]:
 def changes_since(tx: Tx, since: datetime, limit: int) -> Changes:
     after = change_before(tx, since)
     kinds = [kind for kind in RECORDS if kind != "enlazado"]
-    read = functools.partial(history, tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado"))
+    read = functools.partial(
+        history, tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado")
+    )
     (events, total), imports = read(), imports_after(tx, after)
     result: Changes = {"desde": since, "cambios": events, "total": total, "importaciones": imports}
     if imports:
-        result["sin_importar"], result["total_sin_importar"] = read(without=[each["id"] for each in imports])
+        result["sin_importar"], result["total_sin_importar"] = read(
+            without=[each["id"] for each in imports]
+        )
     return result
 
 
@@ -11010,7 +13959,12 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     select = "r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo"
     found, total = tx.page(select, source, "r.fecha DESC, r.id DESC", limit, seeds)
     decisions = with_nodes(tx, found[::-1], "nodo")
-    return {"nodo": node, "motivo": node.cuerpo.get("motivo"), "decisiones": decisions, "total": total}
+    return {
+        "nodo": node,
+        "motivo": node.cuerpo.get("motivo"),
+        "decisiones": decisions,
+        "total": total,
+    }
 
 
 def _authors(tx: Tx, kind: TraceType, pattern: str, repo: str) -> list[tuple[int, str, bool]]:
@@ -11024,8 +13978,15 @@ def _authors(tx: Tx, kind: TraceType, pattern: str, repo: str) -> list[tuple[int
 
 def origins_of(tx: Tx, text: str, files: Sequence[File], limit: int) -> Origins | None:
     """The jobs behind a commit, or behind the first of `files` that any job changed. A folder stands for all in it."""
-    found = _authors(tx, "commit", text.lower() + "%", "") if re.fullmatch(r"[0-9a-fA-F]{7,64}", text) else []
-    commit, traced = found[0][1] if found else None, file_traces(tx, "sobre", [] if found else files)
+    found = (
+        _authors(tx, "commit", text.lower() + "%", "")
+        if re.fullmatch(r"[0-9a-fA-F]{7,64}", text)
+        else []
+    )
+    commit, traced = (
+        found[0][1] if found else None,
+        file_traces(tx, "sobre", [] if found else files),
+    )
     if len(shas := {sha for _, sha, _ in found}) > 1:
         raise NotFound(f"{echo(text)} could be any of: {some(sorted(shas))}.", "Give more of it.")
     for at, file in enumerate(traced):
@@ -11037,12 +13998,16 @@ def origins_of(tx: Tx, text: str, files: Sequence[File], limit: int) -> Origins 
     jobs = {job: bool(unsure) for job, _, unsure in found[: limit or None]}
     learned = """SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
         FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id WHERE c.trabajo IN %(jobs)s"""
-    lessons = [*lessons_about(tx, [], traced[:1]), *lessons_with(tx, [], tx.column(learned, jobs=jobs))]
+    lessons = [
+        *lessons_about(tx, [], traced[:1]),
+        *lessons_with(tx, [], tx.column(learned, jobs=jobs)),
+    ]
     if not (found or lessons):
         return None
     said = "SELECT id, texto, fecha, sesion, nodo, tipo FROM linea WHERE nodo IN %s AND tipo IN %s ORDER BY id"
     lines = grouped(
-        with_nodes(tx, tx.rows(said, jobs, ("decision", "resultado")), "nodo"), lambda line: line.pop("tipo")
+        with_nodes(tx, tx.rows(said, jobs, ("decision", "resultado")), "nodo"),
+        lambda line: line.pop("tipo"),
     )
     nodes, results = load(tx, jobs), {line["nodo"].id: line["texto"] for line in lines["resultado"]}
     return {
@@ -11050,7 +14015,12 @@ def origins_of(tx: Tx, text: str, files: Sequence[File], limit: int) -> Origins 
         "fichero": traced[0].valor if traced else None,
         "commit": commit,
         "trabajos": [
-            {**nodes[job].card(), "cerrado": nodes[job].cerrado, "resultado": results.get(job), "dudoso": unsure}
+            {
+                **nodes[job].card(),
+                "cerrado": nodes[job].cerrado,
+                "resultado": results.get(job),
+                "dudoso": unsure,
+            }
             for job, unsure in jobs.items()
         ],
         "decisiones": lines["decision"],
@@ -11066,7 +14036,11 @@ def show_node(node: Description) -> Iterator[str]:
     if node["tipo"] == "trabajo":
         yield f"  {job_status(node, now)}"
         if lease := node["reserva"]:
-            holder = f"Held by {lease['sesion']}" if lease["viva"] else f"Lapsed lease of {lease['sesion']}"
+            holder = (
+                f"Held by {lease['sesion']}"
+                if lease["viva"]
+                else f"Lapsed lease of {lease['sesion']}"
+            )
             yield f"  {holder} until {when(lease['hasta'])}."
         yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
     yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
@@ -11074,7 +14048,11 @@ def show_node(node: Description) -> Iterator[str]:
         yield "  general: it governs every job"
     yield from rule_details(node, "  ")
     aliases = [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]]
-    for label, items in (("etiquetas", node["etiquetas"]), ("alias", aliases), ("merged here", node["fusionados"])):
+    for label, items in (
+        ("etiquetas", node["etiquetas"]),
+        ("alias", aliases),
+        ("merged here", node["fusionados"]),
+    ):
         if items:
             yield f"  {label}: {', '.join(items)}"
     where = (f"  In {place_text(place)}" for place in node.get("lugares", ()))
@@ -11083,16 +14061,23 @@ def show_node(node: Description) -> Iterator[str]:
     older = [Aside("  … and older lessons; --limite 0 shows all.")] if node["mas_lecciones"] else []
     yield from section("DATOS", [*value_lines(node["datos"], now), *older])
     arrows = {"sale": "→", "llega": "←"}
-    related = [f"  {r['relacion']} {arrows[r['sentido']]} {clip(named(r['nodo']), 200)}" for r in node["relaciones"]]
+    related = [
+        f"  {r['relacion']} {arrows[r['sentido']]} {clip(named(r['nodo']), 200)}"
+        for r in node["relaciones"]
+    ]
     yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
     yield from section("SECRETOS", secret_lines(node["secretos"], "  "))
     done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
     yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *done])
-    yield from section("BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])])
+    yield from section(
+        "BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])]
+    )
     if node["con_archivo"]:
         yield Aside("  Its routine actions are archived; --archivo shows them.")
     if "historia" in node:
-        yield from section("HISTORIA", [*left_out(omitted["historia"], "  "), *history_lines(node["historia"])])
+        yield from section(
+            "HISTORIA", [*left_out(omitted["historia"], "  "), *history_lines(node["historia"])]
+        )
 
 
 def show_nodes(result: Description | Descriptions) -> list[str]:
@@ -11104,18 +14089,38 @@ def show_nodes(result: Description | Descriptions) -> list[str]:
 def show_list(result: Listing) -> list[str]:
     def state(node: Entry) -> str:
         if node["tipo"] != "trabajo":
-            return "general" if node["estado"] == "vigente" and node.get("general") else node["estado"]
-        parts = f"{node['partes']['cerradas']}/{node['partes']['total']} closed" if node["partes"] else ""
+            return (
+                "general" if node["estado"] == "vigente" and node.get("general") else node["estado"]
+            )
+        parts = (
+            f"{node['partes']['cerradas']}/{node['partes']['total']} closed"
+            if node["partes"]
+            else ""
+        )
         return ", ".join(
-            filter(None, (f"{state_of(node)} P{node['prioridad']}", parts, deferral(node, result["ahora"])))
+            filter(
+                None,
+                (f"{state_of(node)} P{node['prioridad']}", parts, deferral(node, result["ahora"])),
+            )
         )
 
     if result["solo_nombres"]:
         return [node["nombre"] for node in result["nodos"]]
-    kind, only = result["tipo"], [Aside(f"Only those {result['filtro']}.")] if result["filtro"] else []
-    if not (rows := [(node["id"], node["nombre"], state(node), node["titulo"]) for node in result["nodos"]]):
+    kind, only = (
+        result["tipo"],
+        [Aside(f"Only those {result['filtro']}.")] if result["filtro"] else [],
+    )
+    if not (
+        rows := [
+            (node["id"], node["nombre"], state(node), node["titulo"]) for node in result["nodos"]
+        ]
+    ):
         return [*only, f'No such {english(kind)}. `telar nuevo {kind} "…"` makes one.']
-    return only + in_columns(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows) + left_out(result["total"] - len(rows))
+    return (
+        only
+        + in_columns(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows)
+        + left_out(result["total"] - len(rows))
+    )
 
 
 def show_origins(result: Origins) -> Iterator[str]:
@@ -11124,9 +14129,16 @@ def show_origins(result: Origins) -> Iterator[str]:
     decisions = grouped(result["decisiones"], lambda line: line["nodo"].id)
     for job in result["trabajos"]:
         closed = f", {when(job['cerrado'])}" if job["cerrado"] else ""
-        doubt = " (it shared the checkout, so this may be another job's change)" if job["dudoso"] else ""
+        doubt = (
+            " (it shared the checkout, so this may be another job's change)"
+            if job["dudoso"]
+            else ""
+        )
         yield f"  trabajo {clip(named(job), 200)}{closed}{doubt}"
-        yield from (f"    L{line['id']} decision: {clip(line['texto'], 400)}" for line in decisions[job["id"]])
+        yield from (
+            f"    L{line['id']} decision: {clip(line['texto'], 400)}"
+            for line in decisions[job["id"]]
+        )
         if job["resultado"]:
             yield f"    resultado: {clip(job['resultado'], 400)}"
     yield from left_out(result["total"] - len(result["trabajos"]), "  ")
@@ -11144,7 +14156,10 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
     for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
         if not alone:
             yield f"  in {clip(named(node), 200)}"
-        yield from (f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}" for line in lines)
+        yield from (
+            f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}"
+            for line in lines
+        )
     if not result["decisiones"]:
         yield "  No decision has been logged on it, or by a job that worked with it."
 
@@ -11156,7 +14171,9 @@ def show_changes(result: Changes) -> Iterator[str]:
     changes = grouped(events, lambda event: event["cambio"])
     told = {change: list(history_lines(each, name_nodes=True)) for change, each in changes.items()}
     for each in result["importaciones"]:
-        told[each["id"]] = [f"  {when(each['fecha'])} importar [{each['sesion']}]: {plural(each['nodos'], 'node')}"]
+        told[each["id"]] = [
+            f"  {when(each['fecha'])} importar [{each['sesion']}]: {plural(each['nodos'], 'node')}"
+        ]
     yield from (shortened(line, 500) for change in sorted(told) for line in told[change])
     if not result["total"]:
         yield "  None."
@@ -11180,12 +14197,12 @@ def cmd_ver(
     return found[0] if len(nodo) == 1 else Descriptions(nodos=found)
 
 
-STATES_HELP = (
-    f"{', '.join(JOB_STATES)}, descartado or sin_cerrar; for other types, vigente, retirado, archivado or fusionado."
+STATES_HELP = f"{', '.join(JOB_STATES)}, descartado or sin_cerrar; for other types, vigente, retirado, archivado or fusionado."
+
+
+@command(
+    "listar", LOOKING, READ, show_list, whole=lambda result: result["solo_nombres"], more=FILTERS
 )
-
-
-@command("listar", LOOKING, READ, show_list, whole=lambda result: result["solo_nombres"], more=FILTERS)
 def cmd_listar(
     tx: Tx,
     tipo: NodeType = arg(A_TYPE, default="trabajo"),
@@ -11203,17 +14220,29 @@ def cmd_listar(
     $ telar listar --parte-de checkout --estado cerrado --desde 7d
     """
     if tipo != "trabajo" and (aplazados or filters["prioridad"] is not None):
-        raise BadInput(f"A {english(tipo)} has no priority, and is not deferred.", "Those filters are for jobs.")
-    chosen, since = Selection(tx, filters, of_jobs=tipo == "trabajo"), maybe_moment(desde, tx.now, DAY_START, back=True)
+        raise BadInput(
+            f"A {english(tipo)} has no priority, and is not deferred.",
+            "Those filters are for jobs.",
+        )
+    chosen, since = (
+        Selection(tx, filters, of_jobs=tipo == "trabajo"),
+        maybe_moment(desde, tx.now, DAY_START, back=True),
+    )
     where, limit = f"{in_state(tipo, estado, archivo)} AND {chosen.kept}", 0 if nombres else 50
     if nombres and chosen.words and "TELAR_ETIQUETA" in chosen.words:
         tx.warn(f"Only those {chosen.words}; --todo lists all.")
-    found, total = list_nodes(tx, tipo, where, limit if limite is None else limite, since, aplazados)
-    return Listing(tipo=tipo, nodos=found, total=total, filtro=chosen.words, solo_nombres=nombres, ahora=tx.now)
+    found, total = list_nodes(
+        tx, tipo, where, limit if limite is None else limite, since, aplazados
+    )
+    return Listing(
+        tipo=tipo, nodos=found, total=total, filtro=chosen.words, solo_nombres=nombres, ahora=tx.now
+    )
 
 
 @command("porque", LOOKING, READ, show_reasons)
-def cmd_porque(call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)) -> Reasons | Origins:
+def cmd_porque(
+    call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)
+) -> Reasons | Origins:
     """Show the decisions behind a node, a file or a commit.
 
     NODO may also be a path or a commit's SHA, if no node has that name.
@@ -11222,7 +14251,9 @@ def cmd_porque(call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_
     $ telar porque src/app.py
     """
     here = call.around.file(valid_path(nodo)) if nodo.strip() else File(None, "")
-    files = list(dict.fromkeys([here, here._replace(path=os.path.normpath(nodo))]))  # or from the checkout's top
+    files = list(
+        dict.fromkeys([here, here._replace(path=os.path.normpath(nodo))])
+    )  # or from the checkout's top
 
     def work(tx: Tx) -> Reasons | Origins:
         if nodo.strip() and not lookup(tx, nodo):
@@ -11231,7 +14262,9 @@ def cmd_porque(call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_
             if "/" in nodo or "." in nodo or re.fullmatch(r"[0-9a-f]{7,64}", nodo):
                 names = near_names(tx, nodo)
                 message = f"No node is called {echo(nodo)}, and no job is known to be behind such a file or commit."
-                remedy = f"{near_hint(names)}`telar importar .` brings in a checkout's past commits."
+                remedy = (
+                    f"{near_hint(names)}`telar importar .` brings in a checkout's past commits."
+                )
                 raise NotFound(message, remedy, cercanos=names)
         return reasons_for(tx, find(tx, nodo), limite)
 
@@ -11239,7 +14272,9 @@ def cmd_porque(call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_
 
 
 @command("cambios", LOOKING, READ, show_changes, bulk=True)
-def cmd_cambios(tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), limite: int = rows_shown(200)) -> Changes:
+def cmd_cambios(
+    tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), limite: int = rows_shown(200)
+) -> Changes:
     """Tell what was learned, withdrawn and closed.
 
     $ telar cambios --desde 7d
@@ -11281,7 +14316,9 @@ def _open_work(tx: Tx, chosen: Selection, limit: int) -> tuple[list[int], int]:
     around = grouped(links(tx, seeds, WAITS), lambda each: each.origin)
     nodes = load(tx, (each.target for edges in around.values() for each in edges))
     ids = (node for seed in seeds for node in (seed, *(each.target for each in around[seed])))
-    return [node for node in dict.fromkeys(ids) if node not in nodes or not nodes[node].cerrado], total
+    return [
+        node for node in dict.fromkeys(ids) if node not in nodes or not nodes[node].cerrado
+    ], total
 
 
 def _surroundings(tx: Tx, centre: Node, chosen: Selection) -> dict[int, int]:
@@ -11313,11 +14350,25 @@ def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection)
         through, (ids, total) = {}, _open_work(tx, chosen, limit)
     nodes, cards = load(tx, ids[: limit or None]), list[Drawn]()
     for number in ids[: limit or None]:
-        holder, until = (lease.sesion, lease.hasta) if (lease := holders(tx).get(number)) else (None, None)
-        cards.append({**nodes[number].card(), "sesion": holder, "hasta": until, "por": through.get(number)})
-    found = dict.fromkeys(each[:3] for each in links(tx, nodes, list(RELATIONS) if centre else WAITS))
-    edges = [Edge(origen=one, relacion=relation, destino=other) for one, relation, other in found if other in nodes]
-    counted = nodes if centre else chosen.among(tx, [node.id for node in nodes.values() if node.tipo == "trabajo"])
+        holder, until = (
+            (lease.sesion, lease.hasta) if (lease := holders(tx).get(number)) else (None, None)
+        )
+        cards.append(
+            {**nodes[number].card(), "sesion": holder, "hasta": until, "por": through.get(number)}
+        )
+    found = dict.fromkeys(
+        each[:3] for each in links(tx, nodes, list(RELATIONS) if centre else WAITS)
+    )
+    edges = [
+        Edge(origen=one, relacion=relation, destino=other)
+        for one, relation, other in found
+        if other in nodes
+    ]
+    counted = (
+        nodes
+        if centre
+        else chosen.among(tx, [node.id for node in nodes.values() if node.tipo == "trabajo"])
+    )
     return Chart(
         centro=centre,
         nodos=cards,
@@ -11346,19 +14397,29 @@ def map_fill(card: Drawn) -> str:
 
 
 def map_labels(card: Drawn, now: datetime) -> list[str]:
-    return list(dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card, now)]))
+    return list(
+        dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card, now)])
+    )
 
 
 def map_note(result: Chart) -> list[str]:
     count = f"At least {result['omitidos']}" if result["centro"] else result["omitidos"]
-    return [f"{count} more not drawn; name a node, or raise --limite."] if result["omitidos"] > 0 else []
+    return (
+        [f"{count} more not drawn; name a node, or raise --limite."]
+        if result["omitidos"] > 0
+        else []
+    )
 
 
 def mermaid_lines(result: Chart) -> Iterator[str]:
     def text(label: str) -> str:
         """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
         label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
-        return re.sub(r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ", lambda found: f"#{ord(found[0])};", label)
+        return re.sub(
+            r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ",
+            lambda found: f"#{ord(found[0])};",
+            label,
+        )
 
     style = word_tables("map")
     yield "flowchart RL"
@@ -11369,7 +14430,10 @@ def mermaid_lines(result: Chart) -> Iterator[str]:
         arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
         yield f"  n{edge['origen']} {arrow}|{edge['relacion'].replace('_', ' ')}| n{edge['destino']}"
     yield from (f'  more["{text(note)}"]:::over' for note in map_note(result))
-    yield from (f"  classDef {name} fill:{fill},stroke:#555,color:#000" for name, fill in style["fills"].items())
+    yield from (
+        f"  classDef {name} fill:{fill},stroke:#555,color:#000"
+        for name, fill in style["fills"].items()
+    )
 
 
 def dot_lines(result: Chart) -> Iterator[str]:
@@ -11381,10 +14445,17 @@ def dot_lines(result: Chart) -> Iterator[str]:
     yield '  edge [fontname="sans-serif", fontsize=9];'
     for card in result["nodos"]:
         label = "\\n".join(map(text, map_labels(card, result["ahora"])))
-        shape, fill = word_tables("map")["dot"][card["tipo"]], word_tables("map")["fills"][map_fill(card)]
+        shape, fill = (
+            word_tables("map")["dot"][card["tipo"]],
+            word_tables("map")["fills"][map_fill(card)],
+        )
         yield f'  n{card["id"]} [label="{label}", shape={shape}, fillcolor="{fill}"];'
     for edge in result["enlaces"]:
-        style = 'color="#b91c1c", penwidth=1.6' if edge["relacion"] == "bloqueado_por" else "style=dashed"
+        style = (
+            'color="#b91c1c", penwidth=1.6'
+            if edge["relacion"] == "bloqueado_por"
+            else "style=dashed"
+        )
         yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{edge["relacion"].replace("_", " ")}", {style}];'
     yield from (f'  label="{text(note)}";' for note in map_note(result))
     yield "}"
@@ -11394,7 +14465,11 @@ def tree_lines(result: Chart) -> Iterator[str]:
     """Parts hang from their parents; around one node, each hangs from the one that led to it."""
     cards, room = {card["id"]: card for card in result["nodos"]}, screen_width()
     edges = grouped(result["enlaces"], lambda edge: edge["origen"])
-    above = {edge["origen"]: edge["destino"] for edge in reversed(result["enlaces"]) if edge["relacion"] == "parte_de"}
+    above = {
+        edge["origen"]: edge["destino"]
+        for edge in reversed(result["enlaces"])
+        if edge["relacion"] == "parte_de"
+    }
     if result["centro"]:
         above = {card["id"]: card["por"] or 0 for card in result["nodos"][1:]}
     drawn = (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo")
@@ -11403,37 +14478,63 @@ def tree_lines(result: Chart) -> Iterator[str]:
     while pending:
         card, branch, trunk = pending.pop()
         parent, children = above.get(card["id"]), below[card["id"]]
-        joins = [f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]]
-        joins += [f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent]
+        joins = [
+            f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]
+        ]
+        joins += [
+            f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent
+        ]
         start = f"{branch}{joins[0] if result['centro'] and joins else ''}"
         title = "" if card["titulo"] == card["nombre"] else card["titulo"]
-        line = start + clip(f"{card['nombre']} [{map_status(card, result['ahora'])}] {title}", room - width(start))
+        line = start + clip(
+            f"{card['nombre']} [{map_status(card, result['ahora'])}] {title}", room - width(start)
+        )
         yield Heading(line) if card["sesion"] else line
-        blockers = [cards[edge["destino"]] for edge in edges[card["id"]] if edge["relacion"] == "bloqueado_por"]
+        blockers = [
+            cards[edge["destino"]]
+            for edge in edges[card["id"]]
+            if edge["relacion"] == "bloqueado_por"
+        ]
         if names := [each["nombre"] for each in blockers if each["estado"] != "cerrado"]:
             start = trunk + ("│ " if children else "  ")
             yield Alert(start + clip(f"waits for {some(names, 4)}", room - width(start)))
         for at, child in enumerate(reversed(children)):  # very deep branches stop indenting
-            pending.append((child, trunk[-18:] + ("├─ " if at else "└─ "), trunk[-18:] + ("│  " if at else "   ")))
+            pending.append(
+                (
+                    child,
+                    trunk[-18:] + ("├─ " if at else "└─ "),
+                    trunk[-18:] + ("│  " if at else "   "),
+                )
+            )
     yield from map(Aside, map_note(result))
     if not cards:
-        yield "There is no open work" + (f" that is {result['filtro']}." if result["filtro"] else ".")
+        yield "There is no open work" + (
+            f" that is {result['filtro']}." if result["filtro"] else "."
+        )
     elif result["filtro"]:
         yield Aside(f"Only the jobs {result['filtro']}, and what they lead to.")
 
 
-MAP_FORMATS: dict[str, View[Chart]] = {"texto": tree_lines, "mermaid": mermaid_lines, "dot": dot_lines}
+MAP_FORMATS: dict[str, View[Chart]] = {
+    "texto": tree_lines,
+    "mermaid": mermaid_lines,
+    "dot": dot_lines,
+}
 
 
 def show_map(result: Chart) -> Iterable[str]:
     return MAP_FORMATS[result["formato"]](result)
 
 
-@command("mapa", LOOKING, READ, show_map, whole=lambda result: result["formato"] != "texto", more=FILTERS)
+@command(
+    "mapa", LOOKING, READ, show_map, whole=lambda result: result["formato"] != "texto", more=FILTERS
+)
 def cmd_mapa(
     tx: Tx,
     nodo: str | None = arg(ANY_NODE),
-    formato: str = opt("texto, mermaid or dot.", one_of("FORMAT", MAP_FORMATS, "a format"), default="texto"),
+    formato: str = opt(
+        "texto, mermaid or dot.", one_of("FORMAT", MAP_FORMATS, "a format"), default="texto"
+    ),
     limite: int = rows_shown(50),
     **filters: Any,
 ) -> Chart:
@@ -11441,13 +14542,783 @@ def cmd_mapa(
 
     $ telar mapa --formato dot | dot -Tsvg > map.svg
     """
-    return chart(tx, None if nodo is None else find(tx, nodo), limite, formato, Selection(tx, filters))
+    return chart(
+        tx, None if nodo is None else find(tx, nodo), limite, formato, Selection(tx, filters)
+    )
+
+
+# --- An agent's shell line ---
+# adapters/shell.py reads a line and says what is in it. What that needs is decided here.
+
+
+class ShellCommand(NamedTuple):
+    """One simple command of a line."""
+
+    words: list[str]
+    telar: CommandLine | None  # what it asks of this very telar, if that is all that it does
+    only_looks: bool  # it is known to write nothing and to run nothing
+    is_incidental: bool  # it only cuts output short, or first enters a folder of the project
+
+
+class ShellCall(NamedTuple):
+    """What a shell line is about to do, as far as reading it can tell."""
+
+    commands: list[ShellCommand]
+    is_plain: bool  # nothing is substituted, written to a file or left running
+    expandable: Collection[str]  # the words that the shell may yet turn into others
+    reads_file: bool  # through a redirection
+    runs: list[list[str]]  # the commands that act, also through a shell or ssh, but for telar's own
+    changes: list[str]  # the words that may be files which those change
+    folders: list[str]  # those that it enters
+    may_run_telar: bool  # it names telar anywhere but in a command that only looks
+    may_ask: list[CommandLine]  # all that it may ask of any telar, however wrapped or disguised
+    may_set: list[str]  # the variables that it may set, likewise
+
+
+class ShellReader(Protocol):
+    def read(self, text: str, folder: str | None) -> ShellCall: ...
+
+
+def effects_of(line: CommandLine) -> dict[Effect, str]:
+    """What a telar line would do beyond the database, each with the words that bring it about."""
+    effects: dict[Effect, str] = {}
+    if line.is_command:
+        effects = COMMANDS[line.name].effects_with(line.params)
+    elif family := list(subcommands(line.name).values()):
+        for effect in family[0].does:  # whichever of them follows, it does what they all do
+            if all(effect in member.does for member in family):
+                effects[effect] = line.name
+    # A variable may hide the command that takes a stray --como.
+    if any(option_named(word, {"--como": ("como", AS_PERSON)}) for word in line.strays):
+        effects["is a person's"] = "--como"
+    return effects
+
+
+def persons_act(shell: ShellCall) -> str | None:
+    """What the line does that only a person may."""
+    if "TELAR_PERSONA" in shell.may_set:
+        return "TELAR_PERSONA"
+    for line in shell.may_ask:
+        if act := effects_of(line).get("is a person's"):
+            return act
+    return None
+
+
+def needs_no_job(shell: ShellCall) -> bool:
+    """Whether a line only looks, or asks telar for what runs no program and writes no file."""
+
+    def is_harmless(step: ShellCommand) -> bool:
+        if step.telar is None:
+            return step.only_looks
+        could_be_flags = list(step.telar.strays)
+        if step.telar.name == "cerrar":  # a variable in the job's place could be --verificar
+            could_be_flags += listed(step.telar.params.get("trabajo"))
+        if any(word in shell.expandable for word in could_be_flags):
+            return False
+        return effects_of(step.telar).keys().isdisjoint({"runs programs", "writes files"})
+
+    return shell.is_plain and bool(shell.commands) and all(map(is_harmless, shell.commands))
+
+
+def needs_no_permission(shell: ShellCall) -> bool:
+    """Whether a line only asks telar for what stays in its database, and so needs no prompt."""
+
+    def is_harmless(step: ShellCommand) -> bool:
+        return not effects_of(step.telar) if step.telar else step.is_incidental
+
+    is_literal = shell.is_plain and not shell.expandable and not shell.reads_file
+    asks_telar = any(step.telar for step in shell.commands)
+    return is_literal and asks_telar and all(map(is_harmless, shell.commands))
+
+
+# --- An agent's tool call ---
+# A client's adapter turns each hook event into an AgentEvent, and the Reaction into its reply.
+
+Moment = Literal["start", "before_tool", "tool_failed", "compacted", "turn_end", "end"]
+
+HOOK_DEADLINE = 4  # seconds; the client's own limit is 10, and past that it lets the tool run
+RENEW_WITHIN = timedelta(minutes=30)  # a lease that ends sooner is renewed when its agent acts
+RENEW_FOR = timedelta(hours=1)
+HOOK_OFF = (
+    "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
+)
+ONCE_ONLY = (
+    "telar stopped this call once, so that you read this first."
+    " Repeat it, mended if need be, to go on."
+)
+# Their operands are targets and branches, which may be named as a resource is by chance.
+BUILD_TOOLS = ("make", "cargo", "go", "npm", "yarn", "pnpm", "git")
+
+
+class AgentEvent(NamedTuple):
+    """Something that happens to an agent, whatever its client."""
+
+    moment: Moment
+    agent: str  # the id that the client gives the conversation
+    helper: str = ""  # and the sub-agent, if it happens to one
+    folder: str = ""
+    shells_know_agent: bool = True  # if not, its shells go by the program that started them
+    conversation: Literal["fresh", "resumed", "cleared"] = "fresh"  # at a start or an end
+    command: str | None = None  # before a tool: the shell line that it runs
+    paths: Sequence[str] = ()  # or the files that it edits
+    error: str = ""  # after a tool failed
+    last_message: str = ""  # at the end of a turn
+    was_made_to_go_on: bool = False  # a hook has already refused to let this turn end
+
+
+class Reaction(NamedTuple):
+    """What telar makes of an event."""
+
+    stop: str = ""  # refuse the call, or the end of the turn, and say this
+    tell: str = ""  # or let it be, and add this to the agent's context
+    needs_no_prompt: bool = False  # the client need not ask its user about this shell line
+    variables: Mapping[str, str] = {}  # that it needs, where a sub-agent's shell has no id
+
+
+class HookReply(NamedTuple):
+    """A reaction as the hook's process gives it to a client."""
+
+    out: str = ""
+    err: str = ""
+    status: int = 0
+
+
+class Client(Protocol):
+    """An adapter for one client's hooks."""
+
+    ROOM: int  # the characters that it lets a hook add to an agent's context
+    ADVICE: str  # how its agents reach telar, if not through the shell
+
+    def read_event(self, payload: Row) -> AgentEvent | None:
+        """None for what is nothing to telar, such as a tool that only reads."""
+
+    def reply(self, payload: Row, reaction: Reaction) -> HookReply: ...
+
+
+def stopping(*lines: str) -> Reaction:
+    return Reaction(stop=render(bounded(lines, 2 * NOTICE_SIZE, "`telar contexto` has all")))
+
+
+def telling(*lines: str) -> Reaction:
+    return Reaction(tell=render(lines))
+
+
+def agent_text(name: str, **values: str) -> str:
+    """One of the texts in assets/agents.toml."""
+    return squeeze(word_tables("agents")[name].format(**values))
+
+
+class OutOfTime(BaseException):
+    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
+
+
+@contextlib.contextmanager
+def within(seconds: float, failure: str = "The database did not answer") -> Iterator[None]:
+    """Raise Unavailable if the block takes longer."""
+    import signal
+
+    def interrupt(number: int, frame: object) -> None:
+        raise OutOfTime
+
+    earlier = signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    except OutOfTime:
+        raise Unavailable(f"{failure} in {seconds:g} seconds.", "") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, earlier)
+
+
+class HookCall(Call):
+    """One event, as a call by the agent that it happens to."""
+
+    def __init__(self, event: AgentEvent, url: str | None, room: int, advice: str) -> None:
+        caller = agent_caller(event.agent, event.helper)
+        if not event.shells_know_agent:
+            session = os.environ.get("TELAR_SESION") or calling_program()
+            caller = caller._replace(session=valid_session(session))
+        if event.folder and event.folder.isprintable():
+            caller = caller._replace(folder=event.folder)
+        super().__init__("gancho", caller._replace(url=url, tags=default_tags()))
+        self.event = event
+        self.room = room
+        self.advice = advice
+
+    def read(self, work: Callable[[Tx], T]) -> T:
+        with within(HOOK_DEADLINE):
+            return transact(self, work, writing=False, retry=False)
+
+    def opening(self, name: str, **values: str) -> list[str]:
+        """A text that opens an agent's context, and how that agent reaches telar."""
+        return present([agent_text(name, **values), self.advice])
+
+
+def agent_leases(tx: Tx) -> list[Lease]:
+    """The live leases of an agent and of all its sub-agents."""
+    theirs = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
+    sessions = [tx.session, tx.parent or tx.session, tx.agent]
+    return select_leases(tx, theirs, tx.now, tx.agent, sessions)
+
+
+def usable_leases(tx: Tx, leases: Sequence[Lease]) -> list[Lease]:
+    """Those of an agent's leases under which the caller may act, the likeliest first.
+
+    That is its own. Failing that, it is its parent's, or one taken under a --sesion, which may be
+    anyone's. It is never another sub-agent's.
+    """
+    own = [lease for lease in leases if lease.sesion == tx.session]
+    others = [lease for lease in leases if not lease.sesion.startswith(f"{tx.agent}/")]
+    return own or sorted(others, key=lambda lease: lease.sesion != tx.parent)
+
+
+def admitting_lease(tx: Tx, leases: Sequence[Lease]) -> Lease:
+    """The guard, for a tool: one of these leases that the caller may use, with its rules loaded."""
+    *likelier, last = usable_leases(tx, leases) or [active_lease(tx)]
+    for lease in likelier:
+        with contextlib.suppress(UnreadRules):
+            check_rules_loaded(tx, lease)
+            return lease
+    try:
+        check_rules_loaded(tx, last)
+    except UnreadRules as refusal:
+        if last.sesion not in (tx.session, tx.parent):
+            refusal.remedy += f" That job is held under --sesion {last.sesion}."
+        raise
+    return last
+
+
+class Act(NamedTuple):
+    """What a tool call is about to do."""
+
+    commands: list[list[str]]
+    edits: list[File]
+    operands: list[File]  # files that its commands may change
+    checkouts: set[str]  # the folders of those that it works in
+
+
+def act_of(call: HookCall, shell: ShellCall | None) -> Act:
+    around = call.around
+    paths = [path for path in call.event.paths if 0 < len(path) < 4096 and path.isprintable()]
+    folders = paths + shell.folders if shell else paths
+    checkouts = set(present(map(around.top, folders or ["."])))
+    act = Act(shell.runs if shell else [], [], [], checkouts)
+    operands = []
+    for word in shell.changes if shell else ():
+        if os.path.isfile(os.path.join(around.folder or "", word)):
+            operands.append(word)
+    with contextlib.suppress(Unavailable), within(1.5):  # this asks git, which may be slow
+        edits = list(map(around.file, paths))
+        act = act._replace(edits=edits, operands=list(map(around.file, operands)))
+    return act
+
+
+def possible_resource_names(commands: Iterable[Sequence[str]]) -> set[str]:
+    """The words of these commands, and the hosts in them: ops@web1.example.com:/srv names web1."""
+    names = set()
+    for words in commands:
+        if words[0] in BUILD_TOOLS:
+            continue
+        for word in words[:40]:
+            if not word.isprintable() or len(word.split()) != 1:
+                continue
+            names.add(word)
+            names.update(re.findall(r"://([\w-]+)/", word))
+            for part in re.split(r"://|[@:=,]", word[:300]):
+                names.add(part)
+                host = re.match(r"([\w-]+)\.([\w.-]+)(?=/|$)", part)
+                if host:
+                    names.add(host[0])
+                if host and "." in host[2]:
+                    names.add(host[1])
+    return names
+
+
+def unlinked_resources(tx: Tx, lease: Lease, commands: Iterable[Sequence[str]]) -> list[Mention]:
+    """The resources that these commands name, and that have rules which the job lacks."""
+    nodes = named_by(tx, (), possible_resource_names(commands))
+    resources = [node for node in nodes if node.tipo == "recurso"]
+    if not resources:
+        return []
+    known_rules = set(map(int, rule_versions(tx, lease.nodo)))
+    found = mentions(tx, get(tx, lease.nodo), resources, known_rules)
+    return [mention for mention in found if mention["reglas"]]
+
+
+def editors_of(tx: Tx, files: Sequence[Trace]) -> list[tuple[Lease, Trace]]:
+    """The live leases whose jobs have changed any of these files, each with the file."""
+    if not files:
+        return []
+    ask = """SELECT nodo, repo, valor FROM rastro IGNORE INDEX (por_valor)
+        WHERE nodo IN %s AND clase = 'fichero' AND valor IN %s AND NOT dudoso"""
+    found = []
+    for job, repo, path in tx.tuples(ask, holders(tx), [file.valor for file in files]):
+        if Trace("fichero", repo, path) in files:
+            found.append((holders(tx)[job], Trace("fichero", repo, path)))
+    return found
+
+
+def clash_warning(other: Lease, file: Trace) -> str:
+    clash = f"the job {other.nombre}, held by {other.sesion}, has also changed {file.valor}"
+    return f'telar: {clash}. To tell it something: `telar log encargo --en {other.nodo} "…"`.'
+
+
+def unlogged_work(tx: Tx, lease: Lease) -> tuple[str, bool]:
+    """The mark that means "acted since the job's last line", and whether this lease has it."""
+    ask = """SELECT COALESCE(MAX(id), 0) FROM linea
+        WHERE nodo = %s AND NOT auto AND tipo <> 'encargo'"""
+    since = f"acted after line {tx.value(ask, lease.nodo)}"
+    marked = "SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s"
+    return since, bool(tx.value(marked, lease.id, digest(since)))
+
+
+def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
+    """What others have asked of the holder during this lease, by the key under which it is told."""
+    ask = f"""SELECT {LINE_COLUMNS}, {LINE_PERSON} FROM linea r
+        WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s
+        ORDER BY id DESC LIMIT 10"""
+    messages = {}
+    for line in reversed(tx.rows(ask, lease.nodo, lease.alta, [lease.sesion, tx.session])):
+        text = f"  A message for {lease.nombre}, from {writer_of(line)}: {line['texto']}"
+        messages[f"message {line['id']}"] = [shortened(text, 1500)]
+    return messages
+
+
+def unread_messages(tx: Tx) -> list[str]:
+    """What a holder must read before it closes its job or ends its turn. They then count as read."""
+    lease = own_lease(tx)
+    if not lease or not lease.live(tx.now):
+        return []
+    lines = Told(tx, lease).news("parada", messages_for(tx, lease))
+    return lines if tx.send_notes() else []
+
+
+class FollowUp(NamedTuple):
+    """What a call that passes leaves to be written, which needs the lock."""
+
+    lease: Lease
+    edits: list[File]
+    entered: list[str]  # checkouts in which its lease has not been before
+    lapsing: bool  # whether any of its agent's leases is about to end
+
+
+def reasons_to_stop(tx: Tx, told: Told, act: Act, files: Sequence[Trace]) -> list[str]:
+    """The messages, rules and lessons that bear on an act, and that the agent has not had."""
+    lease = told.lease
+    reasons = messages_for(tx, lease)
+    for mention in unlinked_resources(tx, lease, act.commands):
+        heading = "  It names a resource with rules that you lack:"
+        reasons[f"recurso {mention['id']}"] = [heading, *mention_lines([mention])]
+    lessons = [
+        lesson
+        for lesson in lessons_about(tx, act.commands, files)
+        if (lesson["sesion"], lesson["trabajo"]) != (tx.session, lease.nodo)
+    ]
+    return told.news("parada", reasons) + untold_lessons(tx, told, "parada", lessons)
+
+
+def judge_act(tx: Tx, act: Act) -> tuple[Reaction, FollowUp | None]:
+    """Refuse a call that acts, stop it once, or let it pass."""
+    leases = agent_leases(tx)
+    lease = admitting_lease(tx, leases)
+    unseen = [each.id for each in leases if tx.now - each.visto > timedelta(seconds=5)]
+    if unseen:
+        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
+
+    told = Told(tx, lease)
+    files = file_traces(tx, "fichero", [*act.edits, *act.operands])
+    clashes = {}
+    recorded = set()
+    for editor, file in editors_of(tx, files):
+        if editor.nodo == lease.nodo:
+            recorded.add(file)
+        else:
+            clashes[f"{editor.nodo} {file.repo} {file.valor}"] = [clash_warning(editor, file)]
+    warnings = told.news("nota", clashes)
+    reasons = reasons_to_stop(tx, told, act, files)
+    since, has_acted = unlogged_work(tx, lease)
+    if not (reasons or has_acted):
+        Told(tx, lease, apart=False).note("acto", {since: None})
+    visited = {
+        visit.place["carpeta"] for visit in visits_of(tx, lease.nodo) if visit.reserva == lease.id
+    }
+    if tx.send_notes() and reasons:  # if they could not be noted, the repeat would be stopped too
+        return stopping(ONCE_ONLY, *reasons, *warnings), None
+
+    new_edits = [
+        edit
+        for edit, file in zip(act.edits, files, strict=False)
+        if file not in recorded and not os.path.isabs(edit.path)
+    ]
+    lapsing = any(each.hasta - tx.now < RENEW_WITHIN for each in leases)
+    return telling(*warnings), FollowUp(
+        lease, new_edits, sorted(act.checkouts - visited)[:3], lapsing
+    )
+
+
+def follow_up(call: HookCall, due: FollowUp) -> None:
+    """Renew the agent's leases, and record where it works. The call passes even if this fails."""
+
+    def work(tx: Tx) -> None:
+        for lease in agent_leases(tx):
+            if lease.hasta - tx.now < RENEW_WITHIN:
+                renew(tx, lease, tx.now + RENEW_FOR)
+        tx.job = due.lease.nodo
+        files = [File(edit.checkout, harmless(tx, edit.path)) for edit in due.edits]
+        store_traces(tx, due.lease.nodo, file_traces(tx, "fichero", files))
+        for checkout, place in entered:
+            store_place(tx, due.lease, "paso", checkout, place)
+
+    with contextlib.suppress(TelarError), within(2.5):
+        checkouts = present(map(call.around.checkout, due.entered))
+        entered = [(checkout, place_of(checkout, checkout.folder)) for checkout in checkouts]
+        if entered or due.edits or due.lapsing:
+            transact(call, work, writing=True)
+
+
+def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
+    act = act_of(call, shell)
+    reaction, due = call.read(lambda tx: judge_act(tx, act))
+    if due:
+        follow_up(call, due)
+    return reaction
+
+
+def guard_shell(call: HookCall, text: str) -> Reaction:
+    reader: ShellReader = adapter("shell")
+    with within(HOOK_DEADLINE, "The command could not be read"):
+        shell = reader.read(text, call.around.folder)
+    if act := persons_act(shell):
+        remedy = "Ask a person to run that command in their own terminal."
+        raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
+    if any(step.telar and step.telar.name == "cerrar" for step in shell.commands):
+        with contextlib.suppress(Unavailable):  # the command itself will say so
+            if messages := call.read(unread_messages):
+                return stopping(ONCE_ONLY, *messages)
+    try:
+        reaction = Reaction() if needs_no_job(shell) else guard_tool(call, shell)
+    except NoJob as refusal:
+        refusal.remedy += " " + agent_text("reading")
+        raise
+    if call.caller.parent and shell.may_run_telar:
+        reaction = reaction._replace(variables={HELPER_VARIABLE: call.caller.session})
+    return reaction._replace(needs_no_prompt=needs_no_permission(shell))
+
+
+def before_tool(call: HookCall) -> Reaction:
+    if call.event.command is None:
+        return guard_tool(call, None)
+    return guard_shell(call, call.event.command)
+
+
+def after_failure(call: HookCall) -> Reaction:
+    """Tell the agent the lessons that quote the error which it has just met."""
+
+    def work(tx: Tx) -> list[str]:
+        leases = usable_leases(tx, agent_leases(tx))
+        if not leases:
+            return []
+        lessons = lessons_quoting(tx, call.event.error)
+        return untold_lessons(tx, Told(tx, leases[0]), "nota", lessons)
+
+    lines = call.read(work)
+    if not lines:
+        return Reaction()
+    return telling("telar: an earlier job met that error, and left this:", *lines)
+
+
+# --- An agent's conversation ---
+
+WAITER_VARIABLE = "_TELAR_WAITER"  # set for the process that `on_end` leaves waiting for the lock
+
+
+def forget(tx: Tx) -> None:
+    """The agent has lost its context, so it must be told everything anew."""
+    for lease in usable_leases(tx, agent_leases(tx)):
+        Told(tx, lease).forget()
+
+
+def after_compaction(call: HookCall) -> Reaction:
+    """A main agent then gets a new start, which tells it all again. A sub-agent may get none."""
+    if call.caller.parent:
+        call.read(forget)
+    return Reaction()
+
+
+def lost_lease(tx: Tx) -> tuple[Lease, str | None] | None:
+    """The caller's last lease, if that ended without its say; and the person who took it, if any."""
+    lease = own_lease(tx)
+    if not lease or lease.live(tx.now):
+        return None
+    ending = ending_of(tx, lease)
+    if ending is None:
+        return lease, None
+    if ending.sesion == tx.session and ending.orden != "gancho":
+        return None
+    return lease, ending.persona
+
+
+def take_back(call: HookCall) -> list[str]:
+    """For a resumed conversation: take its job again, or say what became of it."""
+
+    def work(tx: Tx) -> None:
+        job = get(tx, lease.nodo)
+        refuse_second_job(tx, job)
+        reserve(tx, job, lease_end(None, tx.now), checkout, place)
+
+    lost = call.read(lost_lease)
+    if lost is None:
+        return []
+    lease, person = lost
+    held = f"This conversation held the job {lease.nombre}"
+    if person:
+        return [f"{held} until {person} took it; `telar ver {lease.nodo}` says why."]
+    checkout = call.around.checkout()
+    place = place_of(checkout, call.around.folder) if call.around.folder else None
+    try:
+        with within(2):
+            transact(call, work, writing=True)
+    except TelarError as error:
+        return [f"{held}, and cannot take it back now. {error.message}"]
+    return [f"This conversation has taken back its job, {lease.nombre}."]
+
+
+def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | None) -> list[str]:
+    if tx.parent:
+        rules = section("REGLAS", rule_lines(rules_of(tx, None)))
+        return fitted(call.opening("helper_without_job") + rules, room, "`telar reglas` shows all")
+    lines = call.opening("start", session=tx.session)
+    if call.event.conversation == "cleared":
+        lines.append(agent_text("cleared"))
+    lines += ["", *show_queue(queue(tx, 10, Selection(tx, {}, checkout)))]
+    return fitted(lines, room, "`telar cola` shows all")
+
+
+def opening_with_job(tx: Tx, call: HookCall, room: int, lease: Lease) -> list[str]:
+    """The briefing; for a sub-agent, only the rules. These count as loaded only if all of them fit."""
+    rules = rules_of(tx, lease.nodo)
+    result = None
+    if lease.sesion == tx.parent:
+        lines = call.opening("helper", job=lease.nombre) + section("REGLAS", rule_lines(rules))
+    else:
+        result = briefing(tx, lease.nodo, lease, rules)
+        lines = call.opening("holder")
+        lines += briefing_lines(result, min(room - len(render(lines)), BRIEFING_SIZE))
+    if len(render(lines)) > room:
+        load_rules(tx, lease, [])
+        return call.opening("too_many_rules", job=lease.nombre)
+    load_rules(tx, lease, rules)
+    if result:
+        note_lessons_shown(tx, lease, result, lines)
+    return lines
+
+
+def on_start(call: HookCall) -> Reaction:
+    """Open an agent's context with the briefing of its job, or else with the queue."""
+
+    def opening(tx: Tx) -> list[str]:
+        lease = working_lease(tx)
+        if not is_resumed:
+            forget(tx)
+        if lease and lease.live(tx.now):
+            return opening_with_job(tx, call, room, lease)
+        return opening_without_job(tx, call, room, checkout)
+
+    is_resumed = call.event.conversation == "resumed"
+    taken_back = take_back(call) if is_resumed else []
+    room = call.room - len(render(taken_back))
+    checkout = None
+    with contextlib.suppress(Unavailable), within(1.5):
+        checkout = call.around.checkout()
+    return telling(*taken_back, *call.read(opening))
+
+
+def last_words_path(call: HookCall, lease: Lease) -> str:
+    """Where an agent's last message is kept, since the event that ends its session lacks it."""
+    return home_path("despedidas", digest(f"{call.caller.agent} {lease.id}"))
+
+
+def keep_last_words(call: HookCall, lease: Lease, words: str) -> None:
+    path = last_words_path(call, lease)
+    messages = [shortened(words, 2000).strip().encode()]
+    if call.event.was_made_to_go_on:  # so the one before this may be the one that matters
+        messages.insert(0, (read_bytes(path) or b"")[-4000:])
+    make_home()
+    private_folder(os.path.dirname(path))
+    write_bytes(path, b"\n".join(present(messages)))
+
+
+def on_turn_end(call: HookCall) -> Reaction:
+    """Keep the last message, and remind an agent, once, if it has acted and logged nothing since."""
+
+    def work(tx: Tx) -> tuple[Lease, str, list[str]] | None:
+        leases = usable_leases(tx, agent_leases(tx))
+        if not leases or (tx.parent and leases[0].sesion != tx.session):
+            return None
+        lease = leases[0]
+        since, has_acted = unlogged_work(tx, lease)
+        reminder = []
+        if has_acted and may_stop:
+            text = agent_text("reminder", job=lease.nombre)
+            reminder = Told(tx, lease).news("parada", {f"reminded: {since}": [text]})
+        words = without_secrets(tx, call.event.last_message)
+        return lease, words, reminder if tx.send_notes() else []
+
+    may_stop = not call.event.was_made_to_go_on
+    if may_stop and (messages := call.read(unread_messages)):
+        return stopping("telar: before you end, read this.", *messages)
+    found = call.read(work)
+    if found is None:
+        return Reaction()
+    lease, words, reminder = found
+    keep_last_words(call, lease, words)
+    if reminder:
+        return stopping(*reminder)
+    return on_end(call) if call.caller.parent else Reaction()  # a sub-agent has only one turn
+
+
+def ending_leases(tx: Tx) -> list[Lease]:
+    """Those that end with the caller. Another agent's, under a TELAR_SESION that they share, stays."""
+    leases = agent_leases(tx)
+    if tx.parent:
+        return [lease for lease in leases if lease.sesion == tx.session]
+    return [
+        lease for lease in leases if lease.agente in (None, tx.agent) or lease.sesion == tx.agent
+    ]
+
+
+def give_back(call: HookCall) -> None:
+    """Release the jobs of an agent that has ended, each with its last message."""
+
+    def held(tx: Tx) -> dict[Lease, list[Visit]]:
+        return {lease: visits_of(tx, lease.nodo) for lease in ending_leases(tx)}
+
+    def work(tx: Tx, lease: Lease, found: list[Work]) -> None:
+        if lease not in ending_leases(tx):  # it has changed, so its agent came back meanwhile
+            return
+        words = (read_bytes(last_words_path(call, lease)) or b"").decode(errors="ignore")
+        if words:
+            tx.reason = f'its last message was "{without_secrets(tx, words)}"'
+        record_work(tx, lease, found)
+        end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
+
+    was_cleared = call.event.conversation == "cleared"
+    cause = "its conversation was cleared" if was_cleared else "its agent's session ended"
+    for lease, visits in transact(call, held, writing=False).items():
+        found = survey(call.around, lease, visits)
+        transact(call, functools.partial(work, lease=lease, found=found), writing=True)
+        with contextlib.suppress(OSError):
+            os.unlink(last_words_path(call, lease))
+
+
+def leave_waiting(event: AgentEvent) -> None:
+    """Hand the end of a conversation to a process that outlives this one, and can wait an hour."""
+    import subprocess
+
+    ending = AgentEvent(
+        "end", event.agent, event.helper, event.folder, event.shells_know_agent, event.conversation
+    )
+    subprocess.Popen(
+        [sys.executable, os.path.abspath(__file__), "gancho"],
+        env={**os.environ, "TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
+def on_end(call: HookCall) -> Reaction:
+    """A client may allow this as little as 3 seconds, and the write lock may be held for longer."""
+    try:
+        with within(1.5):
+            give_back(call)
+    except Unavailable:
+        leave_waiting(call.event)
+    return Reaction()
+
+
+REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
+    "start": on_start,
+    "before_tool": before_tool,
+    "tool_failed": after_failure,
+    "compacted": after_compaction,
+    "turn_end": on_turn_end,
+    "end": on_end,
+}
+
+
+def hook_failure(moment: Moment, error: Exception) -> Reaction:
+    """A failure before a tool blocks it. At a start it is told; at any other time, dropped."""
+    cause = f"The hook is faulty ({type(error).__name__})."
+    if isinstance(error, TelarError):
+        cause = f"{error.message} {error.remedy}".strip()
+    if moment == "before_tool":
+        return stopping(f"telar blocked this tool. It cannot check for a job. {cause}", HOOK_OFF)
+    if moment == "start":
+        unusable = "telar cannot be used now, and tools that act are blocked until it can."
+        return telling(f"{unusable} {cause} {HOOK_OFF}")
+    return Reaction()
+
+
+def answer_hook(client: Client, data: bytes, url: str | None, room: int | None) -> HookReply:
+    """An event that cannot be read is taken to come before a tool, and so blocks it."""
+    moment: Moment = "before_tool"
+    payload: Row = {}
+    try:
+        payload = json_object(data, "The event", "Check the hook's settings.")
+        event = client.read_event(payload)
+        if event is None:
+            return HookReply()
+        moment = event.moment
+        reaction = REACTIONS[moment](HookCall(event, url, room or client.ROOM, client.ADVICE))
+    except Refused as refusal:
+        lines = [f"telar blocked this tool. {refusal.message}", refusal.remedy, client.ADVICE]
+        reaction = stopping(*present(lines))
+    except Exception as error:
+        reaction = hook_failure(moment, error)
+    return client.reply(payload, reaction)
+
+
+A_CLIENT = one_of("CLIENT", CLIENTS, "a client")
+ROOM = Kind("N", lambda text: whole_number(text, low=1000))
+
+
+@command("gancho", ADMIN, NOTHING, says(""), does=SETS_UP)
+def cmd_gancho(
+    call: GuardedCall,
+    cliente: str | None = opt(f"Who sends it: {' or '.join(CLIENTS)}.", A_CLIENT),
+    limite: int | None = opt("The most characters to print.", ROOM),
+) -> Outcome[None]:
+    """Answer an agent's hook event, read from stdin.
+
+    Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
+
+    $ telar gancho < event.json
+    """
+    if ending := os.environ.get(WAITER_VARIABLE):
+        give_back(HookCall(AgentEvent(**json.loads(ending)), call.caller.url, room=0, advice=""))
+        return Outcome()
+    client: Client = adapter(cliente or "hook_events")
+    reply = answer_hook(client, call.console.stdin().read(), call.caller.url, limite)
+    call.console.out.write(reply.out.encode())
+    call.console.err.write(reply.err.encode())
+    return Outcome(status=reply.status)
 
 
 # --- The inbox ---
 
 MatterType = Literal[
-    "aprobacion", "pregunta", "contradiccion", "caducada", "callada", "medida", "devuelto", "completo", "aviso"
+    "aprobacion",
+    "pregunta",
+    "contradiccion",
+    "caducada",
+    "callada",
+    "medida",
+    "devuelto",
+    "completo",
+    "aviso",
 ]
 QUIET = timedelta(minutes=45)  # after which a holder that has not been heard from may be stuck
 OFTEN = 3  # times that a job is given back, or that a lesson stops a call, before a person is told
@@ -11512,8 +15383,12 @@ def fit_to_show(tx: Tx, data: T) -> T:
         return data
     in_names = {slug(text): name for text, name in secrets.items() if len(slug(text)) >= MIN_LEAK}
     everything = json.dumps(data, ensure_ascii=False, default=str)
-    present = {text: name for text, name in (in_names | secrets).items() if compact(text)[1:-1] in everything}
-    return masked(data, present)
+    there = {
+        text: name
+        for text, name in (in_names | secrets).items()
+        if compact(text)[1:-1] in everything
+    }
+    return masked(data, there)
 
 
 def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
@@ -11526,15 +15401,25 @@ def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
 
 def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     """All that is this person's or anyone's; a contradiction with its doubt."""
-    rows = map(Pending._make, tx.tuples(inbox_sql().matters, now=tx.now, quiet=tx.now - QUIET, often=OFTEN))
+    rows = map(
+        Pending._make, tx.tuples(inbox_sql().matters, now=tx.now, quiet=tx.now - QUIET, often=OFTEN)
+    )
     theirs = (each for each in rows if not person or each.persona in (None, person.id))
     found: dict[Pending, Doubt | None] = dict.fromkeys(theirs)
     facts = grouped(load_facts(tx, inbox_sql().disputed, ACCUMULATING), lambda fact: fact.nodo)
     for node in load(tx, facts).values():
         who = f"--como {person.ref}" if person else as_whom(tx)
-        for doubt in _contradictions(node, facts[node.id], tx.now, who) if node.estado not in UNUSED_STATES else ():
+        for doubt in (
+            _contradictions(node, facts[node.id], tx.now, who)
+            if node.estado not in UNUSED_STATES
+            else ()
+        ):
             newest = max(doubt["valores"], key=lambda value: value["id"])
-            found[Pending("contradiccion", node.id, newest["id"], newest["registrado"], doubt["pregunta"])] = doubt
+            found[
+                Pending(
+                    "contradiccion", node.id, newest["id"], newest["registrado"], doubt["pregunta"]
+                )
+            ] = doubt
     return found
 
 
@@ -11553,7 +15438,11 @@ def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -
     """Most costly first. Only what is shown is read in full. `seen` are the keys of those to leave out."""
 
     def described(each: Pending) -> Matter:
-        node, whose, words = nodes[each.nodo], nodes.get(each.persona or 0), word_tables("desk")["matters"][each.tipo]
+        node, whose, words = (
+            nodes[each.nodo],
+            nodes.get(each.persona or 0),
+            word_tables("desk")["matters"][each.tipo],
+        )
         actor, doubt = whose or person, found[each]
         who = f"--como {actor.ref}" if actor else as_whom(tx)
         known = each._asdict() | {"ref": node.ref, "persona": whose and whose.ref, "who": who}
@@ -11567,9 +15456,13 @@ def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -
             "persona": whose,
             "sesion": each.sesion,
             "retiene": cost(each),
-            "ultima": logged.get(node.id) if each.tipo in ("caducada", "callada", "devuelto") else None,
+            "ultima": logged.get(node.id)
+            if each.tipo in ("caducada", "callada", "devuelto")
+            else None,
             "valores": doubt["valores"] if doubt else [],
-            "ordenes": doubt["ordenes"] if doubt else [f"telar {line.format_map(known)}" for line in words["commands"]],
+            "ordenes": doubt["ordenes"]
+            if doubt
+            else [f"telar {line.format_map(known)}" for line in words["commands"]],
         }
 
     def cost(each: Pending) -> int:
@@ -11579,22 +15472,32 @@ def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -
     fresh = [each for each in found if each.key not in seen]
     holding_up = {each.nodo for each in fresh if each.tipo != "aviso"}
     waiting: dict[int, int] = dict(tx.tuples(inbox_sql().waiting, holding_up))
-    shown = sorted(fresh, key=lambda each: (-cost(each), kinds.index(each.tipo), each.desde, each.id))[: limit or None]
+    shown = sorted(
+        fresh, key=lambda each: (-cost(each), kinds.index(each.tipo), each.desde, each.id)
+    )[: limit or None]
     nodes = load(tx, (node for each in shown for node in (each.nodo, each.persona)))
     logged = last_lines(tx, [each.nodo for each in shown])
     lesser, is_all = lesser_doubts(tx, sum(map(bool, found.values())))
     matters = fit_to_show(tx, list(map(described, shown)))
-    return Inbox(asuntos=matters, total=len(fresh), dudas=lesser, dudas_exactas=is_all, ahora=tx.now)
+    return Inbox(
+        asuntos=matters, total=len(fresh), dudas=lesser, dudas_exactas=is_all, ahora=tx.now
+    )
 
 
-def await_matters(call: GuardedCall, whose: Callable[[Tx], Node | None], limit: int, seconds: float | None) -> Inbox:
+def await_matters(
+    call: GuardedCall, whose: Callable[[Tx], Node | None], limit: int, seconds: float | None
+) -> Inbox:
     """What was last seen is kept for a while, so that a loop round this command misses nothing between two runs."""
 
     def look(tx: Tx) -> tuple[list[str], Inbox | None]:
         keys = [each.key for each in pending_matters(tx, whose(tx))]
-        return keys, None if seen is None or set(seen).issuperset(keys) else inbox(tx, whose(tx), limit, set(seen))
+        return keys, None if seen is None or set(seen).issuperset(keys) else inbox(
+            tx, whose(tx), limit, set(seen)
+        )
 
-    listener = digest(f"{Database(call.caller.url).address} {call.caller.session} {call.given.get('para')}")
+    listener = digest(
+        f"{Database(call.caller.url).address} {call.caller.session} {call.given.get('para')}"
+    )
     path = os.path.join(private_folder(os.path.join(make_home(), "bandeja")), listener)
     is_recent = os.path.exists(path) and time.time() - os.path.getmtime(path) < 600
     seen = (read_bytes(path) or b"").decode().splitlines() if is_recent else None
@@ -11606,7 +15509,9 @@ def await_matters(call: GuardedCall, whose: Callable[[Tx], Node | None], limit: 
             seen, result = call.transact(look, retry=False)
     write_bytes(path, "\n".join(seen).encode())
     if not result:
-        raise NotFound("Nothing new came in that time.", "`telar bandeja` shows what was already there.")
+        raise NotFound(
+            "Nothing new came in that time.", "`telar bandeja` shows what was already there."
+        )
     return result
 
 
@@ -11625,7 +15530,11 @@ def show_inbox(result: Inbox) -> Iterator[str]:
         notes = [ago(each["desde"], now)]
         if each["retiene"] > (1 if node.tipo == "trabajo" else 0):
             notes.append(f"it holds up {plural(each['retiene'], 'job')}")
-        yield from ("", Alert(f"{label} · {clip(named(node), 200)}"), f"  {each['resumen']} ({'; '.join(notes)})")
+        yield from (
+            "",
+            Alert(f"{label} · {clip(named(node), 200)}"),
+            f"  {each['resumen']} ({'; '.join(notes)})",
+        )
         if each["texto"]:
             yield shortened(f"  {each['texto']}", 2000 if each["tipo"] == "aprobacion" else 500)
         if each["ultima"]:
@@ -11713,7 +15622,9 @@ def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -
     """The open jobs that have parts, and those closed since then; those that last moved first."""
     source = f"""FROM nodo n FORCE INDEX (padres)
         WHERE n.partes_abiertas IN (0, 1) AND (n.cerrado IS NULL OR n.cerrado >= %s) AND {chosen.kept}"""
-    found, total = tx.page("n.id", source, "n.no_antes IS NOT NULL, n.legado DESC, n.prioridad, n.id", limit, since)
+    found, total = tx.page(
+        "n.id", source, "n.no_antes IS NOT NULL, n.legado DESC, n.prioridad, n.id", limit, since
+    )
     return entries_for(tx, [row["id"] for row in found]), total
 
 
@@ -11725,20 +15636,34 @@ def recalled_lessons(tx: Tx, rows: Iterable[Any]) -> list[Recalled]:
     for text, same in grouped(rows, lambda row: str(row["texto"])).items():
         stops, first = sum(row["veces"] for row in same if row["clase"] == "parada"), same[0]
         stands, times = any(row["vigente"] for row in same), sum(row["veces"] for row in same)
-        lesson = Recalled(id=first["id"], texto=text, vigente=stands, veces=times, paradas=stops, regla=None)
+        lesson = Recalled(
+            id=first["id"], texto=text, vigente=stands, veces=times, paradas=stops, regla=None
+        )
         title = clip(text, MAX_TITLE)
-        if stops >= OFTEN and stands and not any(node.tipo == "regla" for node in lookup(tx, title)):
+        if (
+            stops >= OFTEN
+            and stands
+            and not any(node.tipo == "regla" for node in lookup(tx, title))
+        ):
             keepers = load(tx, (row["nodo"] for row in same)).values()
-            scope = "".join(f" --rige {node.ref}" for node in keepers if node.tipo in ("recurso", "procedimiento"))
+            scope = "".join(
+                f" --rige {node.ref}"
+                for node in keepers
+                if node.tipo in ("recurso", "procedimiento")
+            )
             reason = f"'Lesson {first['id']} kept stopping calls'"
-            lesson["regla"] = f"telar nuevo regla {shlex.quote(title.lstrip('- '))}{scope} --motivo {reason}"
+            lesson["regla"] = (
+                f"telar nuevo regla {shlex.quote(title.lstrip('- '))}{scope} --motivo {reason}"
+            )
         found.append(lesson)
     return sorted(found, key=lambda each: (not each["regla"], -each["veces"], each["id"]))
 
 
 def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Report:
     def latest(name: str, query: str) -> list[Happening]:
-        found, totals[name] = tx.page("*", f"FROM ({query}) h", "fecha DESC, trabajo, texto", limit, **values)
+        found, totals[name] = tx.page(
+            "*", f"FROM ({query}) h", "fecha DESC, trabajo, texto", limit, **values
+        )
         return with_nodes(tx, found[::-1], "trabajo")
 
     def cut(name: str, found: list[T]) -> list[T]:
@@ -11751,7 +15676,8 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
     who = "COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)"
     changes = "(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c"
     queries = (
-        each.format(kept=chosen.kept, who=who, changes=changes) for each in sql_statements("assets", "report.sql")
+        each.format(kept=chosen.kept, who=who, changes=changes)
+        for each in sql_statements("assets", "report.sql")
     )
     closed, decided, learned, setbacks, answers, doers, shown = queries
     recalled = recalled_lessons(tx, tx.rows(shown, **values))
@@ -11784,7 +15710,11 @@ def as_markdown(text: str, columns: int = 400) -> str:
 
 def _job_label(job: Node | Card) -> str:
     card = job.card() if isinstance(job, Node) else job
-    name = "" if card["nombre"] in (card["titulo"], slug(card["titulo"])) else f" ({as_markdown(card['nombre'], 60)})"
+    name = (
+        ""
+        if card["nombre"] in (card["titulo"], slug(card["titulo"]))
+        else f" ({as_markdown(card['nombre'], 60)})"
+    )
     return f"**{as_markdown(card['titulo'], 120)}**{name}"
 
 
@@ -11798,25 +15728,41 @@ def _happening_line(each: Happening) -> str:
 def _recall_lines(result: Report) -> Iterator[str]:
     if not result["recordadas"]:
         return
-    lessons, times = plural(result["totales"]["recordadas"], "lesson"), plural(result["veces_recordadas"], "time")
+    lessons, times = (
+        plural(result["totales"]["recordadas"], "lesson"),
+        plural(result["veces_recordadas"], "time"),
+    )
     yield from (f"{lessons} came before an agent, {times} in all.", "")
     for each in result["recordadas"]:
         stops = f", and stopped {plural(each['paradas'], 'call')}" if each["paradas"] else ""
         fate = "" if each["vigente"] else " (since withdrawn or replaced)"
         yield f"- Lesson {each['id']}{fate}, shown {plural(each['veces'], 'time')}{stops}: {as_markdown(each['texto'])}"
         if each["regla"]:
-            yield from ("", "  It keeps stopping calls. To make it a rule:", "", f"      {each['regla']}", "")
+            yield from (
+                "",
+                "  It keeps stopping calls. To make it a rule:",
+                "",
+                f"      {each['regla']}",
+                "",
+            )
 
 
 def show_report(result: Report) -> Iterator[str]:
-    totals, only = result["totales"], f", of the jobs {as_markdown(result['filtro'])}" if result["filtro"] else ""
+    totals, only = (
+        result["totales"],
+        f", of the jobs {as_markdown(result['filtro'])}" if result["filtro"] else "",
+    )
     parents = [
         f"- {_job_label(job)}: {parts['cerradas']} of {plural(parts['total'], 'part')} closed"
         + (f"; {english(state_of(job))}" if job["estado"] in ("cerrado", "bloqueado") else "")
         for job in result["padres"]
         if (parts := job["partes"])
     ]
-    doers = ["| Who | Took | Closed | Decisions | Lessons |", "|---|--:|--:|--:|--:|"] if result["personas"] else []
+    doers = (
+        ["| Who | Took | Closed | Decisions | Lessons |", "|---|--:|--:|--:|--:|"]
+        if result["personas"]
+        else []
+    )
     for each in result["personas"]:
         counts = (each["reservados"], each["cerrados"], each["decisiones"], each["lecciones"])
         doers.append(f"| {as_markdown(each['quien'], 60)} | {' | '.join(map(str, counts))} |")
@@ -11838,7 +15784,11 @@ def show_report(result: Report) -> Iterator[str]:
     yield from (Heading(f"# Report from {when(result['desde'])} to {when(result['ahora'])}"), "")
     counted = (
         plural(totals[key], noun)
-        for key, noun in (("decisiones", "decision"), ("lecciones", "lesson"), ("tropiezos", "setback"))
+        for key, noun in (
+            ("decisiones", "decision"),
+            ("lecciones", "lesson"),
+            ("tropiezos", "setback"),
+        )
     )
     yield f"{plural(totals['cerrados'], 'job')} closed, {', '.join(counted)}{only}."
     for key, (heading, lines) in sections.items():
@@ -11850,7 +15800,10 @@ def show_report(result: Report) -> Iterator[str]:
 
 @command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
 def cmd_informe(
-    tx: Tx, desde: str = opt("Since when.", DATE, default="7d"), limite: int = rows_shown(30), **filters: Any
+    tx: Tx,
+    desde: str = opt("Since when.", DATE, default="7d"),
+    limite: int = rows_shown(30),
+    **filters: Any,
 ) -> Report:
     """Write what happened, as a page of Markdown.
 
@@ -11860,6 +15813,240 @@ def cmd_informe(
     """
     since = parse_moment(desde, tx.now, DAY_START, back=True)
     return fit_to_show(tx, report_since(tx, since, Selection(tx, filters), limite))
+
+
+# --- The board ---
+# adapters/board.py serves it. Each page is one read, made here.
+
+
+class PageRequest(NamedTuple):
+    """The fields in a page's address."""
+
+    fields: Mapping[str, str]
+
+    def limit(self, usual: int) -> int:
+        text = self.fields.get("limite", "")
+        return min(int(text), 1000) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else usual
+
+    def selection(self, tx: Tx) -> Selection:
+        lists = ("etiqueta", "sin_etiqueta", "usa", "parte_de")
+        options: Row = {name: as_list(self.fields.get(name)) for name in lists}
+        if priority := self.fields.get("prioridad"):
+            options["prioridad"] = choose(priority, list("01234"), "a priority")
+        return Selection(tx, options)
+
+
+def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    held = holders(tx)
+    jobs = load(tx, held)
+    logged = last_lines(tx, held)
+    return {
+        "inbox": inbox(tx, None, asked.limit(30)),
+        "working": [(jobs[job], lease, logged.get(job)) for job, lease in held.items()],
+        "is_empty": tx.next_id("nodo") == 1,
+    }
+
+
+def board_columns(tx: Tx, chosen: Selection, limit: int) -> dict[str, Page[Entry]]:
+    held = holders(tx)
+    taken = sorted(chosen.among(tx, held))
+    idle = f"n.id NOT IN {id_list(held)} AND {chosen.kept}"
+    blocked = f"n.estado = 'bloqueado' AND (n.no_antes IS NULL OR n.no_antes <= %(now)s) AND {idle}"
+    closed = f"FROM nodo n FORCE INDEX (diferidos) WHERE n.cerrado IS NOT NULL AND {chosen.kept}"
+    latest, closed_total = tx.page("n.id", closed, "n.cerrado DESC, n.id", limit)
+    free = free_jobs(tx, held, limit, chosen)
+    return {
+        "ready": (entries_for(tx, ids_of(free)), count_free(tx, held, chosen.kept)),
+        "held": (entries_for(tx, taken[:limit]), len(taken)),
+        "blocked": list_nodes(tx, "trabajo", blocked, limit, None, deferred=False),
+        "deferred": list_nodes(tx, "trabajo", idle, limit, None, deferred=True),
+        "closed": (entries_for(tx, [row["id"] for row in latest]), closed_total),
+    }
+
+
+def board_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    chosen = asked.selection(tx)
+    limit = asked.limit(25)
+    columns = board_columns(tx, chosen, limit)
+    blocked, _ = columns["blocked"]
+    standing = Standing(tx, [job["id"] for job in blocked])
+    blockers = {}
+    for job in blocked:
+        blockers[job["id"]] = [node.nombre for node in standing.blockers(job["id"])]
+    return {
+        "columns": columns,
+        "parents": parents_in(tx, chosen, max(1, limit // 3)),
+        "held": holders(tx),
+        "blockers": blockers,
+        "limit": limit,
+    }
+
+
+def node_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    node = find(tx, asked.fields.get("nodo", ""))
+    limit = asked.limit(60)
+    description = describe(tx, node, limit, past=False, archive=False)
+    page: dict[str, object] = {"node": description, "limit": limit}
+    rules = [] if node.tipo in ("regla", "persona") else rules_of(tx, node.id)
+    if node.tipo != "trabajo":
+        return page | {"rules": [rule for rule in rules if not rule["general"]]}
+    brief = briefing(tx, node.id, holders(tx).get(node.id), rules)
+    brief["completo"] = True
+    return page | {"brief": brief, "parts": progress_of(tx, [node.id]).get(node.id)}
+
+
+def graph_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    chosen = asked.selection(tx)
+    limit = asked.limit(60)
+    centre = None
+    if asked.fields.get("nodo"):
+        centre = find(tx, asked.fields["nodo"])
+    else:  # a job with no arrow would only take up room
+        chosen.kept += """ AND (n.estado = 'bloqueado' OR EXISTS (
+            SELECT 1 FROM enlace WHERE origen = n.id AND relacion = 'parte_de' AND baja IS NULL))"""
+    return {"chart": chart(tx, centre, limit, "", chosen), "limit": limit}
+
+
+def search_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    query = asked.fields.get("q", "")
+    limit = asked.limit(30)
+    if not words_of(query):
+        return {"hits": None, "limit": limit}
+    hits = search(tx, query, "precisa", Filters(), limit)
+    for hit in hits["resultados"] + hits["parecidos"]:
+        # A word that the snippet has cut may be half a secret, which could not be masked.
+        hit["texto"] = re.sub(r"^…\S*|(?<!\S)\S*…$", "…", hit["texto"])
+    return {"hits": hits, "limit": limit}
+
+
+PAGES = {
+    "desk": desk_page,
+    "board": board_page,
+    "node": node_page,
+    "graph": graph_page,
+    "search": search_page,
+}
+
+
+def briefing_text(result: Briefing) -> str:
+    return render(show_briefing(result))
+
+
+class BoardData:
+    """telar as the board sees it. It reads as nobody, and acts only as `person`."""
+
+    pages: Collection[str] = PAGES
+
+    def __init__(self, caller: Caller, person: str | None) -> None:
+        self.caller = Caller(f"tablero:{caller.session}"[:MAX_NAME], caller.agent, caller.url)
+        self.person = person
+
+    @staticmethod
+    def phrases() -> dict[str, object]:
+        """For templates: the functions and the words with which the commands say things."""
+        of_text = (ago, when, clip, some, plural, english, inert)
+        of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
+        functions = {function.__name__: function for function in (*of_text, *of_results)}
+        return {**functions, "words": word_tables("desk")}
+
+    def read(self, page: str, fields: Mapping[str, str]) -> dict[str, object]:
+        """A page's data, with secrets masked. It raises only TelarError, masked too."""
+
+        def work(tx: Tx) -> dict[str, object]:
+            return fit_to_show(tx, PAGES[page](tx, PageRequest(fields)) | {"now": tx.now})
+
+        call = Call("tablero", self.caller)
+        try:  # a page that refreshes by itself must not start a server that someone stopped
+            return transact(call, work, writing=False, retry=False, wake=False)
+        except Exception as failure:
+            error = hide_secrets(as_error(failure), fields.values(), self.caller.url)
+        if type(error) is Unavailable and not (self.caller.url or configured_url()):
+            error.remedy += (
+                " If the private server is stopped, `telar servidor arrancar` starts it."
+            )
+        raise error
+
+    def act(self, name: str, params: Mapping[str, str]) -> tuple[Sequence[str], TelarError | None]:
+        """Run a command as the person. Returns its warnings, and its failure if it failed."""
+        if not self.person:
+            remedy = "To act, start it with `telar tablero --como PERSONA`."
+            return [], Refused("This board only reads.", remedy)
+        outcome = execute(name, {**params, "como": self.person}, self.caller)
+        return outcome.notices, outcome.error
+
+
+class BoardServer(Protocol):
+    url: str
+
+    def run(self, open_browser: bool) -> None:
+        """Serve until the process ends."""
+
+
+class BoardAdapter(Protocol):
+    def listen(self, data: BoardData, port: int) -> BoardServer:
+        """It raises OSError if the port cannot be had."""
+
+    def snapshot(self, page: Mapping[str, object]) -> str:
+        """The data of the desk and of the board, as one file of HTML that needs no other."""
+
+
+def write_snapshot(call: GuardedCall, board: BoardAdapter, path: str) -> None:
+    def work(tx: Tx) -> dict[str, object]:
+        asked = PageRequest({})
+        return fit_to_show(tx, desk_page(tx, asked) | board_page(tx, asked) | {"now": tx.now})
+
+    call.caller = call.caller._replace(tags=())  # it has every job, as the served board does
+    page = board.snapshot(call.transact(work))
+    with output_file(call, path) as stream:
+        stream.write(page.encode())
+
+
+def serve_board(call: GuardedCall, board: BoardAdapter, port: int) -> None:
+    person = call.transact(lambda tx: get(tx, tx.person).nombre if tx.person else None)
+    try:
+        server = board.listen(BoardData(call.caller, person), port)
+    except OSError as error:
+        message = f"Cannot listen on port {port}: {error.strerror}."
+        raise Conflict(message, "Leave --puerto out.") from None
+    rights = f"acts as {person}" if person else "only reads; --como PERSONA lets it act"
+    about = f"The board {rights}. Whoever has that address can use it. Ctrl-C ends it."
+    text = render([server.url, about]) if call.console.raw else as_json({"url": server.url})
+    call.console.out.write(text.encode())
+    call.console.out.flush()
+    with on_stop_signals(lambda number: sys.exit()):
+        server.run(open_browser=call.console.raw)
+
+
+class Saved(TypedDict):
+    fichero: str
+
+
+PORT = Kind("N", lambda text: whole_number(text, high=65535))
+READS_AS_PERSON = READ._replace(takes_person=True)
+
+
+@command("tablero", DESK, READS_AS_PERSON, says("Wrote {fichero}."), does=SETS_UP, bulk=True)
+def cmd_tablero(
+    call: GuardedCall,
+    html: str | None = opt(
+        "Write the inbox and the board to this file, and end.", PATH, does=("writes files",)
+    ),
+    puerto: int = opt("Listen on this port; 0 for a free one.", PORT, default=0),
+) -> Saved | Outcome[Saved]:
+    """Open the inbox and the board in a browser.
+
+    It serves this machine alone, until Ctrl-C. With --como it can approve, answer and change
+    things; without, it only reads. --json prints {"url": …}, opens no browser, and goes on serving.
+
+    $ telar tablero --como ana
+    $ telar tablero --html board.html
+    """
+    board: BoardAdapter = adapter("board")
+    if html is None:
+        serve_board(call, board, puerto)
+        return Outcome()
+    write_snapshot(call, board, html)
+    return Outcome() if html == "-" else Saved(fichero=html)
 
 
 # === 7. Upkeep ===
@@ -11881,20 +16068,26 @@ def initialise(url: str | None, call: Call) -> Migrated:
     if url:
         save_url(url)
         if os.environ.get("TELAR_URL", url) not in (url, ""):
-            call.console.say("TELAR_URL is set, and wins over the URL just saved until you unset it.")
+            call.console.say(
+                "TELAR_URL is set, and wins over the URL just saved until you unset it."
+            )
     return result
 
 
 def show_server(result: ServerStatus) -> list[str]:
     starts = "; any command starts it" if result["pid"] is None else ""
-    return [f"The private server is {english(result['estado'])}{starts}. Its URL is {result['url']}"]
+    return [
+        f"The private server is {english(result['estado'])}{starts}. Its URL is {result['url']}"
+    ]
 
 
 @command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."), does=SETS_UP)
 def cmd_init(
     call: GuardedCall,
     url: str | None = opt(
-        "Use this server from now on, not a private one.", Kind("URL", form="text"), does=("is a person's",)
+        "Use this server from now on, not a private one.",
+        Kind("URL", form="text"),
+        does=("is a person's",),
     ),
 ) -> Migrated:
     """Set a telar up. Running it again does no harm.
@@ -11947,11 +16140,30 @@ def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
 
 
 # --- Setting agents up ---
+# An adapter says which of a project's files its client reads, and how to edit each one's text.
+# Here they are edited all or none, in the encoding that they had, and can be given back exactly.
+
+# Given a file's text and whether to install: that text with telar's part, or without it.
+# It raises ValueError for a text that it cannot parse.
+Editor = Callable[[str, bool], str]
 
 
-CLIENTS = ("claude", "codex")
-LOCAL_SETTINGS = ".claude/settings.local.json"  # the one file of a project that Claude Code reads from all its folders
-Editor = Callable[[str, bool], str]  # a file's text with telar's part, or without it
+class Installer(Protocol):
+    """An adapter that `ganchos instalar` can name."""
+
+    def files(self, folder: str, checkout: Checkout | None) -> dict[str, Editor]:
+        """The files to edit so that agents that start in this folder use telar."""
+
+    def next_steps(self, folder: str, checkout: Checkout | None) -> list[str]:
+        """What is then left for the person to do."""
+
+
+class InstalledClient(Installer, Protocol):
+    def why_unguarded(self, folder: str, checkout: Checkout | None) -> str | None:
+        """Why an agent that starts in this folder would not be guarded, and what to do."""
+
+
+INSTALLERS = {**{name: name for name in CLIENTS}, "agents-md": "agents_md"}  # and their adapters
 
 
 class HookFile(TypedDict):
@@ -11971,297 +16183,148 @@ class Protection(TypedDict):
     detalle: str
 
 
-def own_program() -> str:
-    import shutil
+class ProjectFile:
+    """One of a client's files, as it was before this command."""
 
-    return "telar" if shutil.which("telar") else os.path.abspath(sys.argv[0])
+    def __init__(self, path: str, editor: Editor) -> None:
+        self.path = os.path.realpath(path)
+        self.editor = editor
+        self.data = read_bytes(self.path)
+        self.text = read_text(self.path)
+        self.backup = home_path("ganchos", digest(self.path))  # the file before telar's part
 
+    def edited(self, text: str, install: bool) -> str:
+        try:
+            return self.editor(text, install)
+        except (ValueError, RecursionError) as error:
+            message = f"{self.path} cannot be parsed ({error}), so it was left alone."
+            raise BadInput(message, "Mend it, and try again.") from None
 
-def is_our_hook(hook: object) -> bool:
-    return isinstance(hook, dict) and bool(re.match(r"(.*/)?telar'? gancho( |$)", str(hook.get("command"))))
+    def _encoded(self, text: str) -> bytes:
+        """In the encoding and with the line ends that the file had."""
+        data = self.data or b""
+        saved = decoded(data, self.path)
+        encoding = "utf_8_sig" if saved.encoding == "utf_8" and saved.bom else saved.encoding
+        if b"\r" in data:
+            text = text.replace("\n", "\r\n")
+        return text.encode(encoding, "backslashreplace")
 
+    def _write(self, data: bytes) -> None:
+        mode = 0o644 if self.data is None else os.stat(self.path).st_mode & 0o777
+        os.makedirs(os.path.dirname(self.path), exist_ok=True)
+        write_bytes(self.path, data, mode)
 
-def _settings(text: str) -> Row:
-    def unique(pairs: list[tuple[str, Any]]) -> Row:
-        if len(dict(pairs)) < len(pairs):
-            raise ValueError("a key is given twice")
-        return dict(pairs)
-
-    settings = json.loads(text if text.strip() else "{}", object_pairs_hook=unique)
-    events = settings.get("hooks", {}) if isinstance(settings, dict) else None
-    if not isinstance(events, dict) or not all(
-        isinstance(groups, list)
-        and all(isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups)
-        for groups in events.values()
-    ):
-        raise ValueError("it does not have the shape of agent settings")
-    return dict(settings)
-
-
-def _without_hooks(settings: Row) -> Row:
-    """Without telar's hooks, and without the containers that only held them."""
-    events: Row = {}
-    for event, groups in settings.get("hooks", {}).items():
-        kept = []
-        for group in groups:
-            hooks = [hook for hook in group.get("hooks", []) if not is_our_hook(hook)]
-            if hooks == group.get("hooks", []):
-                kept.append(group)
-            elif hooks:
-                kept.append(group | {"hooks": hooks})
-        if kept:
-            events[event] = kept
-    return {name: events if name == "hooks" else value for name, value in settings.items() if name != "hooks" or events}
-
-
-def _with_hooks(settings: Row, client: str) -> Row:
-    import shlex
-
-    known, events = word_tables("agents")[client], dict(settings.get("hooks", {}))
-    for event, seconds in known["events"].items():
-        text = f"{shlex.quote(own_program())} gancho --cliente {client}"
-        if event == "PreToolUse":  # any exit but 2 lets the tool run, so a telar that cannot start must become one
-            text += " || exit 2"
-        matcher = {"matcher": known["tools"]} if "ToolUse" in event else {}
-        group = {**matcher, "hooks": [{"type": "command", "command": text, "timeout": seconds}]}
-        events[event] = [*events.get(event, []), group]
-    return settings | {"hooks": events}
-
-
-def _edited_settings(client: str, text: str, install: bool) -> str:
-    """In the indentation that it had."""
-    settings = _settings(text)
-    edited = _with_hooks(_without_hooks(settings), client) if install else _without_hooks(settings)
-    indent = re.search(r"\n([ \t]+)\S", text)
-    if edited == settings or not (install or "gancho" in text):
-        return text
-    return json.dumps(edited, ensure_ascii=False, indent=indent[1] if indent else 2) + "\n" if edited else ""
-
-
-def _edited_block(ours: str, block: str, text: str, install: bool) -> str:
-    if not install:
-        return re.sub(r"\n?" + ours, "", text)
-    if re.search(ours, text):
-        return re.sub(ours, lambda _: block, text)
-    return text.removesuffix("\n") + "\n\n" + block if text else block
-
-
-def _edited_instructions(text: str, install: bool) -> str:
-    ours = r"<!-- telar:begin -->(?s:.*?)<!-- telar:end -->\n?"
-    if "<!-- telar:begin -->" in re.sub(ours, "", text):
-        raise ValueError("telar's block has lost its end marker")
-    return _edited_block(ours, packaged_text("assets", "agents-block.md"), text, install)
-
-
-def _edited_servers(text: str, install: bool) -> str:
-    """telar's table has no end marker, because Codex adds its own tables to this file above a last comment."""
-    import tomllib
-
-    block = word_tables("agents")["codex"]["server"].format(program=compact(own_program()))
-    edited = _edited_block(r"\[mcp_servers\.telar\] +# telar ganchos\n(?:[^\[\n].*\n?)*", block, text, install)
-    tomllib.loads(edited if edited != text else "")
-    return edited
-
-
-def agent_files(agent: str, folder: str, checkout: Checkout | None) -> dict[str, Editor]:
-    if agent == "agents-md":
-        return {os.path.join(folder, "AGENTS.md"): _edited_instructions}
-    settings = functools.partial(_edited_settings, agent)
-    files: dict[str, Editor] = {os.path.join(folder, word_tables("agents")[agent]["file"]): settings}
-    if agent == "codex":
-        files[os.path.join(folder, ".codex/config.toml")] = _edited_servers
-    if checkout and checkout.folder == folder:  # Codex, too, takes a worktree's hooks from its main checkout
-        files[os.path.join(checkout.main, LOCAL_SETTINGS if agent == "claude" else ".codex/hooks.json")] = settings
-        if agent == "claude" and os.path.isdir(info := os.path.join(checkout.main, ".git/info")):
-            line = f"# telar ganchos\n/{LOCAL_SETTINGS}\n"
-            files[os.path.join(info, "exclude")] = functools.partial(_edited_block, re.escape(line), line)
-    return files
-
-
-def _edited_file(path: str, data: bytes | None, editor: Editor, install: bool) -> tuple[str, str]:
-    """Its text before and after."""
-    text = decode(data or b"", path).replace("\r\n", "\n")
-    try:
-        return text, editor(text, install)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} cannot be parsed ({error}), so it was left alone.", "Mend it, and try again.") from None
-
-
-def edit_agent_file(path: str, editor: Editor, install: bool) -> HookFile:
-    """Install or remove. The file as it first was is kept in TELAR_HOME, to give back its very bytes."""
-    path = os.path.realpath(path)
-    before, kept = read_bytes(path), home_path("ganchos", digest(path))
-    old, new = _edited_file(path, before, editor, install)
-    if new == old:
-        return {"fichero": path, "cambiado": False}
-    encoding = encoding_of(io.BytesIO(before or b""))
-    encoding = "utf-8" if encoding == "utf-8-sig" and not (before or b"").startswith(b"\xef\xbb\xbf") else encoding
-    after = (new.replace("\n", "\r\n") if b"\r" in (before or b"") else new).encode(encoding, "backslashreplace")
-    if install:
-        if before is not None and _edited_file(path, before, editor, False)[1] == old:
+    def install(self, text: str) -> None:
+        lacked_our_part = self.edited(self.text, install=False) == self.text
+        if self.data is not None and lacked_our_part:
             make_home()
-            write_bytes(os.path.join(private_folder(os.path.dirname(kept)), digest(path)), before)
-    elif (first := read_bytes(kept)) is not None:
-        os.unlink(kept)
-        after = first if _edited_file(path, first, editor, True)[1] == old else after
-    elif not new:
-        os.unlink(path)
-        if os.path.dirname(path).endswith((".claude", ".codex")) and not os.listdir(os.path.dirname(path)):
-            os.rmdir(os.path.dirname(path))
-        return {"fichero": path, "cambiado": True}
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_bytes(path, after, 0o644 if before is None else os.stat(path).st_mode & 0o777)
-    return {"fichero": path, "cambiado": True}
+            private_folder(os.path.dirname(self.backup))
+            write_bytes(self.backup, self.data)
+        self._write(self._encoded(text))
+
+    def uninstall(self, text: str) -> None:
+        """Give back the very bytes that it first had, unless someone has edited it since."""
+        original = read_bytes(self.backup)
+        if original is not None:
+            is_untouched = self.edited(read_text(self.backup), install=True) == self.text
+            os.unlink(self.backup)
+            self._write(original if is_untouched else self._encoded(text))
+        elif text:
+            self._write(self._encoded(text))
+        else:
+            os.unlink(self.path)
+            folder = os.path.dirname(self.path)
+            if os.path.basename(folder).startswith(".") and not os.listdir(folder):
+                os.rmdir(folder)
 
 
-def edit_agent_files(around: Surroundings, agents: Iterable[str], folder: str, install: bool) -> list[HookFile]:
+def edit_project_files(editors: Mapping[str, Editor], install: bool) -> list[HookFile]:
     """None is touched unless all can be."""
-    folder = os.path.realpath(folder)
-    files = {
-        path: editor for each in agents for path, editor in agent_files(each, folder, around.checkout(folder)).items()
-    }
-    for path, editor in files.items():
-        _edited_file(path, read_bytes(path), editor, install)
-    return [edit_agent_file(path, editor, install) for path, editor in files.items()]
-
-
-def _read_settings(path: str) -> Row:
-    """Those that a client could not read count as none."""
-    import tomllib
-
-    with contextlib.suppress(ValueError, OSError, TelarError, RecursionError):
-        text = decode(read_bytes(path) or b"", path)
-        return tomllib.loads(text) if path.endswith(".toml") else _settings(text)
-    return {}
-
-
-def _installed_hooks(path: str) -> Iterator[tuple[str, str, Row]]:
-    """Each of telar's hooks in a file: its event, its place, and the group that it alone would make."""
-    for event, groups in _read_settings(path).get("hooks", {}).items():
-        for at, group in enumerate(groups):
-            for index, hook in enumerate(group.get("hooks", [])):
-                if is_our_hook(hook):
-                    yield event, f"{at}:{index}", group | {"hooks": [hook]}
-
-
-def _table(settings: Row, *keys: str) -> Row:
-    """The table under these keys; an empty one if something else is there."""
-    for key in keys:
-        settings = settings[key] if isinstance(settings.get(key), dict) else {}
-    return settings
-
-
-def _codex_trusts(config: Row, path: str, event: str, place: str, group: Row) -> bool:
-    """Codex keeps a hash of each hook that a person trusted, and skips one that has changed."""
-    name, hook = re.sub(r"(?<=.)([A-Z])", r"_\1", event).lower(), group["hooks"][0]
-    hashed = compact(group | {"event_name": name, "hooks": [{"async": False} | hook]})
-    state = _table(config, "hooks", "state", f"{path}:{name}:{place}")
-    trusted = state.get("trusted_hash") == f"sha256:{sha256(hashed.encode()).hexdigest()}"
-    return bool(trusted and state.get("enabled", True))
-
-
-def _unguarded_because(client: str, folder: str, checkout: Checkout | None) -> str | None:
-    """Why a client that starts in this folder would not be guarded, if it would not. It goes by what each one reads."""
-    import shlex
-    import shutil
-
-    top, first = (checkout.folder, checkout.main) if checkout else (folder, folder)
-    home = os.environ.get("CODEX_HOME" if client == "codex" else "CLAUDE_CONFIG_DIR") or os.path.expanduser(
-        f"~/.{client}"
-    )
-    if client == "claude":
-        files = [f"{home}/settings.json", f"{folder}/.claude/settings.json", f"{first}/{LOCAL_SETTINGS}"]
-    else:
-        levels = itertools.accumulate(folder.removeprefix(top).split("/"), "{}/{}".format)
-        layers = [f"{level}/.codex" for level in levels if os.path.isdir(f"{top}{level}/.codex")]
-        files = [f"{home}/hooks.json", *(f"{first}{layer}/hooks.json" for layer in layers)]
-    hooks = [(path, *each) for path in files for each in _installed_hooks(path)]
-    guards = [group["hooks"][0]["command"] for _, event, _, group in hooks if event == "PreToolUse"]
-    again = f"run `telar ganchos instalar {client}` at the project's top"
-    if not guards and client == "codex" and top != first and any(_installed_hooks(f"{first}/.codex/hooks.json")):
-        return "this worktree lacks .codex/; commit it in the main checkout, and merge that here"
-    if not guards:
-        return f"it would find none of telar's hooks here; {again}"
-    if not shutil.which(shlex.split(guards[-1].partition(" gancho")[0])[0]):
-        return f"its hooks name a telar that is not there, so they block every tool; {again}"
-    if not all("--cliente" in each for each in guards):
-        return f"its hooks are from an earlier telar, and do only part of the work; {again}"
-    known, events = word_tables("agents")[client], {(event, group.get("matcher")) for _, event, _, group in hooks}
-    for event in known["events"]:
-        tools = set(known["tools"].split("|")) if "ToolUse" in event else set()
-        if not any(
-            name == event and (on in (None, "", "*") or tools <= set(str(on).split("|"))) for name, on in events
-        ):
-            return f"its {event} hook is missing, or leaves out some tools; {again}"
-    if client == "claude":
-        return next(
-            (f"{path} has disableAllHooks" for path in files if _read_settings(path).get("disableAllHooks")), None
-        )
-    config = _read_settings(f"{home}/config.toml")
-    trusted = [_table(config, "projects", each).get("trust_level") == "trusted" for each in (first, top, folder)]
-    if not any(trusted) and hooks[0][0] != files[0]:
-        return "it does not trust this folder yet; open it here, and say yes"
-    if not all(_codex_trusts(config, *each) for each in hooks):
-        return "it skips telar's hooks until you trust them in /hooks"
-    configs = [config, *(_read_settings(f"{top}{layer}/config.toml") for layer in layers)]
-    return (
-        None
-        if any(_table(each, "mcp_servers", "telar") for each in configs)
-        else f"it has no MCP server telar; {again}"
-    )
+    files = [ProjectFile(path, editor) for path, editor in editors.items()]
+    texts = [file.edited(file.text, install) for file in files]
+    report: list[HookFile] = []
+    for file, text in zip(files, texts, strict=True):
+        report.append({"fichero": file.path, "cambiado": text != file.text})
+        if text == file.text:
+            continue
+        if install:
+            file.install(text)
+        else:
+            file.uninstall(text)
+    return report
 
 
 def protections(around: Surroundings) -> list[Protection]:
-    causes = (
-        {each: _unguarded_because(each, around.folder, around.checkout()) for each in CLIENTS} if around.folder else {}
-    )
-    return [{"cliente": each, "protegido": not cause, "detalle": cause or "guarded"} for each, cause in causes.items()]
+    """Whether each client is guarded when it starts in the caller's folder."""
+    found: list[Protection] = []
+    if around.folder is None:
+        return found
+    for name in CLIENTS:
+        try:
+            client: InstalledClient = adapter(name)
+            cause = client.why_unguarded(around.folder, around.checkout())
+        except (TelarError, ModuleNotFoundError) as error:
+            cause = as_error(error).message.rstrip(".")
+        found.append({"cliente": name, "protegido": not cause, "detalle": cause or "guarded"})
+    return found
 
 
-def show_hook_files(result: HookFiles) -> list[str]:
-    changed = [f"{result['accion']} {each['fichero']}." for each in result["ficheros"] if each["cambiado"]]
-    return [*(changed or ["Nothing had to change."]), *brief_list("LEFT FOR YOU", result["pendiente"])]
+def show_hook_files(result: HookFiles) -> Iterator[str]:
+    changed = [file["fichero"] for file in result["ficheros"] if file["cambiado"]]
+    for path in changed:
+        yield f"{result['accion']} {path}."
+    if not changed:
+        yield "Nothing had to change."
+    yield from brief_list("LEFT FOR YOU", result["pendiente"])
 
 
 def existing_folder(path: str) -> str:
     if not os.path.isdir(path):
         raise ValueError(f"{echo(path)} is not a folder.")
-    return path
+    return os.path.realpath(path)
 
 
-HOOK_FOLDER = opt("The project's folder.", Kind("DIRECTORY", existing_folder, form="path"), default=".")
-AGENT_KIND = one_of("AGENTE", (*CLIENTS, "agents-md"), "an agent that telar knows")
+A_FOLDER = Kind("DIRECTORY", existing_folder, form="path")
+PROJECT_FOLDER = opt("The project's folder.", A_FOLDER, default=".")
+AN_INSTALLER = one_of("AGENTE", INSTALLERS, "an agent that telar knows")
+EDITS_SETTINGS: tuple[Effect, ...] = ("is a person's", "writes files")
 
 
-@command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
-def cmd_ganchos_instalar(call: GuardedCall, agente: str = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
+@command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=EDITS_SETTINGS)
+def cmd_ganchos_instalar(
+    call: GuardedCall, agente: str = arg(AN_INSTALLER), dir: str = PROJECT_FOLDER
+) -> HookFiles:
     """Install the hooks, or the AGENTS.md block.
 
     AGENTE is claude, codex or agents-md. Codex also gets the MCP server. Other settings and hooks
-    are kept, and those of an earlier telar are brought up to date.
+    are kept. Run it again to bring telar's own up to date.
 
     $ telar ganchos instalar claude
     """
-    files = edit_agent_files(call.around, [agente], dir, install=True)
-    left = word_tables("agents").get(agente, {}).get("left", [])
-    if agente == "claude" and len(files) == 1 and os.path.realpath(dir) != os.path.realpath(os.path.expanduser("~")):
-        only_here = (
-            "This is not the top of a git checkout, so Claude Code is guarded only when it starts in this very folder."
-        )
-        left = [*left, f"{only_here} `--dir ~` covers every subfolder, worktree and project."]
+    installer: Installer = adapter(INSTALLERS[agente])
+    checkout = call.around.checkout(dir)
+    files = edit_project_files(installer.files(dir, checkout), install=True)
+    left = installer.next_steps(dir, checkout)
     return {"accion": "Installed in", "ficheros": files, "pendiente": left}
 
 
-@command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=("is a person's", "writes files"))
-def cmd_ganchos_quitar(call: GuardedCall, agente: str | None = arg(AGENT_KIND), dir: str = HOOK_FOLDER) -> HookFiles:
+@command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=EDITS_SETTINGS)
+def cmd_ganchos_quitar(
+    call: GuardedCall, agente: str | None = arg(AN_INSTALLER), dir: str = PROJECT_FOLDER
+) -> HookFiles:
     """Remove what `instalar` added, for one agent or for all.
 
     $ telar ganchos quitar
     """
-    files = edit_agent_files(call.around, [agente] if agente else AGENT_KIND.words, dir, install=False)
-    here = os.path.realpath(dir) + "/"
-    shared = [each["fichero"] for each in files if each["cambiado"] and not each["fichero"].startswith(here)]
-    left = ["The main checkout and its other worktrees shared those hooks; run `telar doctor` there."] if shared else []
+    editors: dict[str, Editor] = {}
+    for name in [agente] if agente else INSTALLERS:
+        installer: Installer = adapter(INSTALLERS[name])
+        editors |= installer.files(dir, call.around.checkout(dir))
+    files = edit_project_files(editors, install=False)
+    left = []
+    if any(file["cambiado"] and not file["fichero"].startswith(f"{dir}/") for file in files):
+        shared = "The main checkout and its other worktrees shared those hooks"
+        left.append(f"{shared}; run `telar doctor` there.")
     return {"accion": "Removed from", "ficheros": files, "pendiente": left}
 
 
@@ -12273,7 +16336,9 @@ class Blanked(TypedDict):
     nodos: list[Node]
 
 
-def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -> dict[str, list[int]]:
+def _blank_everywhere(
+    tx: Tx, texts: Iterable[str], change: int | None = None
+) -> dict[str, list[int]]:
     """Replace these texts in every row, or in one change's. The search is done here, so the server never sees them."""
     needles = dict.fromkeys(texts, BLANK.strip("[]"))
     touched: dict[str, list[int]] = {}
@@ -12284,7 +16349,11 @@ def _blank_everywhere(tx: Tx, texts: Iterable[str], change: int | None = None) -
         edits = []
         for number, *values in tx.stream(f"SELECT id, {', '.join(columns)} FROM {table}{only}"):
             for column, value in zip(columns, values, strict=True):
-                cleaned = compact(masked(json.loads(value), needles)) if column == "cuerpo" else masked(value, needles)
+                cleaned = (
+                    compact(masked(json.loads(value), needles))
+                    if column == "cuerpo"
+                    else masked(value, needles)
+                )
                 if cleaned != value:
                     edits.append((number, column, cleaned))
         for number, column, cleaned in edits:
@@ -12303,21 +16372,42 @@ def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Blanked:
         update_node(tx, [node.id], clave=name_key(node.nombre), clave_titulo=name_key(node.titulo))
     settle(tx, tx.column(f"{ALL_JOBS} AND id IN %s", nodes))
     for table, column in (("alias", "texto"), ("fuente", "nombre")):
-        for number, text in tx.tuples(f"SELECT id, {column} FROM {table} WHERE id IN %s", touched.get(table, [])):
+        for number, text in tx.tuples(
+            f"SELECT id, {column} FROM {table} WHERE id IN %s", touched.get(table, [])
+        ):
             tx.write(f"UPDATE {table} SET clave = %s WHERE id = %s", name_key(text), number)
-    for table, records in (("nodo", nodes), ("dato", touched.get("dato", ())), ("linea", touched.get("linea", ()))):
+    for table, records in (
+        ("nodo", nodes),
+        ("dato", touched.get("dato", ())),
+        ("linea", touched.get("linea", ())),
+    ):
         reindex(tx, table, records)
     remember_all(tx)
-    tx.warn("Earlier exports, backups and the server's own logs may still hold it: change the secret itself too.")
-    return {"tachados": sum(len(set(ids)) for ids in touched.values()), "nodos": list(load(tx, nodes).values())}
+    tx.warn(
+        "Earlier exports, backups and the server's own logs may still hold it: change the secret itself too."
+    )
+    return {
+        "tachados": sum(len(set(ids)) for ids in touched.values()),
+        "nodos": list(load(tx, nodes).values()),
+    }
 
 
 def _blank_in_approvals(tx: Tx, line: Row) -> dict[str, list[int]]:
     """An approval copies the request or the encargo that it answers, and its own line quotes that."""
     touched: dict[str, list[int]] = {}
     rows = tx.tuples("SELECT texto, alta, baja FROM aprobacion WHERE nodo = %s", line["nodo"])
-    texts = [text for text, *changes in rows if line["alta"] in changes and f'"{clip(text, 500)}"' in line["texto"]]
-    texts += [line["motivo"]] if line["orden"] == "pedir" else [line["texto"]] if line["tipo"] == "encargo" else []
+    texts = [
+        text
+        for text, *changes in rows
+        if line["alta"] in changes and f'"{clip(text, 500)}"' in line["texto"]
+    ]
+    texts += (
+        [line["motivo"]]
+        if line["orden"] == "pedir"
+        else [line["texto"]]
+        if line["tipo"] == "encargo"
+        else []
+    )
     for text, *changes in rows:
         if copied := [each for each in texts if f"\n{each}\n" in f"\n{text}\n"]:
             for change in filter(None, changes):
@@ -12329,9 +16419,14 @@ def _blank_in_approvals(tx: Tx, line: Row) -> dict[str, list[int]]:
 def blank_record(tx: Tx, table: str, number: int) -> Blanked:
     """Blank a log line or a fact, and the copies that the same command made of it."""
     column = TABLES[table].screened[0]
-    row = tx.row(f"SELECT r.*, c.motivo, c.orden FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s", number)
+    row = tx.row(
+        f"SELECT r.*, c.motivo, c.orden FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s",
+        number,
+    )
     if not row:
-        raise NotFound(f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7.")
+        raise NotFound(
+            f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7."
+        )
     copies = [row["motivo"]] if row["motivo"] and row["motivo"] in row[column] else []
     touched = _blank_in_approvals(tx, row) if table == "linea" else {}
     for name, found in _blank_everywhere(tx, copies, row["alta"]).items():
@@ -12340,9 +16435,13 @@ def blank_record(tx: Tx, table: str, number: int) -> Blanked:
     if row["orden"] == "cerrar":  # which keeps a lesson on each resource
         same = tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"])
         ids += [other for other, text in same if text == row[column]]
-    for fact in load_facts(tx, "SELECT id FROM dato WHERE id IN %s", ids) if table == "dato" else ():
+    for fact in (
+        load_facts(tx, "SELECT id FROM dato WHERE id IN %s", ids) if table == "dato" else ()
+    ):
         require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
-    blanks = ", ".join(f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in TABLES[table].screened)
+    blanks = ", ".join(
+        f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in TABLES[table].screened
+    )
     tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", ids)
     if table == "dato":
         tx.close("dato", "id IN %s", ids)
@@ -12356,8 +16455,13 @@ def blank_secret(tx: Tx, name: str) -> Blanked:
     vault_key(tx)
     texts = [text for text, owner in known_secrets(tx).items() if owner == name]
     if not texts:
-        raise BadInput(f"The secret {name} is binary or too short to search for.", "Blank each line by its number.")
-    in_names = [slug(text) for text in texts if len(slug(text)) >= MIN_LEAK]  # a name made from a title
+        raise BadInput(
+            f"The secret {name} is binary or too short to search for.",
+            "Blank each line by its number.",
+        )
+    in_names = [
+        slug(text) for text in texts if len(slug(text)) >= MIN_LEAK
+    ]  # a name made from a title
     return _after_blanking(tx, _blank_everywhere(tx, texts + in_names))
 
 
@@ -12365,7 +16469,14 @@ def own_new_text(tx: Tx, linea: int | None, dato: int | None, **_: object) -> bo
     return own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato)
 
 
-@command("tachar", VAULT, GUARDED, says("Blanked {tachados} stored text(s)."), unless=own_new_text, bulk=True)
+@command(
+    "tachar",
+    VAULT,
+    GUARDED,
+    says("Blanked {tachados} stored text(s)."),
+    unless=own_new_text,
+    bulk=True,
+)
 def cmd_tachar(
     tx: Tx,
     linea: int | None = arg(Kind("N", lambda text: whole_number(text.removeprefix("L")))),
@@ -12380,10 +16491,16 @@ def cmd_tachar(
     $ telar tachar L42 --motivo "It held the database password"
     """
     if [linea, dato, secreto].count(None) != 2:
-        raise BadInput("Name one thing to blank.", "Give a line's number, --dato N or --secreto NOMBRE.")
+        raise BadInput(
+            "Name one thing to blank.", "Give a line's number, --dato N or --secreto NOMBRE."
+        )
     if secreto is not None:
         return blank_secret(tx, secreto)
-    return blank_record(tx, "linea", linea) if linea is not None else blank_record(tx, "dato", dato or 0)
+    return (
+        blank_record(tx, "linea", linea)
+        if linea is not None
+        else blank_record(tx, "dato", dato or 0)
+    )
 
 
 # --- The prune ---
@@ -12407,7 +16524,10 @@ def _needed_jobs(tx: Tx) -> set[int]:
     """The jobs not yet closed, and all that they depend on: parents, parts, blockers and origins."""
     live = tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo' AND cerrado IS NULL")
     family = walk(tx, live, out=["parte_de"]) | walk(tx, live, back=["parte_de"])
-    return family | {each.target for each in links(tx, walk(tx, live, out=["parte_de"]), ("bloqueado_por", "nace_de"))}
+    return family | {
+        each.target
+        for each in links(tx, walk(tx, live, out=["parte_de"]), ("bloqueado_por", "nace_de"))
+    }
 
 
 def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
@@ -12418,7 +16538,9 @@ def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
         for table, record in RECORDS.values()
         for column in record.columns
     ]
-    changed.append(f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta >= {first:d}")
+    changed.append(
+        f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta >= {first:d}"
+    )
     changed.append("SELECT nodo FROM aviso WHERE baja IS NULL")
     ask = f"""SELECT n.raiz FROM ({" UNION ".join(changed)}) k JOIN nodo n ON n.id = k.nodo WHERE n.tipo IN {WORKS_WITH}
         UNION SELECT id FROM nodo WHERE cerrado >= %s"""
@@ -12440,7 +16562,9 @@ def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
     governed = grouped(links(tx, [rule.id for rule in rules], ["rige"]), lambda each: each.origin)
     last_line = "COALESCE((SELECT MAX(fecha) FROM linea WHERE nodo = n.id AND NOT auto), n.creado)"
     things = select_nodes(tx, f"n.tipo IN {WORKS_WITH} AND n.estado = 'vigente' ORDER BY n.id")
-    quiet = select_nodes(tx, f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id", old)
+    quiet = select_nodes(
+        tx, f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id", old
+    )
     secrets = list_secrets(tx, 0)["secretos"]
     used = {each["nombre"]: max(each["fecha"], each["leido"] or datetime.min) for each in secrets}
     return {
@@ -12449,7 +16573,9 @@ def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
         "acciones": [row for row in tx.rows(actions, old) if row["id"] not in needed],
         "avisos": [row for row in tx.rows(finished) if row["nodo"] not in needed],
         "nodos": [node for node in things if node.id not in in_use],
-        "reglas_ociosas": [rule for rule in rules if in_use.isdisjoint(each.target for each in governed[rule.id])],
+        "reglas_ociosas": [
+            rule for rule in rules if in_use.isdisjoint(each.target for each in governed[rule.id])
+        ],
         "trabajos_callados": quiet,
         "secretos_sin_leer": [name for name, last in used.items() if last < idle],
     }
@@ -12471,10 +16597,16 @@ def undo_prune(tx: Tx, number: int) -> dict[Literal["id", "restaurados"], int]:
     prune = tx.row("SELECT * FROM poda WHERE id = %s", number)
     if not prune:
         known = tx.column("SELECT id FROM poda WHERE baja IS NULL ORDER BY id DESC")
-        raise NotFound(f"There is no prune {number}.", f"These can be undone: {some(known) or 'none'}.")
+        raise NotFound(
+            f"There is no prune {number}.", f"These can be undone: {some(known) or 'none'}."
+        )
     if prune["baja"]:
-        raise Conflict(f"Prune {number} was already undone.", "`telar poda` shows what a new one would do.")
-    marks = tx.tuples("SELECT clase, nodo FROM marca WHERE alta = %s AND baja IS NULL", prune["alta"])
+        raise Conflict(
+            f"Prune {number} was already undone.", "`telar poda` shows what a new one would do."
+        )
+    marks = tx.tuples(
+        "SELECT clase, nodo FROM marca WHERE alta = %s AND baja IS NULL", prune["alta"]
+    )
     tx.close("poda", "id = %s", number)
     tx.close("marca", "alta = %s", prune["alta"])
     update_node(tx, [node for kind, node in marks if kind == "archivado"], estado="vigente")
@@ -12488,17 +16620,25 @@ def show_prune(plan: Prune) -> Iterator[str]:
     else:
         yield f"A prune would archive {plural(count, 'item')}; add --aplicar to do just this."
     old, idle = f"{plan['dias']} days", f"{plan['dias_sin_uso']} days"
-    actions = [f"{j['nombre']}: {plural(j['lineas'], 'line')}, closed {when(j['cerrado'])}" for j in plan["acciones"]]
+    actions = [
+        f"{j['nombre']}: {plural(j['lineas'], 'line')}, closed {when(j['cerrado'])}"
+        for j in plan["acciones"]
+    ]
     finished = [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
     yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
     yield from brief_list("Finished reminders", finished)
     for nodes, heading in (
         (plan["nodos"], f"Not used or changed in {idle}"),
-        (plan["reglas_ociosas"], f"Left alone, for a person: rules over nothing that was used in {idle}"),
+        (
+            plan["reglas_ociosas"],
+            f"Left alone, for a person: rules over nothing that was used in {idle}",
+        ),
         (plan["trabajos_callados"], f"Left alone, for a person: jobs with no line in {old}"),
     ):
         yield from brief_list(heading, [clip(named(node), 76) for node in nodes])
-    yield from brief_list(f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"])
+    yield from brief_list(
+        f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"]
+    )
 
 
 @command("poda", ADMIN, READ, show_prune, bulk=True)
@@ -12539,7 +16679,9 @@ def refresh_statistics(call: Call) -> None:
 
     def work(tx: Tx) -> None:
         if tx.next_id("nodo") > 300:
-            with contextlib.suppress(pymysql.MySQLError):  # a server that takes no writes may refuse
+            with contextlib.suppress(
+                pymysql.MySQLError
+            ):  # a server that takes no writes may refuse
                 tx.tuples(f"ANALYZE NO_WRITE_TO_BINLOG TABLE {', '.join([*TABLES, *DERIVED])}")
 
     with contextlib.suppress(TelarError):
@@ -12579,34 +16721,51 @@ def invariants() -> list[Invariant]:
         "node_types": NODE_TYPES,
         "line_types": LINE_TYPES,
         "evidence": EVIDENCE,
-        "pairings": tuple(f"{one} {name} {other}" for name, pairs in RELATIONS.items() for one, other in pairs),
-        "slots": tuple(f"{name}/{aspect}" for name, aspects in PREDICATES.items() for aspect in ("", *aspects)),
+        "pairings": tuple(
+            f"{one} {name} {other}" for name, pairs in RELATIONS.items() for one, other in pairs
+        ),
+        "slots": tuple(
+            f"{name}/{aspect}" for name, aspects in PREDICATES.items() for aspect in ("", *aspects)
+        ),
     }
     by_hand = "Set it back in SQL; `telar ver NODO --historia` shows what it should be."
     remedies = {"repair": REPAIR, "from_backup": FROM_BACKUP, "by_hand": by_hand}
     text = packaged_text("assets", "invariants.sql").format(**remedies, **lists)
-    return [Invariant(*found) for found in re.findall(r"-- (.*)\n-- (.*)\n(SELECT r.id FROM (\w+)[^;]*);", text)]
+    return [
+        Invariant(*found)
+        for found in re.findall(r"-- (.*)\n-- (.*)\n(SELECT r.id FROM (\w+)[^;]*);", text)
+    ]
 
 
 def _problem(what: str, cases: Iterable[str], remedy: str) -> list[Problem]:
     found = list(cases)
-    return [{"problema": what, "total": len(found), "casos": found[:20], "remedio": remedy}] if found else []
+    return (
+        [{"problema": what, "total": len(found), "casos": found[:20], "remedio": remedy}]
+        if found
+        else []
+    )
 
 
 def _schema_problems(tx: Tx) -> Iterator[Problem]:
-    present = {(name, column) for name, columns in tx.stored_columns().items() for column in columns}
+    there = {(name, column) for name, columns in tx.stored_columns().items() for column in columns}
     declared = {(table, column) for table, columns in schema().items() for column in columns}
-    foreign = {pair for pair in present - declared if pair[0] in schema()}
+    foreign = {pair for pair in there - declared if pair[0] in schema()}
     remedy = f"Make the tables match {packaged('schema.sql')}."
-    yield from _problem("a missing column", sorted(map(".".join, declared - present)), remedy)
-    yield from _problem("a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy)
+    yield from _problem("a missing column", sorted(map(".".join, declared - there)), remedy)
+    yield from _problem(
+        "a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy
+    )
 
 
 def _row_problems(tx: Tx) -> Iterator[Problem]:
     for rule in invariants():
         ids = tx.column(f"{rule.query} ORDER BY r.id")
         yield from _problem(rule.broken, (f"{rule.table} {each}" for each in ids), rule.remedy)
-    gaps = [table for table in TABLES if tx.value(f"SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {table}")]
+    gaps = [
+        table
+        for table in TABLES
+        if tx.value(f"SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {table}")
+    ]
     yield from _problem("a table with deleted rows", gaps, FROM_BACKUP)
     for statement in sql_statements("schema.sql"):
         table = statement.split()[2]
@@ -12643,14 +16802,24 @@ def _unindexed(tx: Tx) -> Iterator[str]:
 
 
 def _graph_problems(tx: Tx) -> Iterator[Problem]:
-    edges = links(tx, tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS), WAITS)
-    cycles = (", ".join("{} {} {}".format(*each) for each in cycle) for cycle in Waits(edges).cycles())
+    edges = links(
+        tx, tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS), WAITS
+    )
+    cycles = (
+        ", ".join("{} {} {}".format(*each) for each in cycle) for cycle in Waits(edges).cycles()
+    )
     remedy = f'Drop one link with `telar desenlazar A RELACION B --motivo "…" {as_whom(tx)}`.'
     yield from _problem("a cycle", cycles, remedy)
     wrong = (job.nombre for job, _, _ in unsettled(tx, tx.column(ALL_JOBS)))
     yield from _problem("a job whose state is not what its links give", wrong, REPAIR)
-    yield from _problem("a record that search cannot find", _unindexed(tx), "Run `telar doctor --reindexar`.")
-    yield from _problem("a node whose keys do not match its version", map("nodo {}".format, _stale_heads(tx)), REPAIR)
+    yield from _problem(
+        "a record that search cannot find", _unindexed(tx), "Run `telar doctor --reindexar`."
+    )
+    yield from _problem(
+        "a node whose keys do not match its version",
+        map("nodo {}".format, _stale_heads(tx)),
+        REPAIR,
+    )
 
 
 def _vault_problems(tx: Tx) -> Iterator[Problem]:
@@ -12668,7 +16837,9 @@ def _vault_problems(tx: Tx) -> Iterator[Problem]:
         try:
             unseal(box, secret)
         except TelarError as error:
-            yield from _problem("a secret that cannot be decrypted", [secret["nombre"]], error.remedy)
+            yield from _problem(
+                "a secret that cannot be decrypted", [secret["nombre"]], error.remedy
+            )
 
 
 def diagnose(tx: Tx, guarded: list[Protection]) -> Outcome[Diagnosis]:
@@ -12679,8 +16850,17 @@ def diagnose(tx: Tx, guarded: list[Protection]) -> Outcome[Diagnosis]:
         sound = not any(each["remedio"] == FROM_BACKUP for each in problems)
         problems += [*(_graph_problems(tx) if sound else ()), *_vault_problems(tx)]
     server = tx.value("SELECT VERSION()")
-    result = Diagnosis(ok=not problems, problemas=problems, servidor=server, esquema=SCHEMA_VERSION, ganchos=guarded)
-    failure = Conflict(f"The doctor found {plural(len(problems), 'problem')}.", "The report gives the remedy for each.")
+    result = Diagnosis(
+        ok=not problems,
+        problemas=problems,
+        servidor=server,
+        esquema=SCHEMA_VERSION,
+        ganchos=guarded,
+    )
+    failure = Conflict(
+        f"The doctor found {plural(len(problems), 'problem')}.",
+        "The report gives the remedy for each.",
+    )
     return Outcome(result, failure if problems else None)
 
 
@@ -12722,7 +16902,9 @@ def cmd_doctor(
         call.transact(repair)
     if reindexar:
         call.transact(rebuild_index)
-    return call.transact(functools.partial(diagnose, guarded=protections(call.around)), writing=False)
+    return call.transact(
+        functools.partial(diagnose, guarded=protections(call.around)), writing=False
+    )
 
 
 # --- Export, and restoring one ---
@@ -12745,17 +16927,34 @@ def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
     """Read an export through before anything is stored. Returns how many rows it has, and their digest."""
     records, tables, again = file.objects(), schema(), "Use another copy, or export again."
     line, header = next(records)
-    if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(1, SCHEMA_VERSION + 1):
-        raise file.fault(line, "this export is from a newer telar, or its header is damaged", "Install a newer telar.")
+    if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(
+        1, SCHEMA_VERSION + 1
+    ):
+        raise file.fault(
+            line,
+            "this export is from a newer telar, or its header is damaged",
+            "Install a newer telar.",
+        )
     count, previous, checks = 0, "", sha256()
     for line, record in records:
         if "fin" in record:
             if record["fin"] != count or next(records, None):
-                raise file.fault(line, "the export's end does not match the rows before it, or more follows it", again)
+                raise file.fault(
+                    line,
+                    "the export's end does not match the rows before it, or more follows it",
+                    again,
+                )
             return count, checks.hexdigest()
         table, row = record.get("tabla"), record.get("fila")
-        known = table in TABLES and isinstance(row, dict) and "id" in row and row.keys() <= tables[table].keys()
-        if not (known and row and record.get("crc") == row_check(str(table), compact(row), previous)):
+        known = (
+            table in TABLES
+            and isinstance(row, dict)
+            and "id" in row
+            and row.keys() <= tables[table].keys()
+        )
+        if not (
+            known and row and record.get("crc") == row_check(str(table), compact(row), previous)
+        ):
             raise file.fault(line, "the line was altered, or the one before it is missing", again)
         checks.update(record["crc"].encode())
         count, previous = count + 1, f"{table} {row['id']}"
@@ -12775,7 +16974,10 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
             return {"formato": "telar", "importados": 0, "existentes": count, "medidas": []}
         message = "An export is restored only into an empty telar, and this one is not."
         raise Conflict(message, "Make one with `telar init --url URL`, or a new TELAR_HOME.")
-    decoders: dict[str, Callable[[str], object]] = {"DATETIME": lambda text: text[:26], "MEDIUMBLOB": base64.b64decode}
+    decoders: dict[str, Callable[[str], object]] = {
+        "DATETIME": lambda text: text[:26],
+        "MEDIUMBLOB": base64.b64decode,
+    }
     encoded = {
         table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
         for table, columns in schema().items()
@@ -12788,32 +16990,24 @@ def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress
                 rules[row["id"]] = []
             elif record["tabla"] == "version" and row["nodo"] in rules and not row["baja"]:
                 rules[row["nodo"]] = [
-                    m | {"regla": row["nombre"]} for m in json.loads(row["cuerpo"]).get("medidas", ())
+                    m | {"regla": row["nombre"]}
+                    for m in json.loads(row["cuerpo"]).get("medidas", ())
                 ]
             elif record["tabla"] == "llave" and not row["baja"]:
                 wanted = row["huella"]
-            decoded = {name: read(row[name]) for name, read in encoded[record["tabla"]] if row.get(name)}
-            tx.put(record["tabla"], row | decoded)
+            plain = {
+                name: read(row[name]) for name, read in encoded[record["tabla"]] if row.get(name)
+            }
+            tx.put(record["tabla"], row | plain)
             progress(file.size + 2 * file.stream.tell(), 3 * file.size)
     for rebuild in dict.fromkeys((DERIVED | DERIVED_COLUMNS).values()):
         rebuild(tx)
     if wanted and not has_key(wanted):
-        tx.warn(f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}")
+        tx.warn(
+            f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}"
+        )
     measures = [each for found in rules.values() for each in found]
     return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
-
-
-@contextlib.contextmanager
-def output_file(call: Call, path: str) -> Iterator[IO[bytes]]:
-    """A file that is written whole or not at all; - is stdout."""
-    if path == "-":
-        yield call.console.out
-        return
-    if not path or os.path.isdir(path) or not os.path.isdir(os.path.dirname(os.path.abspath(path))):
-        raise BadInput(f"Cannot write a file at {path!r}.", "Name a file in a folder that exists.")
-    special = os.path.exists(path) and not os.path.isfile(path)  # a pipe or a device must stay one
-    with open(path, "wb") if special else replacing(path) as stream:
-        yield stream
 
 
 @command("exportar", ADMIN, NOTHING, says("Exported {filas} rows to {fichero}."), bulk=True)
@@ -12827,66 +17021,119 @@ def cmd_exportar(
     $ telar exportar backup.jsonl
     """
     path = "-" if fichero is None else fichero
-    with output_file(call, path) as stream, call.console.progress("Exporting", hidden=stream.isatty()) as progress:
+    with (
+        output_file(call, path) as stream,
+        call.console.progress("Exporting", hidden=stream.isatty()) as progress,
+    ):
         count = call.transact(lambda tx: export(tx, stream, progress), writing=False, retry=False)
     return Outcome() if path == "-" else Exported(fichero=path, filas=count)
 
 
 # --- Importing: what a reader gives ---
+# A reader is an adapter that turns another program's file into items. It stores nothing.
+
+NO_VALUE = ("", "-", "—", "n/a", "#n/a", "na", "n/d", "null", "none")  # ways to leave a field blank
+DateOrder = Literal["dia", "mes"]  # which comes first in 03/04/2027
+# How far a source's ids reach: they are unique everywhere, or only within one project, or they are
+# mere places in a list, which change when it is edited.
+IdScope = Literal["global", "local", "places"]
 
 
 @functools.lru_cache(maxsize=1000)
 def plain_word(text: str) -> str:
-    """As assets/import.toml writes it: `Won't Do ✋` is `wont_do`."""
-    return "_".join(re.findall(r"[^\W_]+", re.sub("['’]", "", fold(text[:100])))) or text.strip()[:100]
+    """A word as the word tables write it: `Won't Do ✋` is `wont_do`."""
+    letters = re.sub("['’]", "", fold(text[:100]))
+    return "_".join(re.findall(r"[^\W_]+", letters)) or text.strip()[:100]
+
+
+class ItemLine(NamedTuple):
+    """A line for an item's log."""
+
+    kind: str
+    text: str
+    at: datetime | None
+    author: str | None
 
 
 class Item:
     """One node of another tool's file, in telar's terms."""
 
-    def __init__(self, line: int, key: str, title: str, source: object, kind: NodeType = "trabajo") -> None:
-        self.line, self.key, self.title, self.kind = line, key, title, kind
-        self.fingerprint = digest(compact(source))
-        self.name: str | None = None
-        self.body: Row = {}
+    def __init__(
+        self, at: Position, key: str, title: str, source: object, kind: NodeType = "trabajo"
+    ) -> None:
+        """`key` is its id in the file, and `source` is all that the file says of it, as JSON."""
+        self.at = at
+        self.key = key
+        self.title = title
+        self.kind = kind
+        self.fingerprint = digest(compact(source))  # tells a later import whether it has changed
+        self.name: str | None = None  # the name that it would like
+        self.body: Row = {}  # the fields of a Body; dates may be datetimes
         self.tags: list[object] = []
         self.created: datetime | None = None
         self.author: str | None = None
-        self.started = self.discarded = False
+        self.started = False
         self.closed: datetime | None = None
+        self.discarded = False
         self.withheld: str | None = None  # why its source does not offer it as work
-        self.lines: list[tuple[str, str, datetime | None, str | None]] = []  # type, text, date, author
+        self.lines: list[ItemLine] = []
         self.claims: list[Claim] = []
         self.aliases: list[str] = []
         self.traces: list[Trace] = []
-        self.secrets: dict[str, str] = {}  # by the name of their column
-        self.same_as: str | None = None  # a node of its type with this name is this item, already here
-        self.links: list[tuple[str, str]] = []  # a relation, or the source's word for one, and a key
-        self.unsaid: tuple[str, ...] = ()  # the starts of the fields of which its file cannot speak
-        self.extras: Row = {}  # what has no place in telar
+        self.secrets: dict[str, str] = {}  # for the vault, by the name of their column
+        self.same_as: str | None = None  # a node of its type with this name is this item
+        self.links: list[tuple[str, str]] = []  # a relation, or `bloquea`, and another item's key
+        self.unsaid: tuple[str, ...] = ()  # prefixes of the fields that its file cannot speak of
+        self.extras: Row = {}  # what has no place in telar, and is kept in its log
 
     @classmethod
-    def of_record(cls, line: int, record: Row, key: str, title: str) -> Item:
-        """Every field starts among the extras, so that one that nobody takes is still kept."""
-        item = cls(line, as_text(record.get(key)), as_text(record.get(title)), record)
-        item.name, item.extras = item.key, {name: value for name, value in record.items() if name not in (key, title)}
+    def of_record(cls, at: Position, record: Row, key: str, title: str) -> Item:
+        """From a JSON object, given the names of its id and its title.
+
+        Every other field starts among the extras, so that one that nobody takes is still kept.
+        """
+        item = cls(at, as_text(record.get(key)), as_text(record.get(title)), record)
+        item.name = item.key
+        item.extras = {name: value for name, value in record.items() if name not in (key, title)}
         return item
 
     def take(self, field: str) -> object:
+        """Take a field out of the extras, to put it in its place."""
         return self.extras.pop(field, None)
 
-    def say(self, kind: str, text: object, at: datetime | None = None, author: object = None, label: str = "") -> None:
-        if text := as_text(text):
-            self.lines.append((kind, label + text, at, as_text(author) or None))
+    def depends_on(self, text: str) -> None:
+        """Count a change in this text, which is outside its own record, as a change to the item."""
+        self.fingerprint = digest(self.fingerprint + text)
+
+    def say(
+        self,
+        kind: str,
+        text: object,
+        at: datetime | None = None,
+        author: object = None,
+        label: str = "",
+    ) -> None:
+        """Add a line to its log, unless the text is blank."""
+        if as_text(text):
+            self.lines.append(ItemLine(kind, label + as_text(text), at, as_text(author) or None))
+
+    def claim(self, predicate: str, value: str) -> None:
+        """Add a fact or a lesson."""
+        self.claims.append(Claim(predicate, value))
 
     def assign(self, people: Iterable[object]) -> None:
-        names = (re.sub(r"(?<=\S) *<.*>", "", as_text(each)[:300]).strip().lstrip("@") for each in people)
-        self.tags += [f"para:{name}" for name in names if name.lower() not in (*NO_VALUE, "unassigned", "sin asignar")]
+        """Tag it para:NAME for each of these people."""
+        for person in people:
+            without_address = re.sub(r"(?<=\S) *<.*>", "", as_text(person)[:300])
+            name = without_address.strip().lstrip("@")
+            if name.lower() not in (*NO_VALUE, "unassigned", "sin asignar"):
+                self.tags.append(f"para:{name}")
 
     def withhold(self, reason: str) -> None:
+        """Park it, and tag it with the reason."""
         self.withheld = self.withheld or reason
         self.tags.append(reason)
-        self.fingerprint = digest(self.fingerprint + reason)  # an update then parks what an earlier telar did not
+        self.depends_on(reason)  # it can come from other records, or from today's date
 
     def defer(self, start: datetime | None) -> None:
         if start == NEVER:
@@ -12896,39 +17143,55 @@ class Item:
 
     def version(self) -> tuple[str, Body]:
         """Its title and body, as they are stored."""
-        title = valid_text("" if is_blank(self.title) else self.title, "The title").strip()
+        title = visible_text(self.title, "The title")
         if len(title) > MAX_TITLE:
-            self.extras["titulo"], title = title, title[: MAX_TITLE - 1] + "…"
+            self.extras["titulo"] = title
+            title = title[: MAX_TITLE - 1] + "…"
         body = {name: value for name, value in self.body.items() if value != NEVER}
         if self.withheld and not self.closed:
             body["no_antes"] = NEVER
-        body = {name: value.isoformat() if isinstance(value, datetime) else value for name, value in body.items()}
-        body["etiquetas"] = list(dict.fromkeys(filter(None, (squeeze(as_text(tag)) for tag in self.tags))))
+        for name, value in body.items():
+            if isinstance(value, datetime):
+                body[name] = value.isoformat()
+        tags = (squeeze(as_text(tag)) for tag in self.tags)
+        body["etiquetas"] = distinct(tag for tag in tags if tag)
         return title, as_body(body)
 
 
-NO_VALUE = ("", "-", "—", "n/a", "#n/a", "na", "n/d", "null", "none")
-DateOrder = Literal["dia", "mes"]  # which comes first
-
-
 class Reading:
-    """One source as it is read: how its words are understood, and what the report is to say of it."""
+    """One source as it is read: what the user asked, what a reader learns, and what to report."""
 
-    def __init__(self, file: InputFile, source: str, now: datetime, kind: NodeType | None = None) -> None:
-        self.file, self.source, self.now, self.kind = file, source, now, kind
-        self.tool: Row = {}  # its entry in assets/tools.toml
-        self.understood = functools.lru_cache(1000)(self._understood)
-        self.is_sheet = False
-        self.ids: Literal["global", "local", "places"] = "global"  # local to a project, or mere places in a list
-        self.label = ""  # what the source calls its project
-        self.list_name: str | None = None  # and what the user does
-        self.nicknames: dict[str, str | None] = {}  # what else a link may call an item; None if several
+    def __init__(self, handed: Input, now: datetime, kind: NodeType | None = None) -> None:
+        # What the user gave:
+        self.input = handed
+        self.now = now
+        self.kind = kind  # --tipo
+        self.asked_columns: Sequence[str] = ()  # each --columna, as typed
+        self.order: DateOrder | None = None  # --fechas; in the end, the order that any date needed
+        self.list_name: str | None = None  # --lista
+        self.sample: Row = {}  # in JSON, the record by which to recognise the format
+        # What a reader may set:
+        self.source = ""  # the format's name, which stored ids depend on
+        self.tool = ""  # and its name for people, if that differs
+        self.ids: IdScope = "global"
+        self.project = ""  # what the source calls its project, where ids are not global
+        self.words: Row = {}  # its own `states` and `priorities`, as in assets/import.toml
+        self.nicknames: dict[str, str | None] = {}  # an item's key by `name_key`; None if several
+        self.links_are_lists = False  # a link's target may be several, as in a sheet's cell
+        self.links_go_by_name = False  # a link may also name a node that is not in the file
+        self.columns: dict[str, str] = {}  # by header, the field that it became
+        self.deleted = 0  # how many records the source has deleted
+        self.update_note = ""  # to be told only if an update finds nodes that are already here
+        # For the report:
         self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
-        self.unknown: Counter[tuple[str, str]] = Counter()  # the statuses and priorities that mean nothing here
-        self.deleted = 0
-        self.columns: dict[str, str] = {}  # by header, the field that it became
-        self.order: DateOrder | None = None  # as asked; in the end, as used, if any date needed it
+        self.unknown: Counter[tuple[str, str]] = Counter()  # statuses and priorities
+
+    @property
+    def file(self) -> InputFile:
+        """The input, for a reader of files."""
+        assert isinstance(self.input, InputFile)
+        return self.input
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -12936,27 +17199,33 @@ class Reading:
     def warn(self, text: str) -> None:
         self.warnings[text] = None
 
-    def _understood(self, table: str, word: str) -> str | None:
-        return meaning(word, self.tool.get(table, {})) or meaning(word, word_tables("import")[table])
+    def understood(self, table: str, word: str) -> str | None:
+        """What a `plain_word` means among the `states` or the `priorities`."""
+        own = meaning(word, self.words.get(table, {}))
+        return own or meaning(word, word_tables("import")[table])
 
     def limit(self, value: object, edge: clock = DAY_START) -> datetime | None:
-        """A date that may be NEVER. A number counts seconds, or milliseconds, from 1970; year 1 means none."""
+        """A due or start date, which may be NEVER. A day alone means its `edge`."""
         text = as_text(value).strip()
-        if not text or text.startswith("0001-01-01"):
+        if not text or text.startswith("0001-01-01"):  # Go's way of writing no date
             return None
         if "T" in text and text.startswith("20"):
             with contextlib.suppress(ValueError):
                 return to_utc(datetime.fromisoformat(text))
-        if re.fullmatch(r"[0-9]{10}([0-9]{3})?", text):
-            return datetime(1970, 1, 1) + timedelta(seconds=int(text[:10]))
-        return NEVER if means_never(text) else parse_moment(text, self.now, edge)
+        if re.fullmatch(r"[0-9]{10}([0-9]{3})?", text):  # seconds or milliseconds since 1970
+            return EPOCH + timedelta(seconds=int(text[:10]))
+        if means_never(text):
+            return NEVER
+        return parse_moment(text, self.now, edge)
 
     def moment(self, value: object) -> datetime | None:
         """When something happened."""
-        return None if (found := self.limit(value)) == NEVER else found
+        found = self.limit(value)
+        return None if found == NEVER else found
 
     def set_priority(self, item: Item, value: object) -> None:
-        if (text := as_text(value).strip()).lower() in NO_VALUE:
+        text = as_text(value).strip()
+        if text.lower() in NO_VALUE:
             return
         with contextlib.suppress(ValueError):  # 1.0, or 1,00
             text = f"{float(text.replace(',', '.')):g}"
@@ -12964,18 +17233,26 @@ class Reading:
         if word in word_tables("import")["no_priority"]:
             return
         numbered = re.fullmatch(r"(p\d)_\w+|\d_([a-z]\w*)", word)  # P1 - Soon, or 2 - High
-        found = self.understood("priorities", numbered[1] or numbered[2] if numbered else word)
+        if numbered:
+            word = numbered[1] or numbered[2]
+        found = self.understood("priorities", word)
         if found is None or text.startswith("-"):
             item.extras["priority"] = text
             self.unknown["priority", clip(text, 40)] += 1
         elif found.isdigit():
             item.body["prioridad"] = int(found)
 
-    def set_status(self, item: Item, status: object, ended: datetime | None = None, state: str | None = None) -> None:
-        """`state` is for a reader that knows better than the word does. An unknown word becomes a tag."""
+    def set_status(
+        self, item: Item, status: object, ended: datetime | None = None, state: str | None = None
+    ) -> None:
+        """Start, close or park an item by its source's word. An unknown word becomes a tag.
+
+        `state` is one of the `states`, for a reader that knows better than the word does.
+        """
         word = token(as_text(status))
         state = state or self.understood("states", plain_word(word))
-        item.started, item.discarded = item.started or state == "abierto", state == "descartado"
+        item.started = item.started or state == "abierto"
+        item.discarded = state == "descartado"
         if state in ("cerrado", "descartado"):
             item.closed = ended or item.created or self.now
         elif state == "aparcado":
@@ -12985,23 +17262,38 @@ class Reading:
             self.unknown["status", word] += 1
 
 
-def replayable(items: Iterable[Item], store: IO[bytes]) -> Callable[[], Iterator[Item]]:
-    """An import goes through its items more than once, and they may be too many to keep in memory."""
-    import pickle
+class Reader(Protocol):
+    """An adapter for one format."""
 
-    def again() -> Iterator[Item]:
-        store.seek(0)
-        while store.tell() < size:
-            yield from pickle.load(store)
+    FORMAT: str  # its name in reports and in stored ids, so it must never change
+    KINDS: Sequence[NodeType]  # what --tipo may say of it
 
-    for part in chunks(items, 200):
-        pickle.dump(part, store)
-    size = store.tell()
-    return again
+    def recognises(self, reading: Reading) -> bool:
+        """Whether the input is in this format. It may raise BadInput, to refuse it by name."""
+
+    def read(self, reading: Reading) -> Iterator[Item]: ...
+
+
+InputShape = Literal["json", "text", "folder"]
+# Each reader's adapter, and the shapes of input that it is asked about. The first to recognise an
+# input reads it, so those that go by loose signs come last.
+READERS: dict[str, list[InputShape]] = {
+    "unread_json": ["json"],
+    "github": ["json"],
+    "taskwarrior": ["json"],
+    "taskmaster": ["json"],
+    "beads": ["json"],
+    "backlog": ["folder", "text"],
+    "markdown": ["text"],
+    "sheets": ["text"],
+}
 
 
 # --- Importing: what a later export changed ---
-# No copy of the source is kept. What it last said of a field is what an import last wrote there.
+# An update is a three-way merge. No copy of the source is kept: what it last said of a field is
+# what an import last wrote there.
+
+TAG_FIELD = "etiqueta "  # followed by a tag, since each tag is merged as a field of its own
 
 
 class Update(TypedDict):
@@ -13010,138 +17302,210 @@ class Update(TypedDict):
     motivo: NotRequired[str]  # why they were left alone
 
 
-def flat_fields(title: str, body: Body) -> dict[str, object]:
-    """A version, with each tag as a field of its own."""
-    fields: dict[str, object] = {"titulo": title, **body, "etiquetas": None}
-    return fields | {f"etiqueta {tag}": tag for tag in body.get("etiquetas", ())}
+def flat_fields(title: str, body: Body) -> Row:
+    fields: Row = {"titulo": title, **body, "etiquetas": None}
+    for tag in body.get("etiquetas", ()):
+        fields[TAG_FIELD + tag] = tag
+    return fields
 
 
 class Revision(NamedTuple):
     """What an update makes of one node."""
 
-    fields: dict[str, object]  # changed only in the source, with their new values
+    fields: Row  # changed only in the source, with their new values
     clashing: list[str]  # changed on both sides
-    lines: list[tuple[str, str, datetime | None, str | None]]
+    lines: list[ItemLine]
     starts: bool
 
     def names(self) -> list[str]:
-        changed = [
-            f"sin {key}" if key.startswith("etiqueta ") and not value else key for key, value in self.fields.items()
-        ]
-        return [*changed, *(["bitacora"] if self.lines else []), *(["empezado"] if self.starts else [])]
+        """What it changes, for the report."""
+        names = []
+        for field, value in self.fields.items():
+            is_dropped_tag = field.startswith(TAG_FIELD) and not value
+            names.append(f"sin {field}" if is_dropped_tag else field)
+        if self.lines:
+            names.append("bitacora")
+        if self.starts:
+            names.append("empezado")
+        return names
 
 
-class Past:
-    """A node's fields as they are `here`, and as its source last had them: the `base` of a three-way merge."""
+class MergeSides:
+    """A node's fields as they are `here`, and as its source last had them: the `base`."""
 
-    def __init__(self, versions: list[Any], lines: list[Any], marks: list[Any]) -> None:
-        self.base, self.here = dict[str, Any](), dict[str, Any]()
-        for _, title, body, imported in versions:
-            before, self.here = self.here, flat_fields(title, json.loads(body))
-            if imported:
-                self.base |= {
-                    key: self.here.get(key) for key in before | self.here if before.get(key) != self.here.get(key)
-                }
-        for _, kind, opened_by_import, is_open, closed_by_import in (each for each in marks if each[1] != "tachado"):
-            self.here["estado"] = kind if is_open else None
-            if opened_by_import or closed_by_import:
-                self.base["estado"] = None if closed_by_import else kind
-        for side, own in ((self.here, lines), (self.base, [each for each in lines if each[-1]])):
-            since = side.get("encargo_desde") or 0
-            side["encargo"] = [text for _, number, kind, text, _ in own if kind == "encargo" and number >= since]
-        self.written = {(kind, text) for _, _, kind, text, _ in lines}
-        self.was_blanked = any(each[1] == "tachado" for each in marks)
+    def __init__(self) -> None:
+        self.base: Row = {"encargo": []}
+        self.here: Row = {}
+        self.written: set[tuple[str, str]] = set()  # the type and text of each line of its log
+        self.was_blanked = False
+
+    @classmethod
+    def of(cls, tx: Tx, nodes: Collection[int]) -> dict[int, MergeSides]:
+        """Replay the versions, lines and marks of these nodes, noting which an import wrote."""
+        sides = {node: cls() for node in nodes}
+        changes = "r JOIN cambio c ON c.id = r.alta"
+        versions = f"""SELECT nodo, titulo, cuerpo, c.orden = 'importar' FROM version {changes}
+            WHERE nodo IN %s ORDER BY r.id"""
+        for node, title, body, imported in tx.tuples(versions, nodes):
+            sides[node]._add_version(flat_fields(title, json.loads(body)), imported)
+        lines = f"""SELECT nodo, r.id, tipo, texto, c.orden = 'importar' FROM linea {changes}
+            WHERE nodo IN %s AND NOT auto ORDER BY r.id"""
+        for node, number, kind, text, imported in tx.tuples(lines, nodes):
+            sides[node]._add_line(number, kind, text, imported)
+        marks = f"""SELECT nodo, clase, r.baja IS NULL, c.orden = 'importar', e.orden = 'importar'
+            FROM marca {changes} LEFT JOIN cambio e ON e.id = r.baja
+            WHERE nodo IN %s AND clase IN ('cerrado', 'descartado', 'tachado') ORDER BY r.id"""
+        for node, kind, stands, made_by_import, ended_by_import in tx.tuples(marks, nodes):
+            sides[node]._add_mark(kind, stands, made_by_import, ended_by_import)
+        return sides
+
+    def _add_version(self, fields: Row, imported: bool) -> None:
+        fields["encargo"] = []
+        if imported:
+            for field in self.here | fields:
+                if self.here.get(field) != fields.get(field) and field != "encargo":
+                    self.base[field] = fields.get(field)
+        self.here = fields
+
+    def _add_line(self, number: int, kind: str, text: str, imported: bool) -> None:
+        self.written.add((kind, text))
+        for side in (self.here, self.base) if imported else (self.here,):
+            if kind == "encargo" and number >= (side.get("encargo_desde") or 0):
+                side["encargo"].append(text)
+
+    def _add_mark(
+        self, kind: str, stands: bool, made_by_import: bool, ended_by_import: bool
+    ) -> None:
+        if kind == "tachado":
+            self.was_blanked = True
+            return
+        self.here["estado"] = kind if stands else None
+        if ended_by_import:
+            self.base["estado"] = None
+        elif made_by_import:
+            self.base["estado"] = kind
+
+    def _changed_in_source(self, item: Item, theirs: Row) -> list[str]:
+        changed = []
+        for field in distinct([*theirs, *self.base]):
+            value = theirs.get(field)
+            if field == "encargo_desde" or (not value and field.startswith(item.unsaid)):
+                continue
+            if value not in (self.base.get(field), self.here.get(field)):
+                changed.append(field)
+        return changed
 
     def revision(self, node: Node, item: Item) -> Revision:
-        state = "descartado" if item.discarded else "cerrado" if item.closed else None
-        task = [text for kind, text, _, _ in item.lines if kind == "encargo"]
-        theirs = flat_fields(*item.version()) | {"estado": state, "encargo": task}
-        keys = [*theirs, *(key for key in self.base if key not in theirs and key != "encargo_desde")]
-        spoken = [key for key in keys if theirs.get(key) or not key.startswith(item.unsaid)]
-        changed = [key for key in spoken if theirs.get(key) not in (self.base.get(key), self.here.get(key))]
-        if "titulo" in changed and node.cerrado and not self.base.get("estado"):  # its id may now be other work's
-            return Revision({}, changed, [], False)
-        clashing = [key for key in changed if self.here.get(key) != self.base.get(key)]
-        skipped = ("encargo", "resultado") if "estado" in clashing else ("encargo",)
-        lines = [each for each in item.lines if each[0] not in skipped and each[:2] not in self.written]
-        starts = item.started and node.sin_empezar and not node.cerrado and not state
-        return Revision({key: theirs.get(key) for key in changed if key not in clashing}, clashing, lines, starts)
+        theirs = flat_fields(*item.version())
+        theirs["estado"] = "cerrado" if item.closed else None
+        if item.discarded:
+            theirs["estado"] = "descartado"
+        theirs["encargo"] = [line.text for line in item.lines if line.kind == "encargo"]
+        changed = self._changed_in_source(item, theirs)
+        if "titulo" in changed and node.cerrado and not self.base.get("estado"):
+            return Revision({}, changed, [], False)  # its id may now be that of other work
+        clashing = [field for field in changed if self.here.get(field) != self.base.get(field)]
+        fields = {field: theirs.get(field) for field in changed if field not in clashing}
+        skipped = ["encargo", "resultado"] if "estado" in clashing else ["encargo"]
+        lines = [
+            line
+            for line in item.lines
+            if line.kind not in skipped and (line.kind, line.text) not in self.written
+        ]
+        starts = item.started and node.sin_empezar and not node.cerrado and not theirs["estado"]
+        return Revision(fields, clashing, lines, starts)
 
 
-def pasts_of(tx: Tx, nodes: Collection[int]) -> dict[int, Past]:
-    source = "r JOIN cambio c ON c.id = r.alta"
-    asked = (
-        f"SELECT nodo, titulo, cuerpo, c.orden = 'importar' FROM version {source} WHERE nodo IN %s ORDER BY r.id",
-        f"""SELECT nodo, r.id, tipo, texto, c.orden = 'importar' FROM linea {source}
-            WHERE nodo IN %s AND NOT auto ORDER BY r.id""",
-        f"""SELECT nodo, clase, c.orden = 'importar', r.baja IS NULL, e.orden = 'importar'
-            FROM marca {source} LEFT JOIN cambio e ON e.id = r.baja
-            WHERE nodo IN %s AND clase IN ('cerrado', 'descartado', 'tachado') ORDER BY r.id""",
+def store_imported_line(
+    tx: Tx, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False
+) -> None:
+    valid_text(text, f"A line of type {kind}")
+    if auto:  # these quote the file, unlike other automatic lines
+        screen(tx, text)
+    tx.open(
+        "linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=author[:MAX_NAME]
     )
-    tables = [grouped(tx.tuples(ask, nodes), lambda row: int(row[0])) for ask in asked]
-    return {node: Past(*(rows[node] for rows in tables)) for node in nodes}
 
 
 class Updater:
     """Applies to the nodes that are here what changed in their source, and only there."""
 
     def __init__(self, tx: Tx, reading: Reading) -> None:
-        self.tx, self.reading = tx, reading
+        self.tx = tx
+        self.reading = reading
         self.pending: dict[int, Item] = {}
-        self.applied: dict[str, list[str]] = defaultdict(list)
-        self.left: dict[tuple[str, str], list[str]] = defaultdict(list)  # by name and reason
+        self.applied: defaultdict[str, list[str]] = defaultdict(list)  # fields, by node's name
+        self.left: dict[tuple[str, str], list[str]] = {}  # fields, by node's name and reason
         self.jobs: set[int] = set()  # those whose state must be worked out again
         asking = tx.column("SELECT nodo FROM aprobacion WHERE baja IS NULL AND NOT concedida")
         self.busy = dict.fromkeys(asking, "it waits for an approval here")
-        self.busy |= {job: f"{lease.sesion} holds it" for job, lease in holders(tx).items()}
+        for job, lease in holders(tx).items():
+            self.busy[job] = f"{lease.sesion} holds it"
 
     def add(self, node: int, item: Item) -> None:
         self.pending[node] = item
         if len(self.pending) >= 1000:
             self.flush()
 
-    def bar_to(self, node: Node) -> str | None:
+    def _why_locked(self, node: Node) -> str | None:
         """Why nothing of a node may be changed, if so."""
         if node.tipo == "regla":
             return "only a person edits a rule"
-        return f"it is {english(node.estado)}" if node.estado in ("retirado", "archivado") else self.busy.get(node.id)
+        if node.estado in ("retirado", "archivado"):
+            return f"it is {english(node.estado)}"
+        return self.busy.get(node.id)
+
+    def _leave(self, node: Node, reason: str, fields: list[str]) -> bool:
+        """Report these fields as left alone, and say whether there were any."""
+        if fields:
+            self.left.setdefault((node.nombre, reason), []).extend(fields)
+        return bool(fields)
 
     def flush(self) -> None:
-        tx, pasts, states = self.tx, pasts_of(self.tx, self.pending), defaultdict[object, list[Node]](list)
+        tx = self.tx
+        sides = MergeSides.of(tx, self.pending)
         facts = set(tx.tuples("SELECT nodo, valor FROM dato WHERE nodo IN %s", self.pending))
+        by_new_state: defaultdict[str | None, list[Node]] = defaultdict(list)
         for node in load(tx, self.pending).values():
-            item, past = self.pending[node.id], pasts[node.id]
-            with self.reading.file.blame(item.line):
-                revision = past.revision(node, item)
-                left = {"changed here too": revision.clashing}
-                if bar := "some of its text was blanked here" if past.was_blanked else self.bar_to(node):
-                    left = {bar: revision.names() + revision.clashing}
-                elif revision.names():
-                    self._apply(node, past, revision)
+            item = self.pending[node.id]
+            locked = self._why_locked(node)
+            if sides[node.id].was_blanked:
+                locked = "some of its text was blanked here"
+            with self.reading.input.blame(item.at):
+                revision = sides[node.id].revision(node, item)
+                if not locked and revision.names():
+                    self._apply(node, sides[node.id], revision)
                     if "estado" in revision.fields:
-                        states[revision.fields["estado"]].append(node)
+                        by_new_state[revision.fields["estado"]].append(node)
+            if locked:
+                is_behind = self._leave(node, locked, revision.names() + revision.clashing)
+            else:
+                is_behind = self._leave(node, "changed here too", revision.clashing)
             if any((node.id, claim.valor.strip()) not in facts for claim in item.claims):
-                left["a fact is changed with `telar anotar`"] = ["datos"]
-            self.left |= {(node.nombre, reason): fields for reason, fields in left.items() if fields}
-            if not any(left.values()):  # else it is looked at again next time
+                is_behind = self._leave(node, "a fact is changed with `telar anotar`", ["datos"])
+            if not is_behind:  # or else it is looked at again next time
                 update_node(tx, [node.id], origen_huella=item.fingerprint)
         if not tx.dry:
-            self._set_states(states)
+            self._set_states(by_new_state)
         self.pending = {}
 
-    def _apply(self, node: Node, past: Past, revision: Revision) -> None:
-        tx, source = self.tx, self.reading.source
-        merged: Row = past.here | revision.fields
-        title, task = merged.pop("titulo"), merged.pop("encargo")
-        merged["etiquetas"] = [merged.pop(key) for key in list(merged) if key.startswith("etiqueta ") and merged[key]]
+    def _apply(self, node: Node, sides: MergeSides, revision: Revision) -> None:
+        tx = self.tx
+        source = self.reading.source
+        merged = sides.here | revision.fields
+        title = merged.pop("titulo")
+        task = merged.pop("encargo")
+        tags = [merged.pop(field) for field in list(merged) if field.startswith(TAG_FIELD)]
+        merged["etiquetas"] = [tag for tag in tags if tag]
         if "encargo" in revision.fields:
             merged["encargo_desde"] = tx.next_id("linea")
             for text in task:
-                imported_line(tx, node.id, "encargo", text, tx.now, source)
+                store_imported_line(tx, node.id, "encargo", text, tx.now, source)
         if revision.fields.keys() - {"estado"}:
             save_version(tx, node, node.nombre, title, as_body(merged | {"estado": None}))
-        for kind, text, at, who in revision.lines:
-            imported_line(tx, node.id, kind, text, at or tx.now, who or source)
+        for line in revision.lines:
+            author = line.author or source
+            store_imported_line(tx, node.id, line.kind, line.text, line.at or tx.now, author)
         if revision.starts:
             update_node(tx, [node.id], sin_empezar=False)
         if node.tipo == "trabajo":
@@ -13149,46 +17513,170 @@ class Updater:
         add_note(tx, node.id, f"Updated from {source} ({some(revision.names())})")
         self.applied[node.nombre] += revision.names()
 
-    def _set_states(self, states: Mapping[object, list[Node]]) -> None:
-        if reopened := [job for jobs in states.values() for job in jobs if job.cerrado]:
-            reopen(self.tx, reopened)
-        for state, jobs in states.items():
+    def _set_states(self, by_new_state: Mapping[str | None, list[Node]]) -> None:
+        """Close, discard or reopen jobs. One that goes from closed to discarded is reopened first."""
+        changing = itertools.chain.from_iterable(by_new_state.values())
+        closed_here = [job for job in changing if job.cerrado]
+        if closed_here:
+            reopen(self.tx, closed_here)
+        for state, jobs in by_new_state.items():
             if state:
-                _shut(self.tx, [job.id for job in jobs], f"closed in {self.reading.source}", state == "descartado")
+                cause = f"closed in {self.reading.source}"
+                _shut(self.tx, ids_of(jobs), cause, discarded=state == "descartado")
             for job in jobs:
-                if (ended := self.pending[job.id].closed) and ended > job.creado:
+                ended = self.pending[job.id].closed
+                if ended and ended > job.creado:
                     update_node(self.tx, [job.id], cerrado=ended)
 
-    def new_links(self, wanted: Collection[Link], here: Collection[int]) -> dict[Link, tuple[str, str]]:
-        """Of the links between nodes that were here, those that never were, each with its node's name and its own."""
+    def new_links(
+        self, wanted: Collection[Link], here: Collection[int]
+    ) -> dict[Link, tuple[str, str]]:
+        """Of the links wanted between nodes that were here, those that were never made before.
+
+        Each comes with its node's name and its own, for the report. A wait that the source has
+        dropped is only reported.
+        """
         ask = """SELECT e.origen, e.relacion, n.raiz, e.baja IS NULL AND c.orden = 'importar'
-            FROM enlace e JOIN nodo n ON n.id = e.destino JOIN cambio c ON c.id = e.alta WHERE e.origen IN %s"""
-        origins = {*here, *(each.origin for each in wanted)}
-        had = {Link(*row[:3]): row[3] for part in chunks(origins, 5000) for row in self.tx.tuples(ask, part)}
-        gone = [each for each, stands in had.items() if stands and each.relation in WAITS and each not in wanted]
-        gone, fresh = [each for each in gone if each.target in here], [each for each in wanted if each not in had]
-        nodes, made = load(self.tx, (end for each in gone + fresh for end in (each.origin, each.target))), {}
-        for each in gone + fresh:
-            origin, field = nodes[each.origin], f"{each.relation} {nodes[each.target].nombre}"
-            if bar := "gone from the source; `telar desenlazar` drops it" if each in had else self.bar_to(origin):
-                self.left[origin.nombre, bar].append(field)
+            FROM enlace e JOIN nodo n ON n.id = e.destino JOIN cambio c ON c.id = e.alta
+            WHERE e.origen IN %s"""
+        had: dict[Link, bool] = {}  # each with whether it stands as an import made it
+        for part in chunks({*here, *(edge.origin for edge in wanted)}, 5000):
+            for origin, relation, target, stands in self.tx.tuples(ask, part):
+                had[Link(origin, relation, target)] = stands
+        dropped = [
+            edge
+            for edge, stands in had.items()
+            if stands and edge.relation in WAITS and edge not in wanted and edge.target in here
+        ]
+        fresh = [edge for edge in wanted if edge not in had]
+        nodes = load(self.tx, ends_of(dropped + fresh))
+        made = {}
+        for edge in dropped + fresh:
+            node = nodes[edge.origin]
+            field = f"{edge.relation} {nodes[edge.target].nombre}"
+            if edge in had:
+                self._leave(node, "gone from the source; `telar desenlazar` drops it", [field])
+            elif locked := self._why_locked(node):
+                self._leave(node, locked, [field])
             else:
-                made[each] = origin.nombre, field
+                made[edge] = (node.nombre, field)
         return made
 
 
-def imported_line(tx: Tx, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False) -> None:
-    valid_text(text, f"A line of type {kind}")
-    screen(tx, text if auto else None)  # these quote the file, unlike other automatic lines
-    tx.open("linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=author[:MAX_NAME])
+# --- Importing: which list a file is ---
+# Two projects may both have an issue 7. Where ids are not global, the stored id of a node (column
+# `nodo.origen`) starts with the id of its list: four digits each for the format, the project's
+# name, and a number that tells apart lists with the same name.
+
+LIST_ID_SIZE = 12
+
+
+class Known(NamedTuple):
+    """A node that an import brought."""
+
+    id: int
+    kind: NodeType
+    fingerprint: str = ""
+    title_key: str = ""
+    created: datetime | None = None
+
+
+def key_in_list(key: str) -> str:
+    return digest(key)[:20]
+
+
+class ListFinder:
+    """Works out which of the lists that are here a file is a later copy of, if any."""
+
+    def __init__(self, reading: Reading, known: Mapping[str, Known], items: Iterable[Item]) -> None:
+        self.reading = reading
+        format_id = digest(f"{reading.source} {reading.kind or 'trabajo'}")[:4]
+        self.project_id = format_id + digest(reading.list_name or reading.project)[:4]
+        self.lists: defaultdict[str, dict[str, Known]] = defaultdict(dict)
+        for stored_id, node in known.items():
+            if stored_id.startswith(format_id):
+                self.lists[stored_id[:LIST_ID_SIZE]][stored_id[LIST_ID_SIZE:]] = node
+        # Of the file's items, by `key_in_list`:
+        self.titles: dict[str, str] = {}
+        self.created: dict[str, datetime | None] = {}
+        for item in items if self.lists else ():
+            self.titles[key_in_list(item.key)] = name_key(item.title)
+            self.created[key_in_list(item.key)] = item.created
+
+    def by_title(self, list_id: str) -> dict[str, str]:
+        """For each item whose title only it and one of the list's nodes have, that node's key."""
+        nodes = self.lists[list_id]
+        ours = grouped(nodes, lambda key: nodes[key].title_key)
+        theirs = grouped(self.titles, lambda key: self.titles[key])
+        return {
+            keys[0]: ours[title][0]
+            for title, keys in theirs.items()
+            if len(keys) == len(ours[title]) == 1
+        }
+
+    def _is_same_item(self, key: str, node: Known) -> bool:
+        if self.created[key]:
+            return node.created == self.created[key]
+        return node.title_key == self.titles[key]
+
+    def _agreement(self, list_id: str) -> float:
+        """The share of the ids in both the file and the list that stand for the same item."""
+        nodes = self.lists[list_id]
+        shared = self.titles.keys() & nodes.keys()
+        same = sum(self._is_same_item(key, nodes[key]) for key in shared)
+        if self.reading.ids == "places":  # it may have been renumbered, so titles count too
+            same = max(same, len(self.by_title(list_id)))
+            return same / (min(len(nodes), len(self.titles)) or 1)
+        return same / (len(shared) or 1)
+
+    def _may_be(self, list_id: str, is_update: bool) -> bool:
+        if not list_id.startswith(self.project_id):  # the project may have been renamed
+            return self._agreement(list_id) >= 3 / 4
+        shared = self.titles.keys() & self.lists[list_id].keys()
+        too_few_to_tell = is_update and len(shared) == 1 and not self.created[min(shared)]
+        return not shared or too_few_to_tell or self._agreement(list_id) >= 1 / 2
+
+    def list_id(self, is_update: bool) -> str:
+        """That of the list that the file is, or a new one."""
+
+        def fit(list_id: str) -> tuple[float, bool]:
+            return self._agreement(list_id), list_id.startswith(self.project_id)
+
+        if self.reading.list_name:
+            return self.project_id + "ffff"
+        possible = [list_id for list_id in self.lists if self._may_be(list_id, is_update)]
+        if possible:
+            return max(possible, key=fit)
+        if any(self.titles.keys() & nodes.keys() for nodes in self.lists.values()):
+            self.reading.note(
+                "Its ids are here already, for other things, so it came in as another list."
+            )
+        numbered = (f"{self.project_id}{number:04x}" for number in itertools.count())
+        return next(list_id for list_id in numbered if list_id not in self.lists)
+
+    def moves(self, list_id: str) -> dict[str, str]:
+        """The new key of each node whose place in a list has changed, by its old one."""
+        nodes = self.lists[list_id]
+        moves = {old: new for new, old in self.by_title(list_id).items() if old != new}
+        for taken in list(moves.values()):
+            if taken in nodes and taken not in moves:  # what had that place has left the file
+                moves[taken] = key_in_list(f"gone {nodes[taken].id}")
+        return moves
 
 
 # --- Importing: the one way in ---
 
-Unmade = Literal["colgantes", "circulares", "sin_relacion"]  # why a link was not made
+Unmade = Literal["colgantes", "circulares", "sin_relacion"]
+WHY_UNMADE: dict[Unmade, str] = {
+    "colgantes": "its other end is missing",
+    "circulares": "it would close a cycle",
+    "sin_relacion": "telar has no such link",
+}
+PLAN = "jsonl"  # the format of a plan that was written for telar
 
 
 class Imported(Restored):
+    herramienta: str  # the format's name for people
     borrados: int
     enlaces: int
     lineas: int
@@ -13212,1790 +17700,809 @@ class Imported(Restored):
     advertencias: list[str]
 
 
-class Known(NamedTuple):
-    """A node that an import brought."""
+class WantedLink(NamedTuple):
+    """A link as an item asks for it, before its other end is looked for."""
 
-    id: int
-    kind: str
-    fingerprint: str = ""
-    title_key: str = ""
-    created: datetime | None = None
+    origin: Known
+    word: str  # a relation, `bloquea`, or the source's word for a link that telar lacks
+    key: str
+    at: Position
 
 
-class Lists:
-    """Tells apart the lists that use the same ids, as two projects do. A node's source key starts with its list's."""
+class Tally:
+    """What an import has done so far, for its report."""
 
-    def __init__(self, reading: Reading, known: Mapping[str, Known], items: Iterable[Item]) -> None:
-        self.reading, self.family = reading, digest(f"{reading.source} {reading.kind or 'trabajo'}")[:4]
-        self.label = self.family + digest(reading.list_name or reading.label)[:4]
-        self.lists: defaultdict[str, dict[str, Known]] = defaultdict(dict)
-        for key in (key for key in known if key.startswith(self.family)):
-            self.lists[key[:12]][key[12:]] = known[key]  # four digits each for its format, its label and its number
-        self.items = {
-            digest(each.key)[:20]: (name_key(each.title), each.created) for each in (items if self.lists else ())
-        }
-
-    def by_title(self, scope: str) -> dict[str, str]:
-        """For each item whose title only it and one node have, that node's key. A plan may have been renumbered."""
-        ours = grouped(self.lists[scope], lambda key: self.lists[scope][key].title_key)
-        theirs = grouped(self.items, lambda key: self.items[key][0])
-        return {keys[0]: ours[title][0] for title, keys in theirs.items() if len(keys) == len(ours[title]) == 1}
-
-    def _share_alike(self, scope: str) -> float:
-        """How much of the file is that list's, or of what the two have in common."""
-        nodes = self.lists[scope]
-        shared = [(nodes[key], *self.items[key]) for key in self.items.keys() & nodes.keys()]
-        alike = sum(node.created == created if created else node.title_key == title for node, title, created in shared)
-        if self.reading.ids == "places":
-            return max(alike, len(self.by_title(scope))) / (min(len(nodes), len(self.items)) or 1)
-        return alike / (len(shared) or 1)
-
-    def _is_it(self, scope: str, is_update: bool) -> bool:
-        if not scope.startswith(self.label):
-            return self._share_alike(scope) >= 3 / 4
-        shared = self.items.keys() & self.lists[scope].keys()
-        too_few_to_tell = is_update and len(shared) == 1 and not self.items[min(shared)][1]
-        return not shared or too_few_to_tell or self._share_alike(scope) >= 1 / 2
-
-    def scope(self, is_update: bool) -> str:
-        if self.reading.list_name:
-            return self.label + "ffff"
-        if fitting := [scope for scope in self.lists if self._is_it(scope, is_update)]:
-            return max(fitting, key=lambda scope: (self._share_alike(scope), scope.startswith(self.label)))
-        if any(self.items.keys() & nodes.keys() for nodes in self.lists.values()):
-            self.reading.note("Its ids are here already, for other things, so it came in as another list.")
-        return next(scope for number in itertools.count() if (scope := f"{self.label}{number:04x}") not in self.lists)
+    def __init__(self) -> None:
+        self.made: Counter[NodeType] = Counter()
+        self.jobs: Counter[str] = Counter()  # the new ones: abiertos, cerrados and descartados
+        self.parked: Counter[str] = Counter()  # by the tag that says why
+        self.extras: Counter[str] = Counter()
+        self.existing = 0
+        self.lines = 0
+        self.changed: list[str] = []
+        self.renamed: list[dict[str, str]] = []
+        self.secrets: list[str] = []
+        self.unmade: defaultdict[Unmade, list[dict[str, str]]] = defaultdict(list)
 
 
 class Importer:
     """Stores the items of any format, then their links, and reports all that did not fit."""
 
     def __init__(self, tx: Tx, reading: Reading, update: bool = False) -> None:
-        self.tx, self.reading, self.file, self.source = tx, reading, reading.file, reading.source
-        self.strict = self.source == "jsonl"  # it was written for telar, so what does not fit is a mistake
+        self.tx = tx
+        self.reading = reading
+        self.source = reading.source
+        self.is_plan = self.source == PLAN  # so whatever does not fit is a mistake, and refuses it
         self.updater = Updater(tx, reading) if update else None
-        self.scope = ""  # tells apart the lists that use the same ids
-        self.names: dict[str, tuple[int, str]] = {}  # by key: id and type
-        self.known: dict[str, Known] = {}  # by source key
-        self.titled: defaultdict[str, list[str | None]] = defaultdict(list)  # by the key of a title, source keys
+        self.tally = Tally()
+        self.list_id = ""
+        self.first_new = tx.next_id("nodo")
+        self.names = Names(tx, numbers=self.is_plan)  # for links that go by name
+        self.labels: dict[int, str] = {}  # what the report calls each of the file's nodes
+        self.closed: set[int] = set()  # the new jobs whose state no blocker can change
+        self.wanted: list[WantedLink] = []
+        # All that is here already:
+        self.by_name: dict[str, Known] = {}
+        self.known: dict[str, Known] = {}  # by stored id
+        self.stored_ids_by_title: defaultdict[str, list[str | None]] = defaultdict(list)
         ask = "SELECT raiz, tipo, clave, origen, origen_huella, clave_titulo, creado FROM nodo"
-        for number, kind, key, source_key, fingerprint, title_key, created in tx.tuples(ask):
-            self.names[key] = (number, kind)
-            self.titled[title_key].append(source_key)
-            if source_key:
-                self.known[source_key] = Known(number, kind, fingerprint, title_key, created)
-        # In a dry run, the new nodes that a key may mean: whether it is only their title, their name and their type.
-        self.labelled: dict[str, dict[int, tuple[bool, str, str]]] = defaultdict(dict)
-        self.first = tx.next_id("nodo")
-        self.labels: dict[int, str] = {}
-        self.closed: set[int] = set()  # no blocker changes their state
-        self.wanted: list[tuple[int, str, str, str, int]] = []  # origin, its type, relation, key, line
-        self.made: Counter[NodeType] = Counter()
-        self.extras: Counter[str] = Counter()
-        self.parked: Counter[str] = Counter()  # by the tag that says why
-        counts = ("existentes", "lineas", "abiertos", "cerrados", "descartados")
-        lists = ("cambiados", "renombrados", "secretos", "notas", *typing.get_args(Unmade))
-        self.report = cast(
-            Imported, {"formato": self.source, **dict.fromkeys(counts, 0), **{name: [] for name in lists}}
-        )
+        for number, kind, key, stored_id, fingerprint, title_key, created in tx.tuples(ask):
+            node = Known(number, kind, fingerprint, title_key, created)
+            self.by_name[key] = node
+            self.stored_ids_by_title[title_key].append(stored_id)
+            if stored_id:
+                self.known[stored_id] = node
 
-    def source_key(self, key: str) -> str:
-        """What column nodo.origen holds."""
-        return self.scope + digest(key)[:20] if self.scope else digest(f"{self.source}:{key}")
+    def is_new(self, node: int) -> bool:
+        return node >= self.first_new
+
+    def stored_id(self, key: str) -> str:
+        """What column nodo.origen holds for an item's key."""
+        if self.list_id:
+            return self.list_id + key_in_list(key)
+        return digest(f"{self.source}:{key}")
 
     def find_list(self, items: Iterable[Item]) -> None:
-        """Which list the file is; and, if its ids are only places, which of its nodes have moved."""
-        lists = Lists(self.reading, self.known, items)
-        self.scope = lists.scope(bool(self.updater))
+        """Settle which list the file is; and follow the nodes that have moved within it."""
+        finder = ListFinder(self.reading, self.known, items)
+        self.list_id = finder.list_id(is_update=bool(self.updater))
         if self.reading.ids != "places":
             return
-        nodes, matches = lists.lists[self.scope], lists.by_title(self.scope)
-        moves = {old: new for new, old in matches.items() if old != new}
-        moves |= {
-            new: digest(f"gone {nodes[new].id}")[:20] for new in moves.values() if new in nodes and new not in moves
-        }
-        update_node(self.tx, [self.known.pop(self.scope + old).id for old in moves], origen=None)
+        nodes = finder.lists[self.list_id]
+        moves = finder.moves(self.list_id)
+        moving = [self.known.pop(self.list_id + old).id for old in moves]
+        update_node(self.tx, moving, origen=None)  # first, since the column is unique
         for old, new in moves.items():
-            self.known[self.scope + new] = nodes[old]
-            update_node(self.tx, [nodes[old].id], origen=self.scope + new)
-        gone = load(
-            self.tx, (node.id for key, node in nodes.items() if self.updater and moves.get(key, key) not in lists.items)
-        )
-        if names := [node.nombre for node in gone.values() if not node.cerrado and node.estado != "retirado"]:
+            self.known[self.list_id + new] = nodes[old]
+            update_node(self.tx, [nodes[old].id], origen=self.list_id + new)
+        if self.updater:
+            gone = [key for key in nodes if moves.get(key, key) not in finder.titles]
+            self._warn_of_missing([nodes[key].id for key in gone])
+
+    def _warn_of_missing(self, gone: Collection[int]) -> None:
+        nodes = load(self.tx, gone).values()
+        standing = [node for node in nodes if not node.cerrado and node.estado != "retirado"]
+        if standing:
             fate = "in force" if self.reading.kind == "regla" else "open"
-            self.reading.warn(f"No longer in the file, and still {fate} here: {some(names)}.")
-
-    def _name(self, item: Item, title: str) -> str:
-        number, wanted = self.tx.next_id("nodo"), squeeze(item.name or "")
-        if self.strict and wanted and name_key(valid_name(wanted)) in self.names:
-            raise BadInput(f"the name {wanted} is taken", "Choose another, or leave nombre out.")
-        name = wanted
-        if name_fault(name) or name_key(name) in self.names:
-            base = f"{self.source} {wanted}" if wanted.isdigit() else wanted or title
-            name = made_name(base, item.kind, number, lambda name: name_key(name) in self.names)
-            if wanted:
-                self.report["renombrados"].append({"origen": wanted, "nombre": name})
-                item.extras["id"] = wanted
-        self.names[name_key(name)] = (number, item.kind)
-        return name
-
-    def _line(self, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False) -> None:
-        imported_line(self.tx, node, kind, text, at, author, auto)
-        self.report["lineas"] += 1
-
-    def _store(self, item: Item) -> int:
-        tx, (title, body) = self.tx, item.version()
-        created, author = item.created or min(item.closed or tx.now, tx.now), clip(item.author or self.source, MAX_NAME)
-        columns: Row = {"creado": created, "autor": author}
-        columns |= {"origen": self.source_key(item.key), "origen_huella": item.fingerprint}
-        if item.kind == "trabajo":
-            state = "cerrado" if item.closed else "abierto" if item.started else "pendiente"
-            legacy = [at or created for kind, _, at, _ in item.lines if kind in ("decision", "resultado")]
-            columns |= {"estado": state, "libre": not item.closed, "sin_empezar": state == "pendiente"}
-            columns |= {"cerrado": item.closed, "descartado": item.discarded, "legado": max(legacy, default=None)}
-            self.report["descartados" if item.discarded else "cerrados" if item.closed else "abiertos"] += 1
-        name = self._name(item, title)
-        node = store_node(tx, item.kind, name, title, body, **columns)
-        for column, value in item.secrets.items():
-            secret = f"{slug(name) or node}-{slug(column)}"
-            self.report["secretos"].append(secret)
-            if not tx.dry:  # which must not even make a key
-                store_secret(tx, secret, value.encode(), get(tx, node), replace=False)
-        for kind, text, at, who in sorted(item.lines, key=lambda line: line[2] or created):
-            self._line(node, kind, text, at or created, who or author)
-        for label in (title, *item.aliases) if self.strict and tx.dry else ():
-            self.labelled[name_key(label)][node] = (label not in item.aliases, name, item.kind)
-        for alias in {name_key(each): each for each in item.aliases}.values():
-            add_alias(tx, sketch(node, item.kind, name, title), alias, same=[])
-        store_traces(tx, node, item.traces)
-        for claim in item.claims:
-            fact = store_claim(tx, node, claim._replace(valor=valid_text(claim.valor)))
-            store_traces(tx, node, about_its_files(item.traces), fact)
-        if item.closed:
-            mark(tx, node, "descartado" if item.discarded else "cerrado")
-            self.closed.add(node)
-        elif item.withheld:
-            self.parked[item.withheld] += 1
-        extras = {name: value for name, value in item.extras.items() if value not in (None, "", [], {})}
-        fields = "".join(f"\n{name}: {as_text(value)}" for name, value in extras.items())
-        if fields:
-            text = f"Imported from {self.source}, with these other fields:{fields}"
-            self._line(node, "accion", text, tx.now, tx.session, auto=True)
-        self.extras.update(list(extras))
-        self.made[item.kind] += 1
-        return node
+            self.reading.warn(
+                f"No longer in the file, and still {fate} here: {names_of(standing)}."
+            )
 
     def recognise(self, item: Item) -> Known | None:
-        """The node that an item is, if it is here. An edited line of a plan, if it has no name, goes by its title."""
-        key, namesake = self.source_key(item.key), self.names.get(name_key(item.same_as)) if item.same_as else None
-        if namesake and namesake[0] < self.first and namesake[1] == item.kind:
-            self.known.setdefault(key, Known(*namesake))
-        if key not in self.known and self.updater and self.strict and not item.name:
-            same = [each for each in self.titled[name_key(item.title)] if each in self.known]
-            if len(same) == 1 and (old := self.known[same[0] or ""]).kind == item.kind and old.id not in self.labels:
-                self.known[key] = self.known.pop(same[0] or "")
-                update_node(self.tx, [old.id], origen=key)
-        return self.known.get(key)
+        """The node that an item is, if it is here already."""
+        stored_id = self.stored_id(item.key)
+        namesake = self.by_name.get(name_key(item.same_as)) if item.same_as else None
+        if namesake and not self.is_new(namesake.id) and namesake.kind == item.kind:
+            self.known.setdefault(stored_id, Known(namesake.id, namesake.kind))
+        if stored_id not in self.known and self.updater and self.is_plan and not item.name:
+            self._recognise_by_title(item, stored_id)
+        return self.known.get(stored_id)
+
+    def _recognise_by_title(self, item: Item, stored_id: str) -> None:
+        """A plan's line with no name is known by all that it says, which an edit changes."""
+        same_title = self.stored_ids_by_title[name_key(item.title)]
+        earlier = [old_id for old_id in same_title if old_id and old_id in self.known]
+        if len(earlier) != 1:
+            return
+        node = self.known[earlier[0]]
+        if node.kind == item.kind and node.id not in self.labels:
+            self.known[stored_id] = self.known.pop(earlier[0])
+            update_node(self.tx, [node.id], origen=stored_id)
 
     def add(self, item: Item) -> None:
-        if known := self.recognise(item):
-            node = known.id
-            self.report["existentes"] += 1
-            if node in self.labels:
-                self.reading.note(f"{clip(self.labels[node], 60)} is in the file twice; the first was taken.")
-            elif known.fingerprint != item.fingerprint:
-                self._changed(node, item)
+        node = self.recognise(item)
+        if node is None:
+            with self.reading.input.blame(item.at):
+                node = Known(self._store(item), item.kind, item.fingerprint)
+            self.known[self.stored_id(item.key)] = node
         else:
-            with self.file.blame(item.line):
-                node = self._store(item)
-            self.known[self.source_key(item.key)] = Known(node, item.kind, item.fingerprint)
-        self.labels[node] = item.name or clip(item.title, 40)
-        self.wanted += [(node, item.kind, relation, key, item.line) for relation, key in dict.fromkeys(item.links)]
+            self._meet_again(node, item)
+        self.labels[node.id] = item.name or clip(item.title, 40)
+        for word, key in distinct(item.links):
+            self.wanted.append(WantedLink(node, word, key, item.at))
 
-    def _changed(self, node: int, item: Item) -> None:
-        if self.updater:
-            self.updater.add(node, item)
-        elif self.strict and (old := get(self.tx, node)).cerrado and old.titulo != item.title:
-            raise self.file.fault(item.line, f"{old.nombre} is the name of a closed job", "Choose another.")
+    def _meet_again(self, node: Known, item: Item) -> None:
+        self.tally.existing += 1
+        if node.id in self.labels:
+            label = clip(self.labels[node.id], 60)
+            self.reading.note(f"{label} is in the file twice; the first was taken.")
+        elif node.fingerprint == item.fingerprint:
+            return
+        elif self.updater:
+            self.updater.add(node.id, item)
         else:
-            self.report["cambiados"].append(item.name or item.title)
+            if self.is_plan:
+                self._refuse_reused_name(get(self.tx, node.id), item)
+            self.tally.changed.append(item.name or item.title)
 
-    def new_node(self, key: str) -> tuple[int, str] | None:
-        """The node of this file that has that name; in a dry run, where `find` sees none, also that title or alias."""
-        if found := self.names.get(name_key(key)):
-            return found if found[0] >= self.first else None
-        if not (new := self.labelled[name_key(key)]):
-            return None
-        old = once(lookup)(self.tx, key)
-        meant = new | {each.id: (name_key(each.titulo) == name_key(key), each.nombre, each.tipo) for each in old}
-        best = [node for node in meant if meant[node][0] == min(meant.values())[0]]
-        if len(best) > 1:
-            raise NotFound(f"{echo(key)} could be any of: {some(meant[each][1] for each in best)}.", "Use its name.")
-        return (best[0], meant[best[0]][2]) if best[0] in new else None
+    def _refuse_reused_name(self, node: Node, item: Item) -> None:
+        if node.cerrado and node.titulo != item.title:
+            cause = f"{node.nombre} is the name of a closed job"
+            raise self.reading.input.fault(item.at, cause, "Choose another.")
 
-    def target(self, key: str) -> tuple[int, str] | None:
-        """The id and type of the node that a link names. A team's own sheet may name one that was here before."""
-        if self.strict:
-            return self.new_node(key) or usable(self.tx, once(find)(self.tx, key))[:2]
-        if self.source == "csv" and name_key(key) not in self.reading.nicknames:
-            found = once(lookup)(self.tx, key, numbers=False)
-            return (usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else self.new_node(key)
-        if (item := self.reading.nicknames.get(name_key(key), key)) is None and self.source == "csv":
-            raise BadInput(f"{echo(key)} could be more than one row", "Give those rows a nombre, and link by that.")
-        known = self.known.get(self.source_key(item or key))
-        return known[:2] if known else None
+    def _claim_name(self, item: Item, title: str) -> str:
+        """The name that the item asks for, or one made for it if that will not do."""
 
-    def in_cell(self, cell: str) -> Iterator[str]:
-        """The names in a sheet's list. A title may hold a comma, so the longest run that is one is taken whole."""
-        pieces, at = re.split(r"([,;|\n])", cell), 0
-        while at < len(pieces):
-            runs = ("".join(pieces[at:end]) for end in range(min(len(pieces), at + 21), at + 1, -2))
-            whole = (text for text in runs if (key := name_key(text)) in self.reading.nicknames or key in self.titled)
-            name = next(whole, pieces[at])
-            at += 2 * len(re.findall(r"[,;|\n]", name)) + 2
-            if name.strip().lower() not in NO_VALUE:
-                yield name.strip()
+        def is_taken(name: str) -> bool:
+            return name_key(name) in self.by_name
 
-    def _set_aside(self, reason: Unmade, origin: int, relation: str, target: str) -> None:
-        """Report a link that cannot be made, and keep it in the log."""
-        why = {"colgantes": "its other end is missing", "circulares": "it would close a cycle"}
-        cause = why.get(reason, "telar has no such link")
-        if self.strict:
-            line = next(each[-1] for each in self.wanted if each[0] == origin)
-            raise self.file.fault(line, f"{relation} {target} cannot be, because {cause}")
-        self.report[reason].append(
-            {"origen": self.labels.get(origin, f"#{origin}"), "relacion": relation, "destino": target}
+        number = self.tx.next_id("nodo")
+        name = wanted = squeeze(item.name or "")
+        if self.is_plan and wanted and is_taken(valid_name(wanted)):
+            raise BadInput(f"the name {wanted} is taken", "Choose another, or leave nombre out.")
+        if name_fault(wanted) or is_taken(wanted):
+            base = f"{self.source} {wanted}" if wanted.isdigit() else wanted or title
+            name = made_name(base, item.kind, number, is_taken)
+            if wanted:
+                self.tally.renamed.append({"origen": wanted, "nombre": name})
+                item.extras["id"] = wanted
+        self.by_name[name_key(name)] = Known(number, item.kind)
+        return name
+
+    def _store(self, item: Item) -> int:
+        tx = self.tx
+        title, body = item.version()
+        created = item.created or min(item.closed or tx.now, tx.now)
+        author = clip(item.author or self.source, MAX_NAME)
+        columns: Row = {
+            "creado": created,
+            "autor": author,
+            "origen": self.stored_id(item.key),
+            "origen_huella": item.fingerprint,
+        }
+        if item.kind == "trabajo":
+            columns |= self._job_columns(item, created)
+        name = self._claim_name(item, title)
+        node = sketch(
+            store_node(tx, item.kind, name, title, body, **columns), item.kind, name, title
         )
-        if origin >= self.first:
-            text = f"Imported link not made, because {cause}: {relation} {target}"
-            self._line(origin, "accion", text, self.tx.now, self.tx.session, auto=True)
+        self._store_secrets(node, item)
+        for line in sorted(item.lines, key=lambda line: line.at or created):
+            at = line.at or created
+            store_imported_line(tx, node.id, line.kind, line.text, at, line.author or author)
+        self.tally.lines += len(item.lines)
+        self._store_names(node, item)
+        store_traces(tx, node.id, item.traces)
+        for claim in item.claims:
+            fact = store_claim(tx, node.id, claim._replace(valor=valid_text(claim.valor)))
+            store_traces(tx, node.id, about_its_files(item.traces), fact)
+        if item.closed:
+            mark(tx, node.id, "descartado" if item.discarded else "cerrado")
+            self.closed.add(node.id)
+        elif item.withheld:
+            self.tally.parked[item.withheld] += 1
+        self._store_extras(node, item)
+        self.tally.made[item.kind] += 1
+        return node.id
 
-    def _without_cycles(self, new: dict[Link, bool]) -> None:
-        ends = {end for each in new for end in (each.origin, each.target) if end < self.first}
-        old = waits_around(self.tx, ends)
-        while cycles := Waits(old + [each for each in new if each.relation in WAITS]).cycles():
-            before, dropped = len(new), set[Link]()
-            for cycle in cycles:
-                if dropped.isdisjoint(cycle) and (ours := [each for each in reversed(cycle) if each in new]):
-                    weakest = min(ours, key=lambda each: each.relation == "parte_de")
-                    dropped.add(weakest)
-                    del new[weakest]
-                    self._set_aside("circulares", *weakest[:2], self.labels.get(weakest.target, f"#{weakest.target}"))
-            if len(new) == before:
-                refuse_cycles(self.tx, ends)
-                return
+    def _job_columns(self, item: Item, created: datetime) -> Row:
+        if item.closed:
+            state = "cerrado"
+            self.tally.jobs["descartados" if item.discarded else "cerrados"] += 1
+        else:
+            state = "abierto" if item.started else "pendiente"
+            self.tally.jobs["abiertos"] += 1
+        outcomes = [line for line in item.lines if line.kind in OUTCOME_LINES]
+        return {
+            "estado": state,
+            "libre": not item.closed,
+            "sin_empezar": state == "pendiente",
+            "cerrado": item.closed,
+            "descartado": item.discarded,
+            "legado": max((line.at or created for line in outcomes), default=None),
+        }
 
-    def _links(self) -> dict[Link, bool]:
-        """Those that the items ask for and that can be, each with whether it leaves a job."""
-        found: dict[Link, bool] = {}
-        for origin, kind, word, cell, line in self.wanted:
-            relation = "bloqueado_por" if word == "bloquea" else word
-            for key in self.in_cell(cell) if self.reading.is_sheet else [cell]:
-                with self.file.blame(line):
-                    target = self.target(key)
-                if not target:
-                    self._set_aside("colgantes", origin, word, key)
-                    continue
-                ends = (target, (origin, kind)) if word == "bloquea" else ((origin, kind), target)
-                can_be = (ends[0][1], ends[1][1]) in RELATIONS.get(relation, ())
-                if can_be and origin != target[0]:
-                    found[Link(ends[0][0], relation, ends[1][0])] = ends[0][1] == "trabajo"
-                elif max(origin, target[0]) >= self.first:
-                    self._set_aside("circulares" if can_be else "sin_relacion", origin, word, key)
-        return found
+    def _store_secrets(self, node: Node, item: Item) -> None:
+        for column, value in item.secrets.items():
+            name = f"{slug(node.nombre) or node.id}-{slug(column)}"
+            self.tally.secrets.append(name)
+            if not self.tx.dry:  # a dry run must not even make a key
+                store_secret(self.tx, name, value.encode(), get(self.tx, node.id), replace=False)
 
-    def _make_links(self) -> int:
-        """Those between two nodes that were here before are the team's business, unless an update is asked for."""
-        wanted = self._links()
-        old = {each: None for each in wanted if max(each.origin, each.target) < self.first}
-        new = {each: from_job for each, from_job in wanted.items() if each not in old}
-        late = self.updater.new_links(old, {node for node in self.labels if node < self.first}) if self.updater else {}
-        new |= {each: wanted[each] for each in late}
-        self._without_cycles(new)
-        if self.updater:
-            for name, field in (late[each] for each in late if each in new):
-                self.updater.applied[name].append(field)
-        for each, from_job in new.items():
-            open_link(self.tx, each.origin, each.relation, each.target, from_job)
-        for part in chunks({each.origin for each in new if each.relation in ("usa", "sigue")}, 5000):
-            date_links(self.tx, part)
-        waiting = [each for each, from_job in new.items() if from_job and each.relation in WAITS]
-        waiting = [each for each in waiting if each.relation == "parte_de" or each.origin not in self.closed]
-        jobs = {each.origin for each in waiting} | {each.target for each in waiting if each.relation == "parte_de"}
-        jobs |= {each.origin for each, from_job in new.items() if from_job and each.relation in SCOPE}
-        jobs |= self.updater.jobs if self.updater else set()
-        if not self.tx.dry:
-            states = unsettled(self.tx, [job for job in jobs if job >= self.first])
-            store_states(self.tx, [after for _, after, _ in states])
-            settle(self.tx, [job for job in jobs if job < self.first], "import")
-        return len(new)
+    def _store_names(self, node: Node, item: Item) -> None:
+        if self.is_plan or self.reading.links_go_by_name:
+            self.names.add_new(node)
+        for alias in {name_key(alias): alias for alias in item.aliases}.values():
+            add_alias(self.tx, node, alias, same=[])
+            self.names.add(node, Naming.ALIAS, alias)
+
+    def _store_extras(self, node: Node, item: Item) -> None:
+        lines = []
+        for field, value in item.extras.items():
+            if value not in (None, "", [], {}):
+                lines.append(f"{field}: {as_text(value)}")
+                self.tally.extras[field] += 1
+        if lines:
+            heading = f"Imported from {self.source}, with these other fields:"
+            self.keep_in_log(node.id, "\n".join([heading, *lines]))
+
+    def keep_in_log(self, node: int, text: str) -> None:
+        tx = self.tx
+        store_imported_line(tx, node, "accion", text, tx.now, tx.session, auto=True)
+        self.tally.lines += 1
 
     def _notes(self) -> Iterator[str]:
-        import shlex
-
-        for tag, count in self.parked.most_common():
-            listing = f"telar listar --aplazados --etiqueta {shlex.quote(tag)} --nombres"
-            how = f"To release: `{listing} | telar editar - --desaparcar {as_whom(self.tx)}`"
-            yield f"{plural(count, 'job')} parked and tagged {tag}, since the source does not offer such work. {how}"
-        if self.updater and self.source == "csv" and self.extras["id"] and self.report["existentes"]:
-            yield "A row with only a number for its id is known by its title, so one that was retitled came in as new."
+        for tag, count in self.tally.parked.most_common():
+            listing = command_line("listar", aplazados=True, etiqueta=tag, nombres=True)
+            editing = command_line("editar", "-", desaparcar=True, como=someone(self.tx))
+            yield (
+                f"{plural(count, 'job')} parked and tagged {tag}, since the source does not offer"
+                f" such work. To release: `{listing} | {editing}`"
+            )
+        if self.updater and self.tally.existing and self.reading.update_note:
+            yield self.reading.update_note
         for (what, word), count in self.reading.unknown.items():
             fate = f"not closed, and tagged {word}" if what == "status" else "left at the default"
             yield f"{plural(count, 'job')} with {what} {word}, which telar does not know: {fate}."
+        yield from self.reading.notes
 
     def finish(self) -> Imported:
-        report, reading, updater = self.report, self.reading, self.updater
-        if updater:
-            updater.flush()
-        report |= {"enlaces": self._make_links(), "importados": self.made.total(), "por_tipo": dict(self.made)}
-        report |= {"borrados": reading.deleted, "aparcados": self.parked.total(), "otros_campos": dict(self.extras)}
-        report |= {"columnas": reading.columns, "fechas": reading.order, "advertencias": list(reading.warnings)}
-        report["notas"] = [*report["notas"], *self._notes(), *reading.notes]
-        applied, left = (updater.applied, updater.left) if updater else ({}, {})
-        report["actualizados"] = [{"nombre": name, "campos": fields} for name, fields in applied.items()]
-        report["conflictos"] = [
-            {"nombre": name, "campos": fields, "motivo": why} for (name, why), fields in left.items()
-        ]
-        report["cambiados"] += dict.fromkeys(name for name, _ in left)
-        return report
-
-
-# --- Importing: Beads ---
-
-
-def _dependencies(record: Row) -> Iterator[tuple[str, str | None, str, Row]]:
-    """Beads' word for each, telar's, its target if it is this issue's, and all that it says."""
-    for entry in as_list(record.get("dependencies")):
-        entry = entry if isinstance(entry, dict) else {"id": entry}
-        word = as_text(entry.get("type") or entry.get("dependency_type") or entry.get("dep_type")) or "blocks"
-        is_own = as_text(entry.get("issue_id")) in ("", as_text(record.get("id")))
-        target = as_text(entry.get("depends_on_id") or entry.get("id")) if is_own else ""
-        yield word, meaning(token(word).replace("_", ""), word_tables("import")["beads"]["relations"]), target, entry
-    if parent := as_text(record.get("parent")):
-        yield "parent", "parte_de", parent, {}
-
-
-class Outline(NamedTuple):
-    """What must be known of every issue before any is read."""
-
-    rank: tuple[datetime, int]  # a merge in git can leave an issue twice, and the highest counts
-    status: str
-    is_over: bool
-    withheld: list[str]  # why `bd ready` would not offer it
-    parents: list[str]
-
-
-def _outline(reading: Reading, place: int, record: Row) -> Outline:
-    words, status = word_tables("import")["beads"], token(as_text(record.get("status"))) or "open"
-    is_over = status in ("tombstone", "deleted") or reading.understood("states", status) in ("cerrado", "descartado")
-    reasons = [flag for flag in words["withheld_flags"] if record.get(flag)]
-    if token(kind := as_text(record.get("issue_type"))) in words["withheld_types"]:
-        reasons.append(kind)
-    if not is_over and status not in words["offered"]:
-        reasons.insert(0, status)
-    parents = [target for _, relation, target, _ in _dependencies(record) if relation == "parte_de"]
-    return Outline((reading.moment(record.get("updated_at")) or datetime.min, place), status, is_over, reasons, parents)
-
-
-class Beads:
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
-        self.issues: dict[str, Outline] = {}
-        for place, (line, record) in enumerate(reading.file.objects()):
-            with reading.file.blame(line):
-                key, outline = as_text(record.get("id")), _outline(reading, place, record)
-            self.issues[key] = max(self.issues.get(key, outline), outline)
-        pairs = ((parent, key) for key, each in self.issues.items() for parent in each.parents)
-        self.children = {
-            parent: [key for _, key in same] for parent, same in grouped(pairs, lambda pair: pair[0]).items()
+        """Apply the last updates, make the links, and report."""
+        if self.updater:
+            self.updater.flush()
+        link_count = Linker(self).make_links()
+        tally = self.tally
+        applied = self.updater.applied if self.updater else {}
+        left = self.updater.left if self.updater else {}
+        return {
+            "formato": self.source,
+            "herramienta": self.reading.tool or self.source,
+            "importados": tally.made.total(),
+            "existentes": tally.existing,
+            "borrados": self.reading.deleted,
+            "enlaces": link_count,
+            "lineas": tally.lines,
+            "por_tipo": dict(tally.made),
+            "abiertos": tally.jobs["abiertos"],
+            "cerrados": tally.jobs["cerrados"],
+            "descartados": tally.jobs["descartados"],
+            "aparcados": tally.parked.total(),
+            "columnas": self.reading.columns,
+            "fechas": self.reading.order,
+            "otros_campos": dict(tally.extras),
+            "cambiados": tally.changed + distinct(name for name, _ in left),
+            "actualizados": [Update(nombre=name, campos=applied[name]) for name in applied],
+            "conflictos": [
+                Update(nombre=name, campos=fields, motivo=reason)
+                for (name, reason), fields in left.items()
+            ],
+            "renombrados": tally.renamed,
+            "colgantes": tally.unmade["colgantes"],
+            "circulares": tally.unmade["circulares"],
+            "sin_relacion": tally.unmade["sin_relacion"],
+            "secretos": tally.secrets,
+            "notas": list(self._notes()),
+            "advertencias": list(self.reading.warnings),
         }
-        on_offer = [key for key, each in self.issues.items() if not (each.is_over or each.withheld)]
-        self.above_work = set(
-            depth_first(on_offer, lambda key: self.issues[key].parents if key in self.issues else ())[0]
-        )
 
-    def _awaited(self, item: Item, spawner: str, terms: str) -> list[str]:
-        """`waits-for` waits for the other's children: for all or, if it says so, for the first."""
-        children = [key for key in self.children.get(spawner, ()) if key != item.key]
-        if "any-children" in terms and any(self.issues[key].is_over for key in children):
-            children = []
-        return (
-            [*children, spawner] if spawner not in self.issues or re.search(r"also_blocks\W+true", terms) else children
-        )
 
-    def _link(self, item: Item, record: Row) -> None:
-        item.take("dependencies"), item.take("parent")
-        for word, relation, target, entry in _dependencies(record):
-            is_fan_in = token(word).replace("_", "") == "waitsfor"
-            if not target or is_fan_in or entry.get("metadata") not in (None, "", "{}", {}):
-                item.extras.setdefault("dependencies", []).append(entry)
-            for key in self._awaited(item, target, as_text(entry.get("metadata"))) if is_fan_in else [target]:
-                is_pinned = relation == "bloqueado_por" and key in self.issues and self.issues[key].status == "pinned"
-                if key:
-                    item.links.append((f"{word} (pinned)" if is_pinned else relation or word, key))
-
-    def _set_state(self, item: Item) -> None:
-        """Parking reaches a job's parts, while of all that Beads withholds only deferral does."""
-        reading, record, outline = self.reading, item.extras, self.issues[item.key]
-        start = reading.limit(item.take("defer_until"))
-        ended = reading.moment(record.get("closed_at") or record.get("updated_at")) if outline.is_over else None
-        state = "abierto" if outline.status in ("in_progress", "hooked") else None if outline.is_over else "pendiente"
-        reading.set_status(item, outline.status, ended, state)
-        if outline.status in ("open", "closed"):
-            item.take("status")
-        for reason in outline.withheld:
-            if (start and start > reading.now) if reason == "deferred" else item.key in self.above_work:
-                item.tags.append(reason)
-            else:
-                item.withhold(reason)
-        item.defer(start)
-
-    def issue(self, line: int, source: Row) -> Item:
-        item, reading = Item.of_record(line, source, "id", "title"), self.reading
-        record, take = item.extras, item.take
-        item.author, item.created = as_text(take("created_by")), reading.moment(take("created_at"))
-        item.tags = [take("issue_type"), *as_list(take("labels"))]
-        item.body = {"vence": reading.limit(take("due_at"), DAY_END)}
-        self._set_state(item)
-        reading.set_priority(item, take("priority"))
-        item.say("encargo", take("description"))
-        item.say("encargo", take("design"), label="Design: ")
-        item.say("encargo", take("acceptance_criteria"), label="Acceptance criteria: ")
-        item.say("accion", take("notes"), label="Notes: ")
-        for comment in as_list(take("comments")):
-            known = isinstance(comment, dict) and (comment.get("text") or comment.get("body") or comment.get("content"))
-            if known:
-                item.say("accion", known, reading.moment(comment.get("created_at")), comment.get("author"))
-            else:
-                item.say("accion", comment)
-        if item.closed:
-            take("closed_at")
-            item.say("resultado", take("close_reason"), item.closed, record.get("closed_by") or record.get("assignee"))
-        self._link(item, source)
-        for derived in ("_type", "dependency_count", "dependent_count", "comment_count"):
-            take(derived)
-        return item
-
-
-def _beads_memory(line: int, record: Row) -> Item:
-    """A memory belongs to no job, so it becomes a resource that carries it as a lesson."""
-    key = as_text(record.get("key"))
-    item = Item(line, f"memory:{key}", key, record, "recurso")
-    item.tags, item.claims = ["memoria"], [Claim("leccion", as_text(record.get("value")))]
-    return item
-
-
-def read_beads(reading: Reading) -> Iterator[Item]:
-    backlog = Beads(reading)
-    for place, (line, record) in enumerate(reading.file.objects()):
-        kind, key = as_text(record.get("_type")) or "issue", as_text(record.get("id"))
-        with reading.file.blame(line):
-            if kind == "memory":
-                reading.note(
-                    f"Line {line}: the memory {as_text(record.get('key'))} is a resource, with it as a lesson."
-                )
-                yield _beads_memory(line, record)
-            elif kind != "issue" or (not key and any(name.startswith("_") and name != "_type" for name in record)):
-                reading.note(f"Line {line} is not an issue, and was left out: {clip(compact(record), 120)}")
-            elif not key:
-                raise BadInput("the issue has no id", "Give it one. A plan of your own has titulo, not title.")
-            elif backlog.issues[key].rank[1] != place:
-                reading.note(f"Line {line}: {key} is in the file twice; the copy last updated was taken.")
-            elif backlog.issues[key].status in ("tombstone", "deleted"):
-                reading.deleted += 1
-            else:
-                yield backlog.issue(line, record)
-
-
-# --- Importing: Taskwarrior ---
-
-
-def _task(reading: Reading, line: int, source: Row) -> Item:
-    item = Item.of_record(line, source, "uuid", "description")
-    record, take = item.extras, item.take
-    if not item.key:
-        raise BadInput("the task has no uuid", "Export it again with `task export`.")
-    item.created, item.started = reading.moment(take("entry")), bool(record.get("start"))
-    item.tags = [record.get("project"), *as_list(take("tags"))]
-    item.body = {"vence": reading.limit(take("due"), DAY_END)}
-    reading.set_status(item, take("status"), reading.moment(take("end")))
-    reading.set_priority(item, take("priority"))
-    item.defer(max(filter(None, (reading.limit(take("wait")), reading.limit(take("scheduled")))), default=None))
-    for note in as_list(take("annotations")):
-        text, at = (note.get("description"), note.get("entry")) if isinstance(note, dict) else (note, None)
-        prefix = token(as_text(text).partition(":")[0][:20])
-        item.say(prefix if prefix in LINE_TYPES else "accion", text, reading.moment(at))
-    item.links = [("bloqueado_por", as_text(uuid)) for uuid in as_list(take("depends"))]
-    return item
-
-
-def read_taskwarrior(reading: Reading) -> Iterator[Item]:
-    for line, record in reading.file.objects():
-        for derived in ("id", "urgency"):  # they change from one export to the next
-            record.pop(derived, None)
-        status = token(as_text(record.get("status")))
-        if status == "deleted":
-            reading.deleted += 1
-        elif status == "recurring":
-            title, period = (clip(as_text(record.get(name)), 80) for name in ("description", "recur"))
-            note = f'Line {line}: "{title}" is a recurring template ({period}), and was left out.'
-            reading.note(f"{note} `telar aviso nuevo --cada` repeats things.")
-        else:
-            with reading.file.blame(line):
-                yield _task(reading, line, record)
-
-
-# --- Importing: GitHub ---
-
-
-def bare_keys(record: object) -> Row:
-    """One spelling for closedAt and closed_at. What is no object has no keys."""
-    return (
-        {str(key).lower().replace("_", ""): value for key, value in record.items()} if isinstance(record, dict) else {}
-    )
-
-
-def members(value: object) -> list[Row]:
-    """The objects in a field that has one, a list, or GraphQL's {"nodes": […]}. A bare text is a name."""
-    found = listed(bare_keys(value).get("nodes", value))
-    return [bare_keys(each) if isinstance(each, dict) else {"name": each} for each in found]
-
-
-def _github_repository(record: Row) -> str:
-    urls = " ".join(as_text(record.get(name))[:300] for name in ("htmlurl", "url"))
-    return found[1] if (found := re.search(r"([\w.-]+/[\w.-]+)/issues/\d", urls)) else ""
-
-
-def _github_issue(reading: Reading, line: int, record: Row, home: str, several: bool) -> Item:
-    def key_of(issue: Row) -> str:
-        repo = _github_repository(issue) or home
-        return f"{repo}#{issue.get('number')}" if several or repo != home else as_text(issue.get("number"))
-
-    def names(*fields: str) -> list[object]:
-        found = (each for field in fields for each in members(take(field)))
-        return [each.get("login") or each.get("name") or each.get("title") for each in found]
-
-    item = Item.of_record(line, record, "number", "title")
-    take, speaks = item.take, {"encargo": {"body"}, "estado": {"state", "closed", "closedat"}, "etiqueta": {"labels"}}
-    speaks |= {"etiqueta para:": {"assignees", "assignee"}, "no_antes": {"issuedependenciessummary"}}
-    item.unsaid = tuple(field for field, keys in speaks.items() if keys.isdisjoint(record))
-    if not item.key:
-        raise BadInput("the issue has no number", "Ask `gh` for it: --json number,title,state,body.")
-    item.key, item.name = key_of(record), f"{home.rpartition('/')[2] if several else 'github'}-{item.key}"
-    item.created, item.author = reading.moment(take("createdat")), as_text([*names("author", "user"), ""][0])
-    item.tags = names("labels", "type", "issuetype", "milestone")
-    item.assign(names("assignees", "assignee"))
-    ended, reason, is_closed = reading.moment(take("closedat")), token(as_text(take("statereason"))), take("closed")
-    reading.set_status(item, take("state") or ("closed" if is_closed or ended else "open"), ended)
-    item.discarded = bool(item.closed) and reason in ("not_planned", "duplicate")
-    item.say("encargo", take("body"))
-    for comment in members(take("comments")):
-        writer = bare_keys(comment.get("author") or comment.get("user")).get("login")
-        item.say("accion", comment.get("body"), reading.moment(comment.get("createdat")), writer)
-    if parent := re.search(r"\d+$", as_text(record.get("parentissueurl"))):
-        item.links.append(("parte_de", key_of({"number": parent[0], "url": record["parentissueurl"]})))
-    for field, relation in (("parent", "parte_de"), ("blockedby", "bloqueado_por"), ("blocking", "bloquea")):
-        item.links += [(relation, key_of(each)) for each in members(take(field)) if each.get("number")]
-    if bare_keys(take("issuedependenciessummary")).get("blockedby") and "blockedby" not in record:
-        item.withhold("blocked")  # the API counts an issue's open blockers, and does not name them
-    noise = word_tables("import")["github"]["noise"]
-    item.extras = {key: each for key, each in item.extras.items() if key not in noise and not key.endswith("url")}
-    item.extras["url"] = record.get("htmlurl") or record.get("url")
-    return item
-
-
-def _is_pull_request(record: Row) -> bool:
-    if record.get("pullrequest") or record.get("ispullrequest") or record.keys() & {"headrefname", "mergedat"}:
-        return True
-    return token(as_text(record.get("state"))) == "merged" or bool(re.search(r"/pulls?/\d", as_text(record.get("url"))))
-
-
-def read_github(reading: Reading) -> Iterator[Item]:
-    def records() -> Iterator[tuple[int, Row]]:
-        for line, found in reading.file.objects():
-            yield from ((line, each) for each in members(found.get("items", found)))
-
-    homes = {_github_repository(each) for _, each in records()} - {""}
-    reading.label, several = " ".join(sorted(homes)), len(homes) > 1
-    if several:
-        reading.note("It has several repositories, and so is a list of its own, apart from any file of one of them.")
-    reading.ids, pull_requests = "local", 0
-    for line, record in records():
-        if _is_pull_request(record):
-            pull_requests += 1
-            continue
-        if not record.keys() & {"state", "closed", "closedat"}:
-            reading.warn(
-                "The file does not say which issues are closed, so all came in open. Add state to `gh`'s --json."
-            )
-        if type(record.get("comments")) is int and record["comments"]:
-            reading.note("The API only counts comments. `gh issue list --json` can bring them.")
-        with reading.file.blame(line):
-            yield _github_issue(reading, line, record, _github_repository(record), several)
-    if pull_requests:
-        reading.note(f"{plural(pull_requests, 'pull request')} left out.")
-
-
-# --- Importing: Task Master ---
-
-
-def task_lists(record: Row) -> dict[str, list[Row]]:
-    """The tasks under each of its tags, if it is Task Master's. An older file has no tags."""
-    tags = {"master": record} if isinstance(bare_keys(record).get("tasks"), list) else record
-    found = {tag: members(tasks) for tag, each in tags.items() if (tasks := bare_keys(each).get("tasks"))}
-    is_its_own = all(
-        each.keys() >= {"id", "title"} and each.keys() & {"status", "dependencies", "subtasks"}
-        for tasks in found.values()
-        for each in tasks[:1]
-    )
-    return found if is_its_own else {}
-
-
-def _task_number(value: object) -> str:
-    return as_text(value).removesuffix(".0").rpartition(".")[2]
-
-
-def _master_task(
-    reading: Reading, line: int, tag: str, task: Row, parent: Item | None, siblings: Collection[str]
-) -> Iterator[Item]:
-    """A task, and then its subtasks. Among those, a bare number is a sibling's."""
-    subtasks = members(task.pop("subtasks", None))
-    item = Item.of_record(line, task, "id", "title")
-    take, prefix = item.take, f"{parent.key}." if parent else f"{tag}:"
-    if not (item.key and item.title):
-        raise BadInput(f"a task of {parent.name if parent else tag} has no id or no title", "Give it both.")
-    item.key = prefix + _task_number(item.key)
-    item.name = re.sub("^master:", "taskmaster:", item.key).replace(":", "-")
-    item.tags = [*([] if tag == "master" else [tag]), *as_list(take("tags"))]
-    item.created = reading.moment(take("createdat"))
-    status = token(as_text(take("status")))
-    reading.set_status(item, status, reading.moment(take("updatedat")), "aparcado" if status == "review" else None)
-    if parent and parent.closed and not item.closed:
-        item.closed, item.discarded = parent.closed, parent.discarded
-    reading.set_priority(item, take("priority"))
-    item.assign(listed(take("assignee")))
-    for field, label in word_tables("import")["task_master_texts"].items():
-        item.say("encargo", take(field), label=label)
-    awaited = (as_text(each).removesuffix(".0") for each in as_list(take("dependencies")))
-    item.links = [("bloqueado_por", prefix + each if each in siblings else f"{tag}:{each}") for each in awaited]
-    if parent:
-        item.links.append(("parte_de", parent.key))
-        take("parenttaskid"), take("parentid")
-    yield item
-    numbers = {_task_number(each.get("id")) for each in subtasks}
-    for each in subtasks:
-        yield from _master_task(reading, line, tag, each, item, numbers)
-
-
-def read_taskmaster(reading: Reading) -> Iterator[Item]:
-    reading.ids = "places"
-    for line, record in reading.file.objects():
-        for tag, tasks in task_lists(record).items():
-            with reading.file.blame(line):
-                yield from (item for task in tasks for item in _master_task(reading, line, tag.lower(), task, None, ()))
-
-
-# --- Importing: Backlog.md ---
-
-FRONT_MATTER = r"\s*---[ \t]*\n((?s:.{0,20000}?)\n)---[ \t]*(?:\n|$)"
-TASK_FOLDERS = {"": None, "tasks": None, "completed": "cerrado", "drafts": "aparcado", "archive/tasks": "descartado"}
-
-
-class TaskFolder(InputFile):
-    """Backlog.md's folder. In place of a line's number, a fault has a file's."""
-
-    def __init__(self, folder: str) -> None:
-        import glob
-
-        super().__init__(os.devnull)
-        inner = (path for name in ("backlog", ".backlog") if os.path.isdir(path := os.path.join(folder, name)))
-        self.name, self.is_checkout = next(inner, folder), os.path.exists(os.path.join(folder, ".git"))
-        found = ((each, glob.glob("*.[mM][dD]", root_dir=os.path.join(self.name, each))) for each in TASK_FOLDERS)
-        self.paths = [os.path.join(self.name, each, name) for each, names in found for name in sorted(names)]
-
-    def texts(self) -> Iterator[str]:
-        for path in self.paths:
-            with contextlib.closing(InputFile(path, limit=MAX_RECORD)) as file:
-                yield file.text(MAX_RECORD)
-
-    def has_tasks(self) -> bool:
-        """The top of a checkout stands for its commits, whatever it holds."""
-        return not self.is_checkout and any(map(task_matter, itertools.islice(self.texts(), 20)))
-
-    def fault(self, number: int, cause: str, remedy: str = "Mend that file.") -> BadInput:
-        return BadInput(f"{self.paths[number - 1]}: {cause.rstrip('.')}. Nothing was stored.", remedy)
-
-
-def task_matter(text: str) -> re.Match[str] | None:
-    """Its front matter, if that is a task's."""
-    found = re.match(FRONT_MATTER, text)
-    return found if found and all(re.search(rf"(?im)^{key}:", found[1]) for key in ("id", "title", "status")) else None
-
-
-def _yaml_fields(text: str) -> Row:
-    """All as text. Backlog.md writes a person as @name, which is not YAML."""
-    import yaml
-
-    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    text = re.sub(
-        r"(?im)^(?:assignee|reporter):.*(?:\n\s*- .*)*", lambda found: re.sub(r"(?<![\w])@", "", found[0]), text
-    )
-    try:
-        if "&" in text and any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, loader)):
-            raise yaml.YAMLError("it has an alias")  # a few can stand for gigabytes
-        return bare_keys(yaml.load(text, loader))
-    except (yaml.YAMLError, RecursionError) as error:
-        raise BadInput(f"its front matter cannot be read: {clip(str(error), 200)}", "Mend its YAML.") from None
-
-
-def _task_key(text: object) -> str:
-    """task-7, BACK-007 and 7 are one task."""
-    found = re.fullmatch(r"(draft-)?[\w-]*?([0-9][0-9.]*)", key := as_text(text).strip().lower()[:100])
-    return (found[1] or "") + re.sub(r"\b0+(?=\d)", "", found[2]) if found else key
-
-
-def _backlog_task(reading: Reading, number: int, text: str, matter: re.Match[str], place: str | None) -> Item:
-    item = Item.of_record(number, _yaml_fields(matter[1]), "id", "title")
-    take, sections = item.take, word_tables("import")["backlog_sections"]
-    item.key, item.fingerprint = _task_key(item.key), digest(f"{place} {text}")
-    item.created, item.author = reading.moment(take("createddate")), as_text(take("reporter"))
-    item.tags = [*as_list(take("labels")), take("milestone")]
-    item.body = {"vence": reading.limit(take("duedate"), DAY_END)}
-    item.assign(as_list(take("assignee")))
-    status, ended = as_text(take("status")), reading.moment(take("updateddate"))
-    is_over = reading.understood("states", plain_word(status)) in ("cerrado", "descartado")
-    reading.set_status(
-        item, "draft" if place == "aparcado" and not is_over else status, ended, None if is_over else place
-    )
-    reading.set_priority(item, take("priority"))
-    item.links = [("bloqueado_por", _task_key(each)) for each in as_list(take("dependencies"))]
-    item.links += [("parte_de", _task_key(each)) for name in ("parenttaskid", "parent") for each in as_list(take(name))]
-    headings = "|".join(itertools.chain(*sections.values()))
-    body = re.sub(r"<!-- [\w:]+ -->\n?", "", text[matter.end() :])
-    for heading, words in chunks(["description", *re.split(rf"(?im)^## +({headings})(?: \(.*\))? *$", body)], 2):
-        kind = next(kind for kind, names in sections.items() if heading.lower() in map(str.lower, names))
-        label = "" if heading.lower() == "description" else f"{heading}:\n"
-        item.say(kind if item.closed or kind != "resultado" else "accion", words.strip(), label=label)
-    return item
-
-
-def read_backlog(reading: Reading) -> Iterator[Item]:
-    file, seen, reading.ids = reading.file, set[str](), "local"
-    paths, texts = (
-        (file.paths, file.texts()) if isinstance(file, TaskFolder) else ([file.name], [file.text(MAX_RECORD)])
-    )
-    for number, (path, text) in enumerate(zip(paths, texts, strict=True), 1):
-        if not (matter := task_matter(text)):
-            reading.note(f"{path} is no task, and was left out.")
-            continue
-        folder = os.path.dirname(os.path.abspath(path))
-        place = next((state for name, state in TASK_FOLDERS.items() if state and folder.endswith(f"/{name}")), None)
-        with file.blame(number):
-            item = _backlog_task(reading, number, text, matter, place)
-        if item.key in seen:  # the id of an archived task is given out again
-            item.key += f" {name_key(item.title)}"
-        seen.add(item.key)
-        yield item
-
-
-# --- Importing: Markdown ---
-
-TASK_ID = r"(?:T\d+[a-z]?(?:\.\d+)*|[A-Z]{1,8}-\d+(?:\.\d+)*)\b"
-TASK_IDS = rf"{TASK_ID}(?:(?:[ ,&+/–-]|and\b|y\b|through\b|to\b|\.\.)+{TASK_ID})*"
-ITEM_ID = rf"\**\[?((?i:{TASK_ID})|\d+(?:\.\d+)+|\d+(?=\. ))\]?[.:]?\**:? +"
-
-
-class Block:
-    """A heading, a list's item, or other text. An item has all that is inside it but the items that are."""
-
-    def __init__(self, kind: str, lines: Sequence[int], parent: Block | None, headings: Sequence[str]) -> None:
-        self.kind, self.line, self.end, self.parent = kind, lines[0] + 1, lines[1], parent
-        self.headings = headings  # those that it is under, outermost first; a heading is under itself
-        self.texts: list[str] = []
-        self.number: int | None = None  # in a numbered list
-        self.level = 0  # a heading's
-
-    @property
-    def heading(self) -> str:
-        return self.headings[-1] if self.headings else ""
-
-    @property
-    def lead(self) -> str:
-        return squeeze(re.sub(r"<!--[^<>]*-->", "", self.texts[0])) if self.texts else ""
-
-
-def markdown_blocks(reading: Reading) -> tuple[list[Block], list[str]]:
-    """A file's blocks, without its front matter or comments; and its lines."""
-    from markdown_it import MarkdownIt
-
-    text = valid_text(reading.file.text(16 * MIB), reading.file.name, 16 * MIB).replace("\xa0", " ")
-    text = re.sub(rf"\A{FRONT_MATTER}", lambda found: "\n" * found[0].count("\n"), text)
-    parser = MarkdownIt("commonmark", {"maxNesting": 200}).disable(["inline", "reference", "text_join"])
-    blocks, inside, headings, level = list[Block](), list[Block](), dict[int, str](), 0
-    for each in parser.parse(text):
-        lines, is_html = each.map or (0, 0), each.type == "html_block"
-        is_comment = is_html and each.content.lstrip().startswith("<!--") and "-->" in each.content
-        if is_html and not is_comment and re.search(r"(?m)^ *[-*+] ", each.content):
-            reading.warn(f"Line {lines[0] + 1} opens HTML or a comment, which hides the list inside it.")
-        if each.type == "list_item_open":
-            inside.append(Block("item", lines, inside[-1] if inside else None, list(headings.values())))
-            inside[-1].number = int(each.info) if each.info else None
-            blocks.append(inside[-1])
-        elif each.type == "list_item_close":
-            inside.pop()
-        elif each.content.strip() and not is_comment:
-            if not inside:
-                if level:
-                    headings = {at: words for at, words in headings.items() if at < level} | {level: each.content}
-                blocks.append(Block("heading" if level else "text", lines, None, list(headings.values())))
-                blocks[-1].level = level
-            (inside or blocks)[-1].texts.append(f"```\n{each.content}```" if each.type == "fence" else each.content)
-        level = int(each.tag[1]) if each.type == "heading_open" else 0
-    reading.label = next((block.heading for block in blocks if block.level), "")
-    reading.ids = "global" if reading.kind == "procedimiento" else "places"
-    return blocks, text.split("\n")
-
-
-def note_left_out(reading: Reading, blocks: Iterable[Block]) -> None:
-    for block in blocks:
-        if block.kind != "heading" and block.texts:
-            reading.note(f"Line {block.line} was left out: {clip(block.lead, 100)}")
-
-
-def _task_ids(text: str) -> Iterator[str]:
-    """T004-T007 stands for all four."""
-    for first, last in re.findall(
-        rf"({TASK_ID})(?: ?(?:[–-]|through|to|\.\.) ?({TASK_ID}))?", text.upper(), re.IGNORECASE
-    ):
-        is_range = first[1:].isdigit() and last[1:].isdigit() and 0 < int(last[1:]) - int(first[1:]) < 1000
-        between = range(int(first[1:]) + 1, int(last[1:])) if is_range else ()
-        yield from filter(None, (first, *(f"T{each:0{len(first) - 1}}" for each in between), last))
-
-
-def _awaited_in(texts: Iterable[str]) -> tuple[str, list[tuple[str, str]]]:
-    """A pattern for "depends on T012, T013", and the links that these texts ask for with it."""
-    verbs = word_tables("import")["markdown"]["waits"]
-    phrase = rf"\b(?<!not )(?<!n't )(?<!no )(?:{verbs})\W{{1,4}}(?:tasks? )?({TASK_IDS})"
-    found = re.findall(phrase, "\n".join(texts), re.IGNORECASE)
-    return phrase, [("bloqueado_por", key) for each in found for key in _task_ids(each)]
-
-
-def _id_family(text: str) -> str | None:
-    """What the ids of one list have in common: T, API- or nothing."""
-    found = re.match(ITEM_ID, text)
-    return re.sub(r"\d.*", "", found[1]).upper() if found else None
-
-
-def _checklist_item(reading: Reading, block: Block, box: str, text: str, has_id: bool) -> Item:
-    """Such as: - [ ] T014 [P] [US1] Write the service (depends on T012, T013)."""
-    head = re.match(ITEM_ID if has_id else "()", text)
-    marks = head and re.match(r"(?:\[[\w -]{1,12}\] +)*", text[head.end() :])
-    assert head and marks
-    phrase, awaited = _awaited_in(block.texts)
-    title = re.sub(rf"(?i) ?\({phrase}\)", "", text[head.end() + marks.end() :])
-    item = Item(block.line, head[1].upper(), title.strip("~") or text, [box.lower(), text, block.texts[1:]])
-    item.name, item.links = head[1] if item.key[:1].isalpha() else None, awaited
-    item.tags = ["parallel" if each.upper() == "P" else each for each in re.findall(r"\[(.*?)\]", marks[0])]
-    status = {"x": "done", "/": "started"}.get(box.lower(), "open")
-    if status == "open" and box.strip():
-        reading.note(f"A box marked [{box}] means different things in different tools. Those jobs came in open.")
-    reading.set_status(item, "cancelled" if title.startswith("~~") and title.endswith("~~") else status)
-    item.say("encargo", "\n\n".join(block.texts[1:]))
-    return item
-
-
-def _stated_waits(reading: Reading, blocks: Iterable[Block], items: Mapping[str, Item]) -> None:
-    """Sentences such as "T008 blocks T009". Prose that is any less plain is not guessed at."""
-    words = word_tables("import")["markdown"]
-    sentence = rf"(?i)({TASK_IDS})[)*`]* (?:({words['blocks']})|{words['waits']}) (?:\w+ \()?[*`]*({TASK_IDS})"
-    for block in blocks:
-        found = re.findall(sentence, block.lead[:2000])
-        for these, blocks_them, those in found:
-            for key in filter(items.__contains__, _task_ids(these)):
-                items[key].links += [("bloquea" if blocks_them else "bloqueado_por", each) for each in _task_ids(those)]
-        if block.kind != "heading" and not found and re.search("(?i)depend", block.heading):
-            reading.warn(f'The prose under "{clip(block.heading, 60)}" made no links; `telar enlazar` does.')
-
-
-def read_checklist(reading: Reading) -> Iterator[Item]:
-    blocks, _ = markdown_blocks(reading)
-    owners, items, seen, others = dict[Block | None, Item](), dict[str, Item](), Counter[str](), list[Block]()
-    boxes = {each: re.fullmatch(r"\[(.?)\]\*? +(\S.*)", each.lead) for each in blocks if each.kind == "item"}
-    families = Counter(_id_family(box[2]) for box in boxes.values() if box)  # a lone UTF-8 or 1.5 is no id
-    for block in blocks:
-        box = boxes.get(block)
-        parent = owners.get(block.parent)
-        if box:
-            has_id = (family := _id_family(box[2])) == "T" or (family is not None and families[family] > 1)
-            item = owners[block] = _checklist_item(reading, block, box[1], box[2], has_id)
-            parent = parent or items.get(item.key.rpartition(".")[0])
-            key = item.key or name_key(f"{parent.key if parent else ''}\n{item.title}")
-            seen[key] += 1
-            item.key = key if seen[key] == 1 else f"{key}:{seen[key]}"
-            item.tags.append(slug(block.heading) if block.heading != reading.label else None)
-            item.links += [("parte_de", parent.key)] if parent else []
-            items[item.key] = item
-        elif parent:
-            owners[block], words = parent, "\n\n".join(block.texts)
-            parent.say("encargo", words)
-            parent.fingerprint = digest(parent.fingerprint + words)
-            parent.links += _awaited_in(block.texts)[1]
-        else:
-            others.append(block)
-    if not items:
-        remedy = "Write each job as `- [ ] title`. For a list of rules or a runbook, add --tipo regla or procedimiento."
-        raise BadInput(f"{reading.file.name} is Markdown with no checklist. Nothing was stored.", remedy)
-    _stated_waits(reading, others, items)
-    if bare := [block.line for block in others if block.kind == "item"]:
-        reading.note(f"{plural(len(bare), 'list item')} with no checkbox made no job, on line {some(bare)}.")
-    yield from items.values()
-
-
-def read_rules(reading: Reading) -> Iterator[Item]:
-    """An item that only introduces others is no rule. A rule keeps what introduces it, which may say "Never"."""
-    (blocks, _), forbids = markdown_blocks(reading), word_tables("import")["markdown"]["forbids"]
-    parents, opening, kept = {block.parent for block in blocks}, "", set[str]()
-    for block in blocks:
-        is_title = block in parents and len(block.lead.split()) < 5 and (block.number or block.lead.endswith("**"))
-        is_opening = is_title or block.lead.rstrip("*_").endswith(":")
-        if block.kind != "item":
-            is_a_ban = block.kind == "text" and len(block.lead) < 30 and re.search(forbids, fold(block.lead))
-            opening = block.lead if is_opening or is_a_ban else ""
-        elif block.texts and not (is_opening and block in parents):
-            above = depth_first([block], lambda each: [each.parent] if each.parent else [])[0][:-1]
-            bans = [each for each in block.headings if re.search(forbids, fold(each))]
-            leads = [*bans, opening, *(each.lead for each in above)]
-            context, title = " ".join(dict.fromkeys(filter(None, leads))), re.sub(r"^\[.?\] +", "", block.lead)
-            item = Item(block.line, name_key(f"{context}\n{title}"), title, [context, block.texts], "regla")
-            summary = [f'Under "{clip(context, 400)}"'] if context else []
-            item.body = {"general": True, "resumen": "\n".join(summary + block.texts[1:])}
-            kept.add(opening)
-            yield item
-    if not kept:
-        raise BadInput(f"{reading.file.name} has no list. Nothing was stored.", "Write each rule as `- its text`.")
-    note_left_out(reading, (block for block in blocks if block.kind == "text" and block.lead not in kept))
-
-
-STEP_MARK = r"\s*(?:#+ +)?\**(?:(step|paso) +)?(\d+)(?:[.):]| [-–—]|(?(1)|\.))\**\s+"
-
-
-def with_step_headings(blocks: list[Block], last_line: int) -> list[Block]:
-    """Headings such as "Step 2: Restart" as numbered items, each with all that is under it."""
-    has_list, found = any(block.number is not None and not block.parent for block in blocks), list[Block]()
-    step = None
-    for block in blocks:
-        if step and not 0 < block.level <= step.level:
-            continue
-        if step:
-            step.end, step = block.line - 1, None
-        numbered = re.match(STEP_MARK, block.lead + " ", re.IGNORECASE) if block.level else None
-        if numbered and (numbered[1] or not has_list):
-            block.kind, block.number, block.end = "item", int(numbered[2]), last_line
-            step, block.headings = block, block.headings[:-1]
-        found.append(block)
-    return found
-
-
-class Runbook(NamedTuple):
-    """One numbered list."""
-
-    opening: str  # the line that introduces it, if one does
-    steps: list[list[Block]]
-    check: list[Block]
-
-
-def split_runbooks(blocks: Iterable[Block], title: str, unused: list[Block]) -> list[Runbook]:
-    """A list that starts again is another, so that a rollback never follows the steps that it undoes."""
-    found, opening, checks = list[Runbook](), "", "(?i)" + word_tables("import")["markdown"]["checks"]
-    for block in (each for each in blocks if each.parent is None and each.kind != "heading"):
-        last = found[-1].steps[-1][0] if found else None
-        is_under_check = block.heading != title and re.match(checks, block.heading)
-        if last and (is_under_check or (block.number is None and re.match(checks, block.lead))):
-            found[-1].check.append(block)
-        elif block.number is not None:
-            if not last or (block.number <= 1 and (block.headings != last.headings or last.number != 1 or opening)):
-                found.append(Runbook(opening, [], []))
-            found[-1].steps.append([block])
-        elif last and block.headings == last.headings and block.lead.startswith("```"):
-            found[-1].steps[-1].append(block)  # a step's code, which its writer did not indent
-        else:
-            unused.append(block)
-        opening = block.lead.strip("*_: ") if block.kind == "text" and block.lead.rstrip("*_").endswith(":") else ""
-    return found
-
-
-def read_runbook(reading: Reading) -> Iterator[Item]:
-    import textwrap
-
-    def whole(block: Block) -> str:
-        first, *rest = lines[block.line - 1 : block.end]
-        return "\n".join([re.sub(f"(?i)^{STEP_MARK}", "", first), textwrap.dedent("\n".join(rest))]).strip()
-
-    (blocks, lines), unused, seen = markdown_blocks(reading), list[Block](), Counter[str]()
-    title = reading.label or os.path.basename(reading.file.name)
-    if not (found := split_runbooks(with_step_headings(blocks, len(lines)), title, unused)):
-        raise BadInput(f"{reading.file.name} has no numbered list. Nothing was stored.", "Write its steps as 1., 2.")
-    for opening, steps, check in found:
-        first, texts = steps[0][0], ["\n".join(map(whole, step)) for step in steps]
-        name = ": ".join(dict.fromkeys([title, *first.headings])) if len(found) > 1 else title
-        seen[name] += 1
-        if seen[name] > 1:
-            name += f": {clip(opening, 60) or seen[name]}"
-        ends_in_check = re.match("(?i)" + word_tables("import")["markdown"]["checks"], texts[-1])
-        if not (final := "\n".join(map(whole, check)) or (texts[-1] if ends_in_check else "")):
-            reading.warn(f'"{clip(name, 60)}" names no final check. `telar editar NAME --comprobacion "…"` gives one.')
-        item = Item(first.line, name_key(name), name, [texts, final], "procedimiento")
-        item.body = {"pasos": texts, "comprobacion": final or "Every step did what it says."}
-        yield item
-    note_left_out(reading, unused)
-
-
-# --- Importing: spreadsheets ---
-
-SHEET_TYPES: tuple[NodeType, ...] = ("trabajo", "recurso", "persona")
-LINK_FIELDS = (*RELATIONS, "bloquea")
-REPEATABLE = ("descripcion", "etiqueta", "encargo", "acceso", "uso", "contacto", "comentario", *LINK_FIELDS)
-DATE_FIELDS = ("vence", "no_antes", "creado", "tocado", "cerrado", "descartado", "comentario")
-NUMERIC_DATE = r"([0-9]{1,2})([/.-])([0-9]{1,2})\2(?=[0-9]{2})"
-NOTION_ADDRESS = r" \([^\s()]{0,500}(?:[0-9a-f]{32}|notion\.so)[^\s()]{0,500}\)"  # after each title in a link's cell
-PASSWORD_HEADER = (
-    r"pass(wor|wd|phrase|code)|contrase|secret(?!ar)|creden[tc]ial|apikey"
-    r"|(^|_)(pass|pwd?|claves?|tokens?|pin|api_key|private_key)(_|\d|$)"
-)
-
-
-def header_word(header: str) -> str:
-    return "_".join(words_of(header[:100])) or header[:1]
-
-
-def field_of(header: str, table: str = "headers") -> str | None:
-    """A header's field, whatever its case, accents, marks or note in brackets."""
-    if re.search(PASSWORD_HEADER, header_word(header)):
-        return "secreto"
-    return meaning(header_word(re.sub(r"\(.*\)", "", header[:100])), word_tables("import")[table])
-
-
-def column_choice(text: str) -> tuple[str, str]:
-    """FIELD=HEADER."""
-    (word, equals, header), tables = text.partition("="), word_tables("import")
-    if not equals:
-        raise ValueError(f"{echo(text)} is not FIELD=HEADER.")
-    fields = [*tables["headers"], *tables["job_headers"]]
-    return field_of(word) or field_of(word, "job_headers") or choose(
-        word, dict.fromkeys(fields), "a field"
-    ), header.strip()
-
-
-def types_with(field: str | None) -> Sequence[str]:
-    found: Sequence[str] = word_tables("import")["field_types"].get(field, SHEET_TYPES)
-    return found
-
-
-def sheet_rows(file: InputFile, delimiter: str) -> Generator[tuple[int, list[str]], None, None]:
-    """The rows that are not empty, each with the line on which it starts."""
-    import csv
-
-    csv.field_size_limit(MAX_TEXT)
-    reader, line = csv.reader(file.lines(), delimiter=delimiter, strict=True, skipinitialspace=True), 1
-    try:
-        for row in reader:
-            cells = [cell.strip().strip("\u200b\x1a") for cell in row]
-            if any(cells):
-                yield (line, cells)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        too_long = "limit" in str(error)
-        cause = "a cell is over the limit of 1 MiB" if too_long else "a quote is not closed, or text follows one"
-        raise file.fault(line, cause, 'A quote inside a quoted cell is written twice: "".') from None
-
-
-class Header(NamedTuple):
-    delimiter: str
-    line: int
-    cells: list[str]
-    tool: str | None
-
-
-def find_header(file: InputFile, chosen: Sequence[tuple[str, str]] = ()) -> Header | None:
-    """The early row that a tool's signs are in; else the one that names the most fields, a title among them."""
-    best, score, asked = None, 0, {header_word(header) for _, header in chosen if header}
-    for delimiter in ";,\t|":
-        with contextlib.suppress(BadInput):  # under the wrong delimiter, quotes do not close
-            for line, cells in itertools.islice(sheet_rows(file, delimiter), 30):
-                words = set(map(header_word, cells))
-                for tool, known in word_tables("tools").items():
-                    if any(map(words.issuperset, known["signs"])):
-                        return Header(delimiter, line, cells, tool)
-                fields = {field_of(cell) or field_of(cell, "job_headers") for cell in cells} - {None}
-                found = 1000 * len(asked & words) + 100 * len(fields) + (sum(map(bool, cells)) > 1)
-                if (asked & words or fields & {"titulo", "nombre", "resumen", "descripcion"}) and found > score:
-                    best, score = Header(delimiter, line, cells, None), found
-    return best
-
-
-class Columns:
-    """Which field each of a sheet's columns is, and what its rows are."""
-
-    def __init__(self, reading: Reading, header: Header, chosen: Sequence[tuple[str, str]]) -> None:
-        self.headers, self.rank = header.cells, dict[int, int]()  # of a tool's columns for one field, the best first
-        self.fields = self._of_tool(reading.tool) if reading.tool else list(map(field_of, self.headers))
-        self.kind: str | None = "trabajo" if reading.tool else reading.kind
-        with reading.file.blame(header.line):
-            self._obey(chosen)
-            if not reading.tool:
-                self._refuse_repeats()
-                self._infer_kind({field for field, _ in chosen})
-            self._find_title()
-        self.order = sorted(range(len(self.fields)), key=lambda at: self.rank.get(at, 0))
-
-    def _obey(self, chosen: Sequence[tuple[str, str]]) -> None:
-        self.fields = [None if each in dict(chosen) else each for each in self.fields]
-        for field, name in (pair for pair in chosen if pair[1]):
-            if not (found := [at for at, each in enumerate(self.headers) if header_word(each) == header_word(name)]):
-                raise BadInput(f"no column is called {echo(name)}", f"It has: {some(self.headers, 40)}.")
-            for at in found:
-                self.fields[at] = field
-
-    def _refuse_repeats(self) -> None:
-        for field, count in Counter(filter(None, self.fields)).items():
-            if count > 1 and field not in ("secreto", *REPEATABLE):
-                raise BadInput(f"{count} columns would be the {field}", f"Say which, with --columna {field}=HEADER.")
-
-    def _find_title(self) -> None:
-        if not {"titulo", "nombre"} & set(self.fields):
-            if not (stand_ins := [field for field in ("resumen", "descripcion") if field in self.fields]):
-                raise BadInput("no column is the title", "Name it: --columna titulo=HEADER.")
-            self.fields[self.fields.index(stand_ins[0])] = "titulo"
-
-    def unsaid(self) -> tuple[str, ...]:
-        """To leave a column out of a later export is not to clear it."""
-        has_labels = any(field_of(each) == "etiqueta" for each in self.headers)
-        present = {each for each in self.fields if each != "etiqueta" or has_labels}
-        return tuple(
-            field for field, columns in word_tables("import")["said_by"].items() if present.isdisjoint(columns)
-        )
-
-    def _of_tool(self, tool: Row) -> list[str | None]:
-        patterns = [(field, rf"(?:{each})(?:_\d+)?") for field, known in tool["columns"].items() for each in known]
-        fields: list[str | None] = []
-        for at, word in enumerate(map(header_word, self.headers)):
-            self.rank[at] = next((rank for rank, each in enumerate(patterns) if re.fullmatch(each[1], word)), -1)
-            is_secret = re.search(PASSWORD_HEADER, word)
-            fields.append(patterns[self.rank[at]][0] if self.rank[at] >= 0 else "secreto" if is_secret else None)
-        return fields
-
-    def _infer_kind(self, settled: Collection[str]) -> None:
-        """Unless the rows are something else, the headers that only a sheet of jobs has count too."""
-        telling = {types[0] for types in map(types_with, self.fields) if len(types) == 1}
-        if len(telling) == 1:
-            self.kind = self.kind or min(telling)
-        if self.kind != "trabajo" and (self.kind or telling):
+class Linker:
+    """Makes the links that an import's items ask for, once all of them are stored."""
+
+    SEPARATOR = r"[,;|\n]"  # between the names in a sheet's cell
+
+    def __init__(self, importer: Importer) -> None:
+        self.importer = importer
+        self.tx = importer.tx
+        self.reading = importer.reading
+        self.from_job: dict[Link, bool] = {}  # the links to make, and whether each leaves a job
+
+    def _names_in(self, cell: str) -> Iterator[str]:
+        """The names in a list. A title may hold a comma, so the longest run that is one is whole."""
+        pieces = re.split(f"({self.SEPARATOR})", cell)  # names, with a separator between each two
+        start = 0
+        while start < len(pieces):
+            end = min(len(pieces), start + 21)
+            while end > start + 1 and not self._is_a_title("".join(pieces[start:end])):
+                end -= 2
+            name = "".join(pieces[start:end]).strip()
+            if name.lower() not in NO_VALUE:
+                yield name
+            start = end + 1
+
+    def _is_a_title(self, text: str) -> bool:
+        key = name_key(text)
+        return key in self.reading.nicknames or key in self.importer.stored_ids_by_title
+
+    def _target(self, key: str) -> Known | None:
+        """The node that a link names."""
+        importer = self.importer
+        by_name = self.reading.links_go_by_name
+        if importer.is_plan:
+            node = usable(self.tx, importer.names.one(key))
+            return Known(node.id, node.tipo)
+        if by_name and name_key(key) not in self.reading.nicknames:
+            found = importer.names.best(key)
+            return Known(usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
+        item_key = self.reading.nicknames.get(name_key(key), key)
+        if item_key is None and by_name:
+            remedy = "Give those rows a nombre, and link by that."
+            raise BadInput(f"{echo(key)} could be more than one row", remedy)
+        return importer.known.get(importer.stored_id(item_key or key))
+
+    def _label(self, node: int) -> str:
+        return self.importer.labels.get(node, f"#{node}")
+
+    def _set_aside(self, reason: Unmade, origin: int, relation: str, target: str) -> None:
+        """Report a link that cannot be made, and keep it in the log."""
+        importer = self.importer
+        cause = WHY_UNMADE[reason]
+        if importer.is_plan:
+            at = next(wanted.at for wanted in importer.wanted if wanted.origin.id == origin)
+            raise self.reading.input.fault(at, f"{relation} {target} cannot be, because {cause}")
+        entry = {"origen": self._label(origin), "relacion": relation, "destino": target}
+        importer.tally.unmade[reason].append(entry)
+        if importer.is_new(origin):
+            text = f"Imported link not made, because {cause}: {relation} {target}"
+            importer.keep_in_log(origin, text)
+
+    def _consider(self, wanted: WantedLink) -> None:
+        with self.reading.input.blame(wanted.at):
+            target = self._target(wanted.key)
+        if target is None:
+            self._set_aside("colgantes", wanted.origin.id, wanted.word, wanted.key)
             return
-        for at, header in enumerate(self.headers):
-            field = field_of(header, "job_headers")
-            if self.fields[at] is None and field not in (*self.fields, *settled):
-                self.fields[at] = field
-                if field in ("titulo", "bloqueado_por", "bloquea", "cerrado") or header_word(header).startswith(
-                    "assign"
-                ):
-                    self.kind = "trabajo"
+        origin = wanted.origin
+        relation = wanted.word
+        if relation == "bloquea":
+            origin, target = target, origin
+            relation = "bloqueado_por"
+        is_allowed = (origin.kind, target.kind) in RELATIONS.get(relation, ())
+        if is_allowed and origin.id != target.id:
+            self.from_job[Link(origin.id, relation, target.id)] = origin.kind == "trabajo"
+        elif self.importer.is_new(max(origin.id, target.id)):
+            reason: Unmade = "circulares" if is_allowed else "sin_relacion"
+            self._set_aside(reason, wanted.origin.id, wanted.word, wanted.key)
 
-
-class SheetDates:
-    """How one sheet writes its dates. A tool's own order gives way to what its dates show."""
-
-    def __init__(self, reading: Reading, headers: Iterable[str], cells: Iterable[str]) -> None:
-        self.reading, self.asked = reading, reading.order
-        usual: DateOrder = "mes" if set(map(header_word, headers)) & set(reading.tool.get("month_first", ())) else "dia"
-        found = (re.match(NUMERIC_DATE, cell) for cell in (cells if reading.tool and not self.asked else ()))
-        shown: Iterator[DateOrder] = (
-            "dia" if int(each[1]) > 12 else "mes" for each in found if each and max(int(each[1]), int(each[3])) > 12
-        )
-        self.order, reading.order = self.asked or next(shown, usual), None
-        self.read = functools.lru_cache(4096)(self._read)
-
-    def _read(self, text: str, edge: clock) -> datetime | None:
-        if re.fullmatch(r"[2-7][0-9]{4}([.,][0-9]+)?", text):  # a spreadsheet's count of days
-            text = str(date(1899, 12, 30) + timedelta(days=int(text[:5])))
-        text = re.sub(
-            r"^\w{3},? (?=\w{3} \d|\d+ \w{3})| ?\(.*\)$|GMT(?=[+-])|^.*→ ", "", text[:100]
-        )  # JavaScript's, and a range
-        text = re.sub(r"(?i)\b([ap])\.\s?m\.", r"\1m", text).replace("GMT", "UTC")
-        if numeric := re.match(NUMERIC_DATE, text):
-            self.reading.order = self.order
-            if self.order == "mes":
-                text = f"{numeric[3]}/{numeric[1]}/{text[numeric.end() :]}"
-        if short := re.fullmatch(r"([0-9]{1,2}([/.-])\w+\.?\2)([0-9]{2})( .*)?", text):
-            text = f"{short[1]}20{short[3]}{short[4] or ''}"
-        if self.reading.tool and edge == DAY_END:  # a due day is written as its first moment
-            text = re.sub(r"(?i)[ T](12:00(:00)? ?am|0?0:00(:00)?(\.0+)?)( ?(z|utc|[+-][\d:]+))?$", "", text)
-        return None if text.lower() in NO_VALUE else self.reading.limit(text, edge)
-
-
-def as_exported(field: str, cell: str) -> str:
-    """Without the quote that keeps it from being a formula, or the decimals that a spreadsheet gave an id."""
-    if cell[0] == "'" and cell[1:2] in ("-", "+", "=", "@"):
-        return cell[1:]
-    return re.sub(r"^(\d+)[.,]00?$", r"\1", cell) if field == "id" or field in LINK_FIELDS else cell
-
-
-def without_markup(text: str) -> str:
-    import html
-
-    text = re.sub(r"(?i)<(br|/p|/div|/li|/h\d)\b[^<>]*>", "\n", text)
-    return html.unescape(
-        re.sub(r"(?i)</?(a|b|i|u|p|div|span|ul|ol|li|em|strong|code|pre|font|h\d)\b[^<>]*>", "", text)
-    ).strip()
-
-
-class Sheet:
-    """How each of a spreadsheet's rows becomes an item."""
-
-    def __init__(self, reading: Reading, header: Header, chosen: Sequence[tuple[str, str]]) -> None:
-        self.reading, self.header, self.columns = reading, header, Columns(reading, header, chosen)
-        self.headers, self.fields = header.cells, self.columns.fields
-        dated = [at for at, field in enumerate(self.fields) if field in DATE_FIELDS]
-        rows = sheet_rows(reading.file, header.delimiter)
-        self.dates = SheetDates(
-            reading, self.headers, (cells[at] for _, cells in rows for at in dated if at < len(cells))
-        )
-        rows.close()
-        self.unsaid = self.columns.unsaid()
-        self.seen: Counter[str] = Counter()
-        self.owners: dict[str, str] = {}  # by id, the title of the first row that had it
-        self.titles: Counter[str] = Counter()
-        self.latest: dict[str, str] = {}  # by the key of a title, the last row that had it
-        self.above: list[str] = []  # in a tree, with a column of titles for each level: the last row of each
-        self.unused: set[int] = set()  # the columns with a value that went to the log
-
-    def _date(self, item: Item, field: str, text: str, edge: clock = DAY_START) -> datetime | None:
-        """One that decides when a job is offered refuses the file, if it cannot be read."""
-        try:
-            return self.dates.read(text, edge) if text else None
-        except BadInput as error:
-            if field in ("vence", "no_antes"):
-                remedy = "Say which comes first, with --fechas dia or --fechas mes; or write it as 2026-12-25."
-                raise BadInput(f"its {field}, {error.message}", remedy) from None
-            item.extras[field] = text
-            self.reading.warn(
-                f"Some values of {field} are neither a date nor yes or no, and were only kept in the log."
-            )
-            return None
-
-    def _ended(self, item: Item, field: str, text: str, touched: datetime | None) -> datetime | None:
-        words = word_tables("import")
-        if not text or (word := plain_word(text)) in words["no"]:
-            return None
-        return touched or item.created or self.reading.now if word in words["yes"] else self._date(item, field, text)
-
-    def _state(self, first: Mapping[str, str], is_done: bool, is_dropped: bool) -> str | None:
-        """A category is surer than a status, and both than a date, which stays on what was reopened."""
-        words = [plain_word(first[each]) for each in ("estado", "categoria", "resolucion")]
-        status, category, verdict = (self.reading.understood("states", word) for word in words)
-        if words[2] in self.reading.tool.get("dropped", ()):
-            verdict = "descartado"
-        if status == "descartado" or (status == "aparcado" and category != "cerrado"):
-            return status
-        state = category or status
-        if state == "cerrado" or (state is None and (is_done or verdict in ("cerrado", "descartado"))):
-            return "descartado" if verdict == "descartado" else "cerrado"
-        return "descartado" if is_dropped else state
-
-    def _set_state(self, item: Item, first: Mapping[str, str]) -> None:
-        reading, status, touched = self.reading, first["estado"], self._date(item, "tocado", first["tocado"])
-        done, dropped = (self._ended(item, field, first[field], touched) for field in ("cerrado", "descartado"))
-        state = self._state(first, bool(done), bool(dropped))
-        if first["categoria"] and not reading.understood("states", plain_word(status)):
-            item.tags.append(token(status))
-        if state == "aparcado" and token(status).startswith("blo") and "bloqueado_por" in dict(item.links):
-            state = "pendiente"  # its blockers will free it
-        if done and state not in ("cerrado", "descartado") and not reading.tool:
-            reading.warn("Some rows have a completion and an open state. They came in open.")
-        item.started = bool(first["empezado"]) and state is None
-        reading.set_status(item, status, done or dropped or touched, state)
-
-    def _comment(self, item: Item, text: str) -> None:
-        """Jira writes DATE;AUTHOR;TEXT."""
-        if parts := re.fullmatch(r"(?s)(\d[^;\n]{5,30});([^;\n]{0,200});(.*)", text):
-            with contextlib.suppress(BadInput):
-                item.say("accion", parts[3], self.dates.read(parts[1], DAY_START), parts[2])
-                return
-        item.say("accion", text)
-
-    def _fill_job(self, item: Item, values: defaultdict[str, list[str]]) -> None:
-        first = defaultdict(str, {field: cells[0] for field, cells in values.items() if cells})
-        item.created, item.author = self._date(item, "creado", first["creado"]), first["autor"].partition(" <")[0]
-        item.body["vence"] = self._date(item, "vence", first["vence"], DAY_END)
-        item.defer(self._date(item, "no_antes", first["no_antes"]))
-        item.assign(as_list(first["responsable"]) if self.reading.tool.get("shared_work") else values["responsable"])
-        self.reading.set_priority(item, first["prioridad"])
-        for text in values["encargo"] + values["descripcion"]:
-            item.say("encargo", without_markup(text) if self.reading.tool.get("html") else text)
-        for text in values["comentario"]:
-            self._comment(item, text)
-        for phrase, number in re.findall(r"(?:^|,)([^,#(]*)(?:\([^()#]*\) ?)?#(\d+)", first["relaciones"]):
-            item.links.append((meaning(plain_word(phrase), self.reading.tool["relations"]) or phrase.strip(), number))
-        self._set_state(item, first)
-
-    def _kind_of(self, cells: list[str]) -> NodeType:
-        stated = token(dict(zip(self.fields, cells, strict=False)).get("tipo", ""))
-        if stated in SHEET_TYPES and self.reading.kind not in (None, stated):
-            raise BadInput(f"it says that it is a {english(stated)}, and --tipo says otherwise", "Leave --tipo out.")
-        if not (kind := stated if stated in SHEET_TYPES else self.columns.kind):
-            message = "the columns do not tell if it is a job, a resource or a person"
-            raise BadInput(message, "Say which, with --tipo trabajo, recurso or persona.")
-        return cast(NodeType, kind)
-
-    @staticmethod
-    def _has_place(kind: str, field: str, cell: str) -> bool:
-        if field == "tipo":
-            return token(cell) == kind
-        is_a_jobs = field not in word_tables("import")["headers"]
-        return field != "otro" and (kind == "trabajo" if is_a_jobs else kind in types_with(field))
-
-    def _sort_cells(
-        self, kind: str, cells: list[str]
-    ) -> tuple[defaultdict[str, list[str]], dict[str, str], dict[str, str]]:
-        """A row's values by field, those with no place, and its passwords."""
-        values, extras, secrets = defaultdict[str, list[str]](list), dict[str, str](), dict[str, str]()
-        if any(cells[len(self.headers) :]):
-            message = f"it has more cells than the header's {len(self.headers)}"
-            raise BadInput(message, f"Put quotes round a cell that holds {self.header.delimiter!r}.")
-        for at in (at for at in self.columns.order if at < len(cells) and cells[at]):
-            header, field, cell = self.headers[at], self.fields[at], cells[at]
-            is_telling = header and header not in extras and header not in secrets
-            label = header if is_telling else f"{header} column {at + 1}".strip()
-            if field == "secreto":
-                if cell.lower() not in NO_VALUE:
-                    secrets[label] = cell
-            elif field and self._has_place(kind, field, cell):
-                values[field].append(as_exported(field, cell) if self.reading.tool else cell)
+    def _one_by_one(self) -> Iterator[WantedLink]:
+        for wanted in self.importer.wanted:
+            if self.reading.links_are_lists:
+                yield from (wanted._replace(key=name) for name in self._names_in(wanted.key))
             else:
-                extras[label] = cell
-                if field is None and kind == "trabajo":
-                    self.unused.add(at)
-        if secrets:
-            others = "\n".join(cell for field, cell in zip(self.fields, cells, strict=False) if field != "secreto")
-            if any(len(secret) >= MIN_LEAK and secret in others for secret in secrets.values()):
-                raise BadInput("its password is also in another cell", "Take it out of that cell.")
-        return values, extras, secrets
+                yield wanted
 
-    def _own_row(self, line: int, kind: NodeType, values: defaultdict[str, list[str]], extras: dict[str, str]) -> Item:
-        """In a team's own sheet a row is known by its name or, with none, by its title."""
-        name, title, number = ("".join(values[field]) for field in ("nombre", "titulo", "id"))
-        title, name = title or name, name if title or " " not in name else ""  # "Ana Pérez" alone is a title
-        name = name or ("" if number.isdigit() else number)
-        key = f"{kind}:{'name' if name else 'title'}:{name_key(name or title)}"
-        self.seen[key] += 1
-        if name and self.seen[key] > 1:
-            raise BadInput(
-                f"an earlier row has the name {echo(name)} too",
-                "Give each row its own, or say that it is the title: --columna titulo=HEADER.",
-            )
-        if not title:
-            raise BadInput(
-                "The title is blank", "Write one. If another column has the titles: --columna titulo=HEADER."
-            )
-        item = Item(line, f"{key}:{self.seen[key]}", title, [values, extras], kind)
-        item.name, item.extras = name, extras | ({"id": number} if number != name else {})
-        item.same_as = None if kind == "trabajo" else name or slug(title)
-        for nickname in {name_key(each) for each in (name, title, number) if each}:
-            self.reading.nicknames[nickname] = None if nickname in self.reading.nicknames else item.key
-        return item
+    def _drop_cycles(self) -> None:
+        """Break each cycle at one of the new links: a blocker if it can, rather than a part."""
+        new = self.from_job
+        old_ends = {node for node in ends_of(new) if not self.importer.is_new(node)}
+        old = waits_around(self.tx, old_ends)
+        while cycles := Waits(old + [edge for edge in new if edge.relation in WAITS]).cycles():
+            dropped: set[Link] = set()
+            for cycle in cycles:
+                ours = [edge for edge in reversed(cycle) if edge in new]
+                if ours and dropped.isdisjoint(cycle):
+                    edge = min(ours, key=lambda edge: edge.relation == "parte_de")
+                    dropped.add(edge)
+                    del new[edge]
+                    target = self._label(edge.target)
+                    self._set_aside("circulares", edge.origin, edge.relation, target)
+            if not dropped:
+                refuse_cycles(self.tx, old_ends)
+                return
 
-    def _tools_row(
-        self, line: int, cells: list[str], values: defaultdict[str, list[str]], extras: dict[str, str]
-    ) -> Item:
-        """In a tool's it is known by its id. A parent that is named by a title is the nearest such row above."""
-        name, title, number = (values[field][0] if values[field] else "" for field in ("nombre", "titulo", "id"))
-        number = "" if re.search(r"\dE\+\d", number) else number  # a spreadsheet rounded it
-        key = (name or number).upper()
-        if not key or self.owners.setdefault(key, title) != title:
-            self.seen[title] += 1
-            key, name, number = f"{name_key(title)}:{self.seen[title]}", "", ""
-            self.reading.warn("Some rows have no id of their own, and are known by their titles.")
-        item = Item(line, key, title, [values, extras])
-        item.name, item.extras = name or (number and f"{self.reading.source}-{number}"), dict(extras)
-        self.reading.ids = "global" if "nombre" in self.fields else "local"
-        parents = [self.latest.get(name_key(each), each.lstrip("#")) for each in values["parte_de"][:1]]
-        levels = [cell for field, cell in zip(self.fields, cells, strict=False) if field == "titulo"]
-        if self.fields.count("titulo") > 1 and any(levels):
-            self.above[levels.index(next(filter(None, levels))) :] = [item.key]
-            parents = parents or self.above[-2:-1]
-        values["parte_de"], title_key = parents, name_key(title)
-        self.reading.nicknames[title_key] = None if title_key in self.latest else item.key
-        self.reading.nicknames |= {name_key(each): item.key for each in (name, number) if each}
-        self.latest[title_key] = item.key
-        return item
+    def _settle(self) -> None:
+        """Work out the state of each job that the new links, or an update, bear on."""
+        importer = self.importer
+        jobs = set(importer.updater.jobs) if importer.updater else set()
+        for edge, from_job in self.from_job.items():
+            blocks = edge.relation == "bloqueado_por" and edge.origin not in importer.closed
+            if from_job and (blocks or edge.relation in SCOPE):
+                jobs.add(edge.origin)
+            if from_job and edge.relation == "parte_de":
+                jobs.add(edge.target)
+        new_jobs = set(filter(importer.is_new, jobs))
+        store_states(self.tx, [change.after for change in unsettled(self.tx, new_jobs)])
+        settle(self.tx, jobs - new_jobs, "import")
 
-    def item(self, line: int, cells: list[str]) -> Item:
-        kind = self._kind_of(cells)
-        values, extras, secrets = self._sort_cells(kind, cells)
-        if self.reading.tool:
-            item = self._tools_row(line, cells, values, extras)
-        else:
-            item = self._own_row(line, kind, values, extras)
-        item.unsaid = self.unsaid
-        self.titles[item.title] += 1
-        item.tags = list(re.split(r"[,;|\n]", ",".join(values["etiqueta"])))
-        named_links = ((relation, cell) for relation in LINK_FIELDS for cell in values.get(relation, ()))
-        item.links = [(relation, re.sub(NOTION_ADDRESS, "", cell)) for relation, cell in named_links]
-        if kind == "trabajo":
-            item.body["resumen"] = "\n".join(values["resumen"])
-            self._fill_job(item, values)
-        else:
-            item.body["resumen"] = "\n".join(values["resumen"] + values["descripcion"])
-            item.claims = [Claim(field, value) for field in PREDICATES for value in values.get(field, ())]
-        if secrets:
-            item.secrets, fate = secrets, "went into the vault, each tied to its resource"
-            if kind != "recurso":
-                item.secrets, fate = {}, "was not imported; `telar boveda guardar` stores passwords"
-            self.reading.note(f"The column {some(secrets)} {fate}. Delete the file, which still has them.")
-        return item
-
-    def review(self) -> None:
-        """Say what each column became, and warn of what suggests that the sheet was misread."""
-        reading = self.reading
-        flags = {
-            "a state": "estado",
-            "a completion": "cerrado",
-            "a parent": "parte_de",
-            "a dependency": "bloqueado_por",
+    def make_links(self) -> int:
+        """Links between two nodes that were here before are made only by an update."""
+        importer = self.importer
+        all_wanted = list(self._one_by_one())
+        if importer.is_plan or self.reading.links_go_by_name:
+            importer.names.read(wanted.key for wanted in all_wanted)
+        for wanted in all_wanted:
+            self._consider(wanted)
+        among_old = {
+            edge: self.from_job.pop(edge)
+            for edge in list(self.from_job)
+            if not importer.is_new(max(edge.origin, edge.target))
         }
-        pairs = zip(self.headers, self.fields, strict=True)
-        reading.columns = {header: field for header, field in pairs if field and field != "otro"}
-        for header in (self.headers[at] for at in sorted(self.unused)):
-            patterns = word_tables("import")["telling_headers"].items()
-            if what := next((what for what, each in patterns if re.search(each, header_word(header))), None):
-                remedy = f'If it is: --columna "{flags[what]}={header}".'
-                reading.warn(f'The column "{header}" looks like {what}, and was not used. {remedy}')
-        for title, count in self.titles.most_common(1):
-            if self.titles.total() > 2 and (
-                2 * count > self.titles.total() or 4 * len(self.titles) <= self.titles.total()
-            ):
-                same = f'Most titles are the same: {count} of {self.titles.total()} are "{clip(title, 40)}".'
-                reading.warn(f"{same} If another column has them: --columna titulo=HEADER.")
+        updates = {}
+        if importer.updater:
+            old_nodes = {node for node in importer.labels if not importer.is_new(node)}
+            updates = importer.updater.new_links(among_old, old_nodes)
+            self.from_job |= {edge: among_old[edge] for edge in updates}
+        self._drop_cycles()
+        for edge, from_job in self.from_job.items():
+            open_link(self.tx, edge.origin, edge.relation, edge.target, from_job)
+            if importer.updater and edge in updates:
+                name, field = updates[edge]
+                importer.updater.applied[name].append(field)
+        users = {edge.origin for edge in self.from_job if edge.relation in ("usa", "sigue")}
+        for part in chunks(users, 5000):
+            date_links(self.tx, part)
+        if not self.tx.dry:
+            self._settle()
+        return len(self.from_job)
 
 
-def read_sheet(reading: Reading, chosen: Sequence[tuple[str, str]] = ()) -> Iterator[Item]:
-    file = reading.file
-    if not (header := find_header(file, chosen)):
-        file.text(MIB)  # says so, if it is no text at all
-        message = f"{file.name} is not JSON, and none of its first 30 rows is a header with a título, title or nombre."
-        raise BadInput(message, "Add a header row, or name the column: --columna titulo=HEADER.")
-    tool = word_tables("tools").get(header.tool or "", {}) if reading.kind in (None, "trabajo") else {}
-    if "refusal" in tool and not chosen:
-        raise BadInput(f"{file.name} is an export of {tool['label']}, which telar does not read.", tool["refusal"])
-    if header.tool and "columns" in tool:
-        reading.source, reading.tool = header.tool, tool
-    sheet, reading.is_sheet = Sheet(reading, header, chosen), True
-    for line, cells in sheet_rows(file, header.delimiter):
-        comment = len(cells) == 1 and cells[0].startswith(("```", "#") if len(header.cells) > 1 else "```")
-        total = token(next(filter(None, cells))[:20]).rstrip(":") in ("total", "totales")
-        untitled = reading.tool and not any(
-            cell for field, cell in zip(sheet.fields, cells, strict=False) if field == "titulo"
-        )
-        is_stray = untitled or sum(map(bool, cells)) <= 1 + total if reading.tool else total
-        if line < header.line or comment or is_stray:
-            reading.note(f"Line {line} was left out, as a heading, a comment, a total or a row with no title.")
-        elif cells != header.cells:
-            with file.blame(line):
-                yield sheet.item(line, cells)
-    sheet.review()
+# --- Importing: a plan in JSON Lines ---
+
+PAST_KEYS = ("ficheros", "creado", "cerrado", "resultado", "leccion")  # for work already done
 
 
-# --- Importing: plain JSON Lines ---
-
-PAST_KEYS = ("ficheros", "creado", "cerrado", "resultado", "leccion")  # what only a job of the past has
-
-
-def _plain_value(name: str, value: object) -> object:
+def _plan_value(name: str, value: object) -> object:
     """One key's value, checked as the flag of that name is."""
     param = NODE_FLAGS.get(name, Param(TEXT, many=name in ("ficheros", "leccion")))
     if param.kind is None or (name == "cerrado" and isinstance(value, bool)):
         if not isinstance(value, bool):
             raise BadInput(f"its {name} is not true or false", "Mend that line.")
         return value
-    if any(type(each) not in (str, int) for each in listed(value)):
+    if any(type(part) not in (str, int) for part in listed(value)):
         raise BadInput(f"its {name} is not text", "Give a text, or a list of texts.")
+    texts = [valid_text(str(part), f"Its {name}") for part in listed(value)]
     try:
-        values = tuple(param.kind.read(valid_text(str(each), f"Its {name}")) for each in listed(value))
+        values = tuple(map(param.kind.read, texts))
     except ValueError as error:
         raise BadInput(f"its {name}: {error}", "Mend that line.") from None
-    if len(values) > 1 and not param.many:
+    if param.many:
+        return values
+    if len(values) > 1:
         raise BadInput(f"it has {len(values)} values of {name}", "Give one.")
-    return values if param.many else values[0]
+    return values[0]
 
 
-def _plain_item(importer: Importer, line: int, record: Row, file_of: Callable[[str], File]) -> Item:
-    known, tx = ("titulo", "tipo", *NODE_FLAGS, *PAST_KEYS), importer.tx
-    if unknown := [name for name in record if token(name) not in known]:
-        remedy = (
-            f"{near_hint(near(unknown[0], known))}The keys are titulo, tipo, the flags of nuevo, and {some(PAST_KEYS)}."
-        )
-        raise BadInput(f"it has an unknown key, {echo(unknown[0])}", remedy)
-    fields: Row = {
-        token(name): _plain_value(token(name), value) for name, value in record.items() if value not in (None, "", [])
+def _plan_fields(record: Row) -> Row:
+    known = ("titulo", "tipo", *NODE_FLAGS, *PAST_KEYS)
+    for key in record:
+        if token(key) not in known:
+            keys = f"The keys are titulo, tipo, the flags of nuevo, and {some(PAST_KEYS)}."
+            remedy = near_hint(near(key, known)) + keys
+            raise BadInput(f"it has an unknown key, {echo(key)}", remedy)
+    return {
+        token(key): _plan_value(token(key), value)
+        for key, value in record.items()
+        if value not in (None, "", [])
     }
-    kind = choose(fields.pop("tipo", importer.reading.kind or "trabajo"), NODE_TYPES, "a type of node")
+
+
+def _plan_item(importer: Importer, line: int, record: Row, checkout: Checkout | None) -> Item:
+    def traces(kind: TraceType, paths: Iterable[str]) -> list[Trace]:
+        relative = (tx.call.around.relative(valid_path(path), checkout) for path in paths)
+        return file_traces(tx, kind, (File(checkout, path) for path in relative))
+
+    tx = importer.tx
+    reading = importer.reading
+    fields = _plan_fields(record)
+    kind = choose(fields.pop("tipo", reading.kind or "trabajo"), NODE_TYPES, "a type of node")
     item = Item(line, "", valid_title(fields.pop("titulo", "")), record, kind)
-    past = {name: fields.pop(name) for name in PAST_KEYS if name in fields}
-    if kind != "trabajo" and (misplaced := past.keys() - {"creado", "leccion"}):
-        raise BadInput(f"a {english(kind)} has no {some(sorted(misplaced))}", "Only a job has.")
+    past = {key: fields.pop(key) for key in PAST_KEYS if key in fields}
+    only_for_jobs = sorted(past.keys() - {"creado", "leccion"})
+    if kind != "trabajo" and only_for_jobs:
+        raise BadInput(f"a {english(kind)} has no {some(only_for_jobs)}", "Only a job has.")
     given = given_fields(kind, fields)
     item.name = given.get("nombre")
+    item.author = tx.session
     item.aliases = list(given.get("alias", ()))
     item.tags = list(given.get("etiqueta", ()))
-    if tx.dry and "aprueba" in given:  # a dry run has not stored the file's own people
-        given["aprueba"] = [name for name in given["aprueba"] if not importer.new_node(name)]
-    item.body = dict(edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given))
-    item.created = importer.reading.moment(past.get("creado"))
+    item.body = dict(edited_body(tx, kind, first_body(kind, given), given, importer.names))
+    item.created = reading.moment(past.get("creado"))
     if past.get("cerrado"):
-        item.closed = tx.now if past["cerrado"] is True else importer.reading.moment(past["cerrado"])
+        item.closed = tx.now if past["cerrado"] is True else reading.moment(past["cerrado"])
         item.created = item.created or item.closed
-    item.author = tx.session
     item.say("encargo", given.get("encargo"))
     item.say("resultado", past.get("resultado"), item.closed)
-    item.claims = [Claim(name, str(text)) for name in PREDICATES for text in listed((given | past).get(name))]
-    item.links = [(relation, name) for relation in RELATIONS for name in given.get(relation, ())]
-    item.traces = file_traces(tx, "previsto", map(file_of, given.get("fichero", ())))
-    item.traces += file_traces(tx, "fichero" if item.closed else "previsto", map(file_of, past.get("ficheros", ())))
+    for predicate in PREDICATES:
+        for value in listed((given | past).get(predicate)):
+            item.claim(predicate, str(value))
+    for relation in RELATIONS:
+        item.links += [(relation, name) for name in given.get(relation, ())]
+    item.traces = traces("previsto", given.get("fichero", ()))
+    item.traces += traces("fichero" if item.closed else "previsto", past.get("ficheros", ()))
     return item
 
 
-def read_plain(importer: Importer, checkout: Checkout | None) -> Iterator[Item]:
-    """People come first, since a rule needs those who approve it. A job is linked as `nuevo` would link it."""
-    tx, file, seen = importer.tx, importer.file, Counter[str]()
-    around, lease, resource = tx.call.around, working_lease(tx), repository(tx, checkout)[1]
-
-    def file_of(path: str) -> File:
-        return File(checkout, around.relative(valid_path(path), checkout))
-
+def _people_first(file: InputFile) -> Iterator[tuple[int, Row]]:
+    """A plan's lines. A rule needs the people who approve it to be there already."""
     for people in (True, False):
         for line, record in file.objects():
-            if people != (token(as_text(record.get("tipo"))) == "persona"):
-                continue
-            with file.blame(line):
-                item = _plain_item(importer, line, record, file_of)
-                key = name_key(item.name) if item.name else item.fingerprint
-                seen[key] += 1
-                if item.name and seen[key] > 1:
-                    raise BadInput(f"an earlier line has the name {echo(item.name)} too", "Give each its own.")
-            item.key = f"{key}:{seen[key]}"
-            is_new_work = not item.closed and not importer.recognise(item)
-            if lease and lease.live(tx.now) and is_new_work:
+            if people == (token(as_text(record.get("tipo"))) == "persona"):
+                yield line, record
+
+
+def read_plan(importer: Importer, checkout: Checkout | None) -> Iterator[Item]:
+    """Each line as an item. New work is linked as `nuevo` would link it."""
+    tx = importer.tx
+    file = importer.reading.file
+    lease = working_lease(tx)
+    resource = repository(tx, checkout).resource
+    seen: Counter[str] = Counter()
+    for line, record in _people_first(file):
+        with file.blame(line):
+            item = _plan_item(importer, line, record, checkout)
+            key = name_key(item.name) if item.name else item.fingerprint
+            seen[key] += 1
+            if item.name and seen[key] > 1:
+                cause = f"an earlier line has the name {echo(item.name)} too"
+                raise BadInput(cause, "Give each its own.")
+        item.key = f"{key}:{seen[key]}"
+        if not item.closed and not importer.recognise(item):
+            if lease and lease.live(tx.now):
                 item.links.append(("nace_de", str(lease.nodo)))
-            if resource and item.kind == "trabajo" and is_new_work:
+            if resource and item.kind == "trabajo":
                 item.links.append(("usa", str(resource)))
-            yield item
+        yield item
 
 
 # --- Importing: a checkout's commits ---
 
+USUAL_COMMITS = 2000
 
-def read_history(importer: Importer, checkout: Checkout, commits: Sequence[Commit]) -> Iterator[Item]:
+
+def _commit_item(tx: Tx, repo: str, commit: Commit) -> Item:
+    message = without_secrets(tx, commit.message[:100_000])
+    without_trailers = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message)  # such as Signed-off-by:
+    subject, _, body = without_trailers.strip().partition("\n")
+    item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
+    item.name = f"commit-{commit.sha[:7]}"
+    item.author = commit.author
+    item.created = min(EPOCH + timedelta(seconds=commit.time % 10**10), tx.now)
+    item.closed = item.created
+    item.say("resultado", body.strip() or f"Commit {commit.sha[:7]}.")
+    item.traces = [Trace("commit", repo, commit.sha)]
+    for path in harmless(tx, commit.files[:MOST_FILES]):
+        item.traces.append(Trace("fichero", repo, path))
+    return item
+
+
+def read_history(
+    importer: Importer, checkout: Checkout, commits: Sequence[Commit]
+) -> Iterator[Item]:
     """Each commit as a closed job, oldest first, but for those that a job is known to have made."""
-    tx, repo = importer.tx, repository(importer.tx, checkout)[0]
+    tx = importer.tx
+    repo = repository(tx, checkout).key
     ask = "SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s"
-    known = {sha for part in chunks(commits, 2000) for sha in tx.column(ask, [each.sha for each in part])}
-    importer.report["existentes"] += len(known)
-    for commit in (each for each in reversed(commits) if each.sha not in known):
-        message = without_secrets(tx, commit.message[:100_000])
-        subject, _, body = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message).strip().partition("\n")
-        item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
-        item.name, item.author = f"commit-{commit.sha[:7]}", commit.author
-        item.created = item.closed = min(datetime(1970, 1, 1) + timedelta(seconds=commit.time % 10**10), tx.now)
-        item.say("resultado", body.strip() or f"Commit {commit.sha[:7]}.")
-        paths = harmless(tx, commit.files[:MOST_FILES])
-        item.traces = [Trace("commit", repo, commit.sha), *(Trace("fichero", repo, path) for path in paths)]
-        yield item
+    known: set[str] = set()
+    for part in chunks(commits, 2000):
+        known.update(tx.column(ask, [commit.sha for commit in part]))
+    importer.tally.existing += len(known)
+    for commit in reversed(commits):
+        if commit.sha not in known:
+            yield _commit_item(tx, repo, commit)
 
 
-# --- Importing: which format ---
+# --- Importing: the command ---
+
+# Gives the items of an import. It is called again for each pass over them.
+ItemSource = Callable[[Importer], Iterator[Item]]
+ZIP_AND_XLS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how a workbook starts
+# How JSON starts, after any comment: an object, an array of objects or an empty one, or nothing.
+JSON_START = rf"(?:\s|{REMARK})*+(\{{|\[[\[\s]*(\{{|\]\s*$|$)|$)"
 
 
-READERS: dict[str, Callable[[Reading], Iterator[Item]]] = {
-    "beads": read_beads,
-    "taskwarrior": read_taskwarrior,
-    "github": read_github,
-    "taskmaster": read_taskmaster,
-    "backlog": read_backlog,
-}
-MARKDOWN_READERS = {None: read_checklist, "trabajo": read_checklist, "regla": read_rules, "procedimiento": read_runbook}
+def _ask_readers(reading: Reading, shape: InputShape) -> Reader | None:
+    for name, shapes in READERS.items():
+        if shape in shapes:
+            reader: Reader = adapter(name)
+            if reader.recognises(reading):
+                reading.source = reader.FORMAT
+                return reader
+    return None
 
 
-def json_format(record: Row) -> str | None:
-    """By what only one format has. Many have an id and a title."""
-    words, keys = word_tables("import"), set(bare_keys(record))
+def _own_format(record: Row) -> str | None:
+    """Whether a record is from a plan or from telar's own export."""
     if {"titulo", "nombre"} & set(map(token, record)) and "title" not in record:
-        return "jsonl"
-    if "_type" in record:
-        return "beads"
-    for name, signs in words["json"].items():
-        if any(map(keys.issuperset, signs)):
-            return str(name)
-    if task_lists(record):
-        return "taskmaster"
-    has_its_status = record.get("status") in words["beads"]["statuses"] and isinstance(record.get("id"), str)
-    return "beads" if "title" in record and (has_its_status or record.keys() <= set(words["beads"]["keys"])) else None
+        return PLAN
+    return "telar" if "telar" in record or "tabla" in record else None
 
 
-def is_markdown(file: InputFile, kind: str | None) -> bool:
-    """A sheet's quoted cells may hold lists, and a comment above it may look like a heading."""
-    if file.name.lower().endswith((".md", ".markdown", ".mdc")) or kind in ("regla", "procedimiento"):
-        return True
-    text = re.sub(r'(?m)(?:^|(?<=[,;\t|])) *(?:"[^"]*+(?:"|\Z))++', "", file.text(50_000))
-    if re.search(r"(?m)^[ \t]*+(?:[-*+]|\d+[.)]) +\[.?\] [^,;\t\n]*$|^\|? *:?-{3,}:? *\|", text) or re.match(
-        FRONT_MATTER, text
-    ):
-        return True
-    has_list = re.search(r"(?m)^ *(?:[-*+]|\d+[.)]) +\S", text)
-    return bool(has_list and (re.search(r"(?m)^#+ ", text) or not find_header(file)))
-
-
-def format_of(file: InputFile, kind: str | None, is_sheet: bool) -> str:
-    file.stream.seek(0)
-    if isinstance(file, TaskFolder):
-        return "backlog"
-    if file.stream.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise BadInput(f"{file.name} is a workbook or an archive.", "Save the sheet as CSV, and import that.")
-    if not re.match(rf"(?:\s|{REMARK})*+(\{{|\[[\[\s]*(\{{|\]\s*$|$)|$)", file.text(1000)):
-        if not is_markdown(file, kind) or (is_sheet and file.name.lower().endswith(".csv")):
-            return "csv"
-        return "backlog" if kind in (None, "trabajo") and task_matter(file.text(30_000)) else "markdown"
+def _recognise_json(reading: Reading) -> Reader | None:
+    file = reading.file
     for line, record in itertools.islice(file.objects(), 5):
-        if (source := json_format(record)) in (*READERS, "telar", "jsonl"):
-            return source
-        if source:
-            tool = word_tables("tools")[source]
-            remedy = "Export it as CSV, which telar does read." if "columns" in tool else "Save its tasks as CSV."
-            raise BadInput(f"{file.name} is JSON from {tool['label']}, which telar does not read.", remedy)
-        if not any(name.startswith("_") for name in record):
-            raise file.fault(line, "it is JSON, but of no format that telar reads", "See `telar importar --help`.")
+        reading.sample = record
+        reading.source = _own_format(record) or ""
+        if reading.source:
+            return None
+        if reader := _ask_readers(reading, "json"):
+            return reader
+        if not any(key.startswith("_") for key in record):  # else it may be only a header
+            cause = "it is JSON, but of no format that telar reads"
+            raise file.fault(line, cause, "See `telar importar --help`.")
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
+def recognise_format(reading: Reading) -> Reader | None:
+    """Set the reading's `source`, and return its reader; None for what telar reads by itself."""
+    if not isinstance(reading.input, InputFile):
+        reading.source = "git"
+        is_checkout = os.path.exists(os.path.join(reading.input.name, ".git"))
+        return None if is_checkout else _ask_readers(reading, "folder")
+    file = reading.file
+    if file.first_bytes(4) in ZIP_AND_XLS:
+        message = f"{file.name} is a workbook or an archive."
+        raise BadInput(message, "Save the sheet as CSV, and import that.")
+    if re.match(JSON_START, file.text(1000)):
+        return _recognise_json(reading)
+    return _ask_readers(reading, "text")
+
+
+def refuse_unfit_options(
+    reading: Reading, reader: Reader | None, update: bool, limit: int | None
+) -> None:
+    def refuse(cause: str, remedy: str) -> BadInput:
+        return BadInput(f"{reading.input.name} was read as {reading.source}, {cause}.", remedy)
+
+    comes_whole = reading.source in ("git", "telar")
+    if (limit is not None and reading.source != "git") or (comes_whole and update):
+        raise refuse("which does not take that option", "See `telar importar --help`.")
+    kinds: Sequence[NodeType] = ["trabajo"] if comes_whole else NODE_TYPES
+    if reading.kind and reading.kind not in (reader.KINDS if reader else kinds):
+        raise refuse(f"which cannot hold a {english(reading.kind)}", "Leave --tipo out.")
+    if reading.source != "csv" and (reading.asked_columns or reading.order):
+        raise refuse("and --columna and --fechas are for a sheet", "Leave them out.")
+
+
+def items_of(call: GuardedCall, reading: Reading, reader: Reader) -> ItemSource:
+    """Read another tool's file once, before any transaction, and keep its items on disk."""
+    import pickle
+    import tempfile
+
+    def replay(importer: Importer) -> Iterator[Item]:
+        store.seek(0)
+        while store.tell() < size:
+            yield from pickle.load(store)
+
+    store = call.files.enter_context(tempfile.SpooledTemporaryFile(16 * MIB))  # noqa: SIM115
+    for part in chunks(reader.read(reading), 200):
+        pickle.dump(part, store)
+    size = store.tell()
+    if reading.list_name and reading.ids == "global":
+        raise BadInput(f"The ids of {reading.source} need no --lista.", "Leave it out.")
+    return replay
+
+
+def commits_of(call: GuardedCall, reading: Reading, limit: int) -> ItemSource:
+    folder = reading.input.name
+    checkout = required_checkout(call.around, os.path.abspath(folder))
+    commits: list[Commit] | None = []
+    if checkout.head:
+        commits = read_commits(checkout.folder, f"--max-count={limit or -1}", "HEAD", seconds=600)
+    if commits is None:
+        raise BadInput(f"git could not read the history of {folder}.", "Check it with `git log`.")
+    tasks = os.path.join(folder, "backlog")
+    if os.path.isdir(tasks):
+        reading.note(
+            f"These are its commits. `telar importar {tasks}` brings its Backlog.md tasks."
+        )
+    return functools.partial(read_history, checkout=checkout, commits=commits)
+
+
 def store_items(
-    call: GuardedCall, reading: Reading, read: Callable[[Importer], Iterator[Item]], update: bool, simulate: bool
+    call: GuardedCall, reading: Reading, items: ItemSource, update: bool, simulate: bool
 ) -> Imported:
     """First a dry run, without the lock: a file that will be refused keeps nobody waiting."""
 
-    def work(tx: Tx) -> Imported:
+    def work(tx: Tx, total: int) -> Imported:
         tx.dry = not tx.writing
         importer = Importer(tx, reading, update)
         if reading.ids != "global":
-            importer.find_list(read(importer))
+            importer.find_list(items(importer))
         with call.console.progress("Checking" if tx.dry else "Importing") as progress:
-            for done, item in enumerate(read(importer)):
+            for done, item in enumerate(items(importer)):
                 importer.add(item)
                 progress(done, total or done + 1000)
         return {**importer.finish(), "simulado": simulate}
 
-    earlier, total = len(call.warnings), 0
-    report = call.transact(work, writing=False)
+    earlier_warnings = len(call.warnings)
+    report = call.transact(lambda tx: work(tx, total=0), writing=False)
     if simulate:
         return report
-    del call.warnings[earlier:]
-    total = report["importados"] + report["existentes"]
-    return call.transact(work)
+    del call.warnings[earlier_warnings:]
+    return call.transact(lambda tx: work(tx, total=report["importados"] + report["existentes"]))
 
 
 def import_export(call: GuardedCall, file: InputFile, simulate: bool) -> Restored:
     def work(tx: Tx) -> Restored:
         tx.dry = simulate
-        return {**restore(tx, file, *checked, progress), "simulado": simulate}
+        return {**restore(tx, file, count, checks, progress), "simulado": simulate}
 
     with call.console.progress("Importing") as progress:
-        checked = check_export(file, progress)
+        count, checks = check_export(file, progress)
         return call.transact(work, writing=not simulate)
 
 
-def items_of(
-    call: GuardedCall, reading: Reading, chosen: Sequence[tuple[str, str]]
-) -> Callable[[Importer], Iterator[Item]]:
-    """Another tool's file is read once, before any transaction. A plan's meaning depends on what is here."""
-    import tempfile
-
-    source, kind = reading.source, reading.kind
-    takes = {"csv": SHEET_TYPES, "jsonl": NODE_TYPES, "markdown": MARKDOWN_READERS}.get(source, ["trabajo"])
-    if kind and kind not in takes:
-        raise BadInput(
-            f"{reading.file.name} was read as {source}, which cannot hold a {english(kind)}.", "Leave --tipo out."
-        )
-    if source != "csv" and (chosen or reading.order):
-        raise BadInput(
-            f"{reading.file.name} was read as {source}, and --columna and --fechas are for a sheet.", "Leave them out."
-        )
-    if source == "jsonl":
-        return functools.partial(read_plain, checkout=call.around.checkout())
-    items = read_sheet(reading, chosen) if source == "csv" else (READERS.get(source) or MARKDOWN_READERS[kind])(reading)
-    again = replayable(items, call.files.enter_context(tempfile.SpooledTemporaryFile(16 * MIB)))  # noqa: SIM115
-    if reading.list_name and reading.ids == "global":
-        raise BadInput(f"The ids of {reading.source} need no --lista.", "Leave it out.")
-    return lambda importer: again()
-
-
-def commits_of(call: GuardedCall, reading: Reading, folder: str, limit: int) -> Callable[[Importer], Iterator[Item]]:
-    checkout = required_checkout(call.around, os.path.abspath(folder))
-    commits = read_commits(checkout.folder, f"--max-count={limit or -1}", "HEAD", seconds=600) if checkout.head else []
-    if commits is None:
-        raise BadInput(f"git could not read the history of {folder}.", "Check it with `git log`.")
-    if os.path.isdir(tasks := os.path.join(folder, "backlog")):
-        reading.note(f"These are its commits. `telar importar {tasks}` brings its Backlog.md tasks.")
-    return functools.partial(read_history, checkout=checkout, commits=commits)
-
-
 def show_restored(result: Restored) -> Iterator[str]:
-    done = "Would restore" if result["simulado"] else "Restored"
-    yield "This telar already equals that export." if result["existentes"] else f"{done} {result['importados']} rows."
-    commands = (f"  {each['regla']}, {each['nombre']}: {each['orden']}" for each in result["medidas"])
+    if result["existentes"]:
+        yield "This telar already equals that export."
+    else:
+        yield f"{'Would restore' if result['simulado'] else 'Restored'} {result['importados']} rows."
+    commands = [
+        f"  {measure['regla']}, {measure['nombre']}: {measure['orden']}"
+        for measure in result["medidas"]
+    ]
     yield from section("It brings these commands, which `telar verificar` will run", commands)
 
 
-def update_lines(updates: Iterable[Update]) -> list[str]:
-    return [
-        f"{each['nombre']}: {some(each['campos'])}" + (f" ({each['motivo']})" if "motivo" in each else "")
-        for each in updates
-    ]
+def update_line(update: Update) -> str:
+    line = f"{update['nombre']}: {some(update['campos'])}"
+    return f"{line} ({update['motivo']})" if "motivo" in update else line
+
+
+def _import_summary(result: Imported) -> Iterator[str]:
+    verb = "Would import" if result["simulado"] else "Imported"
+    nodes = ", ".join(plural(count, english(kind)) for kind, count in result["por_tipo"].items())
+    others = f"{plural(result['enlaces'], 'link')}, {plural(result['lineas'], 'log line')}"
+    yield f"{verb} from {result['herramienta']}: {nodes or 'nothing new'}; {others}."
+    if "trabajo" in result["por_tipo"]:
+        parked = f" ({result['aparcados']} parked)" if result["aparcados"] else ""
+        over = f"{result['cerrados']} closed, {result['descartados']} discarded"
+        yield f"  {result['abiertos']} open{parked}, {over}."
+    if result["existentes"]:
+        updated = len(result["actualizados"]) or "none"
+        yield f"  {result['existentes']} already here; {updated} updated."
+    if result["cambiados"] and not result["conflictos"]:
+        changed = some(result["cambiados"])
+        yield f"  The file may say something else about {changed}; --actualizar applies it."
+    if result["borrados"]:
+        yield f"  {result['borrados']} deleted in the source, and so not imported."
+    if result["fechas"] == "dia":
+        yield "  Dates such as 03/04/2027 were read day first; --fechas mes reads them the other way."
+    if result["fechas"] == "mes":
+        yield "  Dates such as 03/04/2027 were read month first; --fechas dia reads them the other way."
+    if result["otros_campos"]:
+        fields = some(result["otros_campos"], 20)
+        yield f"  Fields with no place here, kept in each node's log: {fields}."
+    for warning in result["advertencias"]:
+        yield Alert(f"  warning: {warning}")
 
 
 def show_imported(result: Imported) -> Iterator[str]:
-    kinds = ", ".join(plural(count, english(kind)) for kind, count in result["por_tipo"].items()) or "nothing new"
-    verb, source = "Would import" if result["simulado"] else "Imported", result["formato"]
-    made = f"{kinds}; {plural(result['enlaces'], 'link')}, {plural(result['lineas'], 'log line')}"
-    yield f"{verb} from {word_tables('tools').get(source, {}).get('label', source)}: {made}."
-    if "trabajo" in result["por_tipo"]:
-        parked = f" ({result['aparcados']} parked)" if result["aparcados"] else ""
-        yield f"  {result['abiertos']} open{parked}, {result['cerrados']} closed, {result['descartados']} discarded."
-    if result["existentes"]:
-        yield f"  {result['existentes']} already here; {len(result['actualizados']) or 'none'} updated."
-    if result["cambiados"] and not result["conflictos"]:
-        yield f"  The file may say something else about {some(result['cambiados'])}; --actualizar applies it."
-    if result["borrados"]:
-        yield f"  {result['borrados']} deleted in the source, and so not imported."
-    if result["fechas"]:
-        order, other = ("day first", "mes") if result["fechas"] == "dia" else ("month first", "dia")
-        yield f"  Dates such as 03/04/2027 were read {order}; --fechas {other} reads them the other way."
-    if result["otros_campos"]:
-        yield f"  Fields with no place here, kept in each node's log: {some(result['otros_campos'], 20)}."
-    yield from (Alert(f"  warning: {each}") for each in result["advertencias"])
-    yield from brief_list("COLUMNAS", [f"{header} → {field}" for header, field in result["columnas"].items()], 60)
-    yield from brief_list("ACTUALIZADOS", update_lines(result["actualizados"]), 40)
-    yield from brief_list("CONFLICTOS (changed in the source, and left alone)", update_lines(result["conflictos"]), 40)
+    def arrows(entries: Iterable[Mapping[str, str]]) -> list[str]:
+        return [" → ".join(entry.values()) for entry in entries]
+
+    yield from _import_summary(result)
+    columns = [f"{header} → {field}" for header, field in result["columnas"].items()]
+    yield from brief_list("COLUMNAS", columns, 60)
+    yield from brief_list("ACTUALIZADOS", list(map(update_line, result["actualizados"])), 40)
+    conflicts = list(map(update_line, result["conflictos"]))
+    yield from brief_list("CONFLICTOS (changed in the source, and left alone)", conflicts, 40)
     for unmade, what in (
         (result["colgantes"], "dangling, to something that is not in the file"),
         (result["circulares"], "circular"),
         (result["sin_relacion"], "of a kind that telar does not have"),
     ):
         heading = f"{plural(len(unmade), 'link')} {what} (not made; kept in the log)"
-        yield from brief_list(heading, [" → ".join(each.values()) for each in unmade], 40)
-    yield from brief_list("RENOMBRADOS", [" → ".join(each.values()) for each in result["renombrados"]], 40)
+        yield from brief_list(heading, arrows(unmade), 40)
+    yield from brief_list("RENOMBRADOS", arrows(result["renombrados"]), 40)
     yield from brief_list("SECRETOS", result["secretos"], 40)
     yield from brief_list("NOTAS", result["notas"], 40)
 
 
 def show_import(result: Restored) -> Iterator[str]:
-    return show_restored(result) if result["formato"] == "telar" else show_imported(cast(Imported, result))
+    if result["formato"] == "telar":
+        return show_restored(result)
+    return show_imported(cast(Imported, result))
 
 
 AN_ORDER = one_of("ORDER", typing.get_args(DateOrder), "what a date starts with")
@@ -15004,23 +18511,35 @@ AN_ORDER = one_of("ORDER", typing.get_args(DateOrder), "what a date starts with"
 @command("importar", ADMIN, NOTHING, show_import, bulk=True)
 def cmd_importar(
     call: GuardedCall,
-    fichero: InputFile | str = arg(FILE_OR_FOLDER),
-    tipo: NodeType | None = opt("A sheet: trabajo, recurso or persona. Markdown: regla or procedimiento.", A_TYPE),
-    columna: tuple[tuple[str, str], ...] = opt(
-        "A sheet: this column is that field; with no header, none is. Repeatable.", Kind("FIELD=HEADER", column_choice)
+    fichero: Input = arg(FILE_OR_FOLDER),
+    tipo: NodeType | None = opt(
+        "A sheet: trabajo, recurso or persona. Markdown: regla or procedimiento.", A_TYPE
     ),
-    fechas: DateOrder | None = opt("A sheet: whether 03/04/2027 starts with its dia or its mes.", AN_ORDER),
-    actualizar: bool = opt("Also apply what changed in the source, unless it changed or is held here."),
-    lista: str | None = opt("Name the file's list, to keep it apart from others with the same ids.", NAME),
-    limite: int | None = opt("How many of a checkout's latest commits; 0 for all.  [default: 2000]", NUMBER),
+    columna: tuple[str, ...] = opt(
+        "A sheet: this column is that field; with no header, none is. Repeatable.",
+        Kind("FIELD=HEADER"),
+    ),
+    fechas: DateOrder | None = opt(
+        "A sheet: whether 03/04/2027 starts with its dia or its mes.", AN_ORDER
+    ),
+    actualizar: bool = opt(
+        "Also apply what changed in the source, unless it changed or is held here."
+    ),
+    lista: str | None = opt(
+        "Name the file's list, to keep it apart from others with the same ids.", NAME
+    ),
+    limite: int | None = opt(
+        f"How many of a checkout's latest commits; 0 for all.  [default: {USUAL_COMMITS}]", NUMBER
+    ),
     simular: bool = opt("Report what it would do, and store nothing."),
 ) -> Restored:
     """Import a backlog, a plan or a checkout's past.
 
-    FICHERO is an export of Beads, GitHub, Jira, Linear, Asana, Azure DevOps, Redmine, Taskwarrior or
-    telar; Task Master's tasks.json, a Backlog.md folder or a Markdown checklist; any CSV with a header
-    row; or JSON Lines with titulo and the flags of nuevo as keys. - is stdin. A git checkout's folder
-    brings its commits as closed jobs. It is all or nothing, and a second run adds nothing.
+    FICHERO is an export of Beads, GitHub, Jira, Linear, Asana, Azure DevOps, Redmine, Taskwarrior
+    or telar; Task Master's tasks.json, a Backlog.md folder or a Markdown checklist; any CSV with a
+    header row; or JSON Lines with titulo and the flags of nuevo as keys. - is stdin. A git
+    checkout's folder brings its commits as closed jobs. It is all or nothing, and a second run adds
+    nothing.
 
     $ telar importar jira.csv --simular
     $ telar importar plan.csv --columna titulo=What --columna estado=Stage --fechas mes
@@ -15029,899 +18548,32 @@ def cmd_importar(
     $ telar importar . --limite 500
     $ echo '{"titulo": "Ship it", "bloqueado_por": "tests"}' | telar importar -
     """
-    file = call.files.enter_context(contextlib.closing(TaskFolder(fichero))) if isinstance(fichero, str) else fichero
-    is_history = isinstance(file, TaskFolder) and not file.has_tasks()
-    source = "git" if is_history else format_of(file, tipo, bool(columna))
-    is_whole = source in ("git", "telar")
-    if (limite is not None and not is_history) or (
-        is_whole and (tipo not in (None, "trabajo") or columna or fechas or actualizar)
-    ):
-        raise BadInput(
-            f"{file.name} was read as {source}, which does not take that option.", "See `telar importar --help`."
-        )
-    if source == "telar":
-        report = import_export(call, file, simular)
+    reading = Reading(fichero, call.transact(lambda tx: tx.now, writing=False), tipo)
+    reading.asked_columns = columna
+    reading.order = fechas
+    reading.list_name = lista
+    reader = recognise_format(reading)
+    refuse_unfit_options(reading, reader, actualizar, limite)
+    if reading.source == "telar":
+        report = import_export(call, reading.file, simular)
     else:
-        reading = Reading(file, source, call.transact(lambda tx: tx.now, writing=False), tipo)
-        reading.order, reading.list_name = fechas, lista
-        if is_history:
-            read = commits_of(call, reading, str(fichero), 2000 if limite is None else limite)
+        if reader:
+            items = items_of(call, reading, reader)
+        elif reading.source == PLAN:
+            items = functools.partial(read_plan, checkout=call.around.checkout())
         else:
-            read = items_of(call, reading, columna)
-        report = store_items(call, reading, read, actualizar, simular)
+            items = commits_of(call, reading, USUAL_COMMITS if limite is None else limite)
+        report = store_items(call, reading, items, actualizar, simular)
     if report["importados"] > 300 and not simular:
         refresh_statistics(call)
     return report
 
 
-# === 8. Front ends ===
-# The ways in: agents' hooks, the command line, MCP and the board. They alone touch the process's arguments and streams.
+# === 8. The command line ===
+# Only this chapter touches the process's arguments and streams.
 
 
-# --- Reading a shell command line ---
-# Enough of the shell's grammar to tell what an agent is about to run. When in doubt, it is not plain.
-
-HARMLESS_VARIABLES = ("TELAR_SESION", "TELAR_ETIQUETA", "TELAR_ZONA", "NO_COLOR", "COLUMNS")
-# Programs to which a mention of telar is only text, and options that take only text. Anything else may run it.
-QUOTING_PROGRAMS = ("echo", "printf", "grep", "egrep", "rg", "git", "gh", "cat", "sed", "tee", "ls", "apply_patch")
-QUOTING_OPTIONS = r"-[kmg]|-run|--(grep|filter|match|message|title|body|name|test[\w-]*|description)"
-
-
-def is_pattern(word: str) -> bool:
-    return not set(word).isdisjoint("*?[")
-
-
-class ShellLine:
-    """The simple commands in a line, and whether it is plain: they at most follow or feed each other, with nothing
-    substituted, written to a file or left running."""
-
-    def __init__(self, text: str) -> None:
-        self.text, self.at, self.depth = text, 0, 0
-        self.commands: list[list[str]] = []
-        self.documents: list[str] = []  # the text of here-documents and here-strings
-        self.plain = True
-        self.wild: set[str] = set()  # the words that the shell may yet expand
-        self.reads_file = False
-        self._awaited: list[tuple[str, bool, bool]] = []  # a here-document's end, if it was quoted, if tabs go
-        self._commands_until("")
-        self.plain &= not self._awaited and "\0" not in text
-
-    def _take(self, pattern: str) -> str:
-        found = re.compile(pattern, re.DOTALL).match(self.text, self.at)
-        self.at = found.end() if found else self.at
-        return found[0] if found else ""
-
-    def _commands_until(self, closer: str) -> None:
-        if (depth := self.depth + 1) > 40:
-            raise BadInput("The command is nested too deeply to check.", "Put it in a script.")
-        self.depth = depth
-        words: list[str] = []
-        while self.at < len(self.text) and not (closer and self._take(re.escape(closer))):
-            if self._take(r"(?:[ \t]|\\\n)+|#[^\n]*"):
-                continue
-            if operator := self._take(r"(?:[0-9]*|&)(?:<<<|<<-?|[<>]&|<>|>>|>\||[<>])(?!\()"):
-                self._redirection(operator, closer)
-            elif operator := self._take(r"[<>]?\(|&&|\|\||[;&|)\n]"):
-                self.plain &= operator in (";", "\n", "|", "&&", "||")
-                if words:
-                    self.commands.append(words)
-                words = []
-                if operator == "\n":
-                    self._read_documents()
-                elif operator.endswith("("):
-                    self._commands_until(")")
-            else:
-                start = self.at
-                words.append(("" if words else self._subscripted()) + self._word(closer))
-                name = words[-1].partition("=")[0]  # quoted, NAME=value is no assignment but a program
-                if name in HARMLESS_VARIABLES and "telar" not in words:
-                    self.plain &= self.text.startswith(f"{name}=", start)
-        if words:
-            self.commands.append(words)
-        self.depth -= 1
-
-    def _subscripted(self) -> str:
-        """To bash, a leading `name[…]` is one word whatever it holds. To other shells, it may hold commands."""
-        if taken := self._take(r"""[A-Za-z_]\w*\[[^\]'"\\]{0,200}+\]"""):
-            self.plain = False
-            self.commands += ShellLine(taken[:-1]).commands
-        return taken
-
-    def _redirection(self, operator: str, closer: str) -> None:
-        self._take(r"[ \t]*")
-        start, target = self.at, self._word(closer)
-        kind = operator.lstrip("0123456789&")
-        if kind in ("<<", "<<-"):
-            self.plain &= bool(re.fullmatch(r"""\\?[\w-]+|'[\w -]+'|"[\w -]+\"""", self.text[start : self.at]))
-            self._awaited.append((target, bool(re.search(r"""['"\\]""", self.text[start : self.at])), kind == "<<-"))
-        elif kind == "<<<":
-            self.documents.append(target)
-        elif kind == "<":
-            self.reads_file |= target != "/dev/null"
-            self.plain &= target == "/dev/null" or not (target.startswith("/dev/") or target in self.wild)
-        else:
-            self.plain &= target == "/dev/null" or (kind.endswith("&") and target in ("1", "2"))
-
-    def _read_documents(self) -> None:
-        for end, is_quoted, strip_tabs in self._awaited:
-            lines: list[str] = []
-            indent = "\t" if strip_tabs else ""
-            while (line := self._take(r"[^\n]*\n?")) and line.removesuffix("\n").lstrip(indent) != end:
-                lines.append(line)
-            self.documents.append("".join(lines))
-            self.plain &= bool(line) and (is_quoted or not re.search(r"[$`\\]", self.documents[-1]))
-        self._awaited = []
-
-    def _word(self, closer: str) -> str:
-        parts, in_quotes, expands = list[str](), False, False
-        while self.at < len(self.text):
-            char = self.text[self.at]
-            if not in_quotes and (char in " \t\n;&|<>()" or char == closer):
-                break
-            if self._take('"'):
-                in_quotes = not in_quotes
-            elif escaped := self._take(r"\\.?"):
-                self.plain &= not (escaped == "\\\n" and parts and parts[-1].endswith("$"))
-                parts.append(escaped if in_quotes and escaped[-1] not in '$`"\\\n' else escaped[-1].strip("\n"))
-            elif not in_quotes and (literal := self._take(r"'[^']*'|\$'(?:[^'\\]|\\[nt'\\])*'")):
-                text = literal.lstrip("$")[1:-1]
-                if literal[0] == "$":
-                    text = re.sub(r"\\(.)", lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), text)
-                parts.append(text)
-            elif opener := self._take(r"\$\(|`"):
-                self.plain = False
-                self._commands_until(")" if opener == "$(" else "`")
-                parts.append("$")
-            else:
-                expansion = r"\$\{\w+\}|\$[{\[]?" if in_quotes else r"""\$\{\w+\}|\$[{\['"]?"""
-                part = self._take(expansion) or self._take(r"""[^\s"'\\$`;&|<>(){]+|.""")
-                self.plain &= part not in ("${", "$[", "$'", '$"') and (in_quotes or part not in ("'", "{"))
-                is_variable = part[0] == "$" and not (part == "$" and self.text.startswith(('"', " "), self.at))
-                expands |= is_variable or (is_pattern(part) and not in_quotes)
-                parts.append(part)
-        self.plain &= not in_quotes
-        if expands:
-            self.wild.add("".join(parts))
-        return "".join(parts)
-
-
-def effects_of(line: CommandLine) -> dict[Effect, str]:
-    """What a telar line would do. A stray --como counts, since a variable may hide the command that takes it."""
-    found = COMMANDS[line.name].effects_with(line.params) if line.name in COMMANDS else {}
-    if family := list(subcommands(line.name).values()):  # whichever of them follows, it does what they all do
-        found = {effect: line.name for effect in family[0].does if all(effect in each.does for each in family)}
-    if any(option_named(word, {"--como": ("como", AS_PERSON)}) for word in line.strays):
-        found["is a person's"] = "--como"
-    return found
-
-
-def telar_line(words: Sequence[str]) -> CommandLine | None:
-    """What a simple command asks of this very telar, if that is all that it does."""
-    settings = tuple(f"{name}=" for name in HARMLESS_VARIABLES)
-    program, *arguments = list(itertools.dropwhile(lambda word: word.startswith(settings), words)) or [""]
-    ours = program == "telar" or (os.path.isabs(program) and os.path.realpath(program) == os.path.realpath(sys.argv[0]))
-    return CommandLine(arguments) if ours else None
-
-
-def globbed(names: Iterable[str], pattern: str) -> list[str]:
-    import fnmatch
-
-    return fnmatch.filter(names, pattern)
-
-
-def finds_telar(word: str, *, leads: bool) -> bool:
-    """Whether a pattern may expand to this program. Stars alone are more likely a bullet, and a short pattern that
-    does not lead its command is more likely an operand, as in `mv t* restore`."""
-    name = os.path.basename(word)
-    if not (name.startswith(("t", "*", "?", "[")) and is_pattern(name)):
-        return False
-    is_likely = name.strip("*") if leads else sum(map(str.isalpha, name)) > 1
-    return bool(is_likely and globbed(["telar"], name))
-
-
-def as_expanded(word: str, *, leads: bool) -> str:
-    """A word as the shell may hand it over: a variable inside it is empty, and a pattern has found this program."""
-    if "$" in word and len(word.split()) == 1 and not (leads and word[0] == "$"):
-        word = re.sub(r"(?<!=)\$(\{[^}$]*\}|\d|\w*)", "", word) or word
-    return "telar" if finds_telar(word, leads=leads) else word
-
-
-def names_telar(script: str) -> bool:
-    """Whether a text is worth reading as a script."""
-    words = re.split(r"[\s;&|<>()`]+", re.sub(r"""\\\n|[\\'"]""", "", script))
-    return any("telar" in word or "telar" in as_expanded(word, leads=True) for word in words)
-
-
-def expansions(words: Sequence[str], line: CommandLine) -> list[list[str]]:
-    """What telar is asked if a stray pattern, such as `rest*`, finds a file named as a command or a flag."""
-    suspects = (word for word in words if word in line.strays or re.fullmatch(r"[*?][-_]\S+", word))
-    if not (patterns := list(filter(is_pattern, suspects))):
-        return []
-    at = words.index(patterns[0])
-    if (name := CommandLine(words[:at]).name) in COMMANDS:  # one flag is enough, so they are never combined
-        flags = [each for flag, (key, _) in options_of(name).items() for each in (flag, *english_flags(key))]
-        heads = (re.sub(r"(?<=\w)[*?\[].*|=.*", "*", word) for word in patterns)  # a value may follow the flag
-        found = {each for head in heads for each in globbed(flags, normalise_word(head))}
-        return [["telar", *name.split(), flag, "VALUE"] for flag in sorted(found)]
-    known = [each for word in subcommands(name) for each in (word, *english_for(word, "commands"))]
-    return [["telar", *words[:at], each, *words[at + 1 :]] for each in globbed(known, fold(patterns[0]))]
-
-
-def _act_in(words: Sequence[str], feeds_shell: bool, depth: int) -> str | None:
-    words = [as_expanded(word, leads=at == 0) for at, word in enumerate(words)]
-    program = next((os.path.basename(word) for word in words if not re.match(r"\w+=", word)), "")
-    if depth > 5 or (program in QUOTING_PROGRAMS and not feeds_shell):
-        return None
-    for at, word in enumerate(words):
-        if word.startswith("TELAR_PERSONA=") and "telar" not in words[:at]:
-            return "TELAR_PERSONA"
-        if os.path.basename(word) in ("telar", "telar.py") or (at == 0 and word.startswith("$")):
-            line = CommandLine(words[at + 1 :])
-            if act := effects_of(line).get("is a person's"):
-                return act
-            if program == os.path.basename(word):  # the rest is telar's own text, but for a command that it runs
-                inner = line.params.get("comando", () if line.name in COMMANDS else words[at + 1 :])
-                acts = (_act_in(each, feeds_shell, depth + 1) for each in (inner, *expansions(words[at + 1 :], line)))
-                return next(filter(None, acts), None)
-        is_script = len(word.split()) > 1 and names_telar(word) and not re.fullmatch(QUOTING_OPTIONS, words[at - 1])
-        if is_script and (act := persons_act(ShellLine(word), depth + 1)):
-            return act
-    return None
-
-
-def persons_act(line: ShellLine, depth: int = 0) -> str | None:
-    """What the line does that only a person may, also through a wrapper or `bash -c`."""
-    if depth > 5:
-        return None
-    programs = {os.path.basename(word) for words in line.commands for word in words[:2]}
-    feeds_shell = not programs.isdisjoint((*SHELLS, "ssh", "eval"))
-    acts = itertools.chain(
-        (_act_in(words, feeds_shell, depth) for words in line.commands),
-        (persons_act(ShellLine(text), depth + 1) for text in line.documents if feeds_shell and names_telar(text)),
-    )
-    return next(filter(None, acts), None)
-
-
-LOOKING_PROGRAMS = (
-    *("cd", "pwd", "ls", "cat", "head", "tail", "grep", "egrep", "fgrep", "wc", "nl", "cut", "tr", "tac", "rev"),
-    *("echo", "true", "stat", "du", "df", "diff", "cmp", "comm", "basename", "dirname", "realpath", "readlink"),
-    *("which", "jq"),
-)
-LOOKING_OPTIONS = {
-    "find": r"-(i?(name|path|regex|wholename)|type|(max|min)depth|size|newer|[acm](time|min)|empty|prune|not|or?|a|and"
-    r"|print[0f]?|ls|perm|user|executable|quit|xdev|L|\d+\w?)",
-    "rg": r"-[a-yA-Z0-9.]*[gtTe].*|-[a-yA-Z0-9.]+|--((no-)?(ignore[\w-]*|heading|filename|line-number|messages))(=.*)?"
-    r"|--(files[\w-]*|hidden|i?glob|type(-not)?|count(-matches)?|(after-|before-)?context|color|max-(count|depth|columns)"
-    r"|multiline|(word-|line-)?regexp|fixed-strings|smart-case|case-sensitive|only-matching"
-    r"|invert-match|sort|json|vimgrep)(=.*)?",
-    "sort": r"-[bdfghnruVz]*([kt].*)?|--(numeric-sort|reverse|unique)",
-    "uniq": r"-[cdiu]+",
-    "test": r"-[defrswxLnz]",
-    "tree": r"-[adfiFLIP]+\d*|--(dirsfirst|gitignore|noreport|prune)",
-    "sed": r"-[nEr]+",
-    "git": r"-[a-zA-NP-Z0-9]+|-[SGLUMC].*|--(oneline|graph|all|decorate|(short|num)?stat|name-(only|status)|cached"
-    r"|staged|short|porcelain|branch|format|pretty|date|since|until|after|before|author|grep|follow|reverse"
-    r"|first-parent|patch|no-[\w-]+|max-count|word-diff|color|check|summary|unified|diff-filter|abbrev-\w+"
-    r"|untracked-files|ignored|others|exclude-standard|show-(toplevel|current)|line-number|count|merges|verify|quiet"
-    r"|list|tags|always|heading)(=.*)?",
-}
-GIT_LOOKS = r"status|(short)?log|diff|show|blame|grep|ls-(files|tree)|rev-parse|merge-base"
-GIT_LISTS = r"branch( (-[arv]+|--all|--list|--show-current))*|remote( -v)?|(stash|worktree) list|tag( -l| --list)?"
-SED_PRINTS = r"(?: *+(?:{0}(?:,\+?{0})?)? *+[pq=] *+(?:;|\Z))++".format(r"(?:\d++|\$|/(?:[^/\\\[\n]|\\[^\nc])*+/)")
-
-
-def only_looks(words: Sequence[str], wild: Collection[str] = ()) -> bool:
-    """Whether a simple command is known to write nothing and to run nothing. It is an allow-list."""
-    program, *rest = words
-    while program == "git" and rest[:1] in (["-C"], ["--no-pager"]) and set(rest[:2]).isdisjoint(wild):
-        rest = rest[2 if rest[0] == "-C" else 1 :]
-    options = [word for word in rest if word.startswith("-") and word not in ("-", "--")]
-    operands = [word for word in rest if word not in options and word != "--"]
-    if program not in LOOKING_OPTIONS:
-        return program in LOOKING_PROGRAMS
-    if any(word in wild and (program == "uniq" or "$" in word or word[0] in "*?[-") for word in rest):
-        return False  # it may turn into an option, or into a file to write
-    if not all(re.fullmatch(LOOKING_OPTIONS[program], each, re.DOTALL) for each in options):
-        return False
-    if program == "git" and rest[:1] == ["grep"]:
-        return not any(re.match("-[^-]*O", each) for each in options)  # which opens a pager
-    if program == "git":
-        return bool(rest) and bool(re.fullmatch(GIT_LOOKS, rest[0]) or re.fullmatch(GIT_LISTS, " ".join(rest)))
-    if program == "sed":
-        return bool(operands) and operands[0] not in wild and bool(re.fullmatch(SED_PRINTS, operands[0]))
-    return program != "uniq" or (len(operands) < 2 and "--" not in rest)  # it writes to a second
-
-
-def needs_no_job(shell: ShellLine) -> bool:
-    """Whether a line is made only of commands that look, and of telar's that run nothing and write no file."""
-
-    def is_harmless(words: Sequence[str]) -> bool:
-        if not (line := telar_line(words)):
-            return only_looks(words, shell.wild)
-        loose = [*line.strays, *(listed(line.params.get("trabajo")) if line.name == "cerrar" else ())]  # may be a flag
-        return shell.wild.isdisjoint(loose) and not effects_of(line).keys() & {"runs programs", "writes files"}
-
-    return shell.plain and bool(shell.commands) and all(map(is_harmless, shell.commands))
-
-
-def needs_no_permission(shell: ShellLine, folder: str | None) -> bool:
-    """Whether a line asks telar only for what stays in its database. It may `cd` within `folder`, and cut output."""
-
-    def is_harmless(words: Sequence[str]) -> bool:
-        if line := telar_line(words):
-            return not effects_of(line)
-        if words[0] == "cd" and len(words) == 2 and folder and words[1].isprintable() and words[1][:1] not in "-~":
-            return (
-                f"{os.path.realpath(os.path.join(folder, words[1]))}/".startswith(f"{folder}/")
-                and words is shell.commands[0]
-            )
-        return bool(re.fullmatch(r"(head|tail)( -[nc] ?\d+| -\d+)?", " ".join(words))) and " " not in words[0]
-
-    literal = shell.plain and not shell.wild and not shell.reads_file
-    return literal and any(map(telar_line, shell.commands)) and all(map(is_harmless, shell.commands))
-
-
-def acting_commands(line: ShellLine, depth: int = 0) -> Iterator[list[str]]:
-    """The simple commands that a line runs, also through a shell or ssh, but for telar's own and those that look."""
-    for words in line.commands[:50]:
-        if only_looks(words, line.wild) or (os.path.basename(words[0]) == "telar" and "--" not in words):
-            continue
-        yield words
-        if depth < 3 and not {os.path.basename(word) for word in words[:3]}.isdisjoint((*SHELLS, "ssh")):
-            for script in (word for word in (*words, *line.documents) if len(word.split()) > 1):
-                yield from acting_commands(ShellLine(script), depth + 1)
-
-
-# --- Hooks ---
-
-READING_TOOLS = (
-    *("Read", "Grep", "Glob", "LS", "NotebookRead", "WebFetch", "WebSearch", "BashOutput", "TaskOutput", "Task"),
-    *("Agent", "Skill", "ToolSearch", "TodoRead", "TodoWrite", "AskUserQuestion", "ExitPlanMode", "update_plan"),
-)
-SHELL_TOOLS = ("Bash", "Shell")
-RENEW_WITHIN, RENEW_FOR = timedelta(minutes=30), timedelta(hours=1)
-HOOK_DEADLINE = 4  # seconds; the agent's own limit is 10, and running past that would let the tool run
-HOOK_OFF = "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
-ONCE_ONLY = "telar stopped this call once, so that you read this first. Repeat it, mended if need be, to go on."
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
-
-
-@contextlib.contextmanager
-def within(seconds: float, failure: str = "The database did not answer") -> Iterator[None]:
-    import signal
-
-    def interrupt(number: int, frame: object) -> None:
-        raise OutOfTime
-
-    earlier = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    except OutOfTime:
-        raise Unavailable(f"{failure} in {seconds:g} seconds.", "") from None
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, earlier)
-
-
-class Reaction(NamedTuple):
-    """A hook's answer to an event."""
-
-    stop: Sequence[str] = ()  # said by refusing the call, or the end of the turn
-    tell: Sequence[str] = ()  # said beside it
-    decision: Mapping[str, object] = {}  # for Claude Code: a permission, or the command to run instead
-
-
-class Hearing(Call):
-    """One event, as a call by the agent that it is about. `client` is None in the hooks of an earlier telar."""
-
-    def __init__(self, event: Row, url: str | None, client: str | None, size: int | None) -> None:
-        agent = as_text(event.get("session_id") or event.get("conversation_id"))
-        caller = agent_caller(agent, as_text(event.get("agent_id")))
-        if not event.get("session_id"):  # Cursor gives its shells no id, so they go by the program that started them
-            caller = caller._replace(session=valid_session(os.environ.get("TELAR_SESION") or calling_program()))
-        folder = as_text(event.get("cwd"))
-        super().__init__(
-            "gancho",
-            caller._replace(url=url, tags=default_tags(), folder=folder if folder.isprintable() and folder else None),
-        )
-        self.event, self.client, self.size = event, client, size
-
-    def said(self, key: str) -> str:
-        return as_text(self.event.get(key))
-
-    def read(self, work: Callable[[Tx], T]) -> T:
-        with within(HOOK_DEADLINE):
-            return transact(self, work, writing=False, retry=False)
-
-    def opening(self, name: str, **values: str) -> list[str]:
-        """One of the texts in assets/agents.toml; for Codex, with how it reaches telar."""
-        texts = word_tables("agents")["told"]
-        return [
-            squeeze(texts[each].format(**values)) for each in (name, "codex") if each == name or self.client == each
-        ]
-
-
-def command_of(event: Row) -> str:
-    given = event.get("tool_input")
-    text = given.get("command") if isinstance(given, dict) else None
-    if isinstance(text, list):
-        import shlex
-
-        words = list(map(str, text))
-        wrapped = len(words) == 3 and os.path.basename(words[0]) in SHELLS and words[1] in ("-c", "-lc")
-        text = words[2] if wrapped else shlex.join(words)
-    if not isinstance(text, str):
-        raise BadInput("The event names a shell tool, but no command.", "Check the hook's settings.")
-    return text
-
-
-def agent_leases(tx: Tx) -> list[Lease]:
-    """The live leases of an agent and all its sub-agents."""
-    mine = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
-    return select_leases(tx, mine, tx.now, tx.agent, [tx.session, tx.parent or tx.session, tx.agent])
-
-
-def usable_leases(tx: Tx, leases: Sequence[Lease]) -> list[Lease]:
-    """The caller's own; else its parent's, and any under a --sesion, which may be anyone's. Never a sibling's."""
-    others = (each for each in leases if not each.sesion.startswith(f"{tx.agent}/"))
-    return [each for each in leases if each.sesion == tx.session] or sorted(
-        others, key=lambda each: each.sesion != tx.parent
-    )
-
-
-def admit_tool(tx: Tx) -> tuple[Lease, bool]:
-    """A lease that lets the caller act; and whether any of its agent's is about to lapse."""
-    leases = agent_leases(tx)
-    usable_ones = usable_leases(tx, leases) or [active_lease(tx)]
-    for lease in usable_ones:
-        try:
-            check_rules_loaded(tx, lease)
-            break
-        except Refused as refusal:
-            if lease.sesion not in (tx.session, tx.parent):
-                refusal.remedy += f" That job is held under --sesion {lease.sesion}."
-            if lease is usable_ones[-1]:
-                raise
-    if unseen := [each.id for each in leases if tx.now - each.visto > timedelta(seconds=5)]:
-        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
-    return lease, any(each.hasta - tx.now < RENEW_WITHIN for each in leases)
-
-
-def edited_paths(event: Row) -> list[str]:
-    given = event["tool_input"] if isinstance(event.get("tool_input"), dict) else {}
-    patch = as_text(given.get("command")) if event.get("tool_name") == "apply_patch" else ""
-    patched = re.findall(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.*\S)", patch, re.MULTILINE)
-    paths = (given.get("file_path"), given.get("notebook_path"), *patched[:50])
-    return [path for path in paths if isinstance(path, str) and 0 < len(path) < 4096 and path.isprintable()]
-
-
-def unlinked_resources(tx: Tx, lease: Lease, commands: Iterable[Sequence[str]]) -> list[Mention]:
-    """The resources that these commands name, and that have rules which the job lacks. A build's target is none."""
-    commands = (each for each in commands if each[0] not in ("make", "cargo", "go", "npm", "yarn", "pnpm", "git"))
-    words = [word for each in commands for word in each[:40] if word.isprintable() and len(word.split()) == 1]
-    parts = [part for word in words for part in re.split(r"://|[@:=,]", word[:300])]
-    hosts = [part.partition("/")[0] for part in parts if re.match(r"[\w-]+\.[\w.-]+(/|$)", part)]
-    names = {*words, *parts, *hosts, *(host.partition(".")[0] for host in hosts if host.count(".") > 1)}
-    names |= set(re.findall(r"://([\w-]+)/", " ".join(words)))
-    found = [node for node in named_by(tx, (), names) if node.tipo == "recurso"] if words else []
-    known = set(map(int, rule_versions(tx, lease.nodo)))
-    return [each for each in mentions(tx, get(tx, lease.nodo), found, known) if each["reglas"]] if found else []
-
-
-def others_editing(tx: Tx, lease: Lease, files: Sequence[Trace]) -> tuple[dict[str, str], set[Trace]]:
-    """A warning for each of these files that another live job has changed; and those that this job has."""
-    ask = """SELECT nodo, repo, valor FROM rastro IGNORE INDEX (por_valor)
-        WHERE nodo IN %s AND clase = 'fichero' AND valor IN %s AND NOT dudoso"""
-    warnings, own = {}, set()
-    for job, repo, path in tx.tuples(ask, holders(tx), [each.valor for each in files]) if files else ():
-        if job == lease.nodo:
-            own.add(Trace("fichero", repo, path))
-        elif Trace("fichero", repo, path) in files:
-            other = holders(tx)[job]
-            warning = f"telar: the job {other.nombre}, held by {other.sesion}, has also changed {path}."
-            warnings[f"{job} {repo} {path}"] = f'{warning} To tell it something: `telar log encargo --en {job} "…"`.'
-    return warnings, own
-
-
-def record_edits(tx: Tx, lease: Lease, files: Sequence[File], entered: Iterable[tuple[Checkout, Place]]) -> None:
-    tx.job = lease.nodo
-    store_traces(tx, lease.nodo, file_traces(tx, "fichero", (File(of, harmless(tx, path)) for of, path in files)))
-    for checkout, place in entered:
-        store_place(tx, lease, "paso", checkout, place)
-
-
-class Act(NamedTuple):
-    """What a tool call is about to do."""
-
-    commands: list[list[str]]
-    edits: list[File]
-    operands: list[File]  # files that its commands may change
-    checkouts: set[str]  # the folders of those that it works in
-
-
-class Followup(NamedTuple):
-    """What a call that passes leaves to write, which needs the lock."""
-
-    lease: Lease
-    edits: list[File]
-    entered: list[str]  # checkouts in which its lease has not been before
-    lapsing: bool
-
-
-def act_of(call: Hearing, shell: ShellLine | None) -> Act:
-    commands, around = list(acting_commands(shell)) if shell else [], call.around
-    changing = (words[1:20] for words in commands if words[0] in ("sed", "tee", "mv", "rm"))
-    operands = [word for words in changing for word in words if os.path.isfile(os.path.join(around.folder or "", word))]
-    pairs = (pair for words in (shell.commands[:50] if shell else ()) for pair in itertools.pairwise(words[:3]))
-    paths = edited_paths(call.event)
-    folders = [*paths, *(folder for word, folder in pairs if word in ("cd", "-C"))] or ["."]
-    act = Act(commands, [], [], set(filter(None, map(around.top, folders))))
-    with contextlib.suppress(Unavailable), within(1.5):
-        act = act._replace(edits=list(map(around.file, paths)), operands=list(map(around.file, operands)))
-    return act
-
-
-# The last line that a job's holder wrote, and the mark that says that it has acted since.
-LAST_LINE = "SELECT COALESCE(MAX(id), 0) FROM linea WHERE nodo = %s AND NOT auto AND tipo <> 'encargo'"
-
-
-def has_acted(tx: Tx, lease: Lease) -> tuple[str, bool]:
-    """The mark for "since its last line", and whether anyone under this lease has acted since."""
-    since = f"acted after line {tx.value(LAST_LINE, lease.nodo)}"
-    return since, bool(tx.value("SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s", lease.id, digest(since)))
-
-
-def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
-    """What others have asked of the holder during this lease, each by the key under which it is told."""
-    ask = f"""SELECT {LINE_COLUMNS}, {LINE_PERSON} FROM linea r
-        WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s ORDER BY id DESC LIMIT 10"""
-    lines: list[Line] = tx.rows(ask, lease.nodo, lease.alta, [lease.sesion, tx.session])[::-1]
-    heading = f"  A message for {lease.nombre}, from"
-    return {
-        f"message {each['id']}": [shortened(f"{heading} {writer_of(each)}: {each['texto']}", 1500)] for each in lines
-    }
-
-
-def last_call(tx: Tx) -> list[str]:
-    """The messages that a holder must read before it closes its job or ends its turn. Each stops it once."""
-    if not (lease := own_lease(tx)) or not lease.live(tx.now):
-        return []
-    told = already_told(tx, lease)
-    unread = {key: lines for key, lines in messages_for(tx, lease).items() if not told(key)}
-    note_told(tx, lease, "parada", dict.fromkeys(unread))
-    return [line for lines in unread.values() for line in lines] if tx.send_notes() else []
-
-
-def advise(tx: Tx, act: Act) -> tuple[Reaction, Followup | None]:
-    """What to make of a call that acts."""
-    lease, lapsing = admit_tool(tx)
-    for early in (LAST_LINE, VISITS):
-        tx.ask_early(early, lease.nodo)
-    told, stops = already_told(tx, lease), messages_for(tx, lease)
-    for each in unlinked_resources(tx, lease, act.commands):
-        stops[f"recurso {each['id']}"] = ["  It names a resource with rules that you lack:", *mention_lines([each])]
-    traces = file_traces(tx, "fichero", [*act.edits, *act.operands])
-    warnings, own = others_editing(tx, lease, traces)
-    stops = {key: lines for key, lines in stops.items() if not told(key)}
-    warnings = {key: text for key, text in warnings.items() if not told(key)}
-    lessons = lessons_about(tx, act.commands, traces)
-    lessons = [each for each in lessons if (each["sesion"], each["trabajo"]) != (tx.session, lease.nodo)]
-    stop = [*itertools.chain(*stops.values()), *untold(tx, lease, "parada", lessons, told)]
-    note_told(tx, lease, "parada", dict.fromkeys(stops))
-    note_told(tx, lease, "nota", dict.fromkeys(warnings))
-    since, acted = has_acted(tx, lease)
-    if not (stop or acted):
-        note_told(tx, lease._replace(sesion=tx.session), "acto", {since: None})  # for all under the lease
-    been = {each.place["carpeta"] for each in visits_of(tx, lease.nodo) if each.reserva == lease.id}
-    if tx.send_notes() and stop:  # unless it is noted, the repeat would be stopped too
-        return Reaction([ONCE_ONLY, *stop, *warnings.values()]), None
-    edits = [file for file, trace in zip(act.edits, traces, strict=False) if trace not in own and file.path[0] != "/"]
-    followup = Followup(lease, edits, sorted(act.checkouts - been)[:3], lapsing)
-    return Reaction(tell=list(warnings.values())), followup if any(followup[1:]) else None
-
-
-def follow_up(call: Hearing, due: Followup) -> None:
-    def work(tx: Tx) -> None:
-        for lease in agent_leases(tx):
-            if lease.hasta - tx.now < RENEW_WITHIN:
-                renew(tx, lease, tx.now + RENEW_FOR)
-        record_edits(tx, due.lease, due.edits, entered)
-
-    with contextlib.suppress(TelarError), within(2.5):
-        entered = [(each, place_of(each, each.folder)) for each in map(call.around.checkout, due.entered) if each]
-        if entered or due.edits or due.lapsing:
-            transact(call, work, writing=True)
-
-
-def claude_decision(call: Hearing, text: str, shell: ShellLine) -> dict[str, object]:
-    """Spare a plain telar line the prompt, and give a sub-agent's telar its id. The user's own rules still win."""
-    import shlex
-
-    decision: dict[str, object] = (
-        {"permissionDecision": "allow"} if needs_no_permission(shell, call.around.folder) else {}
-    )
-    acting = [word for words in shell.commands if not only_looks(words) for word in (*words, *shell.documents)]
-    if call.caller.parent and any(re.search(r"(?<![\w.-])telar(?![\w./-])", word) for word in acting):
-        named_text = f"export TELAR_SUBAGENTE={shlex.quote(call.caller.session)}; {text}"
-        decision["updatedInput"] = call.event["tool_input"] | {"command": named_text}
-    return decision
-
-
-def before_tool(call: Hearing) -> Reaction:
-    """An unknown tool is taken to act."""
-    tool, shell, decision = call.said("tool_name"), None, {}
-    if tool in SHELL_TOOLS:
-        with within(HOOK_DEADLINE, "The command could not be read"):
-            shell = ShellLine(text := command_of(call.event))
-            forbidden, is_free = persons_act(shell), needs_no_job(shell)
-        if forbidden:
-            remedy = "Ask a person to run that command in their own terminal."
-            raise Refused(f"`{forbidden}` is for a person, not for an agent.", remedy)
-        if call.client == "claude" and tool == "Bash" and "telar" in text:
-            decision = claude_decision(call, text, shell)
-        if any(line and line.name == "cerrar" for line in map(telar_line, shell.commands)):
-            with contextlib.suppress(Unavailable):  # which the command itself will say
-                if messages := call.read(last_call):
-                    return Reaction([ONCE_ONLY, *messages])
-        if is_free:
-            return Reaction(decision=decision)
-    act = act_of(call, shell)
-    try:
-        reaction, due = call.read(lambda tx: advise(tx, act))
-    except Refused as refusal:
-        if shell and not refusal.details:
-            refusal.remedy += " " + squeeze(word_tables("agents")["told"]["reading"])
-        raise
-    if due:
-        follow_up(call, due)
-    return reaction._replace(decision=decision)
-
-
-def after_failure(call: Hearing) -> Reaction:
-    def work(tx: Tx) -> list[str]:
-        leases = usable_leases(tx, agent_leases(tx))
-        lessons = lessons_quoting(tx, call.said("error")) if leases else []
-        return untold(tx, leases[0], "nota", lessons, already_told(tx, leases[0])) if lessons else []
-
-    lines = call.read(work)
-    return Reaction(tell=["telar: an earlier job met that error, and left this:", *lines] if lines else [])
-
-
-def forget(tx: Tx) -> None:
-    for lease in usable_leases(tx, agent_leases(tx)):
-        note_told(tx, lease, "olvido", {FORGOT: None})
-
-
-def after_compaction(call: Hearing) -> Reaction:
-    """A main agent's SessionStart does this, and tells it anew; a sub-agent of Codex gets none."""
-    if call.caller.parent or call.said("hook_event_name") == "PreCompact":
-        call.read(forget)
-    return Reaction()
-
-
-def take_back(call: Hearing) -> list[str]:
-    """For a resumed conversation: take again the job that its end gave back or let lapse, or say what became of it."""
-
-    def lost(tx: Tx) -> tuple[Lease, str | None] | None:
-        """Its last lease, unless it ended that itself; and the person who took it, if one did."""
-        if not (lease := own_lease(tx)) or lease.live(tx.now):
-            return None
-        ask = "SELECT c.sesion, c.orden, p.nombre FROM cambio c LEFT JOIN nodo p ON p.id = c.persona WHERE c.id = %s"
-        ender, verb, person = tx.tuples(ask, lease.baja)[0] if lease.baja else (None, None, None)
-        return None if ender == tx.session and verb != "gancho" else (lease, person)
-
-    if not (found := call.read(lost)):
-        return []
-    (lease, person), checkout = found, call.around.checkout()
-    if person:
-        return [
-            f"This conversation held the job {lease.nombre} until {person} took it; `telar ver {lease.nodo}` says why."
-        ]
-    place = place_of(checkout, call.around.folder) if call.around.folder else None
-
-    def work(tx: Tx) -> None:
-        job = _choose_job(tx, str(lease.nodo), None, Selection(tx, {"todo": True}))
-        reserve(tx, job, lease_end(None, tx.now), checkout, place)
-
-    try:
-        with within(2):
-            transact(call, work, writing=True)
-    except TelarError as error:
-        return [f"This conversation held the job {lease.nombre}, and cannot take it back now. {error.message}"]
-    return [f"This conversation has taken back its job, {lease.nombre}."]
-
-
-def opening_lines(tx: Tx, call: Hearing, size: int, checkout: Checkout | None) -> list[str]:
-    """The briefing of the job in hand, else the queue; for a sub-agent, a few lines. Rules load only if all fit."""
-    lease, source = working_lease(tx), call.said("source")
-    if source != "resume":  # whatever it was told before is no longer in its context
-        forget(tx)
-    if not (lease and lease.live(tx.now)):
-        if tx.parent:
-            lines = [*call.opening("helper_without_job"), *section("REGLAS", rule_lines(rules_of(tx, None)))]
-            return fitted(lines, size, "`telar reglas` shows all")
-        cleared = (
-            ["A job that was held before /clear is back in the queue, marked as started."] if source == "clear" else []
-        )
-        lines = [
-            *call.opening("start", session=tx.session),
-            *cleared,
-            "",
-            *show_queue(queue(tx, 10, Selection(tx, {}, checkout))),
-        ]
-        return fitted(lines, size, "`telar cola` shows all")
-    rules, result = rules_of(tx, lease.nodo), None
-    if lease.sesion == tx.parent:
-        lines = [*call.opening("helper", job=lease.nombre), *section("REGLAS", rule_lines(rules))]
-    else:
-        result, lines = briefing(tx, lease.nodo, lease, rules), call.opening("holder")
-        lines += briefing_lines(result, min(size - len(render(lines)), BRIEFING_SIZE))
-    fits = len(render(lines)) <= size
-    load_rules(tx, lease, rules if fits else [])
-    if fits and result:
-        note_lessons_shown(tx, lease, result, lines)
-    return lines if fits else call.opening("too_many_rules", job=lease.nombre)
-
-
-def on_start(call: Hearing) -> Reaction:
-    resumed = take_back(call) if call.said("source") == "resume" else []
-    size = (call.size or word_tables("agents")[call.client or "claude"]["size"]) - len(render(resumed))
-    checkout = None
-    with contextlib.suppress(Unavailable), within(1.5):
-        checkout = call.around.checkout()
-    return Reaction(tell=resumed + call.read(lambda tx: opening_lines(tx, call, size, checkout)))
-
-
-def last_words_path(call: Hearing, lease: Lease) -> str:
-    """Where an agent's last message waits, since the event that ends its session does not have it."""
-    return home_path("despedidas", digest(f"{call.caller.agent} {lease.id}"))
-
-
-def on_stop(call: Hearing) -> Reaction:
-    """At the end of a turn: keep the last message, and remind an agent that has acted and logged nothing since."""
-
-    def work(tx: Tx) -> tuple[Lease, str, bool] | None:
-        lease = next(
-            (each for each in usable_leases(tx, agent_leases(tx)) if each.sesion == tx.session or not tx.parent), None
-        )
-        if lease is None:
-            return None
-        since, acted = has_acted(tx, lease)
-        remind = acted and not call.event.get("stop_hook_active") and not already_told(tx, lease)(f"reminded: {since}")
-        words = without_secrets(tx, call.said("last_assistant_message"))
-        note_told(tx, lease, "parada", {f"reminded: {since}": None} if remind else {})
-        return lease, shortened(words, 2000).strip(), tx.send_notes() and remind
-
-    if not call.event.get("stop_hook_active") and (messages := call.read(last_call)):
-        return Reaction(["telar: before you end, read this.", *messages])
-    if not (found := call.read(work)):
-        return Reaction()
-    lease, words, remind = found
-    path = last_words_path(call, lease)
-    earlier = read_bytes(path) if call.event.get("stop_hook_active") else None  # it was made to go on after that one
-    private_folder(os.path.join(make_home(), "despedidas"))
-    write_bytes(path, b"\n".join(filter(None, (earlier and earlier[-4000:], words.encode()))))
-    if remind:
-        return Reaction(call.opening("reminder", job=lease.nombre)[:1])
-    return on_end(call) if call.caller.parent else Reaction()
-
-
-def give_back(call: Hearing) -> None:
-    """Release the jobs of an agent that has ended, but not one that another agent holds under a shared name."""
-
-    def ending(tx: Tx) -> list[Lease]:
-        if tx.parent:
-            return [each for each in agent_leases(tx) if each.sesion == tx.session]
-        return [each for each in agent_leases(tx) if each.agente in (None, tx.agent) or each.sesion == tx.agent]
-
-    def work(tx: Tx, lease: Lease) -> None:
-        if lease in ending(tx):  # unchanged, so its agent has not come back meanwhile
-            words = (read_bytes(last_words_path(call, lease)) or b"").decode(errors="ignore")
-            tx.reason = f'its last message was "{without_secrets(tx, words)}"' if words else None
-            record_work(tx, lease, found)
-            end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
-
-    cause = "its conversation was cleared" if call.said("reason") == "clear" else "its agent's session ended"
-    held = transact(call, lambda tx: {lease: visits_of(tx, lease.nodo) for lease in ending(tx)}, writing=False)
-    for lease, visits in held.items():
-        found = survey(call.around, lease, visits)
-        transact(call, functools.partial(work, lease=lease), writing=True)
-        with contextlib.suppress(OSError):
-            os.unlink(last_words_path(call, lease))
-
-
-def on_end(call: Hearing) -> Reaction:
-    """Codex gives this 3 seconds. If the write lock is held for longer, a process of its own waits for it."""
-    import subprocess
-
-    if call.event.get("telar_waits"):
-        give_back(call)
-        return Reaction()
-    try:
-        with within(1.5):
-            give_back(call)
-    except Unavailable:
-        kept = {key: call.event.get(key) for key in ("session_id", "conversation_id", "agent_id", "cwd", "reason")}
-        argv, null = [sys.executable, os.path.abspath(__file__), "gancho"], subprocess.DEVNULL
-        patient = {**os.environ, "TELAR_ESPERA": "3600"}
-        waiter = subprocess.Popen(
-            argv, env=patient, stdin=subprocess.PIPE, stdout=null, stderr=null, start_new_session=True
-        )
-        assert waiter.stdin
-        waiter.stdin.write(json.dumps(kept | {"hook_event_name": "SessionEnd", "telar_waits": True}).encode())
-        waiter.stdin.close()
-    return Reaction()
-
-
-REACTIONS = {
-    "PostToolUseFailure": after_failure,
-    **dict.fromkeys(("SessionStart", "SubagentStart"), on_start),
-    **dict.fromkeys(("PreCompact", "PostCompact"), after_compaction),
-    **dict.fromkeys(("Stop", "SubagentStop"), on_stop),
-    "SessionEnd": on_end,
-}
-
-
-def react(data: bytes, url: str | None, client: str | None, size: int | None) -> tuple[str, Reaction]:
-    """An event's name, and the answer. A failure before a tool blocks it; at any other time it is at most told."""
-    name, event = "PreToolUse", None
-    try:
-        with contextlib.suppress(ValueError, RecursionError):
-            event = json.loads(decode(data, "The event"))
-        if not isinstance(event, dict):
-            raise BadInput("The event is not a JSON object.", "Check the hook's settings.")
-        if token(as_text(event.get("hook_event_name"))) in ("pretooluse", ""):
-            tool = as_text(event.get("tool_name"))
-            reads = tool in READING_TOOLS or tool.startswith("mcp__telar__")
-            return name, Reaction() if reads else before_tool(Hearing(event, url, client, size))
-        name = as_text(event["hook_event_name"])
-        return name, REACTIONS[name](Hearing(event, url, client, size)) if name in REACTIONS else Reaction()
-    except Refused as refusal:
-        way = [squeeze(word_tables("agents")["told"]["codex"])] if client == "codex" else []
-        return name, Reaction([f"telar blocked this tool. {refusal.message}", refusal.remedy, *way])
-    except Exception as error:
-        cause = (
-            f"{error.message} {error.remedy}".strip()
-            if isinstance(error, TelarError)
-            else f"The hook is faulty ({type(error).__name__})."
-        )
-    if name == "PreToolUse":
-        return name, Reaction([f"telar blocked this tool. It cannot check for a job. {cause}", HOOK_OFF])
-    unusable = f"telar cannot be used now, and tools that act are blocked until it can. {cause} {HOOK_OFF}"
-    return name, Reaction(tell=[unusable] if name.endswith("Start") else [])
-
-
-@command("gancho", ADMIN, NOTHING, says(""), does=SETS_UP)
-def cmd_gancho(
-    call: GuardedCall,
-    cliente: str | None = opt("Who sends it: claude or codex.", one_of("CLIENT", CLIENTS, "a client")),
-    limite: int | None = opt("The most characters to print.", Kind("N", lambda text: whole_number(text, low=1000))),
-) -> Outcome[None]:
-    """Answer an agent's hook event, read from stdin.
-
-    Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
-
-    $ telar gancho < event.json
-    """
-    name, reaction = react(call.console.stdin().read(), call.caller.url, cliente, limite)
-    if reaction.stop:
-        call.console.err.write(render(bounded(reaction.stop, 2 * NOTICE_SIZE, "`telar contexto` has all")).encode())
-        return Outcome(status=2)
-    if name == "SessionStart":  # only here does plain text reach the model
-        call.console.out.write(render(reaction.tell).encode())
-    elif output := {**reaction.decision, **({"additionalContext": render(reaction.tell)} if reaction.tell else {})}:
-        call.console.out.write(as_json({"hookSpecificOutput": {"hookEventName": name, **output}}).encode())
-    return Outcome()
-
-
-# --- The command line ---
-
-DASH = "\0"  # marks, for click, an argument that starts with a dash and is no option; no real one can hold it
-CLICK_SETTINGS: dict[str, Any] = {"token_normalize_func": normalise_word, "help_option_names": ["-h", "--help"]}
+# --- The terminal ---
 
 
 def emit(lines: Iterable[str], stream: IO[str]) -> None:
@@ -15935,9 +18587,13 @@ class Terminal(Console):
 
     def __init__(self, raw: bool, by_agent: bool) -> None:
         self.raw = raw
-        self.out, self.err = (getattr(stream, "buffer", io.BytesIO()) for stream in (sys.stdout, sys.stderr))
-        # A person may pipe one stream. A program that captures the output still passes their keyboard on.
-        if not by_agent and sum(bool(each and each.isatty()) for each in (sys.stdin, sys.stdout, sys.stderr)) >= 2:
+        self.out = getattr(sys.stdout, "buffer", io.BytesIO())
+        self.err = getattr(sys.stderr, "buffer", io.BytesIO())
+        # A person may pipe one stream, and a program that captures the output may still pass their
+        # keyboard on. So it takes two terminals to show that a person is there.
+        streams = (sys.stdin, sys.stdout, sys.stderr)
+        terminals = [stream for stream in streams if stream and stream.isatty()]
+        if len(terminals) >= 2 and not by_agent:
             self.person = os.environ.get("TELAR_PERSONA", "").strip() or None
 
     def stdin(self) -> IO[bytes]:
@@ -15946,7 +18602,9 @@ class Terminal(Console):
     def hidden(self, prompt: str) -> bytes:
         import getpass
 
-        return getpass.getpass(prompt).encode() if sys.stdin.isatty() else super().hidden(prompt)
+        if sys.stdin.isatty():
+            return getpass.getpass(prompt).encode()
+        return super().hidden(prompt)
 
     def say(self, message: str) -> None:
         emit([message], sys.stderr)
@@ -15956,26 +18614,14 @@ class Terminal(Console):
         import click
 
         def advance(done: int, total: int) -> None:
-            if (step := min(999, 1000 * done // max(total, 1)) - bar.pos) > 0:
-                bar.update(step)
+            position = min(999, 1000 * done // max(total, 1))
+            if position > bar.pos:
+                bar.update(position - bar.pos)
 
-        with click.progressbar(
-            length=1000, label=label, file=sys.stderr, hidden=hidden or not sys.stderr.isatty()
-        ) as bar:
+        hidden = hidden or not sys.stderr.isatty()
+        with click.progressbar(length=1000, label=label, file=sys.stderr, hidden=hidden) as bar:
             yield advance
             bar.update(1000 - bar.pos)
-
-
-def failure_lines(error: TelarError) -> list[str]:
-    first, *causes = error.message.split("\n- ")
-    unsaved = [f"  Not stored: {text}" for text in error.details.get("textos", ())]
-    lines = [Alert(f"error: {first}"), *(f"  - {each}" for each in causes), f"  {error.remedy}", *unsaved]
-    return bounded(lines, NOTICE_SIZE)
-
-
-def failure_json(error: TelarError, notices: Sequence[str]) -> str:
-    report = {"codigo": error.exit_code, "mensaje": error.message, "remedio": error.remedy, **error.details}
-    return as_json({"error": report | ({"advertencias": notices} if notices else {})})
 
 
 def report_failure(error: TelarError, notices: Sequence[str], in_json: bool) -> int:
@@ -15986,17 +18632,19 @@ def report_failure(error: TelarError, notices: Sequence[str], in_json: bool) -> 
     return error.exit_code
 
 
-def run_command(name: str, params: Mapping[str, object], line: CommandLine) -> int:
-    """Execute a command for this process's caller, and show how it ended."""
-    if COMMANDS[name].bulk:
+def run_command(line: CommandLine) -> int:
+    """Execute a command for this process's caller, show how it ended, and return its exit code."""
+    declared = COMMANDS[line.name]
+    if declared.bulk:
         gc.set_threshold(100_000)
         gc.enable()
     caller = process_caller(line.session)
-    outcome = execute(name, params, calling_from(caller, Terminal(not line.json, bool(caller.agent)), line.session))
+    terminal = Terminal(raw=not line.json, by_agent=bool(caller.agent))
+    outcome = execute(line.name, line.params, calling_from(caller, terminal, line.session))
     if outcome.result is not None and line.json:
         sys.stdout.write(as_json(outcome.result))
     elif outcome.result is not None:
-        emit(COMMANDS[name].shown(outcome.result, params), sys.stdout)
+        emit(declared.shown(outcome.result, line.params), sys.stdout)
     sys.stdout.flush()
     if outcome.error:
         return report_failure(outcome.error, outcome.notices, line.json)
@@ -16004,50 +18652,71 @@ def run_command(name: str, params: Mapping[str, object], line: CommandLine) -> i
     return outcome.status
 
 
+# --- Help, completion and mistakes ---
+# click does these, from the same declarations. It never runs a command.
+
+# For click, this marks a text such as "- first point" as no option. No real argument can hold it.
+NOT_AN_OPTION = "\0"
+CLICK_SETTINGS: Row = {
+    "token_normalize_func": normalise_word,
+    "help_option_names": ["-h", "--help"],
+}
+
+
 def completions(kind: Kind, typed: str) -> list[str]:
-    ask = """
-        SELECT nombre FROM nodo
+    ask = """SELECT nombre FROM nodo
         WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s AND estado <> 'fusionado'
         ORDER BY cerrado IS NOT NULL, nombre LIMIT 100"""
+
+    def names(tx: Tx) -> list[str]:
+        return tx.column(ask, kind.nodes, like(typed) + "%")
+
     if kind.nodes:
         with contextlib.suppress(TelarError):
-            call = Call("", Caller("-"))
-            return transact(call, lambda tx: tx.column(ask, kind.nodes, like(typed) + "%"), writing=False, retry=False)
+            return transact(Call("", Caller("-")), names, writing=False, retry=False)
     return [word for word in kind.words if word.startswith(typed)]
 
 
 def click_parameter(name: str, param: Param) -> click.Parameter:
-    """For help and completion. Values stay text: `execute` checks them."""
     import click
 
-    kind, flags = param.kind, [label_of(name, param), *english_flags(name), name]
+    kind = param.kind
+    flags = [label_of(name, param), *english_flags(name), name]
     if kind is None:
         return click.Option(flags, help=param.help, is_flag=True)
-    settings: dict[str, Any] = {"required": param.required, "shell_complete": click.Path().shell_complete}
-    if kind.form not in ("path", "input", "tracked"):
+    settings: Row = {"required": param.required}
+    if kind.form in ("path", "input", "tracked"):
+        settings["shell_complete"] = click.Path().shell_complete
+    else:
         settings["shell_complete"] = lambda context, parameter, typed: completions(kind, typed)
     if param.help is None:
-        return click.Argument([name], nargs=-1 if param.many else 1, metavar=None if kind.metavar else "", **settings)
-    text = param.help if param.default is None else f"{param.help}  [default: {param.default}]"
-    settings |= {"help": text, "metavar": kind.metavar, "multiple": param.many, "nargs": len(kind.parts) or 1}
-    return click.Option(flags, **settings)
+        settings["nargs"] = -1 if param.many else 1
+        return click.Argument([name], metavar=None if kind.metavar else "", **settings)
+    settings["help"] = param.help
+    if param.default is not None:
+        settings["help"] += f"  [default: {param.default}]"
+    count = len(kind.parts) or 1
+    return click.Option(flags, metavar=kind.metavar, multiple=param.many, nargs=count, **settings)
+
+
+def click_parameters(params: Mapping[str, Param]) -> list[click.Parameter]:
+    return [click_parameter(name, param) for name, param in params.items()]
+
+
+def english_command(word: str) -> str:
+    return english_for(word, "commands")[0]
 
 
 def click_command(name: str) -> click.Command:
     import click
 
-    def unmarked(value: object) -> object:
-        return list(map(unmarked, value)) if isinstance(value, tuple) else str(value).removeprefix(DASH)
-
-    def invoke(**values: object) -> int:
-        given = {key: value is True or unmarked(value) for key, value in values.items() if value or value == ""}
-        params = {key: value for key, value in given.items() if key not in EVERYWHERE}
-        return int(click.get_current_context().obj(name, params))
-
     class Verb(click.Command):
         def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
             options = options_of(name)
-            marked = [each if is_option(each, name, options) or each[:1] != "-" else DASH + each for each in args]
+            marked = []
+            for word in args:
+                is_dashed_text = word.startswith("-") and not is_option(word, name, options)
+                marked.append(NOT_AN_OPTION + word if is_dashed_text else word)
             return super().parse_args(ctx, marked)
 
         def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -16055,73 +18724,95 @@ def click_command(name: str) -> click.Command:
                 formatter.write("".join(f"  {example}\n" for example in examples))
 
     text, examples = COMMANDS[name].help()
-    if (translation := " ".join(english_for(word, "commands")[0] for word in name.split())) != name:
+    translation = " ".join(map(english_command, name.split()))
+    if translation != name:
         text += f"\n\nIn English: telar {translation}"
-    params = list(itertools.starmap(click_parameter, (COMMANDS[name].params() | EVERYWHERE).items()))
-    return Verb(name.split()[-1], callback=invoke, params=params, help=text)
+    params = click_parameters(COMMANDS[name].params() | EVERYWHERE)
+    return Verb(name.split()[-1], params=params, help=text)
 
 
 def click_group(path: str = "", in_json: bool = False) -> click.Group:
-    """telar itself, or a family of its commands such as `aviso`. Only the command that is asked for is built."""
+    """telar itself, or a family of its commands such as `aviso`."""
     import click
 
-    groups = {word: each.group for word, each in subcommands(path).items()}
+    group_of = {word: declared.group for word, declared in subcommands(path).items()}
 
     def enter(version: bool = False, **_: object) -> None:
         context = click.get_current_context()
         if version:
-            click.echo(as_json({"version": __version__}) if in_json else f"telar {__version__}\n", nl=False)
+            text = as_json({"version": __version__}) if in_json else f"telar {__version__}"
+            click.echo(text.strip())
             context.exit()
         if context.invoked_subcommand is None:
             if path or in_json:
-                raise click.UsageError(f"Name a command: {some(groups, 12)}.", context)
+                raise click.UsageError(f"Name a command: {some(group_of, 12)}.", context)
             click.echo(context.get_help())
-
-    def both(word: str) -> str:
-        return ", ".join(dict.fromkeys([word, english_for(word, "commands")[0]])).ljust(21)
+            context.exit()
 
     class Verbs(click.Group):
         def list_commands(self, ctx: click.Context) -> list[str]:
-            return list(groups)
+            return list(group_of)
 
         def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-            if word := next_word(path, cmd_name):
+            word = next_word(path, cmd_name)
+            if word:
                 name = f"{path} {word}".strip()
                 return click_command(name) if name in COMMANDS else click_group(name, in_json)
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
-            hint = " or ".join(near(cmd_name, [*groups, *(english_for(each, "commands")[0] for each in groups)])[:3])
-            raise click.UsageError(f"No such command {echo(cmd_name)}." + (hint and f" Did you mean {hint}?"), ctx)
+            message = f"No such command {echo(cmd_name)}."
+            guesses = near(cmd_name, [*group_of, *map(english_command, group_of)])
+            if guesses:
+                message += f" Did you mean {' or '.join(guesses[:3])}?"
+            raise click.UsageError(message, ctx)
 
         def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-            for group in (group for group in GROUPS if group in groups.values()):
-                names = [name for name in (*word_tables("help")["first"], *groups) if groups.get(name) == group]
-                found = [(both(name), self.get_command(ctx, name)) for name in dict.fromkeys(names)]
-                with formatter.section("Commands" if path else group):
-                    formatter.write_dl([(name, each.get_short_help_str(64)) for name, each in found if each])
+            words = distinct([*word_tables("help")["first"], *group_of])
+            for group in GROUPS:
+                rows = [self._row(ctx, word) for word in words if group_of.get(word) == group]
+                if rows:
+                    with formatter.section("Commands" if path else group):
+                        formatter.write_dl(rows)
+
+        def _row(self, ctx: click.Context, word: str) -> tuple[str, str]:
+            spellings_of_it = ", ".join(distinct([word, english_command(word)]))
+            built = self.get_command(ctx, word)
+            assert built
+            return spellings_of_it.ljust(21), built.get_short_help_str(64)
 
     options = EVERYWHERE if path else EVERYWHERE | {"version": Param(None, "Show the version.")}
-    params = list(itertools.starmap(click_parameter, options.items()))
-    settings: dict[str, Any] = {"invoke_without_command": True, "subcommand_metavar": "COMMAND [ARGS]..."}
-    text = word_tables("help")[path]
-    return Verbs(path.rpartition(" ")[2] or "telar", params=params, help=text, callback=enter, **settings)
+    return Verbs(
+        path.rpartition(" ")[2] or "telar",
+        params=click_parameters(options),
+        help=word_tables("help")[path],
+        callback=enter,
+        invoke_without_command=True,
+        subcommand_metavar="COMMAND [ARGS]...",
+    )
 
 
-def through_click(argv: Sequence[str], line: CommandLine, perform: Callable[[str, Mapping[str, object]], int]) -> int:
+def explain_line(argv: Sequence[str], line: CommandLine) -> None:
+    """For a line that is no whole command: print the help that it asks for, or say what is wrong."""
     import click
 
     try:
         if os.environ.get("_TELAR_COMPLETE"):
             click_group().main([], "telar", **CLICK_SETTINGS)
-        with click_group("", line.json).make_context("telar", list(argv), obj=perform, **CLICK_SETTINGS) as context:
-            return int(context.command.invoke(context) or 0)
-    except click.exceptions.Exit as done:
-        return done.exit_code
+        top = click_group("", line.json)
+        with top.make_context("telar", list(argv), **CLICK_SETTINGS) as context:
+            top.invoke(context)
+    except click.exceptions.Exit:
+        return
     except click.UsageError as error:
-        path, message = error.ctx.command_path if error.ctx else f"telar {line.name}", error.format_message()
-        if declared := COMMANDS.get(CommandLine(path.split()[1:]).name):
-            raise declared.usage_error(message.replace(DASH, "")) from None
+        path = error.ctx.command_path if error.ctx else f"telar {line.name}"
+        message = error.format_message().replace(NOT_AN_OPTION, "")
+        reached = CommandLine(path.split()[1:])
+        if reached.is_command:
+            raise COMMANDS[reached.name].usage_error(message) from None
         raise BadInput(message, f"See `{path.strip()} --help`.") from None
+    raise BadInput(
+        f"Unexpected {some(map(echo, line.strays))}.", f"See `telar {line.name} --help`."
+    )
 
 
 class Script(TypedDict):
@@ -16132,8 +18823,11 @@ def show_script(result: Script) -> list[str]:
     return result["script"].splitlines()
 
 
+A_SHELL = one_of("SHELL", ("bash", "zsh", "fish"), "a shell")
+
+
 @command("completar", ADMIN, NOTHING, show_script, whole=always)
-def cmd_completar(call: GuardedCall, shell: str = arg(one_of("SHELL", ("bash", "zsh", "fish"), "a shell"))) -> Script:
+def cmd_completar(call: GuardedCall, shell: str = arg(A_SHELL)) -> Script:
     """Print the script for a shell's completion.
 
     $ eval "$(telar completar bash)"
@@ -16145,91 +18839,126 @@ def cmd_completar(call: GuardedCall, shell: str = arg(one_of("SHELL", ("bash", "
     return {"script": completer(click_group(), {}, "telar", "_TELAR_COMPLETE").source()}
 
 
-# --- MCP ---
-# The server runs outside its client's sandbox and permission prompts, so it does nothing beyond the database.
+# --- Commands as an agent's tools ---
+# adapters/mcp.py serves these. That server runs outside its client's sandbox and permission
+# prompts, so nothing that reaches beyond the database is done for it.
 
-MCP_COMMANDS = ("cola", "reservar", "contexto", "log", "cerrar", "buscar")
-
-
-def tool_schema(declared: Command) -> dict[str, object]:
-    params = {name: param for name, param in declared.params().items() if not param.does and name != "tiempo"}
-    properties = {}
-    for name, param in params.items():
-        shape: dict[str, object] = {
-            "type": "integer" if param.kind in (NUMBER, PRIORITY) else "string" if param.kind else "boolean"
-        }
-        if param.kind and param.kind.words:
-            shape["enum"] = list(param.kind.words)
-        if param.many and param.help:
-            shape = {"type": "array", "items": shape}
-        properties[name] = shape | (
-            {"description": squeeze(param.help.replace("Repeatable.", ""))} if param.help else {}
-        )
-    return {"type": "object", "properties": properties, "required": [name for name in params if params[name].required]}
+TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "cerrar", "buscar")
 
 
-def execute_inside(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
-    if not (effects := COMMANDS[name].effects_with(params)):
-        if name == "cerrar" and (messages := transact(Call(name, caller), last_call, writing=False)):
-            return Outcome(
-                error=Refused("\n- ".join(["The job has an unread message.", *map(str.strip, messages)]), ONCE_ONLY)
-            )
-        return execute(name, params, caller)
-    effect, remedy = min(effects), "Run it in the shell, where your client's permissions and sandbox apply."
-    if effect == "is a person's":
-        remedy = "Ask a person to run it in their own terminal."
-    return Outcome(error=Refused(f"`{effects[effect]}` {effect}, which is not done through MCP.", remedy))
+class ToolField(NamedTuple):
+    name: str
+    holds: type[str | int | bool]
+    words: Sequence[str]  # all that it may be, if they are few
+    many: bool
+    required: bool
+    help: str | None
 
 
-def _tool_line(text: str) -> tuple[CommandLine, str]:
-    """What the tool `telar` was given; and, if that is no whole command, the help that it asked for."""
-    import shlex
-
-    try:
-        words = shlex.split(re.sub(r"^\s*telar\b", "", text))
-    except ValueError as error:
-        raise BadInput(
-            f"The line cannot be read: {error}.", "Quote it as for a shell, and send long text as stdin."
-        ) from None
-    if not words or any(re.fullmatch(r"<<-?\w*|[<>|]|&&", word) for word in words):
-        remedy = 'Give one command line as orden, with no shell around it, and its input as stdin: {"orden": "cola"}.'
-        raise BadInput(
-            "The line has a pipe, a redirection or a second command." if words else "orden is empty.", remedy
-        )
-    line, shown = CommandLine(words), io.StringIO()
-    if not line.whole:
-        with contextlib.redirect_stdout(shown):
-            through_click(words, line, lambda name, params: 0)
-    return line, shown.getvalue()
+class Tool(NamedTuple):
+    name: str
+    about: str
+    only_reads: bool
+    fields: list[ToolField]
 
 
-def answer_tool(
-    tool: str, arguments: Mapping[str, object], meta: Mapping[str, object], own: Caller
-) -> tuple[str, bool]:
-    """A tool's text, and whether it failed. Codex says with each call which of its agents makes it."""
-    line, console = CommandLine([]), Console(as_text(arguments.get("stdin")).encode(errors="replace"))
-    try:
-        if tool == "telar":
-            line, shown = _tool_line(as_text(arguments.get("orden")))
-            if not line.whole:
-                return shown, False
-        elif tool in MCP_COMMANDS:
-            line.name, line.params = tool, dict(arguments)
-        else:
-            remedy = f"Use {', '.join(MCP_COMMANDS)}; or the tool telar, with any other command line as orden."
-            raise BadInput(f"{echo(tool)} is not a tool.", remedy)
-        agent, thread = as_text(meta.get("sessionId") or meta.get("threadId")), as_text(meta.get("threadId"))
-        caller = calling_from(agent_caller(agent, thread) if agent and not own.named else own, console, line.session)
-        outcome = execute_inside(line.name, line.params, caller)
-    except TelarError as error:
-        outcome = Outcome(error=hide_secrets(error, ()))
-    text = cast(io.BytesIO, console.out).getvalue().decode(errors="replace")
-    if outcome.result is not None:
-        text += as_json(outcome.result) if line.json else render(COMMANDS[line.name].shown(outcome.result, line.params))
-    if outcome.error and line.json:
-        return text + failure_json(outcome.error, outcome.notices), True
-    told = [*bounded(outcome.notices, NOTICE_SIZE), *(failure_lines(outcome.error) if outcome.error else ())]
-    return text + render(told), bool(outcome.error)
+class ToolReply(NamedTuple):
+    text: str
+    failed: bool = False
+
+
+def tool_of(declared: Command) -> Tool:
+    fields = []
+    for name, param in declared.params().items():
+        if param.does or name == "tiempo":  # which bounds a program, and none is run
+            continue
+        holds: type[str | int | bool] = bool if param.kind is None else str
+        if param.kind in (NUMBER, PRIORITY):
+            holds = int
+        words = param.kind.words if param.kind else ()
+        is_list = param.many and param.help is not None  # an argument's words go as one text
+        about = param.help and squeeze(param.help.replace("Repeatable.", ""))
+        fields.append(ToolField(name, holds, words, is_list, param.required, about))
+    text, _ = declared.help()
+    return Tool(declared.name, squeeze(text), not declared.need.writes, fields)
+
+
+def execute_as_tool(line: CommandLine, caller: Caller) -> Outcome[object]:
+    effects = effects_of(line)
+    if effects:
+        effect = min(effects)
+        remedy = "Run it in the shell, where your client's permissions and sandbox apply."
+        if effect == "is a person's":
+            remedy = "Ask a person to run it in their own terminal."
+        raise Refused(f"`{effects[effect]}` {effect}, which is not done through MCP.", remedy)
+    if line.name == "cerrar":  # no hook sees this call
+        messages = transact(Call(line.name, caller), unread_messages, writing=False)
+        if messages:
+            causes = [message.strip() for message in messages]
+            raise Refused("The job has an unread message.", ONCE_ONLY, causes)
+    return execute(line.name, line.params, caller)
+
+
+class AgentTools:
+    """telar as a server of tools sees it.
+
+    A client may say with each call which `agent` makes it, and which of its sub-agents (`helper`).
+    """
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self.version = __version__
+        self.tools = [tool_of(COMMANDS[name]) for name in TOOL_COMMANDS]
+
+    def call(
+        self, tool: str, arguments: Mapping[str, object], agent: str = "", helper: str = ""
+    ) -> ToolReply:
+        """Run one of `tools`."""
+        line = CommandLine([tool])
+        line.params = dict(arguments)
+        return self._run(line, Console(), agent, helper)
+
+    def call_line(
+        self, words: Sequence[str], stdin: str = "", agent: str = "", helper: str = ""
+    ) -> ToolReply:
+        """Run any command line, without its leading `telar`."""
+        line = CommandLine(words)
+        if line.whole:
+            return self._run(line, Console(stdin.encode(errors="replace")), agent, helper)
+        try:
+            with contextlib.redirect_stdout(io.StringIO()) as printed:
+                explain_line(words, line)
+        except TelarError as error:
+            return self.refusal(error)
+        return ToolReply(printed.getvalue())
+
+    def refusal(self, error: TelarError) -> ToolReply:
+        return ToolReply(render(failure_lines(hide_secrets(error, ()))), failed=True)
+
+    def _run(self, line: CommandLine, console: Console, agent: str, helper: str) -> ToolReply:
+        try:
+            caller = self.caller
+            if agent and not caller.named:
+                caller = agent_caller(agent, helper)
+            outcome = execute_as_tool(line, calling_from(caller, console, line.session))
+        except TelarError as error:
+            outcome = Outcome(error=hide_secrets(error, ()))
+        text = cast(io.BytesIO, console.out).getvalue().decode(errors="replace")
+        if outcome.result is not None and line.json:
+            text += as_json(outcome.result)
+        elif outcome.result is not None:
+            text += render(COMMANDS[line.name].shown(outcome.result, line.params))
+        if outcome.error and line.json:
+            return ToolReply(text + failure_json(outcome.error, outcome.notices), failed=True)
+        text += render(bounded(outcome.notices, NOTICE_SIZE))
+        if outcome.error:
+            text += render(failure_lines(outcome.error))
+        return ToolReply(text, failed=bool(outcome.error))
+
+
+class ToolServer(Protocol):
+    def serve(self, tools: AgentTools) -> None:
+        """Answer a client on stdin and stdout, until it goes."""
 
 
 @command("mcp", ADMIN, NOTHING, says(""), does=SETS_UP, bulk=True)
@@ -16241,407 +18970,25 @@ def cmd_mcp(call: GuardedCall) -> Outcome[None]:
 
     $ telar mcp
     """
-    import anyio
-    from mcp import types
-    from mcp.server import Server
-    from mcp.server.stdio import stdio_server
-
-    async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=tools)
-
-    async def call_tool(context: object, params: types.CallToolRequestParams) -> types.CallToolResult:
-        asked = params.name, params.arguments or {}, dict(params.meta or {}), call.caller
-        text, failed = await anyio.to_thread.run_sync(answer_tool, *asked)  # one may wait for the lock
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
-
-    async def serve() -> None:
-        server = Server(
-            "telar",
-            version=__version__,
-            instructions=squeeze(texts["mcp"]),
-            on_list_tools=list_tools,
-            on_call_tool=call_tool,
-        )
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-
-    texts, tools = word_tables("agents")["told"], []
-    for each in map(COMMANDS.__getitem__, MCP_COMMANDS):
-        hints, about = types.ToolAnnotations(read_only_hint=not each.need.writes), squeeze(each.help()[0])
-        tools.append(types.Tool(name=each.name, description=about, input_schema=tool_schema(each), annotations=hints))
-    parts = {"orden": "One command line, quoted as for a shell.", "stdin": "What a - in the line stands for."}
-    properties = {name: {"type": "string", "description": text} for name, text in parts.items()}
-    any_line = {"type": "object", "properties": properties, "required": ["orden"]}
-    tools.append(types.Tool(name="telar", description=squeeze(texts["mcp_line"]), input_schema=any_line))
+    server: ToolServer = adapter("mcp")
     gc.freeze()  # all that is loaded by now stays, and need never be looked through again
-    anyio.run(serve)
+    server.serve(AgentTools(call.caller))
     return Outcome()
-
-
-# --- The board: its pages ---
-# A page is one read, and then a template of assets/board/.
-
-BOX, GAP = (196, 58), (56, 14)  # in the drawn graph, a node's size, and the room between layers and within one
-
-
-class Figure(NamedTuple):
-    """Some nodes that are linked to each other, laid out."""
-
-    size: tuple[int, int]
-    boxes: list[tuple[Drawn, int, int]]
-    curves: list[tuple[str, str]]  # a relation, and its SVG path
-
-
-def _layers(nodes: Iterable[int], earlier: Mapping[int, list[int]]) -> list[list[int]]:
-    """Each node after all that it waits for, and as near as may be to those."""
-    depth, place = dict[int, int](), dict[int, float]()
-    for node in depth_first(nodes, earlier.__getitem__)[0]:
-        depth[node] = 1 + max((depth.get(each, -1) for each in earlier[node]), default=-1)
-    layers = [layer for _, layer in sorted(grouped(depth, depth.__getitem__).items())]
-    for layer in layers:
-        layer.sort(key=lambda node: sum(place.get(each, 0) for each in earlier[node]) / (len(earlier[node]) or 1))
-        place |= {node: at - len(layer) / 2 for at, node in enumerate(layer)}
-    return layers
-
-
-def _figure(cards: Mapping[int, Drawn], arrows: list[Link]) -> Figure:
-    """A long chain goes down the page, and anything else across it."""
-
-    def point(along: float, across: float) -> tuple[int, int]:
-        return (int(across), int(along)) if is_tall else (int(along), int(across))
-
-    earlier = grouped(arrows, lambda each: each.target)
-    layers = _layers(cards, {node: [each.origin for each in earlier[node]] for node in cards})
-    widest = max(map(len, layers))
-    is_tall = len(layers) > max(4, widest)
-    (length, breadth), gap = BOX[::-1] if is_tall else BOX, GAP[0] // 2 if is_tall else GAP[0]
-    spots = {
-        node: (at * (length + gap), (place + (widest - len(layer)) / 2) * (breadth + GAP[1]))
-        for at, layer in enumerate(layers)
-        for place, node in enumerate(layer)
-    }
-    curves, is_bowed = [], False
-    for origin, relation, target, _ in arrows:
-        (start, one), (end, other) = spots[origin], spots[target]
-        if end - start > length + gap:  # it goes round those between
-            side, is_bowed = max(one, other) + breadth + 30, True
-            ends = (start + length / 2, one + breadth), (end + length / 2, other + breadth)
-            path = ends[0], (ends[0][0], side), (ends[1][0], side), ends[1]
-        else:
-            ends = (start + length, one + breadth / 2), (end, other + breadth / 2)
-            path = ends[0], (end - gap / 2, ends[0][1]), (end - gap / 2, ends[1][1]), ends[1]
-        curves.append((relation, "M{},{} C{},{} {},{} {},{}".format(*(each for pair in path for each in point(*pair)))))
-    size = point(len(layers) * (length + gap) - gap, widest * (breadth + GAP[1]) + (GAP[1] if is_bowed else -GAP[1]))
-    return Figure(size, [(cards[node], *point(*at)) for node, at in spots.items()], curves)
-
-
-def figures_of(drawing: Chart) -> list[Figure]:
-    """An arrow goes from what must end first: from a blocker, and from a part."""
-    cards = {card["id"]: card for card in drawing["nodos"]}
-    edges = (Link(edge["origen"], edge["relacion"], edge["destino"]) for edge in drawing["enlaces"])
-    arrows = [
-        each if each.relation in ("parte_de", "rige", "opera") else Link(each.target, each.relation, each.origin)
-        for each in edges
-    ]
-    beside = defaultdict[int, list[int]](list)
-    for each in arrows:
-        beside[each.origin].append(each.target)
-        beside[each.target].append(each.origin)
-    figures, left = [], dict(cards)
-    while left:
-        group = {node: left.pop(node) for node in depth_first([next(iter(left))], beside.__getitem__)[0]}
-        figures.append(_figure(group, [each for each in arrows if each.origin in group]))
-    return figures
-
-
-class Asked(NamedTuple):
-    """What a page's address asks for."""
-
-    fields: dict[str, str]
-
-    def limit(self, usual: int) -> int:
-        text = self.fields.get("limite", "")
-        return min(int(text), 1000) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else usual
-
-    def selection(self, tx: Tx) -> Selection:
-        options: Row = {
-            name: as_list(self.fields.get(name)) for name in ("etiqueta", "sin_etiqueta", "usa", "parte_de")
-        }
-        priority = self.fields.get("prioridad")
-        return Selection(tx, options | {"prioridad": priority and choose(priority, list("01234"), "a priority")})
-
-
-def desk_page(tx: Tx, asked: Asked) -> dict[str, object]:
-    leases = list(holders(tx).values())
-    jobs, logged = load(tx, holders(tx)), last_lines(tx, holders(tx))
-    working = [(jobs[each.nodo], each, logged.get(each.nodo)) for each in leases]
-    return {"inbox": inbox(tx, None, asked.limit(30)), "working": working, "is_empty": tx.next_id("nodo") == 1}
-
-
-def board_page(tx: Tx, asked: Asked) -> dict[str, object]:
-    chosen, limit, held = asked.selection(tx), asked.limit(25), holders(tx)
-
-    def column(condition: str, deferred: bool = False) -> Page[Entry]:
-        return list_nodes(tx, "trabajo", f"{condition} AND {chosen.kept}", limit, None, deferred)
-
-    free = entries_for(tx, [job.id for job in free_jobs(tx, held, limit, chosen)])
-    taken, idle = sorted(chosen.among(tx, held)), f"n.id NOT IN ({', '.join(map(str, [0, *held]))})"
-    closed = f"FROM nodo n FORCE INDEX (diferidos) WHERE n.cerrado IS NOT NULL AND {chosen.kept}"  # no row is read
-    latest, closed_total = tx.page("n.id", closed, "n.cerrado DESC, n.id", limit)
-    columns = {
-        "ready": (free, count_free(tx, held, chosen.kept)),
-        "held": (entries_for(tx, taken[:limit]), len(taken)),
-        "blocked": column(f"n.estado = 'bloqueado' AND (n.no_antes IS NULL OR n.no_antes <= %(now)s) AND {idle}"),
-        "deferred": column(idle, deferred=True),
-        "closed": (entries_for(tx, [row["id"] for row in latest]), closed_total),
-    }
-    stuck = [job["id"] for job in columns["blocked"][0]]
-    standing = Standing(tx, stuck)
-    blockers = {job: [each.nombre for each in standing.blockers(job)] for job in stuck}
-    parents = parents_in(tx, chosen, max(1, limit // 3))
-    return {"columns": columns, "parents": parents, "held": held, "blockers": blockers, "limit": limit}
-
-
-def node_page(tx: Tx, asked: Asked) -> dict[str, object]:
-    node, limit = find(tx, asked.fields.get("nodo", "")), asked.limit(60)
-    page: dict[str, object] = {"node": describe(tx, node, limit, past=False, archive=False), "limit": limit}
-    rules = rules_of(tx, node.id) if node.tipo in ("trabajo", "recurso", "procedimiento") else []
-    if node.tipo != "trabajo":
-        return page | {"rules": [rule for rule in rules if not rule["general"]]}
-    brief: Briefing = {**briefing(tx, node.id, holders(tx).get(node.id), rules), "completo": True}
-    return page | {"brief": brief, "parts": progress_of(tx, [node.id]).get(node.id)}
-
-
-def graph_page(tx: Tx, asked: Asked) -> dict[str, object]:
-    chosen, name, limit = asked.selection(tx), asked.fields.get("nodo"), asked.limit(60)
-    if not name:
-        is_part = "EXISTS (SELECT 1 FROM enlace WHERE origen = n.id AND relacion = 'parte_de' AND baja IS NULL)"
-        chosen.kept += f" AND (n.estado = 'bloqueado' OR {is_part})"
-    return {"chart": chart(tx, find(tx, name) if name else None, limit, "", chosen), "limit": limit}
-
-
-def search_page(tx: Tx, asked: Asked) -> dict[str, object]:
-    words, limit = asked.fields.get("q", ""), asked.limit(30)
-    hits = search(tx, words, "precisa", Filters(), limit) if words_of(words) else None
-    for hit in (*hits["resultados"], *hits["parecidos"]) if hits else ():
-        hit["texto"] = re.sub(r"^…\S*|(?<!\S)\S*…$", "…", hit["texto"])  # half a secret could not be masked
-    return {"hits": hits, "limit": limit}
-
-
-def snapshot_page(tx: Tx, asked: Asked) -> dict[str, object]:
-    return desk_page(tx, asked) | board_page(tx, asked)
-
-
-PAGES = {"desk": desk_page, "board": board_page, "node": node_page, "graph": graph_page, "search": search_page}
-
-
-@functools.cache
-def board_templates() -> jinja2.Environment:
-    import shlex
-    from urllib.parse import urlencode
-
-    import jinja2
-
-    def as_shown(value: object) -> object:
-        return "" if value is None else inert(value.replace("\r\n", "\n")) if type(value) is str else value
-
-    def command_line(text: str) -> CommandLine:
-        return CommandLine(shlex.split(text)[1:])
-
-    def briefing_text(brief: Briefing) -> str:
-        return render(show_briefing(brief))
-
-    templates = jinja2.Environment(autoescape=True, finalize=as_shown, trim_blocks=True, lstrip_blocks=True)
-    templates.loader = jinja2.FileSystemLoader(packaged("assets", "board"))
-    of_text = (ago, when, clip, some, plural, english, urlencode, command_line)
-    of_results = (deferral, state_of, place_text, doubts_note, map_fill, figures_of, briefing_text)
-    templates.globals |= {each.__name__: each for each in (*of_text, *of_results)}
-    templates.globals |= {"words": word_tables("desk") | word_tables("board"), "box": BOX}
-    return templates
-
-
-def write_snapshot(call: GuardedCall, path: str) -> None:
-    style = packaged_text("assets", "board", "board.css")
-    mark_of_style = binascii.b2a_base64(sha256(style.encode()).digest(), newline=False).decode()
-    call.caller = call.caller._replace(tags=())  # it has every job, as the served board does
-    data = call.transact(lambda tx: fit_to_show(tx, snapshot_page(tx, Asked({})) | {"now": tx.now}))
-    template = board_templates().get_template("snapshot.html")
-    page = template.render(data, style=style, style_hash=mark_of_style, asked={}, frozen=True)
-    with output_file(call, path) as stream:
-        stream.write(page.encode())
-
-
-# --- The board: its server ---
-# The token is the first part of every path. A cookie would also go to every other port of this machine.
-
-BOARD_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self';"
-    " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
-    "X-Frame-Options": "DENY",
-    "Referrer-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
-BOARD_FILES = {"board.css": "text/css", "board.js": "text/javascript", "icon.svg": "image/svg+xml"}
-HTTP_STATUS = {2: 400, 3: 403, 4: 409, 5: 404, 6: 503}  # by exit code
-
-
-class Response(NamedTuple):
-    status: int
-    text: str
-    kind: str = "text/plain"
-    location: str | None = None
-
-
-class Board:
-    """A WSGI application. It reads as nobody, and acts only as `person`."""
-
-    def __init__(self, caller: Caller, person: str | None) -> None:
-        import secrets
-
-        self.caller = Caller(f"tablero:{caller.session}"[:MAX_NAME], caller.agent, caller.url)
-        self.person, self.token, self.port = person, secrets.token_urlsafe(24), 0
-        self.tickets: dict[str, float] = {}  # each lets one request in, until that time
-
-    def url(self, key: str) -> str:
-        return f"http://127.0.0.1:{self.port}/{key}/"
-
-    def open_browser(self) -> None:
-        """Other users can read a program's arguments, so the browser gets a ticket there, and not the token."""
-        import secrets
-        import threading
-        import webbrowser
-
-        if sys.platform == "darwin" or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY"))):
-            self.tickets[ticket := secrets.token_urlsafe(24)] = time.monotonic() + 60
-            threading.Thread(target=webbrowser.open, args=[self.url(ticket)], daemon=True).start()
-
-    def act(self, form: Mapping[str, str]) -> tuple[list[str], TelarError | None]:
-        """What to tell of a form's command, and its failure."""
-        name, actions = form.get("orden", ""), word_tables("board")["actions"]
-        if not self.person:
-            return [], Refused("This board only reads.", "To act, start it with `telar tablero --como PERSONA`.")
-        if name not in actions or form.get("tipo") not in (None, "encargo", "trabajo"):
-            return [], Refused("The board does not do that.", "Use the command line.")
-        params = {key: form[key].replace("\r\n", "\n") for key in actions[name]["takes"] if key in form}
-        outcome = execute(name, {**params, "como": self.person}, self.caller)
-        return [actions[name]["done"], *outcome.notices], outcome.error
-
-    def page(self, name: str, asked: Asked, form: Mapping[str, str] | None) -> Response:
-        def read(tx: Tx) -> dict[str, object]:
-            return fit_to_show(tx, PAGES[name](tx, asked) | {"now": tx.now})
-
-        told, error = ([], None) if form is None else self.act(form)
-        try:  # a page that refreshes by itself must not start a server that someone stopped
-            data = transact(Call("tablero", self.caller), read, writing=False, retry=False, wake=False)
-        except Exception as failure:
-            data, error = {}, hide_secrets(as_error(failure), asked.fields.values(), self.caller.url)
-            if type(error) is Unavailable and not (self.caller.url or configured_url()):
-                error.remedy += " If the private server is stopped, `telar servidor arrancar` starts it."
-        context = data | {"page": name, "asked": asked.fields, "person": self.person, "told": told, "error": error}
-        text = board_templates().get_template(f"{name if data else 'base'}.html").render(context, is_whole=bool(data))
-        return Response(HTTP_STATUS.get(error.exit_code, 500) if error else 200, text, "text/html")
-
-    def respond(self, request: Mapping[str, Any]) -> Response:
-        from secrets import compare_digest
-        from urllib.parse import parse_qsl
-
-        host, method = request.get("HTTP_HOST"), request["REQUEST_METHOD"]
-        if host not in (f"127.0.0.1:{self.port}", f"localhost:{self.port}"):
-            return Response(403, "That is not this board's host.")
-        if request.get("HTTP_ORIGIN", None if method == "POST" else f"http://{host}") != f"http://{host}":
-            return Response(403, "That request does not come from this board.")
-        key, slash, name = request["PATH_INFO"].removeprefix("/").partition("/")
-        is_ticket = self.tickets.pop(key, 0) > time.monotonic()
-        if not (is_ticket or compare_digest(key.encode(errors="replace"), self.token.encode())):
-            return Response(403, "Open the whole address that `telar tablero` printed. Each run has its own.")
-        if method not in ("GET", "HEAD", "POST"):
-            return Response(405, "The board takes GET and POST.")
-        if is_ticket or not slash:
-            return Response(303, "", location=f"/{self.token}/")
-        if name in BOARD_FILES:
-            return Response(200, packaged_text("assets", "board", name), BOARD_FILES[name])
-        if (name := name or "desk") not in PAGES:
-            return Response(404, "The board has no such page.")
-        form = dict(parse_qsl(request["wsgi.input"].read().decode(errors="replace"))) if method == "POST" else None
-        return self.page(name, Asked(dict(parse_qsl(request.get("QUERY_STRING", "")))), form)
-
-    def __call__(self, request: Mapping[str, Any], begin: Callable[..., object]) -> list[bytes]:
-        from http import HTTPStatus
-
-        status, text, kind, location = self.respond(request)
-        headers = BOARD_HEADERS | {"Content-Type": f"{kind}; charset=utf-8"}
-        if location:
-            headers["Location"] = location
-        begin(f"{status} {HTTPStatus(status).phrase}", list(headers.items()))
-        return [] if request["REQUEST_METHOD"] == "HEAD" else [text.encode(errors="replace")]
-
-
-def serve_board(call: GuardedCall, person: str | None, port: int) -> None:
-    import logging
-
-    from waitress.server import TcpWSGIServer
-
-    board = Board(call.caller, person)
-    logging.getLogger("waitress").addHandler(logging.NullHandler())  # its messages quote the path, and so the token
-    try:
-        server = TcpWSGIServer(board, host="127.0.0.1", port=port, max_request_body_size=4 * MAX_TEXT, ident="telar")
-    except OSError as error:
-        raise Conflict(f"Cannot listen on port {port}: {error.strerror}.", "Leave --puerto out.") from None
-    board.port = int(server.getsockname()[1])
-    rights = f"acts as {person}" if person else "only reads; --como PERSONA lets it act"
-    lines = [board.url(board.token), f"The board {rights}. Whoever has that address can use it. Ctrl-C ends it."]
-    call.console.out.write((render(lines) if call.console.raw else as_json({"url": lines[0]})).encode())
-    call.console.out.flush()
-    if call.console.raw:
-        board.open_browser()
-    with on_stop_signals(lambda number: sys.exit()):
-        server.run()
-
-
-class Saved(TypedDict):
-    fichero: str
-
-
-PORT = Kind("N", lambda text: whole_number(text, high=65535))
-
-
-@command("tablero", DESK, READ._replace(takes_person=True), says("Wrote {fichero}."), does=SETS_UP, bulk=True)
-def cmd_tablero(
-    call: GuardedCall,
-    html: str | None = opt("Write the inbox and the board to this file, and end.", PATH, does=("writes files",)),
-    puerto: int = opt("Listen on this port; 0 for a free one.", PORT, default=0),
-) -> Saved | Outcome[Saved]:
-    """Open the inbox and the board in a browser.
-
-    It serves this machine alone, until Ctrl-C. With --como it can approve, answer and change things;
-    without, it only reads. --json prints {"url": …}, opens no browser, and goes on serving.
-
-    $ telar tablero --como ana
-    $ telar tablero --html board.html
-    """
-    if html is None:
-        serve_board(call, call.transact(lambda tx: get(tx, tx.person).nombre if tx.person else None), puerto)
-        return Outcome()
-    write_snapshot(call, html)
-    return Outcome() if html == "-" else Saved(fichero=html)
 
 
 # --- The entry point ---
 
 
 def main(argv: Sequence[str]) -> int:
-    """Run one command line and return its exit code.
-
-    A line that reads whole is spared the import of click, which answers the rest: help, completion and mistakes.
-    """
+    """Run one command line and return its exit code."""
     line = CommandLine(argv)
     try:
-        for each in argv:
-            valid_text(each + ".", "An argument", MAX_IMPORT)
-        perform = functools.partial(run_command, line=line)
-        return perform(line.name, line.params) if line.whole else through_click(argv, line, perform)
+        for word in argv:
+            valid_argument(word)
+        if line.whole:
+            return run_command(line)
+        explain_line(argv, line)
+        return 0
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         return 0
     except KeyboardInterrupt:
@@ -16650,23 +18997,26 @@ def main(argv: Sequence[str]) -> int:
         return report_failure(hide_secrets(as_error(error), line.strays), [], line.json)
 
 
-# PyMySQL imports these, a third of a command's time. It needs them only for TLS, to send a password without it, or to
-# tell why it could not connect.
+# PyMySQL imports these, which is a third of a command's time. It needs them only for TLS, to send
+# a password without TLS, or to tell why it could not connect.
 POSTPONED = (
-    *("ssl", "traceback"),
-    *(f"cryptography.hazmat.primitives.{each}" for each in ("serialization", "hashes", "asymmetric.padding")),
+    "ssl",
+    "traceback",
+    "cryptography.hazmat.primitives.serialization",
+    "cryptography.hazmat.primitives.hashes",
+    "cryptography.hazmat.primitives.asymmetric.padding",
 )
 
 
 def postpone_import(name: str) -> None:
-    """Stand in for a module until something in it is used."""
+    """Put a stand-in in a module's place, which imports the real one when something in it is used."""
 
     def attribute(wanted: str) -> object:
         if sys.modules.get(name) is stand_in:
             sys.modules.pop(name, None)
-        return getattr(__import__(name, fromlist=[wanted]), wanted)
+        return getattr(importlib.import_module(name), wanted)
 
-    stand_in = type(sys)(name)
+    stand_in = ModuleType(name)
     vars(stand_in)["__getattr__"] = attribute
     sys.modules.setdefault(name, stand_in)
 
@@ -16678,7 +19028,7 @@ def run() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     # Whatever the locale claims, arguments are UTF-8.
-    code = main([os.fsencode(each).decode(errors="surrogateescape") for each in sys.argv[1:]])
+    code = main([os.fsencode(word).decode(errors="surrogateescape") for word in sys.argv[1:]])
     try:
         sys.stdout.flush()
     except OSError:  # already reported; stop Python from trying again as it exits
@@ -16688,4 +19038,5 @@ def run() -> None:
 
 
 if __name__ == "__main__":
+    sys.modules["telar"] = sys.modules[__name__]  # so that an adapter imports this very copy
     run()

@@ -233,3 +233,36 @@ def test_a_server_of_the_same_name_leaves_every_file_alone(boss, tmp_path):
     repo.write(".codex/config.toml", text='[mcp_servers.telar]\ncommand = "mine"\n')
     assert "left alone" in boss.with_env(HOME=tmp_path).fails(2, "ganchos instalar codex --dir", tmp_path)
     assert not (tmp_path / ".codex/hooks.json").exists()
+
+
+def test_codexs_config_keeps_the_users_comments_through_an_update_and_a_removal(boss, tmp_path):
+    repo, user = Checkout(tmp_path), boss.with_env(HOME=tmp_path)
+    path = tmp_path / ".codex/config.toml"
+    before = '# Mine.\n[mcp_servers.docs]\ncommand   = "docs" # aligned\n\n[tui]\ntheme = "dark"\n'
+    after = '\n# About the other.\n[mcp_servers.other]\ncommand = "other"\n'
+    repo.write(".codex/config.toml", text=before)
+    user("ganchos instalar codex --dir", tmp_path)
+    installed = path.read_text()
+    assert installed.startswith(before + '\n[mcp_servers.telar] # telar ganchos\ncommand = "telar"\n')
+    path.write_text(installed.replace('"TELAR_ETIQUETA", ', "") + after)
+    user("ganchos instalar codex --dir", tmp_path)
+    assert path.read_text() == installed + after
+    user("ganchos quitar codex --dir", tmp_path)
+    assert path.read_text() == before + after
+
+
+def test_removing_leaves_a_server_of_the_users_own(boss, tmp_path):
+    text = '# Not from telar ganchos.\n# telar ganchos\n[mcp_servers.telar]\ncommand = "mine"\n'
+    Checkout(tmp_path).write(".codex/config.toml", text=text)
+    boss.with_env(HOME=tmp_path)("ganchos quitar codex --dir", tmp_path)
+    assert (tmp_path / ".codex/config.toml").read_text() == text
+
+
+@pytest.mark.parametrize("line", ["gancho", "gancho --cliente codex"])
+def test_only_claude_code_is_given_a_permission_or_another_command(agent, line):
+    assert bash(agent, "telar cola", line=line, agent_id="h1") == (0, "", "")
+    assert decision(agent, "telar cola", agent_id="h1") == {
+        "hookEventName": "PreToolUse",
+        "permissionDecision": "allow",
+        "updatedInput": {"command": "export TELAR_SUBAGENTE=s1/h1; telar cola"},
+    }

@@ -147,4 +147,4 @@ def test_settings_that_cannot_be_parsed_are_left_alone(boss, tmp_path, text):
 
 
 def test_the_manual_shows_the_block_that_is_installed():
-    assert (ROOT / "assets/agents-block.md").read_text() in (ROOT / "docs/agents.md").read_text()
+    assert (ROOT / "adapters/agents-block.md").read_text() in (ROOT / "docs/agents.md").read_text()

@@ -199,13 +199,14 @@ def test_the_job_goes_back_though_the_lock_is_held_as_the_client_ends(project, b
     assert boss.queue() == ["a"]
 
 
-def test_the_hooks_of_an_earlier_telar_still_guard_and_are_upgraded(new_project, client, boss):
+def test_hooks_that_name_no_client_still_block_and_are_replaced_by_installing(new_project, client, boss):
     p = new_project(client, install=False)
-    path = p.repo / telar.word_tables("agents")[client]["file"]
+    path = p.repo / {"claude": ".claude/settings.json", "codex": ".codex/hooks.json"}[client]
     for event, text in (("SessionStart", "--limite 6000"), ("PreToolUse", "|| exit 2"), ("SessionEnd", "")):
         p.add_hook(event, f"telar gancho {text}".strip(), path)
     run = work(p, p.write("a.txt"))
-    assert "holds no job" in run.results[0] and "telar reservar" in run.told() and "earlier telar" in guarded(p)
+    assert "holds no job" in run.results[0] and "telar reservar" in run.told()
+    assert f"run `telar ganchos instalar {client}`" in guarded(p)
     p.sh(f"telar ganchos instalar {client}")
     assert [len(groups) for groups in read_json(path)["hooks"].values()] == [1] * 7
     assert "COLA" in work(p, use(p, "cola")).results[0] and guarded(p) == "guarded"

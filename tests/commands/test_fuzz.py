@@ -9,7 +9,9 @@ import re
 import subprocess
 from collections import Counter
 from datetime import datetime
+from unittest import mock
 
+import click
 import pytest
 from checkouts import Checkout
 from harness import ROOT
@@ -17,6 +19,8 @@ from shell_lines import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
 from trackers import ROWS, TASKS, sheet
 
 import telar
+
+read_shell = telar.adapter("shell").read
 
 SCALE = 20 if os.environ.get("SOAK_SECONDS") else 1
 PIECES = [
@@ -118,14 +122,15 @@ def test_urls_never_show_their_password():
 def passing(seeds, count, test):
     for text in sorted(set(mutations(seeds, count))):
         with contextlib.suppress(telar.BadInput):
-            if test(telar.ShellLine(text)) and not telar.persons_act(telar.ShellLine(text)):
+            shell = read_shell(text, None)
+            if test(shell) and not telar.persons_act(shell):
                 yield text
 
 
 def test_what_passes_without_a_prompt_runs_nothing_but_telar_in_a_real_shell(tmp_path):
     """With no PATH, bash reports each other program to a function in place of running it."""
     prelude = 'telar() { :; }; head() { :; }; tail() { :; }; command_not_found_handle() { echo "$1" >&9; }\n'
-    plain = list(passing(PLAIN + NOT_PLAIN + PERSONS, 10_000, lambda line: telar.needs_no_permission(line, None)))
+    plain = list(passing(PLAIN + NOT_PLAIN + PERSONS, 10_000, telar.needs_no_permission))
     assert len(plain) > 500
     for text in plain[:: 1 if SCALE > 1 else 3]:
         script = ["/bin/bash", "-c", f"{prelude}PATH=/nowhere; exec 9>&1 >/dev/null\n{text}"]
@@ -160,15 +165,35 @@ def test_what_passes_as_reading_changes_nothing_when_the_real_programs_run_it(tm
     )
 
 
-def through_click(words):
-    """The command and parameters that click would run for these words, if any."""
-    ran = []
+def as_given(value):
+    """A value that click has read, in the form in which CommandLine has it."""
+    if isinstance(value, tuple):
+        return list(map(as_given, value))
+    return value is True or value.removeprefix(telar.NOT_AN_OPTION)
+
+
+def read_by_click(words):
+    """The command and the parameters that click makes of these words, or None if it does not accept them."""
+    accepted = []
+    click_command = telar.click_command
+
+    def recording_command(name):
+        def record(**values):
+            given = {key: value for key, value in values.items() if value or value == ""}
+            accepted.append((name, {key: as_given(given[key]) for key in given if key not in telar.EVERYWHERE}))
+            raise click.exceptions.Exit
+
+        command = click_command(name)
+        command.callback = record
+        return command
+
     with (
+        mock.patch.object(telar, "click_command", recording_command),
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.suppress(telar.BadInput),
     ):
-        telar.through_click(words, telar.CommandLine(words), lambda *command: ran.append(command) or 0)
-    return next(iter(ran), None)
+        telar.explain_line(words, telar.CommandLine(words))
+    return next(iter(accepted), None)
 
 
 def test_a_persons_act_that_a_real_shell_would_run_is_refused(tmp_path):
@@ -184,10 +209,10 @@ def test_a_persons_act_that_a_real_shell_would_run_is_refused(tmp_path):
         script = ["/bin/bash", "-c", f"{prelude}exec 9>&1 >/dev/null\n{text}"]
         done = subprocess.run(script, cwd=tmp_path, capture_output=True, stdin=subprocess.DEVNULL, env={})
         for line in os.fsdecode(done.stdout).split("\1\0")[:-1]:
-            name, params = through_click(line.split("\0")[:-1]) or ("", {})
+            name, params = read_by_click(line.split("\0")[:-1]) or ("", {})
             if name == "restaurar" or {"como", "aplicar", "url"} & params.keys():
                 acts += 1
-                assert telar.persons_act(telar.ShellLine(text)), text
+                assert telar.persons_act(read_shell(text, None)), text
     assert acts > 50
 
 
@@ -209,7 +234,7 @@ def test_telar_reads_its_own_line_as_click_does():
         line = telar.CommandLine(words)
         params = telar.COMMANDS[line.name].params() if line.whole else {}
         runs = line.whole and all(key in line.params for key in params if params[key].required)
-        assert through_click(words) == ((line.name, line.params) if runs else None), words
+        assert read_by_click(words) == ((line.name, line.params) if runs else None), words
         whole += runs
     assert whole > 1000
 

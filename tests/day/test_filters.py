@@ -75,7 +75,7 @@ def test_an_agents_default_tag_holds_in_the_shell_the_hook_and_mcp(plan, boss, m
     assert "tables" in opening and "button" not in opening
     for name, value in ops.env.items():
         monkeypatch.setenv(name, value)
-    assert "TRABAJO 6 tables" in telar.answer_tool("reservar", {}, {}, telar.Caller("mcp"))[0]
+    assert "TRABAJO 6 tables" in telar.AgentTools(telar.Caller("mcp")).call("reservar", {}).text
 
 
 def test_inside_a_repository_the_jobs_of_others_are_left_out_and_counted(boss, tmp_path):
