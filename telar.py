@@ -49,7 +49,7 @@ import time
 import typing
 import unicodedata
 from array import array
-from collections import Counter, defaultdict, namedtuple
+from collections import Counter, defaultdict
 from collections.abc import (
     Callable,
     Collection,
@@ -71,8 +71,11 @@ from typing import (
     Concatenate,
     Generic,
     Literal,
+    NamedTuple,
+    NotRequired,
     ParamSpec,
     Protocol,
+    TypedDict,
     TypeVar,
     cast,
 )
@@ -81,38 +84,12 @@ if TYPE_CHECKING:
     import hashlib
     import ssl
     import subprocess
-    from typing import NamedTuple, NotRequired, TypedDict
 
     import click
     from charset_normalizer import CharsetMatch
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
     from pymysql.cursors import Cursor
-else:
-
-    class TypedDict(dict):
-        """Only mypy and the tests read these. With the real one, defining them would cost every command some 10 ms."""
-
-        def __init_subclass__(cls, total=True):
-            cls.total = total
-
-        def __new__(cls, *pairs, **fields):
-            return dict(*pairs, **fields)
-
-    class NamedTuple(type):
-        """Likewise: the real one compiles each field's annotation."""
-
-        def __new__(cls, name, bases, body):
-            fields = body.get("__annotations__", ())
-            base = namedtuple(
-                name, fields, defaults=[body.pop(each) for each in fields if each in body]
-            )
-            return type(name, (base, *bases[1:]), body | {"__slots__": ()})
-
-    NamedTuple = type.__new__(
-        NamedTuple, "NamedTuple", (), {}
-    )  # a base whose subclasses that class makes
-
 
 __version__ = "0.1.0"
 
@@ -161,6 +138,7 @@ LINE_TYPES: tuple[LineType, ...] = typing.get_args(LineType)
 DAY_END = clock(23, 59, 59)
 
 
+ROUTINE_LINES = ("accion", "verificacion")  # those that no later job is matched by
 OUTCOME_LINES = ("decision", "resultado")  # those that later jobs are told of
 JOB_STATES = ("pendiente", "abierto", "bloqueado", "cerrado")
 RELATIONS: dict[str, list[tuple[NodeType, NodeType]]] = {
@@ -646,6 +624,10 @@ def likeness(one: Collection[str], other: frozenset[str]) -> float:
 
 
 # --- Lists and graphs ---
+
+
+def first_of(items: Iterable[T]) -> T | None:
+    return next(iter(items), None)
 
 
 def present(items: Iterable[T | None]) -> list[T]:
@@ -1316,22 +1298,24 @@ GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.sho
 def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
     """What it prints, or None if it fails. With `partly`, also what it printed before failing."""
     import subprocess
-    import threading
 
-    if "pymysql" not in sys.modules:  # it will be needed next, and loads while git runs
-        threading.Thread(target=__import__, args=["pymysql"]).start()
-    elsewhere = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
-    environment = {name: value for name, value in os.environ.items() if name not in elsewhere}
-    environment["GIT_ALLOW_PROTOCOL"] = (
-        ""  # a partial clone would fetch, through whatever program it names
-    )
-    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-        argv = ["git", "-C", folder, *GIT_FLAGS, *words]
+    withheld = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
+    environment = {name: value for name, value in os.environ.items() if name not in withheld}
+    # A partial clone would fetch what it lacks, through whatever program its settings name.
+    environment["GIT_ALLOW_PROTOCOL"] = ""
+    try:
         done = subprocess.run(
-            argv, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=seconds
+            ["git", "-C", folder, *GIT_FLAGS, *words],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=seconds,
         )
-        return done.stdout.decode(errors="replace") if partly or not done.returncode else None
-    return None
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    if done.returncode and not partly:
+        return None
+    return done.stdout.decode(errors="replace")
 
 
 class Checkout(NamedTuple):
@@ -2199,36 +2183,29 @@ class PrivateServer:
 
 GREETING_TIMEOUT = 5  # seconds for a server to accept us
 LOCK_WAIT = 5  # seconds in one wait for the write lock; the transaction then tries again
-LOST = (
-    1053,
-    1927,
-    2002,
-    2003,
-    2006,
-    2013,
-    2014,
-    4031,
-)  # the connection failed or the server went away
-BUSY = (1020, 1040, 1203, 1205, 1213, 1226)  # worth another try as it is
-READ_ONLY = (
-    1123,
-    1290,
-    1792,
-    1836,
-    3098,
-    3100,
-    3101,
-    3796,
-)  # or a cluster's member that lost its place
+
+
+LOCK_TIMEOUT = 1205
+NULL_IN_COLUMN = 1048
+# The connection failed, or the server went away.
+LOST = (1053, 1927, 2002, 2003, 2006, 2013, 2014, 4031)
+BUSY = (1020, 1040, 1203, LOCK_TIMEOUT, 1213, 1226)  # worth another try as it is
+# The server takes no writes, or is a cluster's member that has lost its place.
+READ_ONLY = (1123, 1290, 1792, 1836, 3098, 3100, 3101, 3796)
 GROUP_NAME = "SHOW GLOBAL VARIABLES LIKE 'group\\_replication\\_group\\_name'"
-IN_ITS_GROUP = "SELECT group_replication_get_communication_protocol()"  # error 1123 outside the majority; needs no grant
+# This needs no grant, and fails with error 1123 on a member that is outside the majority.
+IN_ITS_GROUP = "SELECT group_replication_get_communication_protocol()"
+
+
+def names_a_group(rows: Iterable[Sequence[object]]) -> bool:
+    """Whether the answer to GROUP_NAME shows a member of a cluster."""
+    return any(name for _, name in rows)
 
 
 def error_number(error: BaseException) -> int:
     """MySQL's number for an error. PyMySQL gives none when the stream itself broke."""
-    return (
-        error.args[0] if error.args and isinstance(error.args[0], int) and error.args[0] else 2013
-    )
+    number = first_of(error.args)
+    return number if isinstance(number, int) and number else 2013
 
 
 def explain(error: BaseException, address: Address) -> TelarError:
@@ -2271,14 +2248,42 @@ def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
-def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cursor]:
+def set_inside(connection: Connection[Cursor], name: str, value: object) -> None:
+    """Set an attribute that PyMySQL does not promise. If it is gone, setting it would do nothing."""
+    if name not in vars(connection):
+        message = f"This PyMySQL has no Connection.{name}, which telar relies on."
+        raise TelarError(message, "Install PyMySQL 1.2.4, and report this.")
+    setattr(connection, name, value)
+
+
+def _connect(connection: Connection[Cursor]) -> None:
+    """Connect, and give each way of failing the number of a MySQL error, for `explain`."""
     import pymysql
 
+    try:
+        connection.connect()
+    except pymysql.MySQLError as error:
+        cause = getattr(error, "original_exception", None)
+        if flaw := getattr(cause, "verify_message", None):
+            raise pymysql.OperationalError(2026, f"its certificate is refused: {flaw}") from None
+        is_from_tls = hasattr(cause, "library")  # which numbers its errors in its own way
+        if getattr(cause, "errno", None) == errno.EPERM and not is_from_tls:
+            raise sandboxed() from None
+        raise
+    except RuntimeError as error:  # PyMySQL lacks a package for this account's way of logging in
+        raise pymysql.OperationalError(2059, str(error)) from None
+    except Exception as error:  # whatever answered does not speak MySQL, or the host is no name
+        raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
+
+
+def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cursor]:
+    """A connection to one host. With `select`, to the telar's database on it."""
+    import pymysql
+    from pymysql.constants import CLIENT, FIELD_TYPE
+
     options = address.options
-    plain = options["ssl_mode"] == "disabled" or (
-        options["ssl_mode"] == "preferred" and "socket" in options
-    )
-    optional = options["ssl_mode"] == "preferred" and "ssl_cert" not in options
+    mode = options["ssl_mode"]
+    is_plain = mode == "disabled" or (mode == "preferred" and "socket" in options)
     connection = pymysql.connect(
         host=host[0],
         port=host[1],
@@ -2289,45 +2294,26 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
         charset="utf8mb4",
         collation="utf8mb4_bin",
         autocommit=None,
-        conv={
-            **pymysql.converters.conversions,
-            pymysql.constants.FIELD_TYPE.DATETIME: datetime.fromisoformat,
-        },
-        client_flag=pymysql.constants.CLIENT.MULTI_STATEMENTS,
+        conv={**pymysql.converters.conversions, FIELD_TYPE.DATETIME: datetime.fromisoformat},
+        client_flag=CLIENT.MULTI_STATEMENTS,
         connect_timeout=GREETING_TIMEOUT,
         read_timeout=GREETING_TIMEOUT,
         write_timeout=60,
-        ssl_disabled=plain,
-        ssl=None if plain else tls_context(options),
+        ssl_disabled=is_plain,
+        ssl=None if is_plain else tls_context(options),
         defer_connect=True,
     )
     # PyMySQL's own "TLS if offered" loads every system certificate, 40 ms, only to check none.
-    if optional and not plain:
-        vars(connection)["_ssl_required"] = False
-        vars(connection)["client_flag"] &= ~pymysql.constants.CLIENT.SSL
-    try:
-        connection.connect()
-    except pymysql.MySQLError as error:
-        cause = getattr(error, "original_exception", None)
-        if flaw := getattr(cause, "verify_message", None):
-            raise pymysql.OperationalError(2026, f"its certificate is refused: {flaw}") from None
-        if getattr(cause, "errno", None) == errno.EPERM and not hasattr(
-            cause, "library"
-        ):  # TLS numbers its own
-            raise sandboxed() from None
-        raise
-    except RuntimeError as error:  # PyMySQL lacks a package for this account's way of logging in
-        raise pymysql.OperationalError(2059, str(error)) from None
-    except (
-        Exception
-    ) as error:  # whatever answered does not speak MySQL, or the host's name is no name
-        raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
+    if mode == "preferred" and not is_plain and "ssl_cert" not in options:
+        set_inside(connection, "_ssl_required", False)
+        set_inside(connection, "client_flag", vars(connection)["client_flag"] & ~CLIENT.SSL)
+    _connect(connection)
     return connection
 
 
 def set_reply_timeout(connection: Connection[Cursor], seconds: float) -> None:
     """PyMySQL has one timeout, but a statement may rightly take longer than a greeting."""
-    vars(connection)["_read_timeout"] = seconds
+    set_inside(connection, "_read_timeout", seconds)
 
 
 class Database:
@@ -2573,9 +2559,7 @@ def keyring() -> dict[str, bytes]:
 
 
 def has_key(wanted: str) -> bool:
-    with contextlib.suppress(TelarError, OSError):
-        return wanted in keyring()
-    return False
+    return key_at_hand(wanted) is not None
 
 
 def save_keys(*keys: bytes) -> None:
@@ -2589,12 +2573,6 @@ def save_keys(*keys: bytes) -> None:
 
 
 def cipher(key: bytes) -> AESGCM:
-    with contextlib.suppress(
-        ImportError, AttributeError
-    ):  # the same class, without the imports around it
-        from cryptography.hazmat.bindings._rust import openssl
-
-        return openssl.aead.AESGCM(key)
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     return AESGCM(key)
@@ -2756,25 +2734,29 @@ def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], 
 
 @once
 def secret_values(tx: Tx) -> dict[bytes, str]:
-    """The name of each value that must not be stored or echoed: every version of every secret not retired."""
-    if not (os.environ.get("TELAR_CLAVE") or os.path.lexists(home_path("clave"))):
+    """The values that must not be stored or echoed, each with its secret's name.
+
+    They are all the versions of each secret that is not retired.
+    """
+    key_file = home_path("clave")
+    if not (os.environ.get("TELAR_CLAVE") or os.path.lexists(key_file)):
         return {}
-    tx.ask_early(VAULT_ID)
-    ask = "SELECT nombre, version, cifrado FROM secreto WHERE clave IN (SELECT clave FROM secreto WHERE baja IS NULL)"
-    secrets, wanted = tx.rows(ask), tx.value(VAULT_ID)
+    secrets = tx.rows(f"""SELECT nombre, version, cifrado, ({VAULT_ID} LIMIT 1) AS llave FROM secreto
+        WHERE clave IN (SELECT clave FROM secreto WHERE baja IS NULL)""")
     if not secrets:
         return {}
-    if not has_key(wanted):
-        where = "TELAR_CLAVE" if os.environ.get("TELAR_CLAVE") else home_path("clave")
-        tx.warn(
-            f"The leak check is off: {where} is damaged, or is not this vault's key. {KEY_REMEDY}"
-        )
+    key = key_at_hand(secrets[0]["llave"])
+    if key is None:
+        where = "TELAR_CLAVE" if os.environ.get("TELAR_CLAVE") else key_file
+        cause = f"{where} is damaged, or is not this vault's key"
+        tx.warn(f"The leak check is off: {cause}. {KEY_REMEDY}")
         return {}
-    box, found = cipher(keyring()[wanted]), {}
+    box = cipher(key)
+    values = {}
     for secret in secrets:
         with contextlib.suppress(TelarError):
-            found[unseal(box, secret)] = secret["nombre"]
-    return found
+            values[unseal(box, secret)] = secret["nombre"]
+    return values
 
 
 def texts_of(value: bytes) -> list[str]:
@@ -3023,7 +3005,9 @@ def run_limited(
 # Here each word, and each pair of neighbours, is hashed, so a phrase is as quick as a word.
 # The index only yields candidates: every hit is checked against its record.
 
-BUCKETS, BLOCK = 1024, 4096
+
+ENTRY_BYTES = 4
+BUCKETS = 1024
 # What a briefing ranks by has a bucket for nearly every term, so that a bucket's size tells how common its term is.
 RECALL_BUCKETS, RECALL_BLOCK = 1 << 15, 1 << 14
 SEARCHED = (*NODE_TYPES, "dato", "linea")
@@ -3178,7 +3162,13 @@ def like(text: str) -> str:
     return re.sub(r"([\\%_])", r"\\\1", text)
 
 
-Reply = tuple[list[str], list[Any]]  # the names of a query's columns, and its rows
+def key_at_hand(wanted: str) -> bytes | None:
+    try:
+        return keyring().get(wanted)
+    except (TelarError, OSError):
+        return None
+
+
 HIGHEST_IDS = "SELECT " + ", ".join(
     f"(SELECT COALESCE(MAX(id), 0) FROM {name}) AS {name}" for name in TABLES
 )
@@ -3186,10 +3176,6 @@ HIGHEST_IDS = "SELECT " + ", ".join(
 
 class NeedsLock(Exception):
     """What began without the write lock cannot end so. It is run again, with it."""
-
-
-class Unasked(Exception):
-    """Stops one of the functions that `Tx.together` runs, at a query that has no answer yet."""
 
 
 class Later(NamedTuple):
@@ -3201,193 +3187,149 @@ def later(read: Callable[[Tx], T]) -> T:
     return cast(T, Later(read))
 
 
+FULL_BUFFER = MIB // 2  # characters of writes after which they are sent without waiting for a read
+FULL_POSTINGS = 2_000_000  # index entries, likewise
+# The tables that hold what a later job may be matched by.
+RECALLED_TABLES = ("version", "linea", "dato", "rastro")
+
+
+def _bindable(value: object) -> object:
+    """A collection becomes a list for IN, and an empty one must match nothing.
+
+    That is '-1' because NULL would break NOT IN, and a number would keep a text column from using
+    its index.
+    """
+    if isinstance(value, set | frozenset | list | tuple | dict):
+        return tuple(value) or ("-1",)
+    return value
+
+
 class Tx:
-    """One transaction. Writes wait in a buffer and travel with the next read or with the commit."""
+    """One transaction. Writes wait in a buffer, and travel with the next read or the commit."""
 
     def __init__(self, connection: Connection[Cursor], call: Call, writing: bool) -> None:
-        self.connection, self.call, self.writing = connection, call, writing
-        self.session, self.agent, self.parent = (
-            call.caller.session,
-            call.caller.agent,
-            call.caller.parent,
-        )
-        self.now = NEVER  # the database's clock, once begun
-        self.last_change = self.schema = 0
+        self.connection = connection
+        self.call = call
+        self.writing = writing
+        self.dry = False  # it drops what it is given to write
+        self.session = call.caller.session
+        self.agent = call.caller.agent
+        self.parent = call.caller.parent
+        # Read when it begins:
+        self.now = NEVER  # by the database's clock
+        self.schema = 0
+        self.last_change = 0
+        self._packet_limit = 1 << 30
+        # Its change, and what that is recorded under:
         self.change_id: int | None = None
-        # What this transaction's change is recorded under:
         self.job: int | None = None
         self.person: int | None = None
         self.reason: str | None = None
-        self.memo: dict[object, object] = {}
-        self._statements: list[str] = []
-        self._inserts: dict[tuple[str, str], list[str]] = {}
-        self._buffered = 0
-        self._in_flight: Callable[[], object] | None = None
+        self.receipt: str | None = None  # a query that finds a row only if it was saved
+        # What it has stored, for the index:
         self.postings = Postings()
-        self.touched: set[int] = (
-            set()
-        )  # the nodes on which it stored what a later job may be matched by
-        self._ids: Row = {}
+        self.touched: set[int] = set()  # the nodes on which it stored something to be recalled
         self.stored: set[str] = set()  # the tables that it added rows to
-        self._afterwards: list[str] = []
-        self._early: dict[str, Reply | None] = {}
-        self._gathered: dict[str, Reply] | None = None
-        self._packet = 1 << 30
-        self._beat: float | None = None  # when a bulk command last showed that it is alive
-        self.asked: list[str] | None = None  # its queries, if someone wants them
-        self.receipt: str | None = (
-            None  # a query that finds a row if, and only if, this transaction was saved
-        )
-        self.dry = False  # it drops what it is given to write
-        self.named = False  # as the holder of the lock
+        self.memo: dict[object, object] = {}  # see `once`
+        self._highest_ids: Row = {}
+        # What waits to be sent:
+        self._statements: list[str] = []
+        self._inserts: dict[tuple[str, str], list[str]] = {}  # rows, by table and columns
+        self._buffered = 0
+        self._notes: list[str] = []
+        # As the holder of the write lock:
+        self._is_named = False
+        self._last_heartbeat: float | None = None  # only a bulk command shows that it is alive
+
+    # Beginning
 
     def begin(self, idle: int) -> None:
-        """The clock is read in a statement of its own, after any wait for the lock."""
-        level, lock = ("READ COMMITTED", " FOR UPDATE") if self.writing else ("REPEATABLE READ", "")
+        """Take the lock, if it writes; and only then, after any wait, read the clock."""
+        level = "READ COMMITTED" if self.writing else "REPEATABLE READ"
+        lock = "FOR UPDATE" if self.writing else ""
+        is_remote = not vars(self.connection)["unix_socket"]
         cursor = self.connection.cursor()
-        cursor.execute(f"""{session_settings(self.connection, idle)}; SET SESSION TRANSACTION ISOLATION LEVEL {level};
-            {GROUP_NAME if self.is_remote else "DO 0"}; SELECT esquema FROM telar WHERE id = 1{lock};
-            SELECT NOW(6), COALESCE(MAX(id), 0), @@max_allowed_packet /*!80000 , @@gtid_mode */ FROM cambio""")
-        group, version, clocks = [cursor.fetchall() for _ in range(4) if cursor.nextset()][1:]
+        cursor.execute(f"""{session_settings(self.connection, idle)};
+            SET SESSION TRANSACTION ISOLATION LEVEL {level};
+            {GROUP_NAME if is_remote else "DO 0"};
+            SELECT esquema FROM telar WHERE id = 1 {lock};
+            SELECT NOW(6), COALESCE(MAX(id), 0), @@max_allowed_packet /*!80000 , @@gtid_mode */
+            FROM cambio""")
+        replies = []
+        while cursor.nextset():
+            replies.append(list(cursor.fetchall()))
+        _, group, version, [state] = replies
         self.schema = version[0][0] if version else 0
-        self.now, self.last_change, self._packet, *gtid_mode = clocks[0]
-        if (
-            gtid_mode == ["ON"] and not self.is_remote
-        ):  # no member is without it, and asking is slow
-            group = tuple(self.tuples(GROUP_NAME))
-        if any(name for _, name in group):
+        self.now, self.last_change, self._packet_limit, *gtid_mode = state
+        # Asking for the group is slow, and a local server without GTIDs cannot be in one.
+        if gtid_mode == ["ON"] and not is_remote:
+            group = self.tuples(GROUP_NAME)
+        if names_a_group(group):
             self._statements.append(IN_ITS_GROUP)
 
-    @property
-    def is_remote(self) -> bool:
-        return not vars(self.connection)["unix_socket"]
-
     def name_holder(self, bulk: bool) -> None:
-        """Tell those who wait who has the lock. They read it uncommitted, and it is gone by the commit."""
+        """Tell those who wait who has the lock. They read it uncommitted; the commit clears it."""
         self.write("UPDATE telar SET titular = %s", f"`{self.call.verb}` by {self.session}")
-        self.named, self._beat = True, 0 if bulk else None
+        self._is_named = True
+        if bulk:
+            self._last_heartbeat = 0
+
+    # Sending
 
     def _bind(self, sql: str, values: Sequence[object], names: Mapping[str, object]) -> str:
-        """Fill each %s, or each %(name)s. A collection becomes a list for IN; an empty one matches nothing.
-
-        It is '-1' because NULL would break NOT IN, and a number would keep a text column from its index.
-        """
-
-        def bound(value: object) -> object:
-            return (
-                (tuple(value) or ("-1",))
-                if isinstance(value, set | frozenset | list | tuple | dict)
-                else value
-            )
-
-        args = {name: bound(value) for name, value in names.items()} or list(map(bound, values))
-        return str(self.connection.cursor().mogrify(sql, args or None))
+        """Fill each %s with one of `values`, or each %(name)s from `names`."""
+        by_name = {name: _bindable(value) for name, value in names.items()}
+        arguments = by_name or list(map(_bindable, values)) or None
+        return str(self.connection.cursor().mogrify(sql, arguments))
 
     def _seal_inserts(self) -> None:
-        for (table, columns), rows in sorted(
-            self._inserts.items(), key=lambda item: list(TABLES).index(item[0][0])
-        ):
-            self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {','.join(rows)}")
+        """Turn the buffered rows into statements, each table after those that it refers to."""
+        order = list(TABLES)
+        for table, columns in sorted(self._inserts, key=lambda key: order.index(key[0])):
+            rows = ",".join(self._inserts[table, columns])
+            self._statements.append(f"INSERT INTO {table} ({columns}) VALUES {rows}")
         self._inserts.clear()
 
-    def _batch(self, last: str, cursor: Cursor) -> Callable[[], Cursor]:
-        """Empty the buffer into a call that sends it, with `last` at its end, in one round trip."""
-        self._seal_inserts()
-        statements, self._statements, self._buffered = self._statements, [], 0
-        if self._beat is not None and time.monotonic() - self._beat > 1:
-            statements.insert(0, "UPDATE telar SET latido = NOW(6)")
-            self._beat = time.monotonic()
-        text = ";".join([*statements, last])
-        if (
-            4 * len(text) > self._packet
-            and (size := len(text.encode(errors="replace")) + 2) > self._packet
-        ):
-            message = f"This must send {size} bytes at once, and the server's max_allowed_packet is {self._packet}."
+    def _refuse_oversized(self, text: str) -> None:
+        size = len(text.encode(errors="replace")) + 2
+        if size > self._packet_limit:
+            limit = f"the server's max_allowed_packet is {self._packet_limit}"
+            message = f"This must send {size} bytes at once, and {limit}."
             raise Unavailable(message, "Send less text, or raise max_allowed_packet to 16M.")
 
-        def send() -> Cursor:
-            cursor.execute(text)
-            for statement in statements:
-                if statement in self._early:
-                    self._early[statement] = (
-                        [column[0] for column in cursor.description],
-                        list(cursor.fetchall()),
-                    )
-                cursor.nextset()
-            return cursor
-
-        self.wait()
-        return send
-
     def _send(self, last: str, cursor: Cursor | None = None) -> Cursor:
-        return self._batch(last, cursor or self.connection.cursor())()
-
-    def _grow(self, size: int) -> None:
-        """A full buffer goes in the background, so that the server stores one while the next is made."""
-        self._buffered += size
-        if self._buffered > MIB // 2:
-            from concurrent.futures import ThreadPoolExecutor
-
-            send, pool = self._batch("DO 0", self.connection.cursor()), ThreadPoolExecutor(1)
-            self._in_flight = pool.submit(send).result
-            pool.shutdown(wait=False)
-
-    def wait(self) -> None:
-        """Until the connection is free again. A failure of what was in flight is raised here."""
-        result, self._in_flight = self._in_flight, None
-        if result:
-            result()
-
-    def ask_early(self, sql: str, *values: object) -> None:
-        """Send a query with the next round trip, to save it its own. Its answer must not change before it is asked."""
+        """Send the buffer and then `last`, in one round trip. The cursor has the last's answer."""
         self._seal_inserts()
-        self._statements.append(self._bind(sql, values, {}))
-        self._early[self._statements[-1]] = None
+        statements = self._statements
+        self._statements = []
+        self._buffered = 0
+        if self._last_heartbeat is not None and time.monotonic() - self._last_heartbeat > 1:
+            statements.insert(0, "UPDATE telar SET latido = NOW(6)")
+            self._last_heartbeat = time.monotonic()
+        text = ";".join([*statements, last])
+        self._refuse_oversized(text)
+        cursor = cursor or self.connection.cursor()
+        cursor.execute(text)
+        for _ in statements:
+            cursor.nextset()
+        return cursor
 
-    def _reply(self, statement: str) -> Reply:
-        if self._gathered is not None:
-            if statement not in self._gathered:
-                raise Unasked(statement)
-            return self._gathered[statement]
-        if self.asked is not None:
-            self.asked.append(statement)
-        if (
-            self._early.get(statement, True) is None
-        ):  # it waits in the buffer, so it need not be sent twice
+    def _count_buffered(self, text: str) -> None:
+        self._buffered += len(text)
+        if self._buffered > FULL_BUFFER:
             self._send("DO 0")
-        if early := self._early.pop(statement, None):
-            return early
-        cursor = self._send(statement)
-        return [column[0] for column in cursor.description], list(cursor.fetchall())
 
-    def forget_early(self, statements: Iterable[str]) -> None:
-        for statement in statements:
-            self._early.pop(statement, None)
+    # Reading
 
-    def together(self, read: Callable[[Vertex], T], items: Iterable[Vertex]) -> dict[Vertex, T]:
-        """`read` of each item, with their queries sharing round trips. Each is run again as its answers come in."""
-        results: dict[Vertex, T] = {}
-        for part in chunks(asked := dict.fromkeys(items), 100):
-            replies: dict[str, Reply] = {}
-            while waiting := [each for each in part if each not in results]:
-                self._gathered, wanted = replies, dict[str, None]()
-                try:
-                    for item in waiting:
-                        try:
-                            results[item] = read(item)
-                        except Unasked as unasked:
-                            wanted[unasked.args[0]] = None
-                finally:
-                    self._gathered = None
-                for statement in wanted:
-                    self.ask_early(statement)
-                replies |= {statement: self._reply(statement) for statement in wanted}
-        return {item: results[item] for item in asked}
+    def tuples(self, sql: str, *values: object, **names: object) -> list[Any]:
+        """Each row as a tuple, to be unpacked beside its query."""
+        return list(self._send(self._bind(sql, values, names)).fetchall())
 
     def rows(self, sql: str, *values: object, **names: object) -> list[Any]:
         """Each row as a dict. Whoever asks says what type that is, by the query's columns."""
-        columns, found = self._reply(self._bind(sql, values, names))
-        return [dict(zip(columns, row, strict=True)) for row in found]
+        cursor = self._send(self._bind(sql, values, names))
+        columns = [column[0] for column in cursor.description]
+        return [dict(zip(columns, row, strict=True)) for row in cursor.fetchall()]
 
     def select(
         self, kind: Callable[..., T], sql: str, /, *values: object, **names: object
@@ -3396,16 +3338,13 @@ class Tx:
         return [kind(**row) for row in self.rows(sql, *values, **names)]
 
     def row(self, sql: str, *values: object) -> Row | None:
-        return next(iter(self.rows(sql, *values)), None)
-
-    def tuples(self, sql: str, *values: object, **names: object) -> list[Any]:
-        return self._reply(self._bind(sql, values, names))[1]
+        return first_of(self.rows(sql, *values))
 
     def column(self, sql: str, *values: object, **names: object) -> list[Any]:
         return [row[0] for row in self.tuples(sql, *values, **names)]
 
     def value(self, sql: str, *values: object, **names: object) -> Any:
-        return next(iter(self.column(sql, *values, **names)), None)
+        return first_of(self.column(sql, *values, **names))
 
     def stream(self, sql: str, *values: object) -> Iterator[Any]:
         """Rows one at a time. No other statement can be sent until the last has been read."""
@@ -3418,86 +3357,74 @@ class Tx:
         self, select: str, source: str, order: str, limit: int, /, *values: object, **names: object
     ) -> Page[Any]:
         """The first `limit` rows (0 for all), and how many there are in all."""
-        found = self.rows(
-            f"SELECT {select} {source} ORDER BY {order}" + at_most(limit), *values, **names
-        )
-        is_full = 0 < limit == len(found)
-        return found, self.value(f"SELECT COUNT(*) {source}", *values, **names) if is_full else len(
-            found
-        )
+        ask = f"SELECT {select} {source} ORDER BY {order}{at_most(limit)}"
+        found = self.rows(ask, *values, **names)
+        if not limit or len(found) < limit:
+            return found, len(found)
+        return found, self.value(f"SELECT COUNT(*) {source}", *values, **names)
 
     def stored_columns(self) -> dict[str, dict[str, str]]:
         """What `schema` gives, but as the database has it."""
-        ask = """
-            SELECT table_name, column_name, UPPER(CAST(data_type AS CHAR)) FROM information_schema.columns
+        ask = """SELECT table_name, column_name, UPPER(CAST(data_type AS CHAR))
+            FROM information_schema.columns
             WHERE table_schema = DATABASE() ORDER BY ordinal_position"""
-        found = grouped(self.tuples(ask), lambda row: str(row[0]))
-        return {name: {column: kind for _, column, kind in rows} for name, rows in found.items()}
+        tables: dict[str, dict[str, str]] = {}
+        for table, column, kind in self.tuples(ask):
+            tables.setdefault(table, {})[column] = kind
+        return tables
+
+    # Writing
 
     def write(self, sql: str, *values: object) -> None:
         if self.dry:
             return
         self._seal_inserts()
-        self._statements.append(self._bind(sql, values, {}))
-        self._grow(len(self._statements[-1]))
+        statement = self._bind(sql, values, {})
+        self._statements.append(statement)
+        self._count_buffered(statement)
 
     def note(self, sql: str, *values: object) -> None:
         """Bookkeeping that a read may do too: it takes no lock, and the read stands without it."""
         if self.writing:
             self.write(sql, *values)
         else:
-            self._afterwards.append(self._bind(sql, values, {}))
+            self._notes.append(self._bind(sql, values, {}))
 
     def next_id(self, table: str) -> int:
         """The id that the next row of `table` will get."""
-        if not self._ids:
-            self._ids = self.rows(HIGHEST_IDS)[0]
-        return int(self._ids[table]) + 1
+        if not self._highest_ids:
+            self._highest_ids = self.rows(HIGHEST_IDS)[0]
+        return int(self._highest_ids[table]) + 1
 
     def put(self, table: str, row: Mapping[str, object]) -> None:
         """Buffer a row exactly as given."""
         if self.dry:
             return
-        escape = self.connection.escape  # numbers and times need none, and are most of an import
-        cells = [
-            f"{each}"
-            if type(each) is int
-            else f"'{each}'"
-            if type(each) is datetime
-            else escape(each)
-            for each in row.values()
-        ]
-        literal = f"({','.join(cells)})"
+        literal = f"({','.join(map(self.connection.escape, row.values()))})"
         self._inserts.setdefault((table, ",".join(row)), []).append(literal)
-        self._grow(len(literal))
+        self._count_buffered(literal)
 
     def insert(self, table: str, **row: Any) -> int:
-        """Buffer a new row and return its id. A dict is stored as JSON."""
-        if not row.get(
-            "auto"
-        ):  # telar's own lines quote only names, and the reason that `cambio` has
-            for name in TABLES[table].screened:
-                screen(self, row.get(name))
-        number = self._ids[table] = self.next_id(table)
-        stored = {
-            name: compact(value) if isinstance(value, dict) else value
-            for name, value in row.items()
-        }
-        self.put(table, {"id": number, **stored})
+        """Screen a new row for secrets, buffer it, index it and return its id."""
+        screened = TABLES[table].screened
+        is_automatic = row.get("auto")  # such a line quotes only names, and its change's reason
+        if not is_automatic:
+            screen(self, [row.get(column) for column in screened])
+        number = self.next_id(table)
+        self._highest_ids[table] = number
+        as_json_text = {name: compact(value) for name, value in row.items() if type(value) is dict}
+        self.put(table, {"id": number, **row, **as_json_text})
         self.stored.add(table)
-        if table in SEARCHED and (not row.get("auto") or TELLING in row["texto"]):
-            self.index(table, number, row[TABLES[table].screened[0]], row.get("tipo"))
-        if table in ("version", "linea", "dato", "rastro") and row.get("tipo") not in (
-            "accion",
-            "verificacion",
-        ):
+        if table in SEARCHED and (not is_automatic or TELLING in row["texto"]):
+            self.index(table, number, row[screened[0]], row.get("tipo"))
+        if table in RECALLED_TABLES and row.get("tipo") not in ROUTINE_LINES:
             self.touched.add(row["nodo"])
         return number
 
     def index(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
         if not self.dry:
             self.postings.add(kind, record, text, line_type)
-        if self.postings.size > 2_000_000:
+        if self.postings.size > FULL_POSTINGS:
             self.send_index()
 
     def send_index(self) -> None:
@@ -3507,17 +3434,22 @@ class Tx:
     @property
     def change(self) -> int:
         """This transaction's change, recorded when it first opens or closes a record."""
-        if self.change_id is None:
-            if not (self.writing or self.dry):
-                raise NeedsLock
-            who = {"sesion": self.session, "trabajo": self.job, "persona": self.person}
-            self.change_id = self.insert(
-                "cambio", fecha=self.now, orden=self.call.verb, motivo=self.reason, **who
-            )
-            if not self.dry:
-                self.expect(
-                    "SELECT id FROM cambio WHERE id = %s AND fecha = %s", self.change_id, self.now
-                )
+        if self.change_id is not None:
+            return self.change_id
+        if not (self.writing or self.dry):
+            raise NeedsLock
+        self.change_id = self.insert(
+            "cambio",
+            fecha=self.now,
+            orden=self.call.verb,
+            motivo=self.reason,
+            sesion=self.session,
+            trabajo=self.job,
+            persona=self.person,
+        )
+        if not self.dry:
+            saved = "SELECT id FROM cambio WHERE id = %s AND fecha = %s"
+            self.set_receipt(saved, self.change_id, self.now)
         return self.change_id
 
     def open(self, table: str, **row: Any) -> int:
@@ -3526,71 +3458,81 @@ class Tx:
 
     def close(self, table: str, where: str, *values: object) -> None:
         """Close the open records that match, under this transaction's change."""
-        self.write(
-            f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}", self.change, *values
-        )
+        update = f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND {where}"
+        self.write(update, self.change, *values)
 
-    def expect(self, receipt: str, *values: object) -> None:
-        self.receipt = self._bind(receipt, values, {})
-
-    def lock_at_commit(self, still: str, *values: object) -> None:
-        """Turn a read into a write that takes the lock, checks `still` and commits, all in one round trip.
-
-        It can read no more. Its change's id and time are @change and @now. If `still` fails, so does that change.
-        """
-        self._statements += ["COMMIT", "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"]
-        self.write("SELECT esquema INTO @schema FROM telar WHERE id = 1 FOR UPDATE")
-        self.write("SET @now = NOW(6)")
-        number = f"IF(@schema = {self.schema} AND {still}, (SELECT COALESCE(MAX(id), 0) + 1 FROM cambio), NULL)"
-        self.write(f"SELECT {number} INTO @change", *values)
-        change = "INSERT INTO cambio (id, fecha, orden, sesion, trabajo, persona) VALUES (@change, @now, %s, %s, %s, %s)"
-        self.write(change, self.call.verb, self.session, self.job, self.person)
-        self._statements += self._afterwards
+    def set_receipt(self, sql: str, *values: object) -> None:
+        self.receipt = self._bind(sql, values, {})
 
     def warn(self, message: str) -> None:
         if message not in self.call.warnings:
             self.call.warnings.append(message)
 
+    # Ending
+
+    def lock_at_commit(self, still: str, *values: object) -> None:
+        """Turn a read into a write that locks, checks `still` and commits, in one round trip.
+
+        From here on it can read nothing. The writes that follow have its change's id and time as
+        @change and @now. If `still` is false, @change is NULL, and `commit` raises NeedsLock.
+        """
+        self._statements += ["COMMIT", "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED"]
+        self.write("SELECT esquema INTO @schema FROM telar WHERE id = 1 FOR UPDATE")
+        self.write("SET @now = NOW(6)")
+        numbering = f"""SELECT IF(@schema = {self.schema} AND {still},
+            (SELECT COALESCE(MAX(id), 0) + 1 FROM cambio), NULL) INTO @change"""
+        self.write(numbering, *values)
+        recording = """INSERT INTO cambio (id, fecha, orden, sesion, trabajo, persona)
+            VALUES (@change, @now, %s, %s, %s, %s)"""
+        self.write(recording, self.call.verb, self.session, self.job, self.person)
+        self._statements += self._notes
+
     def send_notes(self) -> bool:
         """End a read, and say whether its bookkeeping was stored."""
         import pymysql
 
-        notes, self._afterwards = self._afterwards, []
-        with contextlib.suppress(pymysql.MySQLError):
-            if notes and not self.dry:
-                self._statements = ["COMMIT", *notes]
-                self._send("COMMIT")
+        notes = self._notes
+        self._notes = []
+        if not notes or self.dry:
             return True
-        return False
+        self._statements = ["COMMIT", *notes]
+        try:
+            self._send("COMMIT")
+        except pymysql.MySQLError:
+            return False
+        return True
+
+    def _commit_late_lock(self) -> None:
+        """See `lock_at_commit`. The id of what it stored comes back with the commit."""
+        import pymysql
+
+        self._statements += [f"SELECT ({self.receipt}) INTO @receipt", "COMMIT"]
+        try:
+            self.call.receipt = self.value("SELECT @receipt")
+        except pymysql.MySQLError as error:
+            if error_number(error) in (NULL_IN_COLUMN, LOCK_TIMEOUT):
+                raise NeedsLock from None
+            raise
 
     def commit(self) -> None:
         """After it, the transaction can go on as a read."""
-        import pymysql
-
         if not (self.writing or self.receipt):
             self.send_notes()
             return
-        for update in AT_COMMIT if self.change_id and self.touched else ():
-            update(self)
+        if self.change_id and self.touched:
+            for update in AT_COMMIT:
+                update(self)
         self.send_index()
-        if self.named:
+        if self._is_named:
             self.write("UPDATE telar SET titular = NULL, latido = NULL")
         if self.writing:
             self.write("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
-        elif self.receipt:
-            self.ask_early(self.receipt)
-        try:
             self._send("COMMIT")
-        except pymysql.MySQLError as error:
-            if not self.writing and error_number(error) in (
-                1048,
-                1205,
-            ):  # a null @change, or the lock was not free
-                raise NeedsLock from None
-            raise
-        if self.receipt and not self.writing:
-            self.call.receipt = self.value(self.receipt)
-        self.writing, self.receipt, self._beat = False, None, None
+        else:
+            self._commit_late_lock()
+        self.writing = False
+        self.receipt = None
+        self._last_heartbeat = None
 
 
 # --- Writing an export ---
@@ -3825,54 +3767,62 @@ class Attempts(Generic[T]):
     """One transaction, tried again if the server was busy, restarted or failed over.
 
     When the connection breaks during COMMIT, the next attempt takes the lock, which waits for the
-    old transaction to end, and looks for its receipt: so nothing is done twice or falsely denied.
+    old transaction to end, and looks for its receipt. So nothing is done twice or falsely denied.
     """
 
     def __init__(
         self, call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool, wake: bool
     ) -> None:
-        self.call, self.work, self.writing, self.bulk = call, work, writing, bulk
+        self.call = call
+        self.work = work
+        self.writing = writing
+        self.bulk = bulk
         self.database = Database(call.caller.url, wake, call.console.say if call.patient else None)
-        self.wait, self.warned = patience(), len(call.warnings)
-        self.deadline, self.reached = time.monotonic() + self.wait, False
-        self.holder: str | None = None
-        self.unsure: tuple[str, T] | None = None  # a receipt, and the result if it is found
+        self.patience = patience()
+        self.deadline = time.monotonic() + self.patience
+        self.earlier_warnings = len(call.warnings)
+        self.has_connected = False
+        self.holder: str | None = None  # of the write lock, when this last waited for it
+        # After a commit that may or may not have been saved: its receipt, and its result.
+        self.unsure: tuple[str, T] | None = None
+
+    def _drop_warnings(self) -> None:
+        """Those of an attempt that is undone."""
+        del self.call.warnings[self.earlier_warnings :]
 
     def _result(self, tx: Tx) -> T:
-        if self.unsure and (found := tx.value(self.unsure[0])):
-            self.call.receipt = found
-            return self.unsure[1]
+        if self.unsure:
+            receipt, result = self.unsure
+            if saved := tx.value(receipt):
+                self.call.receipt = saved
+                return result
         self.unsure = None
-        del self.call.warnings[self.warned :]
+        self._drop_warnings()
         try:
             result = self.work(tx)
         except TelarError:
-            del self.call.warnings[self.warned :]  # they tell of what is now undone
+            self._drop_warnings()
             raise
-        finally:
-            tx.wait()
         if tx.receipt:
             self.unsure = (tx.receipt, result)
-            self.deadline = max(self.deadline, time.monotonic() + self.wait)
+            self.deadline = max(self.deadline, time.monotonic() + self.patience)
         return result
 
     def _once(self) -> T:
         writing = self.writing or bool(self.unsure)
         with self.database.connect(writing=writing or self.call.appends) as connection:
-            self.reached = True
-            set_reply_timeout(connection, 3600 if self.bulk else LOCK_WAIT + self.wait / 3 + 1)
+            self.has_connected = True
+            set_reply_timeout(connection, 3600 if self.bulk else LOCK_WAIT + self.patience / 3 + 1)
             tx = Tx(connection, self.call, writing)
             tx.begin(idle=600 if self.bulk else 20)
             if tx.schema < SCHEMA_VERSION and self.database.private and self.call.patient:
                 connection.rollback()
                 migrate(self.database, self.call)
-                self.warned = len(self.call.warnings)
+                self.earlier_warnings = len(self.call.warnings)
                 return self._once()
             check_version(tx.schema)
             if writing:
                 tx.name_holder(self.bulk)
-                if not self.bulk:
-                    tx.ask_early(HIGHEST_IDS)
             result = self._result(tx)
             tx.commit()
             if isinstance(result, Later):
@@ -3880,14 +3830,34 @@ class Attempts(Generic[T]):
                 tx.commit()
             return result
 
-    def _outwait(self) -> None:
-        """Say who holds the lock; and while that is a bulk command at work, keep the whole wait ahead."""
-        holder, working = _lock_holder(self.database)
-        if working and self.wait:
-            self.deadline = time.monotonic() + self.wait
+    def _note_holder(self) -> None:
+        """Say who holds the lock. While that is a bulk command at work, the deadline keeps moving."""
+        holder, is_working = _lock_holder(self.database)
+        if is_working and self.patience:
+            self.deadline = time.monotonic() + self.patience
         if holder != self.holder and self.call.console.raw and time.monotonic() < self.deadline:
             self.call.console.say(f"Waiting for {holder}, which holds the write lock…")
         self.holder = holder
+
+    def _may_pass(self, number: int) -> bool:
+        """Whether an error may be gone at the next try."""
+        has_other_hosts = len(self.database.address.hosts) > 1
+        has_restarted = number in LOST and self.has_connected
+        return number in BUSY or has_restarted or (number in READ_ONLY and has_other_hosts)
+
+    def _failure(self, error: Exception) -> TelarError:
+        address = self.database.address
+        failure = explain(error, address)
+        if self.unsure and self._may_pass(error_number(error)):
+            failure.message += " It is not known whether this change was saved."
+            failure.remedy = (
+                "When the server is back, look with `telar ver NODO` before you repeat the command."
+            )
+            failure.details["incierto"] = True
+        elif error_number(error) == LOCK_TIMEOUT:
+            message = f"The {address} is busy: {self.holder} holds its write lock."
+            return Busy(message, failure.remedy)
+        return failure
 
     def run(self, retry: bool) -> T:
         import pymysql
@@ -3896,28 +3866,15 @@ class Attempts(Generic[T]):
             try:
                 return self._once()
             except NeedsLock:
-                self.writing, self.unsure = True, None
+                self.writing = True
+                self.unsure = None
             except pymysql.MySQLError as error:
-                number, address = error_number(error), self.database.address
-                if number == 1205:
-                    self._outwait()
-                moved = (number in LOST and self.reached) or (
-                    number in READ_ONLY and len(address.hosts) > 1
-                )
-                if retry and (number in BUSY or moved) and time.monotonic() < self.deadline:
-                    time.sleep(0.05 + os.urandom(1)[0] / 1000)
-                    continue
-                failure = explain(error, address)
-                if self.unsure and (number in (*LOST, *BUSY) or moved):
-                    failure.message += " It is not known whether this change was saved."
-                    failure.remedy = "When the server is back, look with `telar ver NODO` before you repeat the command."
-                    failure.details["incierto"] = True
-                elif number == 1205:
-                    failure = Busy(
-                        f"The {address} is busy: {self.holder} holds its write lock.",
-                        failure.remedy,
-                    )
-                raise failure from None
+                if error_number(error) == LOCK_TIMEOUT:
+                    self._note_holder()
+                is_worth_it = retry and self._may_pass(error_number(error))
+                if not is_worth_it or time.monotonic() >= self.deadline:
+                    raise self._failure(error) from None
+                time.sleep(0.05 + os.urandom(1)[0] / 1000)  # so that rivals do not keep in step
 
 
 def transact(
@@ -4428,9 +4385,6 @@ class GuardedCall(Call):
         self.person: str | None = None  # as --como gave it
         self.reason: str | None = None
         self.files = contextlib.ExitStack()
-        self.rehearsed: list[
-            str
-        ] = []  # the queries that its next transaction is known to begin with
         self._stdin_read = False
 
     def _from_stdin(self) -> str:
@@ -4502,8 +4456,6 @@ class GuardedCall(Call):
         self, work: Callable[[Tx], T], writing: bool | None = None, retry: bool = True
     ) -> T:
         def guarded(tx: Tx) -> T:
-            for statement in self.rehearsed:
-                tx.ask_early(statement)
             self.admit(tx)
             return work(tx)
 
@@ -7409,7 +7361,10 @@ def cmd_resolver(
 # --- Search ---
 
 SEARCHED_LINES = f"(NOT auto OR INSTR(texto, '{TELLING}'))"
-ENTRY_BUDGET = 30_000  # index entries read in search of records that are only alike
+
+
+Indexed = tuple[str, int]  # a record in the index: its class and its id
+ENTRY_BUDGET = 30_000  # index entries that are read in search of records that are only alike
 FEW_HITS = 5
 
 
@@ -7516,28 +7471,41 @@ def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> No
                 tx.write(statement)
 
 
-def rarest_first(
-    tx: Tx, terms: Collection[int], kinds: Sequence[str]
-) -> dict[int, list[tuple[str, int]]]:
-    """The records that may have each term, newest first, for as many of the rarer terms as the budget allows."""
-    ask = "SELECT cubo, SUM(LENGTH(claves)) FROM indice WHERE cubo IN %s AND clase IN %s GROUP BY cubo"
-    sizes = dict(
-        tx.tuples(ask, {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds)))
-    )
-    rarest = sorted(terms, key=lambda each: (sizes.get(each % BUCKETS, 0), each))
-    totals = itertools.accumulate(sizes.get(each % BUCKETS, 0) for each in rarest)
-    affordable = max(1, sum(total <= 4 * ENTRY_BUDGET for total in totals))
-    found: dict[int, list[tuple[str, int]]] = {each: [] for each in rarest[:affordable]}
-    for (kind, block), buckets in sorted(
-        postings(tx, found, kinds).items(), key=lambda item: -item[0][1]
-    ):
-        for each, records in found.items():
-            if len(records) < ENTRY_BUDGET // 2:
-                records += (
-                    (kind, block * BLOCK + place)
-                    for place in places(buckets.get(each % BUCKETS, b""), each)
-                )
-    return found
+class IndexSlice:
+    """The part of the search index that has some terms, for some classes of record."""
+
+    def __init__(self, tx: Tx, kinds: Sequence[str], queries: Sequence[Collection[int]]) -> None:
+        """Each query is a set of terms. Of each, only the rarer ones are read."""
+        ask = """SELECT cubo, SUM(LENGTH(claves)) FROM indice
+            WHERE cubo IN %s AND clase IN %s GROUP BY cubo"""
+        buckets = {each % BUCKETS for each in itertools.chain.from_iterable(queries)}
+        self.sizes = dict(tx.tuples(ask, buckets, list(map(INDEXED.index, kinds))))
+        wanted = set(itertools.chain.from_iterable(map(self._affordable, queries)))
+        self.blocks = postings(tx, wanted, kinds)
+        self.records = functools.cache(self._records)
+
+    def _size(self, wanted: int) -> int:
+        return int(self.sizes.get(wanted % BUCKETS, 0))
+
+    def _affordable(self, terms: Collection[int]) -> list[int]:
+        """The rarest of these terms, and as many more as the budget allows."""
+        rarest = sorted(terms, key=lambda wanted: (self._size(wanted), wanted))
+        totals = itertools.accumulate(map(self._size, rarest))
+        count = sum(total <= ENTRY_BYTES * ENTRY_BUDGET for total in totals)
+        return rarest[: max(1, count)]
+
+    def _records(self, wanted: int) -> list[Indexed]:
+        found: list[Indexed] = []
+        for kind, block in sorted(self.blocks, key=lambda key: -key[1]):
+            if len(found) >= ENTRY_BUDGET // 2:
+                break
+            data = self.blocks[kind, block].get(wanted % BUCKETS, b"")
+            found += [(kind, block * BLOCK + place) for place in places(data, wanted)]
+        return found
+
+    def rarest_first(self, terms: Collection[int]) -> dict[int, list[Indexed]]:
+        """For the rarer terms of one of the queries, the newest records that may have each."""
+        return {wanted: self.records(wanted) for wanted in self._affordable(terms)}
 
 
 MAX_QUERY_WORDS = 32
@@ -7732,7 +7700,9 @@ def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> 
     words = {term(word): word for word in words_of(query) if word not in STOPS}
     if len(whole) >= FEW_HITS or len(words_of(query)) < 2 or not words:
         return []
-    found = rarest_first(tx, words, [kind for kinds in filters.classes() for kind in kinds])
+    found = IndexSlice(
+        tx, [kind for kinds in filters.classes() for kind in kinds], [words]
+    ).rarest_first(words)
     rarity = {
         each: 1 / math.log(2 + len(found[each]) if each in found else ENTRY_BUDGET)
         for each in words
@@ -7983,46 +7953,81 @@ def declared_distinct(tx: Tx) -> set[frozenset[int]]:
     return set(map(frozenset, tx.tuples(ask)))
 
 
-def _sharing_words(tx: Tx, profile: Profile) -> list[int]:
-    """The nodes of its type that share most of its rarer words."""
-    terms = {stem_term(each) for words in (*profile.labels, profile.summary) for each in words}
-    shared = Counter(
-        record
-        for found in rarest_first(tx, terms, [profile.node.tipo]).values()
-        for record in found
-    )
-    return [node for (_, node), _ in shared.most_common(100)]
+BLOCK = 4096
 
 
-def possible_duplicates(tx: Tx, node: Node) -> list[Twin]:
-    mine = profiles(tx, [node])[node.id]
-    keys, alike = mine.names | mine.aliases, _sharing_words(tx, mine)
+def _profile_terms(profile: Profile) -> set[int]:
+    return set(map(stem_term, profile.summary.union(*profile.labels)))
+
+
+def _sharing_words(tx: Tx, subjects: Collection[Profile]) -> dict[int, list[int]]:
+    """For each, the hundred nodes of its type that share the most of its rarer words."""
+    alike = {}
+    for kind, same_type in grouped(subjects, lambda profile: profile.node.tipo).items():
+        index = IndexSlice(tx, [kind], list(map(_profile_terms, same_type)))
+        for profile in same_type:
+            having = index.rarest_first(_profile_terms(profile)).values()
+            shared = Counter(itertools.chain.from_iterable(having))
+            alike[profile.node.id] = [node for (_, node), _ in shared.most_common(100)]
+    return alike
+
+
+def _suspects(tx: Tx, subjects: Collection[Profile]) -> dict[int, list[int]]:
+    """For each, the few nodes that are worth comparing it with: by a name, or by its words."""
+    alike = _sharing_words(tx, subjects)
     current = "estado <> 'retirado' AND (cerrado IS NULL OR cerrado > %(recent)s)"
-    ask = f"""SELECT nodo FROM alias WHERE clave IN %(keys)s AND baja IS NULL
-        UNION SELECT id FROM nodo WHERE clave IN %(aliases)s
-        UNION (SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %(keys)s AND {current}
-            ORDER BY id DESC LIMIT 6)
-        UNION (SELECT id FROM nodo FORCE INDEX (PRIMARY) WHERE id IN %(alike)s AND {current}
-            ORDER BY FIELD(id, {", ".join(map(str, [0, *alike]))}) LIMIT 20)"""
-    ids = tx.column(
-        ask, keys=keys, aliases=mine.aliases, alike=alike, recent=tx.now - RECENTLY_CLOSED
+    ask = f"""SELECT 'alias', clave, nodo FROM alias WHERE clave IN %(keys)s AND baja IS NULL
+        UNION ALL SELECT 'name', clave, id FROM nodo WHERE clave IN %(keys)s
+        UNION ALL SELECT 'title', clave_titulo, id FROM nodo FORCE INDEX (por_titulo)
+            WHERE clave_titulo IN %(keys)s AND {current}
+        UNION ALL SELECT 'current', NULL, id FROM nodo FORCE INDEX (PRIMARY)
+            WHERE id IN %(alike)s AND {current}"""
+    rows = tx.tuples(
+        ask,
+        keys=set().union(*(profile.names | profile.aliases for profile in subjects)),
+        alike=set().union(*alike.values()),
+        recent=tx.now - RECENTLY_CLOSED,
     )
-    others = profiles(tx, load(tx, ids).values())
-    reasons = {
-        other.node.raiz: why
-        for other in map(others.__getitem__, ids)
-        if (why := resemblance(mine, other))
-    }
-    reasons.pop(node.id, None)
-    distinct = declared_distinct(tx) if reasons else set()
-    shown = [root for root in reasons if frozenset((root, node.id)) not in distinct][:5]
-    found: list[Twin] = [
-        {**other.card(), "por": reasons[other.id]} for other in load(tx, shown).values()
-    ]
-    for twin in found:
-        remedy = duplicate_remedy(tx, node, twin["id"])
-        tx.warn(f"{node.nombre} may be the same as {twin['nombre']} ({twin['por']}). {remedy}")
-    return found
+    having: defaultdict[tuple[str, str | None], set[int]] = defaultdict(set)
+    for how, key, node in rows:
+        having[how, key].add(node)
+
+    def by(how: str, keys: Iterable[str]) -> list[int]:
+        return sorted(set().union(*(having[how, key] for key in keys)), reverse=True)
+
+    suspects = {}
+    for profile in subjects:
+        keys = profile.names | profile.aliases
+        by_words = [node for node in alike[profile.node.id] if node in having["current", None]]
+        by_name = by("alias", keys) + by("name", profile.aliases) + by("title", keys)[:6]
+        suspects[profile.node.id] = distinct(by_name + by_words[:20])
+    return suspects
+
+
+def possible_duplicates(tx: Tx, nodes: Collection[Node]) -> dict[int, list[Twin]]:
+    """For each of these nodes, up to five that may be the same thing. Each is also a warning."""
+    subjects = profiles(tx, nodes)
+    suspects = _suspects(tx, subjects.values())
+    others = profiles(tx, load(tx, itertools.chain.from_iterable(suspects.values())).values())
+    reasons: dict[int, dict[int, str]] = {}  # by node, and then by the root of its twin
+    for node in nodes:
+        reasons[node.id] = {}
+        for other in map(others.__getitem__, suspects[node.id]):
+            why = resemblance(subjects[node.id], other)
+            if why and other.node.raiz != node.id:
+                reasons[node.id][other.node.raiz] = why
+    roots = load(tx, itertools.chain.from_iterable(reasons.values()))
+    answered = declared_distinct(tx) if roots else set()
+    twins: dict[int, list[Twin]] = {}
+    for node in nodes:
+        shown = [root for root in reasons[node.id] if frozenset((root, node.id)) not in answered]
+        twins[node.id] = [
+            {**roots[root].card(), "por": reasons[node.id][root]} for root in sorted(shown[:5])
+        ]
+        for twin in twins[node.id]:
+            remedy = duplicate_remedy(tx, node, twin["id"])
+            tx.warn(f"{node.nombre} may be the same as {twin['nombre']} ({twin['por']}). {remedy}")
+    return twins
 
 
 def duplicate_commands(tx: Tx, node: Node, other: int) -> list[str]:
@@ -8227,7 +8232,7 @@ def cmd_alias(
         return drop_alias(tx, node, texto)
     return {
         **add_alias(tx, node, texto, alcance),
-        "posibles_duplicados": possible_duplicates(tx, node),
+        "posibles_duplicados": possible_duplicates(tx, [node])[node.id],
     }
 
 
@@ -9128,9 +9133,15 @@ def _attach(
     return noted, [{"campo": name, "antes": [], "despues": [value]} for name, value in added]
 
 
+def taken_names(tx: Tx, names: Iterable[str]) -> set[str]:
+    """The keys of those that a node has as its name, or as an alias of any scope."""
+    ask = """SELECT clave FROM nodo WHERE clave IN %(keys)s
+        UNION SELECT clave FROM alias WHERE clave IN %(keys)s AND baja IS NULL"""
+    return set(tx.column(ask, keys=set(map(name_key, names))))
+
+
 def name_taken(tx: Tx, name: str) -> bool:
-    ask = "SELECT 1 FROM nodo WHERE clave = %(key)s UNION SELECT 1 FROM alias WHERE clave = %(key)s AND baja IS NULL"
-    return bool(tx.value(ask, key=name_key(name)))
+    return bool(taken_names(tx, [name]))
 
 
 def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
@@ -9161,7 +9172,7 @@ def use_repository(tx: Tx, job: Node, checkout: Checkout | None) -> None:
 def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
     created: Created = {
         **node.card(),
-        "posibles_duplicados": possible_duplicates(tx, node),
+        "posibles_duplicados": possible_duplicates(tx, [node])[node.id],
         "mencionados": [],
     }
     if node.tipo == "regla":
@@ -9725,39 +9736,29 @@ def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: in
 def leaving(
     call: GuardedCall, work: Callable[[Tx], T], checks: Callable[[Tx], object] | None = None
 ) -> T:
-    """Run `work`, which ends the caller's lease, after recording what git shows of it. Only a closing has `checks`.
+    """Run `work`, which ends the caller's lease, after recording what git shows of that lease.
 
-    With a distant server the guard and the checks are first run without the lock, to learn their queries. Under the
-    lock, they are then all asked in one round trip.
+    git runs between a read and the write, never inside a transaction. `checks` are a closing's,
+    and come before anything is recorded.
     """
 
-    def look(tx: Tx) -> tuple[Lease | None, list[Visit]]:
-        tx.asked = []
-        if tx.is_remote:
-            with contextlib.suppress(TelarError):
-                call.admit(tx)
-                if checks:
-                    checks(tx)
-        call.rehearsed, tx.dry = list(dict.fromkeys(tx.asked)), True
-        return own_visits(tx)
+    def still_holds(tx: Tx, lease: Lease) -> bool:
+        current = own_lease(tx)
+        is_open = current is not None and current.id == lease.id and current.baja is None
+        return is_open and tx.job in (None, lease.nodo)  # a person may be closing another job
 
     def recorded(tx: Tx) -> T:
         if checks:
             checks(tx)
-        tx.forget_early(call.rehearsed)
-        if (
-            lease
-            and tx.job in (None, lease.nodo)
-            and (still := own_lease(tx))
-            and (still.id, still.baja) == (lease.id, None)
-        ):
+        if lease and still_holds(tx, lease):
             record_work(tx, lease, found)
             for warning in warnings:
                 add_note(tx, lease.nodo, f"Warning: {warning}")
-                tx.warn(f'{warning} If it fails there: `telar reabrir {lease.nodo} --motivo "…"`.')
+                reopening = suggest("reabrir", lease.nodo, motivo=...)
+                tx.warn(f"{warning} If it fails there: {reopening}.")
         return work(tx)
 
-    lease, visits = transact(call, look, writing=False)
+    lease, visits = transact(call, own_visits, writing=False)
     found = survey(call.around, lease, visits) if lease else []
     warnings = list(misplaced_measures(visits, found, lease.id)) if checks and lease else []
     return call.transact(recorded)
@@ -9915,68 +9916,64 @@ def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
 
 
 class Subjects:
-    """The nodes that a reading speaks of. All are looked up at once, and those that it makes or names are added."""
+    """The nodes that a reading speaks of. They are looked up at once, and made if they are new."""
 
     def __init__(self, tx: Tx, proposals: Sequence[Proposal]) -> None:
-        self.tx, self.made, self.renamed = tx, list[Node](), dict[int, Node]()
-        self.found = tx.together(
-            lambda text: Names(tx, numbers=False).best(text), (each.subject for each in proposals)
-        )
-        self.nodes = {node.id: node for nodes in self.found.values() for node in nodes}
-        self.added: dict[str, dict[int, int]] = defaultdict(
-            dict
-        )  # by key: each node, and how well the key names it
-        slugs = tx.together(lambda name: name_taken(tx, name), (slug(each) for each in self.found))
-        self.taken = {name_key(name): is_taken for name, is_taken in slugs.items()}
-        self.aliases: dict[tuple[int, str], list[Row]] = defaultdict(list)
+        self.tx = tx
+        texts = distinct(proposal.subject for proposal in proposals)
+        self.names = Names(tx, numbers=False).read(texts)
+        self.nodes: dict[int, Node] = {}
+        for text in texts:
+            self.nodes |= {node.id: node for node in self.names.best(text)}
+        self.made: list[Node] = []
+        self.given_aliases: list[Node] = []
+        # Whether a name is taken, for those that a new node would first ask for.
+        slugs = list(map(slug, texts))
+        self.taken = dict.fromkeys(map(name_key, slugs), False)
+        self.taken |= dict.fromkeys(taken_names(tx, slugs), True)
+        self.aliases: defaultdict[tuple[int, str], list[Row]] = defaultdict(list)
         ask = f"SELECT n.raiz, r.clave, r.id, r.alcance {owned('alias')} AND r.baja IS NULL"
         for row in tx.rows(ask, self.nodes):
             self.aliases[row["raiz"], row["clave"]].append(row)
 
     def _is_taken(self, name: str) -> bool:
-        key = name_key(name)
-        by_name_or_alias = any(grade < 2 for grade in self.added[key].values())
-        return by_name_or_alias or (
-            self.taken[key] if key in self.taken else name_taken(self.tx, name)
-        )
+        known = self.taken.get(name_key(name))
+        return name_taken(self.tx, name) if known is None else known
 
     def _make(self, kind: NodeType, title: str) -> Node:
-        tx, name = self.tx, made_name(title, kind, self.tx.next_id("nodo"), self._is_taken)
-        number = store_node(tx, kind, name, title, {})
+        if kind not in ("recurso", "persona"):
+            cause = f"there is no {english(kind)} called {echo(title)}"
+            raise BadInput(cause, "A reading makes only resources and people.")
+        tx = self.tx
+        name = made_name(title, kind, tx.next_id("nodo"), self._is_taken)
+        node = sketch(store_node(tx, kind, name, title, {}), kind, name, title)
         if tx.job:
-            open_link(tx, number, "nace_de", tx.job, False)
-        node = self.nodes[number] = sketch(number, kind, name, title)
-        self.added[name_key(title)][number] = 2
-        self.added[name_key(name)][number] = 0
+            open_link(tx, node.id, "nace_de", tx.job, from_job=False)
+        self.names.add_new(node)
+        self.taken[name_key(name)] = True
         self.made.append(node)
         return node
 
+    def _add_alias(self, node: Node, alias: str) -> None:
+        key = name_key(alias)
+        stored = add_alias(self.tx, node, alias, same=self.aliases[node.id, key])
+        self.aliases[node.id, key] = [dict(stored)]
+        self.names.add(node, Naming.ALIAS, alias)
+        self.taken[key] = True
+        self.given_aliases.append(node)
+
     def of(self, proposal: Proposal) -> Node:
-        """As `lookup` would find it now: by name, else by alias, else by title."""
-        key, subject = name_key(proposal.subject), echo(proposal.subject)
-        grades = {
-            node.id: 0 if name_key(node.nombre) == key else 2 if name_key(node.titulo) == key else 1
-            for node in self.found[proposal.subject]
-        } | self.added[key]
-        best = (
-            self.nodes[number] for number, grade in grades.items() if grade == min(grades.values())
-        )
-        if len(found := [node for node in best if node.tipo == proposal.kind]) > 1:
-            raise BadInput(
-                f"{subject} could be any of: {some(node.nombre for node in found)}", "Use its name."
-            )
-        if not found and proposal.kind not in ("recurso", "persona"):
-            raise BadInput(
-                f"there is no {english(proposal.kind)} called {subject}",
-                "A reading makes only resources and people.",
-            )
-        node = usable(self.tx, found[0]) if found else self._make(proposal.kind, proposal.subject)
+        found = [node for node in self.names.best(proposal.subject) if node.tipo == proposal.kind]
+        if len(found) > 1:
+            cause = f"{echo(proposal.subject)} could be any of: {names_of(found)}"
+            raise BadInput(cause, "Use its name.")
+        if found:
+            node = usable(self.tx, self.nodes.get(found[0].id, found[0]))
+        else:
+            node = self._make(proposal.kind, proposal.subject)
         self.nodes[node.id] = node
         for alias in proposal.aliases:
-            place = node.id, name_key(alias)
-            self.aliases[place] = [dict(add_alias(self.tx, node, alias, same=self.aliases[place]))]
-            self.added[place[1]][node.id] = min(1, self.added[place[1]].get(node.id, 1))
-            self.renamed[node.id] = node
+            self._add_alias(node, alias)
         return node
 
 
@@ -10008,8 +10005,10 @@ def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
             [*facts, *(fact for _, fact in stored)], stored[0][1].id if stored else 1 << 62
         )
         nodes = load(tx, subjects.nodes)
-        checked = [*dict.fromkeys([*(node.id for node in subjects.made), *subjects.renamed])]
-        twins = tx.together(lambda number: possible_duplicates(tx, nodes[number]), checked)
+        checked = [
+            *dict.fromkeys([*(node.id for node in subjects.made), *ids_of(subjects.given_aliases)])
+        ]
+        twins = possible_duplicates(tx, [nodes[number] for number in checked])
         return {
             "creados": [nodes[node.id] for node in subjects.made],
             "datos": [
@@ -11923,7 +11922,6 @@ def awaited_people(tx: Tx, limit: int, jobs: str) -> Page[Wait]:
 
 def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
     side, everyone = limit and max(limit, SIDE_LIST), holders(tx)
-    tx.ask_early(queue_counts(chosen), tx.now)
     jobs = free_jobs(tx, everyone, limit, chosen)
     others = count_elsewhere(tx, chosen)
     free = len(jobs) if len(jobs) != limit else count_free(tx, everyone, chosen.asked) - others
@@ -12481,11 +12479,7 @@ def _background(
 
 def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefing:
     """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
-    for ask in (TRACES, VISITS, APPROVALS):
-        tx.ask_early(ask, job)
-    tx.ask_early(LIVE_LEASES, tx.now)
     scope = Scope(tx, job)
-    tx.ask_early(SECRET_NAMES, [each.id for each in scope.of("recurso")])
     node, (own, log), traces = scope.nodes[job], _own_lines(tx, scope), traces_of(tx, job)
     task = "\n".join(filter(None, (node.cuerpo.get("resumen"), own["encargo"])))
     cited = [
@@ -13109,7 +13103,7 @@ def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
     if kind in ("decision", "resultado"):
         note_outcome(tx, [node])
     mine = f"alta > {seen} AND nodo = %s AND tipo = %s AND texto = %s AND sesion = %s"
-    tx.expect(f"SELECT MAX(id) FROM linea WHERE {mine}", *values)
+    tx.set_receipt(f"SELECT MAX(id) FROM linea WHERE {mine}", *values)
 
 
 def is_a_message(tx: Tx, tipo: str, en: str | None, **_: object) -> bool:

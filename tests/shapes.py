@@ -10,7 +10,7 @@ import telar
 
 @functools.cache
 def hints(declared):
-    return typing.get_type_hints(declared, vars(typing) | vars(telar), include_extras=True)
+    return typing.get_type_hints(declared, vars(telar), include_extras=True)
 
 
 def faults(value, kind, where):
@@ -22,7 +22,9 @@ def faults(value, kind, where):
         return min((faults(value, each, where) for each in args), key=len)
     if origin is typing.Literal:
         return [] if value in args else [f"{where} is {value!r}"]
-    if isinstance(kind, type) and issubclass(kind, telar.TypedDict) and isinstance(value, dict):
+    if typing.is_typeddict(kind):
+        if not isinstance(value, dict):
+            return [f"{where} is {value!r}, not {kind}"]
         declared = hints(kind)
         missing = [f"{where} lacks {key}" for key in required(kind) - value.keys()]
         return missing + [
@@ -40,8 +42,8 @@ def faults(value, kind, where):
 
 
 def required(kind):
-    total = (each for each in kind.__mro__ if vars(each).get("total"))
-    return {key for each in total for key, text in each.__annotations__.items() if "NotRequired" not in text}
+    """With annotations left as text, `__required_keys__` does not see a NotRequired."""
+    return {key for key in kind.__required_keys__ if typing.get_origin(hints(kind)[key]) is not typing.NotRequired}
 
 
 def checked(name, params, caller, execute=telar.execute):

@@ -199,7 +199,7 @@ class Bench:
             tx.begin(60)
             for node in telar.load(tx, range(1, SIZES[-1], SIZES[-1] // 100)).values():
                 start = time.perf_counter()
-                telar.possible_duplicates(tx, node)
+                telar.possible_duplicates(tx, [node])
                 costs.append(1000 * (time.perf_counter() - start))
         rows = [
             [
