@@ -618,9 +618,19 @@ def keywords(text: str) -> frozenset[str]:
     return frozenset(map(stem, set(words_of(text[:5000])) - STOPS)) if text else frozenset()
 
 
-def likeness(one: Collection[str], other: frozenset[str]) -> float:
-    """The share of all their words that the two have in common."""
-    return len(other.intersection(one)) / (len(other.union(one)) or 1)
+class Likeness(NamedTuple):
+    """How alike two texts are, by the keywords that they share."""
+
+    shared: int
+    of_all: float  # as a share of all the words that either has
+    of_shorter: float  # and of those of the one that has fewer
+
+
+def likeness(one: frozenset[str], other: frozenset[str]) -> Likeness:
+    shared = len(one & other)
+    if not shared:
+        return Likeness(0, 0, 0)
+    return Likeness(shared, shared / len(one | other), shared / min(len(one), len(other)))
 
 
 # --- Lists and graphs ---
@@ -653,14 +663,19 @@ def grouped(items: Iterable[T], key: Callable[[T], Vertex]) -> defaultdict[Verte
     return groups
 
 
+class Traversal(NamedTuple, Generic[Vertex]):
+    order: list[Vertex]  # all that was reached, each after those that it leads to
+    cycles: list[list[Vertex]]  # the first thousand that were met
+
+
 def depth_first(
     starts: Iterable[Vertex], step: Callable[[Vertex], Iterable[Vertex]]
-) -> tuple[list[Vertex], list[list[Vertex]]]:
-    """All that `starts` reach, each after those that it leads to, and the cycles met on the way."""
+) -> Traversal[Vertex]:
+    """Walk a graph without recursion, since a chain of jobs may be longer than Python's stack."""
     order: list[Vertex] = []
     cycles: list[list[Vertex]] = []
-    depth: dict[Vertex, int] = {}  # its place in the path, or -1 once finished
     path: list[Vertex] = []
+    depth: dict[Vertex, int] = {}  # its place in the path, or -1 once it is finished
     pending = [iter(starts)]
     while pending:
         vertex = next(pending[-1], None)
@@ -675,7 +690,30 @@ def depth_first(
             pending.append(iter(step(vertex)))
         elif depth[vertex] >= 0 and len(cycles) < 1000:
             cycles.append([*path[depth[vertex] :], vertex])
-    return order, cycles
+    return Traversal(order, cycles)
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Each text in a value, however deep in its lists and in the values of its dicts."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from texts_in(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from texts_in(part)
+
+
+def with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a value, with each of those texts changed."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {name: with_texts(part, change) for name, part in value.items()}
+    if isinstance(value, list | tuple):
+        rebuild = getattr(value, "_make", list)  # a named tuple stays one
+        return rebuild([with_texts(part, change) for part in value])
+    return value
 
 
 # --- Dates ---
@@ -1498,38 +1536,40 @@ class Surroundings:
 
 # --- Who is calling ---
 
+
+class Launcher(NamedTuple):
+    """A program that starts another."""
+
+    valued: str = ""  # the letters of its options that take a value
+    operands: int = 0  # how many come before the command that it starts
+    shows_command: bool = True  # whether that command is on its command line at all
+    is_transparent: bool = True  # whether telar, run by it, is really called by its parent
+
+
 SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "csh", "tcsh")
-WRAPPERS = (
-    *(
-        "env",
-        "sudo",
-        "doas",
-        "su",
-        "runuser",
-        "timeout",
-        "time",
-        "nice",
-        "ionice",
-        "nohup",
-        "setsid",
-        "stdbuf",
-    ),
-    *(
-        "xargs",
-        "flock",
-        "faketime",
-        "strace",
-        "bwrap",
-        "make",
-        "uv",
-        "uvx",
-        "pipx",
-        "poetry",
-        "telar",
-    ),
-)
 # These start unrelated programs, so the caller is their child on the way here, never they.
 SUPERVISORS = ("init", "systemd", "launchd", "tini", "docker-init", "dumb-init", "tmux", "screen")
+
+
+# This tells which ancestor is telar's caller, and which command a lesson could be about.
+LAUNCHERS = {
+    **dict.fromkeys(SHELLS, Launcher()),
+    **dict.fromkeys(("if", "then", "else", "do", "while", "until", "!"), Launcher()),
+    **dict.fromkeys(("exec", "command", "time", "nohup", "setsid", "uvx"), Launcher()),
+    **dict.fromkeys(("uv run", "poetry run", "pipx run", "bundle exec"), Launcher()),
+    **dict.fromkeys(("sudo", "doas", "env", "nice", "xargs"), Launcher("ugnIP")),
+    **dict.fromkeys(("docker exec", "docker run", "kubectl exec"), Launcher("uewvpnc", 1)),
+    "timeout": Launcher("sk", 1),
+    "ssh": Launcher("ipolFJLR", 1, is_transparent=False),
+    **dict.fromkeys(
+        ("python", "python3", "node", "ruby", "perl", "php", "npx"), Launcher(is_transparent=False)
+    ),
+    **dict.fromkeys(
+        ("su", "runuser", "ionice", "stdbuf", "flock", "faketime", "strace", "bwrap"),
+        Launcher(shows_command=False),
+    ),
+    **dict.fromkeys(("make", "uv", "pipx", "poetry", "telar"), Launcher(shows_command=False)),
+}
 
 
 class Process(NamedTuple):
@@ -1541,37 +1581,50 @@ class Process(NamedTuple):
 
     @property
     def program(self) -> str:
-        return os.path.basename(self.argv[0].split(" ")[0]).strip("-:") if self.argv else "?"
+        """Its bare name. A login shell is `-bash`, and a process may retitle itself `sshd: ana`."""
+        if not self.argv:
+            return "?"
+        return os.path.basename(self.argv[0].split(" ")[0]).strip("-:")
 
     def passes_through(self) -> bool:
-        """A wrapper, or a shell that only runs a command or a script."""
+        """Whether it only starts telar for another: a wrapper, or a shell that nobody sits at."""
         if self.program not in SHELLS:
-            return self.program in WRAPPERS
-        words = re.sub(
-            r"(--rcfile|--init-file|[-+][oO])\0[^\0]*", "", "\0".join(self.argv[1:])
-        ).split("\0")
-        has_script = any(word and word[0] not in "-+" for word in words)
-        return has_script or not (
-            self.on_terminal or any(re.fullmatch(r"-\w*i\w*", word) for word in words)
-        )
+            return self.program in LAUNCHERS and LAUNCHERS[self.program].is_transparent
+        is_interactive = self.on_terminal
+        words = iter(self.argv[1:])
+        for word in words:
+            if word in ("--rcfile", "--init-file", "-o", "+o", "-O", "+O"):
+                next(words, None)
+            elif word and word[0] not in "-+":  # a script, or the text after -c
+                return True
+            elif re.fullmatch(r"-\w*i\w*", word):
+                is_interactive = True
+        return not is_interactive
+
+
+def has_proc() -> bool:
+    return os.path.exists("/proc/self/stat")
 
 
 def inspect_process(pid: int) -> Process | None:
-    if not os.path.exists("/proc/self/stat"):
+    if not has_proc():
         return _ask_ps(pid)
     try:
-        status = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].decode().split()
-        argv = (
-            (read_bytes(f"/proc/{pid}/cmdline") or b"")
-            .decode(errors="replace")
-            .rstrip("\0")
-            .split("\0")
-        )
-        on_terminal = status[4] != "0"
+        # After the program's name, in brackets, proc(5) numbers these fields from 3.
+        fields = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].decode().split()
+        status = dict(enumerate(fields, 3))
+        argv = (read_bytes(f"/proc/{pid}/cmdline") or b"").decode(errors="replace")
+        on_terminal = status[7] != "0"
         with contextlib.suppress(OSError):
             on_terminal = os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts", "/dev/tty"))
-        return Process(pid, int(status[1]), status[19], argv, on_terminal)
-    except (OSError, IndexError):
+        return Process(
+            pid,
+            parent=int(status[4]),
+            started=status[22],
+            argv=argv.rstrip("\0").split("\0"),
+            on_terminal=on_terminal,
+        )
+    except (OSError, KeyError):
         return None
 
 
@@ -1579,17 +1632,13 @@ def _ask_ps(pid: int) -> Process | None:
     import subprocess
 
     ask = ["ps", "-o", "ppid=,tty=,lstart=,command=", "-p", str(pid)]
-    fixed = {
-        **os.environ,
-        "LC_ALL": "C",
-        "TZ": "UTC",
-    }  # or the start time would follow the caller's settings
+    fixed = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}  # or the start would follow the user's zone
     words = subprocess.run(ask, capture_output=True, text=True, env=fixed).stdout.split()
     if len(words) < 8:
         return None
-    return Process(
-        pid, int(words[0]), digest(" ".join(words[2:7]))[:8], words[7:], "?" not in words[1]
-    )
+    parent, terminal, *rest = words
+    started = " ".join(rest[:5])  # such as Tue Dec 29 11:44:37 2026
+    return Process(pid, int(parent), digest(started)[:8], rest[5:], "?" not in terminal)
 
 
 def ancestors() -> Iterator[Process]:
@@ -2602,7 +2651,9 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
 
 # --- The leak check ---
 
-BLANK = "[tachado]"
+
+BLANK_NAME = "tachado"
+BLANK = f"[{BLANK_NAME}]"  # what stands where a text was blanked
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 VAULT_ID = "SELECT huella FROM llave WHERE baja IS NULL"
 
@@ -2630,94 +2681,96 @@ PASSWORD_LIKE = {
 }
 
 
-PASSWORD_HINTS = {
-    hint: pattern for hints, pattern in PASSWORD_LIKE.items() for hint in hints.split()
-}
+PRIVATE_KEY = r"-{4,} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY"
 
 
 def password_patterns(text: str) -> list[str]:
     """Those that could match. Compiling them all would cost more than the rest of the check."""
     lower = text.lower()
-    return list({pattern: None for hint, pattern in PASSWORD_HINTS.items() if hint in lower})
+    return [
+        pattern
+        for hints, pattern in PASSWORD_LIKE.items()
+        if any(hint in lower for hint in hints.split())
+    ]
 
 
 @functools.cache
 def escapings() -> list[dict[int, str]]:
-    """How URLs, shells and HTML write the bytes that are special to them, each way as a table for `str.translate`."""
-    special = [
-        code for code in range(256) if not bytes([code]).isalnum() and chr(code) not in "-._"
-    ]
-    upper, lower = ({code: form % code for code in special} for form in ("%%%02X", "%%%02x"))
-    kept = ({ord(char): char for char in chars} for chars in ("~", "~/", "~!*'()", "~!$&'()*+,;="))
-    urls = [
-        *(upper | each for each in kept),
-        lower | {126: "~"},
-        upper | {32: "+", 126: "~"},
-        upper | {32: "+"},
-    ]
-    slashed = (
-        {ord(char): f"\\{char}" for char in chars}
-        for chars in ('\\"$`', "\\\"$`' !&()*,;<>?[]^{|}")
-    )
-    entities = {38: "&amp;", 60: "&lt;", 62: "&gt;", 34: "&quot;"}
+    """How URLs, shells and HTML write the bytes that are special to them, for `str.translate`."""
+    import string
+
+    def percent(form: str, kept: str) -> dict[int, str]:
+        plain = string.ascii_letters + string.digits + "-._" + kept
+        return {code: form % code for code in range(256) if chr(code) not in plain}
+
+    def backslashed(special: str) -> dict[int, str]:
+        return {ord(char): f"\\{char}" for char in special}
+
+    html = {"&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;"}
     return [
-        *urls,
-        *slashed,
-        entities | {39: "&#x27;"},
-        entities | {39: "&#39;"},
-        {39: "'\\''"},
-        {39: "'\"'\"'"},
+        percent("%%%02X", "~"),  # URLs: libraries differ in which signs they leave alone
+        percent("%%%02X", "~/"),
+        percent("%%%02X", "~!*'()"),
+        percent("%%%02X", "~!$&'()*+,;="),
+        percent("%%%02x", "~"),
+        percent("%%%02X", "~") | {ord(" "): "+"},  # forms
+        percent("%%%02X", "") | {ord(" "): "+"},
+        backslashed('\\"$`'),  # a shell, inside double quotes
+        backslashed("\\\"$`' !&()*,;<>?[]^{|}"),  # outside any
+        {ord("'"): "'\\''"},  # and inside single ones
+        {ord("'"): "'\"'\"'"},
+        str.maketrans(html | {"'": "&#x27;"}),
+        str.maketrans(html | {"'": "&#39;"}),
     ]
 
 
 def inside_base64(value: bytes) -> Iterator[bytes]:
-    """The part of its base64 that is the same whatever stands around it, for each of the three places it can start."""
+    """The part of its base64 that is the same whatever surrounds it, wherever in a triple it starts."""
     for before, skipped in enumerate((0, 2, 3)):
-        coded = binascii.b2a_base64(bytes(before) + value)[skipped : (before + len(value)) * 4 // 3]
-        yield from (coded, coded.replace(b"+", b"-").replace(b"/", b"_"))
+        end = (before + len(value)) * 4 // 3
+        coded = binascii.b2a_base64(bytes(before) + value)[skipped:end]
+        yield coded
+        yield coded.replace(b"+", b"-").replace(b"/", b"_")
 
 
 def wrapped_base64(value: bytes) -> Iterator[bytes]:
-    """The same, with its lines broken anywhere, as base64 and openssl break them."""
-    for coded, length in (
-        itertools.product(set(inside_base64(value)), (64, 76))
-        if MIN_LEAK <= len(value) < 9000
-        else ()
-    ):
+    """The same, with its lines broken anywhere, at the lengths that openssl and base64 use."""
+    if not MIN_LEAK <= len(value) < 9000:
+        return
+    for coded, length in itertools.product(set(inside_base64(value)), (64, 76)):
         for first in range(1, min(len(coded), length + 1)):
-            yield b"\n".join(
-                [
-                    coded[:first],
-                    *(coded[at : at + length] for at in range(first, len(coded), length)),
-                ]
-            )
+            rest = [coded[at : at + length] for at in range(first, len(coded), length)]
+            yield b"\n".join([coded[:first], *rest])
+
+
+def _inside_json(text: str) -> Iterator[str]:
+    for only_ascii in (False, True):
+        escaped = json.dumps(text, ensure_ascii=only_ascii)[1:-1]
+        yield escaped
+        yield escaped.replace("/", "\\/")  # as PHP writes it
+        yield escaped.replace("&", "\\u0026").replace("<", "\\u003c").replace(">", "\\u003e")  # Go
+        yield json.dumps(escaped, ensure_ascii=False)[1:-1]  # JSON inside JSON
 
 
 def encodings(value: bytes) -> Iterator[bytes]:
-    """In a URL, HTML, JSON, a shell's quotes, a traceback of Python's, and base64."""
+    """As it looks in a URL, HTML, a shell's quotes, JSON, a Python traceback, and base64."""
     if not value.isalnum():
-        text = value.decode("latin-1")
-        yield from (text.translate(table).encode("latin-1") for table in escapings())
+        for table in escapings():
+            yield value.decode("latin-1").translate(table).encode("latin-1")
         text = value.decode(errors="replace")
-        for each in {
-            json.encoder.encode_basestring(text),
-            json.encoder.encode_basestring_ascii(text),
-        }:
-            as_go = each.replace("&", "\\u0026").replace("<", "\\u003c").replace(">", "\\u003e")
-            twice = json.encoder.encode_basestring(each[1:-1])
-            yield from (
-                form[1:-1].encode() for form in (each, each.replace("/", "\\/"), as_go, twice)
-            )
-        yield from (form.encode() for form in (repr(text)[1:-1], repr(value)[2:-1]))
+        for form in (*_inside_json(text), repr(text)[1:-1], repr(value)[2:-1]):
+            yield form.encode()
     yield binascii.b2a_base64(value, newline=False)
     yield from inside_base64(value)
 
 
 def spellings(value: bytes) -> list[bytes]:
-    """A secret as it may turn up: with or without the newline that `echo` added, with a terminal's, or encoded."""
+    """A secret as it may turn up: with or without its final newline, with CRLF, or encoded."""
     bare = value.strip()
-    encoded = encodings(bare) if len(bare) >= MIN_LEAK else ()
-    return list(dict.fromkeys(filter(None, (value, bare, bare.replace(b"\n", b"\r\n"), *encoded))))
+    forms = [value, bare, bare.replace(b"\n", b"\r\n")]
+    if len(bare) >= MIN_LEAK:
+        forms += encodings(bare)
+    return distinct(present(forms))
 
 
 def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], T]:
@@ -2759,82 +2812,76 @@ def secret_values(tx: Tx) -> dict[bytes, str]:
     return values
 
 
-def texts_of(value: bytes) -> list[str]:
-    texts = (each.decode(errors="replace") for each in spellings(value))
+def spelled_as_text(value: bytes) -> list[str]:
+    """Those of a secret's spellings that are text, and long enough to look for."""
+    texts = (form.decode(errors="replace") for form in spellings(value))
     return [text for text in texts if len(text) >= MIN_LEAK and "\ufffd" not in text]
 
 
 @once
 def known_secrets(tx: Tx) -> dict[str, str]:
-    return {text: name for value, name in secret_values(tx).items() for text in texts_of(value)}
+    """Every spelling of every secret, each with that secret's name."""
+    known: dict[str, str] = {}
+    for value, name in secret_values(tx).items():
+        known |= dict.fromkeys(spelled_as_text(value), name)
+    return known
+
+
+def with_slugs(secrets: Mapping[str, str]) -> dict[str, str]:
+    """These, and what each becomes in a name that was made from a title."""
+    slugs = {slug(text): name for text, name in secrets.items()}
+    return {text: name for text, name in slugs.items() if len(text) >= MIN_LEAK} | dict(secrets)
 
 
 @once
-def secret_signs(tx: Tx) -> list[tuple[bytes, bytes]]:
-    """Pieces of each value, one of which is in any of its spellings. Working all those out would cost every write."""
-    return [
-        (sign, value)
-        for value in secret_values(tx)
-        for sign in {
-            max(re.findall(rb"[A-Za-z0-9]*", value), key=len),
-            *inside_base64(value.strip()),
-        }
-    ]
+def secret_clues(tx: Tx) -> dict[bytes, list[bytes]]:
+    """For each value, pieces of which any spelling has one. They spare a write working those out."""
+    clues = {}
+    for value in secret_values(tx):
+        longest_run = max(re.findall(rb"[A-Za-z0-9]*", value), key=len)
+        clues[value] = [longest_run, *inside_base64(value.strip())]
+    return clues
+
+
+def _refuse_stored_secret(tx: Tx, text: str) -> None:
+    if "\n" in text:  # base64 is often wrapped
+        text += text.replace("\n", "")
+    data = text.encode(errors="replace")
+    for value, clues in secret_clues(tx).items():
+        may_be_there = any(clue in data for clue in clues)
+        if may_be_there and any(form in text for form in spelled_as_text(value)):
+            name = secret_values(tx)[value]
+            remedy = f"Write its name, {name}, in place of its value."
+            raise BadInput(f"That text holds the secret {name}.", remedy)
 
 
 def screen(tx: Tx, value: object) -> None:
-    """Refuse text that holds a secret, before it reaches the server or the server's logs."""
-    if not isinstance(value, str):
-        for each in (
-            value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        ):
-            screen(tx, each)
-        return
-    both = value + value.replace("\n", "") if "\n" in value else value  # base64 is often wrapped
-    data = both.encode(errors="replace")
-    for secret in {secret: None for sign, secret in secret_signs(tx) if sign in data}:
-        if any(text in both for text in texts_of(secret)):
-            name = secret_values(tx)[secret]
-            raise BadInput(
-                f"That text holds the secret {name}.",
-                f"Write its name, {name}, in place of its value.",
+    """Refuse any text in `value` that holds a secret, before it reaches the server or its logs."""
+    for text in texts_in(value):
+        _refuse_stored_secret(tx, text)
+        if "PRIVATE KEY" in text and re.search(PRIVATE_KEY, text):
+            remedy = "Keep it with `telar boveda guardar NOMBRE < FILE`."
+            raise BadInput("That text holds a private key.", remedy)
+        if any(re.search(pattern, text.lower()) for pattern in password_patterns(text)):
+            blanking = suggest("tachar", "LINE", motivo=...)
+            keeping = suggest("boveda guardar", "NOMBRE")
+            tx.warn(
+                "Stored text looks as if it holds a password or a token."
+                f" If so, blank it ({blanking}), and keep it with {keeping}."
             )
-    if "PRIVATE KEY" in value and re.search(r"-{4} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY", value):
-        raise BadInput(
-            "That text holds a private key.", "Keep it with `telar boveda guardar NOMBRE < FILE`."
-        )
-    if any(re.search(pattern, value.lower()) for pattern in password_patterns(value)):
-        remedy = 'If so, blank it (`telar tachar LINE --motivo "…"`), and keep it with `telar boveda guardar NOMBRE`.'
-        tx.warn(f"Stored text looks as if it holds a password or a token. {remedy}")
-
-
-def masked(value: T, secrets: Mapping[str, str]) -> T:
-    """`value` with each secret, however deep, replaced by its name."""
-    if isinstance(value, dict):
-        return cast(T, {name: masked(each, secrets) for name, each in value.items()})
-    if isinstance(value, list | tuple):  # a named tuple stays one
-        return cast(T, getattr(value, "_make", list)([masked(each, secrets) for each in value]))
-    if not isinstance(value, str):
-        return value
-    text: str = value
-    for secret in sorted(filter(text.__contains__, secrets), key=len, reverse=True):
-        text = text.replace(secret, f"[{secrets[secret]}]")
-    return cast(T, text)
-
-
-# --- Running other programs ---
-# Never inside a transaction, which would keep every other writer waiting.
-
-OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
 
 
 class Masker:
-    """Hides secrets in a stream. It holds back only an ending that could be the start of one."""
+    """Replaces each secret by its name in brackets, in a whole value or in a stream."""
 
     def __init__(self, names: Mapping[bytes, str]) -> None:
         self.names = names
-        self.held = b""
+        self.held = b""  # the end of the stream so far, which could be the start of a secret
         self.covered = 0  # how much of `held` a mask has already stood for
+
+    @classmethod
+    def of_texts(cls, names: Mapping[str, str]) -> Masker:
+        return cls({text.encode(errors="replace"): name for text, name in names.items()})
 
     def _undecided(self, data: bytes) -> int:
         """Where the earliest ending starts that more output could make into a secret."""
@@ -2843,28 +2890,70 @@ class Masker:
             at = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
             while 0 <= at < earliest and not secret.startswith(data[at:]):
                 at = data.find(secret[:1], at + 1)
-            earliest = min(earliest, at) if at >= 0 else earliest
+            if at >= 0:
+                earliest = min(earliest, at)
         return earliest
 
-    def feed(self, more: bytes) -> bytes:
-        """What can be shown now. Feed nothing at the end, for the rest."""
-        data = self.held + more
-        stop = self._undecided(data) if more else len(data)
+    def _hide(self, data: bytes, stop: int) -> bytes:
+        """`data` up to `stop`, with the secrets that start there hidden. The rest is held."""
         found = []
         for secret, name in self.names.items():
-            at = -1
-            while 0 <= (at := data.find(secret, at + 1)) < stop:
+            at = data.find(secret)
+            while 0 <= at < stop:
                 found.append((at, len(secret), name))
-        shown, position = [], self.covered
-        for at, size, name in sorted(
-            found
-        ):  # by position, so that secrets that overlap are all hidden
+                at = data.find(secret, at + 1)
+        shown = []
+        position = self.covered
+        for at, size, name in sorted(found):  # by position, so that those that overlap all go
             if at >= position:
-                shown.append(data[position:at])
-                shown.append(f"[{name}]".encode())
+                shown += [data[position:at], f"[{name}]".encode()]
             position = max(position, at + size)
-        self.held, self.covered = data[stop:], max(0, position - stop)
+        self.held = data[stop:]
+        self.covered = max(0, position - stop)
         return b"".join([*shown, data[position:stop]])
+
+    def feed(self, more: bytes) -> bytes:
+        """What can be shown now of a stream. Feed nothing at its end, for the rest."""
+        data = self.held + more
+        return self._hide(data, self._undecided(data) if more else len(data))
+
+    def mask(self, value: T) -> T:
+        """`value` with each secret hidden, however deep it is."""
+
+        def hidden(text: str) -> str:
+            data = text.encode(errors="replace")
+            return Masker(inside)._hide(data, len(data)).decode()
+
+        if not self.names:
+            return value
+        everything = "\0".join(texts_in(value)).encode(errors="replace")
+        inside = {secret: name for secret, name in self.names.items() if secret in everything}
+        return cast(T, with_texts(value, hidden)) if inside else value
+
+
+def masked(tx: Tx, value: T) -> T:
+    """For what is pasted or left on a screen: a secret may be older than its place in the vault."""
+    return Masker.of_texts(with_slugs(known_secrets(tx))).mask(value)
+
+
+def storable(tx: Tx, value: T) -> T:
+    """What git or a client said, made fit to store: a secret or an odd byte must fail no command."""
+    readable: T = with_texts(value, lambda text: text.encode(errors="replace").decode())
+    return Masker.of_texts(known_secrets(tx)).mask(readable)
+
+
+def captured(tx: Tx, text: str) -> str:
+    """A text that nobody typed for telar cannot be refused, so what `screen` dislikes is blanked."""
+    text = re.sub(rf"(?s){PRIVATE_KEY}.*", BLANK, storable(tx, text))
+    for pattern in password_patterns(text):
+        text = re.sub(rf"(?i)(?:{pattern})\S*", BLANK, text)
+    return text
+
+
+# --- Running other programs ---
+# Never inside a transaction, which would keep every other writer waiting.
+
+OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
 
 
 def launch(
@@ -2872,18 +2961,15 @@ def launch(
 ) -> subprocess.Popen[bytes]:
     import subprocess
 
-    environment = {
-        name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"
-    } | dict(variables)
+    environment = {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"}
+    environment.update(variables)
     try:
         return subprocess.Popen(
             argv, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **settings
         )
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise BadInput(
-            f"Cannot run {echo(argv[0])}: {cause}.", "Check the command and its folder."
-        ) from None
+        message = f"Cannot run {echo(argv[0])}: {getattr(error, 'strerror', None) or error}."
+        raise BadInput(message, "Check the command and its folder.") from None
 
 
 @contextlib.contextmanager
@@ -2901,26 +2987,35 @@ def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
             signal.signal(number, each)
 
 
+STDOUT = 0  # a place in any pair of things that are kept for a program's two streams
+STDERR = 1
+
+
 def output_of(
     child: subprocess.Popen[bytes], deadline: float = float("inf")
 ) -> Iterator[tuple[int, bytes]]:
-    """What it writes, as it comes: 0 for stdout, 1 for stderr. A daemon that it leaves behind is not waited for."""
+    """What it writes to each stream, as it comes; and then an empty piece for each.
+
+    It ends when the child does, even if that leaves a daemon behind which holds the pipes open.
+    """
     import selectors
 
     with selectors.DefaultSelector() as pipes:
-        for index, pipe in enumerate((child.stdout, child.stderr)):
+        for stream, pipe in ((STDOUT, child.stdout), (STDERR, child.stderr)):
             assert pipe
-            pipes.register(pipe, selectors.EVENT_READ, index)
+            pipes.register(pipe, selectors.EVENT_READ, stream)
         while time.monotonic() < deadline:
-            ended = child.poll() is not None
-            ready = pipes.select(0.2 if pipes.get_map() else 0 if ended else 0.005)
-            if ended and not ready:
-                return
+            has_ended = child.poll() is not None
+            ready = pipes.select(0.2 if pipes.get_map() else 0.005)
+            if has_ended and not ready:
+                break
             for key, _ in ready:
                 if data := os.read(key.fd, 1 << 16):
                     yield key.data, data
                 else:
                     pipes.unregister(key.fileobj)
+    yield STDOUT, b""
+    yield STDERR, b""
 
 
 def run_masked(
@@ -2929,41 +3024,39 @@ def run_masked(
     values: Mapping[str, bytes],
     outputs: Sequence[IO[bytes]],
 ) -> int:
-    """Run a program with `variables` set to the secrets that they name, and return its status as a shell would."""
+    """Run a program with each variable set to the secret that it names. Returns a shell's status."""
+    names: dict[bytes, str] = {}
     for name, value in values.items():
         if b"\0" in value or len(value) > 100_000:
             message = f"The secret {name} is binary or too long for a variable."
-            raise BadInput(message, f"Pipe it: `telar boveda leer {name}`.")
-    names = {
-        each: name
-        for name, value in values.items()
-        for each in (*spellings(value), *wrapped_base64(value.strip()))
-    }
-    maskers = Masker(names), Masker(names)
-    child = launch(
-        argv, {variable: os.fsdecode(values[name]) for variable, name in variables.items()}
-    )
+            raise BadInput(message, f"Pipe it: {suggest('boveda leer', name)}.")
+        names |= dict.fromkeys([*spellings(value), *wrapped_base64(value.strip())], name)
+    maskers = [Masker(names), Masker(names)]
+    settings = {variable: os.fsdecode(values[name]) for variable, name in variables.items()}
+    child = launch(argv, settings)
     with child, on_stop_signals(child.send_signal):
-        for index, data in itertools.chain(output_of(child), [(0, b""), (1, b"")]):
-            outputs[index].write(maskers[index].feed(data))
-            outputs[index].flush()
+        for stream, data in output_of(child):
+            outputs[stream].write(maskers[stream].feed(data))
+            outputs[stream].flush()
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 
 def kill_family(leader: int) -> None:
-    """End the session that `leader` began, and its descendants that left it."""
-    children, doomed = defaultdict(list), []
-    for pid in map(
-        int, filter(str.isdigit, os.listdir("/proc") if os.path.exists("/proc/self/stat") else ())
-    ):
+    """End the process session that `leader` began, and its descendants that have left it."""
+    import signal
+
+    children = defaultdict(list)
+    members = []
+    entries = os.listdir("/proc") if has_proc() else []
+    for pid in map(int, filter(str.isdigit, entries)):
         with contextlib.suppress(OSError):
             if os.getsid(pid) == leader:
-                doomed.append(pid)
+                members.append(pid)
             if process := inspect_process(pid):
                 children[process.parent].append(pid)
-    for pid in [*depth_first(doomed, children.__getitem__)[0], -leader]:
+    for pid in [*depth_first(members, children.__getitem__).order, -leader]:
         with contextlib.suppress(OSError):
-            os.kill(pid, 9)
+            os.kill(pid, signal.SIGKILL)
 
 
 class Ran(NamedTuple):
@@ -2979,25 +3072,21 @@ def run_limited(
     """Run a program for at most `seconds`, and leave none of its children behind."""
     import subprocess
 
-    maskers = [Masker({text.encode(): name for text, name in secrets.items()}) for _ in range(2)]
-    ends, whole = [b"", b""], sha256()
+    maskers = [Masker.of_texts(secrets), Masker.of_texts(secrets)]
+    ends = [b"", b""]
+    whole = sha256()
     child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
     with child, on_stop_signals(lambda number: sys.exit(128 + number)):
         try:
-            for index, data in itertools.chain(
-                output_of(child, time.monotonic() + seconds), [(0, b""), (1, b"")]
-            ):
-                ends[index] = (ends[index] + maskers[index].feed(data))[-OUTPUT_KEPT:]
-                whole.update(b"" if index else data)
+            for stream, data in output_of(child, time.monotonic() + seconds):
+                ends[stream] = (ends[stream] + maskers[stream].feed(data))[-OUTPUT_KEPT:]
+                if stream == STDOUT:
+                    whole.update(data)
             status = child.poll()
         finally:
             kill_family(child.pid)
-    return Ran(
-        status,
-        ends[0].decode(errors="replace"),
-        ends[1].decode(errors="replace"),
-        whole.hexdigest(),
-    )
+    out, err = (end.decode(errors="replace") for end in ends)
+    return Ran(status, out, err, whole.hexdigest())
 
 
 # --- Writing the search index ---
@@ -3973,75 +4062,86 @@ def section(heading: str, lines: Iterable[str]) -> list[str]:
     return ["", Heading(heading), *body] if body else []
 
 
+def rendered_size(line: str) -> int:
+    return len(plain_line(line)) + 1
+
+
 def shortened(line: str, size: int) -> str:
     """`line`, cut so that it takes at most `size` characters once rendered."""
-    kept = line[:size]
-    if len(line) < size and len(plain_line(line)) < size:
+    mark_of_cut = " […]"
+    if len(line) < size and rendered_size(line) <= size:
         return line
-    while kept and (excess := len(plain_line(kept)) + len(" […]\n") - size) > 0:
-        kept = kept[: -max(1, excess // 9)]
-    return type(line)(kept.rstrip() + " […]")
+    kept = line[:size]
+    while kept and rendered_size(kept) + len(mark_of_cut) > size:
+        excess = rendered_size(kept) + len(mark_of_cut) - size
+        kept = kept[: -max(1, excess // 9)]  # one character may render as nine
+    return type(line)(kept.rstrip() + mark_of_cut)
 
 
-LEAST_LINE = 200  # characters of a line that are kept before whole lines are dropped
+CUT_NOTICE = 45  # characters of the line that tells of a cut, beside its note
+LEAST_LINE = 200  # characters of each line that are kept before whole lines are dropped
 
 
 def shares(sizes: Sequence[int], weights: Sequence[int], budget: int) -> list[int]:
     """Split `budget` by weight. What one does not need goes to the others."""
-    given, weight_left = [0] * len(sizes), sum(weights)
+    given = [0] * len(sizes)
+    weight_left = sum(weights)
     for at in sorted(range(len(sizes)), key=lambda at: sizes[at] / weights[at]):
         given[at] = min(sizes[at], budget * weights[at] // weight_left)
-        budget, weight_left = budget - given[at], weight_left - weights[at]
+        budget -= given[at]
+        weight_left -= weights[at]
     return given
 
 
-def fitted(lines: list[str], budget: int, note: str) -> list[str]:
-    """Shorten the long lines, then drop the last ones, and say so."""
-    sizes = [len(plain_line(line)) + 1 for line in lines]
+def fitted(lines: Sequence[str], budget: int, note: str, keep_end: bool = False) -> list[str]:
+    """These lines in `budget` characters: long ones are shortened, and then some are dropped.
+
+    The first line and the alerts are the last to go. The rest go from the end or, with `keep_end`,
+    from the middle. A line in their place says so, with `note` on how to read them.
+    """
+
+    def worth(at: int) -> tuple[bool, bool, int]:
+        from_an_end = min(at, len(lines) - at) if keep_end else at
+        return at > 0, not isinstance(lines[at], Alert), from_an_end
+
+    sizes = [rendered_size(line[: budget + 1]) for line in lines]
     if sum(sizes) <= budget:
-        return lines
-    budget -= len(note) + 45
-    totals = itertools.accumulate(min(size, LEAST_LINE) for size in sizes)
-    count = sum(1 for total in totals if total <= budget)
-    kept = list(map(shortened, lines, shares(sizes[:count], [1] * count, budget)))
-    dropped = f", {plural(len(lines) - count, 'line')} left out" if count < len(lines) else ""
-    return [*kept, Aside(f"  (cut to fit{dropped}; {note})")]
+        return list(lines)
+    budget -= len(note) + CUT_NOTICE
+    kept = []
+    needed = 0
+    for at in sorted(range(len(lines)), key=worth):
+        needed += min(sizes[at], LEAST_LINE)
+        if needed > budget:
+            break
+        kept.append(at)
+    kept.sort()
+    allowed = shares([sizes[at] for at in kept], [1] * len(kept), budget)
+    shown = [shortened(lines[at], size) for at, size in zip(kept, allowed, strict=True)]
+    dropped = len(lines) - len(kept)
+    how = f"cut to fit, {plural(dropped, 'line')} left out" if dropped else "cut to fit"
+    first_gap = next((place for place, at in enumerate(kept) if place != at), len(kept))
+    shown.insert(first_gap, Aside(f"  ({how}; {note})"))
+    return shown
 
 
-TEXT_SIZE, NOTICE_SIZE = (
-    15_000,
-    3000,
-)  # characters that a result, and that an error or the warnings, may print
+TEXT_SIZE = 15_000  # characters that a result may print
+
+
+NOTICE_SIZE = 3000  # and an error, or the warnings
 
 
 def bounded(lines: Iterable[str], size: int, note: str = "--json has all") -> list[str]:
-    """Any output, in about `size` characters. Each section gets its share, and keeps its alerts and both its ends."""
+    """Any output in `size` characters. Each section is `fitted` to its share."""
     sections: list[list[str]] = [[]]
     for line in lines:
         if isinstance(line, Heading) and len(sections) < 20:
             sections.append([])
         sections[-1].append(line)
-    costs = [[len(plain_line(line[:size])) + 1 for line in each] for each in sections]
-    shown: list[str] = []
-    for part, sizes, room in zip(
-        sections, costs, shares(list(map(sum, costs)), [1] * len(costs), size), strict=True
-    ):
-        if sum(sizes) <= room:
-            shown += part
-            continue
-        ranked = sorted(
-            range(len(part)),
-            key=lambda at: (at > 0, type(part[at]) is not Alert, min(at, len(part) - at)),
-        )
-        totals = itertools.accumulate(min(sizes[at], LEAST_LINE) for at in ranked)
-        kept = sorted(at for at, total in zip(ranked, totals, strict=True) if total <= room)
-        allowed = shares([sizes[at] for at in kept], [1] * len(kept), room)
-        cut = [shortened(part[at], most) for at, most in zip(kept, allowed, strict=True)]
-        dropped = (
-            f", {plural(len(part) - len(kept), 'line')} left out" if len(kept) < len(part) else ""
-        )
-        gap = next((place for place, at in enumerate(kept) if place != at), len(kept))
-        shown += [*cut[:gap], Aside(f"  (cut to fit{dropped}; {note})"), *cut[gap:]]
+    needs = [sum(rendered_size(line[:size]) for line in part) for part in sections]
+    shown = []
+    for part, room in zip(sections, shares(needs, [1] * len(needs), size), strict=True):
+        shown += fitted(part, room, note, keep_end=True)
     return shown
 
 
@@ -4516,30 +4616,33 @@ class GuardedCall(Call):
             error.remedy = re.sub(PASTED, lambda found: f"`{found[1]}{suffix}`", error.remedy)
 
 
+def _hide_in_error(error: TelarError, secrets: Mapping[str, str]) -> None:
+    masker = Masker.of_texts(secrets)
+    error.message = masker.mask(error.message)
+    error.remedy = masker.mask(error.remedy)
+    error.causes = masker.mask(error.causes)
+    error.details = masker.mask(error.details)
+
+
 def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = None) -> TelarError:
-    """An error may quote a secret that was typed by mistake. No server is started to find that out: while it
-    cannot be asked, whatever was typed and is long enough to be one is left out."""
+    """Mask an error, which may quote a secret that was typed by mistake.
+
+    No server is started to find that out. While it cannot be asked, whatever was typed and is long
+    enough to be a secret is left out of the message.
+    """
     try:
-        if type(error) is Unavailable or not keyring():
-            return error
-        secrets = transact(
-            Call("", Caller("-", url=url)), known_secrets, writing=False, retry=False, wake=False
-        )
+        if type(error) is not Unavailable and keyring():
+            call = Call("", Caller("-", url=url))
+            secrets = transact(call, known_secrets, writing=False, retry=False, wake=False)
+            _hide_in_error(error, secrets)
     except Unavailable:
-        long_words = (
-            str(each)
-            for each in typed
-            if len(str(each)) >= MIN_LEAK and not str(each).startswith("--")
-        )
-        if (message := masked(error.message, dict.fromkeys(long_words, "…"))) != error.message:
-            error.message = f"{message} ([…] is what you typed: with the server down, it cannot be told from a secret.)"
-        return error
+        suspects = [word for word in map(str, typed) if len(word) >= MIN_LEAK and word[:2] != "--"]
+        message = Masker.of_texts(dict.fromkeys(suspects, "…")).mask(error.message)
+        if message != error.message:
+            why = "with the server down, it cannot be told from a secret"
+            error.message = f"{message} ([…] is what you typed: {why}.)"
     except (TelarError, OSError):
-        return error
-    secrets |= {repr(text)[1:-1]: name for text, name in secrets.items()}  # as click quotes them
-    error.message, error.remedy = masked([error.message, error.remedy], secrets)
-    error.causes = masked(error.causes, secrets)
-    error.details = masked(error.details, secrets)
+        pass
     return error
 
 
@@ -6495,6 +6598,8 @@ def cmd_fuente(
 # --- Facts: the resolver ---
 # Pure functions. Every value that telar shows comes from `resolve`.
 
+
+Slot = tuple[int, str, str]  # a node, a predicate, and an aspect or none
 Span = tuple[datetime, datetime]  # from, and up to but not including
 ALWAYS: Span = (datetime.min, datetime.max)
 
@@ -6555,7 +6660,7 @@ class Fact(NamedTuple):
     juicios: tuple[Ruling, ...] = ()
 
     @property
-    def slot(self) -> tuple[int, str, str]:
+    def slot(self) -> Slot:
         return self.nodo, self.predicado, self.aspecto
 
     @property
@@ -6569,17 +6674,18 @@ class Fact(NamedTuple):
     @property
     def rank(self) -> int:
         """Its authority. A source that does not hold the quote lends none."""
-        return (
-            -1
-            if self.evidencia == "no_verificada"
-            else AUTHORITIES.index(self.autoridad or "observacion")
-        )
+        if self.evidencia == "no_verificada":
+            return -1
+        return AUTHORITIES.index(self.autoridad or "observacion")
+
+    def agrees_with(self, other: Fact) -> bool:
+        return self.slot == other.slot and self.says == other.says
 
     def evidence(self, known: datetime = NEVER) -> Evidence:
-        confirmed = any(
-            ruling.clase == "confirmado" and ruling.fecha <= known for ruling in self.juicios
-        )
-        return "confirmada" if confirmed else self.evidencia
+        for ruling in self.juicios:
+            if ruling.clase == "confirmado" and ruling.fecha <= known:
+                return "confirmada"
+        return self.evidencia
 
     def spans(self, known: datetime = NEVER) -> list[Span]:
         """When it holds, by what telar knew at `known`.
@@ -6589,81 +6695,115 @@ class Fact(NamedTuple):
         """
         if self.registrado > known or (self.retirado and self.retirado <= known):
             return []
-        cuts = [
-            ruling
-            for ruling in self.juicios
-            if ruling.clase != "confirmado" and ruling.fecha <= known
-        ]
+        cuts = [cut for cut in self.juicios if cut.clase != "confirmado" and cut.fecha <= known]
         ends = [self.hasta, *(cut.desde for cut in cuts if cut.clase == "reemplazado")]
         ended_before = any(end and end <= self.registrado for end in ends)
-        spans = [
-            (
-                self.desde or (ALWAYS[0] if ended_before else self.registrado),
-                self.hasta or ALWAYS[1],
-            )
-        ]
+        start = self.desde or (datetime.min if ended_before else self.registrado)
+        spans = [(start, self.hasta or datetime.max)]
         for cut in cuts:
-            kept = [(ALWAYS[0], cut.desde or ALWAYS[0]), (cut.hasta or ALWAYS[1], ALWAYS[1])]
-            spans = overlap(spans, kept)
+            before = (datetime.min, cut.desde or datetime.min)
+            after = (cut.hasta or datetime.max, datetime.max)
+            spans = overlap(spans, [before, after])
         return spans
 
-    def disputes(self, other: Fact) -> bool:
-        """Whether the two cannot both hold at one moment."""
-        if self.slot != other.slot or self.says == other.says:
-            return False
-        declared = (
-            squeeze(self.rival or "") == other.says or squeeze(other.rival or "") == self.says
-        )
-        return declared or not self.accumulates
+
+class Held(NamedTuple):
+    """A fact, and one stretch of time in which it holds."""
+
+    fact: Fact
+    start: datetime
+    end: datetime
+
+
+class Rivalries:
+    """Which of some facts contradict which, by what was known at `known`.
+
+    Two facts contradict each other while both hold, if they give different values for one slot.
+    In a slot that accumulates, they do so only if one was declared to contradict the other's value.
+    """
+
+    def __init__(self, facts: Iterable[Fact], known: datetime = NEVER) -> None:
+        self.known = known
+        self.by_slot: defaultdict[Slot, dict[str, list[Held]]] = defaultdict(dict)  # and by value
+        self.declared_against: defaultdict[tuple[Slot, str], list[Held]] = defaultdict(list)
+        for fact in facts:
+            periods = [Held(fact, start, end) for start, end in fact.spans(known)]
+            self.by_slot[fact.slot].setdefault(fact.says, []).extend(periods)
+            if fact.rival and squeeze(fact.rival) != fact.says:
+                self.declared_against[fact.slot, squeeze(fact.rival)] += periods
+
+    def _opposed(self, fact: Fact) -> Iterator[Held]:
+        """Those that could not hold at the same time as this one."""
+        own = fact.says
+        by_value = self.by_slot[fact.slot]
+        if fact.accumulates:
+            yield from self.declared_against.get((fact.slot, own), ())
+            if fact.rival and squeeze(fact.rival) != own:
+                yield from by_value.get(squeeze(fact.rival), ())
+            return
+        for value, periods in by_value.items():
+            if value != own:
+                yield from periods
+
+    def during(self, fact: Fact, span: Span) -> Iterator[Held]:
+        start, end = span
+        return (held for held in self._opposed(fact) if held.start < end and start < held.end)
+
+    def at(self, fact: Fact, moment: datetime) -> bool:
+        """Whether another fact contradicts this one at that moment."""
+        return any(held.start <= moment < held.end for held in self._opposed(fact))
+
+    def of(self, fact: Fact) -> list[Fact]:
+        """The facts that contradict this one at some moment, oldest first."""
+        found: dict[int, Fact] = {}
+        for span in fact.spans(self.known):
+            found |= {held.fact.id: held.fact for held in self.during(fact, span)}
+        return [found[number] for number in sorted(found)]
 
 
 def overlap(these: Iterable[Span], those: Sequence[Span]) -> list[Span]:
-    shared = ((max(one[0], other[0]), min(one[1], other[1])) for one in these for other in those)
-    return [(start, end) for start, end in shared if start < end]
-
-
-def rivals(fact: Fact, facts: Iterable[Fact]) -> list[Fact]:
-    """The assertions that contradict `fact` at some moment."""
-    spans = fact.spans()
-    return [other for other in facts if fact.disputes(other) and overlap(other.spans(), spans)]
+    """The stretches of time that are in both."""
+    shared = []
+    for (start, end), (other_start, other_end) in itertools.product(these, those):
+        if max(start, other_start) < min(end, other_end):
+            shared.append((max(start, other_start), min(end, other_end)))
+    return shared
 
 
 def resolve(facts: Iterable[Fact], at: datetime, known: datetime = NEVER) -> list[Value]:
-    """The values that held at `at`, by what was known at `known`: one row for each different value.
+    """The values that held at `at`, by what was known at `known`: one for each different value.
 
     Nothing wins a contradiction. All its values are returned, marked.
     """
-    holding = [
-        (fact, span) for fact in facts for span in fact.spans(known) if span[0] <= at < span[1]
-    ]
+    holding = []
+    for fact in facts:
+        holding += [Held(fact, start, end) for start, end in fact.spans(known) if start <= at < end]
+    rivalries = Rivalries((held.fact for held in holding), known)
     values = []
-    for slot in grouped(holding, lambda held: held[0].slot).values():
-        by_value = grouped(slot, lambda held: held[0].says)
-        pairs = [
-            (fact.says, squeeze(fact.rival))
-            for fact, _ in slot
-            if fact.rival and squeeze(fact.rival) in by_value
-        ]
-        disputed = {text for pair in pairs for text in pair}
-        clash = len(by_value) > 1 and not slot[0][0].accumulates
-        values += [
-            _value(support, clash or text in disputed, known) for text, support in by_value.items()
-        ]
+    for slot in grouped(holding, lambda held: held.fact.slot).values():
+        for support in grouped(slot, lambda held: held.fact.says).values():
+            is_disputed = any(rivalries.at(held.fact, at) for held in support)
+            values.append(_value(support, is_disputed, known))
     return values
 
 
-def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) -> Value:
-    """One value, shown through its best and then newest assertion. Those with no source count as one."""
-    fact, span = max(
-        support, key=lambda held: (EVIDENCE.index(held[0].evidence(known)), held[0].id)
-    )
-    families = {each.familia for each, _ in support if each.evidence(known) != "no_verificada"}
+def _value(support: list[Held], is_disputed: bool, known: datetime) -> Value:
+    """One value, shown through the fact with the best evidence, and of those the newest."""
+
+    def strength(held: Held) -> tuple[int, int]:
+        return EVIDENCE.index(held.fact.evidence(known)), held.fact.id
+
+    fact, start, end = max(support, key=strength)
+    # Sources of one family count as one, and so do all the facts that have no source.
+    families = {
+        held.fact.familia for held in support if held.fact.evidence(known) != "no_verificada"
+    }
     return {
         "id": fact.id,
         "nodo": fact.nodo,
         "predicado": fact.predicado,
         "aspecto": fact.aspecto or None,
-        "estado": CONTRADICTED if disputed else "resuelto",
+        "estado": CONTRADICTED if is_disputed else "resuelto",
         "valor": fact.valor,
         "evidencia": fact.evidence(known),
         "fuentes_independientes": len(families),
@@ -6673,9 +6813,9 @@ def _value(support: list[tuple[Fact, Span]], disputed: bool, known: datetime) ->
         "registrado": fact.registrado,
         "sesion": fact.sesion,
         "trabajo": fact.trabajo,
-        "desde": None if span[0] == ALWAYS[0] else span[0],
-        "hasta": None if span[1] == ALWAYS[1] else span[1],
-        "apoyos": [each.id for each, _ in support],
+        "desde": None if start == datetime.min else start,
+        "hasta": None if end == datetime.max else end,
+        "apoyos": [held.fact.id for held in support],
     }
 
 
@@ -7041,43 +7181,50 @@ def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
     return draft._replace(evidencia=claim.evidence(), autoridad=authority)
 
 
-def _protection(tx: Tx, new: Fact, old: list[Fact], facts: list[Fact]) -> str | None:
-    """Why only a person may replace these assertions, if so."""
-    for fact in [] if tx.person else old:
+def _protection(tx: Tx, new: Fact, outgoing: list[Fact], rivalries: Rivalries) -> str | None:
+    """Why only a person may replace these facts, if so."""
+    if tx.person:
+        return None
+    for fact in outgoing:
         if fact.says == new.says:
             continue
         if fact.evidence() == "confirmada":
             return f"#{fact.id} is confirmed"
         if fact.rank > new.rank:
             return f"#{fact.id} has more authority ({fact.autoridad or 'observacion'})"
-        if fact.sesion != tx.session and rivals(fact, facts):
+        if fact.sesion != tx.session and rivalries.of(fact):
             return f"#{fact.id} is another's side of a contradiction"
     return None
 
 
 def _replaced_by(new: Fact, old: Fact, facts: list[Fact]) -> list[Fact]:
-    """The assertions that give way: `old`, and all that say the same in its slot."""
-    ahead = [(new.desde or new.registrado, ALWAYS[1])]
-    successors = [ruling.por for ruling in old.juicios if ruling.por]
+    """The facts that give way: `old`, and all that say the same in its slot."""
+    ahead = [(new.desde or new.registrado, datetime.max)]
+    successors = present(ruling.por for ruling in old.juicios)
     if old.retirado or (successors and not overlap(old.spans(), ahead)):
         fate = "withdrawn" if old.retirado else f"already replaced by #{successors[-1]}"
-        raise Conflict(
-            f"{quoted(old)} was {fate}.", f"See what stands now with `telar ver {old.nodo}`."
-        )
-    same = [fact for fact in facts if (fact.slot, fact.says) == (old.slot, old.says)]
+        remedy = f"See what stands now with {suggest('ver', old.nodo)}."
+        raise Conflict(f"{quoted(old)} was {fate}.", remedy)
+    same = filter(old.agrees_with, facts)
     return [fact for fact in same if fact.id == old.id or overlap(fact.spans(), ahead)]
 
 
 def _refuse_collision(node: Node, new: Fact, outgoing: list[Fact], facts: list[Fact]) -> None:
-    # A rival of the value that it supports or replaces is no new collision.
-    allies = outgoing + [
-        fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())
-    ]
-    expected = outgoing + [rival for ally in allies for rival in rivals(ally, facts)]
-    if standing := [fact for fact in rivals(new, facts) if fact not in expected]:
-        message = f"{node.nombre} already has another {new.predicado} for that time: {some(map(quoted, standing))}."
-        remedy = "If it changed, repeat with --reemplaza {0}. If you cannot tell which is true, with --contradice {0}."
-        raise Conflict(message, remedy.format(standing[-1].id))
+    """A rival of the value that the new fact supports or replaces is no new collision."""
+    rivalries = Rivalries(facts)
+    same = [fact for fact in facts if fact.says == new.says and overlap(fact.spans(), new.spans())]
+    expected = set(outgoing)
+    for ally in outgoing + same:
+        expected.update(rivalries.of(ally))
+    standing = [fact for fact in rivalries.of(new) if fact not in expected]
+    if standing:
+        number = standing[-1].id
+        raise Conflict(
+            f"{node.nombre} already has another {new.predicado} for that time:"
+            f" {some(map(quoted, standing))}.",
+            f"If it changed, repeat with --reemplaza {number}."
+            f" If you cannot tell which is true, with --contradice {number}.",
+        )
 
 
 def noted_fact(tx: Tx, node: Node, fact: Fact, against: list[int]) -> Assertion:
@@ -7097,6 +7244,22 @@ def noted_fact(tx: Tx, node: Node, fact: Fact, against: list[int]) -> Assertion:
     }
 
 
+def _replace(tx: Tx, outgoing: list[Fact], new: Fact) -> list[Replaced]:
+    replaced = []
+    for fact in outgoing:
+        rule_on(tx, fact, "reemplazado", new.id, (new.desde or tx.now, datetime.max))
+        aspect = fact.aspecto or None
+        replaced.append(
+            Replaced(id=fact.id, predicado=fact.predicado, aspecto=aspect, valor=fact.valor)
+        )
+    if outgoing and outgoing[0].aspecto != new.aspecto:
+        old = outgoing[0]
+        tx.warn(
+            f"{quoted(old)} was of another aspect, {old.aspecto or 'none'}, and no longer holds."
+        )
+    return replaced
+
+
 def assert_fact(
     tx: Tx,
     node: Node,
@@ -7104,23 +7267,26 @@ def assert_fact(
     replaces: Fact | None = None,
     contradicts: Fact | None = None,
 ) -> Assertion:
-    """Store a claim. Meeting another value is a conflict."""
+    """Store a claim. Meeting another value is a conflict, unless it replaces or contradicts that."""
     old = replaces or contradicts
     if old and (old.nodo, old.predicado) != (node.id, claim.predicado):
         message = f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}."
-        raise BadInput(message, f"`telar ver {node.ref}` shows its facts with their numbers.")
+        raise BadInput(message, f"{suggest('ver', node.ref)} shows its facts with their numbers.")
     if replaces and not claim.desde:
         claim = claim._replace(desde=tx.now)
-    new, facts = _draft(tx, usable(tx, node), claim), facts_about(tx, node.id, claim.predicado)
+    new = _draft(tx, usable(tx, node), claim)
+    facts = facts_about(tx, node.id, claim.predicado)
     outgoing = _replaced_by(new, replaces, facts) if replaces else []
-    if shield := _protection(tx, new, outgoing, facts):
+    if outgoing and (shield := _protection(tx, new, outgoing, Rivalries(facts))):
         tx.warn(
-            f"Not replaced, because {shield}. Both stand, as a contradiction, until a person runs `telar resolver`."
+            f"Not replaced, because {shield}."
+            " Both stand, as a contradiction, until a person runs `telar resolver`."
         )
-        outgoing, contradicts = [], replaces
+        outgoing = []
+        contradicts = replaces
     if contradicts:
         new = new._replace(rival=contradicts.valor)
-        if not rivals(new, [contradicts]):
+        if not Rivalries([contradicts]).of(new):
             cause = "the value is the same, or the aspect or period is not"
             remedy = (
                 "Give it the same aspect and an overlapping period, or ask a person to replace it."
@@ -7128,35 +7294,23 @@ def assert_fact(
             raise BadInput(f"That would not contradict {quoted(contradicts)}: {cause}.", remedy)
     else:
         _refuse_collision(node, new, outgoing, facts)
-    number = store_claim(tx, node.id, claim, contradicts.id if contradicts else None)
-    for fact in outgoing:
-        rule_on(tx, fact, "reemplazado", number, (claim.desde or tx.now, ALWAYS[1]))
-    if outgoing and outgoing[0].aspecto != new.aspecto:
-        tx.warn(
-            f"{quoted(outgoing[0])} was of another aspect, {outgoing[0].aspecto or 'none'}, and no longer holds."
-        )
+
+    new = new._replace(id=store_claim(tx, node.id, claim, contradicts.id if contradicts else None))
     others = [fact for fact in facts if fact.slot == new.slot and fact not in outgoing]
-    siblings = resolve(others, tx.now) if new.accumulates and not old else []
-    return {
-        **noted_fact(tx, node, new._replace(id=number), [fact.id for fact in rivals(new, others)]),
-        "reemplaza": [fact.id for fact in outgoing],
-        "reemplazados": [
-            {
-                "id": fact.id,
-                "predicado": fact.predicado,
-                "aspecto": fact.aspecto or None,
-                "valor": fact.valor,
-            }
-            for fact in outgoing
-        ],
-        "hermanos": [value for value in siblings if squeeze(value["valor"]) != new.says],
-    }
+    replaced = _replace(tx, outgoing, new)
+    noted = noted_fact(tx, node, new, [fact.id for fact in Rivalries(others).of(new)])
+    noted["reemplaza"] = [fact.id for fact in outgoing]
+    noted["reemplazados"] = replaced
+    if new.accumulates and not old:
+        standing = resolve(others, tx.now)
+        noted["hermanos"] = [value for value in standing if squeeze(value["valor"]) != new.says]
+    return noted
 
 
 def require_may_withdraw(tx: Tx, fact: Fact, facts: Iterable[Fact]) -> None:
     if fact.evidence() == "confirmada" and fact.spans():
         require_person(tx, "Withdrawing a confirmed fact")
-    if fact.sesion != tx.session and rivals(fact, facts):
+    if fact.sesion != tx.session and Rivalries(facts).of(fact):
         require_person(tx, "Withdrawing another's side of a contradiction")
 
 
@@ -7193,28 +7347,28 @@ def pick(tx: Tx, number: int) -> Judgement:
     """End a contradiction. The other values lose only the time in which they disputed this one."""
     winner = get_fact(tx, number)
     facts = facts_about(tx, winner.nodo, winner.predicado)
-    side = (
-        [fact for fact in facts if (fact.slot, fact.says) == (winner.slot, winner.says)]
-        if winner.spans()
-        else []
-    )
-    opposed = {rival.says for fact in side for rival in rivals(fact, facts)}
-    spans = [span for fact in side for span in fact.spans()]
-    same_slot = (fact for fact in facts if fact.slot == winner.slot)
-    losers = [fact for fact in same_slot if fact.says in opposed and overlap(fact.spans(), spans)]
-    if not losers:
-        raise Conflict(
-            f"{quoted(winner)} is in no contradiction.", "`telar dudas` lists those that there are."
-        )
+    rivalries = Rivalries(facts)
+    spans: list[Span] = []  # in which the winning value holds
+    opposed: set[str] = set()
+    for fact in filter(winner.agrees_with, facts):
+        spans += fact.spans()
+        opposed.update(rival.says for rival in rivalries.of(fact))
+    losers = [
+        fact
+        for fact in facts
+        if fact.slot == winner.slot and fact.says in opposed and overlap(fact.spans(), spans)
+    ]
+    if not (losers and winner.spans()):
+        remedy = f"{suggest('dudas')} lists those that there are."
+        raise Conflict(f"{quoted(winner)} is in no contradiction.", remedy)
     for loser, span in itertools.product(losers, spans):
         if overlap(loser.spans(), [span]):
             rule_on(tx, loser, "descartado", number, span)
-    discarded = [fact.id for fact in losers]
     return {
         "id": number,
         "valor": winner.valor,
         "nodo": get(tx, winner.nodo),
-        "descartados": discarded,
+        "descartados": [fact.id for fact in losers],
     }
 
 
@@ -7905,6 +8059,9 @@ class Profile(NamedTuple):
     labels: list[frozenset[str]]  # keywords of its title, and of each alias
     summary: frozenset[str]
 
+    def all_marks(self) -> frozenset[str]:
+        return self.names.union(self.aliases, self.summary, *self.labels)
+
 
 def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
     aliases = aliases_of(tx, [node.id for node in nodes])
@@ -7921,12 +8078,11 @@ def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
 
 
 def _overlapping(mine: frozenset[str], theirs: frozenset[str]) -> bool:
-    shared = len(mine & theirs)
-    return (
-        likeness(mine, theirs) >= 0.5
-        if shared == 2
-        else shared >= 3 and 2 * shared >= min(len(mine), len(theirs))
-    )
+    """Whether two summaries share enough. With only two words in common, it takes more."""
+    alike = likeness(mine, theirs)
+    if alike.shared == 2:
+        return alike.of_all >= 0.5
+    return alike.shared > 2 and alike.of_shorter >= 0.5
 
 
 def resemblance(one: Profile, other: Profile) -> str | None:
@@ -7937,12 +8093,13 @@ def resemblance(one: Profile, other: Profile) -> str | None:
         return None
     if one.names & other.names:
         return "the same title"
-    if any(likeness(mine, theirs) >= 0.7 for mine in one.labels for theirs in other.labels):
-        return "nearly the same name"
-    with_titles = one.summary | one.labels[0], other.summary | other.labels[0]
-    if (one.summary or other.summary) and (
-        _overlapping(one.summary, other.summary) or _overlapping(*with_titles)
-    ):
+    for mine, theirs in itertools.product(one.labels, other.labels):
+        if likeness(mine, theirs).of_all >= 0.7:
+            return "nearly the same name"
+    if not (one.summary or other.summary):
+        return None
+    with_titles = _overlapping(one.summary | one.labels[0], other.summary | other.labels[0])
+    if with_titles or _overlapping(one.summary, other.summary):
         return "overlapping summaries"
     return None
 
@@ -8608,33 +8765,6 @@ def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
 
 # --- Recall: a lesson before the mistake ---
 
-# Programs that start another: the letters of their options that take a value, and how many operands come before it.
-LAUNCHERS = {
-    **dict.fromkeys(
-        (
-            *SHELLS,
-            "python",
-            "python3",
-            "node",
-            "ruby",
-            "perl",
-            "php",
-            "npx",
-            "uvx",
-            "time",
-            "nohup",
-        ),
-        ("", 0),
-    ),
-    **dict.fromkeys(
-        ("if", "then", "else", "do", "while", "until", "!", "exec", "command"), ("", 0)
-    ),
-    **dict.fromkeys(("uv run", "poetry run", "pipx run", "bundle exec"), ("", 0)),
-    **dict.fromkeys(("sudo", "doas", "env", "nice", "xargs"), ("ugnIP", 0)),
-    **dict.fromkeys(("docker exec", "docker run", "kubectl exec"), ("uewvpnc", 1)),
-    "timeout": ("sk", 1),
-    "ssh": ("ipolFJLR", 1),
-}
 # A word that needs the next to mean something, as in `npm run build`; and programs that mean what their operand does.
 GROUPING = (
     "run",
@@ -8672,31 +8802,46 @@ OPTIONS = (
 )
 
 
+def _started_by(launcher: Launcher, words: Sequence[str]) -> Sequence[str]:
+    """The command among the words that follow a launcher's name."""
+    at = 0
+    operands = launcher.operands
+    while at < len(words):
+        word = words[at]
+        if word.startswith("-"):
+            takes_value = len(word) == 2 and word[1] in launcher.valued
+            at += 2 if takes_value else 1
+        elif operands:
+            operands -= 1
+            at += 1
+        else:
+            break
+    return words[at:]
+
+
 def invocations(words: Sequence[str]) -> Iterator[list[str]]:
-    """A command from the bare name of its program on, and the one that it starts. A mere launcher is left out."""
-    if not (
-        words := list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))
-    ):
+    """A command, from its program's bare name on; and then any command that it starts.
+
+    `sudo -u ops /usr/bin/make test` gives only `make test`. A launcher is itself worth a lesson only
+    if it has an operand: `ssh web1 uptime` gives that, and `uptime`.
+    """
+    words = list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))
+    if not words:
         return
-    program, *rest = os.path.basename(words[0]), *words[1:]
-    launcher = next(
-        (name for name in (" ".join([program, *rest[:1]]), program) if name in LAUNCHERS), None
-    )
-    if launcher is None or LAUNCHERS[launcher][1]:
+    program = os.path.basename(words[0])
+    rest = words[1:]
+    with_verb = " ".join([program, *rest[:1]])
+    name = with_verb if with_verb in LAUNCHERS else program
+    launcher = LAUNCHERS.get(name)
+    if launcher and not launcher.shows_command:
+        launcher = None
+    if launcher is None or launcher.operands:
         yield [program, *rest]
-    if starts := [
-        at
-        for at, word in enumerate(rest)
-        if word in ("--", "-exec") and (launcher or program in ("find", "telar"))
-    ]:
-        yield from invocations(rest[starts[0] + 1 :])
+    marks = [at for at, word in enumerate(rest) if word in ("--", "-exec")]
+    if marks and (launcher or program in ("find", "telar")):
+        yield from invocations(rest[marks[0] + 1 :])
     elif launcher:
-        (valued, operands), rest = LAUNCHERS[launcher], rest[launcher.count(" ") :]
-        while rest and (rest[0].startswith("-") or (operands := operands - 1) >= 0):
-            rest = rest[
-                2 if len(rest[0]) == 2 and rest[0][0] == "-" and rest[0][1] in valued else 1 :
-            ]
-        yield from invocations(rest)
+        yield from invocations(_started_by(launcher, words[len(name.split()) :]))
 
 
 SHELL_WORDS = (
@@ -9483,21 +9628,6 @@ def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place
     return place
 
 
-def harmless(tx: Tx, value: T) -> T:
-    """What git said, as it can be stored: a secret or an odd byte in a name must not fail the command."""
-    readable: T = json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    return masked(readable, known_secrets(tx))
-
-
-def without_secrets(tx: Tx, text: str) -> str:
-    """A text that nobody typed for telar, and so cannot be refused: what the leak check knows of is blanked instead."""
-    keys = r"(?s)-{4,} ?BEGIN [A-Z0-9 ]*PRIVATE KEY.*"
-    text = re.sub(keys, BLANK, harmless(tx, text))
-    for pattern in password_patterns(text):
-        text = re.sub(rf"(?i)(?:{pattern})\S*", BLANK, text)
-    return text
-
-
 def store_place(
     tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place
 ) -> None:
@@ -9508,7 +9638,7 @@ def store_place(
         reserva=lease.id,
         clase=kind,
         repo=repo,
-        cuerpo=harmless(tx, place),
+        cuerpo=storable(tx, place),
     )
 
 
@@ -9687,7 +9817,7 @@ def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
         store_traces(
             tx,
             lease.nodo,
-            (each._replace(valor=harmless(tx, each.valor)) for each in new[:MOST_FILES]),
+            (each._replace(valor=storable(tx, each.valor)) for each in new[:MOST_FILES]),
         )
         known += new
         if traces or mine.intersection(work.files):
@@ -9775,7 +9905,7 @@ def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Reposit
             f"This repository is already {node.nombre}.",
             f"Rename it with `telar editar {node.ref} --nombre NAME`.",
         )
-    title = harmless(tx, place_of(checkout, checkout.folder, look=False)["repositorio"] or "")
+    title = storable(tx, place_of(checkout, checkout.folder, look=False)["repositorio"] or "")
     if asked:
         node = usable(tx, find(tx, str(asked.id), "recurso"))
     else:
@@ -9977,203 +10107,191 @@ class Subjects:
         return node
 
 
-def _earlier_rivals(facts: Iterable[Fact], first: int) -> dict[int, list[int]]:
-    """For each assertion from `first` on, those before it that it contradicts. Most in a slot never meet."""
-    found = {}
-    seen: dict[object, list[tuple[int, str, Span]]] = defaultdict(list)
-    for fact in facts:
-        value, spans = fact.says, fact.spans()
-        for start, end in spans if fact.id >= first else ():
-            met = seen[fact.slot, value if fact.accumulates else None]
-            found[fact.id] = [
-                *{each: 0 for each, text, (a, b) in met if a < end and start < b and text != value}
-            ]
-        if fact.rival or not fact.accumulates:
-            disputes = squeeze(fact.rival or "") if fact.accumulates else None
-            seen[fact.slot, disputes] += [(fact.id, value, span) for span in spans]
-    return found
+def _statement(fact: Fact) -> tuple[object, ...]:
+    """All that makes a proposed fact the same as one that its source has already given."""
+    return fact.slot, fact.says, fact.desde, fact.hasta, fact.cita
 
 
 def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
-    """Store a reading. A collision becomes a contradiction, and reading the same file twice adds nothing."""
-
-    def statement(fact: Fact) -> tuple[object, ...]:
-        return *fact.slot, fact.says, fact.desde, fact.hasta, fact.cita
+    """Store a reading. A collision becomes a contradiction, and a second run adds nothing."""
 
     def report(tx: Tx) -> Extraction:
-        against = _earlier_rivals(
-            [*facts, *(fact for _, fact in stored)], stored[0][1].id if stored else 1 << 62
-        )
         nodes = load(tx, subjects.nodes)
-        checked = [
-            *dict.fromkeys([*(node.id for node in subjects.made), *ids_of(subjects.given_aliases)])
-        ]
-        twins = possible_duplicates(tx, [nodes[number] for number in checked])
+        rivalries = Rivalries([*facts, *(fact for _, fact in stored)])
+        noted = []
+        for line, fact in stored:
+            earlier = [rival.id for rival in rivalries.of(fact) if rival.id < fact.id]
+            noted.append(noted_fact(tx, nodes[fact.nodo], fact, earlier))
+            noted[-1]["linea"] = line
+        newly_named = distinct(ids_of(subjects.made + subjects.given_aliases))
+        twins = possible_duplicates(tx, [nodes[node] for node in newly_named])
         return {
             "creados": [nodes[node.id] for node in subjects.made],
-            "datos": [
-                {"linea": line, **noted_fact(tx, nodes[fact.nodo], fact, against.get(fact.id, []))}
-                for line, fact in stored
-            ],
+            "datos": noted,
             "repetidos": len(proposals) - len(stored),
             "posibles_duplicados": [
-                Lookalike(nodo=nodes[each], con=twins[each]) for each in checked if twins[each]
+                Lookalike(nodo=nodes[node], con=twins[node]) for node in twins if twins[node]
             ],
         }
 
-    if not (proposals := read_proposals(tx, file)):
+    proposals = read_proposals(tx, file)
+    if not proposals:
         raise BadInput(f"{file.name} holds no assertions.", "Write one JSON object on each line.")
-    subjects, stored = Subjects(tx, proposals), list[tuple[int, Fact]]()
+    subjects = Subjects(tx, proposals)
     facts = load_facts(tx, f"SELECT r.id {owned('dato')}", subjects.nodes)
-    known = {statement(fact) for fact in facts if fact.fuente == source["nombre"]}
+    known = {_statement(fact) for fact in facts if fact.fuente == source["nombre"]}
+    stored: list[tuple[int, Fact]] = []  # each with its line
     for proposal in proposals:
         with file.blame(proposal.line):
-            node, claim = subjects.of(proposal), proposal.claim._replace(fuente=source)
+            node = subjects.of(proposal)
+            claim = proposal.claim._replace(fuente=source)
             new = _draft(tx, node, claim)._replace(cita=claim.cita)
-            if statement(new) not in known:
-                known.add(statement(new))
+            if _statement(new) not in known:
+                known.add(_statement(new))
                 stored.append((proposal.line, new._replace(id=store_claim(tx, node.id, claim))))
     return later(report)
 
 
-class Comparison:
-    """How two readings differ. Each step takes out what it can account for, the surest first."""
+def _as_proposed(proposal: Proposal) -> Proposed:
+    claim = proposal.claim
+    return {
+        "linea": proposal.line,
+        "sujeto": proposal.subject,
+        "predicado": claim.predicado,
+        "aspecto": claim.aspecto or None,
+        "valor": claim.valor,
+        "desde": claim.desde,
+        "hasta": claim.hasta,
+        "cita": claim.cita,
+    }
 
-    def __init__(self, one: list[Proposal], other: list[Proposal]) -> None:
-        self.left = [{each.line: each for each in side} for side in (one, other)]
-        self.subjects = [{name_key(each.subject) for each in side} for side in (one, other)]
-        pairs = ((each.subject, alias) for each in one + other for alias in each.aliases)
-        self.synonyms = {frozenset(map(name_key, pair)) for pair in pairs}
+
+class Comparison:
+    """How two readings, A and B, differ. Each step takes out what it can account for."""
+
+    def __init__(self, a: list[Proposal], b: list[Proposal]) -> None:
         self.keywords = functools.cache(keywords)
         self.key = functools.cache(name_key)
-        self.differences: list[Difference] = []
+        # What is not yet accounted for, by line:
+        self.a = {proposal.line: proposal for proposal in a}
+        self.b = {proposal.line: proposal for proposal in b}
+        self.subjects_of_a = {self.key(proposal.subject) for proposal in a}
+        self.subjects_of_b = {self.key(proposal.subject) for proposal in b}
+        self.synonyms: set[frozenset[str]] = set()
+        for proposal in a + b:
+            for alias in proposal.aliases:
+                self.synonyms.add(frozenset((self.key(proposal.subject), self.key(alias))))
         self.agreed = 0
-        self.names: dict[tuple[str, str], None] = {}
+        self.differences: list[Difference] = []
+        self.other_names: defaultdict[str, list[str]] = defaultdict(list)
+
+    def run(self) -> Comparison:
+        """The surest steps come first, and all of them first among subjects with the same name."""
         for same_name in (True, False):
-            self._pair(
-                same_name, lambda a, b: float(self._statement(a) == self._statement(b)), None
-            )
-            self._splits(same_name)
+            self._pair(same_name, self._identity, None)
+            self._find_splits(same_name)
             self._pair(same_name, self._similarity, "reformulado")
-        for each in list(self.left[0].values()):
-            self._account("omitido", [each], [])
-        for each in list(self.left[1].values()):
-            self._account("omitido", [], [each])
-        for name, others in self._names():
-            self.differences.append(
-                {"tipo": "dos_nombres", "nombres": [name, *others], "a": [], "b": []}
-            )
-
-    @staticmethod
-    def _statement(proposal: Proposal) -> object:
-        return proposal.kind, proposal.claim._replace(
-            valor=squeeze(proposal.claim.valor), cita=None
-        )
-
-    def _names(self) -> Iterator[tuple[str, list[str]]]:
-        """Each thing that goes by several names, across the readings or within one."""
-        joined = grouped([*self.names, *(pair[::-1] for pair in self.names)], lambda pair: pair[0])
-        seen: set[str] = set()
-        for name in list(joined):
-            if name not in seen:
-                family = depth_first([name], lambda each: [pair[1] for pair in joined[each]])[0][
-                    ::-1
-                ]
-                seen.update(family)
-                yield family[0], family[1:]
+        for proposal in list(self.a.values()):
+            self._account("omitido", [proposal], [])
+        for proposal in list(self.b.values()):
+            self._account("omitido", [], [proposal])
+        reported: set[str] = set()
+        for name in list(self.other_names):
+            if name not in reported:
+                names = depth_first([name], self.other_names.__getitem__).order[::-1]
+                reported.update(names)
+                self.differences.append({"tipo": "dos_nombres", "nombres": names, "a": [], "b": []})
+        return self
 
     def _related(self, same_name: bool, a: Proposal, b: Proposal) -> bool:
-        """Two names that both readings use are two things, unless one is given as the other's alias."""
-        one, other = self.key(a.subject), self.key(b.subject)
+        """Two names that both readings use are two things, unless one is the other's alias."""
+        one = self.key(a.subject)
+        other = self.key(b.subject)
         if same_name or one == other:
             return one == other
-        unshared = one not in self.subjects[1] or other not in self.subjects[0]
-        return a.kind == b.kind and (unshared or frozenset((one, other)) in self.synonyms)
+        is_unshared = one not in self.subjects_of_b or other not in self.subjects_of_a
+        return a.kind == b.kind and (is_unshared or frozenset((one, other)) in self.synonyms)
+
+    @staticmethod
+    def _identity(a: Proposal, b: Proposal) -> float:
+        def statement(claim: Claim) -> Claim:
+            return claim._replace(valor=squeeze(claim.valor), cita=None)
+
+        return float(a.kind == b.kind and statement(a.claim) == statement(b.claim))
+
+    def _likeness(self, one: str | None, other: str | None) -> Likeness:
+        return likeness(self.keywords(one or ""), self.keywords(other or ""))
 
     def _similarity(self, a: Proposal, b: Proposal) -> float:
-        values = likeness(self.keywords(a.claim.valor), self.keywords(b.claim.valor))
-        quotes = likeness(self.keywords(a.claim.cita or ""), self.keywords(b.claim.cita or ""))
+        """How likely one is to reword the other; 0 if it does not."""
+        values = self._likeness(a.claim.valor, b.claim.valor).of_all
+        quotes = self._likeness(a.claim.cita, b.claim.cita).of_all
         if a.claim.predicado != b.claim.predicado:
             return values if values >= 0.6 else 0
         if self.key(a.subject) != self.key(b.subject):
             return values + quotes if max(values, quotes) >= 0.5 else 0
-        one_slot = a.claim.aspecto == b.claim.aspecto and (
-            a.claim.aspecto or a.claim.predicado not in ACCUMULATING
-        )
-        return 0.01 + values + quotes if one_slot or values >= 0.25 or quotes >= 0.5 else 0
+        holds_one_value = a.claim.aspecto or a.claim.predicado not in ACCUMULATING
+        in_one_slot = a.claim.aspecto == b.claim.aspecto and holds_one_value
+        if in_one_slot or values >= 0.25 or quotes >= 0.5:
+            return 0.01 + values + quotes
+        return 0
 
-    def _account(
-        self, kind: Disparity | None, a: Sequence[Proposal], b: Sequence[Proposal]
-    ) -> None:
-        def shown(each: Proposal) -> Proposed:
-            claim = {
-                name: value or None
-                for name, value in each.claim._asdict().items()
-                if name != "fuente"
-            }
-            return cast(Proposed, {"linea": each.line, "sujeto": each.subject, **claim})
-
-        for side, proposals in zip(self.left, (a, b), strict=True):
-            for each in proposals:
-                del side[each.line]
-        self.names |= {
-            (x.subject, y.subject): None
-            for x in a
-            for y in b
-            if self.key(x.subject) != self.key(y.subject)
-        }
+    def _account(self, kind: Disparity | None, a: list[Proposal], b: list[Proposal]) -> None:
+        """Take these out, as a difference of this kind, or with none as an agreement."""
+        for proposal in a:
+            del self.a[proposal.line]
+        for proposal in b:
+            del self.b[proposal.line]
+        for one, other in itertools.product(a, b):
+            if self.key(one.subject) != self.key(other.subject):
+                self.other_names[one.subject].append(other.subject)
+                self.other_names[other.subject].append(one.subject)
         if kind is None:
             self.agreed += 1
         else:
             self.differences.append(
-                {"tipo": kind, "a": list(map(shown, a)), "b": list(map(shown, b))}
+                {"tipo": kind, "a": list(map(_as_proposed, a)), "b": list(map(_as_proposed, b))}
             )
 
     def _pair(
         self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: Disparity | None
     ) -> None:
-        pairs = itertools.product(*(side.values() for side in self.left))
-        related = ((a, b) for a, b in pairs if self._related(same_name, a, b))
-        for _, one, other in sorted(
-            (-found, a.line, b.line) for a, b in related if (found := score(a, b))
-        ):
-            if one in self.left[0] and other in self.left[1]:
-                self._account(kind, [self.left[0][one]], [self.left[1][other]])
+        scored = []
+        for a, b in itertools.product(self.a.values(), self.b.values()):
+            if self._related(same_name, a, b) and (points := score(a, b)):
+                scored.append((-points, a.line, b.line))
+        for _, line_a, line_b in sorted(scored):
+            if line_a in self.a and line_b in self.b:
+                self._account(kind, [self.a[line_a]], [self.b[line_b]])
 
-    def _splits(self, same_name: bool) -> None:
-        def is_part(part: Proposal, whole: Proposal) -> bool:
-            mine, theirs = self.keywords(part.claim.valor), self.keywords(whole.claim.valor)
-            return 0 < len(mine) < len(theirs) and len(mine & theirs) >= 0.6 * len(mine)
+    def _is_part(self, part: Proposal, whole: Proposal) -> bool:
+        mine = self.keywords(part.claim.valor)
+        theirs = self.keywords(whole.claim.valor)
+        return len(mine) < len(theirs) and likeness(mine, theirs).of_shorter >= 0.6
 
-        for whole in list(self.left[0].values()):
-            parts = [
-                b
-                for b in self.left[1].values()
-                if self._related(same_name, whole, b) and is_part(b, whole)
-            ]
+    def _find_splits(self, same_name: bool) -> None:
+        """What one reading says in one line, and the other in several."""
+        for whole in list(self.a.values()):
+            related = (b for b in self.b.values() if self._related(same_name, whole, b))
+            parts = [b for b in related if self._is_part(b, whole)]
             if len(parts) > 1:
                 self._account("dividido", [whole], parts)
-        for whole in list(self.left[1].values()):
-            parts = [
-                a
-                for a in self.left[0].values()
-                if self._related(same_name, a, whole) and is_part(a, whole)
-            ]
+        for whole in list(self.b.values()):
+            related = (a for a in self.a.values() if self._related(same_name, a, whole))
+            parts = [a for a in related if self._is_part(a, whole)]
             if len(parts) > 1:
                 self._account("dividido", parts, [whole])
 
 
 def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Convergence]:
-    found = Comparison(read_proposals(tx, one), read_proposals(tx, other))
-    result: Convergence = {
-        "a": one.name,
-        "b": other.name,
-        "coinciden": found.agreed,
-        "diferencias": found.differences,
-    }
+    found = Comparison(read_proposals(tx, one), read_proposals(tx, other)).run()
+    result = Convergence(
+        a=one.name, b=other.name, coinciden=found.agreed, diferencias=found.differences
+    )
+    if not found.differences:
+        return Outcome(result)
     message = f"The readings have {plural(len(found.differences), 'difference')}."
-    failure = Conflict(message, "Ask a person, or the source, which is right.")
-    return Outcome(result, failure if found.differences else None)
+    return Outcome(result, Conflict(message, "Ask a person, or the source, which is right."))
 
 
 def show_proposal(result: Extraction) -> Iterator[str]:
@@ -10279,166 +10397,176 @@ def _doubt(
     )
 
 
-def _verdicts(values: Iterable[Value], who: str) -> list[str]:
-    forms = "telar confirmar {} {}", 'telar retractar {} --motivo "…" {}'
-    return [form.format(value["id"], who) for value in values for form in forms]
+def _verdicts(values: Iterable[Value], person: str) -> list[str]:
+    """The commands with which a person says that each value is true, or is not."""
+    commands = []
+    for value in values:
+        commands.append(command_line("confirmar", value["id"], como=person))
+        commands.append(command_line("retractar", value["id"], motivo=..., como=person))
+    return commands
 
 
-def _contradictions(node: Node, facts: list[Fact], now: datetime, who: str) -> Iterator[Doubt]:
-    """Those of now, and those of other times."""
+def _contradiction_starts(facts: list[Fact]) -> list[datetime]:
+    """The moments at which one of these facts begins to hold against another."""
+    rivalries = Rivalries(facts)
+    starts: set[datetime] = set()
+    for fact in facts:
+        starts.update(start for start, _ in fact.spans() if rivalries.at(fact, start))
+    return sorted(starts)
+
+
+def _contradictions(node: Node, facts: list[Fact], now: datetime, person: str) -> Iterator[Doubt]:
+    """Those of now, and then those of other times that bring in another value."""
     for (_, predicate, aspect), slot in grouped(facts, lambda fact: fact.slot).items():
-        declared = any(fact.rival for fact in slot)
-        moments, holding = [now], list[tuple[Span, Fact]]()
-        compared = slot if declared or not slot[0].accumulates else []
-        timeline = sorted((span, fact) for fact in compared for span in fact.spans())
-        for span, fact in timeline:
-            holding = [held for held in holding if held[0][1] > span[0]]
-            if any(fact.disputes(other) for _, other in holding):
-                moments.append(span[0])
-            holding.append((span, fact))
-        told: set[str] = set()
-        for moment in moments:
+        starts = _contradiction_starts(slot)
+        asked_about: set[str] = set()
+        for moment in [now, *starts] if starts else ():
             values = [value for value in resolve(slot, moment) if value["estado"] == CONTRADICTED]
-            if not told.issuperset(value["valor"] for value in values):
-                told.update(value["valor"] for value in values)
-                past = (
-                    ""
-                    if moment == now
-                    else " at another time"
-                    if moment == ALWAYS[0]
-                    else f" on {when(moment)}"
-                )
-                picks = [f'telar resolver {value["id"]} --motivo "…" {who}' for value in values]
-                yield _doubt(
-                    "contradiccion",
-                    node,
-                    f"Which {english(aspect or predicate)} is true{past}?",
-                    picks,
-                    *values,
-                )
+            if asked_about.issuperset(value["valor"] for value in values):
+                continue
+            asked_about.update(value["valor"] for value in values)
+            question = f"Which {english(aspect or predicate)} is true"
+            if moment == datetime.min:
+                question += " at another time"
+            elif moment != now:
+                question += f" on {when(moment)}"
+            picks = [
+                command_line("resolver", value["id"], motivo=..., como=person) for value in values
+            ]
+            yield _doubt("contradiccion", node, f"{question}?", picks, *values)
 
 
-def _lookalikes(node: Node, values: list[Value], who: str) -> Iterator[Doubt]:
-    """Values that nearly agree. Aspects, and lines that accumulate, keep them from ever colliding."""
-    from difflib import SequenceMatcher
+def _nearly_agree(one: frozenset[str], other: frozenset[str]) -> bool:
+    """Whether two values share most of their words, or differ only in a number."""
+    alike = likeness(one, other)
+    differ_in_words = any(word.isalpha() for word in one ^ other)
+    return alike.of_all >= 0.6 or (alike.of_all >= 0.25 and not differ_in_words)
 
-    words = functools.cache(keywords)
+
+def _lookalikes(node: Node, values: list[Value], person: str) -> Iterator[Doubt]:
+    """Values that nearly agree, yet never collide: their aspects differ, or they accumulate."""
+    words = {value["id"]: keywords(value["valor"]) for value in values}
     for predicate, same in grouped(values, lambda value: value["predicado"]).items():
-        for pair in itertools.combinations(same[-COMPARED_VALUES:], 2):
-            if likeness(words(pair[0]["valor"]), words(pair[1]["valor"])) < 0.25:
+        for one, other in itertools.combinations(same[-COMPARED_VALUES:], 2):
+            if not _nearly_agree(words[one["id"]], words[other["id"]]):
                 continue
-            one, other = (squeeze(value["valor"]) for value in pair)
-            settled = all(value["evidencia"] == "confirmada" for value in pair)
-            told = pair[0]["aspecto"] == pair[1]["aspecto"] and all(
-                value["estado"] == CONTRADICTED for value in pair
+            are_equal = squeeze(one["valor"]) == squeeze(other["valor"])
+            are_confirmed = one["evidencia"] == other["evidencia"] == "confirmada"
+            are_disputed = one["estado"] == other["estado"] == CONTRADICTED
+            if are_equal or are_confirmed or (are_disputed and one["aspecto"] == other["aspecto"]):
+                continue
+            question = f"These lines of {english(predicate)} nearly agree. Are both right?"
+            yield _doubt(
+                "casi_iguales", node, question, _verdicts([one, other], person), one, other
             )
-            if one == other or settled or told:
-                continue
-            if SequenceMatcher(None, fold(one[:300]), fold(other[:300]), False).ratio() >= 0.75:
-                question = f"These lines of {english(predicate)} nearly agree. Are both right?"
-                yield _doubt("casi_iguales", node, question, _verdicts(pair, who), *pair)
 
 
 def _weak_values(
-    node: Node, facts: list[Fact], values: list[Value], before: datetime, who: str
+    node: Node, facts: list[Fact], values: list[Value], stale_before: datetime, person: str
 ) -> Iterator[Doubt]:
-    heard = {
-        fact.id: max(
-            [fact.registrado, *(each.fecha for each in fact.juicios if each.clase == "confirmado")]
-        )
-        for fact in facts
-    }
+    """Values whose quote is not in their source or that are old, and slots that have none."""
+    last_heard = {}
+    for fact in facts:
+        confirmations = [ruling.fecha for ruling in fact.juicios if ruling.clase == "confirmado"]
+        last_heard[fact.id] = max([fact.registrado, *confirmations])
     for value in values:
-        remedy = _verdicts([value], who)
+        is_stale = max(last_heard[fact] for fact in value["apoyos"]) < stale_before
         if value["evidencia"] == "no_verificada":
-            yield _doubt(
-                "no_verificada", node, "Its quote is not in its source. Is it true?", remedy, value
-            )
-        elif (
-            value["predicado"] != "leccion"
-            and max(heard[each] for each in value["apoyos"]) < before
-        ):
-            yield _doubt(
-                "antigua",
-                node,
-                "Nobody has vouched for this lately. Is it still true?",
-                remedy,
-                value,
-            )
-    if empty := [
-        each
-        for each in EXPECTED.get(node.tipo, ())
-        if each not in {value["predicado"] for value in values}
-    ]:
-        remedy = [f'telar anotar {node.ref} {each} "…" {who}' for each in empty]
-        yield _doubt("vacio", node, f"Nothing is known of its {some(map(english, empty))}.", remedy)
+            question = "Its quote is not in its source. Is it true?"
+            yield _doubt("no_verificada", node, question, _verdicts([value], person), value)
+        elif is_stale and value["predicado"] != "leccion":
+            question = "Nobody has vouched for this lately. Is it still true?"
+            yield _doubt("antigua", node, question, _verdicts([value], person), value)
+    known = {value["predicado"] for value in values}
+    empty = [predicate for predicate in EXPECTED.get(node.tipo, ()) if predicate not in known]
+    if empty:
+        commands = [command_line("anotar", node.ref, slot, ..., como=person) for slot in empty]
+        yield _doubt(
+            "vacio", node, f"Nothing is known of its {some(map(english, empty))}.", commands
+        )
+
+
+def _likeliest_twins(mine: Profile, earlier: Mapping[str, list[int]]) -> list[int]:
+    """Of the earlier nodes, listed by name and by word, the ten that share the most with this one."""
+    shared: Counter[int] = Counter()
+    for key in sorted(mine.all_marks()):
+        if len(earlier[key]) <= COMMON_WORD:
+            shared.update(earlier[key])
+    for key in sorted(mine.names | mine.aliases):  # however common a name is, its first bearer
+        shared.update(earlier[key][:1])
+    return [node for node, _ in shared.most_common(10)]
 
 
 def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Doubt]:
-    """Each node against earlier ones that share a name or an uncommon word."""
-    known = profiles(
-        tx, select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id")
-    )
-    having: defaultdict[str, list[int]] = defaultdict(list)
+    """Each node against the earlier ones that share a name or an uncommon word with it."""
+    nodes = select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id")
+    known = profiles(tx, nodes)
+    earlier: defaultdict[str, list[int]] = defaultdict(list)
     answered = declared_distinct(tx)
     for mine in known.values():
-        marks = frozenset().union(mine.names, mine.aliases, mine.summary, *mine.labels)
-        shared = Counter(
-            other
-            for each in sorted(marks)
-            if len(having[each]) <= COMMON_WORD
-            for other in having[each]
-        )
-        shared.update(having[each][0] for each in sorted(mine.names | mine.aliases) if having[each])
-        for each in marks:
-            having[each].append(mine.node.id)
-        for other in (known[each] for each, _ in shared.most_common(10)):
+        twins = _likeliest_twins(mine, earlier)
+        for key in mine.all_marks():
+            earlier[key].append(mine.node.id)
+        for other in map(known.__getitem__, twins):
             pair = frozenset((mine.node.raiz, other.node.raiz))
             if len(pair) < 2 or pair in answered or (only and only.id not in pair):
                 continue
-            if why := resemblance(mine, other):
-                answered.add(pair)
-                node, twin = (known.get(each.node.raiz, each).node for each in (mine, other))
-                question = f"Is it the same as {twin.nombre} ({why})?"
-                yield {
-                    **_doubt("duplicado", node, question, duplicate_commands(tx, node, twin.id)),
-                    "otro": twin,
-                }
-                if node.tipo == "trabajo":  # of many jobs with one title, each is asked about once
-                    break
+            why = resemblance(mine, other)
+            if not why:
+                continue
+            answered.add(pair)
+            node = known.get(mine.node.raiz, mine).node
+            twin = known.get(other.node.raiz, other).node
+            question = f"Is it the same as {twin.nombre} ({why})?"
+            doubt = _doubt("duplicado", node, question, duplicate_commands(tx, node, twin.id))
+            yield {**doubt, "otro": twin}
+            if node.tipo == "trabajo":  # of many jobs with one title, each is asked about once
+                break
+
+
+def _worst_first(tx: Tx, found: list[Doubt], limit: int) -> list[Doubt]:
+    """Of the likenesses that seldom matter, a limited list has only five."""
+    imports = set(tx.column("SELECT DISTINCT alta FROM nodo WHERE origen IS NOT NULL"))
+
+    def is_routine_job(node: Node) -> bool:
+        return node.tipo == "trabajo" and (node.cerrado is not None or node.alta in imports)
+
+    def seldom_matters(doubt: Doubt) -> bool:
+        is_likeness = doubt["tipo"] in ("duplicado", "casi_iguales")
+        other = doubt.get("otro", doubt["nodo"])
+        return is_likeness and is_routine_job(doubt["nodo"]) and is_routine_job(other)
+
+    def rank(doubt: Doubt) -> tuple[bool, bool, int]:
+        is_lesser_on_job = doubt["tipo"] != "contradiccion" and doubt["nodo"].tipo == "trabajo"
+        kind = typing.get_args(DoubtType).index(doubt["tipo"])
+        return seldom_matters(doubt), is_lesser_on_job, kind
+
+    ranked = sorted(found, key=rank)
+    mattering = sum(not seldom_matters(doubt) for doubt in ranked)
+    return ranked[: min(limit, mattering + 5)] if limit else ranked
 
 
 def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
     has_facts = f"{USUAL_STATES} AND (n.tipo <> 'trabajo' OR n.id IN (SELECT nodo FROM dato))"
-    found, unchecked, who = list(_duplicate_pairs(tx, only)), 0, as_whom(tx)
-    for nodes in chunks([only] if only else select_nodes(tx, f"{has_facts} ORDER BY n.id"), 1000):
-        ids = [node.id for node in nodes]
-        facts = grouped(load_facts(tx, f"SELECT r.id {owned('dato')}", ids), lambda fact: fact.nodo)
+    subjects = [only] if only else select_nodes(tx, f"{has_facts} ORDER BY n.id")
+    person = someone(tx)
+    found = list(_duplicate_pairs(tx, only))
+    unchecked = 0
+    for nodes in chunks(subjects, 1000):
+        all_facts = load_facts(tx, f"SELECT r.id {owned('dato')}", ids_of(nodes))
+        facts = grouped(all_facts, lambda fact: fact.nodo)
         for node in nodes:
             values = resolve(facts[node.id], tx.now)
             unchecked += sum(value["evidencia"] == "sin_comprobar" for value in values)
-            found += [
-                *_contradictions(node, facts[node.id], tx.now, who),
-                *_lookalikes(node, values, who),
-            ]
-            found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days=days), who)
-    imports = set(tx.column("SELECT DISTINCT alta FROM nodo WHERE origen IS NOT NULL"))
-
-    def is_routine(doubt: Doubt) -> bool:
-        """Between jobs that are over, or that came in together, a likeness seldom matters."""
-        jobs = (doubt["nodo"], doubt.get("otro", doubt["nodo"]))
-        is_likeness = doubt["tipo"] in ("duplicado", "casi_iguales")
-        return is_likeness and all(
-            job.tipo == "trabajo" and (job.cerrado or job.alta in imports) for job in jobs
-        )
-
-    def rank(doubt: Doubt) -> tuple[bool, bool, int]:
-        kind = typing.get_args(DoubtType).index(doubt["tipo"])
-        return is_routine(doubt), kind > 0 and doubt["nodo"].tipo == "trabajo", kind
-
-    found.sort(key=rank)
-    shown = found[: min(limit, 5 + sum(not is_routine(each) for each in found))] if limit else found
-    return {"dudas": shown, "total": len(found), "sin_comprobar": unchecked, "ahora": tx.now}
+            found += _contradictions(node, facts[node.id], tx.now, person)
+            found += _lookalikes(node, values, person)
+            found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days), person)
+    return {
+        "dudas": _worst_first(tx, found, limit),
+        "total": len(found),
+        "sin_comprobar": unchecked,
+        "ahora": tx.now,
+    }
 
 
 def show_doubts(result: Doubts) -> Iterator[str]:
@@ -10810,7 +10938,7 @@ def revealed(call: GuardedCall, names: Collection[str]) -> dict[str, bytes]:
     def record(tx: Tx, refusal: TelarError) -> None:
         with contextlib.suppress(TelarError):  # only to know who asked
             call.admit(tx)
-        tx.reason = masked(refusal.message, known_secrets(tx))
+        tx.reason = masked(tx, refusal.message)
         for name in dict.fromkeys(names):
             tx.open("consulta", secreto=find_secret(tx, name)["id"], concedida=False)
 
@@ -11174,8 +11302,16 @@ def approvals(tx: Tx, job: int) -> list[Row]:
     return tx.rows(APPROVALS, job)
 
 
+def approval_quote(text: str) -> str:
+    """What was asked, as the line that records its answer quotes it."""
+    return f'"{clip(text, 500)}"'
+
+
 def approvers(rules: Iterable[Rule]) -> dict[int, Node]:
-    return {person.id: person for rule in rules for person in rule.get("aprueba", ())}
+    people: dict[int, Node] = {}
+    for rule in rules:
+        people |= {person.id: person for person in rule.get("aprueba", ())}
+    return people
 
 
 def approval_status(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Approval]:
@@ -14959,7 +15095,7 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
             if lease.hasta - tx.now < RENEW_WITHIN:
                 renew(tx, lease, tx.now + RENEW_FOR)
         tx.job = due.lease.nodo
-        files = [File(edit.checkout, harmless(tx, edit.path)) for edit in due.edits]
+        files = [File(edit.checkout, storable(tx, edit.path)) for edit in due.edits]
         store_traces(tx, due.lease.nodo, file_traces(tx, "fichero", files))
         for checkout, place in entered:
             store_place(tx, due.lease, "paso", checkout, place)
@@ -15156,7 +15292,7 @@ def on_turn_end(call: HookCall) -> Reaction:
         if has_acted and may_stop:
             text = agent_text("reminder", job=lease.nombre)
             reminder = Told(tx, lease).news("parada", {f"reminded: {since}": [text]})
-        words = without_secrets(tx, call.event.last_message)
+        words = captured(tx, call.event.last_message)
         return lease, words, reminder if tx.send_notes() else []
 
     may_stop = not call.event.was_made_to_go_on
@@ -15193,7 +15329,7 @@ def give_back(call: HookCall) -> None:
             return
         words = (read_bytes(last_words_path(call, lease)) or b"").decode(errors="ignore")
         if words:
-            tx.reason = f'its last message was "{without_secrets(tx, words)}"'
+            tx.reason = f'its last message was "{captured(tx, words)}"'
         record_work(tx, lease, found)
         end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
 
@@ -15371,20 +15507,6 @@ def inbox_sql() -> InboxQueries:
     return InboxQueries(*sql_statements("assets", "inbox.sql"))
 
 
-def fit_to_show(tx: Tx, data: T) -> T:
-    """For what is pasted, sent on or left on a screen. A secret may have been written before the vault had it."""
-    if not (secrets := known_secrets(tx)):
-        return data
-    in_names = {slug(text): name for text, name in secrets.items() if len(slug(text)) >= MIN_LEAK}
-    everything = json.dumps(data, ensure_ascii=False, default=str)
-    there = {
-        text: name
-        for text, name in (in_names | secrets).items()
-        if compact(text)[1:-1] in everything
-    }
-    return masked(data, there)
-
-
 def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
     """The last thing that was logged of the work on each."""
     ask = f"""SELECT r.nodo, {LINE_COLUMNS} FROM (
@@ -15402,7 +15524,7 @@ def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     found: dict[Pending, Doubt | None] = dict.fromkeys(theirs)
     facts = grouped(load_facts(tx, inbox_sql().disputed, ACCUMULATING), lambda fact: fact.nodo)
     for node in load(tx, facts).values():
-        who = f"--como {person.ref}" if person else as_whom(tx)
+        who = person.ref if person else someone(tx)
         for doubt in (
             _contradictions(node, facts[node.id], tx.now, who)
             if node.estado not in UNUSED_STATES
@@ -15472,7 +15594,7 @@ def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -
     nodes = load(tx, (node for each in shown for node in (each.nodo, each.persona)))
     logged = last_lines(tx, [each.nodo for each in shown])
     lesser, is_all = lesser_doubts(tx, sum(map(bool, found.values())))
-    matters = fit_to_show(tx, list(map(described, shown)))
+    matters = masked(tx, list(map(described, shown)))
     return Inbox(
         asuntos=matters, total=len(fresh), dudas=lesser, dudas_exactas=is_all, ahora=tx.now
     )
@@ -15806,7 +15928,7 @@ def cmd_informe(
     $ telar informe --desde 24h --etiqueta ops > today.md
     """
     since = parse_moment(desde, tx.now, DAY_START, back=True)
-    return fit_to_show(tx, report_since(tx, since, Selection(tx, filters), limite))
+    return masked(tx, report_since(tx, since, Selection(tx, filters), limite))
 
 
 # --- The board ---
@@ -15947,7 +16069,7 @@ class BoardData:
         """A page's data, with secrets masked. It raises only TelarError, masked too."""
 
         def work(tx: Tx) -> dict[str, object]:
-            return fit_to_show(tx, PAGES[page](tx, PageRequest(fields)) | {"now": tx.now})
+            return masked(tx, PAGES[page](tx, PageRequest(fields)) | {"now": tx.now})
 
         call = Call("tablero", self.caller)
         try:  # a page that refreshes by itself must not start a server that someone stopped
@@ -15987,7 +16109,7 @@ class BoardAdapter(Protocol):
 def write_snapshot(call: GuardedCall, board: BoardAdapter, path: str) -> None:
     def work(tx: Tx) -> dict[str, object]:
         asked = PageRequest({})
-        return fit_to_show(tx, desk_page(tx, asked) | board_page(tx, asked) | {"now": tx.now})
+        return masked(tx, desk_page(tx, asked) | board_page(tx, asked) | {"now": tx.now})
 
     call.caller = call.caller._replace(tags=())  # it has every job, as the served board does
     page = board.snapshot(call.transact(work))
@@ -16330,133 +16452,120 @@ class Blanked(TypedDict):
     nodos: list[Node]
 
 
+Touched = defaultdict[str, set[int]]  # the rows that were blanked, by table
+
+
 def _blank_everywhere(
-    tx: Tx, texts: Iterable[str], change: int | None = None
-) -> dict[str, list[int]]:
-    """Replace these texts in every row, or in one change's. The search is done here, so the server never sees them."""
-    needles = dict.fromkeys(texts, BLANK.strip("[]"))
-    touched: dict[str, list[int]] = {}
-    for table, (columns, _, _, quotes) in TABLES.items():
-        if not (needles and columns) or (change and not quotes):
+    tx: Tx, texts: Collection[str], touched: Touched, change: int | None = None
+) -> None:
+    """Blank these texts in every row, or in one change's. The server never sees what is sought."""
+    if not texts:
+        return
+    masker = Masker.of_texts(dict.fromkeys(texts, BLANK_NAME))
+    for name, table in TABLES.items():
+        if not table.screened or (change and not table.quotes):
             continue
-        only = f" WHERE {'id' if table == 'cambio' else 'alta'} = {change:d}" if change else ""
+        ask = f"SELECT id, {', '.join(table.screened)} FROM {name}"
+        if change:
+            ask += f" WHERE {'id' if name == 'cambio' else 'alta'} = {change:d}"
         edits = []
-        for number, *values in tx.stream(f"SELECT id, {', '.join(columns)} FROM {table}{only}"):
-            for column, value in zip(columns, values, strict=True):
-                cleaned = (
-                    compact(masked(json.loads(value), needles))
-                    if column == "cuerpo"
-                    else masked(value, needles)
-                )
+        for number, *values in tx.stream(ask):
+            for column, value in zip(table.screened, values, strict=True):
+                if column == "cuerpo":
+                    cleaned = compact(masker.mask(json.loads(value)))
+                else:
+                    cleaned = masker.mask(value)
                 if cleaned != value:
                     edits.append((number, column, cleaned))
         for number, column, cleaned in edits:
-            tx.write(f"UPDATE {table} SET {column} = %s WHERE id = %s", cleaned, number)
-            touched.setdefault(table, []).append(number)
-    return touched
+            tx.write(f"UPDATE {name} SET {column} = %s WHERE id = %s", cleaned, number)
+            touched[name].add(number)
 
 
-def _after_blanking(tx: Tx, touched: Mapping[str, list[int]]) -> Blanked:
+def _after_blanking(tx: Tx, touched: Touched) -> Blanked:
     """Record it on each node, and rebuild what was derived from the text."""
-    nodes = set(touched.get("nodo", ()))
+    nodes = set(touched["nodo"])
     for table in ("version", "linea", "aviso", "alias", "dato"):
-        nodes |= set(tx.column(f"SELECT nodo FROM {table} WHERE id IN %s", touched.get(table, [])))
+        nodes.update(tx.column(f"SELECT nodo FROM {table} WHERE id IN %s", touched[table]))
     for node in load(tx, nodes).values():
         mark(tx, node.id, "tachado")
         update_node(tx, [node.id], clave=name_key(node.nombre), clave_titulo=name_key(node.titulo))
     settle(tx, tx.column(f"{ALL_JOBS} AND id IN %s", nodes))
     for table, column in (("alias", "texto"), ("fuente", "nombre")):
-        for number, text in tx.tuples(
-            f"SELECT id, {column} FROM {table} WHERE id IN %s", touched.get(table, [])
-        ):
+        ask = f"SELECT id, {column} FROM {table} WHERE id IN %s"
+        for number, text in tx.tuples(ask, touched[table]):
             tx.write(f"UPDATE {table} SET clave = %s WHERE id = %s", name_key(text), number)
-    for table, records in (
-        ("nodo", nodes),
-        ("dato", touched.get("dato", ())),
-        ("linea", touched.get("linea", ())),
-    ):
-        reindex(tx, table, records)
+    reindex(tx, "nodo", nodes)
+    reindex(tx, "dato", touched["dato"])
+    reindex(tx, "linea", touched["linea"])
     remember_all(tx)
     tx.warn(
-        "Earlier exports, backups and the server's own logs may still hold it: change the secret itself too."
+        "Earlier exports, backups and the server's own logs may still hold it:"
+        " change the secret itself too."
     )
-    return {
-        "tachados": sum(len(set(ids)) for ids in touched.values()),
-        "nodos": list(load(tx, nodes).values()),
-    }
+    return {"tachados": sum(map(len, touched.values())), "nodos": list(load(tx, nodes).values())}
 
 
-def _blank_in_approvals(tx: Tx, line: Row) -> dict[str, list[int]]:
-    """An approval copies the request or the encargo that it answers, and its own line quotes that."""
-    touched: dict[str, list[int]] = {}
-    rows = tx.tuples("SELECT texto, alta, baja FROM aprobacion WHERE nodo = %s", line["nodo"])
-    texts = [
-        text
-        for text, *changes in rows
-        if line["alta"] in changes and f'"{clip(text, 500)}"' in line["texto"]
-    ]
-    texts += (
-        [line["motivo"]]
-        if line["orden"] == "pedir"
-        else [line["texto"]]
-        if line["tipo"] == "encargo"
-        else []
-    )
-    for text, *changes in rows:
-        if copied := [each for each in texts if f"\n{each}\n" in f"\n{text}\n"]:
-            for change in filter(None, changes):
-                for table, ids in _blank_everywhere(tx, [*copied, clip(text, 500)], change).items():
-                    touched.setdefault(table, []).extend(ids)
-    return touched
+def _blank_in_approvals(tx: Tx, line: Row, touched: Touched) -> None:
+    """An approval copies the request or the task that it answers, and its own line quotes that."""
+    rows = tx.rows("SELECT texto, alta, baja FROM aprobacion WHERE nodo = %s", line["nodo"])
+    leaked = []
+    for approval in rows:
+        is_its_line = line["alta"] in (approval["alta"], approval["baja"])
+        if is_its_line and approval_quote(approval["texto"]) in line["texto"]:
+            leaked.append(approval["texto"])
+    if line["orden"] == "pedir":
+        leaked.append(line["motivo"])
+    elif line["tipo"] == "encargo":
+        leaked.append(line["texto"])
+    for approval in rows:
+        copied = [text for text in leaked if f"\n{text}\n" in f"\n{approval['texto']}\n"]
+        if copied:
+            copied.append(approval_quote(approval["texto"])[1:-1])
+            for change in present([approval["alta"], approval["baja"]]):
+                _blank_everywhere(tx, copied, touched, change)
 
 
 def blank_record(tx: Tx, table: str, number: int) -> Blanked:
     """Blank a log line or a fact, and the copies that the same command made of it."""
-    column = TABLES[table].screened[0]
-    row = tx.row(
-        f"SELECT r.*, c.motivo, c.orden FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s",
-        number,
-    )
+    columns = TABLES[table].screened
+    ask = f"""SELECT r.*, r.{columns[0]} AS dicho, c.motivo, c.orden
+        FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s"""
+    row = tx.row(ask, number)
     if not row:
-        raise NotFound(
-            f"There is no {table} {number}.", "`telar ver NODO` shows lines as L7 and facts as #7."
-        )
-    copies = [row["motivo"]] if row["motivo"] and row["motivo"] in row[column] else []
-    touched = _blank_in_approvals(tx, row) if table == "linea" else {}
-    for name, found in _blank_everywhere(tx, copies, row["alta"]).items():
-        touched.setdefault(name, []).extend(found)
-    ids = [number]
+        remedy = f"{suggest('ver', 'NODO')} shows lines as L7 and facts as #7."
+        raise NotFound(f"There is no {table} {number}.", remedy)
+    touched: Touched = defaultdict(set)
+    if table == "linea":
+        _blank_in_approvals(tx, row, touched)
+    if row["motivo"] and row["motivo"] in row["dicho"]:
+        _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])
+    copies = {number}
     if row["orden"] == "cerrar":  # which keeps a lesson on each resource
-        same = tx.tuples(f"SELECT id, {column} FROM {table} WHERE alta = %s", row["alta"])
-        ids += [other for other, text in same if text == row[column]]
-    for fact in (
-        load_facts(tx, "SELECT id FROM dato WHERE id IN %s", ids) if table == "dato" else ()
-    ):
-        require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
-    blanks = ", ".join(
-        f"{name} = IF({name} IS NULL, NULL, '{BLANK}')" for name in TABLES[table].screened
-    )
-    tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", ids)
+        siblings = tx.tuples(f"SELECT id, {columns[0]} FROM {table} WHERE alta = %s", row["alta"])
+        copies.update(other for other, text in siblings if text == row["dicho"])
     if table == "dato":
-        tx.close("dato", "id IN %s", ids)
+        for fact in load_facts(tx, "SELECT id FROM dato WHERE id IN %s", copies):
+            require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
+        tx.close("dato", "id IN %s", copies)
+    blanks = ", ".join(f"{column} = IF({column} IS NULL, NULL, '{BLANK}')" for column in columns)
+    tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", copies)
     add_note(tx, row["nodo"], f"Blanked {'L' if table == 'linea' else '#'}{number}")
-    return _after_blanking(tx, touched | {table: touched.get(table, []) + ids})
+    touched[table] |= copies
+    return _after_blanking(tx, touched)
 
 
 def blank_secret(tx: Tx, name: str) -> Blanked:
     """Take a stored secret out of all that was written before the vault had it."""
     name = find_secret(tx, name)["nombre"]
-    vault_key(tx)
-    texts = [text for text, owner in known_secrets(tx).items() if owner == name]
-    if not texts:
-        raise BadInput(
-            f"The secret {name} is binary or too short to search for.",
-            "Blank each line by its number.",
-        )
-    in_names = [
-        slug(text) for text in texts if len(slug(text)) >= MIN_LEAK
-    ]  # a name made from a title
-    return _after_blanking(tx, _blank_everywhere(tx, texts + in_names))
+    vault_key(tx)  # or else there would be nothing to look for
+    forms = {text: owner for text, owner in known_secrets(tx).items() if owner == name}
+    if not forms:
+        message = f"The secret {name} is binary or too short to search for."
+        raise BadInput(message, "Blank each line by its number.")
+    touched: Touched = defaultdict(set)
+    _blank_everywhere(tx, with_slugs(forms), touched)
+    return _after_blanking(tx, touched)
 
 
 def own_new_text(tx: Tx, linea: int | None, dato: int | None, **_: object) -> bool:
@@ -18254,7 +18363,7 @@ USUAL_COMMITS = 2000
 
 
 def _commit_item(tx: Tx, repo: str, commit: Commit) -> Item:
-    message = without_secrets(tx, commit.message[:100_000])
+    message = captured(tx, commit.message[:100_000])
     without_trailers = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message)  # such as Signed-off-by:
     subject, _, body = without_trailers.strip().partition("\n")
     item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
@@ -18264,7 +18373,7 @@ def _commit_item(tx: Tx, repo: str, commit: Commit) -> Item:
     item.closed = item.created
     item.say("resultado", body.strip() or f"Commit {commit.sha[:7]}.")
     item.traces = [Trace("commit", repo, commit.sha)]
-    for path in harmless(tx, commit.files[:MOST_FILES]):
+    for path in storable(tx, commit.files[:MOST_FILES]):
         item.traces.append(Trace("fichero", repo, path))
     return item
 

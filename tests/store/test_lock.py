@@ -32,12 +32,16 @@ def holding(agent, verb, bulk=False):
         thread.join()
 
 
+def is_commit(sent):
+    return sent.removesuffix(b";SELECT @receipt").endswith(b"COMMIT")
+
+
 def trips_under_the_lock(agent, line, *more, **settings):
     """How many statements travel after the one that takes the lock, up to the commit; and how many in all."""
     with Proxy(agent.env["TELAR_URL"]) as proxy:
         agent.with_env(TELAR_URL=proxy.url)(line, *more, **settings)
     first = next(at for at, sent in enumerate(proxy.sent) if b"FOR UPDATE" in sent)
-    return next(at for at, sent in enumerate(proxy.sent[first:]) if sent.endswith(b"COMMIT")), proxy.round_trips
+    return next(at for at, sent in enumerate(proxy.sent[first:]) if is_commit(sent)), proxy.round_trips
 
 
 def test_a_writer_that_gives_up_names_the_holder_and_echoes_its_text(boss):
