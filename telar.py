@@ -34,6 +34,7 @@ compiled or built where it is used.
 from __future__ import annotations
 
 import binascii
+import bisect
 import contextlib
 import errno
 import functools
@@ -79,6 +80,7 @@ from typing import (
     TypeVar,
     cast,
 )
+from urllib.parse import quote, unquote, unquote_to_bytes
 
 if TYPE_CHECKING:
     import hashlib
@@ -309,13 +311,11 @@ def as_error(error: Exception) -> TelarError:
 
 
 def normal(form: Literal["NFC", "NFD"], text: str) -> str:
-    """Sorting a run of combining marks takes quadratic time, so an absurdly long run is done in pieces."""
-    pieces = (
-        re.split(r"([^\w\x00-\x7f]{200})", text)
-        if len(text) > 1000 and not text.isascii()
-        else [text]
-    )
-    return "".join([unicodedata.normalize(form, each) for each in pieces])
+    """Normalising a run of combining marks takes quadratic time, so a long run goes in pieces."""
+    pieces = [text]
+    if len(text) > 1000 and not text.isascii():
+        pieces = re.split(r"([^\w\x00-\x7f]{200})", text)
+    return "".join(unicodedata.normalize(form, piece) for piece in pieces)
 
 
 def fold(text: str, keep_enye: bool = False) -> str:
@@ -330,7 +330,7 @@ def fold(text: str, keep_enye: bool = False) -> str:
 
 def squeeze(text: str) -> str:
     """One spelling for texts that differ only in spacing or Unicode composition."""
-    return " ".join((text if text.isascii() else normal("NFC", text)).split())
+    return " ".join(normal("NFC", text).split())
 
 
 def sha256(data: bytes = b"") -> hashlib._Hash:
@@ -356,32 +356,30 @@ def token(text: str) -> str:
 
 
 def english_for(word: str, *tables: str) -> list[str]:
-    """The English words for one of telar's, from these tables of assets/english.toml; the usual one first."""
-    known = word_tables("english")
-    return [
-        each
-        for name in tables or ("types", "relations", "states", "values")
-        for each in known[name].get(word, ())
-    ]
+    """The English for one of telar's words, the usual one first, from assets/english.toml."""
+    words = []
+    for table in tables or ("types", "relations", "states", "values"):
+        words += word_tables("english")[table].get(word, [])
+    return words
 
 
 def english(word: str) -> str:
     """A type or a state, for prose."""
-    return [*english_for(word), word][0]
+    return first_of(english_for(word)) or word
 
 
 def choose(text: str, words: Collection[Word], what: str) -> Word:
-    """The one of `words` that `text` spells, in Spanish or English, in the singular or the plural."""
-    typed, endings = token(text), ("", "s", "es")
+    """The one of `words` that `text` spells, in Spanish or English, singular or plural."""
+    typed = token(text)
+    endings = ("", "s", "es")
     for ending, word in itertools.product(endings, words):
         if typed == token(word) + ending:
             return word
     for ending, word in itertools.product(endings, words):
-        if any(typed == token(each) + ending for each in english_for(token(word))):
+        if any(typed == token(translation) + ending for translation in english_for(token(word))):
             return word
-    raise BadInput(
-        f"{echo(text)} is not {what}.", f"Use one of: {', '.join(words) or '(there are none)'}."
-    )
+    choices = ", ".join(words) or "(there are none)"
+    raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {choices}.")
 
 
 def slug(title: str) -> str:
@@ -421,14 +419,16 @@ def valid_text(text: str, what: str = "The text", limit: int = MAX_TEXT) -> str:
     try:
         size = len(text.encode())
     except UnicodeEncodeError:
-        raise BadInput(
-            f"{what} is not valid UTF-8.", "Send it as UTF-8, or through stdin with -."
-        ) from None
+        remedy = "Send it as UTF-8, or through stdin with -."
+        raise BadInput(f"{what} is not valid UTF-8.", remedy) from None
     if size > limit:
-        raise BadInput(
-            f"{what} is over the limit of {limit // MIB} MiB.", "Keep it in a file, and note where."
-        )
+        raise too_long(what, limit)
     return text
+
+
+def too_long(what: str, limit: int) -> BadInput:
+    message = f"{what} is over the limit of {limit // MIB} MiB."
+    return BadInput(message, "Keep it in a file, and note where.")
 
 
 def visible_text(text: str, what: str) -> str:
@@ -456,70 +456,73 @@ def valid_path(text: str) -> str:
     return text
 
 
-def char_width(char: str) -> int:
-    if unicodedata.category(char) in ("Mn", "Me", "Cf"):
-        return int(char == "\ufe0f")  # the emoji selector widens the character before it
-    return 2 if unicodedata.east_asian_width(char) in "WF" else 1
-
-
 def width(text: str) -> int:
-    """Terminal columns."""
-    return len(text) if text.isascii() else sum(map(char_width, text))
+    """How many columns of a terminal a text takes."""
+    if text.replace("…", "").isascii():
+        return len(text)
+    try:
+        import wcwidth
+    except ModuleNotFoundError:  # telar.py must work without it, as tabulate does
+        return len(text)
+    return max(0, int(wcwidth.wcswidth(text)))
 
 
-# Unicode's default ignorable characters: a model reads them, and a person sees nothing.
-FILLERS = frozenset(
-    "\u034f\u115f\u1160\u17b4\u17b5\u180b\u180c\u180d\u180f\u3164"
-)  # those that pass for printable
+# Characters that a model reads and a person does not see: Unicode's "default ignorables".
+# Python takes the fillers for printable.
+FILLERS = frozenset("\u034f\u115f\u1160\u17b4\u17b5\u180b\u180c\u180d\u180f\u3164")
 INVISIBLE = "".join(sorted(FILLERS)) + (
     "\xad\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
     "\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
 )
+CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"
 EMOJI = "\xa9\xae\u203c\u2049\u2122\u2139\u2194-\u2bff\u3030\u303d\u3297\u3299\U0001f000-\U0001faff"
-# Where one of them shapes what is seen: an emoji's style, a keycap, joined emoji, three flags, and joining scripts.
+# Where an invisible character shapes what is seen, and so is left alone.
 SHAPING = (
-    f"(?<=[{EMOJI}])[\ufe0e\ufe0f]?\u200d(?=[{EMOJI}])|(?<=[{EMOJI}])[\ufe0e\ufe0f]|(?<=[0-9#*])\ufe0f(?=\u20e3)",
-    "\U0001f3f4\U000e0067\U000e0062(?:\U000e0065\U000e006e\U000e0067|\U000e0073\U000e0063\U000e0074"
-    "|\U000e0077\U000e006c\U000e0073)\U000e007f",
-    "(?<=[\u0620-\u0dff])[\u200c\u200d](?=[\u0620-\u0dff])",
+    f"(?<=[{EMOJI}])[\ufe0e\ufe0f]?\u200d(?=[{EMOJI}])",  # joined emoji, such as a family
+    f"(?<=[{EMOJI}])[\ufe0e\ufe0f]",  # an emoji's style
+    "(?<=[0-9#*])\ufe0f(?=\u20e3)",  # a keycap
+    "\U0001f3f4\U000e0067\U000e0062\U000e0065\U000e006e\U000e0067\U000e007f",  # England's flag
+    "\U0001f3f4\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f",  # Scotland's
+    "\U0001f3f4\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f",  # Wales's
+    "(?<=[\u0620-\u0dff])[\u200c\u200d](?=[\u0620-\u0dff])",  # joiners in Arabic and Indic scripts
 )
 
 
 def is_blank(text: str) -> bool:
-    return not (text.strip() if text.isascii() else re.search(f"[^\\s\u2800{INVISIBLE}]", text))
+    if text.isascii():
+        return not text.strip()
+    return not re.search(f"[^\\s\u2800{INVISIBLE}]", text)
 
 
 def inert(text: str, in_json: bool = False) -> str:
-    """Spell out the characters that move a terminal's cursor, reorder what it shows, or show as nothing."""
+    """Spell out the characters that move a terminal's cursor, reorder its text, or show nothing."""
 
     def spelled(found: re.Match[str]) -> str:
-        code = ord(found[0][0])
-        return found[1] or (
-            f"\\U{code:08x}" if code > 0xFFFF and not in_json else escaped(found[0])
-        )
+        if found["shaping"]:
+            return found[0]
+        code = ord(found[0])
+        if code <= 0xFFFF:
+            return f"\\u{code:04x}"
+        return json.dumps(found[0])[1:-1] if in_json else f"\\U{code:08x}"
 
-    def escaped(char: str) -> str:
-        return json.dumps(char)[1:-1] if char > "\uffff" else f"\\u{ord(char):04x}"
-
-    if text.replace("\n", "").isprintable() and (
-        text.isascii() or (max(text) < "\ufe00" and FILLERS.isdisjoint(text))
-    ):
+    is_ordinary = text.isascii() or (max(text) < "\ufe00" and FILLERS.isdisjoint(text))
+    if is_ordinary and text.replace("\n", "").isprintable():
         return text
-    controls = "\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff"
-    return re.sub(f"({'|'.join(SHAPING)})|[{controls}{INVISIBLE}]", spelled, text)
+    return re.sub(f"(?P<shaping>{'|'.join(SHAPING)})|[{CONTROLS}{INVISIBLE}]", spelled, text)
 
 
 def clip(text: str, columns: int) -> str:
     """`text` on one line of at most `columns`."""
-    line = inert(" ".join(text[: columns * 20].split()))
-    if width(line) <= columns and len(text) <= columns * 20:
+    enough = columns * 20  # characters, however many of them are spaces or marks
+    line = inert(" ".join(text[:enough].split()))
+    if width(line) <= columns and len(text) <= enough:
         return line
-    used = itertools.accumulate(map(char_width, line))
-    return line[: sum(1 for total in used if total < columns)].rstrip() + "…"
+    fitting = bisect.bisect_left(range(len(line)), columns, key=lambda at: width(line[: at + 1]))
+    return line[:fitting].rstrip() + "…"
 
 
 def echo(text: str) -> str:
-    """What someone typed, for a message. Whole or not at all: half a secret could not be recognised and masked."""
+    """What someone typed, for a message. It is never cut: half a secret could not be masked."""
     return f"'{text}'" if len(text) <= 120 else f"a text of {len(text)} characters"
 
 
@@ -529,20 +532,20 @@ def plural(count: int, noun: str) -> str:
 
 def some(names: Iterable[object], most: int = 8) -> str:
     """A list for a message, saying how many it left out."""
-    shown = [str(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+    texts = list(map(str, names))
+    shown = ", ".join(texts[:most])
+    return f"{shown} and {len(texts) - most} more" if len(texts) > most else shown
 
 
 def near(text: str, choices: Iterable[str]) -> list[str]:
-    """The few of `choices` that `text` may have meant."""
+    """The few of `choices` that `text` may have been a slip for."""
     import difflib
 
-    folded = {fold(candidate): candidate for candidate in choices}
+    folded = {fold(choice): choice for choice in choices}
     typed = fold(text[:MAX_NAME])
-    found = [name for name in folded if typed in name][:5] + difflib.get_close_matches(
-        typed, folded, 5
-    )
-    return [folded[name] for name in dict.fromkeys(found)][:5]
+    containing = [name for name in folded if typed in name]
+    found = distinct(containing[:5] + difflib.get_close_matches(typed, folded, 5))
+    return [folded[name] for name in found[:5]]
 
 
 def near_hint(names: Sequence[str]) -> str:
@@ -559,14 +562,17 @@ def compact(value: object) -> str:
 
 def as_text(value: object) -> str:
     """A field that should be text, whatever it is. Blank becomes empty."""
-    text = "" if value is None else value if isinstance(value, str) else compact(value)
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else compact(value)
     return text if text.strip() else ""
 
 
 def as_list(value: object) -> list[Any]:
+    """A field that should be a list. A text is split at its commas."""
     if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value if isinstance(value, list) else [] if value is None else [value]
+        return present(part.strip() for part in value.split(","))
+    return listed(value)
 
 
 def json_object(data: bytes, what: str, remedy: str) -> Row:
@@ -586,10 +592,8 @@ def listed(value: object) -> list[Any]:
 
 # --- Words ---
 
-STOP_WORDS = (
-    "a al an and are as at be by con de del e el en es for from in is it la las lo los no not o of on or para por"
-    " que se sin su that the this to un una with y"
-)
+STOP_WORDS = """a al an and are as at be by con de del e el en es for from in is it la las lo los no
+    not o of on or para por que se sin su that the this to un una with y"""
 STOPS = frozenset(STOP_WORDS.split())
 
 
@@ -598,11 +602,10 @@ def words_of(text: str) -> list[str]:
     folded = fold(text)
     if folded.isascii():
         return re.findall(r"[a-z0-9]+", folded)
-    found = re.findall(r"[^\W_]+|[^\x00-\u25ff]", folded)
-    pieces = (
-        re.findall(r"[\x00-\u25ff]+|.", each) if max(each) > "\u25ff" else [each] for each in found
-    )
-    return list(itertools.chain.from_iterable(pieces))
+    words = []
+    for run_of_letters in re.findall(r"[^\W_]+|[^\x00-\u25ff]", folded):
+        words += re.findall(r"[\x00-\u25ff]+|.", run_of_letters)
+    return words
 
 
 def stem(word: str) -> str:
@@ -615,7 +618,7 @@ def stem(word: str) -> str:
 
 def keywords(text: str) -> frozenset[str]:
     """The stems that say what a text is about."""
-    return frozenset(map(stem, set(words_of(text[:5000])) - STOPS)) if text else frozenset()
+    return frozenset(map(stem, set(words_of(text[:5000])) - STOPS))
 
 
 class Likeness(NamedTuple):
@@ -648,6 +651,11 @@ def present(items: Iterable[T | None]) -> list[T]:
 def distinct(items: Iterable[Vertex]) -> list[Vertex]:
     """Each item once, in the order of their first appearance."""
     return list(dict.fromkeys(items))
+
+
+def up_to(limit: int, items: list[T]) -> list[T]:
+    """The first `limit` of them; 0 means all."""
+    return items[: limit or None]
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -724,8 +732,18 @@ EPOCH = datetime(1970, 1, 1)
 DAY_START = clock.min
 SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 MONTHS = (
-    "enero january|febrero february|marzo march|abril april|mayo may|junio june|julio july|agosto august"
-    "|septiembre september setiembre|octubre october|noviembre november|diciembre december"
+    "enero january",
+    "febrero february",
+    "marzo march",
+    "abril april",
+    "mayo may",
+    "junio june",
+    "julio july",
+    "agosto august",
+    "septiembre september setiembre",
+    "octubre october",
+    "noviembre november",
+    "diciembre december",
 )
 NAMED_DAYS = {"ayer": -1, "hoy": 0, "manana": 1, "yesterday": -1, "today": 0, "tomorrow": 1}
 
@@ -759,22 +777,39 @@ def today_at(now: datetime, hour: clock) -> datetime:
     return to_utc(datetime.combine(to_local(now).date(), hour))
 
 
+DAY_FIRST = r"(?P<day>\d{1,2})([/.-])(?P<month>\d{1,2})\2(?P<year>\d{4})"  # 25/12/2026
+YEAR_FIRST = r"(?P<year>\d{4})([/-])(?P<month>\d{1,2})\2(?P<day>\d{1,2})"  # 2026-12-25
+WITH_TIME = (
+    r"(?:(?P<day>.+?)(?:,? |t))?"  # 2026-12-25t, or "dec 25, 2026, ", or nothing
+    r"(?P<hour>\d{1,2}:\d\d|(?<=t)\d{4})"  # 17:00, or 1700 after a t
+    r"(?P<seconds>[\d:.,]*)"  # :30.5
+    r" ?(?P<half>[ap]m)?"
+    r" ?(?P<offset>z|utc|[+-][\d:]+)?"
+)
+
+
+def _month_number(name: str) -> int:
+    for number, names in enumerate(MONTHS, 1):
+        if len(name) >= 3 and any(full.startswith(name) for full in names.split()):
+            return number
+    raise ValueError("unknown form")
+
+
 def _day(text: str, now: datetime) -> date:
     if text in NAMED_DAYS:
         return to_local(now).date() + timedelta(days=NAMED_DAYS[text])
-    if found := re.fullmatch(r"(\d{1,2})([/.-])(\d{1,2})\2(\d{4})", text):
-        return date(int(found[4]), int(found[3]), int(found[1]))
-    if found := re.fullmatch(r"(\d{4})([/-])(\d{1,2})\2(\d{1,2})", text):
-        return date(int(found[1]), int(found[3]), int(found[4]))
+    numeric = re.fullmatch(DAY_FIRST, text) or re.fullmatch(YEAR_FIRST, text)
+    if numeric:
+        return date(int(numeric["year"]), int(numeric["month"]), int(numeric["day"]))
     if re.fullmatch(r"\d{8}", text):
         return date.fromisoformat(text)
+    # 25 de diciembre de 2026, 25-dic-2026, or Dec 25, 2026
     parts = [part for part in re.findall(r"[a-z]+|[0-9]+", text) if part not in ("de", "del")]
-    if len(parts) == 3 and len(parts[2]) == 4:  # 25 de diciembre de 2026, 25-dic-2026, Dec 25, 2026
-        day, name = sorted(parts[:2])
-        for month, names in enumerate(MONTHS.split("|"), 1):
-            if len(name) >= 3 and any(each.startswith(name) for each in names.split()):
-                return date(int(parts[2]), month, int(day))
-    raise ValueError("unknown form")
+    if len(parts) != 3 or len(parts[2]) != 4:
+        raise ValueError("unknown form")
+    day, month = sorted(parts[:2])  # digits sort before letters
+    number = _month_number(month)
+    return date(int(parts[2]), number, int(day))
 
 
 def _moment(text: str, now: datetime, edge: clock, back: bool) -> datetime:
@@ -783,29 +818,28 @@ def _moment(text: str, now: datetime, edge: clock, back: bool) -> datetime:
     if found := re.fullmatch(r"(\d+) ?(s|min|m|h|d|w)", text):
         span = timedelta(**{SPANS[found[2]]: int(found[1])})
         return now - span if back else now + span
-    timed = (
-        r"(?:(.+?)(?:,? |t))?(\d{1,2}:\d\d|(?<=t)\d{4})([\d:.,]*) ?([ap]m)? ?(z|utc|[+-][\d:]+)?"
-    )
-    found = re.fullmatch(timed, text)
+    found = re.fullmatch(WITH_TIME, text)
     if not found:
         return to_utc(datetime.combine(_day(text, now), edge))
-    day, hour, seconds, half, offset = found.groups("")
-    at = clock.fromisoformat(
-        hour.zfill(5 if ":" in hour else 4) + seconds + offset.upper().replace("UTC", "Z")
-    )
-    if half:
-        at = at.replace(hour=at.hour % 12 + (12 if half == "pm" else 0))
-    return to_utc(datetime.combine(_day(day or "hoy", now), at))
+    part = found.groupdict("")
+    hour = part["hour"].zfill(5) if ":" in part["hour"] else part["hour"]
+    at = clock.fromisoformat(hour + part["seconds"] + part["offset"].upper().replace("UTC", "Z"))
+    if part["half"]:
+        at = at.replace(hour=at.hour % 12 + {"am": 0, "pm": 12}[part["half"]])
+    return to_utc(datetime.combine(_day(part["day"] or "hoy", now), at))
 
 
 def parse_moment(text: str, now: datetime, edge: clock = DAY_END, back: bool = False) -> datetime:
-    """A typed time. A day alone means its `edge`; a span counts ahead of `now`, or `back` from it."""
+    """A typed time. A day alone means its `edge`; a span counts ahead of `now`, or `back`."""
     try:
         moment = _moment(fold(squeeze(text[:100])), now, edge, back)
         if not 1900 <= moment.year <= 9000:
             raise ValueError("the year must be between 1900 and 9000")
     except (ValueError, OverflowError, OSError) as error:
-        remedy = "Write 2026-12-25, 25/12/2026 (day first), today, tomorrow, 17:00, or a span such as 30m, 2h or 7d."
+        remedy = (
+            "Write 2026-12-25, 25/12/2026 (day first), today, tomorrow, 17:00,"
+            " or a span such as 30m, 2h or 7d."
+        )
         raise BadInput(f"{echo(text)} is not a date ({error}).", remedy) from None
     return moment
 
@@ -818,9 +852,10 @@ def maybe_moment(
 
 def means_never(text: str) -> bool:
     """Other tools write "some day" as a date in the year 9999."""
-    return bool(
-        re.search(r"^9999(?:[-/]|\d{4})|[/ .-]9999\b|^(?:nunca|never|someday)$", fold(text.strip()))
-    )
+    year_first = r"^9999(?:[-/]|\d{4})"  # 9999-12-31, or 99991231T
+    year_last = r"[/ .-]9999\b"  # 31/12/9999
+    in_words = r"^(?:nunca|never|someday)$"
+    return bool(re.search(f"{year_first}|{year_last}|{in_words}", fold(text.strip())))
 
 
 def parse_span(text: str) -> float:
@@ -834,9 +869,10 @@ def parse_span(text: str) -> float:
 def when(moment: datetime, zoned: bool = False) -> str:
     """A time for people. Text that is stored names its zone, since its reader may be in another."""
     local = to_local(moment)
-    if local.time() == DAY_START or local.time() >= DAY_END:
-        return f"{local:%Y-%m-%d}" + (f" {local:%H:%M %Z}" if zoned else "")
-    return f"{local:%Y-%m-%d %H:%M}" + (f" {local:%Z}" if zoned else "")
+    if zoned:
+        return f"{local:%Y-%m-%d %H:%M %Z}"
+    is_whole_day = local.time() == DAY_START or local.time() >= DAY_END
+    return f"{local:%Y-%m-%d}" if is_whole_day else f"{local:%Y-%m-%d %H:%M}"
 
 
 def ago(moment: datetime, now: datetime) -> str:
@@ -860,22 +896,26 @@ def lease_end(text: str | None, now: datetime) -> datetime:
     return until
 
 
-def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
-    """The first repeat of `anchor` past `after`, at the same hour of the local clock."""
+def _months_later(start: datetime, months: int) -> datetime:
+    """On the same day of the month, or on the last of a shorter one."""
     import calendar
 
+    year, month = divmod(start.year * 12 + start.month - 1 + months, 12)
+    _, last_day = calendar.monthrange(year, month + 1)
+    return start.replace(year=year, month=month + 1, day=min(start.day, last_day))
+
+
+def next_occurrence(anchor: datetime, period: str, after: datetime) -> datetime:
+    """The first repeat of `anchor` past `after`, at the same hour of the local clock."""
     start = to_local(anchor).replace(tzinfo=None)
-    longest = {"dia": 1, "semana": 7, "mes": 31, "ano": 366}[period]
-    count = max(1, (after - anchor).days // longest)
+    most_days = {"dia": 1, "semana": 7, "mes": 31, "ano": 366}[period]
+    months = {"mes": 1, "ano": 12}.get(period)
+    count = max(1, (after - anchor).days // most_days)
     while True:
-        if longest <= 7:
-            local = start + timedelta(days=count * longest)
+        if months:
+            local = _months_later(start, count * months)
         else:
-            year, month = divmod(
-                start.year * 12 + start.month - 1 + count * (1 if period == "mes" else 12), 12
-            )
-            day = min(start.day, calendar.monthrange(year, month + 1)[1])
-            local = start.replace(year=year, month=month + 1, day=day)
+            local = start + timedelta(days=count * most_days)
         if to_utc(local) > after:
             return to_utc(local)
         count += 1
@@ -1175,15 +1215,17 @@ URL_OPTIONS = ("socket", "unix_socket", "ssl_mode", "ssl_ca", "ssl_cert", "ssl_k
 
 
 def user_folder(variable: str, linux: str, mac: str) -> str:
-    default = os.path.expanduser(f"~/Library/{mac}" if sys.platform == "darwin" else f"~/{linux}")
-    chosen = os.environ.get(variable, "")  # XDG says to ignore a relative one
-    return os.path.join(chosen if os.path.isabs(chosen) else default, "telar")
+    """telar's folder under one of the XDG variables, or under this system's default for it."""
+    chosen = os.environ.get(variable, "")
+    if os.path.isabs(chosen):  # XDG says to ignore a relative one
+        return os.path.join(chosen, "telar")
+    default = f"~/Library/{mac}" if sys.platform == "darwin" else f"~/{linux}"
+    return os.path.join(os.path.expanduser(default), "telar")
 
 
 def home_path(*names: str) -> str:
-    folder = os.environ.get("TELAR_HOME") or user_folder(
-        "XDG_DATA_HOME", ".local/share", "Application Support"
-    )
+    usual = user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
+    folder = os.environ.get("TELAR_HOME") or usual
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), *names)
 
 
@@ -1202,17 +1244,15 @@ def private_folder(path: str) -> str:
     """Make sure that `path` is a folder that only this user can enter."""
     os.makedirs(path, mode=0o700, exist_ok=True)
     if {os.lstat(path).st_uid, os.stat(path).st_uid} != {os.getuid()}:
-        raise Unavailable(
-            f"{path} belongs to another user.",
-            "Remove it, or set TELAR_HOME to a folder of your own.",
-        )
+        remedy = "Remove it, or set TELAR_HOME to a folder of your own."
+        raise Unavailable(f"{path} belongs to another user.", remedy)
     if os.stat(path).st_mode & 0o777 != 0o700:
         os.chmod(path, 0o700)
     return path
 
 
 def make_home() -> str:
-    """A folder that already holds other things keeps its mode; what telar puts there is private by itself."""
+    """A folder that already holds other things keeps its mode; telar's own files are private."""
     in_use = os.path.isdir(home_path()) and os.listdir(home_path())
     return home_path() if in_use else private_folder(home_path())
 
@@ -1249,10 +1289,8 @@ def patience() -> float:
 
 
 def sandboxed() -> Unavailable:
-    remedy = word_tables("agents")["sandboxed"]
-    return Unavailable(
-        "This shell is in a sandbox that does not let it reach telar's database.", squeeze(remedy)
-    )
+    message = "This shell is in a sandbox that does not let it reach telar's database."
+    return Unavailable(message, squeeze(word_tables("agents")["sandboxed"]))
 
 
 class Address(NamedTuple):
@@ -1265,44 +1303,49 @@ class Address(NamedTuple):
     options: dict[str, str]
 
     def __repr__(self) -> str:
-        place = self.options.get("socket") or ",".join(
-            f"{host}:{port}" for host, port in self.hosts
-        )
-        return f"database {self.database} at {place}"
+        hosts = ",".join(f"{host}:{port}" for host, port in self.hosts)
+        return f"database {self.database} at {self.options.get('socket') or hosts}"
 
 
-def unquote(text: str) -> bytes:
-    return re.sub(
-        rb"%([0-9a-fA-F]{2})", lambda found: bytes([int(found[1], 16)]), os.fsencode(text)
-    )
+def _url_host(text: str) -> tuple[str, int]:
+    ipv6 = r"\[(?P<ipv6>[0-9a-fA-F:.]+)\]"  # [::1]
+    name = r"(?P<name>[\w.-]{0,253})"  # db.example.com, 10.0.0.12, or nothing
+    found = re.fullmatch(rf"(?:{ipv6}|{name})(?::(?P<port>[0-9]{{1,5}}))?", text, re.ASCII)
+    if not found or not 0 < int(found["port"] or 3306) < 65536:
+        raise ValueError("a host or its port is malformed")
+    return found["ipv6"] or found["name"] or "localhost", int(found["port"] or 3306)
 
 
-def _location(text: str) -> tuple[list[tuple[str, int]], str, dict[str, str]]:
-    """The hosts, database and options that follow a URL's credentials."""
-    found = re.fullmatch(r"([^/@?#]*)/([^/@?#\s]+)(?:\?(.*))?", text)
+def _url_options(query: str) -> dict[str, str]:
+    options = {}
+    for pair in present(query.split("&")):
+        name, _, escaped = pair.partition("=")
+        value = os.fsdecode(unquote_to_bytes(os.fsencode(escaped)))
+        if token(name) not in URL_OPTIONS or not value or "\0" in value:
+            raise ValueError(f"its options can only be {', '.join(URL_OPTIONS)}, each with a value")
+        options[token(name).removeprefix("unix_")] = value
+    usual_mode = "verify_identity" if "ssl_ca" in options else "preferred"
+    options["ssl_mode"] = token(options.get("ssl_mode", usual_mode))
+    if options["ssl_mode"] not in TLS_MODES:
+        raise ValueError(f"ssl_mode can only be {', '.join(TLS_MODES)}")
+    if "ssl_ca" in options and not options["ssl_mode"].startswith("verify"):
+        raise ValueError("ssl_ca would go unused without ssl_mode verify_ca or verify_identity")
+    return options
+
+
+def _address(credentials: str, location: str) -> Address:
+    found = re.fullmatch(r"([^/@?#]*)/([^/@?#\s]+)(?:\?(.*))?", location)
     if not found:
         raise ValueError("it needs a host and a database name")
-    hosts = []
-    for host in found[1].split(","):
-        part = re.fullmatch(
-            r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]{0,253}))(?::([0-9]{1,5}))?", host, re.ASCII
-        )
-        if not part or not 0 < int(part[3] or 3306) < 65536:
-            raise ValueError("a host or its port is malformed")
-        hosts.append((part[1] or part[2] or "localhost", int(part[3] or 3306)))
-    options = {}
-    for pair in filter(None, (found[3] or "").split("&")):
-        name, _, value = pair.partition("=")
-        if token(name) not in URL_OPTIONS or not value or b"\0" in unquote(value):
-            raise ValueError(f"its options can only be {', '.join(URL_OPTIONS)}, each with a value")
-        options[token(name).removeprefix("unix_")] = os.fsdecode(unquote(value))
-    usual = "verify_identity" if "ssl_ca" in options else "preferred"
-    mode = options["ssl_mode"] = token(options.get("ssl_mode", usual))
-    if mode not in TLS_MODES:
-        raise ValueError(f"ssl_mode can only be {', '.join(TLS_MODES)}")
-    if "ssl_ca" in options and not mode.startswith("verify"):
-        raise ValueError("ssl_ca would go unused without ssl_mode verify_ca or verify_identity")
-    return hosts, unquote(found[2]).decode(errors="replace"), options
+    hosts, database, query = found.groups("")
+    user, _, password = credentials.partition(":")
+    return Address(
+        user=unquote(user),
+        password=unquote_to_bytes(os.fsencode(password)),
+        hosts=list(map(_url_host, hosts.split(","))),
+        database=unquote(database),
+        options=_url_options(query),
+    )
 
 
 def parse_url(url: str) -> Address:
@@ -1310,18 +1353,18 @@ def parse_url(url: str) -> Address:
     scheme, _, rest = url.strip().partition("://")
     cause = "it must start with mysql://"
     if scheme.lower() in ("mysql", "mariadb", "mysql+pymysql"):
-        # A password may hold an @, and so may a socket's path: take the first that a location follows.
-        for cut in [-1] + [at for at, char in enumerate(rest) if char == "@"]:
+        # A password may hold an @, and so may a socket's path. The first that a location follows
+        # is the one that ends the credentials.
+        pieces = rest.split("@")
+        for cut in range(len(pieces)):
             try:
-                hosts, database, options = _location(rest[cut + 1 :])
+                return _address("@".join(pieces[:cut]), "@".join(pieces[cut:]))
             except ValueError as error:
                 cause = str(error)
-                continue
-            user, _, password = rest[: max(cut, 0)].partition(":")
-            return Address(
-                unquote(user).decode(errors="replace"), unquote(password), hosts, database, options
-            )
-    remedy = "Write it as mysql://USER:PASSWORD@HOST:3306/DATABASE, in TELAR_URL or with `telar init --url URL`."
+    remedy = (
+        "Write it as mysql://USER:PASSWORD@HOST:3306/DATABASE,"
+        " in TELAR_URL or with `telar init --url URL`."
+    )
     raise BadInput(f"The database URL cannot be read: {cause}.", remedy)
 
 
@@ -1329,7 +1372,8 @@ def parse_url(url: str) -> Address:
 # Through the real `git`, and never inside a transaction. If it is missing, broken or slow, there is no checkout.
 
 MOST_FILES = 500  # that are recorded of one job
-# A checkout's settings can name programs, and the hooks and the MCP server run outside an agent's sandbox.
+# A checkout's settings can name programs for git to run, and the hooks and the MCP server run
+# outside an agent's sandbox. These turn such programs off.
 GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
@@ -1361,9 +1405,8 @@ class Checkout(NamedTuple):
     branch: str | None
     head: str | None
     main: str  # the checkout that a worktree belongs to; else its own folder
-    identifiers: tuple[
-        str, ...
-    ]  # what its repository is known by, surest first: first commit, remote, folder
+    # What its repository can be known by, the surest first: its first commit, its remote, its folder.
+    identifiers: tuple[str, ...]
 
 
 class File(NamedTuple):
@@ -1379,99 +1422,95 @@ class Commit(NamedTuple):
     files: list[str]
 
 
+# https://user:token@host:443/team/shop.git
+REMOTE_URL = r"(?!file:)\w[\w+]*://(?:.*@)?(?P<host>[\w.-]*)(?::\d+)?/*(?P<path>[^?#]*).*"
+REMOTE_SCP = r"(?:[^/]*@)?(?P<host>[\w.-]+):/?(?P<path>[\w~][^\s@]*)"  # git@host:team/shop.git
+
+
 def remote_identifier(url: str, folder: str) -> str:
-    """One spelling for a repository's address, without the user, password or token that it may hold."""
-    with_scheme, like_scp = (
-        r"(?!file:)\w[\w+]*://(?:.*@)?([\w.-]*)(?::\d+)?/*([^?#]*).*",
-        r"(?:[^/]*@)?([\w.-]+):/?([\w~][^\s@]*)",
-    )
-    if remote := re.fullmatch(with_scheme, url) or re.fullmatch(like_scp, url):
-        return f"{remote[1].lower()}/{remote[2].rstrip('/').removesuffix('.git')}".rstrip("/")
+    """One spelling for a repository's address, without any user, password or token."""
+    remote = re.fullmatch(REMOTE_URL, url) or re.fullmatch(REMOTE_SCP, url)
+    if remote:
+        path = remote["path"].rstrip("/").removesuffix(".git")
+        return f"{remote['host'].lower()}/{path}".rstrip("/")
     if re.match(r"[\w+.-]+::", url):  # it is handed to a helper, and may hold anything
         return f"remote-{digest(url)}"
     path = os.path.realpath(os.path.join(folder, url.removeprefix("file://")))
     return f"{machine_name()}:{path.removesuffix('/.git')}"
 
 
-def _identifiers(folder: str, store: str, rooted: bool) -> tuple[str, ...]:
-    """Finding the first commit reads the whole history, so it is remembered until the repository's settings change."""
+def _main_remote(folder: str) -> str | None:
+    settings = git(folder, "config", "--get-regexp", r"^remote\.") or ""
+    urls: dict[str, str] = dict(re.findall(r"remote\.(.*?)\.url (.*)", settings))
+    return urls.get("origin") or first_of(urls.values())
+
+
+def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
+    """Finding the first commit reads the whole history, so they are kept until its config changes."""
     settings = os.stat(os.path.join(store, "config"))
-    stamp, kept = [settings.st_ino, settings.st_ctime_ns, rooted], home_path("repos", digest(store))
-    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-        if (known := json.loads(read_bytes(kept) or b""))[0] == stamp:
-            return tuple(known[1])
-    first = (
-        git(folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60)
-        if rooted
-        else ""
-    )
-    remotes = dict(
-        re.findall(
-            r"remote\.(.*?)\.url (.*)", git(folder, "config", "--get-regexp", r"^remote\.") or ""
+    stamp = [settings.st_ino, settings.st_ctime_ns, has_root]
+    kept = home_path("repos", digest(store))
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        kept_stamp, identifiers = json.loads(read_bytes(kept) or b"")
+        if kept_stamp == stamp:
+            return tuple(identifiers)
+    roots: str | None = ""
+    if has_root:
+        roots = git(
+            folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60
         )
-    )
-    urls = [remotes.get("origin") or next(iter(remotes.values()))] if remotes else []
-    signs = (
-        *(first or "").split()[:1],
-        *(remote_identifier(url, folder) for url in (*urls, store)),
-    )
-    if first is not None:
+    identifiers = (roots or "").split()[:1]
+    identifiers += [
+        remote_identifier(url, folder) for url in present([_main_remote(folder), store])
+    ]
+    if roots is not None:
         with contextlib.suppress(OSError, TelarError):
             private_folder(os.path.join(make_home(), "repos"))
-            write_bytes(kept, compact([stamp, signs]).encode())
-    return signs
+            write_bytes(kept, compact([stamp, identifiers]).encode())
+    return tuple(identifiers)
 
 
 def read_checkout(top: str) -> Checkout | None:
-    asked = (
-        "--show-toplevel",
-        "--git-common-dir",
-        "--is-shallow-repository",
-        "HEAD",
-        "--abbrev-ref",
-        "HEAD",
-    )
-    with contextlib.suppress(OSError, ValueError):
-        folder, store, shallow, *rest = (
-            git(top, "rev-parse", *asked, partly=True) or ""
-        ).splitlines()
-        head, branch = (
-            rest if len(rest) == 2 else (None, None)
-        )  # before the first commit there is neither
+    of_repository = ("--show-toplevel", "--git-common-dir", "--is-shallow-repository")
+    of_head = ("HEAD", "--abbrev-ref", "HEAD")  # which fail before the first commit
+    answers = git(top, "rev-parse", *of_repository, *of_head, partly=True) or ""
+    try:
+        folder, store, is_shallow, *rest = answers.splitlines()
+        head, branch = rest if len(rest) == 2 else (None, None)
         store = os.path.realpath(os.path.join(top, store))
-        signs = _identifiers(top, store, rooted=shallow == "false" and bool(head))
-        return Checkout(
-            folder,
-            None if branch == "HEAD" else branch,
-            head,
-            store[:-5] if store.endswith("/.git") else folder,
-            signs,
-        )
-    return None
+        identifiers = _identifiers(top, store, has_root=is_shallow == "false" and bool(head))
+    except (OSError, ValueError):
+        return None
+    main_folder = store.removesuffix("/.git") if store.endswith("/.git") else folder
+    return Checkout(folder, None if branch == "HEAD" else branch, head, main_folder, identifiers)
+
+
+def _status_entries(folder: str) -> list[str]:
+    """What `git status` lists, with the checkout's filters turned off: see GIT_FLAGS."""
+    filters = git(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or ""
+    if "=" in filters:  # such a name could not be turned off
+        return []
+    words = []
+    for setting in present(filters.split("\0")):
+        words += ["-c", f"{setting}="]
+    words += ["status", "--porcelain", "-z", "--no-renames"]
+    status = git(folder, *words, "--untracked-files=all", "--ignore-submodules=all") or ""
+    return present(status.split("\0"))
 
 
 def uncommitted(checkout: Checkout) -> dict[str, str]:
-    """The files that differ from its last commit, each with a stamp that changes when the file does."""
-    filters = (
-        git(checkout.folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or ""
-    ).split("\0")[:-1]
-    off = [word for name in filters for word in ("-c", f"{name}=")]  # see GIT_FLAGS
-    flags = (
-        "--porcelain",
-        "-z",
-        "--no-renames",
-        "--untracked-files=all",
-        "--ignore-submodules=all",
-    )
-    status = None if "=" in "".join(filters) else git(checkout.folder, *off, "status", *flags)
-    entries = sorted((status or "").split("\0")[:-1], key=lambda entry: entry.startswith("??"))
-    stamps = dict.fromkeys(
-        (entry[3:] for entry in entries[:MOST_FILES] if not entry.endswith("/")), "gone"
-    )
-    for path in stamps:
-        with contextlib.suppress(OSError):
+    """The files that differ from its last commit, each with a stamp that changes when it does."""
+    tracked_first = sorted(_status_entries(checkout.folder), key=lambda entry: entry[:2] == "??")
+    stamps = {}
+    for entry in tracked_first[:MOST_FILES]:
+        path = entry[3:]
+        if path.endswith("/"):  # another repository
+            continue
+        try:
             found = os.lstat(os.path.join(checkout.folder, path))
             stamps[path] = f"{found.st_size} {found.st_mtime_ns}"
+        except OSError:
+            stamps[path] = "gone"
     return stamps
 
 
@@ -1479,20 +1518,14 @@ def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] |
     """Newest first, without merges."""
     form = "--format=%x00%x00%H%x00%ct%x00%an%x00%B"
     flags = ("--no-merges", "--no-renames", "--name-only", "--root", "-z", "--encoding=UTF-8")
-    if (text := git(folder, "log", form, *flags, *which, "--", seconds=seconds)) is None:
+    text = git(folder, "log", form, *flags, *which, "--", seconds=seconds)
+    if text is None:
         return None
     commits = []
     for sha, rest in chunks(re.split(r"\0\0([0-9a-f]{40,64})\0", text)[1:], 2):
-        made, author, message, *files = rest.split("\0")
-        commits.append(
-            Commit(
-                sha,
-                int(made),
-                author,
-                message,
-                [each.lstrip("\n") for each in files if each.strip()],
-            )
-        )
+        made, author, message, *paths = rest.split("\0")
+        files = [path.lstrip("\n") for path in paths if path.strip()]
+        commits.append(Commit(sha, int(made), author, message, files))
     return commits
 
 
@@ -1503,30 +1536,33 @@ class Surroundings:
         self.folder = folder and os.path.realpath(folder)
         self._read = functools.cache(read_checkout)
 
+    def _joined(self, typed: str) -> str:
+        return os.path.join(self.folder or "", typed.replace("\0", ""))
+
     def top(self, path: str = ".") -> str | None:
         """The folder of the checkout that a path is in, found without asking git."""
         if self.folder is None and not os.path.isabs(path):
             return None
-        top = os.path.realpath(os.path.join(self.folder or "", path.replace("\0", "")))
-        while not os.path.exists(os.path.join(top, ".git")):
-            if top == (top := os.path.dirname(top)):
+        folder = os.path.realpath(self._joined(path))
+        while not os.path.exists(os.path.join(folder, ".git")):
+            if folder == os.path.dirname(folder):
                 return None
-        return top
+            folder = os.path.dirname(folder)
+        return folder
 
     def checkout(self, path: str = ".") -> Checkout | None:
-        return self._read(top) if (top := self.top(path)) else None
+        top = self.top(path)
+        return self._read(top) if top else None
 
     def _absolute(self, typed: str) -> str:
-        parent, name = os.path.split(
-            os.path.normpath(os.path.join(self.folder or "", typed.replace("\0", "")))
-        )
+        """With links followed, but for the last part: a link is a file of its own to git."""
+        parent, name = os.path.split(os.path.normpath(self._joined(typed)))
         return os.path.join(os.path.realpath(parent) if os.path.isabs(parent) else parent, name)
 
     def relative(self, typed: str, checkout: Checkout | None) -> str:
         """A path as typed, from the top of its checkout or, outside any, from the caller's folder."""
-        return self._absolute(typed).removeprefix(
-            f"{checkout.folder if checkout else self.folder}/"
-        )
+        top = checkout.folder if checkout else self.folder
+        return self._absolute(typed).removeprefix(f"{top}/")
 
     def file(self, typed: str) -> File:
         path = self._absolute(typed)
@@ -1668,17 +1704,15 @@ def calling_program() -> str:
 def valid_session(text: str) -> str:
     name = squeeze(text)
     if not 0 < len(name) <= MAX_NAME or not name.isprintable():
-        raise BadInput(
-            f"A session's name needs 1 to {MAX_NAME} printable characters.",
-            "Check --sesion and TELAR_SESION.",
-        )
+        message = f"A session's name needs 1 to {MAX_NAME} printable characters."
+        raise BadInput(message, "Check --sesion and TELAR_SESION.")
     return name
 
 
 class Console:
-    """The streams that a front end lends to a command. These are in memory; `Terminal` has the process's own."""
+    """The streams that a command may use. These are in memory; `Terminal` has the process's own."""
 
-    raw = False  # whether a secret or a program's output goes to the streams, in place of into the result
+    raw = False  # whether a secret or a program's output goes to the streams, and not in the result
     person: str | None = None  # who is known to sit at them, and so need not give --como
 
     def __init__(self, stdin: bytes = b"") -> None:
@@ -1690,7 +1724,7 @@ class Console:
         return self.input
 
     def hidden(self, prompt: str) -> bytes:
-        """Input that must not show."""
+        """Input that must not show as it is typed."""
         return self.stdin().read(MAX_TEXT + 1)
 
     def say(self, message: str) -> None:
@@ -1785,14 +1819,12 @@ def default_tags() -> list[str]:
 
 
 def calling_from(caller: Caller, console: Console, session: str | None) -> Caller:
-    """`caller` in this process's folder, with these streams, and under a --sesion if it gave one."""
+    """`caller` in this process's folder, with these streams, and under any --sesion that it gave."""
     if session is not None:
-        kin = session in (caller.parent, caller.agent) or session.startswith(f"{caller.agent}/")
-        if caller.parent and kin and session != caller.session:
-            raise Refused(
-                f"A sub-agent cannot act as {echo(session)}.",
-                "Leave --sesion out: you have your own.",
-            )
+        is_kin = session in (caller.parent, caller.agent) or session.startswith(f"{caller.agent}/")
+        if caller.parent and is_kin and session != caller.session:
+            remedy = "Leave --sesion out: you have your own."
+            raise Refused(f"A sub-agent cannot act as {echo(session)}.", remedy)
         caller = caller._replace(session=valid_session(session), named=True, parent=None)
     with contextlib.suppress(OSError):  # a worktree may have been removed under it
         caller = caller._replace(folder=os.getcwd())
@@ -1855,85 +1887,88 @@ def suggest(name: str, *arguments: object, **flags: object) -> str:
 
 # --- The private server ---
 
-SERVER_PACKAGE, FETCHED_SERIES = "mysql-server 8.4.*", "MySQL 8.4"
+SERVER_PACKAGE = "mysql-server 8.4.*"
 SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
 MYSQL_FLAGS = ("--mysqlx=OFF", "--performance-schema=OFF", "--innodb-redo-log-capacity=128M")
 
 
+FETCHED_SERIES = "MySQL 8.4"
+
+
+def _download(package: str, prefix: str, say: Callable[[str], None]) -> None:
+    import asyncio
+    import pathlib
+    import tempfile
+
+    import rattler
+
+    async def fetch(scratch: pathlib.Path) -> None:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [package],
+            gateway=rattler.Gateway(cache_dir=scratch / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        size = sum(record.size or 0 for record in records)
+        say(f"Downloading {len(records)} packages, {size // MIB} MB…")
+        await rattler.install(
+            records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty()
+        )
+
+    try:
+        with tempfile.TemporaryDirectory(dir=os.path.dirname(prefix)) as scratch:
+            asyncio.run(asyncio.wait_for(fetch(pathlib.Path(scratch)), 1800))
+    except Exception as error:  # rattler's errors have no common base
+        cause = clip(str(error), 200) or "it timed out"
+        if "builder error" in str(error):
+            cause = "SSL_CERT_FILE names no readable certificates"
+        remedy = "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`."
+        raise Unavailable(f"Could not fetch MySQL from conda-forge: {cause}.", remedy) from None
+
+
 def fetch_mysql(say: Callable[[str], None] | None, package: str = SERVER_PACKAGE) -> str:
-    """The path of conda-forge's mysqld, fetched into the user's cache the first time. Never in silence."""
+    """The path of conda-forge's mysqld. It is downloaded the first time, if that can be said."""
+    import shutil
+
     cache = user_folder("XDG_CACHE_HOME", ".cache", "Caches")
     prefix = os.path.join(cache, slug(package))
-    program, complete = os.path.join(prefix, "bin", "mysqld"), os.path.join(prefix, ".complete")
+    program = os.path.join(prefix, "bin", "mysqld")
+    complete = os.path.join(prefix, ".complete")
     os.makedirs(cache, exist_ok=True)
     with file_lock(prefix + ".lock"):
         if os.path.exists(complete) and os.path.exists(program):
             return program
         if say is None:
-            raise Unavailable(
-                "MySQL is not in the cache, and a hook downloads nothing.", "Run `telar init`."
-            )
-        import asyncio
-        import pathlib
-        import shutil
-        import tempfile
-
-        import rattler
-
-        async def fetch(scratch: pathlib.Path) -> None:
-            gateway, machine = (
-                rattler.Gateway(cache_dir=scratch / "index"),
-                rattler.VirtualPackage.detect(),
-            )
-            records = await rattler.solve(
-                ["conda-forge"], [package], gateway=gateway, virtual_packages=machine
-            )
-            say(
-                f"Downloading {len(records)} packages, {sum(each.size or 0 for each in records) // MIB} MB…"
-            )
-            await rattler.install(
-                records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty()
-            )
-
+            message = "MySQL is not in the cache, and a hook downloads nothing."
+            raise Unavailable(message, "Run `telar init`.")
         say(f"Fetching {package} from conda-forge into {prefix}, this once.")
         shutil.rmtree(prefix, ignore_errors=True)
-        try:
-            with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                asyncio.run(asyncio.wait_for(fetch(pathlib.Path(scratch)), 1800))
-        except Exception as error:  # rattler's errors have no common base
-            unreadable = "builder error" in str(error)
-            cause = (
-                "SSL_CERT_FILE names no readable certificates"
-                if unreadable
-                else clip(str(error), 200)
-            )
-            remedy = (
-                "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`."
-            )
-            raise Unavailable(
-                f"Could not fetch MySQL from conda-forge: {cause or 'it timed out'}.", remedy
-            ) from None
+        _download(package, prefix, say)
         write_bytes(complete, b"")
     return program
 
 
-def find_server_program(say: Callable[[str], None]) -> str:
+def installed_server(name: str) -> str | None:
+    """The full path of a server's program. Debian keeps them off a user's PATH."""
     import shutil
 
+    found = shutil.which(name, path=os.environ.get("PATH", "") + ":/usr/sbin")
+    return found and os.path.abspath(found)
+
+
+def find_server_program(say: Callable[[str], None]) -> str:
+    """For a new private server: TELAR_MYSQLD, else conda-forge's MySQL, else one that is installed."""
     if chosen := os.environ.get("TELAR_MYSQLD"):
-        if not (program := shutil.which(chosen)):
-            raise Unavailable(
-                f"TELAR_MYSQLD={chosen} is not a program.", "Point it at mysqld or mariadbd."
-            )
-        return os.path.abspath(program)
+        program = installed_server(chosen)
+        if not program:
+            message = f"TELAR_MYSQLD={chosen} is not a program."
+            raise Unavailable(message, "Point it at mysqld or mariadbd.")
+        return program
     try:
         return fetch_mysql(say)
     except Unavailable as error:
-        folders = os.environ.get("PATH", "") + ":/usr/sbin"
-        if not (
-            program := shutil.which("mysqld", path=folders)
-            or shutil.which("mariadbd", path=folders)
-        ):
+        program = installed_server("mysqld") or installed_server("mariadbd")
+        if not program:
             raise
         say(f"{error.message} Using {program} instead.")
         return program
@@ -1942,18 +1977,17 @@ def find_server_program(say: Callable[[str], None]) -> str:
 def server_series(banner: str) -> str | None:
     """Such as "MySQL 8.4", from the last version that a server's --version or its log gives."""
     found = re.findall(r"(?:Ver |Version: '|\(mysqld )(\d+\.\d+)(\S*)", banner)
-    return (
-        f"{'MariaDB' if 'MariaDB' in found[-1][1] else 'MySQL'} {found[-1][0]}" if found else None
-    )
+    if not found:
+        return None
+    series, rest = found[-1]
+    return f"MariaDB {series}" if "MariaDB" in rest else f"MySQL {series}"
 
 
 def series_of(program: str) -> str | None:
     import subprocess
 
-    banner = subprocess.run(
-        [program, "--version"], capture_output=True, stdin=subprocess.DEVNULL
-    ).stdout
-    return server_series(banner.decode(errors="replace"))
+    done = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL)
+    return server_series(done.stdout.decode(errors="replace"))
 
 
 class ServerProgram(TypedDict):
@@ -1973,19 +2007,21 @@ class ServerStatus(TypedDict):
 class PrivateServer:
     """A real MySQL for this user alone, on a socket in a private folder."""
 
+    PATIENCE = 120  # seconds to start or to stop; recovery after a crash can be slow
+
     def __init__(self, folder: str | None = None) -> None:
-        self.folder = os.path.realpath(
-            folder or home_path("servidor")
-        )  # one socket, by whatever path it is reached
-        self.data, self.log = self.path("datos"), self.path("error.log")
+        # By its real path, so that it has one socket however it is reached.
+        self.folder = os.path.realpath(folder or home_path("servidor"))
+        self.data = self.path("datos")
+        self.log = self.path("error.log")
         self.socket = self.path("mysql.sock")
         if len(os.fsencode(self.socket)) > 100:  # the kernel allows 104 to 108 bytes
             self.socket = self._elsewhere("sock")
 
     def _elsewhere(self, ending: str) -> str:
-        return os.path.join(
-            private_folder(f"/tmp/telar-{os.getuid()}"), f"{digest(self.folder)}.{ending}"
-        )
+        """A short and plain path, for what cannot be in its own folder."""
+        folder = private_folder(f"/tmp/telar-{os.getuid()}")
+        return os.path.join(folder, f"{digest(self.folder)}.{ending}")
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -1995,46 +2031,55 @@ class PrivateServer:
 
     def require(self) -> None:
         if not self.exists():
-            message = f"There is no private server in {home_path()}."
-            raise Unavailable(
-                message, "Run `telar init`, or `telar init --url URL` for a shared server."
-            )
+            remedy = "Run `telar init`, or `telar init --url URL` for a shared server."
+            raise Unavailable(f"There is no private server in {home_path()}.", remedy)
 
     @property
     def url(self) -> str:
-        return "mysql://root@localhost/telar?socket=" + re.sub(
-            r"[%&#? ]", lambda c: f"%{ord(c[0]):02X}", self.socket
-        )
+        return f"mysql://root@localhost/telar?socket={quote(os.fsencode(self.socket))}"
 
     def _command(self, settings: ServerProgram, data: str) -> list[str]:
-        flags = [*SERVER_FLAGS, *(() if settings["mariadb"] else MYSQL_FLAGS)]
+        argv = [settings["programa"], "--no-defaults", f"--datadir={data}"]
+        argv += [f"--log-error={self.log}", *SERVER_FLAGS]
+        if not settings["mariadb"]:
+            argv += MYSQL_FLAGS
         if os.getuid() == 0:
-            flags.append("--user=root")
-        return [
-            settings["programa"],
-            "--no-defaults",
-            f"--datadir={data}",
-            f"--log-error={self.log}",
-            *flags,
-        ]
+            argv.append("--user=root")
+        return argv
 
     def _environment(self) -> dict[str, str]:
-        """A server that starts deletes the temporary tables in its TMPDIR, also another server's."""
-        inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith("TELAR_")
-        }
-        scratch = (
-            self._elsewhere("tmp") if ":" in self.folder else self.path("tmp")
-        )  # it reads a:b as two folders
+        """It gets a TMPDIR of its own: a server that starts deletes any temporary table there."""
+        inherited = {name: os.environ[name] for name in os.environ if not name.startswith("TELAR_")}
+        # To a server, a:b is two folders.
+        scratch = self._elsewhere("tmp") if ":" in self.folder else self.path("tmp")
         return inherited | {"TMPDIR": private_folder(scratch)}
 
+    def _logged(self) -> str:
+        return (read_bytes(self.log) or b"").decode(errors="replace")
+
     def _failure(self, what: str) -> Unavailable:
-        lines = (read_bytes(self.log) or b"").decode(errors="replace").splitlines()
-        errors = [line.rpartition("] ")[2] for line in lines[-30:] if "ERROR" in line] or lines[-1:]
-        message = (
-            f"The private server {what}: {clip(' '.join(errors[:2]), 400) or 'it gave no reason'}"
-        )
-        return Unavailable(message, f"Read {self.log}, mend the cause and run `telar init`.")
+        lines = self._logged().splitlines()
+        errors = [line.rpartition("] ")[2] for line in lines[-30:] if "ERROR" in line]
+        cause = clip(" ".join(errors[:2] or lines[-1:]), 400) or "it gave no reason"
+        remedy = f"Read {self.log}, mend the cause and run `telar init`."
+        return Unavailable(f"The private server {what}: {cause}", remedy)
+
+    def _initialiser(self, settings: ServerProgram, data: str) -> list[str]:
+        """The command that makes an empty data folder, to be run inside it."""
+        import shutil
+
+        if not settings["mariadb"]:
+            return [*self._command(settings, data), "--initialize-insecure"]
+        base = os.path.dirname(os.path.dirname(os.path.realpath(settings["programa"])))
+        script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts")
+        return [
+            script or "mariadb-install-db",
+            "--no-defaults",
+            f"--basedir={base}",
+            "--datadir=./",
+            "--skip-test-db",
+            "--auth-root-authentication-method=normal",
+        ]
 
     def create(self, say: Callable[[str], None], program: str | None = None) -> None:
         """Initialise aside and rename, so that a killed first run leaves nothing that cannot boot."""
@@ -2047,36 +2092,24 @@ class PrivateServer:
                 return
             program = program or find_server_program(say)
             series = series_of(program)
-            settings: ServerProgram = {
-                "programa": program,
-                "mariadb": "MariaDB" in (series or ""),
-                "serie": series,
-            }
+            is_mariadb = (series or "").startswith("MariaDB")
+            settings = ServerProgram(programa=program, mariadb=is_mariadb, serie=series)
             say(f"Setting up a private server in {self.folder}…")
             for name in os.listdir(self.folder):
                 if name.startswith("nuevo"):
                     shutil.rmtree(self.path(name), ignore_errors=True)
             draft = tempfile.mkdtemp(prefix="nuevo", dir=self.folder)
-            if settings["mariadb"]:
-                base = os.path.dirname(os.path.dirname(os.path.realpath(program)))
-                script = (
-                    shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts")
-                    or "mariadb-install-db"
-                )
-                argv = [
-                    script,
-                    "--no-defaults",
-                    f"--basedir={base}",
-                    "--datadir=./",
-                    "--skip-test-db",
-                ]
-                argv.append("--auth-root-authentication-method=normal")
-            else:
-                argv = [*self._command(settings, draft), "--initialize-insecure"]
             with open(self.log, "ab") as log:
-                streams: Row = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-                if subprocess.run(argv, cwd=draft, env=self._environment(), **streams).returncode:
-                    raise self._failure("could not be set up")
+                done = subprocess.run(
+                    self._initialiser(settings, draft),
+                    cwd=draft,
+                    env=self._environment(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                )
+            if done.returncode:
+                raise self._failure("could not be set up")
             write_bytes(self.path("programa.json"), compact(settings).encode())
             os.rename(draft, self.data)
 
@@ -2102,32 +2135,30 @@ class PrivateServer:
         return False
 
     def _saved_program(self) -> ServerProgram:
+        """What programa.json says. If it lacks the series, the log or the program may tell."""
         path = self.path("programa.json")
         try:
             saved = json.loads(read_bytes(path) or b'{"programa": "", "mariadb": false}')
-            program, mariadb = os.fspath(saved["programa"]), bool(saved["mariadb"])
+            program = os.fspath(saved["programa"])
+            is_mariadb = bool(saved["mariadb"])
         except (ValueError, KeyError, TypeError):
-            remedy = 'Write {"programa": "PATH OF mysqld", "mariadb": false} in it, or delete it to use MySQL 8.4.'
             raise Unavailable(
-                f"{path}, which names the private server's program, is damaged.", remedy
+                f"{path}, which names the private server's program, is damaged.",
+                'Write {"programa": "PATH OF mysqld", "mariadb": false} in it,'
+                " or delete it to use MySQL 8.4.",
             ) from None
-        series = as_text(saved.get("serie")) or server_series(
-            (read_bytes(self.log) or b"").decode(errors="replace")
-        )
+        series = as_text(saved.get("serie")) or server_series(self._logged())
         if not series and os.path.isfile(program):
             series = series_of(program)
-        return {
-            "programa": program,
-            "mariadb": mariadb,
-            "serie": series or ("MariaDB" if mariadb else FETCHED_SERIES),
-        }
+        if not series:
+            series = "MariaDB" if is_mariadb else FETCHED_SERIES
+        return {"programa": program, "mariadb": is_mariadb, "serie": series}
 
     def _program(self, say: Callable[[str], None] | None) -> ServerProgram:
-        """Only a server of the data's own series: a newer one would upgrade it, and there is no way back."""
-        import shutil
+        """Only a server of the data's own series will do: a newer one would upgrade it for good."""
 
-        def programs() -> Iterator[str | None]:
-            yield from (saved["programa"], os.environ.get("TELAR_MYSQLD"))
+        def programs() -> Iterator[str]:
+            yield from present([saved["programa"], os.environ.get("TELAR_MYSQLD")])
             if series == FETCHED_SERIES:
                 try:
                     yield fetch_mysql(say)
@@ -2135,25 +2166,22 @@ class PrivateServer:
                     causes.append(error.message)
             yield from ("mysqld", "mariadbd")
 
-        saved, causes, path = self._saved_program(), list[str](), self.path("programa.json")
-        series, folders = str(saved["serie"]), os.environ.get("PATH", "") + ":/usr/sbin"
-        for program in filter(
-            None, (shutil.which(each, path=folders) for each in programs() if each)
-        ):
-            if f"{(found := series_of(program))} ".startswith(f"{series} "):
-                chosen: ServerProgram = {
-                    **saved,
-                    "programa": os.path.abspath(program),
-                    "serie": found,
-                }
+        saved = self._saved_program()
+        series = saved["serie"]
+        path = self.path("programa.json")
+        causes: list[str] = []
+        for program in filter(None, map(installed_server, programs())):
+            found = series_of(program)
+            if f"{found} ".startswith(f"{series} "):
+                chosen: ServerProgram = {**saved, "programa": program, "serie": found}
                 write_bytes(path, compact(chosen).encode())
                 return chosen
             causes.append(f"{program} is {found or 'no server'}.")
-        message = f"The private server's data is {series}'s, and no other may open it. {' '.join(dict.fromkeys(causes))}"
-        remedy = f"Go online or set TELAR_MYSQLD to a {series}, and run `telar init`."
+        message = f"The private server's data is {series}'s, and no other may open it."
         raise Unavailable(
-            message.strip(),
-            f"{remedy} To upgrade for good, copy {self.data} and change serie in {path}.",
+            " ".join([message, *distinct(causes)]),
+            f"Go online or set TELAR_MYSQLD to a {series}, and run `telar init`."
+            f" To upgrade for good, copy {self.data} and change serie in {path}.",
         )
 
     def _launch(self, flags: Sequence[str], say: Callable[[str], None] | None) -> None:
@@ -2166,12 +2194,17 @@ class PrivateServer:
                 os.unlink(stale)
         argv = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
         argv.append(f"--pid-file={self.path('mysqld.pid')}")
-        apart: Row = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-        apart |= {"cwd": self.folder, "start_new_session": True}
         with open(self.path("vivo.pid"), "wb") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)
             server = subprocess.Popen(
-                argv, env=self._environment(), pass_fds=[alive.fileno()], **apart
+                argv,
+                cwd=self.folder,
+                env=self._environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                pass_fds=[alive.fileno()],
             )
             alive.write(str(server.pid).encode())
 
@@ -2186,14 +2219,16 @@ class PrivateServer:
         self.require()
         with file_lock(self.path("control.lock")):
             if os.path.exists(self.path("mysqld.pid")) and not os.path.exists(self.socket):
-                self._terminate()  # it had started, so its socket was removed; only a restart makes another
-            launched, deadline = False, time.monotonic() + 120  # crash recovery can be slow
+                self._terminate()  # its socket was removed, and only a restart makes another
+            was_launched = False
+            deadline = time.monotonic() + self.PATIENCE
             while not self._answers():
                 if self._pid() is None:
-                    if launched:
+                    if was_launched:
                         raise self._failure("did not start")
                     self._launch(flags, say)
-                    launched, deadline = True, time.monotonic() + 120
+                    was_launched = True
+                    deadline = time.monotonic() + self.PATIENCE
                 if time.monotonic() > deadline:
                     raise self._failure("does not answer")
                 time.sleep(0.05)
@@ -2201,9 +2236,10 @@ class PrivateServer:
     def _terminate(self) -> None:
         import signal
 
-        if (pid := self._pid()) and pid > 0:
+        pid = self._pid()
+        if pid and pid > 0:
             os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + 120
+        deadline = time.monotonic() + self.PATIENCE
         while self._pid():
             if time.monotonic() > deadline:
                 raise self._failure("has not stopped")
@@ -2218,9 +2254,8 @@ class PrivateServer:
         self.require()
         with file_lock(self.path("control.lock")):
             pid = self._pid()
-        state: Literal["activo", "parado"] = "activo" if pid else "parado"
         return {
-            "estado": state,
+            "estado": "activo" if pid else "parado",
             "pid": pid,
             "socket": self.socket,
             "url": self.url,
@@ -2258,14 +2293,13 @@ def error_number(error: BaseException) -> int:
 
 
 def explain(error: BaseException, address: Address) -> TelarError:
+    """A MySQL error as one of telar's, with its remedy from assets/mysql-errors.toml."""
     number = error_number(error)
     said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
     known = word_tables("mysql-errors")
-    for fault in (
-        *known["faults"],
-        known["READ_ONLY"] | {"numbers": READ_ONLY},
-        known["LOST"] | {"numbers": LOST},
-    ):
+    read_only = known["READ_ONLY"] | {"numbers": READ_ONLY}
+    lost = known["LOST"] | {"numbers": LOST}
+    for fault in (*known["faults"], read_only, lost):
         if number in fault["numbers"]:
             return Unavailable(f"The {address} {fault['what']} ({said}).", fault["remedy"])
     # The server's own words may quote the statement, and so the user's text.
@@ -2365,19 +2399,25 @@ def set_reply_timeout(connection: Connection[Cursor], seconds: float) -> None:
     set_inside(connection, "_read_timeout", seconds)
 
 
+class Writer(NamedTuple):
+    """A host that takes writes."""
+
+    identity: str  # two of a URL's hosts may be one server
+    connection: Connection[Cursor]
+
+
 class Database:
     """The configured database, and how to get a connection to its server that takes writes."""
 
     def __init__(
         self, url: str | None = None, wake: bool = True, say: Callable[[str], None] | None = None
     ) -> None:
+        """`wake` is whether to start a private server that has stopped."""
         url = url or configured_url()
         self.private = None if url else PrivateServer()
         self.address = parse_url(self.private.url if self.private else str(url))
-        self.wake, self.say = (
-            wake,
-            say,
-        )  # whether a private server that has stopped is started, and who is told
+        self.wake = wake
+        self.say = say
 
     def connect(self, select: bool = True, writing: bool = False) -> Connection[Cursor]:
         import pymysql
@@ -2393,66 +2433,70 @@ class Database:
         self.private.start(say=self.say)
         return dial(self.address, hosts[0], select)
 
-    def _probe(self, host: tuple[str, int], select: bool) -> tuple[str, Connection[Cursor]]:
-        """Which server this is, and a connection to it, if it takes writes and is not a member outside its group."""
+    def _probe(self, host: tuple[str, int], select: bool) -> Writer:
+        """It fails unless the host takes writes and, in a cluster, is still with the majority."""
         import pymysql
 
         with contextlib.ExitStack() as unless_good:
             connection = unless_good.enter_context(dial(self.address, host, select))
             cursor = connection.cursor()
-            cursor.execute(
-                f"SELECT @@global.read_only, CONCAT(@@hostname, @@port, @@datadir) LIMIT 1; {GROUP_NAME}"
-            )
+            cursor.execute(f"""SELECT @@global.read_only, CONCAT(@@hostname, @@port, @@datadir)
+                LIMIT 1; {GROUP_NAME}""")
             read_only, identity = cursor.fetchall()[0]
             if read_only not in (0, "OFF"):
                 raise pymysql.OperationalError(1290, "no listed host takes writes")
             cursor.nextset()
-            if any(name for _, name in cursor.fetchall()):
+            if names_a_group(cursor.fetchall()):
                 cursor.execute(IN_ITS_GROUP)
             unless_good.pop_all()
-            return identity, connection
+            return Writer(identity, connection)
 
-    def _probe_all(self, select: bool) -> list[tuple[str, Connection[Cursor]] | Exception]:
-        """All at once, in the order of the list. When one takes writes, a silent one is not waited for long."""
+    def _probe_all(self, select: bool) -> list[Writer | Exception]:
+        """All at once, in the URL's order. Once one takes writes, a silent one gets little time."""
         import threading
         from queue import Empty, SimpleQueue
 
-        def probe(at: int, host: tuple[str, int]) -> None:
+        def probe(place: int, host: tuple[str, int]) -> None:
             try:
-                answers.put((at, self._probe(host, select)))
+                replies.put((place, self._probe(host, select)))
             except Exception as error:
-                answers.put((at, error))
+                replies.put((place, error))
 
-        answers = SimpleQueue[tuple[int, Any]]()
-        start, found, grace = time.monotonic(), dict[int, Any](), None
-        for pair in enumerate(self.address.hosts):
-            threading.Thread(target=probe, args=pair, daemon=True).start()
+        replies: SimpleQueue[tuple[int, Writer | Exception]] = SimpleQueue()
+        start = time.monotonic()
+        for place, host in enumerate(self.address.hosts):
+            threading.Thread(target=probe, args=(place, host), daemon=True).start()
+        found: dict[int, Writer | Exception] = {}
+        grace = None
         with contextlib.suppress(Empty):
             while len(found) < len(self.address.hosts):
-                at, reply = answers.get(timeout=grace)
-                found[at] = reply
-                if grace is None and not isinstance(reply, Exception):
+                place, reply = replies.get(timeout=grace)
+                found[place] = reply
+                if grace is None and isinstance(reply, Writer):
                     grace = 0.5 + time.monotonic() - start
-        return [found[at] for at in sorted(found)]
+        return [found[place] for place in sorted(found)]
 
     def _find_primary(self, select: bool, writing: bool) -> Connection[Cursor]:
-        """Reads go there too: a secondary may be behind, and stale answers are what telar prevents."""
-        answers = self._probe_all(select)
-        if not (writers := [each for each in answers if not isinstance(each, Exception)]):
-            failures = (each for each in answers if isinstance(each, Exception))
-            raise min(
-                failures,
-                key=lambda each: (error_number(each) in LOST, error_number(each) not in READ_ONLY),
-            )
-        divided = writing and len({identity for identity, _ in writers}) > 1
-        for _, connection in writers[0 if divided else 1 :]:
-            connection.close()
-        if divided:
-            message = f"More than one host of the {self.address} takes writes, so a job could get two holders."
+        """Reads go there too: a secondary may be behind, and stale answers are what telar is against."""
+
+        def vagueness(failure: Exception) -> tuple[bool, bool]:
+            return error_number(failure) in LOST, error_number(failure) not in READ_ONLY
+
+        replies = self._probe_all(select)
+        writers = [reply for reply in replies if isinstance(reply, Writer)]
+        if not writers:
+            raise min((reply for reply in replies if isinstance(reply, Exception)), key=vagueness)
+        first, *others = writers
+        for other in others:
+            other.connection.close()
+        if writing and any(other.identity != first.identity for other in others):
+            first.connection.close()
             raise Unavailable(
-                message, "On all but the true primary, run SET GLOBAL super_read_only = ON."
+                f"More than one host of the {self.address} takes writes,"
+                " so a job could get two holders.",
+                "On all but the true primary, run SET GLOBAL super_read_only = ON.",
             )
-        return writers[0][1]
+        return first.connection
 
 
 # --- The tables ---
@@ -2474,19 +2518,17 @@ class Record(NamedTuple):
 class Table(NamedTuple):
     """A table of records. Each of its text columns is either screened or exempt."""
 
-    screened: tuple[
-        str, ...
-    ] = ()  # what someone typed: `Tx.insert` checks it for leaks, and `tachar` cleans it
-    exempt: str = (
-        ""  # telar's own words, digests and JSON, and the names of sessions and of secrets
-    )
+    # What someone typed: `Tx.insert` checks it for leaks, and `tachar` cleans it.
+    screened: tuple[str, ...] = ()
+    exempt: str = ""  # telar's own words, digests and JSON, and names of sessions and of secrets
     history: tuple[Record, ...] = ()
     quotes: bool = False  # it may hold a copy of a line or a fact that the same command stored
 
 
 OPENS = ("alta",)  # a record that never closes
 OTHER_END = "IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"
-RULING = "CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ', (SELECT valor FROM dato WHERE id = r.dato))"
+RULING = """CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ',
+    (SELECT valor FROM dato WHERE id = r.dato))"""
 SLOT = "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))"
 LINK_OUT = Record("r.relacion", other="r.destino", owner="origen")
 LINK_IN = Record("r.relacion", other="r.origen", owner="destino", name="enlazado")
@@ -2522,42 +2564,59 @@ TABLES = {
     "lugar": Table(("cuerpo",), "clase repo"),
     "rastro": Table(("valor",), "clase repo"),
 }
-RECORDS = {
-    each.name or name: (name, each)
-    for name, declared in TABLES.items()
-    for each in declared.history
-}
-# Tables that are worked out from the records, and never exported. The feature that owns one says here how.
+
+
+def _records_by_name() -> dict[str, tuple[str, Record]]:
+    records = {}
+    for name, table in TABLES.items():
+        for record in table.history:
+            records[record.name or name] = (name, record)
+    return records
+
+
+RECORDS = _records_by_name()  # each with its table
+# What is worked out from the records, and never exported. The feature that owns each adds here how
+# to rebuild it: whole tables, and columns of `nodo`.
 DERIVED: dict[str, Callable[[Tx], None]] = {}
-DERIVED_COLUMNS: dict[str, Callable[[Tx], None]] = {}  # likewise, columns of `nodo`
-AT_COMMIT: list[
-    Callable[[Tx], None]
-] = []  # each brings some derived data up to date with a transaction's change
+DERIVED_COLUMNS: dict[str, Callable[[Tx], None]] = {}
+# And how to bring it up to date with one transaction's change.
+AT_COMMIT: list[Callable[[Tx], None]] = []
 
 
 def sql_statements(*names: str) -> list[str]:
     text = re.sub(r"--.*", "", packaged_text(*names))
-    return [statement.strip() for statement in text.split(";") if statement.strip()]
+    return present(statement.strip() for statement in text.split(";"))
+
+
+def table_definitions() -> dict[str, str]:
+    """Each table's CREATE statement, in the order of schema.sql."""
+    creating = [each for each in sql_statements("schema.sql") if each.startswith("CREATE TABLE")]
+    return {statement.split()[2]: statement for statement in creating}
 
 
 def schema() -> dict[str, dict[str, str]]:
-    """The type of each column of each table, as schema.sql declares them and in its order."""
-    tables = [
-        statement
-        for statement in sql_statements("schema.sql")
-        if statement.startswith("CREATE TABLE")
-    ]
+    """The type of each column of each table, as schema.sql declares them."""
     return {
-        table.split()[2]: dict(re.findall(r"^ +([a-z_]+) ([A-Z]+)", table, re.MULTILINE))
-        for table in tables
+        table: dict(re.findall(r"(?m)^ +([a-z_]+) ([A-Z]+)", definition))
+        for table, definition in table_definitions().items()
     }
 
 
 # --- Keys and ciphers ---
 
+
+def column_names(tables: Mapping[str, Iterable[str]]) -> set[str]:
+    """Each as `table.column`."""
+    names: set[str] = set()
+    for table, columns in tables.items():
+        names.update(f"{table}.{column}" for column in columns)
+    return names
+
+
 KEY_REMEDY = (
     "On a machine that has it, a person runs `telar boveda clave exportar --como PERSONA`;"
-    " give that, or your copy of the key file, to `telar boveda clave importar` here, or set TELAR_CLAVE."
+    " give that, or your copy of the key file, to `telar boveda clave importar` here,"
+    " or set TELAR_CLAVE."
 )
 
 
@@ -2584,27 +2643,34 @@ def parse_key(text: str, where: str) -> bytes:
     )
 
 
-def read_key_file() -> tuple[list[bytes], bool]:
-    """Every key that this machine has had, oldest first, since old exports need them; and whether a line is damaged."""
-    lines, keys = (read_bytes(home_path("clave")) or b"").decode("utf-8-sig", "replace").split(), []
+class KeyFile(NamedTuple):
+    keys: list[bytes]  # all that this machine has had, oldest first: old exports need them
+    is_damaged: bool  # whether any line is no key
+
+
+def read_key_file() -> KeyFile:
+    lines = (read_bytes(home_path("clave")) or b"").decode("utf-8-sig", "replace").split()
+    keys = []
     for line in lines:
         with contextlib.suppress(TelarError):
             keys.append(parse_key(line, ""))
-    return keys, len(keys) < len(lines)
-
-
-def saved_keys() -> list[bytes]:
-    return read_key_file()[0]
+    return KeyFile(keys, is_damaged=len(keys) < len(lines))
 
 
 def keyring() -> dict[str, bytes]:
-    """The keys at hand, by id. TELAR_CLAVE alone counts, unless the file has it too and so may have its successors."""
-    if not (text := os.environ.get("TELAR_CLAVE")):
-        return {key_id(key): key for key in saved_keys()}
-    given, saved = parse_key(text, "TELAR_CLAVE"), []
+    """The keys at hand, by id.
+
+    TELAR_CLAVE alone counts, unless the key file has it too, and so may have its successors.
+    """
+    if not os.environ.get("TELAR_CLAVE"):
+        return {key_id(key): key for key in read_key_file().keys}
+    given = parse_key(os.environ["TELAR_CLAVE"], "TELAR_CLAVE")
+    keys = [given]
     with contextlib.suppress(TelarError, OSError):
-        saved = saved_keys()
-    return {key_id(key): key for key in [*(saved if given in saved else []), given]}
+        saved = read_key_file().keys
+        if given in saved:
+            keys = saved + keys
+    return {key_id(key): key for key in keys}
 
 
 def has_key(wanted: str) -> bool:
@@ -2612,13 +2678,13 @@ def has_key(wanted: str) -> bool:
 
 
 def save_keys(*keys: bytes) -> None:
+    path = home_path("clave")
     with file_lock(os.path.join(make_home(), "clave.lock")):
-        if read_key_file()[1]:  # a person may still get an old key out of it
-            write_bytes(
-                home_path(f"clave.damaged-{time.time_ns()}"), read_bytes(home_path("clave")) or b""
-            )
-        lines = "".join(key_text(key) + "\n" for key in dict.fromkeys([*saved_keys(), *keys]))
-        write_bytes(home_path("clave"), lines.encode())
+        saved = read_key_file()
+        if saved.is_damaged:  # a person may still get an old key out of it
+            write_bytes(f"{path}.damaged-{time.time_ns()}", read_bytes(path) or b"")
+        lines = [key_text(key) + "\n" for key in distinct([*saved.keys, *keys])]
+        write_bytes(path, "".join(lines).encode())
 
 
 def cipher(key: bytes) -> AESGCM:
@@ -2627,25 +2693,30 @@ def cipher(key: bytes) -> AESGCM:
     return AESGCM(key)
 
 
+NONCE_SIZE = 12
+
+
 def _binding(secret: Row) -> bytes:
+    """What a sealed value is tied to, so that it cannot be moved to another name or version."""
     return f"telar:{name_key(secret['nombre'])}:{secret['version']}".encode()
 
 
 def seal(box: AESGCM, secret: Row, value: bytes) -> bytes:
-    nonce = os.urandom(12)
+    nonce = os.urandom(NONCE_SIZE)
     return nonce + box.encrypt(nonce, value, _binding(secret))
 
 
 def unseal(box: AESGCM, secret: Row) -> bytes:
     from cryptography.exceptions import InvalidTag
 
+    sealed = secret["cifrado"]
     try:
-        return box.decrypt(secret["cifrado"][:12], secret["cifrado"][12:], _binding(secret))
+        return box.decrypt(sealed[:NONCE_SIZE], sealed[NONCE_SIZE:], _binding(secret))
     except (InvalidTag, ValueError):
-        what = f"Version {secret['version']} of the secret {secret['nombre']} cannot be decrypted"
-        remedy = f"Store it again with `telar boveda guardar {secret['nombre']} --reemplaza`."
         raise TelarError(
-            f"{what}: it was altered, or moved from another name or version.", remedy
+            f"Version {secret['version']} of the secret {secret['nombre']} cannot be decrypted:"
+            " it was altered, or moved from another name or version.",
+            f"Store it again with {suggest('boveda guardar', secret['nombre'], reemplaza=True)}.",
         ) from None
 
 
@@ -2658,25 +2729,44 @@ MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 VAULT_ID = "SELECT huella FROM llave WHERE baja IS NULL"
 
 # What looks like a password, in lower case: the words that must be there, and then the pattern.
-LITERAL = r"[\"']?(?![$<*{`(\[%]|x{4}|\.\.\.)"  # a value that is no variable and no placeholder
+LITERAL = r"[\"']?(?![$<*{`(\[%]|x{4}|\.\.\.)"  # where a value starts that is no variable or mask
+PASSWORD_WORD = r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
+ASSIGNED = r" ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}"  # password: hunter2
+STATED = r" (?:is |es )?(?=\S{0,40}\d)[a-z]\S{6}"  # password is hunter22
+# What looks like a password, in lower case: words of which one must be there, and the pattern.
 PASSWORD_LIKE = {
-    "pass pwd contrase clave secret token key": (
-        r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
-        r"(?: ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}| (?:is |es )?(?=\S{0,40}\d)[a-z]\S{6})"
+    "pass pwd contrase clave secret token key": rf"{PASSWORD_WORD}(?:{ASSIGNED}|{STATED})",
+    # DB_PASS=hunter2
+    "pass= _pw= _key=": (
+        rf"(?:[_-]pass|\bpass|_pw|(?:secret|access|private)_key)={LITERAL}[^\s\"']{{6}}"
     ),
-    "pass= _pw= _key=": rf"(?:[_-]pass|\bpass|_pw|(?:secret|access|private)_key)={LITERAL}[^\s\"']{{6}}",
+    # postgres://ana:hunter2@db1
     "://": rf"://[^\s:/@]{{0,99}}:{LITERAL}[^\s@/]{{2,99}}@",
+    # The tokens of AWS; GitHub, npm and Hugging Face; OpenAI and Google; GitLab, PyPI and Slack;
+    # Stripe and DigitalOcean; SendGrid; a Slack hook; and a JWT.
     "akia asia": r"\ba[ks]ia(?=[a-z]{0,15}[0-9]|[a-z]{16}\b)[0-9a-z]{16}\b",
-    "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ npm_ hf_": r"\b(?:gh[pousr]|npm|hf)_[a-z0-9]{30}|\bgithub_pat_\w{22}",
+    "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ npm_ hf_": (
+        r"\b(?:gh[pousr]|npm|hf)_[a-z0-9]{30}|\bgithub_pat_\w{22}"
+    ),
     "sk- aiza": r"\b(?:sk-|aiza)[\w-]{30}",
     "glpat- pypi- xox": r"\b(?:glpat-|pypi-age|xox[abprs]-)[\w-]{20}",
     "k_live_ k_test_ whsec_ dop_v1_": r"\b(?:[sr]k_(?:live|test)|whsec|dop_v1)_\w{16}",
     "sg.": r"\bsg\.[\w-]{20,24}\.[\w-]{20}",
     "hooks.slack.com": r"hooks\.slack\.com/services/\w+/\w+/\w{16}",
     "eyj": r"\beyj[\w-]{8,999}\.eyj[\w-]{8}",
+    # Authorization: Bearer 9f8e7d6c5b4a39281706
     "bearer authorization:": r"(?:\bbearer|authorization: ?basic) (?=\S{0,60}[0-9=])[\w.~+/=-]{16}",
-    "mysql mariadb": rf"\b(?:mysql|mariadb)[\w-]{{0,12}}(?: [^\n|;&]{{0,200}}?)? -p{LITERAL}(?![0-9]+\b)[^\s\"']{{3}}",
-    "curl": rf"\bcurl\b[^\n|;&]{{0,300}}? (?:-[a-z]{{0,5}}u ?|--user[ =])[\"']?[^\s:]{{1,99}}:{LITERAL}[^\s\"']{{3}}",
+    # mysql -u ana -phunter2
+    "mysql mariadb": (
+        r"\b(?:mysql|mariadb)[\w-]{0,12}(?: [^\n|;&]{0,200}?)?"
+        rf" -p{LITERAL}(?![0-9]+\b)[^\s\"']{{3}}"
+    ),
+    # curl -u ana:hunter2
+    "curl": (
+        r"\bcurl\b[^\n|;&]{0,300}? (?:-[a-z]{0,5}u ?|--user[ =])"
+        rf"[\"']?[^\s:]{{1,99}}:{LITERAL}[^\s\"']{{3}}"
+    ),
+    # sshpass -p hunter2
     "sshpass": rf"\bsshpass +-p ?{LITERAL}[^\s\"']{{3}}",
 }
 
@@ -3097,8 +3187,9 @@ def run_limited(
 
 ENTRY_BYTES = 4
 BUCKETS = 1024
-# What a briefing ranks by has a bucket for nearly every term, so that a bucket's size tells how common its term is.
-RECALL_BUCKETS, RECALL_BLOCK = 1 << 15, 1 << 14
+# What a briefing ranks by has a bucket for nearly every term, so that a bucket's size tells how
+# common its term is.
+RECALL_BUCKETS = 1 << 15
 SEARCHED = (*NODE_TYPES, "dato", "linea")
 INDEXED = (*SEARCHED, "legado", "leccion")  # a class's number is its place here
 TELLING = ": "  # only an automatic line with a reason or a quote after this is worth finding
@@ -3113,7 +3204,11 @@ def term(word: str) -> int:
     return stem_term(stem(word))
 
 
+RECALL_BLOCK = 1 << 14
+
+
 def pair_terms(terms: Sequence[int]) -> list[int]:
+    """A term for each two neighbours. The multiplier only mixes the bits."""
     return [
         ((one * 0x9E3779B1 >> 7) + other) & 0xFFFFFFFF for one, other in itertools.pairwise(terms)
     ]
@@ -3121,31 +3216,36 @@ def pair_terms(terms: Sequence[int]) -> list[int]:
 
 def signed_words(text: str) -> list[str]:
     """Words such as --force and c++, whose signs set them apart from a common word."""
-    found = re.findall(r"--[a-z0-9]+", fold(text)) if "--" in text else []
-    return found + (
-        re.findall(r"\b[a-z0-9]{1,9}[+#]+", fold(text)) if "+" in text or "#" in text else []
-    )
+    found = []
+    if "--" in text:
+        found += re.findall(r"--[a-z0-9]+", fold(text))
+    if "+" in text or "#" in text:
+        found += re.findall(r"\b[a-z0-9]{1,9}[+#]+", fold(text))
+    return found
 
 
-POST = (
-    "INSERT INTO indice VALUES {} ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"
-)
+POST = """INSERT INTO indice VALUES {}
+    ON DUPLICATE KEY UPDATE claves = CONCAT(claves, VALUES(claves))"""
 
 
 def search_terms(text: str, line_type: str | None) -> set[int]:
     words = list(map(term, words_of(text)))
-    typed = [term(f":{line_type}")] if line_type else []
-    return {*words, *pair_terms(words), *map(term, signed_words(text)), *typed}
+    terms = {*words, *pair_terms(words), *map(term, signed_words(text))}
+    if line_type:
+        terms.add(term(f":{line_type}"))
+    return terms
 
 
 def line_postings(text: str, line_type: str) -> str:
-    """SQL that indexes the line whose id is @line, as `Postings` would."""
-    row = f"({{}},{INDEXED.index('linea')},@line DIV {BLOCK},REVERSE(UNHEX(LPAD(HEX({{}} + MOD(@line, {BLOCK})),8,'0'))))"
-    return POST.format(
-        ",".join(
-            row.format(each % BUCKETS, each & -BLOCK) for each in search_terms(text, line_type)
+    """SQL that indexes the line whose id is @line, as `Postings` would if it knew that id."""
+    rows = []
+    for hashed in search_terms(text, line_type):
+        entry = f"{hashed & -BLOCK} + MOD(@line, {BLOCK})"
+        little_endian = f"REVERSE(UNHEX(LPAD(HEX({entry}),8,'0')))"
+        rows.append(
+            f"({hashed % BUCKETS},{INDEXED.index('linea')},@line DIV {BLOCK},{little_endian})"
         )
-    )
+    return POST.format(",".join(rows))
 
 
 def entries_of(data: bytes) -> array[int]:
@@ -3159,47 +3259,50 @@ class Postings:
     """The index entries of what a transaction stores, until they are sent."""
 
     def __init__(self) -> None:
-        self.blocks: dict[tuple[int, int], dict[int, array[int]]] = defaultdict(
-            lambda: defaultdict(lambda: array("I"))
+        # By the key of table `indice`: bucket, class and block.
+        self.entries: defaultdict[tuple[int, int, int], array[int]] = defaultdict(
+            lambda: array("I")
         )
         self.size = 0
 
     def add(self, kind: str, record: int, text: str, line_type: str | None = None) -> None:
         self.post(kind, record, search_terms(text, line_type), BUCKETS, BLOCK)
 
-    def post(self, kind: str, record: int, terms: Collection[int], count: int, block: int) -> None:
-        buckets, place = self.blocks[INDEXED.index(kind), record // block], record % block
-        for each in terms:
-            buckets[each % count].append(each & -block | place)
+    def post(
+        self, kind: str, record: int, terms: Collection[int], buckets: int, block_size: int
+    ) -> None:
+        kind_number = INDEXED.index(kind)
+        block, place = divmod(record, block_size)
+        for hashed in terms:
+            self.entries[hashed % buckets, kind_number, block].append(hashed & -block_size | place)
         self.size += len(terms)
 
     def statements(self) -> Iterator[str]:
-        """Empty it, as SQL. Rows go in the order of the table's key, in batches of about a packet."""
-        rows = sorted(
-            (bucket, *block, held[bucket]) for block, held in self.blocks.items() for bucket in held
-        )
-        self.blocks.clear()
+        """Empty it, as SQL. Rows go in the order of the table's key, about a packet at a time."""
+        pending = sorted(self.entries.items())
+        self.entries.clear()
         self.size = 0
-        batch, size = [], 0
-        for at, (bucket, kind, block, entries) in enumerate(rows, 1):
-            batch.append(
-                f"({bucket},{kind},{block},X'{entries_of(entries.tobytes()).tobytes().hex()}')"
-            )
-            size += len(batch[-1])
-            if size > MIB // 2 or at == len(rows):
-                yield POST.format(",".join(batch))
-                batch, size = [], 0
+        rows: list[str] = []
+        size = 0
+        for (bucket, kind, block), entries in pending:
+            little_endian = entries_of(entries.tobytes()).tobytes()
+            rows.append(f"({bucket},{kind},{block},X'{little_endian.hex()}')")
+            size += len(rows[-1])
+            if size > MIB // 2:
+                yield POST.format(",".join(rows))
+                rows = []
+                size = 0
+        if rows:
+            yield POST.format(",".join(rows))
 
 
 def node_texts(name: str, title: str, body: Body) -> list[str]:
     """What search covers of a node's version."""
-    single = body.get("resumen"), body.get("motivo"), body.get("comprobacion")
-    commands = [measure["orden"] for measure in body.get("medidas", ())]
     return [
         title,
-        *filter(None, single),
+        *present([body.get("resumen"), body.get("motivo"), body.get("comprobacion")]),
         *body.get("pasos", ()),
-        *commands,
+        *(measure["orden"] for measure in body.get("medidas", ())),
         *body.get("etiquetas", ()),
         name,
     ]
@@ -3212,28 +3315,28 @@ def node_texts(name: str, title: str, body: Body) -> list[str]:
 
 
 def session_settings(connection: Connection[Cursor], idle: int) -> str:
-    """All that a server's defaults could change. After `idle` seconds of silence, a stalled client loses the lock."""
-    mariadb = "mariadb" in connection.get_server_info().lower()
-    return (
-        "SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', autocommit = 0,"
-        " sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1, sql_auto_is_null = 0,"
-        " foreign_key_checks = 1, unique_checks = 1, completion_type = 'NO_CHAIN', max_sort_length = 1024,"
-        f" lock_wait_timeout = {LOCK_WAIT}, innodb_lock_wait_timeout = {LOCK_WAIT},"
-        f" wait_timeout = {idle}, net_write_timeout = {idle},"
-        f" {'max_statement_time' if mariadb else 'max_execution_time'} = 0,"
-        f" {'max_recursive_iterations' if mariadb else 'cte_max_recursion_depth'} = 4294967295"
-    )
+    """SQL that sets all that a server's defaults could change.
+
+    After `idle` seconds of silence the server drops the client, so a stalled one loses the lock.
+    """
+    own = "max_execution_time = 0, cte_max_recursion_depth = 4294967295"
+    if "mariadb" in connection.get_server_info().lower():
+        own = "max_statement_time = 0, max_recursive_iterations = 4294967295"
+    return f"""SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',
+        autocommit = 0, completion_type = 'NO_CHAIN', foreign_key_checks = 1, unique_checks = 1,
+        sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1,
+        sql_auto_is_null = 0, max_sort_length = 1024,
+        lock_wait_timeout = {LOCK_WAIT}, innodb_lock_wait_timeout = {LOCK_WAIT},
+        wait_timeout = {idle}, net_write_timeout = {idle}, {own}"""
 
 
 def check_version(found: int) -> None:
+    has = f"The database has schema version {found}"
     if found > SCHEMA_VERSION:
-        message = (
-            f"The database has schema version {found}, and this telar only knows {SCHEMA_VERSION}."
-        )
+        message = f"{has}, and this telar only knows {SCHEMA_VERSION}."
         raise Unavailable(message, "Install a newer telar on this machine.")
     if found < SCHEMA_VERSION:
-        message = f"The database has schema version {found}, and this telar needs {SCHEMA_VERSION}."
-        raise Unavailable(message, "Run `telar migrar`.")
+        raise Unavailable(f"{has}, and this telar needs {SCHEMA_VERSION}.", "Run `telar migrar`.")
 
 
 def at_most(limit: int) -> str:
@@ -3272,7 +3375,10 @@ class Later(NamedTuple):
 
 
 def later(read: Callable[[Tx], T]) -> T:
-    """Stands for a write's result, when that can be read after the commit, without the lock. `transact` reads it."""
+    """For a write to return, if its result can be read after the commit, without the lock.
+
+    `transact` then calls `read`, and returns what that gives.
+    """
     return cast(T, Later(read))
 
 
@@ -3635,43 +3741,36 @@ def row_check(table: str, body: str, previous: str) -> str:
     return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
 
 
-def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
-    import base64
+def _exported(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="microseconds") + "+00:00"
+    if isinstance(value, bytes):
+        return binascii.b2a_base64(value, newline=False).decode()
+    return value
 
-    encoders: dict[str, Callable[[Any], str]] = {
-        "DATETIME": lambda moment: moment.isoformat(timespec="microseconds") + "+00:00",
-        "MEDIUMBLOB": lambda data: base64.b64encode(data).decode(),
-    }
-    found = (
-        schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()
-    )  # older, just before an upgrade
-    tables = {
-        name: {
-            column: kind for column, kind in found[name].items() if column not in DERIVED_COLUMNS
-        }
-        for name in TABLES
-        if name in found
-    }
-    total = int(
-        tx.value("SELECT " + " + ".join(f"(SELECT COUNT(*) FROM {name})" for name in tables))
-    )
-    count, previous = 0, ""
+
+def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
+    # Just before an upgrade, the database has older tables than schema.sql.
+    known = schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()
+    tables = [table for table in TABLES if table in known]
+    counts = " + ".join(f"(SELECT COUNT(*) FROM {table})" for table in tables)
+    total = int(tx.value(f"SELECT {counts}"))
+    count = 0
+    previous = ""
     yield compact({"telar": EXPORT_FORMAT, "esquema": tx.schema})
-    for table, columns in tables.items():
-        encoded = [(name, encoders[kind]) for name, kind in columns.items() if kind in encoders]
+    for table in tables:
+        columns = [column for column in known[table] if column not in DERIVED_COLUMNS]
         for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
-            row = dict(zip(columns, values, strict=True))
-            body = compact(
-                row | {name: encode(row[name]) for name, encode in encoded if row[name] is not None}
-            )
+            row = dict(zip(columns, map(_exported, values), strict=True))
+            body = compact(row)
             yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
-            count, previous = count + 1, f"{table} {row['id']}"
+            previous = f"{table} {row['id']}"
+            count += 1
             progress(count, total)
     if count != total:
         message = f"The server sent {count} of its {total} rows, so the export is not whole."
-        raise Unavailable(
-            message, "Look for a proxy or a setting that limits results, and export again."
-        )
+        remedy = "Look for a proxy or a setting that limits results, and export again."
+        raise Unavailable(message, remedy)
     yield compact({"fin": count})
 
 
@@ -3700,44 +3799,52 @@ class Migrated(TypedDict):
     aplicadas: list[int]
 
 
-def outcomes(step: str) -> list[tuple[str, bool]]:
-    """What a step makes or drops, named as `structure` names it. One that names nothing must be harmless twice."""
+VERSION_ROW = "the version"  # in `structure`, the one row of table `telar`
+
+
+def outcomes(step: str) -> dict[str, bool]:
+    """What a step makes (True) or drops, named as `structure` names it.
+
+    A step for which this gives nothing is always run, so it must be harmless the second time.
+    """
     if found := re.match(r"(CREATE|DROP) TABLE (\w+)", step):
-        return [(found[2], found[1] == "CREATE")]
-    if found := re.match(r"ALTER TABLE (\w+)", step):
-        parts = re.findall(
-            r"(ADD|DROP) (?:UNIQUE |FOREIGN )?(COLUMN|KEY|INDEX|CONSTRAINT) (\w+)", step
-        )
-        return [
-            (f"{found[1]}{'.' if kind == 'COLUMN' else ' '}{name}", verb == "ADD")
-            for verb, kind, name in parts
-        ]
-    return [("the version", True)] if step.startswith("INSERT INTO telar ") else []
+        return {found[2]: found[1] == "CREATE"}
+    if step.startswith("INSERT INTO telar "):
+        return {VERSION_ROW: True}
+    changes = {}
+    if altered := re.match(r"ALTER TABLE (\w+)", step):
+        clause = r"(ADD|DROP) (?:UNIQUE |FOREIGN )?(COLUMN|KEY|INDEX|CONSTRAINT) (\w+)"
+        for verb, kind, name in re.findall(clause, step):
+            separator = "." if kind == "COLUMN" else " "
+            changes[f"{altered[1]}{separator}{name}"] = verb == "ADD"
+    return changes
 
 
 def structure(tx: Tx) -> set[str]:
     """Each `table`, `table.column` and `table key` that the database has."""
-    columns = tx.stored_columns()
-    keys = tx.tuples("""
-        SELECT table_name, index_name FROM information_schema.statistics WHERE table_schema = DATABASE()""")
-    keys += tx.tuples("""
-        SELECT table_name, constraint_name FROM information_schema.table_constraints WHERE table_schema = DATABASE()""")
-    found = {
-        *columns,
-        *(f"{name}.{column}" for name in columns for column in columns[name]),
-        *map(" ".join, keys),
-    }
-    return (
-        found | {"the version"} if "telar" in found and tx.value("SELECT 1 FROM telar") else found
-    )
+    tables = tx.stored_columns()
+    keys = tx.tuples("""SELECT table_name, index_name FROM information_schema.statistics
+        WHERE table_schema = DATABASE()""")
+    keys += tx.tuples("""SELECT table_name, constraint_name
+        FROM information_schema.table_constraints WHERE table_schema = DATABASE()""")
+    found = {*tables, *column_names(tables), *map(" ".join, keys)}
+    if "telar" in tables and tx.value("SELECT 1 FROM telar"):
+        found.add(VERSION_ROW)
+    return found
+
+
+def _is_done(tx: Tx, step: str) -> bool:
+    wanted = outcomes(step)
+    if not wanted:
+        return False
+    existing = structure(tx)
+    return all((name in existing) == is_made for name, is_made in wanted.items())
 
 
 def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
     import pymysql
 
-    wanted = outcomes(step)
-    there = structure(tx) if wanted else set()
-    if wanted and all((name in there) == made for name, made in wanted):
+    if _is_done(tx, step):
         return
     try:
         tx.write(step)
@@ -3751,20 +3858,18 @@ def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
         raise failure from None
 
 
-def _finish_upgrade(tx: Tx, steps: Sequence[str]) -> None:
-    """The last version is set in one transaction with the derived data, so no command ever finds that missing."""
-    declared = {f"{name}.{column}" for name, columns in schema().items() for column in columns}
-    if missing := sorted(declared - structure(tx)):
+def _finish_upgrade(tx: Tx, steps: Iterable[str]) -> None:
+    """Rebuild the derived data and set the last version, at once: no command finds it missing."""
+    missing = sorted(column_names(schema()) - structure(tx))
+    if missing:
         remedy = f"Make the tables match {packaged('schema.sql')}, and run `telar migrar`."
         raise Conflict(f"After its migrations the database still lacks {some(missing)}.", remedy)
     tx.begin(idle=3600)
-    stale = [name for name in DERIVED if not tx.value(f"SELECT 1 FROM {name} LIMIT 1")]
-    stale += [
-        name
-        for name in DERIVED | DERIVED_COLUMNS
-        if any(re.search(rf"\b{name}\b", step) for step in steps)
-    ]
-    for rebuild in dict.fromkeys((DERIVED | DERIVED_COLUMNS)[name] for name in stale):
+    rebuilders = DERIVED | DERIVED_COLUMNS
+    mentioned = set(re.findall(r"\w+", " ".join(steps)))
+    stale = [table for table in DERIVED if not tx.value(f"SELECT 1 FROM {table} LIMIT 1")]
+    stale += [name for name in rebuilders if name in mentioned]
+    for rebuild in distinct(rebuilders[name] for name in stale):
         rebuild(tx)
     tx.write("UPDATE telar SET esquema = %s", SCHEMA_VERSION)
     tx.commit()
@@ -3772,36 +3877,54 @@ def _finish_upgrade(tx: Tx, steps: Sequence[str]) -> None:
 
 def _save_before_upgrade(tx: Tx) -> None:
     tx.begin(idle=3600)
-    path = os.path.join(
-        private_folder(home_path("copias")), f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl"
-    )
+    name = f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl"
+    path = os.path.join(private_folder(home_path("copias")), name)
     if not os.path.exists(path):
         with replacing(path) as stream:
             export(tx, stream, lambda done, total: None)
     tx.write("SET autocommit = 1")
     tx.warn(
-        f"The private server's data had schema version {tx.schema}. Before its upgrade it was exported to {path}."
+        f"The private server's data had schema version {tx.schema}."
+        f" Before its upgrade it was exported to {path}."
     )
 
 
 def _open_for_migration(tx: Tx, address: Address) -> int:
     """Wait for any other migration, create the database if need be, and return its version."""
     tx.write(session_settings(tx.connection, 3600) + ", autocommit = 1, lock_wait_timeout = 600")
-    if any(name for _, name in tx.tuples(GROUP_NAME)):
+    if names_a_group(tx.tuples(GROUP_NAME)):
         tx.write(IN_ITS_GROUP)
     if not tx.value("SELECT GET_LOCK(%s, 3000)", f"telar.{digest(address.database)}"):
         raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
     name = f"`{address.database.replace('`', '``')}`"
-    if not tx.value(
-        "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s", address.database
-    ):
+    exists = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
+    if not tx.value(exists, address.database):
         tx.write(f"CREATE DATABASE IF NOT EXISTS {name}")
     tx.write(f"USE {name}")
     tables = set(tx.column("SHOW TABLES"))
-    if "telar" not in tables and (taken := sorted(tables & set(schema()))):
+    if "telar" in tables:
+        return int(tx.value("SELECT COALESCE(MAX(esquema), 0) FROM telar"))
+    if taken := sorted(tables & set(schema())):
         message = f"The {address} already has tables that are not telar's: {some(taken)}."
         raise Conflict(message, "Give telar a database of its own.")
-    return int(tx.value("SELECT COALESCE(MAX(esquema), 0) FROM telar")) if "telar" in tables else 0
+    return 0
+
+
+def _upgrade(tx: Tx, database: Database) -> list[int]:
+    version = _open_for_migration(tx, database.address)
+    if version > SCHEMA_VERSION:
+        check_version(version)
+    pending = {number: steps for number, steps in migrations().items() if number > version}
+    if pending and version and database.private:
+        _save_before_upgrade(tx)
+    for number, steps in pending.items():
+        for step in steps:
+            _apply(tx, number, step, database.address)
+        if number < SCHEMA_VERSION:
+            tx.write("UPDATE telar SET esquema = %s", number)
+        else:
+            _finish_upgrade(tx, itertools.chain.from_iterable(pending.values()))
+    return list(pending)
 
 
 def migrate(database: Database, call: Call) -> Migrated:
@@ -3811,27 +3934,10 @@ def migrate(database: Database, call: Call) -> Migrated:
     try:
         with database.connect(select=False, writing=True) as connection:
             set_reply_timeout(connection, 3600)
-            tx = Tx(connection, call, writing=True)
-            found = _open_for_migration(tx, database.address)
-            if found > SCHEMA_VERSION:
-                check_version(found)
-            pending = {number: steps for number, steps in migrations().items() if number > found}
-            if pending and found and database.private:
-                _save_before_upgrade(tx)
-            for number, steps in pending.items():
-                for step in steps:
-                    _apply(tx, number, step, database.address)
-                if number < SCHEMA_VERSION:
-                    tx.write("UPDATE telar SET esquema = %s", number)
-                else:
-                    _finish_upgrade(tx, [step for each in pending.values() for step in each])
-            return {
-                "base": str(database.address),
-                "esquema": SCHEMA_VERSION,
-                "aplicadas": list(pending),
-            }
+            applied = _upgrade(Tx(connection, call, writing=True), database)
     except pymysql.MySQLError as error:
         raise explain(error, database.address) from None
+    return {"base": str(database.address), "esquema": SCHEMA_VERSION, "aplicadas": applied}
 
 
 # --- Running a transaction ---
@@ -3843,12 +3949,12 @@ def _lock_holder(database: Database) -> tuple[str, bool]:
 
     with contextlib.suppress(pymysql.MySQLError), database.connect() as connection:
         cursor = connection.cursor()
-        cursor.execute(
-            "SET time_zone = '+00:00'; SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED"
-        )
+        cursor.execute("""SET time_zone = '+00:00';
+            SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED""")
         cursor.execute("SELECT titular, latido > NOW(6) - INTERVAL 20 SECOND FROM telar LIMIT 1")
-        if (found := cursor.fetchone()) and found[0]:
-            return found[0], bool(found[1])
+        for holder, is_working in cursor.fetchall():
+            if holder:
+                return holder, bool(is_working)
     return "another client", False
 
 
@@ -4005,20 +4111,25 @@ def plain_line(line: str) -> str:
 
 
 def render(lines: Iterable[str], colour: bool = False) -> str:
-    styled = ((plain_line(line), colour and getattr(line, "style", None)) for line in lines)
-    return "".join(
-        f"\x1b[{style}m{text}\x1b[0m\n" if style else f"{text}\n" for text, style in styled
-    )
+    output = []
+    for line in lines:
+        text = plain_line(line)
+        if colour and isinstance(line, Heading | Alert | Aside):
+            text = f"\x1b[{line.style}m{text}\x1b[0m"
+        output.append(f"{text}\n")
+    return "".join(output)
 
 
 def jsonable(value: object) -> object:
     if hasattr(value, "card"):  # a node
         value = value.card()
     if isinstance(value, dict):
-        return {name: jsonable(each) for name, each in value.items()}
+        return {name: jsonable(part) for name, part in value.items()}
     if isinstance(value, list | tuple):
-        return [jsonable(each) for each in value]
-    return to_local(value).isoformat() if isinstance(value, datetime) else value
+        return [jsonable(part) for part in value]
+    if isinstance(value, datetime):
+        return to_local(value).isoformat()
+    return value
 
 
 def as_json(value: object) -> str:
@@ -4041,14 +4152,18 @@ def in_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list
     """Columns that fit the screen. The last gives way first, then whichever is widest."""
     from tabulate import tabulate
 
-    cells = [[clip("" if cell is None else str(cell), 200) for cell in row] for row in rows]
-    sizes = [
-        max([len(header) + 2, *(width(row[at]) for row in cells)])
-        for at, header in enumerate(headers)
-    ]
-    while sum(sizes) + 2 * (len(sizes) - 1) > screen_width():
-        sizes[-1 if sizes[-1] > 24 else sizes.index(max(sizes))] -= 1
-    clipped = [[clip(cell, size) for cell, size in zip(row, sizes, strict=True)] for row in cells]
+    def cell(value: object) -> str:
+        return "" if value is None else clip(str(value), 200)
+
+    cells = [list(map(cell, row)) for row in rows]
+    sizes = [len(header) + 2 for header in headers]
+    for row in cells:
+        sizes = [max(size, width(text)) for size, text in zip(sizes, row, strict=True)]
+    room = screen_width() - 2 * (len(sizes) - 1)
+    while sum(sizes) > room:
+        narrowed = -1 if sizes[-1] > 24 else sizes.index(max(sizes))
+        sizes[narrowed] -= 1
+    clipped = [list(map(clip, row, sizes)) for row in cells]
     first, *rest = tabulate(clipped, headers, "plain", disable_numparse=True).split("\n")
     return [Heading(first), *rest]
 
@@ -4146,19 +4261,21 @@ def bounded(lines: Iterable[str], size: int, note: str = "--json has all") -> li
 
 
 def brief_list(heading: str, lines: Sequence[str], most: int = 20) -> list[str]:
-    more = (
-        [Aside(f"  … and {len(lines) - most} more; --json lists all.")] if len(lines) > most else []
-    )
-    return section(heading, [*(f"  {line}" for line in lines[:most]), *more])
+    shown = [f"  {line}" for line in lines[:most]]
+    if len(lines) > most:
+        shown.append(Aside(f"  … and {len(lines) - most} more; --json lists all."))
+    return section(heading, shown)
 
 
 def says(template: str) -> View[object]:
-    """A view of one line, from a format string over the result."""
+    """A view of one line, from a format string over the result's keys."""
 
     def view(result: object) -> list[str]:
-        fields = cast("Mapping[str, object]", result).items()
-        shown = {name: when(each) if isinstance(each, datetime) else each for name, each in fields}
-        return [template.format_map(shown)]
+        fields = dict(cast("Mapping[str, object]", result))
+        for name, value in fields.items():
+            if isinstance(value, datetime):
+                fields[name] = when(value)
+        return [template.format_map(fields)]
 
     return view
 
@@ -4214,7 +4331,7 @@ Effect = Literal[
 
 
 class Need(NamedTuple):
-    """What a command needs of its caller. Those that the guard checks are in "Leases and the guard"."""
+    """What a command needs of its caller. The usual ones are in "Leases and the guard"."""
 
     writes: bool = True
     takes_person: bool = False  # it accepts --como
@@ -4223,9 +4340,20 @@ class Need(NamedTuple):
 
 
 NOTHING = Need()  # setting up and upkeep, which must work with no telar or a damaged one
-SETS_UP: tuple[Effect, ...] = (
-    "sets telar up",
-)  # it starts a server or writes telar's own files, and needs no job
+# It starts a server or writes telar's own files, and needs no job.
+SETS_UP: tuple[Effect, ...] = ("sets telar up",)
+
+
+Form = Literal[
+    "word",  # taken as it is typed
+    "text",  # `-` reads it from stdin, and it cannot be blank
+    "erasable",  # a text that may be blank, to clear a field
+    "reason",  # a text that is also recorded on the command's change
+    "names",  # `-` reads them from stdin, one a line
+    "path",
+    "input",  # a file to read, which the command gets as an InputFile
+    "tracked",  # a file that is only named, which it gets as a File
+]
 
 
 class Kind(NamedTuple):
@@ -4235,9 +4363,7 @@ class Kind(NamedTuple):
     read: Callable[[str], object] = str  # raises BadInput or ValueError
     words: Sequence[str] = ()
     nodes: Sequence[str] = ()  # the names of nodes of these types
-    form: Literal["word", "text", "erasable", "reason", "path", "input", "tracked", "names"] = (
-        "word"
-    )
+    form: Form = "word"
     parts: tuple[Kind, ...] = ()  # for an option that takes several values
 
 
@@ -4260,18 +4386,17 @@ def opt(text: str, kind: Kind | None = None, **more: Any) -> Any:
 
 
 def rows_shown(default: int) -> int:
-    return cast(int, opt("Rows to show; 0 for all.", NUMBER, default=default))
+    return cast(int, opt("Rows to show; 0 for all.", ROWS, default=default))
 
 
-def whole_number(text: str, low: int = 0, high: int = 10**18) -> int:
+def whole_number(text: str, low: int = 0, high: int | None = None) -> int:
     if not re.fullmatch(r"[#+]?[0-9]{1,18}", text.strip()):
         raise ValueError(f"{echo(text)} is not a whole number.")
-    if not low <= (number := int(text.strip().lstrip("#"))) <= high:
-        raise ValueError(
-            f"{number} is not in the range {low} to {high}."
-            if high < 10**18
-            else f"{number} is under {low}."
-        )
+    number = int(text.strip().lstrip("#"))
+    if high is not None and not low <= number <= high:
+        raise ValueError(f"{number} is not in the range {low} to {high}.")
+    if number < low:
+        raise ValueError(f"{number} is under {low}.")
     return number
 
 
@@ -4285,29 +4410,30 @@ def label_of(name: str, param: Param) -> str:
 
 
 def english_flags(name: str) -> list[str]:
-    return [f"--{each}" for each in english_for(name, "flags", "relations") if each != name]
+    return [f"--{word}" for word in english_for(name, "flags", "relations") if word != name]
 
 
-TEXT, ERASABLE = (
-    Kind("TEXT", form="text"),
-    Kind("TEXT", form="erasable"),
-)  # `-` reads them from stdin
-REASON = Kind("TEXT", form="reason")  # a text that is also recorded on the command's change
-PATH, INPUT_FILE = Kind("PATH", form="path"), Kind("FILE", form="input")
-TRACKED = Kind("PATH", form="tracked")  # a file that is only named, as a File
+TEXT = Kind("TEXT", form="text")
+ERASABLE = Kind("TEXT", form="erasable")
+REASON = Kind("TEXT", form="reason")
+PATH = Kind("PATH", form="path")
+INPUT_FILE = Kind("FILE", form="input")
+TRACKED = Kind("PATH", form="tracked")
 FILE_OR_FOLDER = Kind("PATH", form="input")
-WORD, NAME, DATE, NUMBER = Kind("TEXT"), Kind("NOMBRE"), Kind("DATE"), Kind("N", whole_number)
+WORD = Kind("TEXT")
+NAME = Kind("NOMBRE")
+DATE = Kind("DATE")
+NUMBER = Kind("N", whole_number)
+ROWS = Kind("N", whole_number)  # how many to show, which also sets how much text may be printed
 DAYS = Kind("N", lambda text: whole_number(text, high=36500))
-A_TYPE, A_LINE_TYPE = (
-    one_of("TIPO", NODE_TYPES, "a type of node"),
-    one_of("TIPO", LINE_TYPES, "a type of log line"),
-)
-ANY_NODE, JOB = Kind("NODO", nodes=NODE_TYPES), Kind("TRABAJO", nodes=["trabajo"])
-NODES, JOBS = (
-    ANY_NODE._replace(form="names"),
-    JOB._replace(form="names"),
-)  # `-` reads them from stdin, one a line
-RESOURCE, A_PERSON = Kind("RECURSO", nodes=["recurso"]), Kind("PERSONA", nodes=["persona"])
+A_TYPE = one_of("TIPO", NODE_TYPES, "a type of node")
+A_LINE_TYPE = one_of("TIPO", LINE_TYPES, "a type of log line")
+ANY_NODE = Kind("NODO", nodes=NODE_TYPES)
+JOB = Kind("TRABAJO", nodes=["trabajo"])
+NODES = ANY_NODE._replace(form="names")
+JOBS = JOB._replace(form="names")
+RESOURCE = Kind("RECURSO", nodes=["recurso"])
+A_PERSON = Kind("PERSONA", nodes=["persona"])
 AS_PERSON = Param(
     A_PERSON, "Act as this person, in place of holding a job.", does=("is a person's",)
 )
@@ -4315,21 +4441,23 @@ AS_PERSON = Param(
 
 # --- Commands ---
 
-DAY, DESK, WAITING, GRAPH, LOOKING, CHECKS, RECORD, VAULT, ADMIN = GROUPS = (
-    "A working day",
-    "A person's desk",
-    "Waiting, dropping and reminders",
-    "Building the graph",
-    "Looking things up",
-    "Checks and approval",
-    "Facts and names",
-    "Secrets",
-    "Setting up and upkeep",
-)
+# The groups in which --help lists the commands.
+DAY = "A working day"
+
+
+DESK = "A person's desk"
+WAITING = "Waiting, dropping and reminders"
+GRAPH = "Building the graph"
+LOOKING = "Looking things up"
+CHECKS = "Checks and approval"
+RECORD = "Facts and names"
+VAULT = "Secrets"
+ADMIN = "Setting up and upkeep"
+GROUPS = (DAY, DESK, WAITING, GRAPH, LOOKING, CHECKS, RECORD, VAULT, ADMIN)
 
 
 class Outcome(NamedTuple, Generic[R]):
-    """How a command ended. One returns this itself when it has both a result and a failure or status to give."""
+    """How a command ended. A command returns one itself to give both a result and a failure."""
 
     result: R | None = None
     error: TelarError | None = None
@@ -4342,8 +4470,11 @@ def always(result: object) -> bool:
 
 
 class Command(NamedTuple):
-    """A declared command. Its function gets a guarded transaction, `tx`; or, if it has work to do outside one, a
-    `call` through which to open them."""
+    """A declared command.
+
+    If its function's first parameter is `tx`, it runs in one guarded transaction. If it has work to
+    do outside one, that is `call`, and it opens each with `call.transact`.
+    """
 
     name: str
     group: str
@@ -4351,91 +4482,98 @@ class Command(NamedTuple):
     view: View[Any]
     function: Callable[..., object]
     does: tuple[Effect, ...] = ()
-    unless: Callable[..., object] | None = (
-        None  # given a transaction and the parameters: the guard does not apply
-    )
-    bulk: bool = False
-    whole: Callable[[Any], object] = lambda result: (
-        False
-    )  # whether its text is of no use unless it is whole
+    # Given a transaction and the parameters: whether this call is let through without a job.
+    unless: Callable[..., object] | None = None
+    bulk: bool = False  # it may rightly take minutes
+    whole: Callable[[Any], object] = lambda result: False  # whether its text must never be cut
     more: Mapping[str, Param] = {}  # parameters that the function takes as **options
 
     def params(self) -> dict[str, Param]:
-        code, found = self.function.__code__, {}
-        for name, param in zip(
-            code.co_varnames[1 : code.co_argcount], self.function.__defaults__ or (), strict=True
-        ):
+        """Read from its function's signature: see "Parameters"."""
+        code = self.function.__code__
+        names = code.co_varnames[1 : code.co_argcount]
+        params = {}
+        for name, param in zip(names, self.function.__defaults__ or (), strict=True):
             hint = self.function.__annotations__[name]
-            single = hint != "bool" and not hint.startswith("tuple") and not hint.endswith("| None")
-            required = param.required or (single and param.default is None)
-            found[name] = param._replace(many=hint.startswith("tuple"), required=required)
-        found |= self.more
-        if any(
-            need and need.takes_person
-            for need in (self.need, *(param.needs for param in found.values()))
-        ):
-            found["como"] = AS_PERSON
-        return found
+            is_many = hint.startswith("tuple")
+            is_optional = is_many or hint == "bool" or hint.endswith("| None")
+            is_required = param.required or (not is_optional and param.default is None)
+            params[name] = param._replace(many=is_many, required=is_required)
+        params |= self.more
+        needs = present([self.need, *(param.needs for param in params.values())])
+        if any(need.takes_person for need in needs):
+            params["como"] = AS_PERSON
+        return params
 
     def _given(self, given: Mapping[str, object]) -> dict[str, Param]:
-        there = {name for name, value in given.items() if value is not False and listed(value)}
-        return {name: param for name, param in self.params().items() if name in there}
+        """The parameters that have a value."""
+        names = {name for name, value in given.items() if value is not False and listed(value)}
+        return {name: param for name, param in self.params().items() if name in names}
 
     def need_with(self, given: Mapping[str, object]) -> Need:
-        return next(
-            (param.needs for param in self._given(given).values() if param.needs), self.need
-        )
+        needs = present(param.needs for param in self._given(given).values())
+        return first_of(needs) or self.need
 
     def effects_with(self, given: Mapping[str, object]) -> dict[Effect, str]:
         """What it does with these parameters, each with the words that bring that about."""
-        found = dict.fromkeys(self.does, self.name)
+        effects = dict.fromkeys(self.does, self.name)
         for name, param in self._given(given).items():
             form = param.kind.form if param.kind else None
-            effects: tuple[Effect, ...] = ("reads files",) if form == "input" else param.does
-            if given[name] != "-" or form not in ("input", "path"):
-                found |= dict.fromkeys(effects, f"{self.name} {label_of(name, param)}")
-        return found
+            if given[name] == "-" and form in ("input", "path"):  # a stream, and so no file
+                continue
+            does: tuple[Effect, ...] = ("reads files",) if form == "input" else param.does
+            effects |= dict.fromkeys(does, f"{self.name} {label_of(name, param)}")
+        return effects
 
     def line(self, given: Mapping[str, object]) -> str:
         """The shell command that gives it these parameters."""
         import shlex
 
-        params, arguments, options = self._given(given), list[str](), list[str]()
+        params = self._given(given)
+        arguments: list[str] = []
+        options: list[str] = []
         for name in filter(params.__contains__, given):
+            param = params[name]
             values = list(map(str, listed(given[name])))
-            if params[name].help is None:
+            if param.help is None:
                 arguments += values
-            elif params[name].many:
-                options += [
-                    word for value in values for word in (label_of(name, params[name]), value)
-                ]
+            elif param.kind is None:
+                options.append(label_of(name, param))
+            elif param.many:
+                for value in values:
+                    options += [label_of(name, param), value]
             else:
-                options += [label_of(name, params[name]), *(values if params[name].kind else ())]
-        dashed = any(each.startswith("-") and each != "-" for each in arguments)
-        words = [*options, "--", *arguments] if dashed else arguments + options
+                options += [label_of(name, param), *values]
+        words = arguments + options
+        if any(word.startswith("-") and word != "-" for word in arguments):
+            words = [*options, "--", *arguments]
         return shlex.join(["telar", *self.name.split(), *words])
 
     def shown(self, result: object, given: Mapping[str, object]) -> list[str]:
-        """Its text. Whoever asks for a number of rows gets room for them, and --limite 0 has no bound."""
-        rows = whole_number(str(given["limite"])) if given.get("limite") is not None else None
-        if rows == 0 or self.whole(result):
-            return list(self.view(result))
-        note = (
-            "--limite 0 shows all"
-            if "limite" in self.params() and self.name != "importar"
-            else "--json has all"
-        )
-        return bounded(self.view(result), TEXT_SIZE if rows is None else 3000 + 500 * rows, note)
+        """Its text. Whoever asks for a number of rows gets room for them, and 0 has no bound."""
+        lines = self.view(result)
+        if self.whole(result):
+            return list(lines)
+        limit = self.params().get("limite")
+        if limit is None or limit.kind is not ROWS:
+            return bounded(lines, TEXT_SIZE)
+        size = TEXT_SIZE
+        if given.get("limite") is not None:
+            rows = whole_number(str(given["limite"]))
+            if not rows:
+                return list(lines)
+            size = 3000 + 500 * rows
+        return bounded(lines, size, "--limite 0 shows all")
 
     def help(self) -> tuple[str, list[str]]:
         """Its docstring, and the examples in it: the lines that start with $."""
-        text, *examples = re.sub(r"\n    ", "\n", self.function.__doc__ or "").strip().split("\n$ ")
+        docstring = (self.function.__doc__ or "").replace("\n    ", "\n").strip()
+        text, *examples = docstring.split("\n$ ")
         return text, examples
 
     def usage_error(self, message: str) -> BadInput:
-        return BadInput(
-            message, f"For example: `{self.help()[1][0]}`. See `telar {self.name} --help`."
-        )
+        _, examples = self.help()
+        return BadInput(message, f"For example: `{examples[0]}`. See `telar {self.name} --help`.")
 
 
 COMMANDS: dict[str, Command] = {}
@@ -4452,25 +4590,7 @@ def command(
     return register
 
 
-PASTED = (
-    r"`(telar (?:(?! -- |--help)[^`])*)`"  # a command in a remedy, to whose end a flag can be added
-)
 SOMEONE = "PERSONA"  # after --como in a remedy, when telar cannot tell who will run it
-
-
-def as_person(text: str, person: str) -> str:
-    """`text` with each of its commands as this person, who holds no job, would run it."""
-    import shlex
-
-    def completed(found: re.Match[str]) -> str:
-        line = CommandLine(found[1].split()[1:])
-        if "como" in line.params:
-            return found[0].replace(f"--como {SOMEONE}", flag)
-        is_guarded = line.name in COMMANDS and COMMANDS[line.name].need_with(line.params).guarded
-        return f"`{found[1]} {flag}`" if is_guarded else found[0]
-
-    flag = f"--como {shlex.quote(person)}"
-    return re.sub(PASTED, completed, text)
 
 
 class GuardedCall(Call):
@@ -4480,61 +4600,73 @@ class GuardedCall(Call):
 
     def __init__(self, declared: Command, caller: Caller, given: Mapping[str, object]) -> None:
         super().__init__(declared.name, caller)
-        self.command, self.given, self.need = declared, given, declared.need_with(given)
-        self.values: dict[str, object] = {}
+        self.command = declared
+        self.given = given  # as they were typed
+        self.values: dict[str, object] = {}  # once they are checked
+        self.need = declared.need_with(given)
         self.person: str | None = None  # as --como gave it
         self.reason: str | None = None
         self.files = contextlib.ExitStack()
-        self._stdin_read = False
+        self._has_read_stdin = False
 
-    def _from_stdin(self) -> str:
-        if self._stdin_read:
+    def _from_stdin(self, label: str) -> str:
+        if self._has_read_stdin:
             raise BadInput("Only one text can be read from stdin.", "Give the others as arguments.")
-        self._stdin_read, data = True, self.console.stdin().read(MAX_TEXT + 4)
-        return str(decoded(data, "stdin")) if len(data) < MAX_TEXT + 4 else "x" * len(data)
+        self._has_read_stdin = True
+        most = MAX_TEXT + 3  # with a BOM
+        data = self.console.stdin().read(most + 1)
+        if len(data) > most:
+            raise too_long(label, MAX_TEXT)
+        return str(decoded(data, "stdin"))
 
     def _names(self, given: object) -> list[object]:
-        if "-" not in (words := listed(given)):
+        words = listed(given)
+        if "-" not in words:
             return words
-        lines = valid_text(self._from_stdin() + ".", "The list of names")[:-1].splitlines()
-        if not (names := [name for line in lines if (name := line.strip().strip('"'))]):
+        lines = self._from_stdin("The list of names").splitlines()
+        names = present(line.strip().strip('"') for line in lines)
+        if not names:
             raise BadInput("stdin holds no names, so nothing was done.", "Give one on each line.")
         return [*(word for word in words if word != "-"), *names]
 
-    def _value(self, label: str, kind: Kind, given: object) -> object:
-        """Files and stdin are read here, before any transaction, so that a slow pipe keeps no writer waiting."""
-        if kind.parts:
-            return tuple(
-                self._value(label, *pair) for pair in zip(kind.parts, listed(given), strict=True)
+    def _text(self, label: str, form: Form, typed: str) -> str:
+        text = self._from_stdin(label) if typed == "-" else typed
+        if text == "…":
+            self.warnings.append(
+                f'The "…" of {label} was for your own words, and was taken as it is.'
             )
+        if form == "reason":
+            self.reason = text
+        if form == "erasable" and not text.strip():
+            return text
+        return valid_text(text, label)
+
+    def _value(self, label: str, kind: Kind, given: object) -> object:
+        """Files and stdin are read here, so that a slow pipe keeps no transaction waiting."""
+        if kind.parts:
+            pairs = zip(kind.parts, listed(given), strict=True)
+            return tuple(self._value(label, part, value) for part, value in pairs)
         if type(given) not in (str, int):
             raise ValueError("it is not text.")
         text = str(given)
         if kind is FILE_OR_FOLDER and text != "-" and os.path.isdir(text):
             return Input(text)
-        if kind.form == "tracked":
-            return self.around.file(valid_path(text))
         if kind.form == "input":
             return self.files.enter_context(contextlib.closing(InputFile(text, self.console.stdin)))
-        if kind.form in ("word", "path", "names"):
-            valid_text(text + ".", "An argument", MAX_IMPORT)
-            return kind.read(text)
-        text = self._from_stdin() if text == "-" else text
-        if text == "…":
-            self.warnings.append(
-                f'The "…" of {label} was for your own words, and was taken as it is.'
-            )
-        if kind.form == "reason":
-            self.reason = text
-        return text if kind.form == "erasable" and not text.strip() else valid_text(text, label)
+        if kind.form == "tracked":
+            return self.around.file(valid_path(text))
+        if kind.form in ("text", "erasable", "reason"):
+            return self._text(label, kind.form, text)
+        return kind.read(valid_argument(text))
 
     def _read(self, name: str, param: Param) -> object:
-        label, given = label_of(name, param), self.given.get(name)
-        given = param.default if given is None else given
+        label = label_of(name, param)
+        given = self.given.get(name)
+        if given is None:
+            given = param.default
         if param.required and not listed(given):
-            raise self.command.usage_error(
-                f"Missing {'argument' if param.help is None else 'option'} '{label}'."
-            )
+            what = "argument" if param.help is None else "option"
+            raise self.command.usage_error(f"Missing {what} '{label}'.")
         try:
             if param.kind is None:
                 if not isinstance(given, bool | None):
@@ -4542,7 +4674,7 @@ class GuardedCall(Call):
                 return bool(given)
             if param.many:
                 values = self._names(given) if param.kind.form == "names" else listed(given)
-                return tuple(self._value(label, param.kind, each) for each in values)
+                return tuple(self._value(label, param.kind, value) for value in values)
             return None if given is None else self._value(label, param.kind, given)
         except ValueError as error:
             raise self.command.usage_error(f"Invalid value for '{label}': {error}") from None
@@ -4559,61 +4691,53 @@ class GuardedCall(Call):
             self.admit(tx)
             return work(tx)
 
-        return transact(
-            self,
-            guarded,
-            self.need.writes if writing is None else writing,
-            self.command.bulk,
-            retry,
-        )
+        if writing is None:
+            writing = self.need.writes
+        return transact(self, guarded, writing, self.command.bulk, retry)
 
     def perform(self) -> object:
-        params, function = self.command.params(), self.command.function
-        if unknown := [name for name in self.given if name not in params]:
-            raise self.command.usage_error(
-                f"{self.verb} takes no {echo(unknown[0])}. It takes: {', '.join(params)}."
-            )
+        params = self.command.params()
+        for name in self.given:
+            if name not in params:
+                message = f"{self.verb} takes no {echo(name)}. It takes: {', '.join(params)}."
+                raise self.command.usage_error(message)
         zone()  # a bad TELAR_ZONA must stop the command before it writes, not after
         self.values = {name: self._read(name, param) for name, param in params.items()}
         self.person = cast("str | None", self.values.pop("como", None))
+        function = self.command.function
         if function.__code__.co_varnames[0] == "call":
             return function(self, **self.values)
         return self.transact(lambda tx: function(tx, **self.values))
 
-    def complete(self, error: TelarError) -> None:
-        """Add what only the call knows: the line for a person to run, the flags to repeat, the text to keep."""
-        import shlex
+    def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
+        """A person holds no job, so a guarded command needs their --como too."""
+        declared = COMMANDS[name]
+        places = [key for key, param in declared.params().items() if param.help is None]
+        given = dict(zip(places, arguments, strict=False)) | flags
+        added = {}
+        if self.person and "como" not in flags and declared.need_with(given).guarded:
+            added["como"] = self.person
+        if self.caller.named:
+            added["sesion"] = self.caller.session
+        return added
 
+    def complete(self, error: TelarError) -> None:
+        """Add what only the call knows: the line for a person to run, or the text to keep."""
         if isinstance(error, NeedsPerson):
             known = error.details["personas"]
-            whole = self.command.line(
+            line = self.command.line(
                 {**self.given, "como": known[0] if len(known) == 1 else SOMEONE}
             )
-            who = (
-                f"({some(known, 5)})"
-                if known
-                else 'to add themselves with `telar nuevo persona "Their name"`, and'
-            )
-            error.remedy = f"Ask a person {who} to run `{whole}`."
-            return
-        texts = [
-            text
-            for name in ("texto", "valor", "resultado", "leccion")
-            for text in listed(self.values.get(name))
-        ]
-        if isinstance(error, Refused | Busy) and (
-            unsaved := list(dict.fromkeys(filter(None, [*texts, self.reason])))
-        ):
-            error.details["textos"] = (
-                unsaved  # an agent may not have kept what it was about to store
-            )
-        if isinstance(error, Unavailable):
-            return
-        if self.person:
-            error.remedy = as_person(error.remedy, self.person)
-        if self.caller.named:
-            suffix = f" --sesion {shlex.quote(self.caller.session)}"
-            error.remedy = re.sub(PASTED, lambda found: f"`{found[1]}{suffix}`", error.remedy)
+            who = 'to add themselves with `telar nuevo persona "Their name"`, and'
+            if known:
+                who = f"({some(known, 5)})"
+            error.remedy = f"Ask a person {who} to run `{line}`."
+        elif isinstance(error, Refused | Busy):  # an agent may not have kept what it meant to store
+            texts = []
+            for name in ("texto", "valor", "resultado", "leccion"):
+                texts += listed(self.values.get(name))
+            if unsaved := distinct(present([*texts, self.reason])):
+                error.details["textos"] = unsaved
 
 
 def _hide_in_error(error: TelarError, secrets: Mapping[str, str]) -> None:
@@ -4646,27 +4770,33 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
     return error
 
 
-def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
-    """Run a command, for any front end. `params` go by the names of its flags and arguments, as they were typed."""
-    if name not in COMMANDS:
-        return Outcome(error=BadInput(f"No such command {echo(name)}.", "See `telar --help`."))
-    call = GuardedCall(COMMANDS[name], caller, params)
+def _outcome_of(call: GuardedCall) -> Outcome[object]:
+    earlier = CURRENT_CALL.set(call)
     try:
         with call.files:
             result = call.perform()
-        outcome = result if isinstance(result, Outcome) else Outcome(result)
+        return result if isinstance(result, Outcome) else Outcome(result)
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
-        outcome = Outcome()
+        return Outcome()
     except Exception as error:
-        outcome = Outcome(error=as_error(error))
+        return Outcome(error=as_error(error))
+    finally:
+        CURRENT_CALL.reset(earlier)
+
+
+def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
+    """Run a command, for any front end. `params` are as they were typed, by their names."""
+    if name not in COMMANDS:
+        return Outcome(error=BadInput(f"No such command {echo(name)}.", "See `telar --help`."))
+    call = GuardedCall(COMMANDS[name], caller, params)
+    outcome = _outcome_of(call)
     if outcome.error:
         call.complete(outcome.error)
-        hide_secrets(
-            outcome.error, (each for value in params.values() for each in listed(value)), caller.url
-        )
-    news = [line for lines in call.news.values() for line in lines]
-    warnings = [as_person(each, call.person) if call.person else each for each in call.warnings]
-    return outcome._replace(notices=news + [Alert(f"warning: {each}") for each in warnings])
+        typed = itertools.chain.from_iterable(map(listed, params.values()))
+        hide_secrets(outcome.error, typed, caller.url)
+    notices = list(itertools.chain.from_iterable(call.news.values()))
+    notices += [Alert(f"warning: {warning}") for warning in call.warnings]
+    return outcome._replace(notices=notices)
 
 
 # --- Reading telar's own command line ---
@@ -4686,46 +4816,46 @@ def subcommands(path: str) -> dict[str, Command]:
     """The words that can follow these, each with a command that it leads to."""
     prefix = f"{path} ".lstrip()
     return {
-        name[len(prefix) :].split()[0]: each
-        for name, each in COMMANDS.items()
+        name.removeprefix(prefix).split()[0]: declared
+        for name, declared in COMMANDS.items()
         if name.startswith(prefix)
     }
 
 
 def next_word(path: str, typed: str) -> str | None:
     """Which of the words that can follow these was typed, in Spanish or English."""
-    words, word = subcommands(path), fold(typed)
-    return (
-        word
-        if word in words
-        else next((each for each in words if word in english_for(each, "commands")), None)
-    )
+    words = subcommands(path)
+    if fold(typed) in words:
+        return fold(typed)
+    return first_of(word for word in words if fold(typed) in english_for(word, "commands"))
 
 
-def options_of(name: str) -> dict[str, tuple[str, Param]]:
-    """By its flag, each option that can follow these words."""
-    params = EVERYWHERE | (COMMANDS[name].params() if name in COMMANDS else {})
-    return {
-        label_of(key, param): (key, param)
-        for key, param in params.items()
-        if param.help is not None
-    }
+Options = Mapping[str, tuple[str, Param]]  # by its flag, each option's name and declaration
 
 
-def option_named(word: str, options: Mapping[str, tuple[str, Param]]) -> tuple[str, Param] | None:
+def options_of(name: str) -> Options:
+    """Those that can follow these words."""
+    params = EVERYWHERE | COMMANDS[name].params() if name in COMMANDS else EVERYWHERE
+    return {label_of(key, param): (key, param) for key, param in params.items() if param.help}
+
+
+def option_named(word: str, options: Options) -> tuple[str, Param] | None:
     """The one of `options` that a word gives, in Spanish or English."""
-    head = normalise_word(word.partition("=")[0])
-    return options.get(head) or next(
-        (each for each in options.values() if head in english_flags(each[0])), None
-    )
+    flag = normalise_word(word.partition("=")[0])
+    if flag in options:
+        return options[flag]
+    for name, param in options.values():
+        if flag in english_flags(name):
+            return name, param
+    return None
 
 
-def is_option(word: str, name: str, options: Mapping[str, tuple[str, Param]]) -> bool:
-    """Text such as "- first point" is no option. Nor, for `buscar`, is any that it does not have."""
-    head = normalise_word(word.partition("=")[0])
+def is_option(word: str, name: str, options: Options) -> bool:
+    """Text such as "- first point" is no option. Nor, for `buscar`, is any that it lacks."""
     if not word.startswith("-") or word == "-":
         return False
-    if head in ("--", "-h", "--help") or (name != "buscar" and len(head.split()) == 1):
+    flag = normalise_word(word.partition("=")[0])
+    if flag in ("--", "-h", "--help") or (name != "buscar" and len(flag.split()) == 1):
         return True
     return option_named(word, options) is not None
 
@@ -4737,44 +4867,58 @@ class CommandLine:
         self.name = ""
         self.params: dict[str, Any] = {}
         self.strays: list[str] = []  # what no declaration accounts for: --help, or a mistake
-        rest, options, literal = iter(words), options_of(""), False
-        arguments: list[str] = []
-        for word in rest:
-            if word == "--" and not literal:
-                literal = True
-            elif not literal and is_option(word, self.name, options):
-                self._take_option(word, rest, options)
-            elif self.name in COMMANDS:
-                arguments.append(word)
-            elif known := next_word(self.name, word):
-                self.name = f"{self.name} {known}".strip()
-                options, literal = options_of(self.name), False
-            else:
-                self.strays.append(word)
-        for key, param in COMMANDS[self.name].params().items() if self.name in COMMANDS else ():
-            if param.help is None and arguments:
-                self.params[key], arguments = (
-                    (arguments, []) if param.many else (arguments[0], arguments[1:])
-                )
-        self.strays += arguments
+        self._place_arguments(self._read(iter(words)))
         self.json: bool = self.params.pop("json", False)
         self.session: str | None = self.params.pop("sesion", None)
 
-    def _take_option(
-        self, word: str, rest: Iterator[str], options: Mapping[str, tuple[str, Param]]
-    ) -> None:
-        if not (option := option_named(word, options)):
+    def _read(self, words: Iterator[str]) -> list[str]:
+        """Take the command's name and its options, and return its arguments."""
+        arguments = []
+        options = options_of("")
+        after_dashes = False
+        for word in words:
+            if word == "--" and not after_dashes:
+                after_dashes = True
+            elif not after_dashes and is_option(word, self.name, options):
+                self._take_option(word, words, options)
+            elif self.is_command:
+                arguments.append(word)
+            elif known := next_word(self.name, word):
+                self.name = f"{self.name} {known}".strip()
+                options = options_of(self.name)
+                after_dashes = False
+            else:
+                self.strays.append(word)
+        return arguments
+
+    def _take_option(self, word: str, rest: Iterator[str], options: Options) -> None:
+        option = option_named(word, options)
+        if option is None:
             self.strays.append(word)
             return
-        (key, param), values = option, word.split("=", 1)[1:]
+        name, param = option
         wanted = len(param.kind.parts or [param.kind]) if param.kind else 0
+        values = word.split("=", 1)[1:]
         values += itertools.islice(rest, max(0, wanted - len(values)))
         if len(values) != wanted:
             self.strays.append(word)
         elif param.many:
-            self.params.setdefault(key, []).append(values[0])
+            self.params.setdefault(name, []).append(values[0])
+        elif not wanted:
+            self.params[name] = True
         else:
-            self.params[key] = values if wanted > 1 else values[0] if wanted else True
+            self.params[name] = values if wanted > 1 else values[0]
+
+    def _place_arguments(self, arguments: list[str]) -> None:
+        params = COMMANDS[self.name].params() if self.is_command else {}
+        for name, param in params.items():
+            if param.help is not None or not arguments:
+                continue
+            if param.many:
+                self.params[name] = arguments
+                return
+            self.params[name] = arguments.pop(0)
+        self.strays += arguments
 
     @property
     def is_command(self) -> bool:
@@ -4786,7 +4930,7 @@ class CommandLine:
         return self.is_command and not self.strays
 
     def next_words(self) -> list[str]:
-        """What may follow its name, in Spanish and English: its flags, or its family's commands."""
+        """What may follow its name, in both languages: its flags, or its family's commands."""
         words = []
         if self.is_command:
             for flag, (name, _) in options_of(self.name).items():
@@ -4828,19 +4972,6 @@ class Detailed(Card, Contents, total=False):
     aprueba: list[Node]
 
 
-def bare_card(
-    number: int, name: str, kind: NodeType, title: str, state: State, tags: list[str]
-) -> Card:
-    return {
-        "id": number,
-        "nombre": name,
-        "tipo": kind,
-        "titulo": title,
-        "estado": state,
-        "etiquetas": tags,
-    }
-
-
 class Node(NamedTuple):
     id: int
     tipo: NodeType
@@ -4848,18 +4979,18 @@ class Node(NamedTuple):
     titulo: str
     estado: State
     version: int
-    raiz: int
+    raiz: int  # itself, or the node that it was merged into
     prioridad: int | None
-    plazo: datetime | None
+    plazo: datetime | None  # a job's due date, or NEVER
     no_antes: datetime | None
     sin_empezar: bool
-    libre: bool
+    libre: bool  # a job that nothing blocks and that has no open part
     descartado: bool
     creado: datetime
     autor: str
     cerrado: datetime | None
-    alta: int
-    rasgos: str
+    alta: int  # the change that made it
+    rasgos: str  # see `joined_traits`
     partes_abiertas: bool | None  # None if it has no parts
     cuerpo: Body
 
@@ -4873,15 +5004,20 @@ class Node(NamedTuple):
         return None if self.plazo == NEVER else self.plazo
 
     def card(self) -> Card:
-        names = self.id, self.nombre, self.tipo, self.titulo
-        card = bare_card(*names, self.estado, self.cuerpo.get("etiquetas", []))
+        card: Card = {
+            "id": self.id,
+            "nombre": self.nombre,
+            "tipo": self.tipo,
+            "titulo": self.titulo,
+            "estado": self.estado,
+            "etiquetas": self.cuerpo.get("etiquetas", []),
+        }
         if self.tipo == "trabajo":
-            card |= {
-                "prioridad": self.prioridad,
-                "vence": self.vence,
-                "descartado": bool(self.descartado),
-            }
-            card |= {"no_antes": self.no_antes, "aparcado": self.no_antes == NEVER}
+            card["prioridad"] = self.prioridad
+            card["vence"] = self.vence
+            card["descartado"] = bool(self.descartado)
+            card["no_antes"] = self.no_antes
+            card["aparcado"] = self.no_antes == NEVER
         return card
 
 
@@ -4910,9 +5046,10 @@ USUAL_STATES = f"n.estado NOT IN {UNUSED_STATES}"
 
 
 def as_node(row: Row) -> Node:
-    return Node._make(
-        json.loads(row[name]) if name == "cuerpo" else row[name] for name in Node._fields
-    )
+    """From a row that has NODE_COLUMNS, and perhaps others."""
+    fields = {name: row[name] for name in Node._fields}
+    fields["cuerpo"] = json.loads(row["cuerpo"])
+    return Node(**fields)
 
 
 def select_nodes(tx: Tx, where: str, *values: object, **names: object) -> list[Node]:
@@ -4921,9 +5058,11 @@ def select_nodes(tx: Tx, where: str, *values: object, **names: object) -> list[N
 
 
 def load(tx: Tx, ids: Iterable[int | None]) -> dict[int, Node]:
-    wanted = sorted({each for each in ids if each is not None})
-    found = (select_nodes(tx, "n.id IN %s ORDER BY n.id", part) for part in chunks(wanted, 5000))
-    return {node.id: node for part in found for node in part}
+    nodes = {}
+    for part in chunks(sorted(set(present(ids))), 5000):
+        for node in select_nodes(tx, "n.id IN %s ORDER BY n.id", part):
+            nodes[node.id] = node
+    return nodes
 
 
 def load_roots(tx: Tx, ids: Iterable[int]) -> dict[int, Node]:
@@ -5077,32 +5216,35 @@ def find_all(tx: Tx, texts: Sequence[str], *types: NodeType) -> list[Node]:
 
 
 def hop(start: str, relations: Sequence[str], back: bool = False, far: bool = True) -> str:
-    """SQL that joins the open links e from node `start`, and with `far`, their far ends `there`.
+    """SQL that joins the open links `e` from node `start`, and with `far`, their far ends `there`.
 
-    The joins are forced: just after an import the server's statistics would choose full scans.
+    `here` is `start` or a node merged into it. The order of the joins is forced: just after an
+    import, the server's statistics would choose full scans.
     """
     index, here, there = ("llega", "destino", "origen") if back else ("sale", "origen", "destino")
     names = ", ".join(f"'{relation}'" for relation in relations)
-    near_end = f"""STRAIGHT_JOIN nodo here FORCE INDEX (por_raiz) ON here.raiz = {start}
+    joins = f"""STRAIGHT_JOIN nodo here FORCE INDEX (por_raiz) ON here.raiz = {start}
         STRAIGHT_JOIN enlace e FORCE INDEX ({index}) ON e.{here} = here.id
         AND e.relacion IN ({names}) AND e.baja IS NULL"""
-    return f"{near_end} STRAIGHT_JOIN nodo there ON there.id = e.{there}" if far else near_end
+    if far:
+        joins += f" STRAIGHT_JOIN nodo there ON there.id = e.{there}"
+    return joins
 
 
 def reach(
     out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE"
 ) -> str:
-    """SQL for table w: the nodes given in one parameter, and all that they reach along these links.
+    """SQL for table `w`: the nodes given in one parameter, and all that they reach.
 
-    With `apart`, w.semilla tells from which of them each was reached.
+    It follows the relations in `out` forwards and those in `back` backwards, where `only` holds of
+    the link. With `apart`, w.semilla tells from which of the given nodes each was reached.
     """
-    seed, carried = ("id", "w.semilla") if apart else ("0", "0")
-    steps = [
-        f" UNION SELECT {carried}, there.raiz FROM w {hop('w.id', relations, reverse)} WHERE {only}"
-        for relations, reverse in ((out, False), (back, True))
-        if relations
-    ]
-    return f"WITH RECURSIVE w (semilla, id) AS (SELECT {seed}, id FROM nodo WHERE id IN %s{''.join(steps)}) "
+    selects = [f"SELECT {'id' if apart else '0'}, id FROM nodo WHERE id IN %s"]
+    for relations, is_back in ((out, False), (back, True)):
+        if relations:
+            step = hop("w.id", relations, is_back)
+            selects.append(f"SELECT w.semilla, there.raiz FROM w {step} WHERE {only}")
+    return f"WITH RECURSIVE w (semilla, id) AS ({' UNION '.join(selects)}) "
 
 
 def walk(
@@ -5118,27 +5260,42 @@ def links(
     back: bool = False,
     via: str | None = None,
 ) -> list[Link]:
-    """The open links out of these nodes, or into them; `via` first widens them with a `reach`."""
+    """The open links out of these nodes, or into them. `via` first widens them with a `reach`."""
     if not ids:
         return []
-    ends = "there.raiz, e.relacion, here.raiz" if back else "here.raiz, e.relacion, there.raiz"
-    select = f"SELECT {ends}, e.id FROM w {hop('w.id', relations, back)} WHERE here.raiz <> there.raiz ORDER BY e.id"
-    return [Link(*row) for row in tx.tuples((via or reach()) + select, set(ids))]
+    origin, target = ("there", "here") if back else ("here", "there")
+    ask = f"""{via or reach()}
+        SELECT {origin}.raiz AS origin, e.relacion AS relation, {target}.raiz AS target, e.id
+        FROM w {hop("w.id", relations, back)} WHERE here.raiz <> there.raiz ORDER BY e.id"""
+    return tx.select(Link, ask, set(ids))
+
+
+def origins(edges: Iterable[Link]) -> list[int]:
+    return [edge.origin for edge in edges]
+
+
+def targets(edges: Iterable[Link]) -> list[int]:
+    return [edge.target for edge in edges]
+
+
+def close_links(tx: Tx, edges: Iterable[Link]) -> None:
+    tx.close("enlace", "id IN %s", [edge.id for edge in edges])
 
 
 def linked_to(
     tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE"
-) -> list[tuple[int, Node]]:
-    """Each of these nodes with each node n that has that link to it."""
-    ask = f"""SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop("w.id", [relation], back=True)}
+) -> dict[int, list[Node]]:
+    """For each of these nodes, the nodes `n` that have that link to it, where `only` holds."""
+    ask = f"""{reach()} SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop("w.id", [relation], back=True)}
         STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"""
-    found = tx.rows(reach() + ask, set(ids)) if ids else []
-    return list({(row["de"], row["id"]): (row["de"], as_node(row)) for row in found}.values())
+    rows = grouped(tx.rows(ask, set(ids)) if ids else [], lambda row: int(row["de"]))
+    return {node: distinct_nodes(map(as_node, rows[node])) for node in ids}
 
 
 def owned(table: str) -> str:
-    """SQL for the records r of `table` that belong to the nodes given in one parameter."""
-    return f"FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r ON r.nodo = n.id WHERE n.raiz IN %s"
+    """SQL for the records `r` of `table` that belong to the nodes given in one parameter."""
+    return f"""FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r ON r.nodo = n.id
+        WHERE n.raiz IN %s"""
 
 
 def mark(tx: Tx, node: int, kind: str, ref: int | None = None) -> None:
@@ -5153,20 +5310,20 @@ def update_node(tx: Tx, ids: Collection[int], **columns: object) -> None:
 
 def unarchive(tx: Tx, *nodes: int) -> None:
     """Bring back from the archive all that these nodes work with."""
-    ask = "SELECT n.id, n.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id WHERE n.estado = 'archivado'"
-    if found := dict(tx.tuples(reach(out=SCOPE) + ask, nodes)):
-        tx.close("marca", "clase = 'archivado' AND nodo IN %s", found)
-        update_node(tx, found, estado="vigente")
-        tx.warn(f"Brought back from the archive: {some(found.values())}.")
+    ask = f"""{reach(out=SCOPE)} SELECT n.id, n.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
+        WHERE n.estado = 'archivado'"""
+    archived = dict(tx.tuples(ask, nodes))
+    if archived:
+        tx.close("marca", "clase = 'archivado' AND nodo IN %s", archived)
+        update_node(tx, archived, estado="vigente")
+        tx.warn(f"Brought back from the archive: {some(archived.values())}.")
 
 
 def usable(tx: Tx, node: Node) -> Node:
     """Refuse to build on a retired node, and bring back an archived one."""
     if node.estado == "retirado":
-        message = f"{node.nombre} is retired."
-        raise Conflict(
-            message, f'Use another, or `telar retirar {node.ref} --deshacer --motivo "…"`.'
-        )
+        undoing = suggest("retirar", node.ref, deshacer=True, motivo=...)
+        raise Conflict(f"{node.nombre} is retired.", f"Use another, or {undoing}.")
     if node.estado == "archivado":
         unarchive(tx, node.id)
         return node._replace(estado="vigente")
@@ -5177,19 +5334,18 @@ def require_open(job: Node) -> None:
     if job.cerrado:
         fate = "discarded" if job.descartado else "closed"
         message = f"{job.nombre} was {fate} on {when(job.cerrado)}."
-        raise Conflict(message, f'`telar reabrir {job.ref} --motivo "…"` reopens it.')
+        raise Conflict(message, f"{suggest('reabrir', job.ref, motivo=...)} reopens it.")
 
 
 def with_nodes(tx: Tx, rows: Sequence[Any], *keys: str) -> list[Any]:
-    """Replace the ids under `keys` by their nodes, in one query."""
-    nodes = load(tx, (row[key] for row in rows for key in keys))
+    """These rows, with the ids under `keys` replaced by their nodes, in one query."""
+    nodes = load(tx, (row[key] for row, key in itertools.product(rows, keys)))
     return [row | {key: nodes.get(row[key]) for key in keys} for row in rows]
 
 
 def people_names(tx: Tx) -> list[str]:
-    return tx.column(
-        "SELECT nombre FROM nodo WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6"
-    )
+    return tx.column("""SELECT nombre FROM nodo
+        WHERE tipo = 'persona' AND estado = 'vigente' ORDER BY id LIMIT 6""")
 
 
 @once
@@ -5224,12 +5380,20 @@ UNLISTED = "*"  # in place of a job's traits, when they are too many
 
 
 def tag_trait(tag: str) -> str:
-    return f"t{binascii.crc32(data := squeeze(tag).lower().encode()):08x}{binascii.crc32(data[::-1]) & 0xFFFF:04x}"
+    """A tag in 13 characters, whatever its length, case or signs."""
+    data = squeeze(tag).lower().encode()
+    return f"t{binascii.crc32(data):08x}{binascii.crc32(data[::-1]) & 0xFFFF:04x}"
 
 
 def joined_traits(own: Iterable[object], inherited: Collection[str] = ()) -> str:
-    """What column nodo.rasgos holds, so that a filter is one read of an index however deep the plan is."""
-    traits = {*map(str, own), *(each for text in inherited for each in text.split(","))} - {""}
+    """What column nodo.rasgos holds, such as ",12,t5d41402abc4b,".
+
+    A job's traits are its tags and the ids of what it uses, follows or is part of, and those of its
+    parents. They make a filter one read of an index, however deep the plan is.
+    """
+    traits = set(map(str, own))
+    for text in inherited:
+        traits.update(present(text.split(",")))
     text = ",".join(["", *sorted(traits), ""])
     return UNLISTED if UNLISTED in traits or len(text) > MOST_TRAITS else text
 
@@ -5237,45 +5401,39 @@ def joined_traits(own: Iterable[object], inherited: Collection[str] = ()) -> str
 def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: Any) -> int:
     """A node's row and first version. A job starts as a free one; `settle` corrects that."""
     number = tx.next_id("nodo")
-    row: Row = {
-        "estado": "vigente",
-        "creado": tx.now,
-        "autor": tx.session,
-        "raiz": number,
-        "version": 1,
-    }
+    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session}
     if kind == "trabajo":
         row |= {
             "estado": "pendiente",
             "libre": True,
             "prioridad": body.get("prioridad", DEFAULT_PRIORITY),
+            "plazo": body.get("vence", NEVER),
+            "no_antes": body.get("no_antes"),
+            "rasgos": joined_traits(map(tag_trait, body.get("etiquetas", ()))),
         }
-        row |= {"plazo": body.get("vence", NEVER), "no_antes": body.get("no_antes")}
-        row["rasgos"] = joined_traits(map(tag_trait, body.get("etiquetas", ())))
-    tx.open("nodo", tipo=kind, **_head(name, title, body), **(row | columns))
+    tx.open("nodo", tipo=kind, raiz=number, version=1, **_head(name, title, body), **row | columns)
     tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
     tx.index(kind, number, "\n".join(node_texts(name, title, body)))
     return number
 
 
 def sketch(number: int, kind: NodeType, name: str, title: str) -> Node:
-    """What there is to know of a node just stored, without a round trip to read it."""
-    known = {
-        "id": number,
-        "raiz": number,
-        "tipo": kind,
-        "nombre": name,
-        "titulo": title,
-        "estado": "vigente",
-    }
-    return Node._make((known | {"cuerpo": {}}).get(field) for field in Node._fields)
+    """A node that was just stored, as far as it is known without reading it back."""
+    fields: Row = dict.fromkeys(Node._fields)
+    fields.update(id=number, raiz=number, tipo=kind, nombre=name, titulo=title)
+    fields.update(estado="vigente", cuerpo={})
+    return Node(**fields)
 
 
 def _head(name: str, title: str, body: Body) -> Row:
     """The columns of `nodo` that copy its present version."""
     valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
-    keys = {"clave": name_key(name), "clave_titulo": name_key(title)}
-    return {"nombre": name, **keys, "general": body.get("general", False)}
+    return {
+        "nombre": name,
+        "clave": name_key(name),
+        "clave_titulo": name_key(title),
+        "general": body.get("general", False),
+    }
 
 
 def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
@@ -5294,10 +5452,12 @@ def state_of(card: Card) -> str:
 def named(node: Node | Card) -> str:
     """Name and title, with its state when that is no longer the ordinary one."""
     card = node.card() if isinstance(node, Node) else node
-    state = "" if card["estado"] in ("vigente", "pendiente", "abierto") else f" [{state_of(card)}]"
-    return f"{card['nombre']}{state}" + (
-        "" if card["titulo"] == card["nombre"] else f": {card['titulo']}"
-    )
+    text = card["nombre"]
+    if card["estado"] not in ("vigente", "pendiente", "abierto"):
+        text += f" [{state_of(card)}]"
+    if card["titulo"] != card["nombre"]:
+        text += f": {card['titulo']}"
+    return text
 
 
 def job_lines(label: str, jobs: Iterable[Node]) -> list[str]:
@@ -5332,6 +5492,22 @@ class Event(Change):
     contenido: NotRequired[dict[str, object]]  # all that a version said
 
 
+def _events_sql(name: str, column: str, place: int, of_nodes: bool, only: Sequence[str]) -> str:
+    """SQL for the openings (`alta`) or closings (`baja`) of one kind of record."""
+    table, record = RECORDS[name]
+    source = f"{table} r STRAIGHT_JOIN nodo n"
+    conditions = [f"r.{column} > %(after)s", *only]
+    if of_nodes:
+        source = f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r"
+        conditions.append("n.raiz IN %(nodes)s")
+    return f"""SELECT '{name}' AS registro, {place} AS lugar, r.id, n.raiz AS nodo,
+            {record.kind} AS clase, {record.text} AS texto, {record.other} AS otro,
+            {column == "baja"} AS cierra, c.id AS cambio,
+            c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo
+        FROM {source} ON n.id = r.{record.owner} STRAIGHT_JOIN cambio c ON c.id = r.{column}
+        WHERE {" AND ".join(conditions)}"""
+
+
 def history(
     tx: Tx,
     nodes: Collection[int] | None,
@@ -5344,35 +5520,27 @@ def history(
 ) -> Page[Event]:
     """The last `limit` openings and closings past change `after`, oldest first, and their total.
 
-    `others` leaves out this sesion's own; `lines` keeps only log lines of those types; `without` are changes.
+    `others` leaves out the caller's own. `lines` keeps only log lines of those types. `without` are
+    changes to leave out.
     """
     selects: list[str] = []
     for name in kinds:
-        table, record = RECORDS[name]
-        join = f"{table} r STRAIGHT_JOIN nodo n"
-        only = ["c.sesion <> %(session)s"] if others else []
-        if nodes:
-            join, only = (
-                f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r",
-                [*only, "n.raiz IN %(nodes)s"],
-            )
+        only = []
+        if others:
+            only.append("c.sesion <> %(session)s")
         if without:
             only.append("c.id NOT IN %(without)s")
         if lines and name == "linea":
             only.append("r.tipo IN %(lines)s AND NOT r.auto")
+        _, record = RECORDS[name]
         for column in record.columns:
-            selects.append(f"""
-                SELECT '{name}' AS registro, {len(selects)} AS lugar, r.id, n.raiz AS nodo, {record.kind} AS clase,
-                    {record.text} AS texto, {record.other} AS otro, {column == "baja"} AS cierra, c.id AS cambio,
-                    c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo
-                FROM {join} ON n.id = r.{record.owner} STRAIGHT_JOIN cambio c ON c.id = r.{column}
-                WHERE {" AND ".join([f"r.{column} > {after:d}", *only])}""")
-    source, order = f"FROM ({' UNION ALL '.join(selects)}) h", "cambio DESC, lugar DESC, id DESC"
+            selects.append(_events_sql(name, column, len(selects), bool(nodes), only))
     found, total = tx.page(
         "*",
-        source,
-        order,
+        f"FROM ({' UNION ALL '.join(selects)}) h",
+        "cambio DESC, lugar DESC, id DESC",
         limit,
+        after=after,
         session=tx.session,
         nodes=set(nodes or ()),
         lines=lines,
@@ -5385,20 +5553,17 @@ def history(
 
 
 def event_text(event: Event) -> str:
-    """What one opening or closing of a record did."""
-    phrases, kind, other = (
-        word_tables("history"),
-        event["clase"],
-        event["otro"].nombre if event["otro"] else "",
-    )
+    """What one opening or closing of a record did, in the words of assets/history.toml."""
+    phrases = word_tables("history")
+    kind = event["clase"]
+    other = event["otro"].nombre if event["otro"] else ""
+    which = -1 if event["cierra"] else 0  # each has a phrase for its opening, and one for its end
     if event["registro"] == "marca":
-        words = phrases["marks"].get(kind, [kind, f"no longer {kind}"])
-        return f"{words[-1] if event['cierra'] else words[0]} {other}".strip()
+        phrase: str = phrases["marks"].get(kind, [kind, f"no longer {kind}"])[which]
+        return f"{phrase} {other}".strip()
+    usual = ["{what}: {text}", "ended {what}: {text}"]
+    phrase = phrases["records"].get(event["registro"], usual)[which]
     what = f"{event['registro']} {kind}".strip()
-    opened, *closed = phrases["records"].get(
-        event["registro"], ["{what}: {text}", "ended {what}: {text}"]
-    )
-    phrase: str = closed[0] if event["cierra"] else opened
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
@@ -5417,32 +5582,27 @@ def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator
         reason = f": {first['motivo']}" if first["motivo"] else ""
         yield f"  {when(first['fecha'])} {first['orden']} [{changer_of(first)}{during}]{reason}"
         for event in change:
-            yield f"    {event['nodo'].nombre + ' ' if name_nodes else ''}{event_text(event)}"
-            yield from (
-                f"      {name}: {as_text(value)}"
-                for name, value in event.get("contenido", {}).items()
-            )
+            subject = f"{event['nodo'].nombre} " if name_nodes else ""
+            yield f"    {subject}{event_text(event)}"
+            for field, value in event.get("contenido", {}).items():
+                yield f"      {field}: {as_text(value)}"
 
 
-def news_lines(job: str, events: list[Event], total: int) -> list[str]:
-    if not events:
-        return []
-    lines = [
-        f"  {changer_of(each)} on {each['nodo'].nombre}: {clip(event_text(each), 200)}"
-        for each in events
-    ]
+def news_lines(job: str, events: list[Event], total: int) -> Iterator[str]:
+    if events:
+        changed = f"others have changed what {job} relies on"
+        yield Alert(f"warning: {changed}; `telar contexto` shows it as it is now.")
+    for event in events:
+        yield f"  {changer_of(event)} on {event['nodo'].nombre}: {clip(event_text(event), 200)}"
     if total > len(events):
-        lines.append(f"  … and {total - len(events)} earlier")
-    warning = f"warning: others have changed what {job} relies on; `telar contexto` shows it as it is now."
-    return [Alert(warning), *lines]
+        yield f"  … and {total - len(events)} earlier"
 
 
 # --- The log ---
 
 LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
-LINE_PERSON = (
-    "(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona WHERE c.id = r.alta) AS como"
-)
+LINE_PERSON = """(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona
+    WHERE c.id = r.alta) AS como"""
 
 
 class Written(TypedDict):
@@ -5475,7 +5635,7 @@ def note_outcome(tx: Tx, jobs: Collection[int]) -> None:
 
 
 def add_line(tx: Tx, node: int, kind: LineType, text: str, auto: bool = False) -> int:
-    if kind in ("decision", "resultado"):
+    if kind in OUTCOME_LINES:
         note_outcome(tx, [node])
     return tx.open(
         "linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=tx.now, sesion=tx.session
@@ -5492,11 +5652,10 @@ def as_line(row: Line) -> Line:
 
 
 def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> Page[Line]:
-    """A node's last lines, oldest first, and how many it has, without the actions up to that line."""
+    """A node's last lines, oldest first, and their total, without the actions up to that line."""
+    select = f"{LINE_COLUMNS}, {LINE_PERSON}"
     source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
-    found, total = tx.page(
-        f"{LINE_COLUMNS}, {LINE_PERSON}", source, "r.id DESC", limit, [node.id], archived_up_to
-    )
+    found, total = tx.page(select, source, "r.id DESC", limit, [node.id], archived_up_to)
     return [as_line(row) for row in reversed(found)], total
 
 
@@ -5536,27 +5695,31 @@ class JobChange(Freed):
 
 
 class Waits:
-    """Who waits for whom: a job for its blockers and its parts, and a part for whatever blocks
-    its parents from outside."""
+    """Who waits for whom.
+
+    A job waits for its blockers and its parts. A part also waits for whatever blocks its parents
+    from outside.
+    """
 
     def __init__(self, edges: Iterable[Link]) -> None:
         self.blockers: defaultdict[int, list[int]] = defaultdict(list)
         self.parents: defaultdict[int, list[int]] = defaultdict(list)
         self.parts: defaultdict[int, list[int]] = defaultdict(list)
-        for origin, relation, target in dict.fromkeys(edge[:3] for edge in edges):
-            (self.parents if relation == "parte_de" else self.blockers)[origin].append(target)
-            if relation == "parte_de":
-                self.parts[target].append(origin)
+        for edge in distinct(edge._replace(id=0) for edge in edges):
+            if edge.relation == "parte_de":
+                self.parents[edge.origin].append(edge.target)
+                self.parts[edge.target].append(edge.origin)
+            else:
+                self.blockers[edge.origin].append(edge.target)
 
     def lineage(self, *jobs: int) -> list[int]:
         """The jobs and all that they are part of, parents first."""
-        return depth_first(jobs, lambda job: self.parents.get(job, ()))[0]
+        return depth_first(jobs, lambda job: self.parents.get(job, ())).order
 
     def outside(self, job: int) -> list[int]:
         """The blockers that its parts inherit: those that are not themselves its parts."""
-        return [
-            blocker for blocker in self.blockers.get(job, ()) if job not in self.lineage(blocker)
-        ]
+        blockers = self.blockers.get(job, ())
+        return [blocker for blocker in blockers if job not in self.lineage(blocker)]
 
     def _step(self, vertex: int) -> list[int]:
         # Vertex -N stands for "what the parts of N inherit", which keeps the graph linear in size.
@@ -5565,54 +5728,56 @@ class Waits:
             return self.outside(-vertex) + inherited
         return self.blockers.get(vertex, []) + self.parts.get(vertex, []) + inherited
 
+    def _link_between(self, one: int, other: int) -> Link:
+        if other < 0:
+            return Link(abs(one), "parte_de", -other)
+        if other in self.blockers.get(abs(one), ()):
+            return Link(abs(one), "bloqueado_por", other)
+        return Link(other, "parte_de", one)
+
     def cycles(self) -> list[list[Link]]:
         """Each cycle as the links that make it."""
-
-        def edge_of(one: int, other: int) -> Link:
-            if other < 0:
-                return Link(abs(one), "parte_de", -other)
-            if other in self.blockers.get(abs(one), ()):
-                return Link(abs(one), "bloqueado_por", other)
-            return Link(other, "parte_de", one)
-
-        found = depth_first([*self.blockers, *self.parents], self._step)[1]
-        return [list(itertools.starmap(edge_of, itertools.pairwise(cycle))) for cycle in found]
+        found = depth_first([*self.blockers, *self.parents], self._step).cycles
+        return [list(map(self._link_between, cycle, cycle[1:])) for cycle in found]
 
 
 def waits_around(tx: Tx, ids: Collection[int]) -> list[Link]:
-    """Every link that a cycle through these nodes could use. Closed jobs count: they can be reopened."""
+    """Every link that a cycle through these nodes could use. Closed jobs count: they can reopen."""
     return links(tx, ids, WAITS, via=reach(out=WAITS, back=["parte_de"]))
 
 
 def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
-    for cycle in Waits(waits_around(tx, ids)).cycles():
-        nodes = load(tx, (end for edge in cycle for end in (edge.origin, edge.target)))
-        path = [
-            f"{nodes[edge.origin].nombre} {edge.relation} {nodes[edge.target].nombre}"
-            for edge in cycle
-        ]
-        message = f"That would make a cycle, in which each waits on the next: {some(path, 30)}."
-        remedy = 'Drop one of those links first, with `telar desenlazar A RELACION B --motivo "…"`.'
-        raise Conflict(message, remedy, camino=path)
+    cycle = first_of(Waits(waits_around(tx, ids)).cycles())
+    if cycle is None:
+        return
+    nodes = load(tx, ends_of(cycle))
+    path = [
+        f"{nodes[edge.origin].nombre} {edge.relation} {nodes[edge.target].nombre}" for edge in cycle
+    ]
+    message = f"That would make a cycle, in which each waits on the next: {some(path, 30)}."
+    dropping = suggest("desenlazar", "A", "RELACION", "B", motivo=...)
+    raise Conflict(message, f"Drop one of those links first, with {dropping}.", camino=path)
 
 
 def as_heir(job: Node, parents: Sequence[Node], scope: Iterable[int]) -> Node:
-    """A job with its parents' priority and due date, unless it has its own; and with their deferral and traits."""
+    """A job with what it takes from its parents.
+
+    That is their priority and due date, unless it has its own; and their deferral and traits.
+    """
     body = job.cuerpo
-    priority = body.get(
-        "prioridad", min((each.prioridad or 0 for each in parents), default=DEFAULT_PRIORITY)
-    )
-    due = min((each.plazo or NEVER for each in parents), default=NEVER)
-    starts = [each.no_antes for each in parents if each.no_antes and not each.cerrado]
+    priority = min((parent.prioridad or 0 for parent in parents), default=DEFAULT_PRIORITY)
+    due = min((parent.plazo or NEVER for parent in parents), default=NEVER)
+    if "vence" in body:
+        due = datetime.fromisoformat(body["vence"])
+    starts = present(parent.no_antes for parent in parents if not parent.cerrado)
     if "no_antes" in body:
         starts.append(datetime.fromisoformat(body["no_antes"]))
+    own_traits = [*scope, *map(tag_trait, body.get("etiquetas", ()))]
     return job._replace(
-        prioridad=priority,
-        plazo=datetime.fromisoformat(body["vence"]) if "vence" in body else due,
+        prioridad=body.get("prioridad", priority),
+        plazo=due,
         no_antes=max(starts, default=None),
-        rasgos=joined_traits(
-            [*scope, *map(tag_trait, body.get("etiquetas", ()))], [each.rasgos for each in parents]
-        ),
+        rasgos=joined_traits(own_traits, [parent.rasgos for parent in parents]),
     )
 
 
@@ -5620,58 +5785,46 @@ class Standing:
     """What the links say about some jobs: who blocks each, and what it takes from its parents."""
 
     def __init__(self, tx: Tx, jobs: Collection[int]) -> None:
-        found = links(tx, jobs, (*WAITS, "usa", "sigue"), via=reach(out=["parte_de"]))
-        edges, scopes = (
-            [edge for edge in found if edge.relation in WAITS],
-            grouped(found, lambda edge: edge.origin),
-        )
+        with_parents = reach(out=["parte_de"])
+        edges = links(tx, jobs, (*WAITS, "usa", "sigue"), via=with_parents)
         blockers = {edge.target for edge in edges if edge.relation == "bloqueado_por"}
-        self.waits = Waits(edges + links(tx, blockers, ["parte_de"], via=reach(out=["parte_de"])))
+        waits = [edge for edge in edges if edge.relation in WAITS]
+        self.waits = Waits(waits + links(tx, blockers, ["parte_de"], via=with_parents))
         lineage = self.waits.lineage(*jobs)
         self.nodes = load(tx, [*lineage, *blockers])
-        self.handed_down: dict[int, set[int]] = {}
+        self.handed_down: dict[int, set[int]] = {}  # the blockers that each passes to its parts
         self.heirs: dict[int, Node] = {}  # each job, with what it takes from its parents
+        scopes = grouped(
+            (edge for edge in edges if edge.relation in SCOPE), lambda edge: edge.origin
+        )
         for job in lineage:
-            passed = (
-                set()
-                if self.nodes[job].cerrado
-                else self._open(self.waits.outside(job)) | self._inherited(job)
-            )
-            self.handed_down[job] = passed
-            above = [
-                self.heirs[parent]
-                for parent in self.waits.parents.get(job, ())
-                if parent in self.heirs
-            ]
-            scope = [edge.target for edge in scopes[job] if edge.relation in SCOPE]
-            self.heirs[job] = as_heir(self.nodes[job], above, scope)
+            if not self.nodes[job].cerrado:
+                self.handed_down[job] = self._open(self.waits.outside(job)) | self._inherited(job)
+            parents = present(map(self.heirs.get, self.waits.parents.get(job, ())))
+            self.heirs[job] = as_heir(self.nodes[job], parents, targets(scopes[job]))
 
     def _open(self, blockers: Iterable[int]) -> set[int]:
         return {blocker for blocker in blockers if not self.nodes[blocker].cerrado}
 
     def _inherited(self, job: int) -> set[int]:
-        return {
-            each
-            for parent in self.waits.parents.get(job, ())
-            for each in self.handed_down.get(parent, ())
-        }
+        blockers: set[int] = set()
+        for parent in self.waits.parents.get(job, ()):
+            blockers.update(self.handed_down.get(parent, ()))
+        return blockers
 
     def blockers(self, job: int) -> list[Node]:
         found = self._open(self.waits.blockers.get(job, ())) | self._inherited(job)
-        return [self.nodes[each] for each in sorted(found)]
+        return [self.nodes[blocker] for blocker in sorted(found)]
 
     def settled(self, job: int, has_open_parts: bool | None) -> Node:
         """The job as it should stand."""
-        node = self.heirs[job]
-        unblocked: State = "pendiente" if node.sin_empezar else "abierto"
-        state: State = (
-            "cerrado" if node.cerrado else "bloqueado" if self.blockers(job) else unblocked
-        )
-        return node._replace(
-            estado=state,
-            libre=state == unblocked and not has_open_parts,
-            partes_abiertas=has_open_parts,
-        )
+        node = self.heirs[job]._replace(partes_abiertas=has_open_parts)
+        if node.cerrado:
+            return node._replace(estado="cerrado", libre=False)
+        if self.blockers(job):
+            return node._replace(estado="bloqueado", libre=False)
+        state: State = "pendiente" if node.sin_empezar else "abierto"
+        return node._replace(estado=state, libre=not has_open_parts)
 
 
 def blockers_of(tx: Tx, job: Node) -> list[Node]:
@@ -5679,7 +5832,7 @@ def blockers_of(tx: Tx, job: Node) -> list[Node]:
 
 
 def open_parts(tx: Tx, job: int) -> list[Node]:
-    return [part for _, part in linked_to(tx, [job], "parte_de", "n.cerrado IS NULL")]
+    return linked_to(tx, [job], "parte_de", "n.cerrado IS NULL")[job]
 
 
 class StateChange(NamedTuple):
@@ -5711,15 +5864,18 @@ def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[StateChange]:
 
 
 def store_states(tx: Tx, nodes: Iterable[Node]) -> None:
+    """Those that end up alike share one UPDATE."""
     columns = ("estado", "libre", "prioridad", "plazo", "no_antes", "rasgos", "partes_abiertas")
-    for values, same in grouped(
-        nodes, lambda node: tuple(getattr(node, name) for name in columns)
-    ).items():
-        update_node(tx, [node.id for node in same], **dict(zip(columns, values, strict=True)))
+
+    def state(node: Node) -> tuple[object, ...]:
+        return tuple(getattr(node, column) for column in columns)
+
+    for values, same in grouped(nodes, state).items():
+        update_node(tx, ids_of(same), **dict(zip(columns, values, strict=True)))
 
 
 def settle_all(tx: Tx) -> None:
-    store_states(tx, [after for _, after, _ in unsettled(tx, tx.column(ALL_JOBS))])
+    store_states(tx, [change.after for change in unsettled(tx, tx.column(ALL_JOBS))])
 
 
 DERIVED_COLUMNS.update(rasgos=settle_all, partes_abiertas=settle_all)
@@ -5727,28 +5883,23 @@ DERIVED_COLUMNS.update(rasgos=settle_all, partes_abiertas=settle_all)
 
 def settle(
     tx: Tx, jobs: Collection[int], cause: str = "", parents: Collection[int] = ()
-) -> list[tuple[Node, Node]]:
-    """Bring up to date these jobs, their parts and these parents. Returns each that changed, before and after."""
-    changed = list(unsettled(tx, walk(tx, jobs, back=["parte_de"]) | set(parents)))
-    store_states(tx, (after for _, after, _ in changed))
-    for before, after, blockers in changed:
-        if after.estado == "bloqueado" != before.estado:
-            add_note(tx, after.id, f"Blocked by {some(node.nombre for node in blockers)}")
-        elif before.estado == "bloqueado" != after.estado and not after.cerrado:
-            add_note(tx, after.id, f"Unblocked ({cause})")
-    if freed := [
-        after.id for before, after, _ in changed if before.estado == "bloqueado" != after.estado
-    ]:
-        tx.close("aviso", "de_bloqueo AND nodo IN %s", freed)
-    return [(before, after) for before, after, _ in changed]
+) -> list[StateChange]:
+    """Bring up to date these jobs, their parts and these parents. `cause` is why any is freed."""
+    changes = list(unsettled(tx, walk(tx, jobs, back=["parte_de"]) | set(parents)))
+    store_states(tx, (change.after for change in changes))
+    for change in changes:
+        if change.blocks:
+            add_note(tx, change.after.id, f"Blocked by {names_of(change.blockers)}")
+        elif change.unblocks and not change.after.cerrado:
+            add_note(tx, change.after.id, f"Unblocked ({cause})")
+    unblocked = [change.after.id for change in changes if change.unblocks]
+    if unblocked:
+        tx.close("aviso", "de_bloqueo AND nodo IN %s", unblocked)
+    return changes
 
 
-def freed_jobs(changed: Iterable[tuple[Node, Node]]) -> list[Node]:
-    return [
-        after
-        for before, after in changed
-        if before.estado == "bloqueado" != after.estado and not after.cerrado
-    ]
+def freed_jobs(changes: Iterable[StateChange]) -> list[Node]:
+    return [change.after for change in changes if change.unblocks and not change.after.cerrado]
 
 
 def show_freed(result: Freed) -> list[str]:
@@ -5763,17 +5914,20 @@ class Rule(Detailed):
 
 
 def governing() -> str:
-    """SQL for table g: each rule in force over the jobs in one parameter, and the node that brings it."""
+    """SQL for table `g`: each rule over the jobs in one parameter, and the node that brings it."""
     return f"""{reach(out=SCOPE, apart=True)}, g AS (
         SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop("w.id", ["rige"], back=True)}
         WHERE there.estado <> 'retirado'
-        UNION ALL SELECT NULL, id, NULL FROM nodo WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) """
+        UNION ALL SELECT NULL, id, NULL FROM nodo
+        WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) """
 
 
 @once
 def rule_versions(tx: Tx, job: int) -> dict[str, int]:
-    ask = "SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"
-    return {str(rule): version for rule, version in tx.tuples(governing() + ask, [job])}
+    """The version of each of a job's rules, in the form in which a lease keeps those it has read."""
+    ask = f"""{governing()} SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla
+        WHERE n.estado = 'vigente'"""
+    return {str(rule): version for rule, version in tx.tuples(ask, [job])}
 
 
 @once
@@ -5782,84 +5936,87 @@ def _people(tx: Tx, ids: tuple[int, ...]) -> list[Node]:
 
 
 def contents(tx: Tx, card: Card, body: Body) -> Detailed:
-    """A node with what its version says. Those who must approve are shown as nodes, following merges."""
-    shown = {
-        name: value
-        for name, value in body.items()
-        if name not in ("prioridad", "vence", "no_antes", "encargo_desde")
-    }
+    """A node with what its version says. Those who must approve are nodes, following merges."""
+    on_the_card = ("prioridad", "vence", "no_antes", "encargo_desde")
+    shown = {name: value for name, value in body.items() if name not in on_the_card}
     if "aprueba" in body:
         shown["aprueba"] = _people(tx, tuple(body["aprueba"]))
     return cast(Detailed, {**card, **shown})
 
 
-def _rules(tx: Tx, found: list[Any]) -> list[Rule]:
-    """Rules from rows of id, name, version, title, body and a node that brings it; the general ones first."""
+RULE_COLUMNS = "n.id, n.nombre, n.version, v.titulo, v.cuerpo"
+
+
+def _rules(tx: Tx, rows: list[Row]) -> list[Rule]:
+    """From RULE_COLUMNS and `por`, in a row for each node that brings one. General ones first."""
     rules: list[Rule] = []
-    for (number, name, version, title, body), rows in grouped(
-        found, lambda row: tuple(row[:-1])
-    ).items():
-        card = bare_card(number, name, "regla", title, "vigente", [])
-        through = sorted({row[-1] for row in rows if row[-1]})
-        rules.append(
-            {
-                "motivo": None,
-                **contents(tx, card, json.loads(body)),
-                "version": version,
-                "por": through,
-            }
-        )
+    for same in grouped(rows, lambda row: int(row["id"])).values():
+        row = same[0]
+        card: Card = {
+            "id": row["id"],
+            "nombre": row["nombre"],
+            "tipo": "regla",
+            "titulo": row["titulo"],
+            "estado": "vigente",
+            "etiquetas": [],
+        }
+        said = contents(tx, card, json.loads(row["cuerpo"]))
+        through = sorted(set(present(row["por"] for row in same)))
+        rules.append({"motivo": None, **said, "version": row["version"], "por": through})
     return sorted(rules, key=lambda rule: (not rule["general"], rule["id"]))
 
 
 def rules_of(tx: Tx, job: int | None) -> list[Rule]:
-    """A job's rules. They are not read as whole nodes: there may be hundreds, and each column costs."""
-    ask = f"""{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre
-        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} LEFT JOIN nodo p ON p.id = g.por
-        WHERE n.estado = 'vigente'"""
-    return _rules(tx, tx.tuples(ask, [job] if job else []))
+    """A job's rules. There may be hundreds, so they are not read as whole nodes."""
+    ask = f"""{governing()} SELECT {RULE_COLUMNS}, p.nombre AS por
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION}
+        LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente'"""
+    return _rules(tx, tx.rows(ask, present([job])))
 
 
 def enforced_rules(tx: Tx, job: int) -> list[Rule]:
-    """Those of a job's rules that telar itself checks, from the walk that the guard has already made."""
-    ask = f"""SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, NULL FROM nodo n {WITH_VERSION}
-        WHERE n.id IN %s AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"""
+    """Those of a job's rules that telar itself checks: with a measure, a demand or an approver."""
     ids = list(map(int, rule_versions(tx, job)))
-    return _rules(tx, tx.tuples(ask, ids)) if ids else []
+    if not ids:
+        return []
+    ask = f"""SELECT {RULE_COLUMNS}, NULL AS por FROM nodo n {WITH_VERSION} WHERE n.id IN %s
+        AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"""
+    return _rules(tx, tx.rows(ask, ids))
 
 
 def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
-    ask = """SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla
+    """The name of each of these jobs, with that of each of its rules that is not general."""
+    ask = f"""{governing()} SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla
         STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"""
-    return set(tx.tuples(governing() + ask, set(jobs)))
+    return set(tx.tuples(ask, set(jobs)))
 
 
 def bounds(measure: Measure) -> str:
-    limits = ("≥", measure.get("minimo")), ("≤", measure.get("maximo"))
-    found = [f"{sign} {limit:.15g}" for sign, limit in limits if limit is not None]
-    return " and ".join(found) or "exit 0"
+    limits = []
+    if "minimo" in measure:
+        limits.append(f"≥ {measure['minimo']:.15g}")
+    if "maximo" in measure:
+        limits.append(f"≤ {measure['maximo']:.15g}")
+    return " and ".join(limits) or "exit 0"
 
 
 def rule_lines(rules: Iterable[Rule]) -> Iterator[str]:
     for rule in rules:
-        yield f"  - {rule['titulo']} [{rule['nombre']}" + (
-            f", through {some(rule['por'])}]" if rule["por"] else "]"
-        )
+        through = f", through {some(rule['por'])}" if rule["por"] else ""
+        yield f"  - {rule['titulo']} [{rule['nombre']}{through}]"
         yield from rule_details(rule)
 
 
 def rule_details(node: Detailed, indent: str = "    ") -> Iterator[str]:
-    yield from (
-        f"{indent}{name}: {node.get(name)}" for name in ("resumen", "motivo") if node.get(name)
-    )
-    for each in node.get("medidas", ()):
-        yield f"{indent}medida {each['nombre']} (needs {bounds(each)}): {each['orden']}"
-    yield from (
-        f"{indent}exige: {demand}, before it can be closed" for demand in node.get("exige", ())
-    )
-    yield from (
-        f"{indent}aprueba: {person.nombre}, before you act" for person in node.get("aprueba", ())
-    )
+    for field in ("resumen", "motivo"):
+        if node.get(field):
+            yield f"{indent}{field}: {node.get(field)}"
+    for measure in node.get("medidas", ()):
+        yield f"{indent}medida {measure['nombre']} (needs {bounds(measure)}): {measure['orden']}"
+    for demand in node.get("exige", ()):
+        yield f"{indent}exige: {demand}, before it can be closed"
+    for person in node.get("aprueba", ()):
+        yield f"{indent}aprueba: {person.nombre}, before you act"
 
 
 # --- Leases and the guard ---
@@ -5872,11 +6029,11 @@ class Lease(NamedTuple):
     sesion: str
     agente: str | None
     hasta: datetime
-    visto: datetime
-    reglas: str
-    avisado: int
+    visto: datetime  # when its holder was last heard from
+    avisado: int  # the change up to which its holder has been told what others did
     alta: int
     baja: int | None
+    reglas: str = ""  # as JSON, the version of each rule that its holder was shown
 
     def live(self, now: datetime) -> bool:
         return self.baja is None and self.hasta > now
@@ -5891,22 +6048,20 @@ class Holding(TypedDict):
     ordenes: NotRequired[list[str]]  # and what each of them runs
 
 
-LEASES = """SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, {}, r.avisado, r.alta, r.baja
-    FROM reserva r {} STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE """
-# There may be many, so the rules that each has loaded are left unread.
-LIVE_LEASES = (
-    LEASES.format("''", "FORCE INDEX (abiertas)") + "r.baja IS NULL AND r.hasta > %s ORDER BY r.id"
-)
+LEASE_COLUMNS = """r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
+    r.alta, r.baja"""
 
 
 def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
-    return [Lease(*row) for row in tx.tuples(LEASES.format("r.reglas", "") + where, *values)]
+    ask = f"""SELECT {LEASE_COLUMNS}, r.reglas
+        FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"""
+    return tx.select(Lease, ask, *values)
 
 
 def latest_lease(tx: Tx, column: str, value: object) -> Lease | None:
     """The last lease of a `sesion` or on a `nodo`, live or not. No earlier one can be live."""
     last = f"(SELECT MAX(id) FROM reserva WHERE {column} = %s)"
-    return next(iter(select_leases(tx, f"r.id = {last}", value)), None)
+    return first_of(select_leases(tx, f"r.id = {last}", value))
 
 
 @once
@@ -5917,28 +6072,36 @@ def own_lease(tx: Tx) -> Lease | None:
 
 @once
 def working_lease(tx: Tx) -> Lease | None:
-    """The lease that this sesion works under: its own or, for a sub-agent that has none, its parent's."""
+    """The lease that the caller works under: its own or, for a sub-agent with none, its parent's."""
     lease = own_lease(tx)
     if tx.parent and (lease is None or lease.baja):
         lent = latest_lease(tx, "sesion", tx.parent)
-        return lent if lent and lent.live(tx.now) else lease
+        if lent and lent.live(tx.now):
+            return lent
     return lease
 
 
 @once
 def holders(tx: Tx) -> dict[int, Lease]:
-    """By job, the leases that were live when this was first asked."""
-    return {lease.nodo: lease for lease in itertools.starmap(Lease, tx.tuples(LIVE_LEASES, tx.now))}
+    """By job, the leases that were live when this was first asked, without their `reglas`."""
+    ask = f"""SELECT {LEASE_COLUMNS}
+        FROM reserva r FORCE INDEX (abiertas) STRAIGHT_JOIN nodo n ON n.id = r.nodo
+        WHERE r.baja IS NULL AND r.hasta > %s ORDER BY r.id"""
+    return {lease.nodo: lease for lease in tx.select(Lease, ask, tx.now)}
 
 
 def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
-    message = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}, last seen {ago(lease.visto, tx.now)}."
-    remedy = "Pick another from `telar cola`. Only a person can take it from its holder."
-    if tx.person:
-        remedy = f'Take it back first: `telar soltar {job.ref} --motivo "…" {as_whom(tx)}`.'
+    held = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}"
     if lease.sesion == tx.session:
-        remedy = "If that is you, go on with `telar contexto`."
-        remedy += " Agents that share an id each need their own --sesion NAME."
+        remedy = (
+            f"If that is you, go on with {suggest('contexto')}."
+            " Agents that share an id each need their own --sesion NAME."
+        )
+    elif tx.person:
+        remedy = f"Take it back first: {suggest('soltar', job.ref, motivo=..., como=someone(tx))}."
+    else:
+        remedy = f"Pick another from {suggest('cola')}. Only a person can take it from its holder."
+    message = f"{held}, last seen {ago(lease.visto, tx.now)}."
     return Conflict(message, remedy, sesion=lease.sesion, hasta=lease.hasta)
 
 
@@ -5991,11 +6154,11 @@ def active_lease(tx: Tx) -> Lease:
 
 def held_lease(tx: Tx) -> Lease:
     """The active lease, for a command that ends it."""
-    if (lease := active_lease(tx)).sesion != tx.session:
-        remedy = 'Note what you did with `telar log accion "…"`, and tell your parent.'
+    lease = active_lease(tx)
+    if lease.sesion != tx.session:
         raise Refused(
             f"{lease.nombre} is your parent's job, and a sub-agent cannot close it or give it back.",
-            remedy,
+            f"Note what you did with {suggest('log', 'accion', ...)}, and tell your parent.",
         )
     return lease
 
@@ -6093,34 +6256,31 @@ def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
         tx.note(update, compact(versions), tx.now, lease.id)
 
 
+def _gather_news(tx: Tx, lease: Lease) -> bool:
+    """Keep, for the holder, what others have changed under its job. Says whether there was any."""
+    ask = f"""{reach(out=SCOPE)} SELECT id FROM w
+        WHERE EXISTS (SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1)"""
+    scope = tx.column(ask, [lease.nodo], lease.avisado, tx.session)
+    if not scope:
+        return False
+    kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
+    news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
+    tx.call.news[lease.avisado] = list(news_lines(lease.nombre, news, total))
+    return bool(news)
+
+
 def attend(tx: Tx) -> None:
     """Note that a holder is alive, and tell it what others have changed under its job."""
     lease = working_lease(tx)
     if not lease or not lease.live(tx.now):
         return
     tx.job = lease.nodo
-    if lease.sesion != tx.session:  # the news are kept for its parent
+    if lease.sesion != tx.session:  # a sub-agent leaves the news for its parent
         return
-    news: list[Event] = []
-    others = "SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1"
-    if scope := tx.column(
-        f"{reach(out=SCOPE)} SELECT id FROM w WHERE EXISTS ({others})",
-        [lease.nodo],
-        lease.avisado,
-        tx.session,
-    ):
-        kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
-        news, total = history(
-            tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"]
-        )
-        tx.call.news[lease.avisado] = news_lines(lease.nombre, news, total)
-    if news or tx.writing or tx.call.appends or tx.now - lease.visto > timedelta(minutes=1):
-        tx.note(
-            "UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s",
-            tx.now,
-            tx.last_change,
-            lease.id,
-        )
+    has_news = _gather_news(tx, lease)
+    if has_news or tx.writing or tx.call.appends or tx.now - lease.visto > timedelta(minutes=1):
+        update = "UPDATE reserva SET visto = %s, avisado = %s WHERE id = %s"
+        tx.note(update, tx.now, tx.last_change, lease.id)
 
 
 def end_lease(tx: Tx, lease: Lease, note: str) -> Holding:
@@ -6135,37 +6295,43 @@ def just_made(tx: Tx, change: int) -> bool:
     return bool(tx.value(mine, change, tx.session, tx.now - timedelta(hours=1)))
 
 
-def is_typo(tx: Tx, node: int, change: int) -> bool:
-    """Whether this sesion has just made `change`, and no other has used the node since."""
+def may_correct(tx: Tx, node: int, change: int) -> bool:
+    """Whether the caller may correct a change to a node without holding a job.
+
+    It may if it made that change in the last hour, and no other session has used the node since.
+    """
     if not just_made(tx, change):
         return False
+    _, changes_by_others = history(tx, [node], after=change, others=True, limit=1)
     briefed = f"""{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id
         WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"""
-    used = history(tx, [node], after=change, others=True, limit=1)[1]
-    return not used and not tx.value(briefed, [node], tx.session, change)
+    return not changes_by_others and not tx.value(briefed, [node], tx.session, change)
 
 
 def identify(tx: Tx, call: GuardedCall) -> None:
-    """With --como a person acts apart from any job. One who only sits at the terminal keeps the job that they hold."""
+    """Work out which person is acting, if any.
+
+    With --como, a person acts apart from any job. One who is known only by TELAR_PERSONA keeps the
+    job that their session holds.
+    """
     seated = call.console.person if "como" in call.command.params() else None
     if call.person is not None:
         name = seated if seated and call.person == SOMEONE else call.person
-        tx.person, tx.job = usable(tx, find(tx, name, "persona")).id, None
-    elif seated and (
-        call.need.guarded or lookup(tx, seated)
-    ):  # they may be about to add themselves
+        tx.person = usable(tx, find(tx, name, "persona")).id
+        tx.job = None
+    elif seated and (call.need.guarded or lookup(tx, seated)):  # they may be adding themselves
         tx.person = usable(tx, find(tx, seated, "persona")).id
 
 
 def persons_way(tx: Tx, call: GuardedCall) -> str:
     """How a person runs what the guard has just refused."""
+    names_job = call.given.get("en") or call.given.get("trabajo")
+    if call.verb in ("log", "cerrar", "descartar") and not names_job:
+        return f"A person names the job and adds {as_whom(tx)} instead."
     line = call.command.line(call.given)
-    lacks_job = call.verb in ("log", "cerrar", "descartar") and not (
-        call.given.get("en") or call.given.get("trabajo")
-    )
-    if lacks_job or len(line) > 300 or re.search(" --?( |$)|`", line):
-        return f" A person {'names the job and ' if lacks_job else ''}adds {as_whom(tx)} instead."
-    return f" A person runs `{line} {as_whom(tx)}` instead."
+    if len(line) > 300 or re.search(" --?( |$)|`", line):  # too long, or no flag can follow it
+        return f"A person adds {as_whom(tx)} instead."
+    return f"A person runs `{line} {as_whom(tx)}` instead."
 
 
 def admit(tx: Tx, call: GuardedCall) -> None:
@@ -6181,38 +6347,33 @@ def admit(tx: Tx, call: GuardedCall) -> None:
             if call.command.unless and call.command.unless(tx, **call.values):
                 return
             if call.need is GUARDED and not tx.job and not tx.agent:
-                refusal.remedy += persons_way(tx, call)
+                refusal.remedy += " " + persons_way(tx, call)
             raise
 
 
 READ = Need(writes=False, admit=admit)
 FREE = Need(takes_person=True, admit=admit)  # it only adds
-GUARDED = Need(
-    takes_person=True, admit=admit, guarded=True
-)  # a live lease with its rules loaded, or --como
+# A live lease with its rules loaded, or --como.
+GUARDED = Need(takes_person=True, admit=admit, guarded=True)
 ACTIVE = Need(admit=admit)  # it acts on that job, so nothing else will do
 PERSON = Need(takes_person=True, admit=admit, guarded=True)
 
 
 def own_new_node(tx: Tx, nodo: str, **_: object) -> bool:
     node = find(tx, nodo)
-    return is_typo(tx, node.id, node.alta)
+    return may_correct(tx, node.id, node.alta)
 
 
 def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
-    found = tx.tuples(
-        f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s", number
-    )
-    return bool(found) and is_typo(tx, *found[0])
+    ask = f"SELECT n.raiz, r.alta FROM {table} r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s"
+    record = tx.row(ask, number)
+    return record is not None and may_correct(tx, record["raiz"], record["alta"])
 
 
 # --- Files, commits and repositories ---
 # They are things recorded about a job or a lesson, not nodes.
 
 TraceType = Literal["fichero", "previsto", "commit", "sobre", "cuando"]
-TRACES = (
-    "SELECT clase, repo, valor, dudoso FROM rastro WHERE nodo = %s AND dato IS NULL ORDER BY id"
-)
 
 
 class Trace(NamedTuple):
@@ -6262,36 +6423,31 @@ def repository(tx: Tx, checkout: Checkout | None) -> KnownRepository:
 
 
 def file_traces(tx: Tx, kind: TraceType, files: Iterable[File]) -> list[Trace]:
-    return [Trace(kind, repository(tx, file.checkout)[0], file.path) for file in files]
+    return [Trace(kind, repository(tx, file.checkout).key, file.path) for file in files]
 
 
 def store_traces(tx: Tx, node: int, traces: Iterable[Trace], fact: int | None = None) -> None:
-    for each in dict.fromkeys(traces):
-        tx.open("rastro", nodo=node, dato=fact, **each._asdict())
+    for trace in distinct(traces):
+        tx.open("rastro", nodo=node, dato=fact, **trace._asdict())
 
 
 def traces_of(tx: Tx, job: int) -> list[Trace]:
-    return [
-        Trace(kind, repo, value, bool(unsure))
-        for kind, repo, value, unsure in tx.tuples(TRACES, job)
-    ]
+    ask = """SELECT clase, repo, valor, dudoso FROM rastro
+        WHERE nodo = %s AND dato IS NULL ORDER BY id"""
+    return tx.select(Trace, ask, job)
 
 
 def shown_traces(traces: Sequence[Trace]) -> Traces:
-    def of(*kinds: TraceType, sure: bool = False) -> list[str]:
-        return list(
-            dict.fromkeys(
-                each.valor for each in traces if each.clase in kinds and not (sure and each.dudoso)
-            )
-        )
+    def values(*kinds: TraceType) -> list[str]:
+        return distinct(trace.valor for trace in traces if trace.clase in kinds)
 
-    certain = set(of("fichero", "commit", sure=True))
-    unsure = [each for each in of("fichero", "commit") if each not in certain]
+    done = [trace for trace in traces if trace.clase in ("fichero", "commit")]
+    certain = {trace.valor for trace in done if not trace.dudoso}
     return {
-        "ficheros": of("fichero"),
-        "previstos": of("previsto"),
-        "commits": of("commit"),
-        "dudosos": unsure,
+        "ficheros": values("fichero"),
+        "previstos": values("previsto"),
+        "commits": values("commit"),
+        "dudosos": [value for value in values("fichero", "commit") if value not in certain],
     }
 
 
@@ -6328,15 +6484,12 @@ class Unlinking(Linking, Freed):
 def check_pairing(origin: Node, relation: str, target: Node) -> None:
     if (origin.tipo, target.tipo) not in RELATIONS[relation]:
         allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
-        raise BadInput(
-            f"There is no link {origin.tipo} {relation} {target.tipo}.", f"These are: {allowed}."
-        )
+        message = f"There is no link {origin.tipo} {relation} {target.tipo}."
+        raise BadInput(message, f"These are: {allowed}.")
     if origin.id == target.id:
         error = Conflict if relation in WAITS else BadInput
-        raise error(
-            f"{origin.nombre} {relation} {origin.nombre} would be a cycle.",
-            "Name two different nodes.",
-        )
+        message = f"{origin.nombre} {relation} {origin.nombre} would be a cycle."
+        raise error(message, "Name two different nodes.")
 
 
 def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -> None:
@@ -6345,56 +6498,39 @@ def open_link(tx: Tx, origin: int, relation: str, target: int, from_job: bool) -
 
 def link_ids(tx: Tx, origin: Node, relation: str, target: Node) -> list[int]:
     """More than one, if merged nodes each had the link."""
-    return [each.id for each in links(tx, [origin.id], [relation]) if each.target == target.id]
+    return [edge.id for edge in links(tx, [origin.id], [relation]) if edge.target == target.id]
 
 
 def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node]:
-    if relation not in WAITS:
-        return (
-            freed_jobs(settle(tx, [origin.id]))
-            if relation in SCOPE and origin.tipo == "trabajo"
-            else []
-        )
-    refuse_cycles(tx, [origin.id, target.id])
-    if origin.tipo != "trabajo":
+    """After a link is made or closed: refuse any cycle, and return the jobs that it frees."""
+    if relation in WAITS:
+        refuse_cycles(tx, [origin.id, target.id])
+    if origin.tipo != "trabajo" or relation not in (*WAITS, *SCOPE):
         return []
     cause = f"no longer {relation} {target.nombre}"
-    if relation == "bloqueado_por":
+    if relation != "parte_de":
         return freed_jobs(settle(tx, [origin.id], cause))
     # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
     above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
-    return freed_jobs(
-        settle(tx, [origin.id, *(each.origin for each in above)], cause, parents=[target.id])
-    )
+    return freed_jobs(settle(tx, [origin.id, *origins(above)], cause, parents=[target.id]))
 
 
 def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
     check_pairing(origin, relation, target)
-    origin, target = usable(tx, origin), usable(tx, target)
-    result: Linking = {"origen": origin, "relacion": relation, "destino": target, "nuevo": True}
+    origin = usable(tx, origin)
+    target = usable(tx, target)
     if link_ids(tx, origin, relation, target):
-        return {**result, "nuevo": False}
+        return {"origen": origin, "relacion": relation, "destino": target, "nuevo": False}
     if relation == "rige" and origin.cuerpo.get("general"):
-        require_person(
-            tx,
-            f"{origin.nombre} governs every job, and this link would narrow it. Narrowing a rule",
-        )
+        narrowing = f"{origin.nombre} governs every job, and this link would narrow it."
+        require_person(tx, f"{narrowing} Narrowing a rule")
         save_version(tx, origin, origin.nombre, origin.titulo, {**origin.cuerpo, "general": False})
-    open_link(tx, origin.id, relation, target.id, origin.tipo == "trabajo")
+    open_link(tx, origin.id, relation, target.id, from_job=origin.tipo == "trabajo")
     date_links(tx, [origin.id])
     if relation == "parte_de" and target.cerrado:
         unarchive(tx, target.id)
-    if (
-        relation in ("usa", "sigue")
-        and origin.tipo == "trabajo"
-        and not links(tx, [origin.id], ["parte_de"], back=True)
-    ):
-        update_node(
-            tx, [origin.id], rasgos=joined_traits([target.id], [origin.rasgos])
-        )  # the usual case, in short
-    else:
-        _settle_link(tx, origin, relation, target)
-    return result
+    _settle_link(tx, origin, relation, target)
+    return {"origen": origin, "relacion": relation, "destino": target, "nuevo": True}
 
 
 def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
@@ -6402,26 +6538,29 @@ def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
     ask = """SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona
         WHERE a.nodo = %s AND a.baja IS NULL AND NOT a.concedida"""
     for person in load(tx, set(people) & set(tx.column(ask, job.id))).values():
-        remedy = f'They answer with `telar aprobar {job.ref} --como {person.ref}`, or with rechazar and --motivo "…".'
+        approving = suggest("aprobar", job.ref, como=person.ref)
+        remedy = f'They answer with {approving}, or with rechazar and --motivo "…".'
         raise Refused(f"{job.nombre} waits for the approval of {person.nombre}.", remedy)
 
 
 def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Unlinking:
     check_pairing(origin, relation, target)
-    if not (ids := link_ids(tx, origin, relation, target)):
+    ids = link_ids(tx, origin, relation, target)
+    if not ids:
         message = f"There is no link {origin.nombre} {relation} {target.nombre}."
-        raise NotFound(message, f"See `telar ver {origin.ref}`.")
+        raise NotFound(message, f"See {suggest('ver', origin.ref)}.")
     if relation == "rige":
         require_person(tx, "Narrowing a rule")
     if relation == "bloqueado_por":
         refuse_if_asked(tx, origin, [target.id])
-    started = f"""{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
+    ask = f"""{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
         WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"""
-    jobs = tx.column(started, [origin.id])
-    before = rules_on_started_jobs(tx, jobs)
+    started = tx.column(ask, [origin.id])
+    before = rules_on_started_jobs(tx, started)
     tx.close("enlace", "id IN %s", ids)
-    if lost := sorted(before - rules_on_started_jobs(tx, jobs)):
-        require_person(tx, f"Taking the rule {lost[0][1]} off {lost[0][0]}, a job already started,")
+    if lost := before - rules_on_started_jobs(tx, started):
+        job, rule = min(lost)
+        require_person(tx, f"Taking the rule {rule} off {job}, a job already started,")
     freed = _settle_link(tx, origin, relation, target)
     return {"origen": origin, "relacion": relation, "destino": target, "liberados": freed}
 
@@ -6432,13 +6571,12 @@ show_unlinking = headed("Unlinked: {origen.nombre} {relacion} {destino.nombre}."
 
 
 def own_new_link(tx: Tx, a: str, relacion: str, b: str, **_: object) -> bool:
+    """A rule's link passes too, since `unlink` then makes the stricter demand for a person."""
     origin = find(tx, a)
-    made = tx.column(
-        "SELECT alta FROM enlace WHERE id IN %s", link_ids(tx, origin, relacion, find(tx, b))
-    )
-    return relacion == "rige" or (
-        bool(made) and all(is_typo(tx, origin.id, change) for change in made)
-    )
+    ids = link_ids(tx, origin, relacion, find(tx, b))
+    made = tx.column("SELECT alta FROM enlace WHERE id IN %s", ids)
+    is_correction = bool(made) and all(may_correct(tx, origin.id, change) for change in made)
+    return relacion == "rige" or is_correction
 
 
 @command("enlazar", GRAPH, FREE, says("{origen.nombre} {relacion} {destino.nombre}."))
@@ -6495,41 +6633,38 @@ class Sources(TypedDict):
     total: int
 
 
-SOURCE_COLUMNS = (
-    "f.id, f.nombre, f.autoridad, IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"
-)
+SOURCE_COLUMNS = """f.id, f.nombre, f.autoridad,
+    IF(f.familia = f.id, NULL, o.nombre) AS cuenta_como, c.fecha"""
 SOURCES = "FROM fuente f JOIN fuente o ON o.id = f.familia JOIN cambio c ON c.id = f.alta"
 
 
 def find_source(tx: Tx, name: str) -> Source:
-    if found := tx.row(
-        f"SELECT {SOURCE_COLUMNS}, f.texto {SOURCES} WHERE f.clave = %s", name_key(name)
-    ):
+    found = tx.row(f"SELECT {SOURCE_COLUMNS}, f.texto {SOURCES} WHERE f.clave = %s", name_key(name))
+    if found:
         return cast(Source, found)
     names = near(name, tx.column("SELECT nombre FROM fuente"))
-    remedy = "Store it first, with `telar fuente NOMBRE --fichero FILE --autoridad KIND`."
-    raise NotFound(f"No source is called {echo(name)}.", near_hint(names) + remedy)
+    storing = suggest("fuente", "NOMBRE", fichero="FILE", autoridad="KIND")
+    remedy = f"{near_hint(names)}Store it first, with {storing}."
+    raise NotFound(f"No source is called {echo(name)}.", remedy)
 
 
 def store_source(tx: Tx, name: str, text: str, authority: str, original: str | None) -> None:
-    """A copy, declared or identical, joins its original's family; one that is both joins two families into one."""
-    name, fingerprint = valid_name(name), digest(squeeze(text).casefold())
-    copied = None if original is None else find_source(tx, original)
-    row = {
-        "autoridad": authority,
-        "huella": fingerprint,
-        "copia_de": copied["id"] if copied else None,
-    }
-    if same := tx.row(
-        "SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name)
-    ):
-        if same == row:
-            return
+    """A copy, declared or identical, joins its original's family, whose members count as one.
+
+    A source that is declared a copy of one and is identical to another joins their two families.
+    """
+    name = valid_name(name)
+    fingerprint = digest(squeeze(text).casefold())
+    copied = None if original is None else find_source(tx, original)["id"]
+    row = {"autoridad": authority, "huella": fingerprint, "copia_de": copied}
+    same = tx.row("SELECT autoridad, huella, copia_de FROM fuente WHERE clave = %s", name_key(name))
+    if same == row:
+        return
+    if same:
         message = f"There is already another source called {name}."
         raise Conflict(message, "A source never changes; give this one a new name.")
-    families = tx.column(
-        "SELECT familia FROM fuente WHERE huella = %s OR id = %s", fingerprint, row["copia_de"]
-    )
+    ask = "SELECT familia FROM fuente WHERE huella = %s OR id = %s"
+    families = tx.column(ask, fingerprint, copied)
     family = min(families, default=tx.next_id("fuente"))
     tx.open("fuente", nombre=name, clave=name_key(name), familia=family, texto=text, **row)
     tx.write("UPDATE fuente SET familia = %s WHERE familia IN %s", family, families)
@@ -6545,15 +6680,16 @@ def source_line(source: Source) -> str:
     return f"fuente {source['nombre']} ({source['autoridad']}, {when(source['fecha'])}){family}"
 
 
-def show_sources(result: Sources | Source) -> list[str]:
+def show_sources(result: Sources | Source) -> Iterator[str]:
     if "fuentes" not in result:
-        return (
-            [source_line(result), f"  texto: {result['texto']}"]
-            if "texto" in result
-            else [source_line(result)]
-        )
-    lines = list(map(source_line, result["fuentes"]))
-    return lines + left_out(result["total"] - len(lines)) or ["There are no sources."]
+        yield source_line(result)
+        if "texto" in result:
+            yield f"  texto: {result['texto']}"
+        return
+    yield from map(source_line, result["fuentes"])
+    yield from left_out(result["total"] - len(result["fuentes"]))
+    if not result["total"]:
+        yield "There are no sources."
 
 
 AN_AUTHORITY = one_of("KIND", AUTHORITIES, "an authority")
@@ -6821,25 +6957,32 @@ def _value(support: list[Held], is_disputed: bool, known: datetime) -> Value:
 
 # --- Facts: reading ---
 
-# Spares the resolver what was withdrawn or replaced for good. It still decides about the rest.
+# SQL over a fact r. It spares the resolver what was withdrawn, or replaced for good; the resolver
+# still decides about the rest.
 MAY_HOLD = """r.baja IS NULL AND NOT EXISTS (
-    SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde < NOW(6) - INTERVAL 1 DAY)"""
+    SELECT 1 FROM juicio j
+    WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde < NOW(6) - INTERVAL 1 DAY)"""
 
 
 def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
-    """The assertions whose ids the query `ids` selects."""
-    ask = f"""SELECT d.id, n.raiz, d.predicado, d.aspecto, d.valor, a.fecha, d.desde, d.hasta, b.fecha, a.sesion,
-            a.trabajo, d.evidencia, f.nombre, d.cita, f.autoridad, f.familia, rival.valor,
-            j.clase, c.fecha, j.desde, j.hasta, j.por
+    """The facts whose ids the query `ids` selects, each with its rulings."""
+    ask = f"""SELECT d.id, n.raiz AS nodo, d.predicado, d.aspecto, d.valor, a.fecha AS registrado,
+            d.desde, d.hasta, b.fecha AS retirado, a.sesion, a.trabajo, d.evidencia,
+            f.nombre AS fuente, d.cita, f.autoridad, f.familia, rival.valor AS rival,
+            j.clase AS j_clase, c.fecha AS j_fecha, j.desde AS j_desde, j.hasta AS j_hasta,
+            j.por AS j_por
         FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo
         STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja
         LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
-        LEFT JOIN juicio j ON j.dato = d.id LEFT JOIN cambio c ON c.id = j.alta ORDER BY d.id, j.id"""
-    by_fact = grouped(tx.tuples(ask, *values), lambda row: int(row[0])).values()
-    return [
-        Fact._make([*rows[0][:-5], tuple(Ruling(*row[-5:]) for row in rows if row[-5])])
-        for rows in by_fact
-    ]
+        LEFT JOIN juicio j ON j.dato = d.id LEFT JOIN cambio c ON c.id = j.alta
+        ORDER BY d.id, j.id"""
+    facts: dict[int, Fact] = {}
+    for row in tx.rows(ask, *values):
+        ruling = Ruling(**{field: row.pop(f"j_{field}") for field in Ruling._fields})
+        fact = facts.setdefault(row["id"], Fact(**row))
+        if ruling.clase:
+            facts[fact.id] = fact._replace(juicios=(*fact.juicios, ruling))
+    return list(facts.values())
 
 
 def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
@@ -6847,36 +6990,44 @@ def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
 
 
 def get_fact(tx: Tx, number: int) -> Fact:
-    if found := load_facts(tx, "SELECT id FROM dato WHERE id = %s", number):
-        return found[0]
-    raise NotFound(
-        f"There is no fact #{number}.", "`telar ver NODO` shows a node's facts with their numbers."
-    )
+    found = load_facts(tx, "SELECT id FROM dato WHERE id = %s", number)
+    if not found:
+        remedy = f"{suggest('ver', 'NODO')} shows a node's facts with their numbers."
+        raise NotFound(f"There is no fact #{number}.", remedy)
+    return found[0]
 
 
 def values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Value]:
-    """What holds now of these nodes. One may have thousands of lessons, so only these and their rivals are read."""
+    """What holds now of these nodes. They may have thousands of lessons, so of those it reads only
+    the ones given, and their rivals."""
     ids = f"""SELECT r.id {owned("dato")} AND r.predicado <> 'leccion' AND {MAY_HOLD}
         UNION SELECT id FROM dato WHERE id IN %s OR contradice IN %s
         UNION SELECT contradice FROM dato WHERE id IN %s"""
-    return resolve(
-        load_facts(tx, ids, set(nodes), set(lessons), set(lessons), set(lessons)), tx.now
-    )
+    return resolve(load_facts(tx, ids, nodes, lessons, lessons, lessons), tx.now)
 
 
 def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Value], bool]:
-    """What holds now of these nodes, with the newest `lessons` (0 for all), and whether more were left."""
-    newest = (
-        f"SELECT r.id {owned('dato')} AND r.predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
-    )
-    window = tx.column(newest + at_most(lessons and lessons + 1), set(nodes))
-    return values_with(tx, nodes, window[: lessons or None]), 0 < lessons < len(window)
+    """What holds now of these nodes, with the newest `lessons` (0 for all); and whether more were."""
+    ask = f"""SELECT r.id {owned("dato")} AND r.predicado = 'leccion' AND {MAY_HOLD}
+        ORDER BY r.id DESC{at_most(lessons and lessons + 1)}"""
+    newest = tx.column(ask, nodes)
+    return values_with(tx, nodes, up_to(lessons, newest)), 0 < lessons < len(newest)
+
+
+def by_support(values: Iterable[Value]) -> dict[int, Value]:
+    """Each value, by the number of every fact that supports it."""
+    supported: dict[int, Value] = {}
+    for value in values:
+        supported |= dict.fromkeys(value["apoyos"], value)
+    return supported
 
 
 def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, Certainty]:
     """How each of these facts, given with its node, stands now. One that does not hold is left out."""
-    values = values_with(tx, list(facts.values()), facts) if facts else []
-    return {number: value["estado"] for value in values for number in value["apoyos"]}
+    if not facts:
+        return {}
+    values = by_support(values_with(tx, list(facts.values()), facts))
+    return {number: value["estado"] for number, value in values.items()}
 
 
 class Answer(Slotted):
@@ -6894,41 +7045,40 @@ class Vocabulary(TypedDict):
 
 
 def answer(tx: Tx, node: Node, slot: tuple[str, str], at: datetime, known: datetime) -> Answer:
-    """One slot, by both clocks. The predicate's other slots come along, so that an aspect hides nothing."""
-    found = resolve(facts_about(tx, node.id, slot[0]), at, known)
-    values = [value for value in found if (value["aspecto"] or "") == slot[1]]
-    states: set[Certainty] = {value["estado"] for value in values} or {"desconocido"}
-    state = CONTRADICTED if CONTRADICTED in states else states.pop()
-    others = [value for value in found if value not in values]
-    asked: Slotted = {"predicado": slot[0], "aspecto": slot[1] or None}
-    return Answer(
-        estado=state,
-        valores=values,
-        otros=others,
-        nodo=node,
-        en=at,
-        sabido_en=known,
-        ahora=tx.now,
-        **asked,
-    )
+    """One slot at one time, as known at another. The predicate's other aspects come along too."""
+    predicate, aspect = slot
+    found = resolve(facts_about(tx, node.id, predicate), at, known)
+    values = [value for value in found if (value["aspecto"] or "") == aspect]
+    state: Certainty = "resuelto" if values else "desconocido"
+    if any(value["estado"] == CONTRADICTED for value in values):
+        state = CONTRADICTED
+    return {
+        "estado": state,
+        "valores": values,
+        "otros": [value for value in found if value not in values],
+        "nodo": node,
+        "en": at,
+        "sabido_en": known,
+        "ahora": tx.now,
+        "predicado": predicate,
+        "aspecto": aspect or None,
+    }
 
 
 def vocabulary(tx: Tx) -> dict[str, list[str]]:
     """Each predicate, with its aspects."""
     words = {predicate: list(aspects) for predicate, aspects in PREDICATES.items()}
     for predicate, aspect in tx.tuples("SELECT predicado, aspecto FROM vocablo ORDER BY id"):
-        words.setdefault(predicate, []).extend([aspect] if aspect else [])
+        words.setdefault(predicate, []).extend(present([aspect]))
     return words
 
 
 def extend_vocabulary(tx: Tx, predicate: str, aspect: str | None) -> None:
+    for word in (predicate, aspect):
+        if word is not None and not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", token(word)):
+            message = f"{echo(word)} cannot be a word of the vocabulary."
+            raise BadInput(message, "Use up to 40 letters, digits and _.")
     words = vocabulary(tx)
-    for each in (predicate, aspect):
-        if each is not None and not re.fullmatch(r"[a-z][a-z0-9_]{0,39}", token(each)):
-            raise BadInput(
-                f"{echo(each)} cannot be a word of the vocabulary.",
-                "Use up to 40 letters, digits and _.",
-            )
     predicate = token(predicate)
     if predicate not in words:
         tx.open("vocablo", predicado=predicate, aspecto="")
@@ -6939,18 +7089,19 @@ def extend_vocabulary(tx: Tx, predicate: str, aspect: str | None) -> None:
 def slot_words(
     words: Mapping[str, list[str]], predicate: str, aspect: str | None
 ) -> tuple[str, str]:
+    """A predicate and an aspect as they were typed, in the vocabulary's own words."""
     try:
         predicate = choose(predicate, words, "a predicate")
-        return predicate, choose(
-            aspect, words[predicate], f"an aspect of {predicate}"
-        ) if aspect else ""
+        if not aspect:
+            return predicate, ""
+        return predicate, choose(aspect, words[predicate], f"an aspect of {predicate}")
     except BadInput as error:
-        error.remedy += " Or add it: `telar vocabulario PREDICADO [--aspecto A]`."
+        error.remedy += f" Or add it: {suggest('vocabulario', 'PREDICADO')}, with any --aspecto A."
         raise
 
 
 def slot_name(value: Slotted) -> str:
-    return f"{value['predicado']}/{value['aspecto']}" if value["aspecto"] else value["predicado"]
+    return "/".join(present([value["predicado"], value["aspecto"]]))
 
 
 def provenance(value: Value, now: datetime) -> str:
@@ -6967,14 +7118,12 @@ def provenance(value: Value, now: datetime) -> str:
 
 
 def value_lines(values: Iterable[Value], now: datetime, indent: str = "  ") -> Iterator[str]:
-    """Evidence comes before each value, and a contradiction before its values, so that no cut hides them."""
-    for (slot, state), same in sorted(
-        grouped(values, lambda value: (slot_name(value), value["estado"])).items()
-    ):
+    """Evidence comes before each value, and a contradiction before its values: no cut hides them."""
+    by_slot = grouped(values, lambda value: (slot_name(value), value["estado"]))
+    for (slot, state), same in sorted(by_slot.items()):
         if state == CONTRADICTED:
-            yield Alert(
-                f"{indent}{slot}: {CONTRADICTED}, {len(same)} competing values; rely on none"
-            )
+            rivals = f"{len(same)} competing values; rely on none"
+            yield Alert(f"{indent}{slot}: {CONTRADICTED}, {rivals}")
         for value in same:
             label = f"  #{value['id']}" if state == CONTRADICTED else f"#{value['id']} {slot}"
             yield f"{indent}{label} [{provenance(value, now)}]: {value['valor']}"
@@ -6982,25 +7131,23 @@ def value_lines(values: Iterable[Value], now: datetime, indent: str = "  ") -> I
 
 def show_answer(result: Answer) -> Iterator[str]:
     now = result["ahora"]
-    asked = ("on", result["en"]), ("as known on", result["sabido_en"])
-    clocks = [f"{label} {when(moment)}" for label, moment in asked if moment != now]
-    yield Heading(
-        " ".join([result["nodo"].nombre, slot_name(result), *clocks]) + f": {result['estado']}"
-    )
+    asked = f"{result['nodo'].nombre} {slot_name(result)}"
+    if result["en"] != now:
+        asked += f" on {when(result['en'])}"
+    if result["sabido_en"] != now:
+        asked += f" as known on {when(result['sabido_en'])}"
+    yield Heading(f"{asked}: {result['estado']}")
     yield from value_lines(result["valores"], now)
-    yield from (
-        f'  quote of #{value["id"]}: "{value["cita"]}"'
-        for value in result["valores"]
-        if value["cita"]
-    )
+    for value in result["valores"]:
+        if value["cita"]:
+            yield f'  quote of #{value["id"]}: "{value["cita"]}"'
     yield from section("Under other aspects", value_lines(result["otros"], now))
 
 
 def show_vocabulary(result: Vocabulary) -> Iterator[str]:
-    words = result["predicados"]
-    rows = [
-        (name, "many" if name in ACCUMULATING else "one", ", ".join(words[name])) for name in words
-    ]
+    rows = []
+    for predicate, aspects in result["predicados"].items():
+        rows.append((predicate, "many" if predicate in ACCUMULATING else "one", ", ".join(aspects)))
     yield from in_columns(["PREDICADO", "VALUES", "ASPECTOS"], rows)
     yield Aside("With an aspect, any predicate holds one value at a time.")
 
@@ -7062,7 +7209,7 @@ def cmd_vocabulario(
 # --- Facts: asserting and withdrawing ---
 
 
-FEW_FILES = 4
+FEW_FILES = 4  # a lesson from a job that changed no more is about each of them
 
 
 @functools.lru_cache(maxsize=8)
@@ -7083,15 +7230,17 @@ class Claim(NamedTuple):
     cita: str | None = None
 
     def evidence(self) -> Evidence:
-        """Whether the source holds the quote, word for word. Case, spacing and typography do not count."""
+        """Whether the source has the quote, in whole words. Case, spacing and typography aside."""
         if not (self.fuente and self.cita):
             return "sin_comprobar"
-        quote, source, at = as_quoted(self.cita), as_quoted(self.fuente["texto"]), -1
-        while (at := source.find(quote, at + 1)) >= 0:
-            if not re.search(
-                r"\w", source[at - 1 : at] + source[at + len(quote) : at + len(quote) + 1]
-            ):
+        words = as_quoted(self.cita)
+        source = as_quoted(self.fuente["texto"])
+        start = source.find(words)
+        while start >= 0:
+            end = start + len(words)
+            if not re.search(r"\w", source[start - 1 : start] + source[end : end + 1]):
                 return "citada"
+            start = source.find(words, start + 1)
         return "no_verificada"
 
 
@@ -7143,17 +7292,17 @@ def triggers(
 ) -> list[Trace]:
     """What --cuando and --fichero say that a lesson is about."""
     if (commands or files) and not is_lesson:
-        raise BadInput(
-            "--cuando and --fichero say what a lesson is about.",
-            "Give the lesson too, or leave them out.",
-        )
-    return [*(Trace("cuando", "", text) for text in commands), *file_traces(tx, "sobre", files)]
+        message = "--cuando and --fichero say what a lesson is about."
+        raise BadInput(message, "Give the lesson too, or leave them out.")
+    return [Trace("cuando", "", text) for text in commands] + file_traces(tx, "sobre", files)
 
 
 def about_its_files(traces: Iterable[Trace]) -> list[Trace]:
-    """A lesson from a job that changed only a few files is about each of them."""
-    changed = dict.fromkeys(each for each in traces if each.clase == "fichero" and not each.dudoso)
-    return [each._replace(clase="sobre") for each in changed] if len(changed) <= FEW_FILES else []
+    """What a job's lessons are about, going by the files that it surely changed."""
+    changed = distinct(trace for trace in traces if trace.clase == "fichero" and not trace.dudoso)
+    if len(changed) > FEW_FILES:
+        return []
+    return [trace._replace(clase="sobre") for trace in changed]
 
 
 def rule_on(tx: Tx, fact: Fact, kind: str, winner: int | None = None, span: Span = ALWAYS) -> None:
@@ -7166,7 +7315,7 @@ def quoted(fact: Fact) -> str:
 
 
 def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
-    """The assertion that `claim` would become."""
+    """The fact that `claim` would become."""
     if claim.predicado != "leccion" and node.tipo not in ("recurso", "persona"):
         message = f"A {english(node.tipo)} takes lessons, not {claim.predicado}."
         raise BadInput(message, "Put it on a resource or a person, or in the log.")
@@ -7174,11 +7323,18 @@ def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
         raise BadInput("A quote needs the source that it comes from.", "Add --fuente NOMBRE.")
     if claim.desde and claim.hasta and claim.hasta <= claim.desde:
         raise BadInput("The fact would end before it begins.", "Check desde and hasta.")
-    authority = claim.fuente["autoridad"] if claim.fuente else None
-    draft = Fact(
-        0, node.id, claim.predicado, claim.aspecto, claim.valor, tx.now, claim.desde, claim.hasta
+    return Fact(
+        id=0,
+        nodo=node.id,
+        predicado=claim.predicado,
+        aspecto=claim.aspecto,
+        valor=claim.valor,
+        registrado=tx.now,
+        desde=claim.desde,
+        hasta=claim.hasta,
+        evidencia=claim.evidence(),
+        autoridad=claim.fuente["autoridad"] if claim.fuente else None,
     )
-    return draft._replace(evidencia=claim.evidence(), autoridad=authority)
 
 
 def _protection(tx: Tx, new: Fact, outgoing: list[Fact], rivalries: Rivalries) -> str | None:
@@ -7315,13 +7471,11 @@ def require_may_withdraw(tx: Tx, fact: Fact, facts: Iterable[Fact]) -> None:
 
 
 def retract(tx: Tx, number: int) -> Judgement:
-    """Withdraw an assertion. What it had replaced does not come back."""
+    """Withdraw a fact. What it had replaced does not come back."""
     fact = get_fact(tx, number)
     if fact.retirado:
-        raise Conflict(
-            f"{quoted(fact)} was already withdrawn.",
-            f"See what stands with `telar ver {fact.nodo}`.",
-        )
+        remedy = f"See what stands with {suggest('ver', fact.nodo)}."
+        raise Conflict(f"{quoted(fact)} was already withdrawn.", remedy)
     facts = facts_about(tx, fact.nodo, fact.predicado)
     require_may_withdraw(tx, fact, facts)
     tx.close("dato", "id = %s", number)
@@ -7332,10 +7486,8 @@ def retract(tx: Tx, number: int) -> Judgement:
 def confirm(tx: Tx, number: int) -> Judgement:
     fact = get_fact(tx, number)
     if not fact.spans():
-        raise Conflict(
-            f"{quoted(fact)} was withdrawn or overruled.",
-            f"See what stands with `telar ver {fact.nodo}`.",
-        )
+        remedy = f"See what stands with {suggest('ver', fact.nodo)}."
+        raise Conflict(f"{quoted(fact)} was withdrawn or overruled.", remedy)
     if fact.sesion == tx.session and not tx.person:
         message = f"{quoted(fact)} is this session's own."
         raise Refused(message, "Another session, or a person with --como, must confirm it.")
@@ -7373,40 +7525,36 @@ def pick(tx: Tx, number: int) -> Judgement:
 
 
 def fact_numbers(ids: Iterable[int]) -> str:
-    return some(f"#{each}" for each in ids)
+    return some(f"#{number}" for number in ids)
 
 
 def show_assertion(result: Assertion) -> Iterator[str]:
-    node, instead = (
-        result["nodo"],
-        f", replacing {fact_numbers(result['reemplaza'])}" if result["reemplaza"] else "",
-    )
-    yield f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']}){instead}."
-    yield from (
-        f"  was #{old['id']} {slot_name(old)}: {clip(old['valor'], 200)}"
-        for old in result["reemplazados"]
-    )
+    node = result["nodo"]
+    noted = f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']})"
+    if result["reemplaza"]:
+        noted += f", replacing {fact_numbers(result['reemplaza'])}"
+    yield f"{noted}."
+    for old in result["reemplazados"]:
+        yield f"  was #{old['id']} {slot_name(old)}: {clip(old['valor'], 200)}"
     if result["contradice"]:
-        yield Alert(
-            f"It contradicts {fact_numbers(result['contradice'])}: the slot answers {CONTRADICTED}."
-        )
-    if siblings := result["hermanos"]:
+        rivals = fact_numbers(result["contradice"])
+        yield Alert(f"It contradicts {rivals}: the slot answers {CONTRADICTED}.")
+    siblings = result["hermanos"]
+    if siblings:
         yield "It stands beside:"
-        yield from (f"  #{value['id']} {clip(value['valor'], 200)}" for value in siblings[-10:])
+        for value in siblings[-10:]:
+            yield f"  #{value['id']} {clip(value['valor'], 200)}"
         if len(siblings) > 10:
             yield f"  … and {len(siblings) - 10} earlier"
-        again = (
-            f'telar anotar {node.ref} {result["predicado"]} "…" --reemplaza {siblings[-1]["id"]}'
-        )
+        newest = siblings[-1]["id"]
+        again = command_line("anotar", node.ref, result["predicado"], ..., reemplaza=newest)
         yield f"If it supersedes one, say so: `{again}`."
 
 
 def show_retraction(result: Judgement) -> Iterator[str]:
     yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
-    yield from (
-        f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
-        for value in result["valores"][-10:]
-    )
+    for value in result["valores"][-10:]:
+        yield f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
 
 
 WHEN = opt(
@@ -7449,33 +7597,29 @@ def cmd_anotar(
     """
     if reemplaza is not None and contradice is not None:
         raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
-    replaced, contradicted = (
-        None if number is None else get_fact(tx, number) for number in (reemplaza, contradice)
-    )
+    replaced = None if reemplaza is None else get_fact(tx, reemplaza)
+    contradicted = None if contradice is None else get_fact(tx, contradice)
     old = replaced or contradicted
     predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
-    aspect = old.aspecto if old and aspecto is None else aspect
-    period, source = (
-        fact_period(tx, desde, hasta),
-        None if fuente is None else find_source(tx, fuente),
-    )
-    claim = Claim(predicate, valor, aspect, *period, source, cita)
+    if old and aspecto is None:
+        aspect = old.aspecto
+    start, end = fact_period(tx, desde, hasta)
+    source = None if fuente is None else find_source(tx, fuente)
+    claim = Claim(predicate, valor, aspect, start, end, source, cita)
     noted = assert_fact(tx, find(tx, nodo), claim, replaced, contradicted)
-    about = triggers(tx, cuando, fichero, predicate == "leccion")
+    about = triggers(tx, cuando, fichero, is_lesson=predicate == "leccion")
     if replaced and not about:  # a lesson that is reworded is still about the same things
         ask = "SELECT clase, repo, valor FROM rastro WHERE dato = %s ORDER BY id"
-        about = list(itertools.starmap(Trace, tx.tuples(ask, replaced.id)))
+        about = tx.select(Trace, ask, replaced.id)
     store_traces(tx, noted["nodo"].id, about, noted["id"])
     return noted
 
 
-@command(
-    "retractar",
-    RECORD,
-    GUARDED,
-    show_retraction,
-    unless=lambda tx, n, **_: own_new_record(tx, "dato", n),
-)
+def own_new_assertion(tx: Tx, n: int, **_: object) -> bool:
+    return own_new_record(tx, "dato", n)
+
+
+@command("retractar", RECORD, GUARDED, show_retraction, unless=own_new_assertion)
 def cmd_retractar(
     tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)
 ) -> Judgement:
@@ -7550,24 +7694,27 @@ class Match(NamedTuple):
     texts: list[str]
 
     def shown(self, node: Node, text: str) -> Hit:
-        return Hit(
-            registro=self.registro,
-            id=self.id,
-            nodo=node,
-            clase=self.clase,
-            fecha=self.fecha,
-            texto=text,
-        )
+        return {
+            "registro": self.registro,
+            "id": self.id,
+            "nodo": node,
+            "clase": self.clase,
+            "fecha": self.fecha,
+            "texto": text,
+        }
+
+
+Buckets = dict[int, bytes]  # within one class and block, the entries of each bucket
 
 
 def postings(
     tx: Tx, terms: Collection[int], kinds: Sequence[str]
-) -> dict[tuple[str, int], dict[int, bytes]]:
-    """For each class and block, the entries of the buckets that these terms fall in."""
-    found: dict[tuple[str, int], dict[int, bytes]] = defaultdict(dict)
+) -> dict[tuple[str, int], Buckets]:
+    """For each class and block, the buckets that these terms fall in."""
+    found: defaultdict[tuple[str, int], Buckets] = defaultdict(dict)
     ask = "SELECT clase, bloque, cubo, claves FROM indice WHERE cubo IN %s AND clase IN %s"
-    buckets, classes = {each % BUCKETS for each in terms}, list(map(INDEXED.index, kinds))
-    for kind, block, bucket, data in tx.tuples(ask, buckets, classes):
+    buckets = {hashed % BUCKETS for hashed in terms}
+    for kind, block, bucket, data in tx.tuples(ask, buckets, list(map(INDEXED.index, kinds))):
         found[INDEXED[kind], block][bucket] = data
     return found
 
@@ -7579,50 +7726,57 @@ def places(data: bytes, wanted: int) -> set[int]:
     return {entry - low for entry in entries_of(data) if low <= entry < high}
 
 
-def candidates(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> Iterator[tuple[str, int]]:
-    """The records that may have all these terms: by class, newest first, worked out only as they are asked for."""
+def places_with_all(buckets: Buckets, terms: Collection[int]) -> set[int]:
+    """Where in a block the records are that may have all these terms. The rarest is read first."""
+    common: set[int] | None = None
+    for hashed in sorted(terms, key=lambda hashed: len(buckets.get(hashed % BUCKETS, b""))):
+        having = places(buckets.get(hashed % BUCKETS, b""), hashed)
+        common = having if common is None else common & having
+        if not common:
+            break
+    return common or set()
+
+
+def candidates(tx: Tx, terms: Collection[int], kinds: Sequence[str]) -> Iterator[Indexed]:
+    """The records that may have all these terms: by class, newest first, and only as asked for."""
     found = postings(tx, terms, kinds)
-    for kind, block in sorted(found, key=lambda key: (kinds.index(key[0]), -key[1])):
-        buckets, common = found[kind, block], None
-        for each in sorted(terms, key=lambda each: len(buckets.get(each % BUCKETS, b""))):
-            here = places(buckets.get(each % BUCKETS, b""), each)
-            if not (common := here if common is None else common & here):
-                break
-        yield from ((kind, block * BLOCK + place) for place in sorted(common or (), reverse=True))
+    for kind in kinds:
+        for block in sorted((block for of_kind, block in found if of_kind == kind), reverse=True):
+            for place in sorted(places_with_all(found[kind, block], terms), reverse=True):
+                yield kind, block * BLOCK + place
 
 
-def reindex(tx: Tx, table: str | None = None, records: Iterable[int] = ()) -> None:
-    """Rebuild the whole index from the records, or the blocks that hold these records of one table."""
-    sources = {
-        "nodo": f"SELECT n.id, tipo, v.nombre, titulo, cuerpo FROM nodo n {WITH_VERSION} WHERE n.id BETWEEN %s AND %s",
-        "dato": "SELECT id, valor, NULL FROM dato WHERE id BETWEEN %s AND %s",
-        "linea": f"SELECT id, texto, tipo FROM linea WHERE id BETWEEN %s AND %s AND {SEARCHED_LINES}",
-    }
-    aliases = "SELECT n.id, n.tipo, r.texto FROM alias r JOIN nodo n ON n.id = r.nodo WHERE r.nodo BETWEEN %s AND %s"
+def _block_postings(tx: Tx, table: str, block: int) -> Postings:
+    """The index entries of one block of nodes, facts or lines, worked out from the records."""
+    built = Postings()
+    ids = f"BETWEEN {block * BLOCK} AND {(block + 1) * BLOCK - 1}"
+    if table == "dato":
+        for number, text in tx.stream(f"SELECT id, valor FROM dato WHERE id {ids}"):
+            built.add("dato", number, text)
+    elif table == "linea":
+        lines = f"SELECT id, texto, tipo FROM linea WHERE id {ids} AND {SEARCHED_LINES}"
+        for number, text, line_type in tx.stream(lines):
+            built.add("linea", number, text, line_type)
+    else:
+        nodes = f"SELECT n.id, tipo, v.nombre, titulo, cuerpo FROM nodo n {WITH_VERSION}"
+        for number, kind, name, title, body in tx.stream(f"{nodes} WHERE n.id {ids}"):
+            built.add(kind, number, "\n".join(node_texts(name, title, json.loads(body))))
+        aliases = "SELECT n.id, n.tipo, r.texto FROM alias r JOIN nodo n ON n.id = r.nodo"
+        for number, kind, text in tx.tuples(f"{aliases} WHERE r.nodo {ids}"):
+            built.add(kind, number, text)
+    return built
+
+
+def reindex(tx: Tx, table: str, records: Iterable[int]) -> None:
+    """Rebuild the blocks of the search index that hold these records of one table."""
+    kinds = list(map(INDEXED.index, NODE_TYPES if table == "nodo" else [table]))
+    stale = "DELETE FROM indice WHERE cubo IN %s AND clase IN %s AND bloque = %s"
     tx.send_index()
-    if table is None:
-        tx.write("DELETE FROM indice")
-    for name in [table] if table else sources:
-        last = tx.value(f"SELECT COALESCE(MAX(id), 0) FROM {name}")
-        for block in (
-            sorted({each // BLOCK for each in records}) if table else range(last // BLOCK + 1)
-        ):
-            ids, built = (block * BLOCK, (block + 1) * BLOCK - 1), Postings()
-            for number, *row in tx.stream(sources[name], *ids):
-                if name == "nodo":
-                    built.add(
-                        row[0], number, "\n".join(node_texts(row[1], row[2], json.loads(row[3])))
-                    )
-                else:
-                    built.add(name, number, *row)
-            for number, kind, text in tx.tuples(aliases, *ids) if name == "nodo" else ():
-                built.add(kind, number, text)
-            if table:
-                kinds = [INDEXED.index(kind) for kind in (NODE_TYPES if name == "nodo" else [name])]
-                stale = "DELETE FROM indice WHERE cubo IN %s AND clase IN %s AND bloque = %s"
-                tx.write(stale, list(range(BUCKETS)), kinds, block)
-            for statement in built.statements():
-                tx.write(statement)
+    for block in sorted({record // BLOCK for record in records}):
+        built = _block_postings(tx, table, block)
+        tx.write(stale, list(range(BUCKETS)), kinds, block)
+        for statement in built.statements():
+            tx.write(statement)
 
 
 class IndexSlice:
@@ -7668,33 +7822,40 @@ WALKS = {"precisa": 0, "saltos": 2, "global": 6}  # links followed from the dire
 WALK_WIDTH = 300  # links read at each step
 
 
+def _standing_alone(literal: str) -> str:
+    """A pattern for a word with signs, such that 10.0.0.1 is not found inside 10.0.0.12."""
+    pattern = re.escape(literal)
+    if literal.isascii() and literal[0].isalnum():
+        pattern = "(?<![a-z0-9])" + pattern
+    if literal.isascii() and literal[-1].isalnum():
+        pattern += "(?![a-z0-9])"
+    return pattern
+
+
+def stems_of(text: str) -> str:
+    """Its stems, each between spaces, so that a phrase can be looked for with `in`."""
+    return f" {' '.join(map(stem, words_of(text)))} "
+
+
 class Clause:
-    """Words that must come together. If it has signs, as 10.0.0.12 or c++ do, they must be there as typed."""
+    """Words that must come together. One with signs, as 10.0.0.12 or c++, must be there as typed."""
 
     def __init__(self, text: str, literal: bool = True) -> None:
         self.words = words_of(text)
-        self.stems = f" {' '.join(map(stem, self.words))} "
-        signs = (
-            [part.lstrip("(¿¡'").rstrip(".,;:!?)'") for part in fold(text).split()]
-            if literal
-            else []
-        )
-        self.literals = [part for part in signs if words_of(part) not in ([], [part])]
-        terms = list(map(term, self.words))
-        signed = (term(each) for part in self.literals for each in signed_words(part))
-        self.terms = {*(pair_terms(terms) or terms), *signed}
+        self.stems = stems_of(text)
+        self.literals: list[str] = []
+        for typed in fold(text).split() if literal else ():
+            bare = typed.lstrip("(¿¡'").rstrip(".,;:!?)'")
+            if words_of(bare) not in ([], [bare]):
+                self.literals.append(bare)
+        single = list(map(term, self.words))
+        self.terms = set(pair_terms(single) or single)
+        for bare in self.literals:
+            self.terms.update(map(term, signed_words(bare)))
 
     def matches(self, folded: str, stems: str) -> bool:
-        def standalone(part: str) -> str:
-            start, end = (
-                r"(?<![a-z0-9])" if part[0].isalnum() else "",
-                r"(?![a-z0-9])" if part[-1].isalnum() else "",
-            )
-            return (start + re.escape(part) + end) if part.isascii() else re.escape(part)
-
-        return self.stems in stems and all(
-            re.search(standalone(part), folded) for part in self.literals
-        )
+        patterns = map(_standing_alone, self.literals)
+        return self.stems in stems and all(re.search(pattern, folded) for pattern in patterns)
 
 
 class Filters(NamedTuple):
@@ -7705,105 +7866,130 @@ class Filters(NamedTuple):
     archivo: bool = False
     lecciones: bool = False
 
-    def classes(self) -> tuple[list[str], list[str]]:
-        """The classes of the index that can pass: those of nodes and facts, and that of log lines."""
+    def node_and_fact_classes(self) -> list[str]:
+        """Those of the index that can pass, in the order in which their hits are shown."""
         if self.lecciones:
-            return ["dato"], []
-        things = [
-            kind
-            for kind in (*NODE_TYPES[1:], "dato", "trabajo")
-            if kind == "dato" or self.tipo in (None, kind)
-        ]
-        return [] if self.linea else things, ["linea"]
+            return ["dato"]
+        if self.linea:
+            return []
+        in_order = ("recurso", "procedimiento", "regla", "persona", "dato", "trabajo")
+        return [kind for kind in in_order if kind == "dato" or self.tipo in (None, kind)]
+
+    def line_classes(self) -> list[str]:
+        return [] if self.lecciones else ["linea"]
 
 
 def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]:
-    """The records that pass the filters, newest first."""
-    passes = "n.tipo IN %(types)s AND {} BETWEEN %(start)s AND %(end)s AND (%(archive)s OR n.estado <> 'archivado')"
+    """Those of these records of one class that pass the filters, newest first."""
+
+    def passing(moment: str) -> str:
+        return f"""n.tipo IN %(types)s AND {moment} BETWEEN %(start)s AND %(end)s
+            AND (%(archive)s OR n.estado <> 'archivado')"""
+
     values: Row = {
         "ids": ids,
-        "types": [filters.tipo] if filters.tipo else NODE_TYPES,
+        "types": listed(filters.tipo) or NODE_TYPES,
+        "lines": listed(filters.linea) or LINE_TYPES,
+        "start": filters.desde or datetime(1000, 1, 1),
+        "end": filters.hasta or NEVER,
         "archive": filters.archivo,
     }
-    values |= {"start": filters.desde or datetime(1000, 1, 1), "end": filters.hasta or NEVER}
+    matches = []
     if kind == "linea":
-        values["lines"] = [filters.linea] if filters.linea else LINE_TYPES
-        ask = f"""SELECT 'linea', r.id, n.raiz, r.tipo, r.fecha, r.texto
+        ask = f"""SELECT r.id, n.raiz, r.tipo, r.fecha, r.texto
             FROM linea r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-            WHERE r.id IN %(ids)s AND {passes.format("r.fecha")} AND r.tipo IN %(lines)s
-            AND (%(archive)s OR r.tipo <> 'accion' OR r.id > {archived_actions("r.nodo")}) ORDER BY r.id DESC"""
+            WHERE r.id IN %(ids)s AND {passing("r.fecha")} AND r.tipo IN %(lines)s
+            AND (%(archive)s OR r.tipo <> 'accion' OR r.id > {archived_actions("r.nodo")})
+            ORDER BY r.id DESC"""
+        for number, root, line_type, moment, text in tx.tuples(ask, **values):
+            matches.append(Match("linea", number, root, line_type, moment, [text]))
     elif kind == "dato":
-        passes += " AND r.predicado = 'leccion'" if filters.lecciones else ""
-        ask = f"""SELECT 'dato', r.id, n.raiz, r.predicado, c.fecha, r.valor
+        ask = f"""SELECT r.id, n.raiz, r.predicado, c.fecha, r.valor
             FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
-            WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passes.format("c.fecha")} ORDER BY r.id DESC"""
+            WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passing("c.fecha")}
+            AND (r.predicado = 'leccion' OR NOT {filters.lecciones}) ORDER BY r.id DESC"""
+        for number, root, predicate, moment, text in tx.tuples(ask, **values):
+            matches.append(Match("dato", number, root, predicate, moment, [text]))
     else:
-        nodes = select_nodes(
-            tx, f"n.id IN %(ids)s AND {passes.format('n.creado')} ORDER BY n.id DESC", **values
-        )
+        where = f"n.id IN %(ids)s AND {passing('n.creado')} ORDER BY n.id DESC"
         aliases = aliases_of(tx, ids)
-        texts = {
-            n.id: [*node_texts(n.nombre, n.titulo, n.cuerpo), *dict(aliases[n.id])] for n in nodes
-        }
-        return [
-            Match("nodo", node.id, node.raiz, node.tipo, node.creado, texts[node.id])
-            for node in nodes
-        ]
-    return [Match._make([*row, [text]]) for *row, text in tx.tuples(ask, **values)]
+        for node in select_nodes(tx, where, **values):
+            texts = [*node_texts(node.nombre, node.titulo, node.cuerpo), *aliases[node.id]]
+            matches.append(Match("nodo", node.id, node.raiz, node.tipo, node.creado, texts))
+    return matches
 
 
-def aliases_of(tx: Tx, nodes: Collection[int]) -> defaultdict[int, list[tuple[str, str]]]:
-    """The text and scope of each node's own aliases."""
-    found = defaultdict(list)
+def aliases_of(tx: Tx, nodes: Collection[int]) -> defaultdict[int, dict[str, str]]:
+    """Each node's own aliases, with the scope of each."""
+    found: defaultdict[int, dict[str, str]] = defaultdict(dict)
     ask = "SELECT nodo, texto, alcance FROM alias WHERE nodo IN %s AND baja IS NULL"
     for node, text, scope in tx.tuples(ask, nodes):
-        found[node].append((text, scope))
+        found[node][text] = scope
     return found
+
+
+def _needed_terms(clauses: Sequence[Clause], line_type: str | None) -> set[int]:
+    """A lone word that a phrase also has adds nothing, and a common one costs much to read."""
+    in_phrases: set[str] = set()
+    for clause in clauses:
+        if len(clause.words) > 1:
+            in_phrases.update(clause.words)
+    terms = {term(f":{line_type}")} if line_type else set()
+    for clause in clauses:
+        if len(clause.words) > 1 or clause.literals or clause.words[0] not in in_phrases:
+            terms |= clause.terms
+    return terms
 
 
 def matching(
     tx: Tx, clauses: Sequence[Clause], kinds: Sequence[str], filters: Filters
 ) -> Iterator[Match]:
-    # A word that a longer clause has in a pair adds nothing, and a common one costs much to read.
-    paired = {word for clause in clauses if len(clause.words) > 1 for word in clause.words}
-    needed = (
-        clause
-        for clause in clauses
-        if len(clause.words) > 1 or clause.literals or clause.words[0] not in paired
-    )
-    terms = {each for clause in needed for each in clause.terms}
-    if filters.linea:
-        terms.add(term(f":{filters.linea}"))
-    for kind, group in itertools.groupby(
-        candidates(tx, terms, kinds) if kinds else (), lambda each: each[0]
-    ):
+    """The records that have all these clauses. They are read in batches that grow as it goes on."""
+    if not kinds:
+        return
+    found = candidates(tx, _needed_terms(clauses, filters.linea), kinds)
+    for kind, of_kind in itertools.groupby(found, lambda candidate: candidate[0]):
+        ids = (record for _, record in of_kind)
         size = 30
-        while ids := [record for _, record in itertools.islice(group, size)]:  # noqa: B031
+        while batch := list(itertools.islice(ids, size)):
             size = min(4 * size, 2000)
-            for record in _records(tx, kind, ids, filters):
+            for record in _records(tx, kind, batch, filters):
                 folded = fold("\n".join(record.texts))
-                stems = f" {' '.join(map(stem, words_of(folded)))} "
+                stems = stems_of(folded)
                 if all(clause.matches(folded, stems) for clause in clauses):
                     yield record
 
 
+SNIPPET_SIZE = 200  # characters
+
+
+def _first_found(text: str, roots: Sequence[str]) -> int:
+    """Where a text has these roots together, or else the longest of them; 0 if nowhere."""
+    folded = text.lower()
+    if not text.isascii():  # one character for each, so that positions hold
+        folded = "".join(fold(char)[:1] or " " for char in text)
+    together = re.search(r"\w*\W+".join(map(re.escape, roots)), folded)
+    if together:
+        return together.start()
+    return max(0, folded.find(max(roots, key=len)))
+
+
 def snippet(texts: Sequence[str], words: Sequence[str]) -> str:
-    """Some 200 characters around the first word found, from the text that has the most of them."""
-    roots = [stem(word)[: max(3, len(stem(word)) - 1)] for word in words]
-    text = " ".join(max(texts, key=lambda each: sum(root in fold(each) for root in roots)).split())
-    folded = text.lower() if text.isascii() else "".join(fold(char)[:1] or " " for char in text)
-    together, longest = (
-        r"\w*\W+".join(map(re.escape, roots)),
-        re.escape(max(roots, key=len, default="")),
-    )
+    """A stretch around the first word found, from the text that has the most of the words."""
+    # A stem's last letter may not be in the word: "city" has the stem "citi".
+    roots = [root[: max(3, len(root) - 1)] for root in map(stem, words)]
+    best = max(texts, key=lambda text: sum(root in fold(text) for root in roots))
+    text = " ".join(best.split())
     start = 0
-    if len(text) > 200 and (found := re.search(together, folded) or re.search(longest, folded)):
-        start = max(text.rfind(" ", 0, max(0, found.start() - 60)) + 1, found.start() - 90)
-    return (
-        ("…" if start else "")
-        + text[start : start + 200]
-        + ("…" if start + 200 < len(text) else "")
-    )
+    if len(text) > SNIPPET_SIZE:
+        found = _first_found(text, roots)
+        start = max(text.rfind(" ", 0, max(0, found - 60)) + 1, found - 90)
+    shown = text[start : start + SNIPPET_SIZE]
+    if start:
+        shown = "…" + shown
+    if start + SNIPPET_SIZE < len(text):
+        shown += "…"
+    return shown
 
 
 def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]:
@@ -7818,32 +8004,37 @@ def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]
     return hits
 
 
-def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list[Hit], bool]:
-    """Nodes and facts, then log lines; in each, those that have the words together come first."""
-    parts = [Clause(inside or alone) for inside, alone in re.findall(r'"([^"]*)"|([^\s"]+)', query)]
-    clauses, phrase = [clause for clause in parts if clause.words], Clause(query, literal=False)
-    if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
-        raise BadInput(
-            f"A search needs 1 to {MAX_QUERY_WORDS} words.",
-            'For example: `telar buscar "disk full"`.',
-        )
-    attempts = [clauses] if len(clauses) == 1 else [[phrase, *clauses], clauses]
-    groups = []
-    for kinds in filters.classes():
-        found: dict[tuple[str, int], Match] = {}
-        for match in itertools.chain.from_iterable(
-            matching(tx, each, kinds, filters) for each in attempts
-        ):
+def _best_matches(
+    tx: Tx, attempts: Sequence[Sequence[Clause]], kinds: list[str], filters: Filters, limit: int
+) -> list[Match]:
+    """What each attempt finds in turn, up to one more than `limit`."""
+    found: dict[tuple[str, int], Match] = {}
+    for clauses in attempts:
+        for match in matching(tx, clauses, kinds, filters):
             found.setdefault((match.registro, match.id), match)
             if 0 < limit < len(found):
-                break
-        groups.append(list(found.values()))
-    things, lines = groups
-    page = (
-        (things[: max((limit + 1) // 2, limit - len(lines))] + lines)[:limit]
-        if limit
-        else things + lines
-    )
+                return list(found.values())
+    return list(found.values())
+
+
+def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list[Hit], bool]:
+    """Nodes and facts, then log lines; and whether there are more.
+
+    In each group, those that have the words together come first.
+    """
+    phrase = Clause(query, literal=False)
+    if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
+        remedy = 'For example: `telar buscar "disk full"`.'
+        raise BadInput(f"A search needs 1 to {MAX_QUERY_WORDS} words.", remedy)
+    typed = [in_quotes or alone for in_quotes, alone in re.findall(r'"([^"]*)"|([^\s"]+)', query)]
+    clauses = [Clause(text) for text in typed if words_of(text)]
+    attempts = [clauses] if len(clauses) == 1 else [[phrase, *clauses], clauses]
+    things = _best_matches(tx, attempts, filters.node_and_fact_classes(), filters, limit)
+    lines = _best_matches(tx, attempts, filters.line_classes(), filters, limit)
+    page = things + lines
+    if limit:  # each group is sure of half the page
+        for_things = max((limit + 1) // 2, limit - len(lines))
+        page = (things[:for_things] + lines)[:limit]
     return as_hits(tx, page, phrase.words), len(page) < len(things) + len(lines)
 
 
@@ -7854,109 +8045,120 @@ def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> 
     words = {term(word): word for word in words_of(query) if word not in STOPS}
     if len(whole) >= FEW_HITS or len(words_of(query)) < 2 or not words:
         return []
-    found = IndexSlice(
-        tx, [kind for kinds in filters.classes() for kind in kinds], [words]
-    ).rarest_first(words)
-    rarity = {
-        each: 1 / math.log(2 + len(found[each]) if each in found else ENTRY_BUDGET)
-        for each in words
-    }
-    scores: defaultdict[tuple[str, int], float] = defaultdict(float)
-    for each, records in found.items():
+    kinds = filters.node_and_fact_classes() + filters.line_classes()
+    having = IndexSlice(tx, kinds, [words]).rarest_first(words)
+    rarity = dict.fromkeys(words, 1 / math.log(ENTRY_BUDGET))  # for those too common to be read
+    scores: defaultdict[Indexed, float] = defaultdict(float)
+    for hashed, records in having.items():
+        rarity[hashed] = 1 / math.log(2 + len(records))
         for record in records:
-            scores[record] += rarity[each]
-    best = sorted(scores, key=lambda record: (-scores[record], -record[1]))[:200]
-    listed_already, ranked = (
-        {(hit["registro"], hit["id"]) for hit in whole},
-        list[tuple[float, Match]](),
-    )
+            scores[record] += rarity[hashed]
+    best = sorted(scores, key=lambda record: (scores[record], record[1]), reverse=True)[:200]
+
+    def score(match: Match) -> float:
+        shared = words.keys() & map(term, words_of("\n".join(match.texts)))
+        return sum(rarity[hashed] for hashed in shared)
+
+    already_shown = {(hit["registro"], hit["id"]) for hit in whole}
+    matches = []
     for kind, records in grouped(best, lambda record: record[0]).items():
         for match in _records(tx, kind, [number for _, number in records], filters):
-            shared = words.keys() & map(term, words_of("\n".join(match.texts)))
-            if shared and (match.registro, match.id) not in listed_already:
-                ranked.append((sum(rarity[each] for each in shared), match))
-    ranked.sort(key=lambda pair: (pair[0], pair[1].fecha), reverse=True)
-    distinct = grouped((match for _, match in ranked), lambda match: match.texts[0]).values()
-    return as_hits(tx, [copies[0] for copies in distinct][:FEW_HITS], list(words.values()))
+            if score(match) and (match.registro, match.id) not in already_shown:
+                matches.append(match)
+    matches.sort(key=lambda match: (score(match), match.fecha), reverse=True)
+    one_of_each = [copies[0] for copies in grouped(matches, lambda match: match.texts[0]).values()]
+    return as_hits(tx, one_of_each[:FEW_HITS], list(words.values()))
 
 
 def latest_lessons(tx: Tx, filters: Filters, limit: int) -> Hits:
-    ids = tx.column(
-        f"SELECT r.id FROM dato r WHERE predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
-    )
-    matches = (match for part in chunks(ids, 500) for match in _records(tx, "dato", part, filters))
-    page = list(itertools.islice(matches, limit + 1 if limit else None))
-    return {
-        "resultados": as_hits(tx, page[: limit or None], []),
-        "hay_mas": 0 < limit < len(page),
-        "parecidos": [],
-    }
+    ask = f"SELECT r.id FROM dato r WHERE predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
+    found: list[Match] = []
+    for part in chunks(tx.column(ask), 500):
+        found += _records(tx, "dato", part, filters)
+        if 0 < limit < len(found):
+            break
+    hits = as_hits(tx, up_to(limit, found), [])
+    return {"resultados": hits, "hay_mas": len(hits) < len(found), "parecidos": []}
+
+
+def _next_to(tx: Tx, nodes: Sequence[int]) -> list[tuple[int, int]]:
+    """Each of these nodes, in their order, with each that it is linked to in either direction."""
+    selects = [
+        f"""(SELECT w.id, there.raiz FROM w {hop("w.id", list(RELATIONS), back)}
+            ORDER BY e.de_trabajo, e.id DESC LIMIT {WALK_WIDTH})"""
+        for back in (False, True)
+    ]
+    place = {node: at for at, node in enumerate(nodes)}
+    pairs = tx.tuples(reach() + " UNION ALL ".join(selects), nodes)
+    return sorted(pairs, key=lambda pair: (place[pair[0]], pair[1]))
 
 
 def neighbourhood(tx: Tx, seeds: Sequence[int], steps: int) -> dict[int, int]:
-    """The nodes within `steps` links, nearest and best connected first, each with the one that led to it."""
+    """The nodes within `steps` links, nearest and best connected first, each with the way to it."""
     reached: dict[int, int] = {}
     frontier = list(seeds)
     for _ in range(steps):
-        select = "(SELECT w.id, there.raiz FROM w {} ORDER BY e.de_trabajo, e.id DESC LIMIT {})"
-        selects = (
-            select.format(hop("w.id", list(RELATIONS), back), WALK_WIDTH) for back in (False, True)
-        )
-        place = {node: at for at, node in enumerate(frontier)}
-        pairs = tx.tuples(reach() + " UNION ALL ".join(selects), frontier)
-        pairs.sort(key=lambda pair: (place[pair[0]], pair[1]))
-        ways = grouped(
-            (pair for pair in pairs if pair[1] not in reached), lambda pair: int(pair[1])
-        )
-        reached |= {
-            node: ways[node][0][0] for node in sorted(ways, key=lambda node: -len(ways[node]))
-        }
-        if not (frontier := [node for node in ways if node not in seeds]):
+        ways: defaultdict[int, list[int]] = defaultdict(list)
+        for way, node in _next_to(tx, frontier):
+            if node not in reached:
+                ways[node].append(way)
+        for node in sorted(ways, key=lambda node: -len(ways[node])):
+            reached[node] = ways[node][0]
+        frontier = [node for node in ways if node not in seeds]
+        if not frontier:
             break
     return reached
 
 
-def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
-    hits, more = _direct_hits(tx, query, filters, limit)
-    alike = [] if more else partial_hits(tx, query, filters, hits)
-    if not (WALKS[mode] and hits):
-        return {"resultados": hits, "hay_mas": more, "parecidos": alike}
-    seeds = list(dict.fromkeys(hit["nodo"].id for hit in hits))
-    walked = neighbourhood(tx, seeds, WALKS[mode])
-    nodes, nearness = (
-        load(tx, [*walked, *seeds]),
-        {node: 1 / (RRF_K + at) for at, node in enumerate(walked, 1)},
-    )
-    scored = [(1 / (RRF_K + at), hit) for at, hit in enumerate(hits, 1)]
-    for kind, reached in grouped(set(walked) - set(seeds), lambda node: nodes[node].tipo).items():
+def _with_neighbours(tx: Tx, hits: list[Hit], steps: int, filters: Filters) -> list[Hit]:
+    """These hits and the nodes near them, ranked by fusing the two orders."""
+    seeds = distinct(hit["nodo"].id for hit in hits)
+    ways = neighbourhood(tx, seeds, steps)
+    nodes = load(tx, [*ways, *seeds])
+    nearness = {node: 1 / (RRF_K + rank) for rank, node in enumerate(ways, 1)}
+    scored = []
+    for rank, hit in enumerate(hits, 1):
+        scored.append((1 / (RRF_K + rank) + nearness.get(hit["nodo"].id, 0), hit))
+    for kind, reached in grouped(set(ways) - set(seeds), lambda node: nodes[node].tipo).items():
         for match in _records(tx, kind, reached, filters):
             hit = match.shown(nodes[match.nodo], match.texts[0])
-            scored.append((0, {**hit, "via": nodes[walked[match.id]].nombre}))
-    scored.sort(key=lambda pair: -pair[0] - nearness.get(pair[1]["nodo"].id, 0))
-    hits = [hit for _, hit in scored[: limit or None]]
-    return {"resultados": hits, "hay_mas": more or len(hits) < len(scored), "parecidos": alike}
+            hit["via"] = nodes[ways[match.id]].nombre
+            scored.append((nearness.get(match.nodo, 0), hit))
+    return [hit for _, hit in sorted(scored, key=lambda pair: -pair[0])]
+
+
+def search(tx: Tx, query: str, mode: str, filters: Filters, limit: int) -> Hits:
+    hits, has_more = _direct_hits(tx, query, filters, limit)
+    alike = [] if has_more else partial_hits(tx, query, filters, hits)
+    if WALKS[mode] and hits:
+        hits = _with_neighbours(tx, hits, WALKS[mode], filters)
+    shown = up_to(limit, hits)
+    return {"resultados": shown, "hay_mas": has_more or len(shown) < len(hits), "parecidos": alike}
 
 
 def written_in(tx: Tx, text: str) -> list[str]:
     """Where this very text stands, as far as the index can tell."""
     clause = Clause(" ".join(words_of(text)[:8]))
-    hits = (
-        itertools.islice(matching(tx, [clause], SEARCHED, Filters(archivo=True)), 200)
-        if clause.words
-        else ()
-    )
-    return [f"{hit.registro} {hit.id}" for hit in hits if any(text in each for each in hit.texts)]
+    if not clause.words:
+        return []
+    found = []
+    for match in itertools.islice(matching(tx, [clause], SEARCHED, Filters(archivo=True)), 200):
+        if any(text in stored for stored in match.texts):
+            found.append(f"{match.registro} {match.id}")
+    return found
 
 
 def hit_line(hit: Hit) -> str:
-    start, text = f"  {when(hit['fecha'])}", hit["texto"]
+    start = f"  {when(hit['fecha'])}"
+    text = hit["texto"]
     if "via" in hit:
         return f"{start} linked to {hit['via']}"
     if hit["registro"] == "nodo":
-        in_heading = text == hit["nodo"].titulo and width(text) < 40
-        return f"{start} made" if in_heading else f"{start} made: {text}"
+        is_in_heading = text == hit["nodo"].titulo and width(text) < 40
+        return f"{start} made" if is_in_heading else f"{start} made: {text}"
+    number = f"L{hit['id']}" if hit["registro"] == "linea" else f"#{hit['id']}"
     state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{hit['estado']}]"
-    return f"{start} {'L' if hit['registro'] == 'linea' else '#'}{hit['id']} {hit['clase']}{state}: {text}"
+    return f"{start} {number} {hit['clase']}{state}: {text}"
 
 
 def hit_lines(hits: Iterable[Hit]) -> Iterator[str]:
@@ -8064,17 +8266,18 @@ class Profile(NamedTuple):
 
 
 def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
-    aliases = aliases_of(tx, [node.id for node in nodes])
-    return {
-        node.id: Profile(
+    aliases = aliases_of(tx, ids_of(nodes))
+    found = {}
+    for node in nodes:
+        exact = [text for text, scope in aliases[node.id].items() if scope == "exacto"]
+        found[node.id] = Profile(
             node,
-            frozenset(map(name_key, (node.nombre, node.titulo))),
-            frozenset(name_key(text) for text, scope in aliases[node.id] if scope == "exacto"),
-            [keywords(text) for text in (node.titulo, *(text for text, _ in aliases[node.id]))],
-            keywords(node.cuerpo.get("resumen") or ""),
+            names=frozenset([name_key(node.nombre), name_key(node.titulo)]),
+            aliases=frozenset(map(name_key, exact)),
+            labels=list(map(keywords, [node.titulo, *aliases[node.id]])),
+            summary=keywords(node.cuerpo.get("resumen") or ""),
         )
-        for node in nodes
-    }
+    return found
 
 
 def _overlapping(mine: frozenset[str], theirs: frozenset[str]) -> bool:
@@ -8105,7 +8308,8 @@ def resemblance(one: Profile, other: Profile) -> str | None:
 
 
 def declared_distinct(tx: Tx) -> set[frozenset[int]]:
-    ask = """SELECT a.raiz, b.raiz FROM marca m JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref
+    ask = """SELECT a.raiz, b.raiz FROM marca m
+        JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref
         WHERE m.clase = 'distinto' AND m.baja IS NULL"""
     return set(map(frozenset, tx.tuples(ask)))
 
@@ -8189,16 +8393,18 @@ def possible_duplicates(tx: Tx, nodes: Collection[Node]) -> dict[int, list[Twin]
 
 def duplicate_commands(tx: Tx, node: Node, other: int) -> list[str]:
     """For a person: the answer "they are one", and the answer "they are two"."""
-    same = f"telar fusionar {node.ref} {other}"
+    person = someone(tx)
+    same = command_line("fusionar", node.ref, other, como=person)
     if node.tipo == "trabajo":
-        same = f'telar descartar {node.ref} --duplicado-de {other} --motivo "…"'
-    return [f"{same} {as_whom(tx)}", f"telar distintos {node.ref} {other} {as_whom(tx)}"]
+        same = command_line("descartar", node.ref, duplicado_de=other, motivo=..., como=person)
+    return [same, command_line("distintos", node.ref, other, como=person)]
 
 
 def duplicate_remedy(tx: Tx, node: Node, other: int) -> str:
     if node.tipo == "trabajo":
-        return f'If so: `telar descartar {node.ref} --duplicado-de {other} --motivo "…"`.'
-    return f"A person answers with `{duplicate_commands(tx, node, other)[0]}`, or with distintos."
+        return f"If so: {suggest('descartar', node.ref, duplicado_de=other, motivo=...)}."
+    merging = suggest("fusionar", node.ref, other, como=someone(tx))
+    return f"A person answers with {merging}, or with distintos."
 
 
 def _repoint(tx: Tx, root: int, other: int) -> None:
@@ -8207,43 +8413,45 @@ def _repoint(tx: Tx, root: int, other: int) -> None:
     merges = "SELECT nodo, ref FROM marca WHERE nodo IN %s AND clase = 'fusionado' AND baja IS NULL"
     into = dict(tx.tuples(merges, family))
     for member in family:
-        target = depth_first([member], lambda node: [into[node]] if node in into else [])[0][0]
-        update_node(
-            tx, [member], raiz=target, **({"estado": "fusionado"} if member in into else {})
-        )
-    users = "SELECT origen FROM enlace WHERE destino IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo"
+        last_of_chain = depth_first([member], lambda node: listed(into.get(node))).order[0]
+        update_node(tx, [member], raiz=last_of_chain)
+    update_node(tx, into, estado="fusionado")
+    users = """SELECT origen FROM enlace
+        WHERE destino IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo"""
     settle(tx, tx.column(users, family))
 
 
-def merge(tx: Tx, node: Node, into: Node) -> Merge:
+def _refuse_merge(tx: Tx, node: Node, into: Node) -> None:
     if node.raiz != node.id or node.id == into.id:
-        root = get(tx, node.raiz)
-        message = f"{node.nombre} is already one with {root.nombre}."
-        raise Conflict(message, f"`telar separar {node.ref} {as_whom(tx)}` undoes a merge.")
+        message = f"{node.nombre} is already one with {get(tx, node.raiz).nombre}."
+        raise Conflict(message, f"{suggest('separar', node.ref, como=someone(tx))} undoes a merge.")
     if node.tipo != into.tipo or node.cuerpo.get("general") != into.cuerpo.get("general"):
         message = f"{node.nombre} and {into.nombre} are not of one kind."
         raise BadInput(message, "Merge two of one type; of rules, two general or two not.")
     if node.tipo == "trabajo":
         raise BadInput("Jobs are not merged.", duplicate_remedy(tx, node, into.id))
-    node, into = usable(tx, node), usable(tx, into)
+
+
+def merge(tx: Tx, node: Node, into: Node) -> Merge:
+    _refuse_merge(tx, node, into)
+    node = usable(tx, node)
+    into = usable(tx, into)
     mark(tx, node.id, "fusionado", into.id)
     _repoint(tx, node.id, into.id)
     if node.tipo == "recurso":
         refuse_cycles(tx, [into.id])
     if node.tipo in ("procedimiento", "regla"):
         tx.warn(
-            f"Only the text of {into.nombre} applies from now on; that of {node.nombre} stays in its history."
+            f"Only the text of {into.nombre} applies from now on;"
+            f" that of {node.nombre} stays in its history."
         )
-    disputed = [
-        value for value in present_values(tx, [into.id])[0] if value["estado"] == CONTRADICTED
-    ]
-    undo = f"telar separar {node.ref} {as_whom(tx)}"
+    values, _ = present_values(tx, [into.id])
     return {
         "nodo": get(tx, node.id),
         "en": into,
-        "contradicciones": disputed,
+        "contradicciones": [value for value in values if value["estado"] == CONTRADICTED],
         "ahora": tx.now,
-        "deshacer": undo,
+        "deshacer": command_line("separar", node.ref, como=someone(tx)),
     }
 
 
@@ -8273,10 +8481,12 @@ def add_alias(
     tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[Row] | None = None
 ) -> Alias:
     """`same` are its aliases of that spelling, if the caller knows them."""
-    alias, key = valid_title(text), name_key(text)
-    ask = f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
-    same = tx.rows(ask, [node.id], key) if same is None else same
-    if scope in [row["alcance"] for row in same]:
+    alias = valid_title(text)
+    key = name_key(text)
+    if same is None:
+        ask = f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
+        same = tx.rows(ask, [node.id], key)
+    if any(row["alcance"] == scope for row in same):
         return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
     if same:
         tx.close("alias", "id IN %s", [row["id"] for row in same])
@@ -8286,60 +8496,56 @@ def add_alias(
 
 
 def drop_alias(tx: Tx, node: Node, text: str) -> Alias:
-    ids = tx.column(
-        f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL",
-        [node.id],
-        name_key(text),
-    )
+    ask = f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
+    ids = tx.column(ask, [node.id], name_key(text))
     if not ids:
-        raise NotFound(f"{node.nombre} has no alias {echo(text)}.", f"See `telar ver {node.ref}`.")
+        message = f"{node.nombre} has no alias {echo(text)}."
+        raise NotFound(message, f"See {suggest('ver', node.ref)}.")
     tx.close("alias", "id IN %s", ids)
     return {"id": ids[0], "nodo": node, "alias": text, "alcance": "quitado"}
 
 
-def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
-    """Which of the names in an inventory telar knows. A job named after a thing is no record of that thing."""
-    cleaned = (
-        re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"') for line in file.lines()
-    )
-    names = {
-        name_key(name): name
-        for name in cleaned
-        if name.strip() and not name.startswith(("#", "```"))
-    }
-    if names and token(next(iter(names.values()))) in (
-        "nombre",
-        "name",
-        "titulo",
-        "title",
-        "hostname",
-    ):
-        del names[next(iter(names))]  # a spreadsheet's header
+def inventory_names(file: InputFile) -> list[str]:
+    """One from each line, without bullets, quotes, comments or a spreadsheet's header."""
+    by_key = {}
+    for line in file.lines():
+        name = re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"')
+        if name.strip() and not name.startswith(("#", "```")):
+            by_key[name_key(name)] = name
+    names = list(by_key.values())
+    if names and token(names[0]) in ("nombre", "name", "titulo", "title", "hostname"):
+        del names[0]
     if not names:
         raise BadInput(f"{file.name} holds no names.", "Write one on each line.")
-    ask = """
-        SELECT k.clave FROM (
-            SELECT clave, id FROM nodo WHERE clave IN %(keys)s
-            UNION SELECT clave_titulo, id FROM nodo WHERE clave_titulo IN %(keys)s
-            UNION SELECT clave, nodo FROM alias WHERE clave IN %(keys)s AND alcance = 'exacto' AND baja IS NULL
-        ) k JOIN nodo m ON m.id = k.id JOIN nodo n ON n.id = m.raiz
-        WHERE n.estado <> 'retirado' AND n.tipo IN %(types)s"""
-    types = [kind] if kind else NODE_TYPES[1:]
-    known = {key for keys in chunks(names, 2000) for key in tx.column(ask, keys=keys, types=types)}
-    missing = [name for key, name in names.items() if key not in known]
-    result: Coverage = {
-        "esperados": len(names),
-        "presentes": len(names) - len(missing),
-        "faltan": missing,
-    }
+    return names
+
+
+def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
+    """Which names of an inventory telar knows. A job named after a thing is no record of it."""
+
+    def counts(node: Node) -> bool:
+        is_of_type = node.tipo == kind if kind else node.tipo != "trabajo"
+        return is_of_type and node.estado != "retirado"
+
+    expected = inventory_names(file)
+    names = Names(tx, numbers=False).read(expected)
+    missing = []
+    for name in expected:
+        if not any(counts(match.node) for match in names.matches(name)):
+            missing.append(name)
+    result = Coverage(
+        esperados=len(expected), presentes=len(expected) - len(missing), faltan=missing
+    )
+    if not missing:
+        return Outcome(result)
+    message = f"Missing, of {len(expected)} expected: {some(missing)}."
     remedy = "Add each with nuevo, or as an alias of a node that exists."
-    failure = Conflict(f"Missing, of {len(names)} expected: {some(missing)}.", remedy)
-    return Outcome(result, failure if missing else None)
+    return Outcome(result, Conflict(message, remedy))
 
 
 def show_merge(result: Merge) -> Iterator[str]:
-    node, into = result["nodo"], result["en"]
-    yield f"{node.nombre} is now one with {into.nombre}; `{result['deshacer']}` undoes it."
+    merged = f"{result['nodo'].nombre} is now one with {result['en'].nombre}"
+    yield f"{merged}; `{result['deshacer']}` undoes it."
     yield from value_lines(result["contradicciones"], result["ahora"])
 
 
@@ -8558,7 +8764,11 @@ def remember_all(tx: Tx) -> None:
 
 
 def rebuild_index(tx: Tx) -> None:
-    reindex(tx)
+    tx.send_index()
+    tx.write("DELETE FROM indice")
+    for table in ("nodo", "dato", "linea"):
+        last = tx.value(f"SELECT COALESCE(MAX(id), 0) FROM {table}")
+        reindex(tx, table, range(0, last + 1, BLOCK))
     remember_all(tx)
 
 
@@ -9527,7 +9737,7 @@ EDIT_FLAGS = {
 def correctable(tx: Tx, nodo: str | Sequence[str], **_: Any) -> bool:
     """The guard lets a typo through, and leaves a rule to the stricter demand for a person."""
     nodes = find_all(tx, [nodo] if isinstance(nodo, str) else nodo)
-    return all(node.tipo == "regla" or is_typo(tx, node.id, node.alta) for node in nodes)
+    return all(node.tipo == "regla" or may_correct(tx, node.id, node.alta) for node in nodes)
 
 
 @command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
@@ -10674,7 +10884,7 @@ def vault_key(tx: Tx, create: bool = False) -> bytes:
             if os.environ.get("TELAR_CLAVE")
             else "this machine does not have it"
         )
-        if not os.environ.get("TELAR_CLAVE") and read_key_file()[1]:
+        if not os.environ.get("TELAR_CLAVE") and read_key_file().is_damaged:
             cause = f"{home_path('clave')} is damaged"
         raise TelarError(
             f"The vault cannot decrypt: it needs the key with id {wanted}, and {cause}.", KEY_REMEDY
@@ -13692,7 +13902,7 @@ def own_new_jobs(tx: Tx, trabajo: Sequence[str], con_partes: bool, **_: object) 
     jobs = find_all(tx, trabajo)
     if con_partes:
         jobs = list(load(tx, walk(tx, [job.id for job in jobs], back=["parte_de"])).values())
-    return bool(jobs) and all(job.sin_empezar and is_typo(tx, job.id, job.alta) for job in jobs)
+    return bool(jobs) and all(job.sin_empezar and may_correct(tx, job.id, job.alta) for job in jobs)
 
 
 @command("cerrar", DAY, GUARDED, headed("Closed {trabajo.nombre}.", show_closing))
@@ -13786,7 +13996,7 @@ def cmd_retirar(
     node = find(tx, nodo)
     if node.tipo != "trabajo":
         return retire(tx, node, deshacer)
-    if node.sin_empezar and not deshacer and is_typo(tx, node.id, node.alta):
+    if node.sin_empezar and not deshacer and may_correct(tx, node.id, node.alta):
         return discard(tx, [node], motivo)["trabajo"].card()
     raise BadInput(
         "A job is not retired, but closed or discarded.",
@@ -14340,7 +14550,7 @@ def cmd_listar(
     desde: str | None = opt("Only those made or closed since then.", DATE),
     aplazados: bool = opt("Only the jobs that are deferred or parked."),
     nombres: bool = opt("Print only their names, all of them, for a command that reads - ."),
-    limite: int | None = opt("Rows to show; 0 for all.  [default: 50]", NUMBER),
+    limite: int | None = opt("Rows to show; 0 for all.  [default: 50]", ROWS),
     archivo: bool = ARCHIVE,
     **filters: Any,
 ) -> Listing:
@@ -18976,7 +19186,7 @@ def tool_of(declared: Command) -> Tool:
         if param.does or name == "tiempo":  # which bounds a program, and none is run
             continue
         holds: type[str | int | bool] = bool if param.kind is None else str
-        if param.kind in (NUMBER, PRIORITY):
+        if param.kind in (NUMBER, ROWS, PRIORITY):
             holds = int
         words = param.kind.words if param.kind else ()
         is_list = param.many and param.help is not None  # an argument's words go as one text
