@@ -137,9 +137,6 @@ Evidence = Literal["no_verificada", "sin_comprobar", "citada", "confirmada"]  # 
 Certainty = Literal["resuelto", "desconocido", "no_vigente", "UNKNOWN_CONTRADICTED"]
 NODE_TYPES: tuple[NodeType, ...] = typing.get_args(NodeType)
 LINE_TYPES: tuple[LineType, ...] = typing.get_args(LineType)
-DAY_END = clock(23, 59, 59)
-
-
 ROUTINE_LINES = ("accion", "verificacion")  # those that no later job is matched by
 OUTCOME_LINES = ("decision", "resultado")  # those that later jobs are told of
 JOB_STATES = ("pendiente", "abierto", "bloqueado", "cerrado")
@@ -730,6 +727,7 @@ def with_texts(value: Any, change: Callable[[str], str]) -> Any:
 
 EPOCH = datetime(1970, 1, 1)
 DAY_START = clock.min
+DAY_END = clock(23, 59, 59)
 SPANS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 MONTHS = (
     "enero january",
@@ -1405,8 +1403,13 @@ class Checkout(NamedTuple):
     branch: str | None
     head: str | None
     main: str  # the checkout that a worktree belongs to; else its own folder
-    # What its repository can be known by, the surest first: its first commit, its remote, its folder.
+    # What its repository is known by, the surest first: its first commit, its remote, its folder.
     identifiers: tuple[str, ...]
+
+    @property
+    def address(self) -> str:
+        """The surest of those that a person can read."""
+        return next(name for name in self.identifiers if not re.fullmatch("[0-9a-f]{40,}", name))
 
 
 class File(NamedTuple):
@@ -1796,7 +1799,7 @@ def running_client() -> ClientVariables | None:
     names = [name for name, client in CLIENTS.items() if os.environ.get(client.agent)]
     if len(names) > 1:
         for process in ancestors():
-            for name in names:
+            for name in reversed(names):  # in a sandbox, a pid may be another process's
                 if _is_client(process, name):
                     return CLIENTS[name]
     return CLIENTS[names[-1]] if names else None
@@ -1864,11 +1867,15 @@ def shell_word(value: object) -> str:
     return str(value) if is_shell_safe(str(value)) else shlex.quote(str(value))
 
 
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 def command_line(name: str, *arguments: object, **flags: object) -> str:
     """A command to paste. A flag that is True has no value."""
     words = ["telar", name, *map(shell_word, arguments)]
     for flag, value in flags.items():
-        words.append("--" + flag.replace("_", "-"))
+        words.append(flag_of(flag))
         if value is not True:
             words.append(shell_word(value))
     return " ".join(words)
@@ -1890,8 +1897,6 @@ def suggest(name: str, *arguments: object, **flags: object) -> str:
 SERVER_PACKAGE = "mysql-server 8.4.*"
 SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
 MYSQL_FLAGS = ("--mysqlx=OFF", "--performance-schema=OFF", "--innodb-redo-log-capacity=128M")
-
-
 FETCHED_SERIES = "MySQL 8.4"
 
 
@@ -2588,10 +2593,25 @@ def sql_statements(*names: str) -> list[str]:
     return present(statement.strip() for statement in text.split(";"))
 
 
+@functools.cache
+def packaged_query(folder: str, name: str) -> str:
+    """A query that is too long to read among the code, from assets/FOLDER/NAME.sql."""
+    [query] = sql_statements("assets", folder, f"{name}.sql")
+    return query
+
+
 def table_definitions() -> dict[str, str]:
     """Each table's CREATE statement, in the order of schema.sql."""
     creating = [each for each in sql_statements("schema.sql") if each.startswith("CREATE TABLE")]
     return {statement.split()[2]: statement for statement in creating}
+
+
+def column_names(tables: Mapping[str, Iterable[str]]) -> set[str]:
+    """Each as `table.column`."""
+    names: set[str] = set()
+    for table, columns in tables.items():
+        names.update(f"{table}.{column}" for column in columns)
+    return names
 
 
 def schema() -> dict[str, dict[str, str]]:
@@ -2603,14 +2623,6 @@ def schema() -> dict[str, dict[str, str]]:
 
 
 # --- Keys and ciphers ---
-
-
-def column_names(tables: Mapping[str, Iterable[str]]) -> set[str]:
-    """Each as `table.column`."""
-    names: set[str] = set()
-    for table, columns in tables.items():
-        names.update(f"{table}.{column}" for column in columns)
-    return names
 
 
 KEY_REMEDY = (
@@ -2673,6 +2685,13 @@ def keyring() -> dict[str, bytes]:
     return {key_id(key): key for key in keys}
 
 
+def key_at_hand(wanted: str) -> bytes | None:
+    try:
+        return keyring().get(wanted)
+    except (TelarError, OSError):
+        return None
+
+
 def has_key(wanted: str) -> bool:
     return key_at_hand(wanted) is not None
 
@@ -2728,7 +2747,6 @@ BLANK = f"[{BLANK_NAME}]"  # what stands where a text was blanked
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 VAULT_ID = "SELECT huella FROM llave WHERE baja IS NULL"
 
-# What looks like a password, in lower case: the words that must be there, and then the pattern.
 LITERAL = r"[\"']?(?![$<*{`(\[%]|x{4}|\.\.\.)"  # where a value starts that is no variable or mask
 PASSWORD_WORD = r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
 ASSIGNED = r" ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}"  # password: hunter2
@@ -3185,11 +3203,15 @@ def run_limited(
 # The index only yields candidates: every hit is checked against its record.
 
 
+# A row of table `indice` has the entries of one bucket of terms, for one block of records of one
+# class. An entry is a term's hash, with its low bits replaced by the record's place in the block.
 ENTRY_BYTES = 4
 BUCKETS = 1024
+BLOCK = 4096
 # What a briefing ranks by has a bucket for nearly every term, so that a bucket's size tells how
 # common its term is.
 RECALL_BUCKETS = 1 << 15
+RECALL_BLOCK = 1 << 14
 SEARCHED = (*NODE_TYPES, "dato", "linea")
 INDEXED = (*SEARCHED, "legado", "leccion")  # a class's number is its place here
 TELLING = ": "  # only an automatic line with a reason or a quote after this is worth finding
@@ -3202,9 +3224,6 @@ def stem_term(root: str) -> int:
 @functools.lru_cache(maxsize=1 << 16)
 def term(word: str) -> int:
     return stem_term(stem(word))
-
-
-RECALL_BLOCK = 1 << 14
 
 
 def pair_terms(terms: Sequence[int]) -> list[int]:
@@ -3352,13 +3371,6 @@ def id_list(ids: Iterable[int]) -> str:
 def like(text: str) -> str:
     """`text` as a literal inside a LIKE pattern."""
     return re.sub(r"([\\%_])", r"\\\1", text)
-
-
-def key_at_hand(wanted: str) -> bytes | None:
-    try:
-        return keyring().get(wanted)
-    except (TelarError, OSError):
-        return None
 
 
 HIGHEST_IDS = "SELECT " + ", ".join(
@@ -4241,8 +4253,6 @@ def fitted(lines: Sequence[str], budget: int, note: str, keep_end: bool = False)
 
 
 TEXT_SIZE = 15_000  # characters that a result may print
-
-
 NOTICE_SIZE = 3000  # and an error, or the warnings
 
 
@@ -4406,7 +4416,7 @@ def one_of(metavar: str, words: Collection[str], what: str) -> Kind:
 
 def label_of(name: str, param: Param) -> str:
     """How a parameter is written on a command line."""
-    return name.upper() if param.help is None else "--" + name.replace("_", "-")
+    return name.upper() if param.help is None else flag_of(name)
 
 
 def english_flags(name: str) -> list[str]:
@@ -4443,8 +4453,6 @@ AS_PERSON = Param(
 
 # The groups in which --help lists the commands.
 DAY = "A working day"
-
-
 DESK = "A person's desk"
 WAITING = "Waiting, dropping and reminders"
 GRAPH = "Building the graph"
@@ -5210,6 +5218,11 @@ def find(tx: Tx, text: str, *types: NodeType, follow: bool = True) -> Node:
     return Names(tx, follow).one(text, *types)
 
 
+def maybe_find(tx: Tx, text: str | None, *types: NodeType) -> Node | None:
+    """For an option that may not have been given."""
+    return None if text is None else find(tx, text, *types)
+
+
 def find_all(tx: Tx, texts: Sequence[str], *types: NodeType) -> list[Node]:
     names = Names(tx).read(texts)
     return distinct_nodes(names.one(text, *types) for text in texts)
@@ -5559,20 +5572,18 @@ def event_text(event: Event) -> str:
     other = event["otro"].nombre if event["otro"] else ""
     which = -1 if event["cierra"] else 0  # each has a phrase for its opening, and one for its end
     if event["registro"] == "marca":
-        phrase: str = phrases["marks"].get(kind, [kind, f"no longer {kind}"])[which]
-        return f"{phrase} {other}".strip()
+        verb = phrases["marks"].get(kind, [kind, f"no longer {kind}"])[which]
+        return f"{verb} {other}".strip()
     usual = ["{what}: {text}", "ended {what}: {text}"]
-    phrase = phrases["records"].get(event["registro"], usual)[which]
+    phrase: str = phrases["records"].get(event["registro"], usual)[which]
     what = f"{event['registro']} {kind}".strip()
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
 def changer_of(event: Event) -> str:
-    return (
-        f"{event['persona'].nombre} through {event['sesion']}"
-        if event["persona"]
-        else event["sesion"]
-    )
+    if event["persona"]:
+        return f"{event['persona'].nombre} through {event['sesion']}"
+    return event["sesion"]
 
 
 def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator[str]:
@@ -6382,6 +6393,10 @@ class Trace(NamedTuple):
     valor: str
     dudoso: bool = False
 
+    @property
+    def brief(self) -> str:
+        return self.valor[:10] if self.clase == "commit" else self.valor
+
 
 class Traces(TypedDict):
     ficheros: list[str]
@@ -7170,18 +7185,12 @@ def cmd_dato(
 
     $ telar dato web1 estado --aspecto version --en 15/01/2026 --sabido-en 01/02/2026
     """
-    at, known = (
-        maybe_moment(en, tx.now, back=True),
-        maybe_moment(sabido_en, tx.now, clock.max, back=True),
-    )
-    at = tx.now if at in (None, today_at(tx.now, DAY_END)) else at
-    return answer(
-        tx,
-        find(tx, nodo),
-        slot_words(vocabulary(tx), predicado, aspecto),
-        at or tx.now,
-        known or tx.now,
-    )
+    at = maybe_moment(en, tx.now, back=True) or tx.now
+    if at == today_at(tx.now, DAY_END):  # "today" asks about the present
+        at = tx.now
+    known = maybe_moment(sabido_en, tx.now, clock.max, back=True) or tx.now
+    node = find(tx, nodo)
+    return answer(tx, node, slot_words(vocabulary(tx), predicado, aspecto), at, known)
 
 
 @command("vocabulario", RECORD, READ, show_vocabulary)
@@ -7306,6 +7315,7 @@ def about_its_files(traces: Iterable[Trace]) -> list[Trace]:
 
 
 def rule_on(tx: Tx, fact: Fact, kind: str, winner: int | None = None, span: Span = ALWAYS) -> None:
+    """Record a ruling on a fact, for a stretch of time. An open end is stored as NULL."""
     start, end = (None if edge in ALWAYS else edge for edge in span)
     tx.open("juicio", nodo=fact.nodo, dato=fact.id, clase=kind, por=winner, desde=start, hasta=end)
 
@@ -8207,11 +8217,9 @@ def cmd_buscar(
 
     $ telar buscar certificate nginx --linea decision --desde 90d
     """
-    period = (
-        maybe_moment(desde, tx.now, DAY_START, back=True),
-        maybe_moment(hasta, tx.now, clock.max, back=True),
-    )
-    filters = Filters(tipo, linea, *period, archivo, lecciones)
+    start = maybe_moment(desde, tx.now, DAY_START, back=True)
+    end = maybe_moment(hasta, tx.now, clock.max, back=True)
+    filters = Filters(tipo, linea, start, end, archivo, lecciones)
     if lecciones and linea:
         raise BadInput("A lesson is no log line.", "Give --lecciones or --linea.")
     if lecciones and not texto:
@@ -8221,9 +8229,8 @@ def cmd_buscar(
 
 # --- Identity: aliases, duplicates and merges ---
 
-RECENTLY_CLOSED = timedelta(
-    days=7
-)  # an older job with the same title is the same chore come round again
+# An older job with the same title is the same chore come round again.
+RECENTLY_CLOSED = timedelta(days=7)
 
 
 class Twin(Card):
@@ -8312,9 +8319,6 @@ def declared_distinct(tx: Tx) -> set[frozenset[int]]:
         JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref
         WHERE m.clase = 'distinto' AND m.baja IS NULL"""
     return set(map(frozenset, tx.tuples(ask)))
-
-
-BLOCK = 4096
 
 
 def _profile_terms(profile: Profile) -> set[int]:
@@ -8641,14 +8645,16 @@ def cmd_distintos(
 
 
 # --- Recall: what is alike ---
-# Jobs and lessons are matched by the words and files that they share: the rarer the better and, for jobs, the
-# later the better. The constants were chosen on several projects' histories; docs/recall.md has the figures.
+# Jobs and lessons are matched by the words and files that they share. A rarer one counts for more,
+# and so does a later job. The constants were chosen on several projects' histories, and
+# docs/recall.md has the figures.
 
-TASK_WORDS = (  # they say that something was done, not what
-    "add fix update remove use make change create improve new set up check review write"
-    " anadir agregar arreglar corregir actualizar quitar eliminar usar hacer cambiar crear mejorar nuevo revisar"
-)
-ANY, TEAM = "*", "*team"  # terms that everything has, and that the lessons of no resource have
+# These say that something was done, not what.
+TASK_WORDS = """add fix update remove use make change create improve new set up check review write
+    anadir agregar arreglar corregir actualizar quitar eliminar usar hacer cambiar crear mejorar
+    nuevo revisar"""
+ANY = "*"  # a term that every job and lesson has, and so counts them
+TEAM = "*team"  # a term that the whole team's lessons have
 MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
 AGE_WEIGHT = -0.15  # the power of the number of jobs since
@@ -8656,7 +8662,8 @@ AGE_WEIGHT = -0.15  # the power of the number of jobs since
 
 @functools.lru_cache(maxsize=1 << 16)
 def root_of(word: str) -> str:
-    return stem(re.sub(r"(?<=...)(ing|ed)$", "", word) if word.endswith(("ing", "ed")) else word)
+    """Its stem, without an English verb's ending."""
+    return stem(re.sub(r"(?<=...)(ing|ed)$", "", word))
 
 
 @functools.cache
@@ -8665,88 +8672,110 @@ def task_roots() -> frozenset[str]:
 
 
 def roots_of(text: str) -> dict[str, str]:
-    """Its telling roots in order, each with its word. An identifier counts whole and in its parts."""
+    """The roots that say what a text is about, in order, each with the word that it came from.
+
+    An identifier counts whole and in its parts: `retry_count`, `utf8` and `parseDate`.
+    """
     text = text[:2000].replace("'s ", " ").replace("’s ", " ")
     words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text))
-    words += [
-        part
-        for word in words
-        if not word.isalpha()
-        for part in re.findall(r"[a-z]{2,}|\d{2,}", word)
-    ]
-    words += re.findall(r"\b[a-z0-9]+(?:_[a-z0-9]+)+", text.lower()) if "_" in text else []
-    found, skipped = dict[str, str](), task_roots()
+    for word in list(words):
+        if not word.isalpha():
+            words += re.findall(r"[a-z]{2,}|\d{2,}", word)
+    if "_" in text:
+        words += re.findall(r"\b[a-z0-9]+(?:_[a-z0-9]+)+", text.lower())
+    roots: dict[str, str] = {}
     for word in words:
-        if word not in STOPS and (each := root_of(word)) not in skipped:
-            found.setdefault(each, word)
-    return found
+        if word not in STOPS and root_of(word) not in task_roots():
+            roots.setdefault(root_of(word), word)
+    return roots
 
 
 def terms_of(kind: str, text: str) -> list[str]:
     """What one text of a job or lesson is matched by. A file comes as REPO:PATH."""
     if kind == "fichero":
-        return [f"f:{text}", *roots_of(re.split("[:/]", text)[-1].rsplit(".", 1)[0])]
+        file_name = re.split("[:/]", text)[-1]
+        return [f"f:{text}", *roots_of(file_name.rsplit(".", 1)[0])]
     roots = list(roots_of(text))
-    return (
-        [*roots, *(f"t:{each}" for each in roots)]
-        if kind == "titulo"
-        else roots[: 80 if kind == "leccion" else 40]
-    )
+    if kind == "titulo":  # a word that two titles share counts twice
+        return roots + [f"t:{root}" for root in roots]
+    return roots[:80] if kind == "leccion" else roots[:40]
 
 
 def _post(tx: Tx, kind: str, record: int, terms: Iterable[str]) -> None:
     tx.postings.post(kind, record, set(map(stem_term, terms)), RECALL_BUCKETS, RECALL_BLOCK)
 
 
-def remember_jobs(tx: Tx, jobs: Iterable[int], since: int = 0, unsent: Sequence[Any] = ()) -> None:
-    """Index those that have left a result, decision or lesson, by the terms that they gained from change `since`."""
-    ask = """WITH j AS (SELECT id FROM nodo WHERE id IN %s AND tipo = 'trabajo')
-        SELECT nodo, 'titulo', r.id, titulo, alta FROM j STRAIGHT_JOIN version r ON r.nodo = j.id
-        UNION ALL SELECT nodo, tipo, r.id, LEFT(texto, 2000), alta FROM j STRAIGHT_JOIN linea r FORCE INDEX (por_nodo)
-            ON r.nodo = j.id AND r.tipo IN ('encargo', 'decision', 'resultado')
-        UNION ALL SELECT nodo, 'leccion', r.id, LEFT(valor, 2000), alta FROM j STRAIGHT_JOIN dato r ON r.nodo = j.id
-        UNION ALL SELECT j.id, 'leccion', r.id, LEFT(valor, 2000), alta
-            FROM j STRAIGHT_JOIN cambio c FORCE INDEX (por_trabajo) ON c.trabajo = j.id
-            STRAIGHT_JOIN dato r ON r.alta = c.id AND r.predicado = 'leccion'
-        UNION ALL SELECT nodo, 'fichero', r.id, CONCAT(repo, ':', valor), alta
-            FROM j STRAIGHT_JOIN rastro r IGNORE INDEX (por_valor)
-            ON r.nodo = j.id AND r.clase IN ('fichero', 'previsto')"""
+class JobText(NamedTuple):
+    """A title, line, lesson or file of a job, and the change that stored it."""
 
-    def terms(rows: list[Any]) -> set[str]:
-        if not any(row[1] in ("decision", "resultado", "leccion") for row in rows):
-            return set()
-        texts = [row for row in rows if row[1] != "fichero"] + [
-            row for row in rows if row[1] == "fichero"
-        ][:50]
-        return {ANY, *(each for _, kind, _, text, _ in texts for each in terms_of(kind, text))}
+    nodo: int
+    clase: str
+    id: int
+    texto: str
+    alta: int
 
+
+JOB_TEXTS = """WITH j AS (SELECT id FROM nodo WHERE id IN %s AND tipo = 'trabajo')
+    SELECT nodo, 'titulo' AS clase, r.id, titulo AS texto, alta
+        FROM j STRAIGHT_JOIN version r ON r.nodo = j.id
+    UNION ALL SELECT nodo, tipo, r.id, LEFT(texto, 2000), alta
+        FROM j STRAIGHT_JOIN linea r FORCE INDEX (por_nodo)
+        ON r.nodo = j.id AND r.tipo IN ('encargo', 'decision', 'resultado')
+    UNION ALL SELECT nodo, 'leccion', r.id, LEFT(valor, 2000), alta
+        FROM j STRAIGHT_JOIN dato r ON r.nodo = j.id
+    UNION ALL SELECT j.id, 'leccion', r.id, LEFT(valor, 2000), alta
+        FROM j STRAIGHT_JOIN cambio c FORCE INDEX (por_trabajo) ON c.trabajo = j.id
+        STRAIGHT_JOIN dato r ON r.alta = c.id AND r.predicado = 'leccion'
+    UNION ALL SELECT nodo, 'fichero', r.id, CONCAT(repo, ':', valor), alta
+        FROM j STRAIGHT_JOIN rastro r IGNORE INDEX (por_valor)
+        ON r.nodo = j.id AND r.clase IN ('fichero', 'previsto')"""
+
+
+def job_terms(texts: Sequence[JobText]) -> set[str]:
+    """A job has none until it has left a result, a decision or a lesson."""
+    if not any(text.clase in (*OUTCOME_LINES, "leccion") for text in texts):
+        return set()
+    files = [text for text in texts if text.clase == "fichero"]
+    others = [text for text in texts if text.clase != "fichero"]
+    terms = {ANY}
+    for text in others + files[:50]:
+        terms.update(terms_of(text.clase, text.texto))
+    return terms
+
+
+def remember_jobs(
+    tx: Tx, jobs: Iterable[int], since: int = 0, unsent: Sequence[JobText] = ()
+) -> None:
+    """Index these jobs by the terms that they have gained from change `since` on."""
     for part in chunks(sorted(jobs), 2000):
-        for job, rows in grouped(
-            sorted([*tx.tuples(ask, part), *unsent]), lambda row: int(row[0])
-        ).items():
-            _post(tx, "legado", job, terms(rows) - terms([row for row in rows if row[-1] < since]))
-        if tx.postings.size > 2_000_000:
+        found = sorted([*tx.select(JobText, JOB_TEXTS, part), *unsent])
+        for job, texts in grouped(found, lambda text: text.nodo).items():
+            earlier = [text for text in texts if text.alta < since]
+            _post(tx, "legado", job, job_terms(texts) - job_terms(earlier))
+        if tx.postings.size > FULL_POSTINGS:
             tx.send_index()
 
 
 def remember_lessons(tx: Tx, where: str, *values: object) -> None:
-    """A lesson is the whole team's if it is on a job that works with nothing, or is a memory brought from Beads."""
-    ask = f"""SELECT r.id, LEFT(r.valor, 2000), CONCAT(t.repo, ':', t.valor), IF(
-            n.tipo = 'trabajo',
-            NOT EXISTS (SELECT 1 FROM enlace WHERE origen = n.id AND relacion IN ('usa', 'sigue')
-                AND alta <= r.alta AND (baja IS NULL OR baja > r.alta)),
-            JSON_CONTAINS(v.cuerpo, '"memoria"', '$.etiquetas'))
+    """Index the lessons `r` of which `where` holds.
+
+    One is the whole team's if it is on a job that works with nothing, or is a memory from Beads.
+    """
+    works_with_nothing = """NOT EXISTS (SELECT 1 FROM enlace
+        WHERE origen = n.id AND relacion IN ('usa', 'sigue')
+        AND alta <= r.alta AND (baja IS NULL OR baja > r.alta))"""
+    is_memory = """JSON_CONTAINS(v.cuerpo, '"memoria"', '$.etiquetas')"""
+    ask = f"""SELECT r.id, LEFT(r.valor, 2000) AS texto, CONCAT(t.repo, ':', t.valor) AS fichero,
+            IF(n.tipo = 'trabajo', {works_with_nothing}, {is_memory}) AS del_equipo
         FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo {WITH_VERSION}
         LEFT JOIN rastro t ON t.dato = r.id AND t.clase = 'sobre'
         WHERE r.predicado = 'leccion' AND {where} ORDER BY r.id"""
-    for lesson, rows in grouped(tx.tuples(ask, *values), lambda row: int(row[0])).items():
-        files = (f"f:{row[2]}" for row in rows if row[2])
-        _post(
-            tx,
-            "leccion",
-            lesson,
-            [ANY, TEAM if rows[0][3] else ANY, *terms_of("leccion", rows[0][1]), *files],
-        )
+    for lesson, rows in grouped(tx.rows(ask, *values), lambda row: int(row["id"])).items():
+        terms = [ANY, *terms_of("leccion", rows[0]["texto"])]
+        terms += [f"f:{row['fichero']}" for row in rows if row["fichero"]]
+        if rows[0]["del_equipo"]:
+            terms.append(TEAM)
+        _post(tx, "leccion", lesson, terms)
 
 
 def remember_change(tx: Tx) -> None:
@@ -8755,10 +8784,11 @@ def remember_change(tx: Tx) -> None:
         remember_lessons(tx, "r.alta = %s", tx.change)
 
 
+RECALL_CLASSES = (INDEXED.index("legado"), INDEXED.index("leccion"))
+
+
 def remember_all(tx: Tx) -> None:
-    tx.write(
-        "DELETE FROM indice WHERE clase IN %s", [INDEXED.index("legado"), INDEXED.index("leccion")]
-    )
+    tx.write("DELETE FROM indice WHERE clase IN %s", RECALL_CLASSES)
     remember_jobs(tx, tx.column(ALL_JOBS))
     remember_lessons(tx, "TRUE")
 
@@ -8779,129 +8809,170 @@ AT_COMMIT.append(remember_change)
 class Query:
     """What a job is about: each term with its weight, and with what to call it in a reason."""
 
-    def __init__(self, title: str, task: str, files: Sequence[tuple[str, str]]) -> None:
-        head = dict(itertools.islice(roots_of(title).items(), 12))
-        body = dict(
-            itertools.islice((pair for pair in roots_of(task).items() if pair[0] not in head), 16)
-        )
-        paths = list(dict.fromkeys(files))[:8]
-        self.head, self.words = set(head), head | body
-        self.files = {f"f:{key}:{path}": path for repo, path in paths for key in (repo, "")}
-        self.weights = dict.fromkeys(head, 1.0) | dict.fromkeys(
-            [*body, *(f"t:{each}" for each in head)], 0.5
-        )
-        self.weights |= {each: 2 / len(paths) ** 0.5 for each in self.files}
+    def __init__(self, title: str, task: str, files: Sequence[Trace]) -> None:
+        of_title = dict(list(roots_of(title).items())[:12])
+        others = [(root, word) for root, word in roots_of(task).items() if root not in of_title]
+        of_task = dict(others[:16])
+        self.of_title = set(of_title)
+        self.words = of_title | of_task  # by root
+        self.files: dict[str, str] = {}  # paths, by term
+        paths = distinct((file.repo, file.valor) for file in files)[:8]
+        for repo, path in paths:
+            self.files[f"f:{repo}:{path}"] = path
+            self.files[f"f::{path}"] = path  # as it was recorded outside any checkout
+        self.weights = dict.fromkeys(of_title, 1.0)
+        self.weights |= dict.fromkeys(of_task, 0.5)
+        self.weights |= {f"t:{root}": 0.5 for root in of_title}
+        self.weights |= {file: 2 / len(paths) ** 0.5 for file in self.files}
 
     def reason(self, shared: Collection[str]) -> str:
-        files = dict.fromkeys(path for each, path in self.files.items() if each in shared)
-        words = [word for each, word in self.words.items() if each in shared]
-        parts = [f"also touched {some(files, 2)}"] if files else []
-        return "; ".join([*parts, f"shares the words {', '.join(words[:4])}"] if words else parts)
+        """Why something that has these terms is shown."""
+        files = distinct(path for file, path in self.files.items() if file in shared)
+        words = [word for root, word in self.words.items() if root in shared]
+        reasons = []
+        if files:
+            reasons.append(f"also touched {some(files, 2)}")
+        if words:
+            reasons.append(f"shares the words {', '.join(words[:4])}")
+        return "; ".join(reasons)
+
+
+class Bearers(NamedTuple):
+    """The jobs, or the lessons, that have one term."""
+
+    total: int
+    newest: set[int]
 
 
 class Ranking:
-    """How well the jobs, or the lessons, fit a query. Pure: `found` has each term's count and newest records."""
+    """How well the jobs, or the lessons, fit a query. It reads nothing."""
 
-    def __init__(
-        self, query: Query, found: Mapping[str, tuple[int, set[int]]], ageing: float
-    ) -> None:
+    def __init__(self, query: Query, bearers: Mapping[str, Bearers], ageing: float) -> None:
         import heapq
         import math
 
-        self.query, self.having = query, {each: found[each][1] for each in query.weights}
-        self.count, newest = found[ANY][0], max(found[ANY][1], default=0)
-        self.rarity = {
-            each: math.log((self.count + 10) / (found[each][0] or 1)) for each in query.weights
-        }
-        self.much = 2.5 * math.log(
-            self.count + 10
-        )  # a score that speaks for itself, even under a vague title
+        self.query = query
+        self.ageing = ageing
+        self.total = bearers[ANY].total
+        self.newest = max(bearers[ANY].newest, default=0)
+        self.having = {wanted: bearers[wanted].newest for wanted in query.weights}
+        self.rarity: dict[str, float] = {}
         self.scores: defaultdict[int, float] = defaultdict(float)
-        for each, records in self.having.items():
-            worth = query.weights[each] * self.rarity[each]
-            for record in records:
-                self.scores[record] += worth
-        density = self.count / (newest or 1)  # ids also go to nodes that left nothing
-        self.freshness: Callable[[int], float] = lambda record: (
-            ((newest - record) * density + 1) ** ageing if record < newest else 1
-        )
-        fits = [
-            (score * self.freshness(record) if ageing else score, record)
-            for record, score in self.scores.items()
-        ]
-        self.best = [record for _, record in heapq.nlargest(100, fits)]
+        for wanted, weight in query.weights.items():
+            self.rarity[wanted] = math.log((self.total + 10) / (bearers[wanted].total or 1))
+            for record in self.having[wanted]:
+                self.scores[record] += weight * self.rarity[wanted]
+        # A score that speaks for itself, even under a vague title.
+        self.high_score = 2.5 * math.log(self.total + 10)
+        self.best = heapq.nlargest(100, self.scores, key=lambda record: (self.fit(record), record))
+
+    def freshness(self, record: int) -> float:
+        """1 for the newest, and less the more have come since."""
+        if record >= self.newest:
+            return 1
+        density = self.total / self.newest  # ids also go to nodes that left nothing
+        return float(((self.newest - record) * density + 1) ** self.ageing)
 
     def fit(self, record: int) -> float:
         return self.scores.get(record, 0) * self.freshness(record)
 
     def closeness(self, record: int) -> float:
         """Its fit, unless all that it shares is a word that says little."""
-        return (
-            self.fit(record)
-            if record in self.scores and (len(self.shared(record)) > 1 or self.is_alike(record))
-            else 0
-        )
+        if record in self.scores and (len(self.shared(record)) > 1 or self.is_alike(record)):
+            return self.fit(record)
+        return 0
 
     def shared(self, record: int) -> set[str]:
-        return {each for each, records in self.having.items() if record in records}
+        return {wanted for wanted, records in self.having.items() if record in records}
 
     def reason(self, record: int) -> str:
         return self.query.reason(self.shared(record))
 
+    def _shares_file(self, record: int) -> bool:
+        return not self.shared(record).isdisjoint(self.query.files)
+
+    def _worth(self, roots: Iterable[str]) -> float:
+        return sum(self.rarity[root] for root in roots)
+
     def is_alike(self, record: int) -> bool:
-        """Whether it has a file in common, or enough of what the title says."""
+        """Whether it has a file in common, or scores high, or has enough of what the title says."""
         shared = self.shared(record)
-        words = shared & self.query.head
-        share = sum(self.rarity[each] for each in words) / (
-            sum(self.rarity[each] for each in self.query.head) or 1
-        )
-        if shared & self.query.files.keys() or (
-            len(shared) > 1 and self.scores[record] >= self.much
-        ):
+        if self._shares_file(record):
             return True
+        if len(shared) > 1 and self.scores[record] >= self.high_score:
+            return True
+        words = shared & self.query.of_title
+        share = self._worth(words) / (self._worth(self.query.of_title) or 1)
         return (share >= 1 / 3 and len(words) > 1) or share * self.freshness(record) >= 0.2
 
     def guesses(self, known: Collection[int]) -> list[int]:
-        """The best few jobs, or none unless one of them is really alike. A word in both titles is two terms."""
-        best = [job for job in self.best if job not in known][:MOST_GUESSES]
+        """The best few jobs beside the `known` ones; or none, unless one is really alike."""
+        unknown = [job for job in self.best if job not in known]
         best = [
             job
-            for job in best
-            if len(shared := self.shared(job)) > 1 or shared & self.query.files.keys()
+            for job in unknown[:MOST_GUESSES]
+            if len(self.shared(job)) > 1 or self._shares_file(job)
         ]
         return best if any(map(self.is_alike, best)) else []
 
 
-def rankings(tx: Tx, query: Query) -> tuple[Ranking, Ranking, list[int]]:
-    """The earlier jobs and the lessons, ranked, and the newest of the whole team's lessons. One read of the index."""
-    terms = {each: stem_term(each) for each in (*query.weights, ANY, TEAM)}
-    kinds = [INDEXED.index("legado"), INDEXED.index("leccion")]
-    ask = """SELECT clase, cubo, bloque, LENGTH(claves), RIGHT(claves, %s) FROM indice
-        WHERE cubo IN %s AND clase IN %s"""
-    rows = tx.tuples(
-        ask, 4 * POSTINGS_READ, {each % RECALL_BUCKETS for each in terms.values()}, kinds
+class BucketEnd(NamedTuple):
+    """The newest entries of one row of the index, and how many bytes the whole row has."""
+
+    clase: int
+    cubo: int
+    bloque: int
+    size: int
+    entries: bytes
+
+
+def bearers_of(hashed: int, newest_first: Iterable[BucketEnd]) -> Bearers:
+    """From the rows of a term's bucket. What is not read is counted by its size."""
+    low = hashed & -RECALL_BLOCK
+    total = 0
+    records: set[int] = set()
+    for row in newest_first:
+        if len(records) >= POSTINGS_READ:
+            total += row.size // ENTRY_BYTES
+            continue
+        own = [entry for entry in entries_of(row.entries) if low <= entry < low + RECALL_BLOCK]
+        total += len(own) * row.size // len(row.entries)
+        records.update(row.bloque * RECALL_BLOCK + entry - low for entry in own)
+    return Bearers(total, records)
+
+
+class Rankings(NamedTuple):
+    jobs: Ranking
+    lessons: Ranking
+    of_team: list[int]  # the newest of the whole team's lessons
+
+
+def rankings(tx: Tx, query: Query) -> Rankings:
+    """All from one read of the index."""
+
+    def bearers(kind: str) -> dict[str, Bearers]:
+        return {
+            wanted: bearers_of(hashed, by_bucket[INDEXED.index(kind), hashed % RECALL_BUCKETS])
+            for wanted, hashed in hashes.items()
+        }
+
+    hashes = {wanted: stem_term(wanted) for wanted in (*query.weights, ANY, TEAM)}
+    buckets = {hashed % RECALL_BUCKETS for hashed in hashes.values()}
+    ask = """SELECT clase, cubo, bloque, LENGTH(claves) AS size, RIGHT(claves, %s) AS entries
+        FROM indice WHERE cubo IN %s AND clase IN %s"""
+    rows = tx.select(BucketEnd, ask, ENTRY_BYTES * POSTINGS_READ, buckets, RECALL_CLASSES)
+    by_bucket = grouped(sorted(rows, reverse=True), lambda row: (row.clase, row.cubo))
+    lessons = bearers("leccion")
+    return Rankings(
+        jobs=Ranking(query, bearers("legado"), AGE_WEIGHT),
+        lessons=Ranking(query, lessons, ageing=0),
+        of_team=sorted(lessons[TEAM].newest),
     )
-    buckets = grouped(sorted(rows, reverse=True), lambda row: (row[0], row[1]))
-
-    def read(kind: int, wanted: int) -> tuple[int, set[int]]:
-        count, records, low = 0, set[int](), wanted & -RECALL_BLOCK
-        for _, _, block, size, data in buckets[kind, wanted % RECALL_BUCKETS]:
-            if len(records) >= POSTINGS_READ:
-                count += size // 4
-                continue
-            high, offset = low + RECALL_BLOCK, block * RECALL_BLOCK - low
-            here = [entry + offset for entry in entries_of(data) if low <= entry < high]
-            count += len(here) * size // len(data)
-            records.update(here)
-        return count, records
-
-    jobs, lessons = ({each: read(kind, number) for each, number in terms.items()} for kind in kinds)
-    return Ranking(query, jobs, AGE_WEIGHT), Ranking(query, lessons, 0), sorted(lessons[TEAM][1])
 
 
 # --- Recall: what a text names ---
 
-NAME_LIKE = r"[\w@](?:[\w.@:+/-]*\w)?"
+NAME_LIKE = r"[\w@](?:[\w.@:+/-]*\w)?"  # web1, ops@web1.example.com, or bd-a3f8.1
 
 
 class Mention(Card):
@@ -8911,105 +8982,93 @@ class Mention(Card):
     remedio: str
 
 
-def named_by(tx: Tx, names: Iterable[str], phrases: Iterable[str] = ()) -> list[Node]:
-    """The jobs and resources with these names; and the resources with one of them, or a phrase, as title or alias."""
-    ask = f"""SELECT {NODE_COLUMNS} FROM (
-            SELECT id FROM nodo WHERE clave IN %(names)s OR clave IN %(phrases)s
-            UNION SELECT id FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %(phrases)s AND tipo = 'recurso'
-            UNION SELECT nodo FROM alias WHERE clave IN %(phrases)s AND alcance = 'exacto' AND baja IS NULL
-        ) k STRAIGHT_JOIN nodo m ON m.id = k.id STRAIGHT_JOIN nodo n ON n.id = m.raiz {WITH_VERSION}
-        WHERE n.tipo IN ('trabajo', 'recurso') AND n.estado <> 'retirado' ORDER BY n.id DESC"""
-    found = tx.rows(ask, names=set(map(name_key, names)), phrases=set(map(name_key, phrases)))
-    nodes = {row["id"]: as_node(row) for row in found}.values()
-    return [
-        node
-        for node in nodes
-        if node.tipo == "trabajo" or "memoria" not in node.cuerpo.get("etiquetas", ())
-    ]
+def named_by(tx: Tx, identifiers: Iterable[str], phrases: Collection[str] = ()) -> list[Node]:
+    """The jobs and resources that these name, newest first.
+
+    An identifier counts only as a name. A phrase also counts as an alias, or a resource's title.
+    """
+
+    def counts(text: str, match: NameMatch) -> bool:
+        node = match.node
+        if node.estado == "retirado" or (match.naming != Naming.NAME and text not in phrases):
+            return False
+        if node.tipo == "trabajo":
+            return match.naming != Naming.TITLE
+        return node.tipo == "recurso" and "memoria" not in node.cuerpo.get("etiquetas", ())
+
+    texts = {*identifiers, *phrases}
+    names = Names(tx, numbers=False).read(texts)
+    found = []
+    for text in texts:
+        found += [match.node for match in names.matches(text) if counts(text, match)]
+    return sorted(distinct_nodes(found), key=lambda node: -node.id)
+
+
+def identifiers_in(words: Iterable[str]) -> list[str]:
+    """Those words, and parts of words, that are no ordinary word or number."""
+    found = []
+    for word in words:
+        for part in (word, *re.split("[@:/]", word)):
+            if part and not part.isalpha() and not part.isdigit():
+                found.append(part)
+    return distinct(found)
 
 
 def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
-    """The jobs and resources that a job's own text names. In its log, only what cannot be an ordinary word counts."""
+    """The jobs and resources that a job's own text names. In its log, only identifiers count."""
+
+    def is_meant(node: Node) -> bool:
+        """A job titled Release is not named by every text that speaks of a release."""
+        is_ordinary_word = node.nombre.isalpha() and node.nombre == slug(node.titulo)
+        return node.tipo == "recurso" or not is_ordinary_word
+
     words = re.findall(NAME_LIKE, task[:20_000])
-    runs = (words[at : at + size] for at in range(min(len(words), 80)) for size in (1, 2, 3))
-    phrases = {" ".join(each) for each in runs if each[-1].lower() not in STOPS}
-    pieces = [
-        each
-        for word in (*words, *re.findall(NAME_LIKE, log))
-        for each in (word, *re.split("[@:/]", word))
-    ]
-    names = list(
-        dict.fromkeys(each for each in pieces if each and not (each.isalpha() or each.isdigit()))
-    )[:300]
-    found = named_by(tx, names, phrases | set(names[:20]))
-    # A job called Release is not named by every text that speaks of a release, unless it was given that name.
-    return [
-        node
-        for node in found
-        if node.tipo == "recurso" or not node.nombre.isalpha() or node.nombre != slug(node.titulo)
-    ]
+    identifiers = identifiers_in(words + re.findall(NAME_LIKE, log))[:300]
+    phrases = set(identifiers[:20])
+    for start, length in itertools.product(range(min(len(words), 80)), (1, 2, 3)):
+        phrase = words[start : start + length]
+        if phrase[-1].lower() not in STOPS:
+            phrases.add(" ".join(phrase))
+    return list(filter(is_meant, named_by(tx, identifiers, phrases)))
 
 
-def mentions(tx: Tx, job: Node, resources: Iterable[Node], known: Collection[int]) -> list[Mention]:
-    """These resources, each with the rules that it would bring beyond the `known` ones."""
+def of_type(kind: NodeType, nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if node.tipo == kind]
+
+
+def mentions(tx: Tx, job: Node, resources: Sequence[Node], known: Collection[int]) -> list[Mention]:
+    """The first of these resources, each with the rules that it would add to the `known` ones."""
     found: list[Mention] = []
-    for node in itertools.islice(resources, 3):
-        rules = [
-            rule
-            for rule in rules_of(tx, node.id)
-            if not rule["general"] and rule["id"] not in known
-        ]
-        found.append(
-            {**node.card(), "reglas": rules, "remedio": f"telar enlazar {job.ref} usa {node.ref}"}
-        )
+    for node in resources[:3]:
+        own_rules = [rule for rule in rules_of(tx, node.id) if not rule["general"]]
+        rules = [rule for rule in own_rules if rule["id"] not in known]
+        linking = command_line("enlazar", job.ref, "usa", node.ref)
+        found.append({**node.card(), "reglas": rules, "remedio": linking})
     return found
 
 
 def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
-    for each in found:
-        yield Alert(
-            f"  recurso {clip(named(each), 100)}. If this job works on it: `{each['remedio']}`"
-        )
-        yield from rule_lines(each["reglas"])
+    for mention in found:
+        resource = clip(named(mention), 100)
+        yield Alert(f"  recurso {resource}. If this job works on it: `{mention['remedio']}`")
+        yield from rule_lines(mention["reglas"])
 
 
 # --- Recall: a lesson before the mistake ---
 
-# A word that needs the next to mean something, as in `npm run build`; and programs that mean what their operand does.
-GROUPING = (
-    "run",
-    "compose",
-    "exec",
-    "get",
-    "pr",
-    "issue",
-    "stash",
-    "remote",
-    "pip",
-    "tool",
-    "mod",
-    "s3",
+# These need the next word to mean something, as in `npm run build`.
+GROUPING = {
+    "run", "compose", "exec", "get", "pr", "issue", "stash", "remote", "pip", "tool", "mod", "s3",
     "manage.py",
-)
-FILE_TOOLS = (
-    "rm",
-    "cp",
-    "mv",
-    "mkdir",
-    "touch",
-    "chmod",
-    "chown",
-    "ln",
-    "tar",
-    "curl",
-    "wget",
-    "sed",
-    "tee",
+}  # fmt: skip
+# These mean only what their operand does, so their name alone quotes nothing.
+FILE_TOOLS = {
+    "rm", "cp", "mv", "mkdir", "touch", "chmod", "chown", "ln", "tar", "curl", "wget", "sed", "tee",
     "kill",
-)
-OPTIONS = (
-    r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"  # as many as may stand between the words of a quoted command
-)
+}  # fmt: skip
+# In a lesson these are plain English: always, or when they open a sentence.
+SHELL_WORDS = {"set", "unset", "export", "source", "exit", "wait", "timeout"}
+ENGLISH_VERBS = {"make", "go", "date", "test", "find", "sleep"}
 
 
 def _started_by(launcher: Launcher, words: Sequence[str]) -> Sequence[str]:
@@ -9054,186 +9113,223 @@ def invocations(words: Sequence[str]) -> Iterator[list[str]]:
         yield from invocations(_started_by(launcher, words[len(name.split()) :]))
 
 
-SHELL_WORDS = (
-    "set",
-    "unset",
-    "export",
-    "source",
-    "exit",
-    "wait",
-    "timeout",
-)  # in a lesson, these are plain English
+class Quotation(NamedTuple):
+    """One way in which a lesson may quote a command."""
+
+    words: str  # those that it must have, by which the index finds it
+    pattern: str
+    command: Sequence[str]
 
 
-def quotations(words: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """How a lesson may quote a command: the words that it must have, and a pattern for them."""
-    program, *rest = words
-    name = f"(?i:{re.escape(program[:1])}){re.escape(program[1:])}"  # it may open a sentence
-    start, operands = rf"(?<![\w.-]){name}", [word for word in rest if word[:1] != "-" and word]
-    for at in range(
-        2 if rest and rest[0].startswith("-") else 1
-    ):  # the first may be an option's value
-        if verb := operands[at : at + 2 if operands[at:] and operands[at] in GROUPING else at + 1]:
-            pattern = "".join(
-                rf"{OPTIONS} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}" for word in verb
-            )
-            yield " ".join([program, *verb])[:200], rf"{start}{pattern}(?![\w/-]|\.\w)"
-    for option in (
-        word.partition("=")[0] for word in rest[:20] if re.match(r"--\w", word)
-    ):  # as in "ruff with --fix"
-        yield f"{program} {option}", rf"{start}(?: with| con)? +{re.escape(option)}(?![\w-])"
-    if (
-        re.search(r"\w\.\w", program) and program not in GROUPING
-    ):  # a script's name is telling enough
-        yield program, rf"{start}(?![\w-]|\.\w)"
-    elif program not in (*FILE_TOOLS, *SHELL_WORDS) and not any(
-        re.fullmatch(r"[a-z][\w:-]*", word) for word in operands[:1]
-    ):
-        subject = (
-            "" if program in ("make", "go", "date", "test", "find", "sleep") else rf"|^{name} "
-        )
-        yield (
-            program,
-            rf"{start}(?:`| +--?[a-z]| +[A-Z]{{2,}}\b){subject}",
-        )  # it has no subcommand to tell it by
+def _program_pattern(program: str) -> str:
+    """Its name as a word of its own, which may open a sentence: `make` or `Make`."""
+    return rf"(?<![\w.-])(?i:{re.escape(program[:1])}){re.escape(program[1:])}"
 
 
-def quotes_command(text: str, pattern: str, words: Sequence[str]) -> bool:
-    """A lesson that only forbids an option, as in "never git push --force", is kept for the command that has it."""
-    letters = {letter for word in words if re.fullmatch(r"-\w+", word) for letter in word[1:]}
-    for found in re.finditer(pattern, text):
-        forbids = re.search(
-            r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$",
-            text[: found.start()][-40:],
-        )
-        option = re.match(r" +(--?(\w)[\w-]*)", text[found.end() :])
-        if (
-            not (forbids and option)
-            or option[2] in letters
-            or any(word.startswith(option[1]) for word in words)
-        ):
+def _with_subcommand(command: Sequence[str], operands: Sequence[str]) -> Quotation:
+    """`git push`, also as `git -C shop push`; or `npm run build`."""
+    some_options = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"
+    end_of_word = r"(?![\w/-]|\.\w)"
+    subcommand = operands[:2] if operands[0] in GROUPING else operands[:1]
+    pattern = _program_pattern(command[0])
+    for word in subcommand:
+        pattern += rf"{some_options} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}"
+    return Quotation(" ".join([command[0], *subcommand])[:200], pattern + end_of_word, command)
+
+
+def _with_option(command: Sequence[str], option: str) -> Quotation:
+    """`ruff --fix`, or "ruff with --fix"."""
+    pattern = rf"{_program_pattern(command[0])}(?: with| con)? +{re.escape(option)}(?![\w-])"
+    return Quotation(f"{command[0]} {option}", pattern, command)
+
+
+def _by_name_alone(command: Sequence[str], operands: Sequence[str]) -> Quotation | None:
+    """A script, such as deploy.sh; or a program that has no subcommand to be told by."""
+    program = command[0]
+    name = _program_pattern(program)
+    if re.search(r"\w\.\w", program) and program not in GROUPING:
+        return Quotation(program, rf"{name}(?![\w-]|\.\w)", command)
+    has_subcommand = operands and re.fullmatch(r"[a-z][\w:-]*", operands[0])
+    if has_subcommand or program in FILE_TOOLS | SHELL_WORDS:
+        return None
+    forms = [
+        f"{name}`",  # `pytest`
+        f"{name} +--?[a-z]",  # pytest -x
+        rf"{name} +[A-Z]{{2,}}\b",  # pytest FILE
+    ]
+    if program not in ENGLISH_VERBS:
+        forms.append(f"^{name} ")  # Pytest needs the server up
+    return Quotation(program, "|".join(forms), command)
+
+
+def quotations(command: Sequence[str]) -> list[Quotation]:
+    """All the ways in which a lesson may quote a command."""
+    rest = command[1:]
+    operands = [word for word in rest if word and not word.startswith("-")]
+    found = []
+    if operands:
+        found.append(_with_subcommand(command, operands))
+    if len(operands) > 1 and rest[0].startswith("-"):  # the first may be that option's value
+        found.append(_with_subcommand(command, operands[1:]))
+    for word in rest[:20]:
+        if re.match(r"--\w", word):
+            found.append(_with_option(command, word.partition("=")[0]))
+    return found + present([_by_name_alone(command, operands)])
+
+
+FORBIDDING = r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$"
+
+
+def has_option(command: Sequence[str], option: str) -> bool:
+    """Whether a command has it in full, or by its first letter: `-uf` has --force."""
+    letters = "".join(word[1:] for word in command if re.fullmatch(r"-\w+", word))
+    return option.lstrip("-")[0] in letters or any(word.startswith(option) for word in command)
+
+
+def quotes_command(lesson: str, quotation: Quotation) -> bool:
+    """A lesson that forbids an option, as "never git push --force", is about its use alone."""
+    for found in re.finditer(quotation.pattern, lesson):
+        is_forbidden = re.search(FORBIDDING, lesson[: found.start()][-40:])
+        option = re.match(r" +(--?\w[\w-]*)", lesson[found.end() :])
+        if not (is_forbidden and option) or has_option(quotation.command, option[1]):
             return True
     return False
 
 
-def is_triggered(trigger: str, words: Sequence[str]) -> bool:
-    """Whether a command has the words of a --cuando, in their order. FILE or * stands for anything."""
+PLACEHOLDER = r"[A-Z_]{2,}|<.*>|[*…]|\.\.\."  # FILE, <file>, * or …
+
+
+def is_triggered(trigger: str, command: Sequence[str]) -> bool:
+    """Whether a command has the words of a --cuando, in their order."""
     from fnmatch import fnmatchcase
 
-    last = re.split(r"&&|;", trigger)[-1].partition("|")[0]
+    last_command = re.split(r"&&|;", trigger)[-1].partition("|")[0]
     typed = [
-        word.strip("'\"")
-        for word in last.split()
-        if not re.fullmatch(r"[A-Z_]{2,}|<.*>|[*…]|\.\.\.", word)
+        word.strip("'\"") for word in last_command.split() if not re.fullmatch(PLACEHOLDER, word)
     ]
     program, *wanted = [typed or [""], *invocations(typed)][-1]
-    rest = iter([part for word in words[1:] for part in re.split("[= ]", word)])
-    parts = (part for word in wanted for part in word.split("="))
-    return program == words[0] and all(
-        any(part == each or fnmatchcase(each, part) for each in rest) for part in parts
-    )
+    if program != command[0]:
+        return False
+    unread = itertools.chain.from_iterable(re.split("[= ]", word) for word in command[1:])
+    for part in itertools.chain.from_iterable(word.split("=") for word in wanted):
+        if not any(word == part or fnmatchcase(word, part) for word in unread):
+            return False
+    return True
 
 
 def names_file(text: str, path: str) -> bool:
+    """Whether a text has the path, or its end, or a folder that it is in."""
     for word in re.findall(r"[\w.@+/-]*[\w/]", text):
-        is_its_folder = (
-            len(word) > 1 and word.endswith("/") and f"/{word.removeprefix('./')}" in f"/{path}"
-        )
-        if is_its_folder or (word.startswith("/") and word.endswith(f"/{path}")):
-            return True
-        if re.search("[./A-Z]", word) and f"/{path}".endswith("/" + word.removeprefix("./")):
+        ending = "/" + word.removeprefix("./")
+        is_its_folder = len(word) > 1 and word.endswith("/") and ending in f"/{path}"
+        is_absolute = word.startswith("/") and word.endswith(f"/{path}")
+        looks_like_file = re.search("[./A-Z]", word)  # app.py, src/app or Makefile
+        if is_its_folder or is_absolute or (looks_like_file and f"/{path}".endswith(ending)):
             return True
     return False
 
 
-def quotes_error(text: str, error: str) -> bool:
-    """Whether a lesson has a code of the error, such as ERROR 1205 or ECONNRESET, or four of its words in a row."""
-    codes = re.findall(
-        r"\b(?:(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}|[A-Z][a-z]+[A-Z]\w+(?:Error|Exception))\b", error
-    )
-    codes += set(re.findall(r"\w+", error)).intersection(errno.errorcode.values())
-    said, words = f" {' '.join(words_of(text))} ", words_of(error)
-    runs = [
-        words[at : at + 4]
-        for at in range(len(words) - 3)
-        if len(set(words[at : at + 4]) - STOPS) > 2
-    ]
-    runs += [
-        [one, other]
-        for one, other in itertools.pairwise(words)
-        if one.isalpha() and one not in STOPS and re.fullmatch(r"\d{3,}", other)
-    ]
-    return any(f" {' '.join(each)} " in said for each in (*runs, *map(words_of, codes)))
+def error_marks(error: str) -> Iterator[list[str]]:
+    """The runs of words by which an error can be known: its codes, or any four in a row."""
+    numbered = r"(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}"  # TS2304
+    exception = r"[A-Z][a-z]+[A-Z]\w+(?:Error|Exception)"  # ModuleNotFoundError, but not KeyError
+    codes = re.findall(rf"\b(?:{numbered}|{exception})\b", error)
+    codes += set(re.findall(r"\w+", error)).intersection(errno.errorcode.values())  # ECONNRESET
+    yield from map(words_of, codes)
+    words = words_of(error)
+    for word, number in itertools.pairwise(words):  # ERROR 1205
+        if word.isalpha() and word not in STOPS and re.fullmatch(r"\d{3,}", number):
+            yield [word, number]
+    for start in range(len(words) - 3):
+        if len(set(words[start : start + 4]) - STOPS) > 2:
+            yield words[start : start + 4]
+
+
+def quotes_error(lesson: str, error: str) -> bool:
+    said = f" {' '.join(words_of(lesson))} "
+    return any(f" {' '.join(words)} " in said for words in error_marks(error))
 
 
 def lessons_with(
     tx: Tx, wanted: Sequence[Collection[int]], also: Collection[int] = ()
 ) -> list[Value]:
-    """The lessons that hold now and may have all the terms of any of `wanted`, and those of `also`; newest first."""
+    """The lessons that hold now and may have all the terms of one of `wanted`, newest first.
+
+    Those numbered in `also` come too.
+    """
     ids = set(also)
-    for (_, block), buckets in postings(
-        tx, {each for terms in wanted for each in terms}, ["dato"]
-    ).items():
-        for terms in filter(None, wanted):
-            having = (places(buckets.get(each % BUCKETS, b""), each) for each in terms)
-            ids.update(block * BLOCK + place for place in set.intersection(*having))
+    all_terms = set(itertools.chain.from_iterable(wanted))
+    for (_, block), buckets in postings(tx, all_terms, ["dato"]).items():
+        for terms in wanted:
+            ids.update(block * BLOCK + place for place in places_with_all(buckets, terms))
+    if not ids:
+        return []
     live = f"""SELECT r.id FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
         WHERE r.id IN %s AND r.predicado = 'leccion' AND {MAY_HOLD} AND n.estado <> 'retirado'"""
-    found = resolve(load_facts(tx, live, sorted(ids)[-1000:]), tx.now) if ids else []
-    return sorted(found, key=lambda lesson: -lesson["id"])
+    lessons = resolve(load_facts(tx, live, sorted(ids)[-1000:]), tx.now)
+    return sorted(lessons, key=lambda lesson: -lesson["id"])
+
+
+def _declared_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Trace]) -> set[int]:
+    """The lessons that were recorded as about one of these commands or files, or their folders."""
+    paths: list[str] = []
+    for file in files:
+        paths += itertools.accumulate(file.valor.split("/"), "{}/{}".format)
+    programs = {re.sub(r"\W", ".", command[0][:60]) for command in commands}
+    select = "SELECT dato, clase, repo, valor FROM rastro"
+    ask = f"""{select} WHERE clase = 'sobre' AND valor IN %s
+        UNION ALL {select} WHERE clase = 'cuando' AND valor REGEXP %s"""
+    declared = set()
+    for lesson, kind, repo, value in tx.tuples(ask, paths, "|".join(programs) or "^$"):
+        if kind == "cuando":
+            applies = any(is_triggered(value, command) for command in commands)
+        else:
+            applies = any(repo in ("", file.repo) for file in files)
+        if applies:
+            declared.add(lesson)
+    return declared
+
+
+def _naming_files(tx: Tx, lessons: Iterable[Value], files: Sequence[Trace]) -> list[Value]:
+    """Those that name one of these files, unless they were learned in another repository."""
+    naming = []
+    for lesson in lessons:
+        if any(names_file(lesson["valor"], file.valor) for file in files):
+            naming.append(lesson)
+    if not naming:
+        return []
+    ask = "SELECT nodo, repo FROM lugar WHERE nodo IN %s AND repo <> ''"
+    worked_in = tx.tuples(ask, present(lesson["trabajo"] for lesson in naming))
+    repos = {file.repo for file in files}
+    elsewhere = {job for job, _ in worked_in} - {job for job, repo in worked_in if repo in repos}
+    return [lesson for lesson in naming if lesson["trabajo"] not in elsewhere]
 
 
 def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Trace]) -> list[Value]:
-    """The lessons that quote one of these commands or name one of these files, and those recorded as about one."""
-    calls = [each for words in commands for each in invocations(words)]
-    ask = """SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'sobre' AND valor IN %s
-        UNION ALL SELECT dato, clase, repo, valor FROM rastro WHERE clase = 'cuando' AND valor REGEXP %s"""
-    programs = "|".join({re.sub(r"\W", ".", words[0][:60]) for words in calls}) or "^$"
-    paths = [
-        path
-        for file in files
-        for path in itertools.accumulate(file.valor.split("/"), "{}/{}".format)
-    ]
-    declared = {
-        fact
-        for fact, kind, repo, value in tx.tuples(ask, paths, programs)
-        if (
-            any(is_triggered(value, words) for words in calls)
-            if kind == "cuando"
-            else any(not repo or repo == file.repo for file in files)
-        )
-    }
-    quoted_as = [(*pair, words) for words in calls for pair in quotations(words)]
-    names = [
-        *(text for text, _, _ in quoted_as),
-        *(part for file in files for part in file.valor.split("/")),
-    ]
-    found = lessons_with(tx, [set(map(term, words_of(text))) for text in names], declared)
-    naming = [
-        each for each in found if any(names_file(each["valor"], file.valor) for file in files)
-    ]
-    learned_in = "SELECT nodo, repo FROM lugar WHERE nodo IN %s AND repo <> ''"
-    origins = tx.tuples(learned_in, [each["trabajo"] or 0 for each in naming]) if naming else []
-    here = {job for job, repo in origins if repo in [file.repo for file in files]}
-    naming = [
-        each for each in naming if each["trabajo"] in here or each["trabajo"] not in dict(origins)
-    ]
-    quoting = [
-        each
-        for each in found
-        if any(quotes_command(each["valor"], form, words) for _, form, words in quoted_as)
-    ]
-    return [*quoting, *naming, *(each for each in found if declared.intersection(each["apoyos"]))]
+    """The lessons that quote one of these commands, name one of these files, or are about one."""
+    calls = list(itertools.chain.from_iterable(map(invocations, commands)))
+    ways = list(itertools.chain.from_iterable(map(quotations, calls)))
+    declared = _declared_about(tx, calls, files)
+    phrases = [way.words for way in ways]
+    for file in files:
+        phrases += file.valor.split("/")
+    found = lessons_with(tx, [set(map(term, words_of(phrase))) for phrase in phrases], declared)
+    quoting = []
+    for lesson in found:
+        if any(quotes_command(lesson["valor"], way) for way in ways):
+            quoting.append(lesson)
+    about = [lesson for lesson in found if declared.intersection(lesson["apoyos"])]
+    return quoting + _naming_files(tx, found, files) + about
 
 
 def lessons_quoting(tx: Tx, error: str) -> list[Value]:
-    error = error if len(error) < 1500 else f"{error[:500]}\n{error[-1000:]}"
+    if len(error) >= 1500:
+        error = f"{error[:500]}\n{error[-1000:]}"
     words = words_of(error)
-    long_words = [term(word) for word in words if len(word) > 4]
-    found = lessons_with(
-        tx, [[each] for each in {*pair_terms(list(map(term, words))), *long_words}]
-    )
-    return [each for each in found if quotes_error(each["valor"], error)]
+    terms = set(pair_terms(list(map(term, words))))
+    terms.update(term(word) for word in words if len(word) > 4)
+    found = lessons_with(tx, [[hashed] for hashed in terms])
+    return [lesson for lesson in found if quotes_error(lesson["valor"], error)]
 
 
 LESSONS_IN_A_STOP = 3
@@ -9284,111 +9380,100 @@ class Edits(TypedDict):
 
 
 def made_name(title: str, kind: str, number: int, taken: Callable[[str], object]) -> str:
-    """A name from the title, with the node's number if that alone would be taken or would not do."""
-    base = slug(title)
-    names = itertools.chain(
-        [base], (f"{base or kind}-{suffix}" for suffix in itertools.count(number))
-    )
-    return next(name for name in names if not name_fault(name) and not taken(name))
+    """A name from the title. The node's number is added if that alone is taken or will not do."""
+    base = name = slug(title)
+    while name_fault(name) or taken(name):
+        name = f"{base or kind}-{number}"
+        number += 1
+    return name
 
 
 def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
+    """A name that the user chose, if no node but its `owner` has it."""
     name = valid_name(text)
     for other in select_nodes(tx, "n.clave = %s", name_key(name)):
         if other.id != owner:
-            message = f'The name {name} is taken by {english(other.tipo)} {other.id}, "{clip(other.titulo, 80)}".'
-            raise Conflict(
-                message, f"Choose another, or look at that one with `telar ver {other.id}`."
-            )
+            holder = f'{english(other.tipo)} {other.id}, "{clip(other.titulo, 80)}"'
+            remedy = f"Choose another, or look at that one with {suggest('ver', other.id)}."
+            raise Conflict(f"The name {name} is taken by {holder}.", remedy)
     return name
 
 
 def given_fields(kind: str, options: Row, whose: str = "") -> Row:
     """The flags that were given, refusing those of other types."""
-    given = {
-        name: value
-        for name, value in options.items()
-        if value is not None and value != () and value is not False
-    }
-    allowed = (*COMMON_FIELDS, *FIELDS[kind])
+    given = {name: value for name, value in options.items() if value is not False and listed(value)}
     for name in given:
-        if name not in allowed and name not in RELATIONS:
-            flags = ", ".join(
-                "--" + field.replace("_", "-")
-                for field in FIELDS[kind]
-                if not field.endswith("_paso")
-            )
+        if name not in (*COMMON_FIELDS, *FIELDS[kind], *RELATIONS):
+            own = [flag_of(field) for field in FIELDS[kind] if not field.endswith("_paso")]
             subject = f"{whose} is a {english(kind)}, which" if whose else f"A {english(kind)}"
-            raise BadInput(
-                f"{subject} has no --{name.replace('_', '-')}.", f"Its own flags are {flags}."
-            )
-    if given.pop("urgente", False) and given.setdefault("prioridad", 0):
-        raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
+            remedy = f"Its own flags are {', '.join(own)}."
+            raise BadInput(f"{subject} has no {flag_of(name)}.", remedy)
+    if given.pop("urgente", False):
+        if given.get("prioridad"):
+            raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
+        given["prioridad"] = 0
     if len(given.keys() & {"no_antes", "aparcar", "desaparcar"}) > 1:
-        raise BadInput(
-            "--no-antes, --aparcar and --desaparcar each say when it may start.", "Give only one."
-        )
+        message = "--no-antes, --aparcar and --desaparcar each say when it may start."
+        raise BadInput(message, "Give only one.")
     return given
 
 
-def _edited_steps(steps: list[str], given: Row) -> list[str]:
-    edits = [
-        (name, given[name])
-        for name in ("cambia_paso", "inserta_paso", "quita_paso")
-        if name in given
-    ]
-    if len(edits) + ("paso" in given) > 1:
-        raise BadInput(
-            "Steps are renumbered by each change.", "Make one change to them per command."
-        )
-    for name, value in edits:
-        number, *text = value if isinstance(value, tuple) else (value,)
-        inserting = name == "inserta_paso"
-        if not 1 <= number <= (len(steps) + 1 if inserting else len(steps)):
-            raise BadInput(
-                f"There is no step {number}.", f"The procedure has {plural(len(steps), 'step')}."
-            )
-        return [*steps[: number - 1], *text, *steps[number - 1 if inserting else number :]]
-    return list(given.get("paso", steps))
+def _edited_steps(old: list[str], given: Row) -> list[str]:
+    def place_of_step(number: int, last: int) -> int:
+        if not 1 <= number <= last:
+            remedy = f"The procedure has {plural(len(old), 'step')}."
+            raise BadInput(f"There is no step {number}.", remedy)
+        return number - 1
+
+    if len(given.keys() & {"paso", "cambia_paso", "inserta_paso", "quita_paso"}) > 1:
+        message = "Steps are renumbered by each change."
+        raise BadInput(message, "Make one change to them per command.")
+    steps = list(given.get("paso", old))
+    if "cambia_paso" in given:
+        number, text = given["cambia_paso"]
+        steps[place_of_step(number, len(old))] = text
+    elif "inserta_paso" in given:
+        number, text = given["inserta_paso"]
+        steps.insert(place_of_step(number, len(old) + 1), text)
+    elif "quita_paso" in given:
+        del steps[place_of_step(given["quita_paso"], len(old))]
+    return steps
 
 
 def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
-    pairs = [
-        re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL) for text in texts if text
-    ]
-    found = {fold(pair[1]): pair[2].strip() for pair in pairs if pair}
-    if len(found) < len(pairs):
-        message = f"--{flag} takes NAME=VALUE, once for each name."
-        raise BadInput(message, 'For example: --medida "visits=./count.sh" --minimo visits=100.')
-    return found
+    values = {}
+    for text in present(texts):
+        pair = re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL)
+        if not pair or fold(pair[1]) in values:
+            remedy = 'For example: --medida "visits=./count.sh" --minimo visits=100.'
+            raise BadInput(f"--{flag} takes NAME=VALUE, once for each name.", remedy)
+        values[fold(pair[1])] = pair[2].strip()
+    return values
 
 
-def _edited_measures(measures: list[Measure], given: Row) -> list[Measure]:
+def _edited_measures(old: list[Measure], given: Row) -> list[Measure]:
     """New commands replace the list. A measure that keeps its name keeps its bounds."""
-    found = {measure["nombre"]: measure.copy() for measure in measures}
+    measures = {measure["nombre"]: measure.copy() for measure in old}
     if "medida" in given:
-        commands = [
-            Measure(nombre=name, orden=text)
-            for name, text in _named_values("medida", given["medida"]).items()
-        ]
-        found = {new["nombre"]: {**found.get(new["nombre"], new), **new} for new in commands}
+        earlier = measures
+        measures = {}
+        for name, text in _named_values("medida", given["medida"]).items():
+            new = Measure(nombre=name, orden=text)
+            measures[name] = {**earlier.get(name, new), **new}
     for bound in ("minimo", "maximo"):
         for name, text in _named_values(bound, given.get(bound, ())).items():
-            if name not in found:
+            if name not in measures:
                 remedy = f'Add --medida "{name}=COMMAND".'
                 raise BadInput(f"--{bound} names {name}, which is no measure of this rule.", remedy)
             if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
-                raise BadInput(
-                    f"--{bound} {name} is not a number.",
-                    "Write it with a decimal point, as in 0.5.",
-                )
-            found[name][bound] = float(text)
-    for name, measure in found.items():
+                remedy = "Write it with a decimal point, as in 0.5."
+                raise BadInput(f"--{bound} {name} is not a number.", remedy)
+            measures[name][bound] = float(text)
+    for name, measure in measures.items():
         if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
-            raise BadInput(
-                f"The measure {name} could never pass.", "Its --minimo is above its --maximo."
-            )
-    return list(found.values())
+            remedy = "Its --minimo is above its --maximo."
+            raise BadInput(f"The measure {name} could never pass.", remedy)
+    return list(measures.values())
 
 
 def _edited_requirements(tx: Tx, body: Body, given: Row, names: Names) -> Body:
@@ -9407,12 +9492,13 @@ def _edited_requirements(tx: Tx, body: Body, given: Row, names: Names) -> Body:
 
 
 def _edited_tags(old: Sequence[str], given: Row) -> list[str]:
-    dropped, tags = set(map(tag_trait, given.get("quita_etiqueta", ()))), dict[str, str]()
-    for tag in filter(
-        None, map(squeeze, (*given.get("etiqueta", old), *given.get("pon_etiqueta", ())))
-    ):
+    """Of tags that differ only in case, the first stays."""
+    tags: dict[str, str] = {}
+    for tag in present(map(squeeze, [*given.get("etiqueta", old), *given.get("pon_etiqueta", ())])):
         tags.setdefault(tag_trait(tag), tag)
-    return [tag for trait, tag in tags.items() if trait not in dropped]
+    for tag in given.get("quita_etiqueta", ()):
+        tags.pop(tag_trait(tag), None)
+    return list(tags.values())
 
 
 def first_body(kind: NodeType, given: Row) -> Body:
@@ -9456,36 +9542,27 @@ def edited_body(tx: Tx, kind: NodeType, old: Body, given: Row, names: Names | No
 
 
 def link_targets(tx: Tx, given: Row) -> list[tuple[str, Node]]:
-    return [
-        (relation, find(tx, name)) for relation in RELATIONS for name in given.get(relation, ())
-    ]
+    """The links that the flags ask for: each relation, and the node at its other end."""
+    wanted = []
+    for relation in RELATIONS:
+        wanted += [(relation, find(tx, name)) for name in given.get(relation, ())]
+    return wanted
 
 
 def _attach(
-    tx: Tx, node: Node, given: Row, targets: Iterable[tuple[str, Node]]
-) -> tuple[list[Assertion], list[Alteration]]:
-    """What the flags of `nuevo` and `editar` store beside the node: its facts; and its aliases, links and files."""
-    added = [("alias", add_alias(tx, node, alias)["alias"]) for alias in given.get("alias", ())]
-    for relation, target in targets:
+    tx: Tx, node: Node, given: Row, wanted_links: Iterable[tuple[str, Node]]
+) -> list[Alteration]:
+    """Store the aliases, links and files that the flags of `nuevo` or `editar` give."""
+    added = []
+    for alias in given.get("alias", ()):
+        added.append(("alias", add_alias(tx, node, alias)["alias"]))
+    for relation, target in wanted_links:
         if link(tx, get(tx, node.id), relation, target)["nuevo"]:
             added.append((relation, target.nombre))
-    store_traces(tx, node.id, files := file_traces(tx, "previsto", given.get("fichero", ())))
-    added += [("fichero", each.valor) for each in files]
-    values = [
-        (predicate, value)
-        for predicate in ("acceso", "uso", "contacto")
-        for value in given.get(predicate, ())
-    ]
-    noted = [assert_fact(tx, node, Claim(*pair)) for pair in values]
-    if "estado" in given:
-        standing = [
-            value
-            for value in resolve(facts_about(tx, node.id, "estado"), tx.now)
-            if not value["aspecto"]
-        ]
-        replaced = get_fact(tx, standing[0]["id"]) if len(standing) == 1 else None
-        noted.append(assert_fact(tx, node, Claim("estado", given["estado"]), replaced))
-    return noted, [{"campo": name, "antes": [], "despues": [value]} for name, value in added]
+    files = file_traces(tx, "previsto", given.get("fichero", ()))
+    store_traces(tx, node.id, files)
+    added += [("fichero", file.valor) for file in files]
+    return [{"campo": field, "antes": [], "despues": [value]} for field, value in added]
 
 
 def taken_names(tx: Tx, names: Iterable[str]) -> set[str]:
@@ -9499,47 +9576,56 @@ def name_taken(tx: Tx, name: str) -> bool:
     return bool(taken_names(tx, [name]))
 
 
+def _assert_given(tx: Tx, node: Node, given: Row) -> list[Assertion]:
+    """Store the facts that those flags give. --estado replaces the one that stands."""
+    noted = []
+    for predicate in ("acceso", "uso", "contacto"):
+        for value in given.get(predicate, ()):
+            noted.append(assert_fact(tx, node, Claim(predicate, value)))
+    if "estado" in given:
+        values = resolve(facts_about(tx, node.id, "estado"), tx.now)
+        standing = [value for value in values if not value["aspecto"]]
+        replaced = get_fact(tx, standing[0]["id"]) if len(standing) == 1 else None
+        noted.append(assert_fact(tx, node, Claim("estado", given["estado"]), replaced))
+    return noted
+
+
 def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
-    title, given = valid_title(title), given_fields(kind, options)
+    title = valid_title(title)
+    given = given_fields(kind, options)
     if "nombre" in given:
         name = claim_name(tx, given["nombre"])
     else:
         name = made_name(title, kind, tx.next_id("nodo"), lambda name: name_taken(tx, name))
-    body = edited_body(tx, kind, {"general": "rige" not in given} if kind == "regla" else {}, given)
-    targets = link_targets(
-        tx, given
-    )  # first, so that the new node is no near name of one that is missing
+    body = edited_body(tx, kind, first_body(kind, given), given)
+    wanted_links = link_targets(tx, given)  # first, or a missing one's near name could be this node
     node = get(tx, store_node(tx, kind, name, title, body))
     if "encargo" in given:
         add_line(tx, node.id, "encargo", given["encargo"])
     if tx.job:
-        open_link(tx, node.id, "nace_de", tx.job, kind == "trabajo")
-    _attach(tx, node, given, targets)
+        open_link(tx, node.id, "nace_de", tx.job, from_job=kind == "trabajo")
+    _attach(tx, node, given, wanted_links)
+    _assert_given(tx, node, given)
     return get(tx, node.id)
 
 
 def use_repository(tx: Tx, job: Node, checkout: Checkout | None) -> None:
     """A job that is made or reserved inside a repository that `telar repo` registered uses it."""
-    if (resource := repository(tx, checkout)[1]) and resource not in walk(tx, [job.id], out=SCOPE):
+    resource = repository(tx, checkout).resource
+    if resource and resource not in walk(tx, [job.id], out=SCOPE):
         link(tx, job, "usa", get(tx, resource))
 
 
 def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
-    created: Created = {
-        **node.card(),
-        "posibles_duplicados": possible_duplicates(tx, [node])[node.id],
-        "mencionados": [],
-    }
+    twins = possible_duplicates(tx, [node])[node.id]
+    created: Created = {**node.card(), "posibles_duplicados": twins, "mencionados": []}
     if node.tipo == "regla":
         created["general"] = node.cuerpo["general"]
     if node.tipo == "trabajo":
-        resources = [
-            each for each in named_in(tx, f"{node.titulo}\n{task or ''}") if each.tipo == "recurso"
-        ]
+        resources = of_type("recurso", named_in(tx, f"{node.titulo}\n{task or ''}"))
         used = walk(tx, [node.id], out=SCOPE) if resources else set()
-        created["mencionados"] = mentions(
-            tx, node, (each for each in resources if each.id not in used), ()
-        )
+        unused = [resource for resource in resources if resource.id not in used]
+        created["mencionados"] = mentions(tx, node, unused, known=())
     return created
 
 
@@ -9549,137 +9635,150 @@ def alterations(
     """How a node would differ. An encargo counts by its text, and people by their names."""
 
     def fields(of: Body) -> Row:
-        return {
-            **of,
-            "aprueba": [each.nombre for each in _people(tx, tuple(of.get("aprueba", ())))],
-        }
+        people = _people(tx, tuple(of.get("aprueba", ())))
+        return {**of, "aprueba": [person.nombre for person in people], "encargo_desde": None}
 
     before: Row = {"nombre": node.nombre, "titulo": node.titulo, **fields(node.cuerpo)}
     after: Row = {"nombre": name, "titulo": title, **fields(body)}
     if "encargo" in given:
-        before["encargo"], after["encargo"] = (
-            "\n".join(task_texts(tx, node)) or None,
-            given["encargo"],
-        )
+        before["encargo"] = "\n".join(task_texts(tx, node)) or None
+        after["encargo"] = given["encargo"]
     if node.tipo == "trabajo" and "prioridad" in after:
         before.setdefault("prioridad", node.prioridad)
-    changed = (
-        key
-        for key in before | after
-        if before.get(key) != after.get(key) and key != "encargo_desde"
-    )
-    return [{"campo": key, "antes": before.get(key), "despues": after.get(key)} for key in changed]
+    return [
+        {"campo": field, "antes": before.get(field), "despues": after.get(field)}
+        for field in before | after
+        if before.get(field) != after.get(field)
+    ]
+
+
+def require_version(node: Node, expected: int | None) -> None:
+    if expected not in (None, node.version):
+        message = f"{node.nombre} is at version {node.version}, not {expected}"
+        reading = suggest("ver", node.ref, historia=True)
+        remedy = f"Read it again with {reading}, then edit with --si-version {node.version}."
+        raise Conflict(f"{message}: someone got there first.", remedy)
 
 
 def edit_node(
     tx: Tx, node: Node, options: Row, if_version: int | None
 ) -> tuple[list[Assertion], list[Alteration]]:
+    """Returns the facts that it noted, and what else changed."""
     if node.tipo == "regla":
         require_person(tx, "Editing a rule")
     node = usable(tx, node)
-    if if_version is not None and if_version != node.version:
-        message = f"{node.nombre} is at version {node.version}, not {if_version}: someone got there first."
-        remedy = f"Read it again with `telar ver {node.ref} --historia`, then edit with --si-version {node.version}."
-        raise Conflict(message, remedy)
-    if not (given := given_fields(node.tipo, options, node.nombre)):
+    require_version(node, if_version)
+    given = given_fields(node.tipo, options, node.nombre)
+    if not given:
         raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
     name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
-    title, body = (
-        valid_title(given.get("titulo", node.titulo)),
-        edited_body(tx, node.tipo, node.cuerpo, given),
-    )
+    title = valid_title(given.get("titulo", node.titulo))
+    body = edited_body(tx, node.tipo, node.cuerpo, given)
     altered = alterations(tx, node, name, title, body, given)
     if "encargo" in given:  # the log keeps the earlier ones; the briefing starts from this
         body["encargo_desde"] = add_line(tx, node.id, "encargo", given["encargo"])
-    noted, added = _attach(tx, node, given, link_targets(tx, given))
+    altered += _attach(tx, node, given, link_targets(tx, given))
+    noted = _assert_given(tx, node, given)
     if noted or (name, title, body) != (node.nombre, node.titulo, node.cuerpo):
-        attached = (
-            get(tx, node.id) if node.tipo == "regla" else node
-        )  # a first `rige` has narrowed it
-        if node.tipo == "regla":
-            body["general"] = attached.cuerpo["general"]
-        save_version(tx, attached, name, title, body)
-    return noted, altered + added
+        if node.tipo == "regla":  # a first `rige` has just narrowed it, in a version of its own
+            node = get(tx, node.id)
+            body["general"] = node.cuerpo["general"]
+        save_version(tx, node, name, title, body)
+    return noted, altered
+
+
+def _warn_if_still_deferred(tx: Tx, jobs: Iterable[Node]) -> None:
+    for job in jobs:
+        above = load(tx, walk(tx, [job.id], out=["parte_de"])).values() if job.no_antes else ()
+        causes = [parent.ref for parent in above if "no_antes" in parent.cuerpo]
+        if causes:
+            ending = suggest("editar", *causes, desaparcar=True)
+            tx.warn(f"Some parts stay deferred with their parent: {ending} ends that.")
 
 
 def edit_nodes(tx: Tx, nodes: Sequence[Node], options: Row, if_version: int | None) -> list[Edited]:
     if len(nodes) > 1 and (options["nombre"] or options["alias"] or if_version is not None):
-        raise BadInput(
-            "--nombre, --alias and --si-version are for one node.",
-            "Edit each in a command of its own.",
-        )
+        message = "--nombre, --alias and --si-version are for one node."
+        raise BadInput(message, "Edit each in a command of its own.")
     if any(node.tipo != "regla" for node in nodes):
         tx.reason = options.pop("motivo")
     done = {node.id: edit_node(tx, node, options, if_version) for node in nodes}
-    if kept := [
-        tag for tag in options["quita_etiqueta"] if not any(altered for _, altered in done.values())
-    ]:
+    if options["quita_etiqueta"] and not any(altered for _, altered in done.values()):
         tx.warn(
-            f"No such tag of its own: {some(kept)}. One that a part takes from its parent is taken off there."
+            f"No such tag of its own: {some(options['quita_etiqueta'])}."
+            " One that a part takes from its parent is taken off there."
         )
-    settle(tx, [node.id for node in nodes if node.tipo == "trabajo"])
+    settle(tx, ids_of(of_type("trabajo", nodes)))
     edited = load(tx, done)
-    for node in (node for node in edited.values() if options["desaparcar"] and node.no_antes):
-        above = load(tx, walk(tx, [node.id], out=["parte_de"])).values()
-        if causes := " ".join(each.ref for each in above if "no_antes" in each.cuerpo):
-            tx.warn(
-                f"Some parts stay deferred with their parent: `telar editar {causes} --desaparcar` ends that."
-            )
-    return [
-        {
-            **edited[number].card(),
-            "version": edited[number].version,
-            "datos": noted,
-            "cambios": altered,
-        }
-        for number, (noted, altered) in done.items()
-    ]
+    if options["desaparcar"]:
+        _warn_if_still_deferred(tx, edited.values())
+    results: list[Edited] = []
+    for number, (noted, altered) in done.items():
+        node = edited[number]
+        results.append({**node.card(), "version": node.version, "datos": noted, "cambios": altered})
+    return results
 
 
 def show_created(result: Created) -> Iterator[str]:
     yield f"Made {english(result['tipo'])} {result['id']} {named(result)}"
-    for each in result["mencionados"]:
-        brings = f", which brings {plural(len(each['reglas']), 'rule')}" if each["reglas"] else ""
+    for mention in result["mencionados"]:
+        resource = mention["nombre"]
+        if mention["reglas"]:
+            resource += f", which brings {plural(len(mention['reglas']), 'rule')}"
         yield Alert(
-            f"  It names {each['nombre']}{brings}, but does not use it. If it does: `{each['remedio']}`"
+            f"  It names {resource}, but does not use it. If it does: `{mention['remedio']}`"
         )
     if result.get("general"):
         yield Aside(
-            "  It governs every job. One made with --rige NODO governs only the jobs that use that node."
+            "  It governs every job."
+            " One made with --rige NODO governs only the jobs that use that node."
         )
 
 
 def alteration_text(change: Alteration) -> str:
     def shown(value: object) -> str:
-        if value and change["campo"] in ("vence", "no_antes"):
-            return (
-                "parked"
-                if (moment := datetime.fromisoformat(str(value))) == NEVER
-                else when(moment)
-            )
+        if value and field in ("vence", "no_antes"):
+            moment = datetime.fromisoformat(str(value))
+            return "parked" if moment == NEVER else when(moment)
         return clip(as_text(value), 120) or "none"
 
-    before, after = change["antes"], change["despues"]
+    field = change["campo"]
+    before = change["antes"]
+    after = change["despues"]
     if not isinstance(before or after, list):
-        return f"{change['campo']}: {shown(before)} → {shown(after)}"
-    sides = ("added", listed(after), listed(before)), ("dropped", listed(before), listed(after))
-    told = [
-        (verb, some(shown(each) for each in these if each not in those))
-        for verb, these, those in sides
-    ]
-    return f"{change['campo']}: {'; '.join(f'{verb} {what}' for verb, what in told if what) or 'reordered'}"
+        return f"{field}: {shown(before)} → {shown(after)}"
+    added = [shown(item) for item in listed(after) if item not in listed(before)]
+    dropped = [shown(item) for item in listed(before) if item not in listed(after)]
+    told = []
+    if added:
+        told.append(f"added {some(added)}")
+    if dropped:
+        told.append(f"dropped {some(dropped)}")
+    return f"{field}: {'; '.join(told) or 'reordered'}"
 
 
 def show_edit(result: Edited | Edits) -> Iterator[str]:
     if "nodos" in result:
-        changed = sum(bool(each["cambios"] or each["datos"]) for each in result["nodos"])
-        yield f"Changed {changed} of {plural(len(result['nodos']), 'node')}."
-        yield from (line for each in result["nodos"] for line in show_edit(each))
+        changed = [node for node in result["nodos"] if node["cambios"] or node["datos"]]
+        yield f"Changed {len(changed)} of {plural(len(result['nodos']), 'node')}."
+        for node in result["nodos"]:
+            yield from show_edit(node)
         return
     unchanged = "" if result["cambios"] or result["datos"] else "; nothing changed"
     yield f"{result['nombre']} is at version {result['version']}{unchanged}."
-    yield from (f"  {alteration_text(change)}" for change in result["cambios"])
-    yield from (line for noted in result["datos"] for line in show_assertion(noted))
+    for change in result["cambios"]:
+        yield f"  {alteration_text(change)}"
+    for noted in result["datos"]:
+        yield from show_assertion(noted)
+
+
+def own_new_nodes(tx: Tx, nodo: str | Sequence[str], **_: Any) -> bool:
+    """A session may correct what it made in the last hour, without holding a job.
+
+    A rule passes too, since changing one then makes the stricter demand for a person.
+    """
+    nodes = find_all(tx, listed(nodo))
+    return all(node.tipo == "regla" or may_correct(tx, node.id, node.alta) for node in nodes)
 
 
 PRIORITY = Kind("N", lambda text: whole_number(text, high=4))
@@ -9734,12 +9833,6 @@ EDIT_FLAGS = {
 }
 
 
-def correctable(tx: Tx, nodo: str | Sequence[str], **_: Any) -> bool:
-    """The guard lets a typo through, and leaves a rule to the stricter demand for a person."""
-    nodes = find_all(tx, [nodo] if isinstance(nodo, str) else nodo)
-    return all(node.tipo == "regla" or may_correct(tx, node.id, node.alta) for node in nodes)
-
-
 @command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
 def cmd_nuevo(
     call: GuardedCall, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any
@@ -9764,7 +9857,7 @@ def cmd_nuevo(
     return call.transact(work)
 
 
-@command("editar", GRAPH, GUARDED, show_edit, unless=correctable, more=EDIT_FLAGS)
+@command("editar", GRAPH, GUARDED, show_edit, unless=own_new_nodes, more=EDIT_FLAGS)
 def cmd_editar(
     tx: Tx,
     nodo: tuple[str, ...] = arg(NODES, required=True),
@@ -9773,10 +9866,10 @@ def cmd_editar(
 ) -> Edited | Edits:
     """Change one node or several. Earlier versions are kept.
 
-    It changes all or none; - reads their names from stdin. --etiqueta, --paso, --encargo and --estado
-    replace what was there; --acceso, --uso, --contacto and the links add to it. A rule's --medida, --exige
-    and --aprueba replace too. An empty value clears what is optional.
-    On anything but a rule, --motivo is the reason for the edit.
+    It changes all or none; - reads their names from stdin. --etiqueta, --paso, --encargo and
+    --estado replace what was there; --acceso, --uso, --contacto and the links add to it. A rule's
+    --medida, --exige and --aprueba replace too. An empty value clears what is optional. On anything
+    but a rule, --motivo is the reason for the edit.
 
     $ telar editar desplegar --cambia-paso 2 "Migrate before the restart" --si-version 3
     $ telar listar --parte-de checkout --nombres | telar editar - --pon-etiqueta web
@@ -9787,8 +9880,10 @@ def cmd_editar(
 
 # --- Where a job's work is ---
 
+# A lease's place is noted when it starts, when it enters another checkout, where it left changes,
+# where its measures ran, and when it ends.
 PlaceType = Literal["inicio", "paso", "cambios", "medida", "fin"]
-VISITS = "SELECT reserva, clase, cuerpo FROM lugar WHERE nodo = %s ORDER BY id"
+# Entries of git's reflog:
 MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b"
 REPLAYS_ONE = r"(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
 
@@ -9826,251 +9921,247 @@ def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place
     """With `look`, it asks git what is not committed."""
     place = Place(maquina=machine_name(), carpeta=folder, repositorio=None, rama=None, commit=None)
     if checkout:
-        place |= {"carpeta": checkout.folder, "rama": checkout.branch, "commit": checkout.head}
-        place["repositorio"] = next(
-            sign for sign in checkout.identifiers if not re.fullmatch("[0-9a-f]{40,}", sign)
-        )  # not its first commit
+        place["carpeta"] = checkout.folder
+        place["repositorio"] = checkout.address
+        place["rama"] = checkout.branch
+        place["commit"] = checkout.head
     if look:
-        place |= {
-            "desde": int(time.time()),
-            "pendientes": uncommitted(checkout) if checkout else {},
-        }
+        place["desde"] = int(time.time())
+        place["pendientes"] = uncommitted(checkout) if checkout else {}
     return place
 
 
 def store_place(
     tx: Tx, lease: Lease, kind: PlaceType, checkout: Checkout | None, place: Place
 ) -> None:
-    repo = repository(tx, checkout)[0]
-    tx.open(
-        "lugar",
-        nodo=lease.nodo,
-        reserva=lease.id,
-        clase=kind,
-        repo=repo,
-        cuerpo=storable(tx, place),
-    )
+    repo = repository(tx, checkout).key
+    body = storable(tx, place)
+    tx.open("lugar", nodo=lease.nodo, reserva=lease.id, clase=kind, repo=repo, cuerpo=body)
 
 
 def visits_of(tx: Tx, job: int) -> list[Visit]:
-    return [Visit(lease, kind, json.loads(place)) for lease, kind, place in tx.tuples(VISITS, job)]
+    ask = "SELECT reserva, clase, cuerpo FROM lugar WHERE nodo = %s ORDER BY id"
+    return [Visit(lease, kind, json.loads(place)) for lease, kind, place in tx.tuples(ask, job)]
+
+
+def folder_of(place: Place) -> tuple[str, str]:
+    return place["maquina"], place["carpeta"]
 
 
 def spot(place: Place) -> tuple[str, str, str | None]:
-    return place["maquina"], place["carpeta"], place["rama"]
+    """What makes two places the same: machine, folder and branch."""
+    return *folder_of(place), place["rama"]
 
 
 def work_places(visits: Sequence[Visit], current: int | None = None) -> list[Place]:
-    """Where a job's changes are, latest last. If the last lease ended with no word, also where it was last seen."""
-    found = {spot(each.place): each.place for each in visits if each.clase == "cambios"}
-    earlier = [each for each in visits if each.reserva != current and each.clase != "medida"]
+    """Where a job's changes are, latest last.
+
+    If the lease before the `current` one ended with no word, also where it was last seen.
+    """
+    found = {spot(visit.place): visit.place for visit in visits if visit.clase == "cambios"}
+    earlier = [visit for visit in visits if visit.reserva != current and visit.clase != "medida"]
     if earlier and earlier[-1].clase in ("inicio", "paso"):
         found.setdefault(spot(earlier[-1].place), earlier[-1].place)
     return list(found.values())
 
 
 def public(place: Place) -> Place:
-    return cast(
-        Place, {key: value for key, value in place.items() if key not in ("desde", "pendientes")}
-    )
+    """Without what is kept only to work out later what changed."""
+    shown = place.copy()
+    shown.pop("desde", None)
+    shown.pop("pendientes", None)
+    return shown
 
 
 def place_text(place: Place) -> str:
-    machine = "" if place["maquina"] == machine_name() else f" on {place['maquina']}"
-    branch = f", branch {place['rama']}" if place["rama"] else ""
-    return f"{place['carpeta']}{machine}{branch}" + (
-        f", at {place['commit'][:10]}" if place["commit"] else ""
-    )
+    text = place["carpeta"]
+    if place["maquina"] != machine_name():
+        text += f" on {place['maquina']}"
+    if place["rama"]:
+        text += f", branch {place['rama']}"
+    if place["commit"]:
+        text += f", at {place['commit'][:10]}"
+    return text
+
+
+class HeadMove(NamedTuple):
+    """An entry of git's reflog."""
+
+    sha: str
+    time: int
+    act: str  # such as "commit (amend)"
+    subject: str
+
+
+def head_moves(checkout: Checkout) -> Iterator[HeadMove]:
+    """The latest, newest first."""
+    flags = ("--walk-reflogs", "-n", "500", "--date=unix", "--format=%H %gd %gs")
+    log = git(checkout.folder, "log", *flags, "HEAD", "--") or ""
+    for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log, re.MULTILINE):
+        act, _, subject = what.partition(": ")
+        yield HeadMove(sha, int(moment), act, subject)
 
 
 def commits_made(checkout: Checkout, start: Place) -> list[Commit]:
-    """Those made in this checkout since `start`, oldest first. Its reflog tells them from those that were pulled."""
-    log = git(
-        checkout.folder,
-        "log",
-        "--walk-reflogs",
-        "-n",
-        "500",
-        "--date=unix",
-        "--format=%H %gd %gs",
-        "HEAD",
-        "--",
-    )
-    began_here, entries = start["carpeta"] == checkout.folder and start["commit"], []
-    for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log or "", re.MULTILINE):
-        is_new, is_earlier = (
-            re.match(f"{MAKES_A_COMMIT}|{REPLAYS_ONE}", what),
-            int(moment) < start["desde"],
-        )
-        if (is_new or is_earlier) if sha == start["commit"] else (is_earlier and not began_here):
-            break
-        entries.append((sha, *what.split(": ", 1), ""))
-    made: list[tuple[str, str]] = []
-    for sha, act, subject, *_ in reversed(entries):
-        if act == "commit (amend)":
+    """Those made in this checkout since `start`, oldest first; not those that were pulled."""
+
+    def is_since_start(move: HeadMove) -> bool:
+        is_earlier = move.time < start["desde"]
+        if move.sha == start["commit"]:
+            return not is_earlier and not re.match(f"{MAKES_A_COMMIT}|{REPLAYS_ONE}", move.act)
+        began_here = start["carpeta"] == checkout.folder and start["commit"]
+        return bool(began_here) or not is_earlier
+
+    made: list[HeadMove] = []
+    for move in reversed(list(itertools.takewhile(is_since_start, head_moves(checkout)))):
+        if move.act == "commit (amend)":
             del made[-1:]
-        if re.match(MAKES_A_COMMIT, act) or (
-            re.match(REPLAYS_ONE, act) and subject in dict(made).values()
-        ):
-            made.append((sha, subject))
-    return (read_commits(checkout.folder, "--no-walk=unsorted", *dict(made)) or []) if made else []
+        is_ours = any(move.subject == earlier.subject for earlier in made)
+        if re.match(MAKES_A_COMMIT, move.act) or (is_ours and re.match(REPLAYS_ONE, move.act)):
+            made.append(move)
+    if not made:
+        return []
+    shas = distinct(move.sha for move in made)
+    return read_commits(checkout.folder, "--no-walk=unsorted", *shas) or []
 
 
 def _changed_since(began: Place, now: Place) -> list[str]:
-    if now["carpeta"] == began["carpeta"]:
-        return [
-            path
-            for path, stamp in now["pendientes"].items()
-            if began["pendientes"].get(path) != stamp
-        ]
-    dates = {
-        path: int(stamp.split()[1]) for path, stamp in now["pendientes"].items() if stamp != "gone"
-    }
-    return [
-        path
-        for path in now["pendientes"]
-        if dates.get(path, time.time_ns()) >= began["desde"] * 10**9
-    ]
+    """The uncommitted files that have changed. In a checkout first seen now, their dates tell."""
+    changed = []
+    for path, stamp in now["pendientes"].items():
+        if now["carpeta"] == began["carpeta"]:
+            has_changed = began["pendientes"].get(path) != stamp
+        else:
+            has_changed = stamp == "gone" or int(stamp.split()[1]) >= began["desde"] * 10**9
+        if has_changed:
+            changed.append(path)
+    return changed
+
+
+def _work_in(checkout: Checkout, began: Place) -> Iterator[Work]:
+    """What was done in one checkout. Commits on a branch that it has left are given apart."""
+    place = place_of(checkout, checkout.folder)
+    commits = commits_made(checkout, began)
+    if commits and commits[-1].sha != checkout.head:
+        last = commits[-1].sha
+        ask = ("for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
+        branches = (git(checkout.folder, *ask) or "").split()
+        if branches and checkout.branch not in branches:
+            left: Place = {**place, "rama": branches[0], "commit": last, "pendientes": {}}
+            yield Work(checkout, left, commits, [])
+            commits = []
+    yield Work(checkout, place, commits, _changed_since(began, place))
 
 
 def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
-    """Ask git about the checkouts of this machine that a lease has been in, and about the caller's."""
-    own = [
-        each.place
-        for each in visits
-        if each.reserva == lease.id and each.place["maquina"] == machine_name()
-    ]
-    if not own or "desde" not in own[0]:
+    """Ask git about this machine's checkouts that a lease has been in, and about the caller's."""
+    seen = [visit.place for visit in visits if visit.reserva == lease.id]
+    here = [place for place in seen if place["maquina"] == machine_name()]
+    if not here or "desde" not in here[0]:
         return []
-    folders, found = (
-        [*dict.fromkeys(each["carpeta"] for each in own if each["repositorio"])][:5],
-        [],
-    )
-    for checkout in dict.fromkeys(filter(None, map(around.checkout, [*folders, "."]))):
-        began = next(
-            (each for each in own if each["carpeta"] == checkout.folder and "desde" in each), own[0]
+    folders = distinct(place["carpeta"] for place in here if place["repositorio"])[:5]
+    found: list[Work] = []
+    for checkout in distinct(present(map(around.checkout, [*folders, "."]))):
+        entered = (
+            place for place in here if place["carpeta"] == checkout.folder and "desde" in place
         )
-        place, commits = place_of(checkout, checkout.folder), commits_made(checkout, began)
-        if commits and (last := commits[-1].sha) != checkout.head:  # it may have left their branch
-            having = git(
-                checkout.folder,
-                "for-each-ref",
-                "--format=%(refname:short)",
-                "--contains",
-                last,
-                "refs/heads",
-            )
-            if having and checkout.branch not in having.split():
-                found.append(
-                    Work(
-                        checkout,
-                        {**place, "rama": having.split()[0], "commit": last, "pendientes": {}},
-                        commits,
-                        [],
-                    )
-                )
-                commits = []
-        found.append(Work(checkout, place, commits, _changed_since(began, place)))
+        found += _work_in(checkout, first_of(entered) or here[0])
     return found
 
 
-def _neighbours(tx: Tx, lease: Lease) -> dict[int, tuple[str, set[tuple[str, str]]]]:
-    """The other jobs that were held during this lease, each with its name and its machines and folders."""
+def _sharers(tx: Tx, lease: Lease, place: Place) -> dict[int, str]:
+    """The name of each other job that was held in that folder during this lease."""
     ask = """SELECT r.nodo, n.nombre, l.cuerpo FROM reserva r FORCE INDEX (abiertas)
         STRAIGHT_JOIN lugar l ON l.reserva = r.id STRAIGHT_JOIN nodo n ON n.id = r.nodo
         WHERE (r.baja IS NULL OR r.baja > %(began)s) AND r.nodo <> %(job)s
         AND r.hasta > (SELECT fecha FROM cambio WHERE id = %(began)s)"""
-    found = grouped(
-        tx.tuples(ask, began=lease.alta, job=lease.nodo), lambda row: int(row[0])
-    ).items()
     return {
-        job: (rows[0][1], {spot(json.loads(row[2]))[:2] for row in rows}) for job, rows in found
+        job: name
+        for job, name, theirs in tx.tuples(ask, began=lease.alta, job=lease.nodo)
+        if folder_of(json.loads(theirs)) == folder_of(place)
     }
 
 
 def attributed(
-    work: Work, repo: str, mine: Collection[str], theirs: Collection[str], shared: bool
+    work: Work, repo: str, mine: set[str], theirs: set[str], is_shared: bool
 ) -> Iterator[Trace]:
-    """A checkout's changes as this job's. `mine` and `theirs` are the files and commits known to be each side's."""
+    """A checkout's changes, as this job's traces.
+
+    `mine` and `theirs` are the files and commits known to be this job's, and other jobs'.
+    """
     for commit in work.commits:
-        own, other = (any(path in side for path in commit.files) for side in (mine, theirs))
-        if commit.sha not in theirs and (own or not other):
-            unsure = shared and (other or not own)
-            yield Trace("commit", repo, commit.sha, unsure)
-            yield from (
-                Trace("fichero", repo, path, unsure) for path in commit.files if path not in theirs
-            )
-    yield from (Trace("fichero", repo, path, shared) for path in work.files if path not in theirs)
+        has_mine = not mine.isdisjoint(commit.files)
+        has_theirs = not theirs.isdisjoint(commit.files)
+        if commit.sha in theirs or (has_theirs and not has_mine):
+            continue
+        is_doubtful = is_shared and (has_theirs or not has_mine)
+        yield Trace("commit", repo, commit.sha, is_doubtful)
+        for path in commit.files:
+            if path not in theirs:
+                yield Trace("fichero", repo, path, is_doubtful)
+    for path in work.files:
+        if path not in theirs:
+            yield Trace("fichero", repo, path, is_shared)
+
+
+def _record_changes(tx: Tx, lease: Lease, work: Work) -> None:
+    known = set(traces_of(tx, lease.nodo))
+    sharers = _sharers(tx, lease, work.place)
+    claimed = """SELECT valor FROM rastro WHERE nodo IN %s AND clase = 'fichero' AND NOT dudoso
+        UNION SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s AND NOT dudoso"""
+    theirs = set(tx.column(claimed, sharers, [commit.sha for commit in work.commits]))
+    mine = {trace.valor for trace in known if trace.clase == "fichero" and not trace.dudoso}
+    repo = repository(tx, work.checkout).key
+    traces = distinct(attributed(work, repo, mine, theirs, bool(sharers)))
+    new = [trace for trace in traces if known.isdisjoint({trace, trace._replace(dudoso=False)})]
+    store_traces(tx, lease.nodo, storable(tx, new[:MOST_FILES]))
+    if traces or mine.intersection(work.files):
+        store_place(tx, lease, "cambios", work.checkout, work.place)
+    doubtful = [trace.brief for trace in new if trace.dudoso]
+    if doubtful:
+        tx.warn(
+            f"{some(sharers.values())} shared the checkout {work.checkout.folder}, so telar cannot"
+            f" tell whose these are: {some(doubtful)}. A worktree each avoids that."
+        )
 
 
 def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
-    for work in found[-1:]:
-        store_place(tx, lease, "fin", work.checkout, public(work.place))
-    if not (found := [work for work in found if work.commits or work.files]):
-        return
-    known, neighbours = traces_of(tx, lease.nodo), _neighbours(tx, lease)
-    claimed = """SELECT valor FROM rastro WHERE nodo IN %s AND clase = 'fichero' AND NOT dudoso
-        UNION SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s AND NOT dudoso"""
+    if found:
+        store_place(tx, lease, "fin", found[-1].checkout, public(found[-1].place))
     for work in found:
-        sharing = {
-            job: name for job, (name, spots) in neighbours.items() if spot(work.place)[:2] in spots
-        }
-        repo = repository(tx, work.checkout)[0]
-        mine = {each.valor for each in known if each.clase == "fichero" and not each.dudoso}
-        theirs = set(tx.column(claimed, sharing, [each.sha for each in work.commits]))
-        traces = list(attributed(work, repo, mine, theirs, bool(sharing)))
-        new = [
-            each
-            for each in dict.fromkeys(traces)
-            if not {each, each._replace(dudoso=False)}.intersection(known)
-        ]
-        store_traces(
-            tx,
-            lease.nodo,
-            (each._replace(valor=storable(tx, each.valor)) for each in new[:MOST_FILES]),
-        )
-        known += new
-        if traces or mine.intersection(work.files):
-            store_place(tx, lease, "cambios", work.checkout, work.place)
-        if unsure := [
-            each.valor[:10] if each.clase == "commit" else each.valor for each in new if each.dudoso
-        ]:
-            shares_it = f"{some(sharing.values())} shared the checkout {work.checkout.folder}"
-            tx.warn(
-                f"{shares_it}, so telar cannot tell whose these are: {some(unsure)}. A worktree each avoids that."
-            )
+        if work.commits or work.files:
+            _record_changes(tx, lease, work)
 
 
 def own_visits(tx: Tx) -> tuple[Lease | None, list[Visit]]:
     lease = own_lease(tx)
-    return (lease, visits_of(tx, lease.nodo)) if lease and lease.baja is None else (None, [])
+    if lease is None or lease.baja:
+        return None, []
+    return lease, visits_of(tx, lease.nodo)
+
+
+def _contains(place: Place, other: Place) -> bool:
+    """Whether the commit of one place has that of another in its history."""
+    commits = (other["commit"] or "HEAD", place["commit"] or "HEAD")
+    return git(place["carpeta"], "merge-base", "--is-ancestor", *commits) is not None
 
 
 def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: int) -> Iterator[str]:
     """Warnings, if the measures last ran somewhere that does not have the job's work."""
-    if not (ran := [each.place for each in visits if each.clase == "medida"]):
+    measured = first_of(visit.place for visit in reversed(visits) if visit.clase == "medida")
+    if measured is None:
         return
-    visits = [
-        *visits,
-        *(Visit(lease, "cambios", work.place) for work in found if work.commits or work.files),
-    ]
-    committed = [
-        each.place
-        for each in visits
-        if each.clase == "cambios" and each.place.get("pendientes") == {}
-    ]
+    latest = [Visit(lease, "cambios", work.place) for work in found if work.commits or work.files]
+    visits = [*visits, *latest]
+    changed = [visit.place for visit in visits if visit.clase == "cambios"]
     for place in work_places(visits, lease):
-        merged = (
-            "merge-base",
-            "--is-ancestor",
-            place["commit"] or "HEAD",
-            ran[-1]["commit"] or "HEAD",
+        is_committed = place in changed and place.get("pendientes") == {}
+        if spot(place) == spot(measured) or (is_committed and _contains(measured, place)):
+            continue
+        yield (
+            f"The measures ran in {place_text(measured)}, but the job's work is in"
+            f" {place_text(place)}. They may not have tested it."
         )
-        if spot(place) != spot(ran[-1]) and (
-            place not in committed or git(ran[-1]["carpeta"], *merged) is None
-        ):
-            where = f"The measures ran in {place_text(ran[-1])}, but the job's work is in {place_text(place)}"
-            yield f"{where}. They may not have tested it."
 
 
 def leaving(
@@ -10105,32 +10196,29 @@ def leaving(
 
 
 def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Repository:
-    key, known = repository(tx, checkout)
-    asked = next(iter(lookup(tx, name)), None) if name else None
-    if known and (name is None or (asked and asked.id == known)):
-        return {**get(tx, known).card(), "nuevo": False}
-    if known:
-        node = get(tx, known)
-        raise Conflict(
-            f"This repository is already {node.nombre}.",
-            f"Rename it with `telar editar {node.ref} --nombre NAME`.",
-        )
-    title = storable(tx, place_of(checkout, checkout.folder, look=False)["repositorio"] or "")
+    known = repository(tx, checkout)
+    asked = first_of(lookup(tx, name)) if name else None
+    if known.resource:
+        node = get(tx, known.resource)
+        if name is None or (asked and asked.id == node.id):
+            return {**node.card(), "nuevo": False}
+        remedy = f"Rename it with {suggest('editar', node.ref, nombre='NAME')}."
+        raise Conflict(f"This repository is already {node.nombre}.", remedy)
     if asked:
         node = usable(tx, find(tx, str(asked.id), "recurso"))
     else:
-        options = {
-            "nombre": name,
-            "resumen": f"The git repository {title}",
-            "etiqueta": ["repositorio"],
-        }
-        node = create_node(tx, "recurso", name or os.path.basename(title) or "repository", options)
-    tx.open("repositorio", signo=digest(checkout.identifiers[0]), repo=key, nodo=node.id)
+        address = storable(tx, checkout.address)
+        title = name or os.path.basename(address) or "repository"
+        summary = f"The git repository {address}"
+        options = {"nombre": name, "resumen": summary, "etiqueta": ["repositorio"]}
+        node = create_node(tx, "recurso", title, options)
+    tx.open("repositorio", signo=digest(checkout.identifiers[0]), repo=known.key, nodo=node.id)
     return {**node.card(), "nuevo": True}
 
 
 def show_repository(result: Repository) -> Iterator[str]:
-    yield f"This repository is {'now' if result['nuevo'] else 'already'} the resource {result['nombre']}."
+    since = "now" if result["nuevo"] else "already"
+    yield f"This repository is {since} the resource {result['nombre']}."
     yield Aside(
         "  Jobs made or reserved in any checkout of it use it, and so get its rules and lessons."
     )
@@ -10217,42 +10305,46 @@ class Convergence(TypedDict):
     diferencias: list[Difference]
 
 
-def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) -> Proposal:
+def _proposal_fields(record: Row) -> tuple[dict[str, str], list[str]]:
+    """Its texts by name, and its aliases."""
     fields = {token(name): value for name, value in record.items() if value not in (None, "")}
-    expected = "It takes " + ", ".join(PROPOSAL_FIELDS) + "; the first four are required."
-    if unknown := sorted(set(map(token, record)) - set(PROPOSAL_FIELDS)):
+    expected = f"It takes {', '.join(PROPOSAL_FIELDS)}; the first four are required."
+    unknown = sorted(set(map(token, record)) - set(PROPOSAL_FIELDS))
+    if unknown:
         raise BadInput(f"it has an unknown field, {some(unknown)}", expected)
-    if lacking := [name for name in PROPOSAL_FIELDS[:4] if name not in fields]:
+    lacking = [name for name in PROPOSAL_FIELDS[:4] if name not in fields]
+    if lacking:
         raise BadInput(f"it has no {some(lacking)}", expected)
-    aliases = fields.pop("alias", [])
-    aliases = aliases if isinstance(aliases, list) else [aliases]
+    aliases = listed(fields.pop("alias", None))
     if type(fields["valor"]) in (int, float):
         fields["valor"] = str(fields["valor"])
-    if not all(
-        isinstance(value, str) and valid_text(value, "A field")
-        for value in (*fields.values(), *aliases)
-    ):
-        raise BadInput("a field of it is not text", expected)
+    for value in (*fields.values(), *aliases):
+        if not isinstance(value, str):
+            raise BadInput("a field of it is not text", expected)
+        valid_text(value, "A field")
+    return fields, aliases
+
+
+def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) -> Proposal:
+    fields, aliases = _proposal_fields(record)
     predicate, aspect = slot_words(words, fields["predicado"], fields.get("aspecto"))
-    period = fact_period(tx, fields.get("desde"), fields.get("hasta"))
-    claim = Claim(predicate, fields["valor"], aspect, *period, cita=fields.get("cita"))
-    subject, kind = (
-        valid_title(fields["sujeto"]),
-        choose(fields["tipo"], NODE_TYPES, "a type of node"),
-    )
+    start, end = fact_period(tx, fields.get("desde"), fields.get("hasta"))
+    claim = Claim(predicate, fields["valor"], aspect, start, end, cita=fields.get("cita"))
+    subject = valid_title(fields["sujeto"])
+    kind = choose(fields["tipo"], NODE_TYPES, "a type of node")
     return Proposal(line, subject, kind, aliases, claim)
 
 
 def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
-    words, found = vocabulary(tx), list[Proposal]()
+    words = vocabulary(tx)
+    proposals: list[Proposal] = []
     for line, record in file.objects():
-        if len(found) == MAX_PROPOSALS:
-            raise file.fault(
-                line, f"a reading may have at most {MAX_PROPOSALS} assertions", "Split it."
-            )
+        if len(proposals) == MAX_PROPOSALS:
+            cause = f"a reading may have at most {MAX_PROPOSALS} assertions"
+            raise file.fault(line, cause, "Split it.")
         with file.blame(line):
-            found.append(_proposal(tx, line, record, words))
-    return found
+            proposals.append(_proposal(tx, line, record, words))
+    return proposals
 
 
 class Subjects:
@@ -10505,34 +10597,42 @@ def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Convergence]:
 
 
 def show_proposal(result: Extraction) -> Iterator[str]:
-    by_evidence = Counter(each["evidencia"] for each in result["datos"])
+    by_evidence = Counter(fact["evidencia"] for fact in result["datos"])
     counts = some(f"{count} {evidence}" for evidence, count in by_evidence.items())
-    yield f"Stored {plural(len(result['datos']), 'fact')}" + (f": {counts}." if counts else ".")
+    stored = f"Stored {plural(len(result['datos']), 'fact')}"
+    yield ": ".join(present([stored, counts])) + "."
     if result["repetidos"]:
         yield f"  {result['repetidos']} were already known from this source."
-    yield from (f"  Made {english(node.tipo)} {named(node)}" for node in result["creados"])
-    for each in result["datos"]:
-        if each["contradice"]:
-            fact = f"#{each['id']}, {slot_name(each)} of {each['nodo'].nombre}"
-            yield Alert(
-                f"  Line {each['linea']}: {fact}, contradicts {fact_numbers(each['contradice'])}"
-            )
+    for node in result["creados"]:
+        yield f"  Made {english(node.tipo)} {named(node)}"
+    for fact in result["datos"]:
+        if fact["contradice"]:
+            what = f"#{fact['id']}, {slot_name(fact)} of {fact['nodo'].nombre}"
+            rivals = fact_numbers(fact["contradice"])
+            yield Alert(f"  Line {fact['linea']}: {what}, contradicts {rivals}")
+
+
+def _proposed_line(side: str, proposed: Proposed) -> str:
+    subject = f"{proposed['sujeto']}, {slot_name(proposed)}"
+    if proposed["desde"]:
+        subject += f" desde {when(proposed['desde'])}"
+    if proposed["hasta"]:
+        subject += f" hasta {when(proposed['hasta'])}"
+    return f"  {side} line {proposed['linea']}: {subject}: {clip(proposed['valor'], 300)}"
 
 
 def show_comparison(result: Convergence) -> Iterator[str]:
-    yield f"A is {result['a']}, and B is {result['b']}. They agree on {plural(result['coinciden'], 'assertion')}."
+    agreed = plural(result["coinciden"], "assertion")
+    yield f"A is {result['a']}, and B is {result['b']}. They agree on {agreed}."
     for difference in result["diferencias"]:
-        kind = difference["tipo"]
-        yield Heading(f"{kind} by {'B' if difference['a'] else 'A'}" if kind == "omitido" else kind)
+        heading: str = difference["tipo"]
+        if heading == "omitido":
+            heading += " by B" if difference["a"] else " by A"
+        yield Heading(heading)
         if "nombres" in difference:
             yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
-        for side, proposals in (("A", difference["a"]), ("B", difference["b"])):
-            for each in proposals:
-                period = "".join(
-                    f" {name} {when(edge)}" for name in ("desde", "hasta") if (edge := each[name])
-                )
-                subject = f"{each['sujeto']}, {slot_name(each)}{period}"
-                yield f"  {side} line {each['linea']}: {subject}: {clip(each['valor'], 300)}"
+        yield from (_proposed_line("A", proposed) for proposed in difference["a"])
+        yield from (_proposed_line("B", proposed) for proposed in difference["b"])
 
 
 @command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
@@ -10571,9 +10671,10 @@ COMPARED_VALUES = 60  # the newest of each predicate are compared with each othe
 COMMON_WORD = 50  # a word that more nodes than this have says nothing of which are duplicates
 STALE_DAYS = 180
 
+# The worst first.
 DoubtType = Literal[
     "contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio"
-]  # worst first
+]
 
 
 class Doubt(TypedDict):
@@ -10782,15 +10883,16 @@ def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
 def show_doubts(result: Doubts) -> Iterator[str]:
     for doubt in result["dudas"]:
         yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
-        yield from (shortened(line, 400) for line in value_lines(doubt["valores"], result["ahora"]))
-        yield from (Aside(f"  {each}") for each in doubt["ordenes"])
+        for line in value_lines(doubt["valores"], result["ahora"]):
+            yield shortened(line, 400)
+        for line in doubt["ordenes"]:
+            yield Aside(f"  {line}")
     yield from left_out(result["total"] - len(result["dudas"]))
     if not result["total"]:
         yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
     if result["sin_comprobar"]:
-        yield Aside(
-            f"Not listed: {plural(result['sin_comprobar'], 'value')} with no quote or confirmation."
-        )
+        unchecked = plural(result["sin_comprobar"], "value")
+        yield Aside(f"Not listed: {unchecked} with no quote or confirmation.")
 
 
 @command("dudas", RECORD, READ, show_doubts, bulk=True)
@@ -10807,7 +10909,7 @@ def cmd_dudas(
 
     $ telar dudas web1
     """
-    return doubts(tx, None if nodo is None else find(tx, nodo), dias, limite)
+    return doubts(tx, maybe_find(tx, nodo), dias, limite)
 
 
 # --- The vault ---
@@ -10858,12 +10960,10 @@ class Executed(TypedDict):
     errores: str
 
 
-SECRET_NAMES = f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre"
-
-
 def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[str]]:
+    ask = f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre"
     names = defaultdict(list)
-    for node, name in tx.tuples(SECRET_NAMES, resources):
+    for node, name in tx.tuples(ask, resources):
         names[node].append(name)
     return names
 
@@ -10873,35 +10973,42 @@ def vault_id(tx: Tx) -> str | None:
     return found
 
 
-def vault_key(tx: Tx, create: bool = False) -> bytes:
-    """The key that the database names. Only a vault with none yet may get a new one."""
-    wanted, keys = vault_id(tx), keyring()
-    if wanted in keys:
-        return keys[wanted]
-    if wanted:
-        cause = (
-            "TELAR_CLAVE is another key"
-            if os.environ.get("TELAR_CLAVE")
-            else "this machine does not have it"
-        )
-        if not os.environ.get("TELAR_CLAVE") and read_key_file().is_damaged:
-            cause = f"{home_path('clave')} is damaged"
-        raise TelarError(
-            f"The vault cannot decrypt: it needs the key with id {wanted}, and {cause}.", KEY_REMEDY
-        )
-    if not create:
-        raise NotFound(
-            "The vault has no key yet.", "It gets one with the first `telar boveda guardar NOMBRE`."
-        )
-    key = list(keys.values())[-1] if os.environ.get("TELAR_CLAVE") else os.urandom(32)
-    if key not in keys.values():
+def _why_no_key() -> str:
+    if os.environ.get("TELAR_CLAVE"):
+        return "TELAR_CLAVE is another key"
+    if read_key_file().is_damaged:
+        return f"{home_path('clave')} is damaged"
+    return "this machine does not have it"
+
+
+def _first_key(tx: Tx) -> bytes:
+    """The one in TELAR_CLAVE, or else a new one."""
+    if os.environ.get("TELAR_CLAVE"):
+        key = list(keyring().values())[-1]
+    else:
+        key = os.urandom(32)
         save_keys(key)
-        path = home_path("clave")
         tx.warn(
-            f"Made the vault's key, in {path}. Keep a copy elsewhere: without it no secret can be read."
+            f"Made the vault's key, in {home_path('clave')}."
+            " Keep a copy elsewhere: without it no secret can be read."
         )
     tx.open("llave", huella=key_id(key))
     return key
+
+
+def vault_key(tx: Tx, create: bool = False) -> bytes:
+    """The key that the database names. Only a vault with none yet may get a new one."""
+    wanted = vault_id(tx)
+    keys = keyring()
+    if wanted in keys:
+        return keys[wanted]
+    if wanted:
+        cause = f"it needs the key with id {wanted}, and {_why_no_key()}"
+        raise TelarError(f"The vault cannot decrypt: {cause}.", KEY_REMEDY)
+    if not create:
+        remedy = f"It gets one with the first {suggest('boveda guardar', 'NOMBRE')}."
+        raise NotFound("The vault has no key yet.", remedy)
+    return _first_key(tx)
 
 
 def latest_secret(tx: Tx, name: str) -> Row | None:
@@ -10915,78 +11022,84 @@ def find_secret(tx: Tx, name: str, retired: bool = False) -> Row:
     if secret and (retired or not secret["baja"]):
         return secret
     names = near(name, tx.column("SELECT nombre FROM secreto WHERE baja IS NULL"))
-    message = f"The secret {echo(name)} {'was retired' if secret else 'does not exist'}."
-    raise NotFound(message, near_hint(names) + "See `telar boveda listar`.")
+    fate = "was retired" if secret else "does not exist"
+    remedy = f"{near_hint(names)}See {suggest('boveda listar')}."
+    raise NotFound(f"The secret {echo(name)} {fate}.", remedy)
 
 
 def require_use(tx: Tx, secret: Row) -> None:
-    """A secret tied to a resource is for the jobs that use it, and so have read its rules, or for a person."""
-    if (
-        secret["recurso"]
-        and not tx.person
-        and secret["recurso"] not in walk(tx, [active_lease(tx).nodo], out=SCOPE)
-    ):
-        job, resource = get(tx, active_lease(tx).nodo), get(tx, secret["recurso"])
-        message = f"The secret {secret['nombre']} belongs to {resource.nombre}, which {job.nombre} does not use."
-        remedy = f"If it does, say so with `telar enlazar {job.ref} usa {resource.ref}`, then read `telar reglas`."
-        raise Refused(message, remedy)
-    require_approval(tx, secret)
+    """A resource's secret is for a person, or for a job that uses it and has its approvals.
+
+    Such a job has read the resource's rules. Approval comes first, since to use a secret is to act.
+    """
+    if tx.person or not secret["recurso"]:
+        return
+    lease = active_lease(tx)
+    if secret["recurso"] not in walk(tx, [lease.nodo], out=SCOPE):
+        job = get(tx, lease.nodo)
+        resource = get(tx, secret["recurso"])
+        belongs = f"The secret {secret['nombre']} belongs to {resource.nombre}"
+        linking = suggest("enlazar", job.ref, "usa", resource.ref)
+        remedy = f"If it does, say so with {linking}, then read {suggest('reglas')}."
+        raise Refused(f"{belongs}, which {job.nombre} does not use.", remedy)
+    missing = missing_approvals(tx, lease.nodo, rules_of(tx, secret["recurso"]))
+    if missing:
+        causes = some(refusal.message for refusal in missing)
+        message = f"{lease.nombre} cannot use the secret {secret['nombre']}: {causes}."
+        raise Refused(message, missing[0].remedy)
 
 
 @once
 def _is_new_secret(tx: Tx, name: str) -> bool:
     secret = latest_secret(tx, name)
-    read = """SELECT 1 FROM consulta q JOIN cambio c ON c.id = q.alta
+    if secret is None or not just_made(tx, secret["alta"]):
+        return False
+    read_by_another = """SELECT 1 FROM consulta q JOIN cambio c ON c.id = q.alta
         WHERE q.secreto = %s AND q.concedida AND c.sesion <> %s"""
-    return (
-        secret is not None
-        and just_made(tx, secret["alta"])
-        and not tx.value(read, secret["id"], tx.session)
-    )
+    return not tx.value(read_by_another, secret["id"], tx.session)
 
 
 def own_new_secret(tx: Tx, nombre: str, **_: object) -> bool:
-    """The exception for typos: this sesion stored it in the last hour, and no other has read it."""
+    """A session may correct a secret that it stored in the last hour, if no other has read it."""
     return _is_new_secret(tx, nombre)
 
 
 def warn_if_written(tx: Tx, name: str, text: str) -> None:
-    if len(text) >= MIN_LEAK and (found := written_in(tx, text)):
-        remedy = f'Blank it with `telar tachar --secreto {name} --motivo "…"`.'
+    found = written_in(tx, text) if len(text) >= MIN_LEAK else []
+    if found:
+        remedy = f"Blank it with {suggest('tachar', secreto=name, motivo=...)}."
         tx.warn(f"The value of {name} is already written in {some(found)}. {remedy}")
 
 
 def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace: bool) -> Secret:
-    if not is_shell_safe(name := valid_name(name)):
-        raise BadInput(
-            "A secret's name goes into commands.",
-            "Use letters, digits and . _ - only, as in web1-root.",
-        )
+    name = valid_name(name)
+    if not is_shell_safe(name):
+        remedy = "Use letters, digits and . _ - only, as in web1-root."
+        raise BadInput("A secret's name goes into commands.", remedy)
     screen(tx, name)
     old = find_secret(tx, name) if replace else latest_secret(tx, name)
-    if old and not old["baja"]:
-        if not replace:
-            message = f"There is already a secret called {old['nombre']}."
-            raise Conflict(message, "To change its value, add --reemplaza.")
+    if old and not old["baja"] and not replace:
+        message = f"There is already a secret called {old['nombre']}."
+        raise Conflict(message, "To change its value, add --reemplaza.")
+    tied_to = None
+    if old and replace:
         if not own_new_secret(tx, name):
             require_use(tx, old)
+        tied_to = old["nodo"]
     box = cipher(vault_key(tx, create=True))
-    tied = usable(tx, resource).id if resource else old["nodo"] if old and replace else None
-    row: Row = {
-        "nombre": old["nombre"] if old else name,
-        "version": old["version"] + 1 if old else 1,
-    }
+    if resource:
+        tied_to = usable(tx, resource).id
+    row: Row = {"nombre": name, "version": 1}
+    if old:
+        row = {"nombre": old["nombre"], "version": old["version"] + 1}
     tx.close("secreto", "clave = %s", name_key(name))
-    tx.open("secreto", clave=name_key(name), nodo=tied, cifrado=seal(box, row, value), **row)
+    tx.open("secreto", clave=name_key(name), nodo=tied_to, cifrado=seal(box, row, value), **row)
     warn_if_written(tx, name, value.strip().decode(errors="replace"))
     if value.endswith(b"\n") and value.count(b"\n") == 1:
         remedy = "If `echo` added it, store it again with --linea --reemplaza."
         tx.warn(f"The value ends in a newline, which was kept. {remedy}")
-    return {
-        "nombre": row["nombre"],
-        "version": row["version"],
-        "recurso": get(tx, tied) if tied else None,
-    }
+    resource = get(tx, tied_to) if tied_to else None
+    return {"nombre": row["nombre"], "version": row["version"], "recurso": resource}
 
 
 def retire_secret(tx: Tx, name: str) -> Secret:
@@ -10995,15 +11108,6 @@ def retire_secret(tx: Tx, name: str) -> Secret:
         require_use(tx, secret)
     tx.close("secreto", "id = %s", secret["id"])
     return {"nombre": secret["nombre"], "version": secret["version"]}
-
-
-def require_approval(tx: Tx, secret: Row) -> None:
-    """Approval comes before the act, and using a resource's secret is acting on it."""
-    if secret["recurso"] and not tx.person:
-        job = active_lease(tx)
-        if missing := missing_approvals(tx, job.nodo, rules_of(tx, secret["recurso"])):
-            message = f"{job.nombre} cannot use the secret {secret['nombre']}: {some(each.message for each in missing)}."
-            raise Refused(message, missing[0].remedy)
 
 
 def reveal(tx: Tx, names: Iterable[str]) -> dict[str, bytes]:
@@ -11016,37 +11120,39 @@ def reveal(tx: Tx, names: Iterable[str]) -> dict[str, bytes]:
 
 
 def list_secrets(tx: Tx, limit: int) -> Secrets:
-    select = """s.nombre, s.version, n.raiz AS recurso, c.fecha, (
-        SELECT MAX(k.fecha) FROM secreto v JOIN consulta q ON q.secreto = v.id JOIN cambio k ON k.id = q.alta
-        WHERE v.clave = s.clave AND q.concedida) AS leido"""
-    source = "FROM secreto s JOIN cambio c ON c.id = s.alta LEFT JOIN nodo n ON n.id = s.nodo WHERE s.baja IS NULL"
+    last_read = """SELECT MAX(k.fecha) FROM secreto v
+        JOIN consulta q ON q.secreto = v.id JOIN cambio k ON k.id = q.alta
+        WHERE v.clave = s.clave AND q.concedida"""
+    select = f"s.nombre, s.version, n.raiz AS recurso, c.fecha, ({last_read}) AS leido"
+    source = """FROM secreto s JOIN cambio c ON c.id = s.alta LEFT JOIN nodo n ON n.id = s.nodo
+        WHERE s.baja IS NULL"""
     found, total = tx.page(select, source, "s.nombre", limit)
     return {"secretos": with_nodes(tx, found, "recurso"), "total": total}
 
 
 def secret_requests(tx: Tx, name: str | None, limit: int) -> Requests:
-    select = "s.nombre, s.version, q.concedida, c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo"
+    select = """s.nombre, s.version, q.concedida,
+        c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo"""
     source = "FROM consulta q JOIN secreto s ON s.id = q.secreto JOIN cambio c ON c.id = q.alta"
-    key = None if name is None else find_secret(tx, name, retired=True)["clave"]
-    found, total = tx.page(
-        select, f"{source} WHERE s.clave = %(key)s" if key else source, "q.id DESC", limit, key=key
-    )
+    key = None
+    if name is not None:
+        key = find_secret(tx, name, retired=True)["clave"]
+        source += " WHERE s.clave = %(key)s"
+    found, total = tx.page(select, source, "q.id DESC", limit, key=key)
     found = [row | {"concedida": bool(row["concedida"])} for row in reversed(found)]
     return {"accesos": with_nodes(tx, found, "trabajo", "persona"), "total": total}
 
 
 def abandon_key(tx: Tx) -> Key:
-    """Start again when the key is lost. The old values stay, retired, in case it turns up in a backup."""
+    """Start again when the key is lost. The old values stay, retired, in case it turns up."""
     require_person(tx, "Giving up the vault's key")
-    if not (wanted := vault_id(tx)) or has_key(wanted):
+    wanted = vault_id(tx)
+    if not wanted or has_key(wanted):
         raise Conflict("The vault's key is not lost.", "To change it, leave --perdida out.")
-    names, new = (
-        tx.column("SELECT nombre FROM secreto WHERE baja IS NULL ORDER BY nombre"),
-        os.urandom(32),
-    )
+    names = tx.column("SELECT nombre FROM secreto WHERE baja IS NULL ORDER BY nombre")
     tx.close("secreto", "TRUE")
     tx.warn(f"These secrets were retired, and must be stored again: {some(names, 50)}.")
-    return _switch_key(tx, [new], 0)
+    return _switch_key(tx, [os.urandom(32)], 0)
 
 
 def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Key:
@@ -11063,12 +11169,13 @@ def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Key:
 
 def rotate_key(tx: Tx) -> Key:
     """The new key is on disk, beside the old, before the one commit that starts to use it."""
-    old, new = vault_key(tx), os.urandom(32)
-    old_box, new_box, count = cipher(old), cipher(new), 0
+    old = vault_key(tx)
+    new = os.urandom(32)
+    count = 0
     for ids in chunks(tx.column("SELECT id FROM secreto"), 20):
         for secret in tx.rows("SELECT * FROM secreto WHERE id IN %s", ids):
             try:
-                sealed = seal(new_box, secret, unseal(old_box, secret))
+                sealed = seal(cipher(new), secret, unseal(cipher(old), secret))
             except TelarError as damage:  # it must not keep the others under a stolen key
                 if not secret["baja"]:
                     tx.warn(damage.message)
@@ -11087,42 +11194,40 @@ def import_key(tx: Tx, text: str) -> Key:
     if wanted and wanted not in map(key_id, keys):
         raise TelarError(f"That is not this vault's key, which has the id {wanted}.", KEY_REMEDY)
     save_keys(*keys)
-    for name, texts in grouped(known_secrets(tx), lambda text: known_secrets(tx)[text]).items():
-        warn_if_written(tx, name, texts[0].strip())  # without the key, nothing kept it out
+    for value, name in secret_values(tx).items():  # without the key, nothing kept them out
+        warn_if_written(tx, name, value.strip().decode(errors="replace"))
     return {"clave_id": wanted or key_id(keys[-1]), "fichero": home_path("clave")}
 
 
 def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
     for name in names:
-        yield f"{indent}secreto {name}: use it with `telar boveda ejecutar --env VAR={name} -- COMMAND`"
+        using = f"telar boveda ejecutar --env VAR={name} -- COMMAND"
+        yield f"{indent}secreto {name}: use it with `{using}`"
 
 
 def show_secrets(result: Secrets) -> list[str]:
     rows = []
-    for each in result["secretos"]:
-        read, resource = each["leido"], each["recurso"]
-        rows.append(
-            (each["nombre"], each["version"], read and when(read), resource and resource.nombre)
-        )
+    for secret in result["secretos"]:
+        read = secret["leido"] and when(secret["leido"])
+        resource = secret["recurso"] and secret["recurso"].nombre
+        rows.append((secret["nombre"], secret["version"], read, resource))
     if not rows:
         return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
-    return in_columns(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows) + left_out(
-        result["total"] - len(rows)
-    )
+    table = in_columns(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows)
+    return table + left_out(result["total"] - len(rows))
 
 
 def show_requests(result: Requests) -> Iterator[str]:
     yield from left_out(result["total"] - len(result["accesos"]))
-    for each in result["accesos"]:
-        who = some(
-            [each["sesion"], *(node.nombre for node in (each["persona"], each["trabajo"]) if node)]
-        )
-        line = f"{when(each['fecha'])} {each['nombre']} v{each['version']} {each['orden'].split()[-1]} [{who}]"
-        yield (
-            f"{line}: revealed"
-            if each["concedida"]
-            else Alert(f"{line}: refused. {each['motivo']}")
-        )
+    for request in result["accesos"]:
+        nodes = present([request["persona"], request["trabajo"]])
+        who = some([request["sesion"], *(node.nombre for node in nodes)])
+        secret = f"{request['nombre']} v{request['version']}"
+        line = f"{when(request['fecha'])} {secret} {request['orden'].split()[-1]} [{who}]"
+        if request["concedida"]:
+            yield f"{line}: revealed"
+        else:
+            yield Alert(f"{line}: refused. {request['motivo']}")
     if not result["accesos"]:
         yield "No secret has been asked for."
 
@@ -11130,7 +11235,10 @@ def show_requests(result: Requests) -> Iterator[str]:
 def show_rotation(result: Key) -> Iterator[str]:
     count = plural(result["cifrados"], "stored value")
     yield f"Encrypted {count} with the new key {result['clave_id']}, now in {result['fichero']}."
-    yield "Back that file up. Other machines cannot read or screen secrets until they have the new key."
+    yield (
+        "Back that file up."
+        " Other machines cannot read or screen secrets until they have the new key."
+    )
     yield result["otras_maquinas"]
 
 
@@ -11143,13 +11251,13 @@ NO_ARGUMENTS = arg(Kind("", refuse_argument))
 
 
 def revealed(call: GuardedCall, names: Collection[str]) -> dict[str, bytes]:
-    """The values of these secrets. A refusal undoes its transaction, so it is recorded in another."""
+    """The values of these secrets. A refusal undoes its transaction, so another records it."""
 
     def record(tx: Tx, refusal: TelarError) -> None:
         with contextlib.suppress(TelarError):  # only to know who asked
             call.admit(tx)
         tx.reason = masked(tx, refusal.message)
-        for name in dict.fromkeys(names):
+        for name in distinct(names):
             tx.open("consulta", secreto=find_secret(tx, name)["id"], concedida=False)
 
     try:
@@ -11183,17 +11291,14 @@ def cmd_boveda_guardar(
     $ printf %s "$PASSWORD" | telar boveda guardar web1-root --recurso web1
     """
     value = call.console.hidden(f"Value of {inert(nombre)}: ")
-    if not 0 < len(value.strip(b"\r\n")) <= len(value) <= MAX_TEXT:
-        raise BadInput(
-            "A secret's value must have 1 byte to 1 MiB.",
-            "Send it on stdin, or type it at the prompt.",
-        )
-    value = re.sub(rb"\r?\n\Z", b"", value) if linea else value
+    if not value.strip(b"\r\n") or len(value) > MAX_TEXT:
+        remedy = "Send it on stdin, or type it at the prompt."
+        raise BadInput("A secret's value must have 1 byte to 1 MiB.", remedy)
+    if linea:
+        value = re.sub(rb"\r?\n\Z", b"", value)
 
     def work(tx: Tx) -> Secret:
-        return store_secret(
-            tx, nombre, value, None if recurso is None else find(tx, recurso, "recurso"), reemplaza
-        )
+        return store_secret(tx, nombre, value, maybe_find(tx, recurso, "recurso"), reemplaza)
 
     return call.transact(work)
 
@@ -11238,20 +11343,20 @@ def cmd_boveda_ejecutar(
 
     $ telar boveda ejecutar --env PGPASSWORD=db-root -- psql -h db1 -c "SELECT 1"
     """
-    pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", each) for each in env]
-    variables = {pair[1]: pair[2] for pair in pairs if pair}
-    if len(variables) < len(env):
-        raise BadInput(
-            "--env takes VAR=NOMBRE, once for each variable.", "See `telar boveda ejecutar --help`."
-        )
+    variables = {}
+    for setting in env:
+        pair = re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", setting)
+        if not pair or pair[1] in variables:
+            message = "--env takes VAR=NOMBRE, once for each variable."
+            raise BadInput(message, "See `telar boveda ejecutar --help`.")
+        variables[pair[1]] = pair[2]
     values = revealed(call, variables.values())
     if call.console.raw:
-        return Outcome(
-            status=run_masked(comando, variables, values, (call.console.out, call.console.err))
-        )
-    outputs = io.BytesIO(), io.BytesIO()
+        streams = (call.console.out, call.console.err)
+        return Outcome(status=run_masked(comando, variables, values, streams))
+    outputs = (io.BytesIO(), io.BytesIO())
     code = run_masked(comando, variables, values, outputs)
-    out, err = (each.getvalue().decode(errors="replace") for each in outputs)
+    out, err = (output.getvalue().decode(errors="replace") for output in outputs)
     return Outcome({"codigo": code, "salida": out, "errores": err}, status=code)
 
 
@@ -11328,6 +11433,7 @@ def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUME
 # --- Reminders ---
 
 REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
+ARCHIVED_REMINDERS = "SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL"
 
 
 class Reminder(TypedDict):
@@ -11357,14 +11463,10 @@ class Finished(TypedDict):
 def add_reminder(
     tx: Tx, node: Node, due: datetime, text: str, every: str | None = None, chase: bool = False
 ) -> Reminder:
+    """One that is to `chase` a blocker ends by itself when its job is unblocked."""
+    node_id = usable(tx, node).id
     number = tx.open(
-        "aviso",
-        nodo=usable(tx, node).id,
-        texto=text,
-        fecha=due,
-        cada=every,
-        ancla=due,
-        de_bloqueo=chase,
+        "aviso", nodo=node_id, texto=text, fecha=due, cada=every, ancla=due, de_bloqueo=chase
     )
     return {"id": number, "nodo": node, "texto": text, "fecha": due, "cada": every}
 
@@ -11378,24 +11480,22 @@ def reminders(tx: Tx, until: datetime, limit: int, jobs: str = "TRUE") -> Remind
 
 
 def open_reminder(tx: Tx, number: int) -> Row:
-    found = tx.row(
-        "SELECT r.*, c.sesion FROM aviso r LEFT JOIN cambio c ON c.id = r.baja WHERE r.id = %s",
-        number,
-    )
-    if not found:
-        raise NotFound(f"There is no reminder {number}.", "See `telar aviso listar`.")
-    if found["baja"]:
-        ask = "SELECT n.nombre FROM marca m JOIN nodo n ON n.id = m.nodo WHERE m.clase = 'de_aviso' AND m.ref = %s"
+    ask = "SELECT r.*, c.sesion FROM aviso r LEFT JOIN cambio c ON c.id = r.baja WHERE r.id = %s"
+    reminder = tx.row(ask, number)
+    remedy = f"See {suggest('aviso listar')}."
+    if not reminder:
+        raise NotFound(f"There is no reminder {number}.", remedy)
+    if reminder["baja"]:
+        ask = """SELECT n.nombre FROM marca m JOIN nodo n ON n.id = m.nodo
+            WHERE m.clase = 'de_aviso' AND m.ref = %s"""
         job = tx.value(ask, number)
         fate = f"made it into the job {job}" if job else "finished it"
-        raise Conflict(
-            f"Reminder {number} is over: {found['sesion']} {fate}.", "See `telar aviso listar`."
-        )
-    return found
+        raise Conflict(f"Reminder {number} is over: {reminder['sesion']} {fate}.", remedy)
+    return reminder
 
 
 def finish_reminder(tx: Tx, reminder: Row, repeat: bool = True) -> Finished:
-    """End this occurrence. The next one gets its own number, so that two agents cannot skip one."""
+    """End this occurrence. The next gets its own number, so that two agents cannot skip one."""
     tx.close("aviso", "id = %s", reminder["id"])
     following: Occurrence | None = None
     if repeat and reminder["cada"]:
@@ -11423,27 +11523,26 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
 
 
 def reminder_line(reminder: Reminder) -> str:
-    about = f" {reminder['nodo'].nombre}" if isinstance(reminder["nodo"], Node) else ""
-    repeat = f" (every {english(reminder['cada'])})" if reminder["cada"] else ""
-    return f"  aviso {reminder['id']}  {when(reminder['fecha'])}{repeat}{about}: {clip(reminder['texto'], 300)}"
+    head = f"aviso {reminder['id']}  {when(reminder['fecha'])}"
+    if reminder["cada"]:
+        head += f" (every {english(reminder['cada'])})"
+    if isinstance(reminder["nodo"], Node):
+        head += f" {reminder['nodo'].nombre}"
+    return f"  {head}: {clip(reminder['texto'], 300)}"
 
 
 def show_reminders(result: Reminders) -> list[str]:
-    lines = [
-        *map(reminder_line, result["avisos"]),
-        *left_out(result["total"] - len(result["avisos"])),
-    ]
+    lines = list(map(reminder_line, result["avisos"]))
+    lines += left_out(result["total"] - len(lines))
     return lines or ["There are no reminders."]
 
 
 def show_finished_reminder(result: Finished) -> list[str]:
+    text = f"Reminder {result['id']} is over."
     following = result["siguiente"]
-    after = (
-        f" The next is reminder {following['id']}, on {when(following['fecha'])}."
-        if following
-        else ""
-    )
-    return [f"Reminder {result['id']} is over.{after}"]
+    if following:
+        text += f" The next is reminder {following['id']}, on {when(following['fecha'])}."
+    return [text]
 
 
 PERIOD = opt("Repeat it: dia, semana, mes or año.", one_of("PERIOD", PERIODS, "a period"))
@@ -11461,9 +11560,8 @@ def cmd_aviso_nuevo(
 
     $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
     """
-    return add_reminder(
-        tx, find(tx, nodo), parse_moment(fecha, tx.now), texto, cada and token(cada)
-    )
+    node = find(tx, nodo)
+    return add_reminder(tx, node, parse_moment(fecha, tx.now), texto, cada and token(cada))
 
 
 @command("aviso hecho", WAITING, FREE, show_finished_reminder)
@@ -11489,11 +11587,6 @@ def cmd_aviso_listar(tx: Tx, limite: int = rows_shown(50)) -> Reminders:
 # --- Approval ---
 
 
-APPROVALS = """SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha, c.sesion
-    FROM aprobacion a JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta
-    WHERE a.nodo = %s AND a.baja IS NULL ORDER BY a.id"""
-
-
 class Approval(TypedDict):
     persona: Node
     id: NotRequired[int]  # of the request, or of the approval
@@ -11507,9 +11600,21 @@ class Answered(JobChange):
     texto: str  # what was asked for
 
 
-def approvals(tx: Tx, job: int) -> list[Row]:
-    """The requests that wait, and the approvals that stand."""
-    return tx.rows(APPROVALS, job)
+class Consent(NamedTuple):
+    """A request to one person that waits, or their approval that stands."""
+
+    id: int
+    persona: int
+    concedida: bool
+    texto: str
+    fecha: datetime
+
+
+def approvals(tx: Tx, job: int) -> list[Consent]:
+    ask = """SELECT a.id, n.raiz AS persona, a.concedida, a.texto, c.fecha
+        FROM aprobacion a JOIN nodo n ON n.id = a.persona JOIN cambio c ON c.id = a.alta
+        WHERE a.nodo = %s AND a.baja IS NULL ORDER BY a.id"""
+    return tx.select(Consent, ask, job)
 
 
 def approval_quote(text: str) -> str:
@@ -11525,118 +11630,109 @@ def approvers(rules: Iterable[Rule]) -> dict[int, Node]:
 
 
 def approval_status(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Approval]:
-    """One row for each person whose approval the rules demand, or who was asked."""
-    latest = {row["persona"]: row for row in approvals(tx, job)}
+    """One for each person whose approval the rules demand, or who was asked."""
+    latest = {consent.persona: consent for consent in approvals(tx, job)}
     people = approvers(rules)
     people |= load(tx, latest.keys() - people.keys())
-    status: list[Approval] = []
-    for number, person in people.items():
-        status.append({"persona": person, "estado": "sin_pedir", "texto": None, "fecha": None})
-        if row := latest.get(number):
-            status[-1] |= {"id": row["id"], "texto": row["texto"], "fecha": row["fecha"]}
-            status[-1]["estado"] = "aprobado" if row["concedida"] else "pedido"
-    return status
+    found = []
+    for person in people.values():
+        approval = Approval(persona=person, estado="sin_pedir", texto=None, fecha=None)
+        consent = latest.get(person.id)
+        if consent:
+            approval |= {"id": consent.id, "texto": consent.texto, "fecha": consent.fecha}
+            approval["estado"] = "aprobado" if consent.concedida else "pedido"
+        found.append(approval)
+    return found
+
+
+def awaited_approvers(status: Iterable[Approval]) -> list[Node]:
+    return [approval["persona"] for approval in status if approval["estado"] != "aprobado"]
 
 
 def missing_approvals(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Refused]:
-    def remedy(person: Node) -> str:
+    missing = []
+    for person in awaited_approvers(approval_status(tx, job, rules)):
+        remedy = f"Ask before you act, with {suggest('pedir', 'what I will do')}."
         if tx.person:
-            return f"{person.nombre} runs `telar aprobar {job} --como {person.ref}`."
-        return 'Ask before you act, with `telar pedir "what I will do"`.'
-
-    awaited = (
-        each["persona"] for each in approval_status(tx, job, rules) if each["estado"] != "aprobado"
-    )
-    return [
-        Refused(f"it is not yet approved by {person.nombre}", remedy(person)) for person in awaited
-    ]
+            remedy = f"{person.nombre} runs `{command_line('aprobar', job, como=person.ref)}`."
+        missing.append(Refused(f"it is not yet approved by {person.nombre}", remedy))
+    return missing
 
 
 def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Holding:
     """Park the job until they answer. Whatever was approved before no longer counts."""
-    job, people = (
-        get(tx, lease.nodo),
-        approvers(rules_of(tx, lease.nodo)) | {person.id: person for person in asked},
-    )
+    job = get(tx, lease.nodo)
+    people = distinct_nodes([*approvers(rules_of(tx, job.id)).values(), *asked])
     if not people:
-        raise BadInput(
-            f"No rule of {job.nombre} names anyone to approve it.",
-            "Say whom to ask, with --a PERSONA.",
-        )
+        message = f"No rule of {job.nombre} names anyone to approve it."
+        raise BadInput(message, "Say whom to ask, with --a PERSONA.")
     tx.close("aprobacion", "nodo = %s", job.id)
-    for person in people.values():
+    commands = []
+    for person in people:
         tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
         link(tx, job, "bloqueado_por", person)
-    names = some(person.nombre for person in people.values())
-    note = f"Released by {lease.sesion}, to wait for the approval of {names}"
-    commands = [f"telar aprobar {job.ref} --como {person.ref}" for person in people.values()]
-    return {**end_lease(tx, lease, note), "personas": names, "ordenes": commands}
+        commands.append(command_line("aprobar", job.ref, como=person.ref))
+    note = f"Released by {lease.sesion}, to wait for the approval of {names_of(people)}"
+    return {**end_lease(tx, lease, note), "personas": names_of(people), "ordenes": commands}
 
 
-def _end_requests(tx: Tx, job: Node, requests: list[Row], cause: str) -> JobChange:
-    people = {row["persona"] for row in requests}
-    tx.close("aprobacion", "id IN %s", [row["id"] for row in requests])
+def _end_requests(tx: Tx, job: Node, requests: list[Consent], cause: str) -> JobChange:
+    people = {request.persona for request in requests}
+    tx.close("aprobacion", "id IN %s", [request.id for request in requests])
     waits = links(tx, [job.id], ["bloqueado_por"])
-    tx.close("enlace", "id IN %s", [each.id for each in waits if each.target in people])
+    close_links(tx, (edge for edge in waits if edge.target in people))
     return {"liberados": freed_jobs(settle(tx, [job.id], cause)), "trabajo": get(tx, job.id)}
 
 
-def approve(tx: Tx, job: Node, person: Node, request: int | None) -> Answered:
-    require_open(job)
-    standing = [row for row in approvals(tx, job.id) if row["persona"] == person.id]
-    if request is not None and request not in [row["id"] for row in standing]:
-        message = f"Request {request} of {job.nombre} no longer stands, so nothing was approved."
-        raise Conflict(message, "`telar bandeja` shows what is asked now.")
-    if not standing and person.id not in (demanded := approvers(rules_of(tx, job.id))):
+def _refuse_approver(tx: Tx, job: Node, person: Node, was_asked: bool) -> None:
+    demanded = approvers(rules_of(tx, job.id))
+    if not was_asked and person.id not in demanded:
         message = f"{person.nombre} was not asked to approve {job.nombre}, and no rule names them."
-        raise Refused(
-            message,
-            f"Its rules name: {some(each.nombre for each in demanded.values()) or 'nobody'}.",
-        )
+        raise Refused(message, f"Its rules name: {names_of(demanded.values()) or 'nobody'}.")
     lease = latest_lease(tx, "nodo", job.id)
     if lease and (lease.sesion == tx.session or (lease.agente and lease.agente == tx.agent)):
         message = f"{job.nombre} cannot be approved from the session that works on it."
-        raise Refused(
-            message, f"{person.nombre} must run the same command in a terminal of their own."
-        )
-    if standing and standing[-1]["concedida"]:
-        raise Conflict(
-            f"{person.nombre} has already approved {job.nombre}.",
-            f"`telar contexto {job.ref}` shows what.",
-        )
+        remedy = f"{person.nombre} must run the same command in a terminal of their own."
+        raise Refused(message, remedy)
+
+
+def approve(tx: Tx, job: Node, person: Node, request: int | None) -> Answered:
+    """Approve what was asked of this person or, if nothing was, the job as it stands."""
+    require_open(job)
+    theirs = [consent for consent in approvals(tx, job.id) if consent.persona == person.id]
+    if request is not None and request not in [consent.id for consent in theirs]:
+        message = f"Request {request} of {job.nombre} no longer stands, so nothing was approved."
+        raise Conflict(message, f"{suggest('bandeja')} shows what is asked now.")
+    _refuse_approver(tx, job, person, was_asked=bool(theirs))
+    if theirs and theirs[-1].concedida:
+        remedy = f"{suggest('contexto', job.ref)} shows what."
+        raise Conflict(f"{person.nombre} has already approved {job.nombre}.", remedy)
     as_it_stands = "\n".join([job.titulo, *task_texts(tx, job)])
-    text = standing[-1]["texto"] if standing else as_it_stands[: MAX_TEXT // 4]
+    text = theirs[-1].texto if theirs else as_it_stands[: MAX_TEXT // 4]
     tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=True, texto=text)
-    add_note(tx, job.id, f'{person.nombre} approved "{clip(text, 500)}"')
-    return {
-        **_end_requests(tx, job, standing, f"approved by {person.nombre}"),
-        "persona": person,
-        "texto": text,
-    }
+    add_note(tx, job.id, f"{person.nombre} approved {approval_quote(text)}")
+    change = _end_requests(tx, job, theirs, f"approved by {person.nombre}")
+    return {**change, "persona": person, "texto": text}
 
 
 def reject(tx: Tx, job: Node, person: Node) -> Answered:
-    """One refusal ends every request and approval. The job goes back to the queue, with the reason."""
+    """One refusal ends every request and approval, and the job goes back to the queue."""
     standing = approvals(tx, job.id)
-    if not (own := [row for row in standing if row["persona"] == person.id]):
-        raise Conflict(
-            f"{job.nombre} asks nothing of {person.nombre}.",
-            "`telar cola` shows who is being waited for.",
-        )
-    text = own[-1]["texto"]
-    add_note(tx, job.id, f'{person.nombre} rejected "{clip(text, 500)}"')
-    return {
-        **_end_requests(tx, job, standing, f"rejected by {person.nombre}"),
-        "persona": person,
-        "texto": text,
-    }
+    theirs = [consent for consent in standing if consent.persona == person.id]
+    if not theirs:
+        remedy = f"{suggest('cola')} shows who is being waited for."
+        raise Conflict(f"{job.nombre} asks nothing of {person.nombre}.", remedy)
+    text = theirs[-1].texto
+    add_note(tx, job.id, f"{person.nombre} rejected {approval_quote(text)}")
+    change = _end_requests(tx, job, standing, f"rejected by {person.nombre}")
+    return {**change, "persona": person, "texto": text}
 
 
 def show_request(result: Holding) -> Iterator[str]:
     job = result["trabajo"]
     yield f"{job.nombre} waits for the approval of {result['personas']}, and is no longer yours."
-    commands = " and ".join(f"`{each}`" for each in result["ordenes"])
-    yield f"  They run {commands}. Then take it again: `telar reservar {job.ref}`."
+    commands = " and ".join(f"`{line}`" for line in result["ordenes"])
+    yield f"  They run {commands}. Then take it again: `{command_line('reservar', job.ref)}`."
 
 
 @command("pedir", CHECKS, ACTIVE, show_request)
@@ -11651,10 +11747,11 @@ def cmd_pedir(
 
     $ telar pedir "Drop the table orders_old on db1"
     """
-    return leaving(
-        call,
-        lambda tx: ask_approval(tx, held_lease(tx), texto, [find(tx, n, "persona") for n in a]),
-    )
+
+    def work(tx: Tx) -> Holding:
+        return ask_approval(tx, held_lease(tx), texto, find_all(tx, a, "persona"))
+
+    return leaving(call, work)
 
 
 @command(
@@ -11675,9 +11772,8 @@ def cmd_aprobar(
 
     $ telar aprobar clean-up-orders --como ana
     """
-    return approve(
-        tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Approving")), peticion
-    )
+    job = find(tx, trabajo, "trabajo")
+    return approve(tx, job, get(tx, require_person(tx, "Approving")), peticion)
 
 
 @command(
@@ -11698,7 +11794,11 @@ def cmd_rechazar(
 
 # --- Measures ---
 
-MeasureKey = tuple[int, int, int]  # its rule, that rule's version, and its place in it
+
+class MeasureKey(NamedTuple):
+    rule: int
+    version: int  # of that rule
+    place: int  # among its measures
 
 
 class Measured(Measure):
@@ -11717,30 +11817,33 @@ class Failure(Written):
 
 
 def measures_of(rules: Iterable[Rule]) -> dict[MeasureKey, Measure]:
-    return {
-        (rule["id"], rule["version"], place): {**measure, "regla": rule["nombre"]}
-        for rule in rules
-        for place, measure in enumerate(rule.get("medidas", ()))
-    }
+    measures: dict[MeasureKey, Measure] = {}
+    for rule in rules:
+        for place, measure in enumerate(rule.get("medidas", ())):
+            key = MeasureKey(rule["id"], rule["version"], place)
+            measures[key] = {**measure, "regla": rule["nombre"]}
+    return measures
+
+
+PRINTED_NUMBER = r"(?<![\w.,-])[-+]?[.,]?[0-9](?:[0-9.,]*[0-9])?(?:[eE][-+]?[0-9]+)?"
+# 1200, 1.5 or 1,5; but not 1,200, whose comma may be for thousands.
+PLAIN_NUMBER = r"[^.,]*(\.[^.,]+|,([0-9]{1,2}|[0-9]{4,}))?"
 
 
 def judge(measure: Measure, ran: Ran) -> tuple[bool, str]:
     """Whether a run passes, and what it showed."""
-    if ran.status is None or ran.status < 0:
-        return (
-            False,
-            "it was stopped for taking too long"
-            if ran.status is None
-            else f"killed by signal {-ran.status}",
-        )
+    if ran.status is None:
+        return False, "it was stopped for taking too long"
+    if ran.status < 0:
+        return False, f"killed by signal {-ran.status}"
     if "minimo" not in measure and "maximo" not in measure:
         return ran.status == 0, f"exit {ran.status}"
-    last = "".join(ran.out.strip().splitlines()[-1:]).strip()
-    numbers = re.findall(r"(?<![\w.,-])[-+]?[.,]?[0-9](?:[0-9.,]*[0-9])?(?:[eE][-+]?[0-9]+)?", last)
-    # `grep -c` exits 1 with its 0, so a bare number counts; "error 404" from a failed command does not.
-    if len(numbers) != 1 or (ran.status and last != numbers[0]):
+    last_line = "".join(ran.out.strip().splitlines()[-1:]).strip()
+    numbers = re.findall(PRINTED_NUMBER, last_line)
+    # `grep -c` exits 1 with its 0, so a bare number counts. "error 404" from a failure does not.
+    if len(numbers) != 1 or (ran.status and last_line != numbers[0]):
         return False, f"its last line does not give one number (exit {ran.status})"
-    if not re.fullmatch(r"[^.,]*(\.[^.,]+|,([0-9]{1,2}|[0-9]{4,}))?", numbers[0]):
+    if not re.fullmatch(PLAIN_NUMBER, numbers[0]):
         return False, f"{numbers[0]} is ambiguous; print it without thousands separators"
     value = float(numbers[0].replace(",", "."))
     return measure.get("minimo", value) <= value <= measure.get("maximo", value), f"{value:.15g}"
@@ -11751,126 +11854,124 @@ def run_measure(
 ) -> Measured:
     ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets, folder)
     passed, shown = judge(measure, ran)
-    output = "" if passed else "\n".join(filter(None, (ran.out.strip(), ran.err.strip())))
-    output = "" if "PRIVATE KEY" in output or output == shown else output
+    output = "\n".join(present([ran.out.strip(), ran.err.strip()]))
+    if passed or output == shown or "PRIVATE KEY" in output:
+        output = ""
     return {**measure, "pasa": passed, "valor": shown, "salida": output}
 
 
 def measure_text(measured: Measured) -> str:
-    verdict = f"{'passed' if measured['pasa'] else 'FAILED'}: {measured['valor']} (needs {bounds(measured)})"
-    output = f"\n{measured['salida']}" if measured["salida"] else ""
-    return f"Measure {measured['nombre']} of {measured['regla']} {verdict}{output}"
+    name = f"Measure {measured['nombre']} of {measured['regla']}"
+    verdict = "passed" if measured["pasa"] else "FAILED"
+    summary = f"{name} {verdict}: {measured['valor']} (needs {bounds(measured)})"
+    return "\n".join(present([summary, measured["salida"]]))
 
 
 def record_measures(tx: Tx, job: int, runs: Mapping[MeasureKey, Measured], after: int) -> None:
-    for (rule, version, place), measured in runs.items():
-        row = {
-            "regla": rule,
-            "version": version,
-            "puesto": place,
-            "pasa": measured["pasa"],
-            "tras": after,
-        }
-        tx.open(
-            "medicion",
-            nodo=job,
-            linea=add_line(tx, job, "verificacion", measure_text(measured)),
-            **row,
-        )
+    """`after` is the last change before they began."""
+    for key, measured in runs.items():
+        line = add_line(tx, job, "verificacion", measure_text(measured))
+        which = {"regla": key.rule, "version": key.version, "puesto": key.place}
+        tx.open("medicion", nodo=job, linea=line, pasa=measured["pasa"], tras=after, **which)
 
 
 def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refused]:
-    if not (measures := measures_of(rules)):
+    """A refusal for each measure that has not passed since the job's last action."""
+    measures = measures_of(rules)
+    if not measures:
         return
-    acted = tx.value(
-        "SELECT COALESCE(MAX(alta), 0) FROM linea WHERE nodo = %s AND tipo = 'accion' AND auto = 0",
-        job,
-    )
-    ask = "SELECT regla, version, puesto, pasa, tras FROM medicion WHERE nodo = %s AND baja IS NULL ORDER BY id"
-    latest = {row[:3]: row[3:] for row in tx.tuples(ask, job)}
+    ask = """SELECT COALESCE(MAX(alta), 0) FROM linea
+        WHERE nodo = %s AND tipo = 'accion' AND auto = 0"""
+    last_action = tx.value(ask, job)
+    ask = """SELECT regla, version, puesto, pasa, tras FROM medicion
+        WHERE nodo = %s AND baja IS NULL ORDER BY id"""
+    faults: dict[MeasureKey, str | None] = dict.fromkeys(measures, "has not been run")
+    for rule, version, place, passed, after in tx.tuples(ask, job):
+        staleness = "ran before the last action" if after < last_action else None
+        faults[MeasureKey(rule, version, place)] = staleness if passed else "failed"
+    remedy = f"Run {suggest('verificar')} until all pass."
+    if tx.person:
+        remedy = "Add --verificar, which runs them."
     for key, measure in measures.items():
-        passed, after = latest.get(key, (None, 0))
-        if not passed or after < acted:
-            fault = (
-                "has not been run"
-                if passed is None
-                else "ran before the last action"
-                if passed
-                else "failed"
-            )
-            message = f"the measure {measure['nombre']} of {measure['regla']} {fault}"
-            yield Refused(
-                message,
-                "Add --verificar, which runs them."
-                if tx.person
-                else "Run `telar verificar` until all pass.",
-            )
+        if faults[key]:
+            name = f"the measure {measure['nombre']} of {measure['regla']}"
+            yield Refused(f"{name} {faults[key]}", remedy)
 
 
 def failed_measures(tx: Tx, job: int) -> list[Failure]:
     """Those whose last run failed."""
     ask = """SELECT m.regla, m.puesto, m.pasa, r.id, r.texto, r.fecha, r.sesion, l.cuerpo
-        FROM medicion m JOIN linea r ON r.id = m.linea LEFT JOIN lugar l ON l.alta = m.alta AND l.clase = 'medida'
+        FROM medicion m JOIN linea r ON r.id = m.linea
+        LEFT JOIN lugar l ON l.alta = m.alta AND l.clase = 'medida'
         WHERE m.nodo = %s AND m.baja IS NULL ORDER BY m.id"""
-    latest = {row[:2]: row[2:] for row in tx.tuples(ask, job)}.values()
-    return [
-        {
-            "id": line,
-            "texto": text,
-            "fecha": moment,
-            "sesion": session,
-            "lugar": place and json.loads(place),
-        }
-        for passed, line, text, moment, session, place in latest
-        if not passed
-    ]
+    latest: dict[tuple[int, int], Failure | None] = {}
+    for rule, position, passed, line, text, moment, session, body in tx.tuples(ask, job):
+        place = body and json.loads(body)
+        failure = Failure(id=line, texto=text, fecha=moment, sesion=session, lugar=place)
+        latest[rule, position] = None if passed else failure
+    return present(latest.values())
+
+
+class MeasurePlan(NamedTuple):
+    """What is read before a job's measures run."""
+
+    job: int
+    lease: Lease | None  # the caller's, if it holds that job
+    measures: dict[MeasureKey, Measure]
+    last_change: int
+    secrets: dict[str, str]
 
 
 def verify(
-    call: GuardedCall, seconds: float, whose: Callable[[Tx], int] | None = None
-) -> Verification:
-    """Read the measures, run them outside any transaction, and record them if the job is still ours.
+    call: GuardedCall, seconds: float, whose: Callable[[Tx], int]
+) -> tuple[Verification, list[str]]:
+    """Run the measures of the job that `whose` gives, outside any transaction, and record them.
 
-    `whose` gives the job, if it may be another than the active one.
+    Also returns a warning for each place that has the job's work, and in which they did not run.
     """
 
-    def subject(tx: Tx) -> tuple[int, Lease | None]:
-        job, lease = whose(tx) if whose else active_lease(tx).nodo, working_lease(tx)
-        return job, lease if lease and lease.nodo == job and lease.live(tx.now) else None
+    def lease_on_job(tx: Tx) -> Lease | None:
+        job = whose(tx)
+        lease = working_lease(tx)
+        return lease if lease and lease.nodo == job and lease.live(tx.now) else None
 
-    def read(tx: Tx) -> tuple[int, Lease | None, dict[MeasureKey, Measure], int, dict[str, str]]:
-        job, lease = subject(tx)
-        return job, lease, measures_of(enforced_rules(tx, job)), tx.last_change, known_secrets(tx)
+    def read(tx: Tx) -> MeasurePlan:
+        job = whose(tx)
+        measures = measures_of(enforced_rules(tx, job))
+        return MeasurePlan(job, lease_on_job(tx), measures, tx.last_change, known_secrets(tx))
 
     def record(tx: Tx) -> list[Visit]:
-        still = subject(tx)[1]
-        if lease and (still is None or still.id != lease.id):
-            raise Refused(
-                f"{lease.nombre} was given back while its measures ran.",
-                "Run `telar verificar` again.",
-            )
-        record_measures(tx, job, runs, after)
-        if runs and folder and lease:
-            store_place(tx, lease, "medida", checkout, place_of(checkout, folder, look=False))
-        return visits_of(tx, job)
+        lease = lease_on_job(tx)
+        if plan.lease and (lease is None or lease.id != plan.lease.id):
+            message = f"{plan.lease.nombre} was given back while its measures ran."
+            raise Refused(message, f"Run {suggest('verificar')} again.")
+        record_measures(tx, plan.job, runs, plan.last_change)
+        if runs and folder and plan.lease:
+            store_place(tx, plan.lease, "medida", checkout, place_of(checkout, folder, look=False))
+        return visits_of(tx, plan.job)
 
-    job, lease, measures, after, secrets = call.transact(read, writing=False)
-    folder, checkout = call.around.folder, call.around.checkout()
-    runs = {
-        key: run_measure(measure, seconds, secrets, folder) for key, measure in measures.items()
-    }
+    plan = call.transact(read, writing=False)
+    folder = call.around.folder
+    checkout = call.around.checkout()
+    runs = {}
+    for key, measure in plan.measures.items():
+        runs[key] = run_measure(measure, seconds, plan.secrets, folder)
     visits = call.transact(record)
-    if runs and lease and call.verb == "verificar":  # `cerrar` says it itself
-        call.warnings += misplaced_measures(visits, [], lease.id)
-    return {"medidas": list(runs.values()), "pasa": all(each["pasa"] for each in runs.values())}
+    warnings = list(misplaced_measures(visits, [], plan.lease.id)) if runs and plan.lease else []
+    passes = all(measured["pasa"] for measured in runs.values())
+    return {"medidas": list(runs.values()), "pasa": passes}, warnings
 
 
-def show_measures(result: Verification) -> list[str]:
-    lines = [
-        measure_text(each) if each["pasa"] else Alert(measure_text(each))
-        for each in result["medidas"]
-    ]
-    return lines or ["The rules of this job have no measures."]
+def failures_in(result: Verification) -> list[Measured]:
+    return [measured for measured in result["medidas"] if not measured["pasa"]]
+
+
+def show_measures(result: Verification) -> Iterator[str]:
+    for measured in result["medidas"]:
+        text = measure_text(measured)
+        yield text if measured["pasa"] else Alert(text)
+    if not result["medidas"]:
+        yield "The rules of this job have no measures."
 
 
 TIME_LIMIT = opt("Stop a command that takes longer.", Kind("SPAN", parse_span), default="5m")
@@ -11884,12 +11985,13 @@ def cmd_verificar(call: GuardedCall, tiempo: float = TIME_LIMIT) -> Outcome[Veri
 
     $ telar verificar --tiempo 10m
     """
-    result = verify(call, tiempo)
-    failed = some(each["nombre"] for each in result["medidas"] if not each["pasa"])
-    refusal = Refused(
-        f"These measures failed: {failed}.", "Mend the cause, and run `telar verificar` again."
-    )
-    return Outcome(result, refusal if failed else None)
+    result, warnings = verify(call, tiempo, lambda tx: active_lease(tx).nodo)
+    call.warnings += warnings
+    if result["pasa"]:
+        return Outcome(result)
+    failed = some(measured["nombre"] for measured in failures_in(result))
+    remedy = f"Mend the cause, and run {suggest('verificar')} again."
+    return Outcome(result, Refused(f"These measures failed: {failed}.", remedy))
 
 
 # --- Snapshots ---
@@ -11911,11 +12013,12 @@ class Snapshot(TypedDict, total=False):
 
 
 def path_digest(path: str) -> str:
-    """Of a file's content and mode; for a folder, of all that is in it. Links inside it are not followed."""
+    """Of a file's content and mode, or of all in a folder. Links inside it are not followed."""
     import hashlib
     import stat
 
-    whole, pending = sha256(), [os.path.realpath(path)]
+    whole = sha256()
+    pending = [os.path.realpath(path)]
     for entry in pending:
         mode = os.lstat(entry).st_mode
         content = os.fsencode(os.readlink(entry)) if stat.S_ISLNK(mode) else b""
@@ -11933,9 +12036,8 @@ def take_digest(how: Look, seconds: float, secrets: Mapping[str, str]) -> str:
         try:
             return path_digest(how["ruta"])
         except OSError as error:
-            raise BadInput(
-                f"Cannot read {error.filename}: {error.strerror}.", "Check the path."
-            ) from None
+            message = f"Cannot read {error.filename}: {error.strerror}."
+            raise BadInput(message, "Check the path.") from None
     ran = run_limited(how["orden"], seconds, secrets, how["carpeta"])
     if ran.status != 0:
         fate = "took too long" if ran.status is None else f"exited with {ran.status}"
@@ -11948,10 +12050,12 @@ def last_snapshot(tx: Tx, resource: Node) -> Row:
     """Only what this sesion saw during this job counts, so no command of another's is ever run."""
     ask = f"""SELECT r.* {owned("foto")} AND r.trabajo <=> %s AND r.pasa IS NULL AND r.baja IS NULL
         AND (SELECT sesion FROM cambio WHERE id = r.alta) = %s ORDER BY r.id DESC LIMIT 1"""
-    if not (found := tx.row(ask, [resource.id], tx.job, tx.session)):
+    snapshot = tx.row(ask, [resource.id], tx.job, tx.session)
+    if not snapshot:
         message = f"You have taken no snapshot of {resource.nombre} in this job."
-        raise NotFound(message, f"Take one with `telar foto tomar {resource.ref} --ruta PATH`.")
-    return found | {"cuerpo": json.loads(found["cuerpo"])}
+        remedy = f"Take one with {suggest('foto tomar', resource.ref, ruta='PATH')}."
+        raise NotFound(message, remedy)
+    return snapshot | {"cuerpo": json.loads(snapshot["cuerpo"])}
 
 
 def record_snapshot(tx: Tx, resource: Node, how: Look, seen: str, after: int) -> Snapshot:
@@ -11965,39 +12069,44 @@ def record_snapshot(tx: Tx, resource: Node, how: Look, seen: str, after: int) ->
 def record_check(
     tx: Tx, resource: Node, snapshot: Row, seen: str | None, trouble: str
 ) -> Outcome[Snapshot]:
-    """The record of a failed check is committed too; the verdict comes after it."""
-    events = history(tx, [resource.id], ("dato", "juicio"), snapshot["tras"], others=True)[0]
+    """A failure is returned and not raised, so that its record is committed too."""
+    events, _ = history(tx, [resource.id], ("dato", "juicio"), snapshot["tras"], others=True)
     changers = sorted({event["sesion"] for event in events if event["clase"] != "confirmado"})
     faults = []
-    if seen != snapshot["huella"]:
-        faults.append(
-            f"it cannot be looked at again ({trouble})" if seen is None else "its content differs"
-        )
+    if seen is None:
+        faults.append(f"it cannot be looked at again ({trouble})")
+    elif seen != snapshot["huella"]:
+        faults.append("its content differs")
     if changers:
         faults.append(f"{some(changers)} changed its facts")
     taken = {"cuerpo": snapshot["cuerpo"], "tras": snapshot["tras"]}
     tx.open("foto", nodo=resource.id, trabajo=tx.job, huella=seen, pasa=not faults, **taken)
-    state = f"not what you looked at: {'; '.join(faults)}" if faults else "as in its snapshot"
-    verdict = f"{resource.nombre} is {state}"
+    if not faults:
+        add_note(tx, tx.job or resource.id, f"{resource.nombre} is as in its snapshot")
+        return Outcome({"recurso": resource, "huella": seen, "igual": True})
+    verdict = f"{resource.nombre} is not what you looked at: {'; '.join(faults)}"
     add_note(tx, tx.job or resource.id, verdict)
-    if faults:
-        remedy = f"Do not go on. Read `telar ver {resource.ref}`, look at it again, and take a new snapshot."
-        return Outcome(error=Conflict(verdict + ".", remedy))
-    return Outcome({"recurso": resource, "huella": seen, "igual": True})
+    reading = suggest("ver", resource.ref)
+    remedy = f"Do not go on. Read {reading}, look at it again, and take a new snapshot."
+    return Outcome(error=Conflict(f"{verdict}.", remedy))
 
 
 def snapshots_pass(tx: Tx, job: int, resources: Collection[int]) -> bool:
-    """Whether the job took a foto of one of its resources (of any, if it has none), and each was last checked well."""
+    """Whether the job has snapshots of these resources, and the last check of each passed.
+
+    For a job that uses no resource, a snapshot of any counts.
+    """
     ask = """SELECT n.raiz, f.pasa FROM foto f JOIN nodo n ON n.id = f.nodo
         WHERE f.trabajo = %s AND f.baja IS NULL ORDER BY f.id"""
-    latest = dict(tx.tuples(ask, job))
-    relevant = [
-        passed for resource, passed in latest.items() if resource in resources or not resources
-    ]
-    return bool(relevant) and all(relevant)
+    passed = dict(tx.tuples(ask, job))
+    relevant = [resource for resource in passed if resource in resources or not resources]
+    return bool(relevant) and all(map(passed.get, relevant))
 
 
-TOOK_A_FOTO = "Took a snapshot of {recurso.nombre}. Just before you change it: `telar foto comprobar {recurso.ref}`."
+TOOK_A_FOTO = (
+    "Took a snapshot of {recurso.nombre}."
+    " Just before you change it: `telar foto comprobar {recurso.ref}`."
+)
 FOTO_EFFECTS = ("runs programs", "reads files")
 
 
@@ -12014,18 +12123,18 @@ def cmd_foto_tomar(
     $ telar foto tomar web1 --ruta /etc/nginx
     $ telar foto tomar web1 -- ssh web1 cat /etc/nginx/nginx.conf
     """
+
+    def read(tx: Tx) -> tuple[Node, int, dict[str, str]]:
+        return find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)
+
     if bool(ruta) == bool(comando):
-        raise BadInput(
-            "A snapshot is of a path or of a command's output.", "Give --ruta PATH, or -- COMMAND."
-        )
-    how: Look = (
-        {"ruta": os.path.abspath(ruta)}
-        if ruta
-        else {"orden": list(comando), "carpeta": os.getcwd()}
-    )
-    resource, after, secrets = call.transact(
-        lambda tx: (find(tx, recurso, "recurso"), tx.last_change, known_secrets(tx)), writing=False
-    )
+        message = "A snapshot is of a path or of a command's output."
+        raise BadInput(message, "Give --ruta PATH, or -- COMMAND.")
+    if ruta:
+        how = Look(ruta=os.path.abspath(ruta))
+    else:
+        how = Look(orden=list(comando), carpeta=os.getcwd())
+    resource, after, secrets = call.transact(read, writing=False)
     seen = take_digest(how, tiempo, secrets)
     return call.transact(lambda tx: record_snapshot(tx, resource, how, seen, after))
 
@@ -12052,7 +12161,8 @@ def cmd_foto_comprobar(
         return resource, last_snapshot(tx, resource), known_secrets(tx)
 
     resource, snapshot, secrets = call.transact(read, writing=False)
-    seen, trouble = None, ""
+    seen = None
+    trouble = ""
     try:
         seen = take_digest(snapshot["cuerpo"], tiempo, secrets)
     except BadInput as error:
@@ -12061,7 +12171,7 @@ def cmd_foto_comprobar(
 
 
 # === 6. The day ===
-# What an agent does, from the queue to closing a job; how anyone looks back at it; and what needs a person.
+# What an agent does, from the queue to closing a job; looking back; and what needs a person.
 
 
 # --- Whose work ---
@@ -12077,13 +12187,14 @@ FILTERS = {
     "todo": opt("Ignore TELAR_ETIQUETA, and this repository."),
 }
 
-# Ids of no node. Asked about one row alone, the server would first make every walk of a filter, needed or not.
+# Ids of no node, to add to a list of ids. Asked about one row alone, the server would first make
+# every walk of a filter, needed or not.
 PADDING = (0, -1)
 
 
 def has_trait(traits: Iterable[object], walked: str) -> str:
-    """SQL: node n has one of these traits. If its traits are not listed, the query `walked` tells."""
-    listing = " OR ".join(f"INSTR(n.rasgos, ',{each},')" for each in traits) or "FALSE"
+    """SQL: node n has one of these traits. If it has too many to list, the query `walked` tells."""
+    listing = " OR ".join(f"INSTR(n.rasgos, ',{trait},')" for trait in traits) or "FALSE"
     return f"({listing} OR (n.rasgos = '{UNLISTED}' AND n.id IN ({walked})))"
 
 
@@ -12094,83 +12205,80 @@ def has_tag(tag: str) -> str:
     return has_trait([tag_trait(tag)], reach(back=["parte_de"]) % tagged + "SELECT id FROM w")
 
 
-def leads_to(nodes: Collection[int], doors: Iterable[int], relations: Sequence[str] = SCOPE) -> str:
-    """SQL: node n reaches one of `nodes` along these links. A job does so through one of `doors`."""
-    ids = f"({', '.join(map(str, [0, *nodes]))})"
-    return has_trait(doors, reach(back=relations) % ids + f"SELECT id FROM w WHERE id NOT IN {ids}")
+def leads_to(routes: Mapping[int, Iterable[int]], relations: Sequence[str] = SCOPE) -> str:
+    """SQL: node n reaches, along these links, one of the nodes whose `routes_to` are given."""
+    ids = id_list(routes)
+    walked = reach(back=relations) % ids + f"SELECT id FROM w WHERE id NOT IN {ids}"
+    return has_trait(itertools.chain.from_iterable(routes.values()), walked)
 
 
-def routes_to(tx: Tx, resources: str) -> defaultdict[int, list[int]]:
-    """For each resource that the SQL gives: itself, and the resources and procedures through which a job uses it."""
-    ask = (
-        reach(back=SCOPE, apart=True, only="e.de_trabajo = 0") % f"({resources})"
-        + "SELECT semilla, id FROM w"
-    )
-    found = defaultdict(list)
-    for resource, door in tx.tuples(ask):
-        found[resource].append(door)
-    return found
+def routes_to(tx: Tx, resources: str) -> dict[int, list[int]]:
+    """For each resource that the SQL gives: itself, and all but jobs that lead to it.
+
+    A job uses the resource if it uses or follows any of those.
+    """
+    walk_back = reach(back=SCOPE, apart=True, only="e.de_trabajo = 0") % resources
+    routes: dict[int, list[int]] = {}
+    for resource, through in tx.tuples(walk_back + "SELECT semilla, id FROM w"):
+        routes.setdefault(resource, []).append(through)
+    return routes
 
 
 class Selection:
-    """What some filters keep, as SQL over a node n. A part counts as having its parents' tags and resources."""
+    """What some filters keep, as SQL over a node n. A part has its parents' tags and resources."""
 
     def __init__(
         self, tx: Tx, options: Row, checkout: Checkout | None = None, of_jobs: bool = True
     ) -> None:
-        """With a checkout of a registered repository, `here` is false of the jobs that use only others."""
+        """With a checkout of a registered repository, other repositories' jobs are not kept."""
         given = {name: listed(options.get(name)) for name in FILTERS if name != "todo"}
         self.is_asked = any(given.values())
-        by_default = (
-            of_jobs and not (given["etiqueta"] or options.get("todo")) and tx.call.caller.tags
-        )
-        tags = [valid_text(str(each), "A tag") for each in by_default or given["etiqueta"]]
-        without = [valid_text(str(each), "A tag") for each in given["sin_etiqueta"]]
+        takes_default = of_jobs and not given["etiqueta"] and not options.get("todo")
+        self.default_tags = tx.call.caller.tags if takes_default else ()
+        self._conditions: dict[str, str] = {}  # each filter's SQL, by what it keeps in words
+        self._add_tags(given["etiqueta"], given["sin_etiqueta"])
         used = find_all(tx, list(map(str, given["usa"])), "recurso")
-        parents = find_all(
-            tx, list(map(str, given["parte_de"])), "trabajo" if of_jobs else "recurso"
-        )
-        doors = routes_to(tx, ", ".join(str(node.id) for node in used)) if used else {}
-        filters = [
-            *(
-                (f"tagged {tag}" + (" (TELAR_ETIQUETA)" if by_default else ""), has_tag(tag))
-                for tag in tags
-            ),
-            *((f"not tagged {tag}", f"NOT {has_tag(tag)}") for tag in without),
-            *((f"using {node.nombre}", leads_to([node.id], doors[node.id])) for node in used),
-            *(
-                (f"part of {node.nombre}", leads_to([node.id], [node.id], ["parte_de"]))
-                for node in parents
-            ),
-            *(
-                (f"of priority {each} or more urgent", f"n.prioridad <= {each}")
-                for each in given["prioridad"]
-            ),
-        ]
-        self.words = ", ".join(words for words, _ in filters) or None
-        self.asked = " AND ".join(condition for _, condition in filters) or "TRUE"
+        routes = routes_to(tx, id_list(ids_of(used))) if used else {}
+        for node in used:
+            self._conditions[f"using {node.nombre}"] = leads_to({node.id: routes[node.id]})
+        parent_type: NodeType = "trabajo" if of_jobs else "recurso"
+        for node in find_all(tx, list(map(str, given["parte_de"])), parent_type):
+            is_part = leads_to({node.id: [node.id]}, ["parte_de"])
+            self._conditions[f"part of {node.nombre}"] = is_part
+        for priority in given["prioridad"]:
+            words = f"of priority {priority} or more urgent"
+            self._conditions[words] = f"n.prioridad <= {priority}"
+        self.words = ", ".join(self._conditions) or None
+        self.asked = " AND ".join(self._conditions.values()) or "TRUE"
         self.here = "TRUE" if options.get("todo") else self._of_this_repository(tx, checkout, used)
         self.kept = self.asked if self.here == "TRUE" else f"{self.asked} AND {self.here}"
 
+    def _add_tags(self, wanted: Sequence[object], unwanted: Sequence[object]) -> None:
+        for tag in self.default_tags:
+            self._conditions[f"tagged {tag} (TELAR_ETIQUETA)"] = has_tag(valid_text(tag, "A tag"))
+        for tag in map(str, wanted):
+            self._conditions[f"tagged {tag}"] = has_tag(valid_text(tag, "A tag"))
+        for tag in map(str, unwanted):
+            self._conditions[f"not tagged {tag}"] = f"NOT {has_tag(valid_text(tag, 'A tag'))}"
+
     @staticmethod
     def _of_this_repository(tx: Tx, checkout: Checkout | None, used: Iterable[Node]) -> str:
-        if not (own := repository(tx, checkout)[1]):
+        """SQL that is false of the jobs that use only other repositories."""
+        own = repository(tx, checkout).resource
+        if not own:
             return "TRUE"
-        others = routes_to(tx, "SELECT n.raiz FROM repositorio r JOIN nodo n ON n.id = r.nodo")
-        ours = others.pop(own, [own])
+        others = routes_to(tx, "(SELECT n.raiz FROM repositorio r JOIN nodo n ON n.id = r.nodo)")
+        ours = {own: others.pop(own, [own])}
         if not others or any(node.id in others for node in used):
             return "TRUE"
-        return f"(NOT {leads_to(others, itertools.chain(*others.values()))} OR {leads_to([own], ours)})"
+        return f"(NOT {leads_to(others)} OR {leads_to(ours)})"
 
     def among(self, tx: Tx, nodes: Collection[int]) -> set[int]:
+        """Those of these nodes that it keeps."""
         if self.kept == "TRUE" or not nodes:
             return set(nodes)
-        return set(
-            tx.column(
-                f"SELECT id FROM nodo n FORCE INDEX (PRIMARY) WHERE id IN %s AND {self.kept}",
-                {*nodes, *PADDING},
-            )
-        )
+        ask = f"SELECT id FROM nodo n FORCE INDEX (PRIMARY) WHERE id IN %s AND {self.kept}"
+        return set(tx.column(ask, {*nodes, *PADDING}))
 
 
 def elsewhere_note(count: int) -> str:
@@ -12218,85 +12326,107 @@ class Queue(TypedDict):
 
 
 def offered(condition: str) -> str:
-    """SQL for the free jobs n that meet a condition. It takes the present time, and the jobs that are held."""
-    return f"""FROM nodo n FORCE INDEX (turno)
-        WHERE n.libre = 1 AND {condition} AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s"""
+    """SQL for the free jobs n that meet a condition. It takes the time, and the jobs now held."""
+    return f"""FROM nodo n FORCE INDEX (turno) WHERE n.libre = 1 AND {condition}
+        AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s"""
 
 
 def free_jobs(tx: Tx, held: Collection[int], limit: int, chosen: Selection) -> list[Node]:
     """The page is found in the index alone, and only then read."""
     first = f"SELECT n.id {offered(chosen.kept)} ORDER BY {QUEUE_ORDER}{at_most(limit)}"
-    ask = f"""SELECT {NODE_COLUMNS} FROM ({first}) k STRAIGHT_JOIN nodo n ON n.id = k.id {WITH_VERSION}
-        ORDER BY {QUEUE_ORDER}"""
+    ask = f"""SELECT {NODE_COLUMNS} FROM ({first}) k STRAIGHT_JOIN nodo n ON n.id = k.id
+        {WITH_VERSION} ORDER BY {QUEUE_ORDER}"""
     return [as_node(row) for row in tx.rows(ask, tx.now, held)]
 
 
 def count_free(tx: Tx, held: Collection[int], condition: str) -> int:
-    """They are counted whole and the few exceptions taken off, which is a third of the cost of leaving those out."""
+    """To count them all and take off the few exceptions costs a third of leaving those out."""
     count = "SELECT COUNT(*) FROM nodo n FORCE INDEX"
-    ask = f"""{count} (turno) WHERE libre = 1 AND {condition}
-        UNION ALL {count} (diferidos) WHERE libre = 1 AND no_antes > %(now)s AND id NOT IN %(held)s AND {condition}
-        UNION ALL {count} (PRIMARY) WHERE libre = 1 AND id IN %(held)s AND {condition}"""
+    free = f"WHERE libre = 1 AND {condition}"
+    ask = f"""{count} (turno) {free}
+        UNION ALL {count} (diferidos) {free} AND no_antes > %(now)s AND id NOT IN %(held)s
+        UNION ALL {count} (PRIMARY) {free} AND id IN %(held)s"""
     whole, deferred, taken = tx.column(ask, now=tx.now, held={*held, *PADDING})
     return int(whole - deferred - taken)
 
 
 def count_elsewhere(tx: Tx, chosen: Selection) -> int:
     """The free jobs that the filters keep, but are another repository's."""
+    if chosen.here == "TRUE":
+        return 0
     ask = f"SELECT COUNT(*) {offered(f'NOT {chosen.here} AND {chosen.asked}')}"
-    return 0 if chosen.here == "TRUE" else int(tx.value(ask, tx.now, holders(tx)))
+    return int(tx.value(ask, tx.now, holders(tx)))
 
 
-def queue_counts(chosen: Selection) -> str:
-    """SQL for how many jobs are blocked and deferred, and for when the last prune was."""
-    return f"""SELECT
+class QueueCounts(NamedTuple):
+    blocked: int
+    deferred: int
+    pruned: datetime | None  # when the last prune was, or else the first change
+
+
+def queue_counts(tx: Tx, chosen: Selection) -> QueueCounts:
+    ask = f"""SELECT
         (SELECT COUNT(*) FROM nodo n FORCE INDEX (estados)
-            WHERE tipo = 'trabajo' AND estado = 'bloqueado' AND {chosen.kept}),
-        (SELECT COUNT(*) FROM nodo n FORCE INDEX (diferidos) WHERE no_antes > %s AND cerrado IS NULL AND {chosen.kept}),
-        (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1))"""
+            WHERE tipo = 'trabajo' AND estado = 'bloqueado' AND {chosen.kept}) AS blocked,
+        (SELECT COUNT(*) FROM nodo n FORCE INDEX (diferidos)
+            WHERE no_antes > %s AND cerrado IS NULL AND {chosen.kept}) AS deferred,
+        (SELECT fecha FROM cambio WHERE id = COALESCE((SELECT MAX(alta) FROM poda), 1)) AS pruned"""
+    return tx.select(QueueCounts, ask, tx.now)[0]
 
 
 def awaited_people(tx: Tx, limit: int, jobs: str) -> Page[Wait]:
-    source = f"""FROM nodo p FORCE INDEX (estados) {hop("p.id", ["bloqueado_por"], back=True, far=False)}
+    """The waits on a person, of the jobs n where the condition `jobs` holds."""
+    select = "p.id AS persona, n.id AS trabajo, c.fecha AS desde, c.motivo"
+    source = f"""FROM nodo p FORCE INDEX (estados)
+        {hop("p.id", ["bloqueado_por"], back=True, far=False)}
         STRAIGHT_JOIN nodo n ON n.id = e.origen STRAIGHT_JOIN cambio c ON c.id = e.alta
         WHERE p.tipo = 'persona' AND n.cerrado IS NULL AND {jobs}"""
-    found, total = tx.page(
-        "p.id AS persona, n.id AS trabajo, c.fecha AS desde, c.motivo", source, "e.id", limit
-    )
+    found, total = tx.page(select, source, "e.id", limit)
     return with_nodes(tx, found, "persona", "trabajo"), total
 
 
+def taken_jobs(tx: Tx, limit: int, chosen: Selection) -> Page[Taken]:
+    """The held jobs that the filters keep, and the caller's own in any case."""
+    kept = chosen.among(tx, holders(tx))
+    leases = [
+        lease for lease in holders(tx).values() if lease.nodo in kept or lease.sesion == tx.session
+    ]
+    nodes = load(tx, (lease.nodo for lease in up_to(limit, leases)))
+    taken: list[Taken] = []
+    for lease in up_to(limit, leases):
+        card = nodes[lease.nodo].card()
+        taken.append({**card, "sesion": lease.sesion, "hasta": lease.hasta, "visto": lease.visto})
+    return taken, len(leases)
+
+
 def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
-    side, everyone = limit and max(limit, SIDE_LIST), holders(tx)
-    jobs = free_jobs(tx, everyone, limit, chosen)
-    others = count_elsewhere(tx, chosen)
-    free = len(jobs) if len(jobs) != limit else count_free(tx, everyone, chosen.asked) - others
-    blocked, deferred, pruned = tx.tuples(queue_counts(chosen), tx.now)[0]
+    side_limit = limit and max(limit, SIDE_LIST)
+    jobs = free_jobs(tx, holders(tx), limit, chosen)
+    elsewhere = count_elsewhere(tx, chosen)
+    total = len(jobs)
+    if total == limit:
+        total = count_free(tx, holders(tx), chosen.asked) - elsewhere
+    counts = queue_counts(tx, chosen)
     still_open = "SELECT nodo, sesion FROM reserva WHERE baja IS NULL AND nodo IN %s"
-    lapsed = dict(tx.tuples(still_open, [job.id for job in jobs]))
-    due = reminders(tx, today_at(tx.now, clock.max), side, chosen.kept)
-    (waits, waits_total), kept = awaited_people(tx, side, chosen.kept), chosen.among(tx, everyone)
-    held = [lease for job, lease in everyone.items() if job in kept or lease.sesion == tx.session]
-    shown = held[: side or None]
-    nodes = load(tx, (lease.nodo for lease in shown))
+    lapsed = dict(tx.tuples(still_open, ids_of(jobs)))
+    due = reminders(tx, today_at(tx.now, clock.max), side_limit, chosen.kept)
+    waits, waits_total = awaited_people(tx, side_limit, chosen.kept)
+    taken, taken_total = taken_jobs(tx, side_limit, chosen)
     return {
         "trabajos": [{**job.card(), "caducada": lapsed.get(job.id)} for job in jobs],
-        "total": free,
-        "bloqueados": blocked,
-        "aplazados": deferred,
+        "total": total,
+        "bloqueados": counts.blocked,
+        "aplazados": counts.deferred,
         "filtro": chosen.words,
-        "otros_repositorios": others,
+        "otros_repositorios": elsewhere,
         "avisos": due["avisos"],
-        "reservados": [
-            {**nodes[r.nodo].card(), "sesion": r.sesion, "hasta": r.hasta, "visto": r.visto}
-            for r in shown
-        ],
+        "reservados": taken,
         "esperas": waits,
-        "poda_pendiente": bool(pruned and tx.now - pruned > PRUNE_EVERY),
+        "poda_pendiente": bool(counts.pruned and tx.now - counts.pruned > PRUNE_EVERY),
         "omitidos": {
-            "trabajos": free - len(jobs),
+            "trabajos": total - len(jobs),
             "avisos": due["total"] - len(due["avisos"]),
-            "reservados": len(held) - len(shown),
+            "reservados": taken_total - len(taken),
             "esperas": waits_total - len(waits),
         },
         "sesion": tx.session,
@@ -12305,64 +12435,67 @@ def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
 
 
 def _queue_notes(job: Queued, now: datetime) -> str:
-    notes = (
-        [f"{'overdue since' if job['vence'] < now else 'due'} {when(job['vence'])}"]
-        if job["vence"]
-        else []
-    )
+    notes = []
+    if job["vence"]:
+        state = "overdue since" if job["vence"] < now else "due"
+        notes.append(f"{state} {when(job['vence'])}")
     if job["estado"] == "abierto":
         notes.append(f"lease lapsed ({job['caducada']})" if job["caducada"] else "started")
     return " · ".join(notes)
 
 
 def _held_line(job: Taken, result: Queue) -> str:
-    holder = f"{job['sesion']} (you)" if job["sesion"] == result["sesion"] else job["sesion"]
-    return f"  {job['nombre']}: {holder} until {when(job['hasta'])}, seen {ago(job['visto'], result['ahora'])}"
+    holder = job["sesion"]
+    if holder == result["sesion"]:
+        holder += " (you)"
+    seen = ago(job["visto"], result["ahora"])
+    return f"  {job['nombre']}: {holder} until {when(job['hasta'])}, seen {seen}"
 
 
 def _wait_line(wait: Wait) -> str:
-    reason = f": {clip(wait['motivo'], 200)}" if wait["motivo"] else ""
-    return f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre} since {when(wait['desde'])}{reason}"
+    line = f"  {wait['trabajo'].nombre} waits for {wait['persona'].nombre}"
+    line += f" since {when(wait['desde'])}"
+    return f"{line}: {clip(wait['motivo'], 200)}" if wait["motivo"] else line
+
+
+def _free_job_lines(jobs: Sequence[Queued], now: datetime) -> Iterator[str]:
+    room = screen_width()
+    id_width = max((len(str(job["id"])) for job in jobs), default=0)
+    name_width = min(room // 2 - 4, max((width(job["nombre"]) for job in jobs), default=0))
+    for job in jobs:
+        name = pad(clip(job["nombre"], name_width), name_width)
+        start = f"  {job['id']:>{id_width}}  P{job['prioridad']}  {name}  "
+        yield start + clip(job["titulo"], room - width(start))
+        notes = _queue_notes(job, now)
+        if notes:
+            yield Alert(" " * (id_width + 8) + clip(notes, room - id_width - 8))
 
 
 def show_queue(result: Queue) -> Iterator[str]:
-    jobs, now, omitted, room = (
-        result["trabajos"],
-        result["ahora"],
-        result["omitidos"],
-        screen_width(),
-    )
-    yield Heading(
-        f"COLA ({result['total']} free" + (f", {result['filtro']})" if result["filtro"] else ")")
-    )
-    digits = max((len(str(job["id"])) for job in jobs), default=0)
-    names = min(room // 2 - 4, max((width(job["nombre"]) for job in jobs), default=0))
-    for job in jobs:
-        start = f"  {job['id']:>{digits}}  P{job['prioridad']}  {pad(clip(job['nombre'], names), names)}  "
-        yield start + clip(job["titulo"], room - width(start))
-        if notes := _queue_notes(job, now):
-            yield Alert(" " * (digits + 8) + clip(notes, room - digits - 8))
+    omitted = result["omitidos"]
+    summary = ", ".join(present([f"{result['total']} free", result["filtro"]]))
+    yield Heading(f"COLA ({summary})")
+    yield from _free_job_lines(result["trabajos"], result["ahora"])
     yield from left_out(omitted["trabajos"], "  ")
-    if not jobs and result["filtro"]:
+    if not result["trabajos"] and result["filtro"]:
         yield "  No such job is free to take. `telar cola --todo` shows all."
-    elif not jobs:
+    elif not result["trabajos"]:
         yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
     if result["otros_repositorios"]:
         yield Aside(f"  {elsewhere_note(result['otros_repositorios'])}")
-    yield from section(
-        "AVISOS", [*map(reminder_line, result["avisos"]), *left_out(omitted["avisos"], "  ")]
-    )
+    due = list(map(reminder_line, result["avisos"]))
+    yield from section("AVISOS", due + left_out(omitted["avisos"], "  "))
     held = [_held_line(job, result) for job in result["reservados"]]
     yield from section("RESERVADOS", held + left_out(omitted["reservados"], "  "))
-    yield from section(
-        "ESPERAS", [*map(_wait_line, result["esperas"]), *left_out(omitted["esperas"], "  ")]
-    )
-    others = (
-        (result["bloqueados"], "blocked (`telar mapa`)"),
-        (result["aplazados"], "put off (`telar listar --aplazados`)"),
-    )
-    if counts := some(f"{count} {word}" for count, word in others if count):
-        yield from ("", Aside(f"Also: {counts}."))
+    waits = list(map(_wait_line, result["esperas"]))
+    yield from section("ESPERAS", waits + left_out(omitted["esperas"], "  "))
+    others = []
+    if result["bloqueados"]:
+        others.append(f"{result['bloqueados']} blocked (`telar mapa`)")
+    if result["aplazados"]:
+        others.append(f"{result['aplazados']} put off (`telar listar --aplazados`)")
+    if others:
+        yield from ("", Aside(f"Also: {some(others)}."))
     if result["poda_pendiente"]:
         yield from ("", Alert("The monthly prune is due; `telar poda` shows what it would do."))
 
@@ -12371,8 +12504,8 @@ def show_queue(result: Queue) -> Iterator[str]:
 def cmd_cola(call: GuardedCall, limite: int = rows_shown(20), **filters: Any) -> Queue:
     """Show the jobs that are free to take.
 
-    They come by priority, due date, started before new, and oldest first; then what is due, held or
-    waiting. In a registered repository, others' are left out.
+    They come by priority, due date, started before new, and oldest first; then what is due, held
+    or waiting. In a registered repository, others' are left out.
 
     $ telar cola --etiqueta ops --prioridad 1
     """
@@ -12385,10 +12518,14 @@ def cmd_cola(call: GuardedCall, limite: int = rows_shown(20), **filters: Any) ->
 EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
 LINES_PER_EARLIER_JOB = 4
-FEW_LESSONS = 12  # while the linked lessons, or the whole team's, are no more than this, a briefing has them all
-BEST_LESSONS = 8  # of more linked ones than that
+FEW_LESSONS = 12  # a briefing has all the linked lessons, or the team's, if they are no more
+BEST_LESSONS = 8  # else it has this many of the linked ones
 GUESSED_LESSONS = 3
-OF_THE_TEAM = "the whole team's"
+
+# How something from an earlier job came into a briefing. A lesson may be kept on a node that the
+# job works with or names, on one of its operators, or be the whole team's. A lesson or a job's line
+# may come through a link between jobs, or by likeness alone.
+Route = Literal["nodo", "operador", "equipo", "enlace", "parecido"]
 
 
 class Reached(Detailed):
@@ -12417,7 +12554,8 @@ class Precedent(Written):
 
     tipo: Literal["leccion", "resultado", "decision"]
     trabajo: Node | None
-    por: str
+    via: Route
+    por: str  # the same, in words
     supuesto: bool  # a guess from likeness, where the rest come from links and names
     sobre: NotRequired[list[str]]  # a lesson's nodes, and its copy on each
     datos: NotRequired[list[int]]
@@ -12460,414 +12598,479 @@ class Rules(TypedDict):
 
 
 class Why(NamedTuple):
+    """Why something is in a briefing."""
+
+    route: Route
     text: str
-    guess: bool = False
+
+    @property
+    def is_guess(self) -> bool:
+        return self.route == "parecido"
+
+    def as_fields(self) -> Row:
+        """Those that it gives a Precedent."""
+        return {"via": self.route, "por": self.text, "supuesto": self.is_guess}
 
 
 class Scope:
-    """A job and what it works with: the jobs that it is part of, their procedures, and their resources."""
+    """A job and what it works with: its parents, and the procedures and resources of them all."""
 
     def __init__(self, tx: Tx, job: int) -> None:
         self.job = job
         edges = links(tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=reach(out=SCOPE))
-        self.nodes = load(tx, [job, *(edge.target for edge in edges)])
+        self.nodes = load(tx, [job, *targets(edges)])
         self.edges = grouped(edges, lambda edge: edge.origin)
         # Nearest first, each with the node through which it was reached.
         self.through: dict[int, int | None] = {job: None}
         pending = [job]
         for current in pending:
-            for target in self.targets(current, *SCOPE):
-                if target not in self.through:
-                    self.through[target] = current
-                    pending.append(target)
+            for node in self.linked(current, *SCOPE):
+                if node.id not in self.through:
+                    self.through[node.id] = current
+                    pending.append(node.id)
 
-    def targets(self, node: int, *relations: str) -> list[int]:
-        return [edge.target for edge in self.edges[node] if edge.relation in relations]
+    def linked(self, node: int, *relations: str) -> list[Node]:
+        """Those that a node has these links to."""
+        return [self.nodes[edge.target] for edge in self.edges[node] if edge.relation in relations]
 
     def of(self, *types: NodeType) -> list[Node]:
-        return [self.nodes[each] for each in self.through if self.nodes[each].tipo in types]
+        return [self.nodes[node] for node in self.through if self.nodes[node].tipo in types]
 
     def via(self, node: Node) -> str | None:
+        """The name of the node through which it is reached, unless that is the job itself."""
         source = self.through[node.id]
-        return None if source in (None, self.job) else self.nodes[source or 0].nombre
+        return None if source is None or source == self.job else self.nodes[source].nombre
 
     def direct(self) -> list[Node]:
         """Its procedures and resources, without those that a resource merely rests on."""
-        users = self.of("trabajo", "procedimiento")
-        ids = dict.fromkeys(
-            target for user in users for target in self.targets(user.id, "sigue", "usa")
-        )
-        return [self.nodes[each] for each in ids]
+        found = []
+        for user in self.of("trabajo", "procedimiento"):
+            found += self.linked(user.id, "sigue", "usa")
+        return distinct_nodes(found)
 
 
-def _own_lines(tx: Tx, scope: Scope) -> tuple[OwnLog, str]:
-    """What the briefing shows of the job's log; and the text of its latest lines, for what they name."""
-    jobs = {job.id: job for job in scope.of("trabajo")}
+def _log_for_briefing(tx: Tx, scope: Scope) -> list[Line]:
+    """What it and its parents ask, its outcomes, its latest steps, and why it was given back."""
     select = f"SELECT r.nodo, {LINE_COLUMNS}, {LINE_PERSON} FROM linea r"
     ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
-        UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN ('decision', 'resultado')
-        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN ('accion', 'verificacion') AND r.auto = 0
+        UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN {OUTCOME_LINES}
+        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN {ROUTINE_LINES} AND r.auto = 0
             ORDER BY r.tipo, r.id DESC LIMIT 30)
         UNION ALL ({select} STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.nodo = %(job)s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL
             ORDER BY r.id DESC LIMIT 3)
         ORDER BY id"""
-    found = list(map(as_line, tx.rows(ask, jobs=jobs, job=scope.job)))
-    by_type = grouped(found, lambda line: "auto" if line["auto"] else str(line["tipo"]))
-    tasks: list[Line] = [
-        {**line, "de": None if job.id == scope.job else job.nombre}
-        for job in jobs.values()
-        for line in by_type["encargo"]
-        if line["nodo"] == job.id and line["id"] >= job.cuerpo.get("encargo_desde", 0)
-    ]
-    texts = (
-        f"(De {line['de']}) {line['texto']}" if line["de"] else line["texto"] for line in tasks
-    )
-    own: OwnLog = {
+    return list(map(as_line, tx.rows(ask, jobs=ids_of(scope.of("trabajo")), job=scope.job)))
+
+
+def _own_log(scope: Scope, lines: Sequence[Line]) -> OwnLog:
+    by_type = grouped((line for line in lines if not line["auto"]), lambda line: line["tipo"])
+    tasks: list[Line] = []
+    texts = []
+    for job in scope.of("trabajo"):
+        parent = None if job.id == scope.job else job.nombre
+        for line in by_type["encargo"]:
+            if line["nodo"] == job.id and line["id"] >= job.cuerpo.get("encargo_desde", 0):
+                tasks.append({**line, "de": parent})
+                texts.append(f"(De {parent}) {line['texto']}" if parent else line["texto"])
+    return {
         "encargo": "\n\n".join(texts) or None,
         "encargos": tasks,
-        "ultima_accion": by_type["accion"][-1] if by_type["accion"] else None,
+        "ultima_accion": first_of(reversed(by_type["accion"])),
         "decisiones": by_type["decision"],
         "resultados": by_type["resultado"],
-        "relevos": by_type["auto"],
+        "relevos": [line for line in lines if line["auto"]],
     }
-    return own, "\n".join(
-        line["texto"][:5000] for line in found[:-60:-1] if line["nodo"] == scope.job
-    )
 
 
 def summarised(tx: Tx, node: Node) -> Detailed:
     return contents(tx, node.card(), {"resumen": node.cuerpo.get("resumen")})
 
 
+def _procedures(tx: Tx, scope: Scope) -> Iterator[Reached]:
+    for node in scope.of("procedimiento"):
+        said = contents(tx, node.card(), node.cuerpo)
+        yield {**said, "version": node.version, "por": scope.via(node)}
+
+
 def _resources(
-    tx: Tx, scope: Scope, operators: list[tuple[int, Node]], values: list[Value]
+    tx: Tx, scope: Scope, operators: Mapping[int, list[Node]], values: list[Value]
 ) -> Iterator[Resource]:
-    secrets = secret_names(tx, [node.id for node in scope.of("recurso")])
-    facts = grouped(
-        (value for value in values if value["predicado"] != "leccion"), lambda value: value["nodo"]
-    )
+    secrets = secret_names(tx, ids_of(scope.of("recurso")))
+    not_lessons = (value for value in values if value["predicado"] != "leccion")
+    facts = grouped(not_lessons, lambda value: value["nodo"])
     for node in scope.of("recurso"):
-        people: list[Operator] = [
-            {**each.card(), "datos": facts[each.id]} for at, each in operators if at == node.id
-        ]
-        reached: Reached = {**summarised(tx, node), "por": scope.via(node)}
         yield {
-            **reached,
+            **summarised(tx, node),
+            "por": scope.via(node),
             "datos": facts[node.id],
             "secretos": secrets[node.id],
-            "operadores": people,
+            "operadores": [{**who.card(), "datos": facts[who.id]} for who in operators[node.id]],
         }
 
 
 def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
     """Other live jobs that use one of these resources."""
-    resources = [node.id for node in scope.of("recurso")]
-    if resources and (others := holders(tx).keys() - {scope.job}):
-        ask = f"{reach(out=SCOPE, apart=True)} SELECT semilla, id FROM w WHERE id IN %s ORDER BY semilla, id"
-        for job, rows in grouped(
-            tx.tuples(ask, others, resources), lambda row: int(row[0])
-        ).items():
-            lease, shared = holders(tx)[job], [scope.nodes[resource].nombre for _, resource in rows]
-            yield {
-                "trabajo": lease.nombre,
-                "sesion": lease.sesion,
-                "hasta": lease.hasta,
-                "recursos": shared,
-            }
+    resources = ids_of(scope.of("recurso"))
+    others = holders(tx).keys() - {scope.job} if resources else set()
+    if not others:
+        return
+    ask = f"""{reach(out=SCOPE, apart=True)}
+        SELECT semilla, id FROM w WHERE id IN %s ORDER BY semilla, id"""
+    shared = defaultdict(list)
+    for job, resource in tx.tuples(ask, others, resources):
+        shared[job].append(scope.nodes[resource].nombre)
+    for job, names in shared.items():
+        lease = holders(tx)[job]
+        yield Sharer(trabajo=lease.nombre, sesion=lease.sesion, hasta=lease.hasta, recursos=names)
 
 
-def _users(tx: Tx, scope: Scope, ranking: Ranking) -> list[tuple[int, int]]:
-    """The jobs that left something about what this one works with, each with the node that they share.
+# --- The briefing: choosing earlier jobs ---
 
-    Those that fit come first; then those that share what it works on, before what that rests on; then the latest.
-    One short read for each node keeps a resource with thousands of users as cheap as any other. A repository is left
-    out: every job shares it.
-    """
-    direct, used = (
-        {node.id for node in scope.direct()},
-        [node.id for node in scope.of("recurso", "procedimiento")],
-    )
-    ask = f"""{reach(back=SCOPE, apart=True, only="e.de_trabajo = 0")}
-        SELECT w.semilla, n.id, n.tipo FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id
-        WHERE NOT EXISTS (SELECT 1 FROM repositorio WHERE nodo IN (n.id, w.semilla))"""
-    if not (used and (doors := tx.tuples(ask, used))):
+
+class Approach(NamedTuple):
+    """A node that other jobs may use or follow, and so share one of this job's."""
+
+    shared: int
+    node: int  # the shared one, or a procedure or resource that leads to it
+    tipo: NodeType
+
+
+class Use(NamedTuple):
+    """An earlier job's link to such a node."""
+
+    job: int
+    node: int
+    legado: datetime | None  # when that job last left a result or a decision
+
+
+def _approaches(tx: Tx, scope: Scope, direct: Collection[int]) -> list[Approach]:
+    """The most direct first. A repository is left out, since every job in it shares it."""
+    used = ids_of(scope.of("recurso", "procedimiento"))
+    if not used:
         return []
-    doors = sorted(doors, key=lambda door: (door[0] not in direct, door[0] != door[1]))[
-        :MOST_SHARED
-    ]
-    shared = {node: seed for seed, node, _ in reversed(doors)}
-    fitting = """SELECT origen, destino, legado FROM enlace FORCE INDEX (sale)
-        WHERE origen IN %s AND relacion IN ('usa', 'sigue') AND baja IS NULL AND destino + 0 IN %s"""
-    latest = f""" UNION ALL (SELECT origen, destino, legado FROM enlace FORCE INDEX (llega)
-        WHERE destino = %s AND relacion = %s AND baja IS NULL AND de_trabajo = 1 AND legado IS NOT NULL
-        ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})"""
-    values = [
-        each for _, node, kind in doors for each in (node, "usa" if kind == "recurso" else "sigue")
-    ]
-    found = tx.tuples(fitting + "".join(latest for _ in doors), ranking.best, shared, *values)
-    found.sort(
-        key=lambda row: (ranking.closeness(row[0]), shared[row[1]] in direct, row[2] or tx.now),
-        reverse=True,
-    )
-    return [(job, shared[node]) for job, node, _ in found]
+    ask = f"""{reach(back=SCOPE, apart=True, only="e.de_trabajo = 0")}
+        SELECT w.semilla AS shared, n.id AS node, n.tipo
+        FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id
+        WHERE NOT EXISTS (SELECT 1 FROM repositorio WHERE nodo IN (n.id, w.semilla))"""
+    found = tx.select(Approach, ask, used)
+    found.sort(key=lambda way: (way.shared not in direct, way.shared != way.node))
+    return found[:MOST_SHARED]
 
 
-def _earlier_jobs(
-    tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking
-) -> tuple[dict[int, str], bool]:
-    """The jobs that are linked to this one or named by it, best first and each with why, and whether there are more."""
-    reasons = {job.id: "this is part of it" for job in scope.of("trabajo")[1:]}
-    for job in scope.of("trabajo"):
-        for relation, reason in (
-            ("bloqueado_por", "blocked this one"),
-            ("nace_de", "gave rise to this one"),
-        ):
-            reasons |= {
-                each: reason
-                for each in scope.targets(job.id, relation)
-                if scope.nodes[each].tipo == "trabajo"
-            }
-    for job in sorted(cited, key=lambda job: not job.cerrado):
+def _uses(tx: Tx, approaches: Sequence[Approach], fitting: Collection[int]) -> list[Use]:
+    """Those by the `fitting` jobs, and the latest of each node.
+
+    One short read for each node keeps a resource with thousands of users as cheap as any other.
+    """
+    select = "SELECT origen AS job, destino AS node, legado FROM enlace"
+    selects = [
+        f"""{select} FORCE INDEX (sale) WHERE origen IN %s AND relacion IN ('usa', 'sigue')
+            AND baja IS NULL AND destino + 0 IN %s"""
+    ]
+    for way in approaches:
+        relation = "usa" if way.tipo == "recurso" else "sigue"
+        selects.append(f"""({select} FORCE INDEX (llega)
+            WHERE destino = {way.node} AND relacion = '{relation}' AND baja IS NULL
+            AND de_trabajo = 1 AND legado IS NOT NULL
+            ORDER BY legado DESC LIMIT {EARLIER_JOBS + 2})""")
+    return tx.select(Use, " UNION ALL ".join(selects), fitting, {way.node for way in approaches})
+
+
+def _fellow_users(tx: Tx, scope: Scope, ranking: Ranking) -> dict[int, str]:
+    """The jobs that left something about what this one works with, each with why.
+
+    Those that fit come first; then those that share what it works on, before what that rests on;
+    then the latest.
+    """
+
+    def relevance(use: Use) -> tuple[float, bool, datetime]:
+        return ranking.closeness(use.job), shared[use.node] in direct, use.legado or tx.now
+
+    direct = set(ids_of(scope.direct()))
+    approaches = _approaches(tx, scope, direct)
+    if not approaches:
+        return {}
+    shared = {way.node: way.shared for way in reversed(approaches)}
+    reasons: dict[int, str] = {}
+    for use in sorted(_uses(tx, approaches, ranking.best), key=relevance, reverse=True):
+        reasons.setdefault(use.job, f"shared {scope.nodes[shared[use.node]].nombre}")
+    return reasons
+
+
+def _related_jobs(scope: Scope, cited: Sequence[Node], ranking: Ranking) -> dict[int, str]:
+    """Its parents, blockers and origins, and the jobs that it names; the closest first."""
+    own = scope.of("trabajo")
+    reasons = {parent.id: "this is part of it" for parent in own[1:]}
+    for job in own:
+        for blocker in of_type("trabajo", scope.linked(job.id, "bloqueado_por")):
+            reasons[blocker.id] = "blocked this one"
+        for origin in scope.linked(job.id, "nace_de"):
+            reasons[origin.id] = "gave rise to this one"
+    for job in sorted(of_type("trabajo", cited), key=lambda job: not job.cerrado):
         reasons.setdefault(job.id, "this job names it")
-    reasons = dict(sorted(reasons.items(), key=lambda pair: -ranking.closeness(pair[0])))
-    own = [job.id for job in scope.of("trabajo")]
-    for job_id, node in _users(tx, scope, ranking):
-        reasons.setdefault(job_id, f"shared {scope.nodes[node].nombre}")
-    reasons.pop(scope.job, None)
-    chosen = list(reasons)[:EARLIER_JOBS]
-    ask = f"""{reach(back=["parte_de"], apart=True)} SELECT w.id, p.nombre
+    return {job: reasons[job] for job in sorted(reasons, key=ranking.closeness, reverse=True)}
+
+
+def _parts_of(tx: Tx, scope: Scope, jobs: list[int], ranking: Ranking) -> list[tuple[int, str]]:
+    """The parts of these jobs and of this one that left something, each with why; closest first."""
+    ask = f"""{reach(back=["parte_de"], apart=True)} SELECT w.id, CONCAT('part of ', p.nombre)
         FROM w STRAIGHT_JOIN nodo n ON n.id = w.id STRAIGHT_JOIN nodo p ON p.id = w.semilla
-        WHERE w.id <> w.semilla AND n.legado IS NOT NULL AND w.id NOT IN %s ORDER BY n.legado DESC LIMIT %s"""
-    parts = tx.tuples(ask, [*chosen, scope.job], own + chosen, 10 * EARLIER_JOBS)
-    parts.sort(key=lambda row: -ranking.closeness(row[0]))
-    earlier = {job: reasons[job] for job in chosen}
-    earlier |= {part: f"part of {parent}" for part, parent in parts[:EARLIER_JOBS]}
-    return earlier, len(reasons) > EARLIER_JOBS or len(parts) > EARLIER_JOBS
+        WHERE w.id <> w.semilla AND n.legado IS NOT NULL AND w.id NOT IN %s
+        ORDER BY n.legado DESC LIMIT {10 * EARLIER_JOBS}"""
+    parts = tx.tuples(ask, [*jobs, scope.job], ids_of(scope.of("trabajo")) + jobs)
+    return sorted(parts, key=lambda part: -ranking.closeness(part[0]))
 
 
-class Candidate(NamedTuple):
-    """A lesson that may go into a briefing, with the copies of it that are kept on other nodes."""
-
-    source: Literal["linked", "guess", "team"]
-    reason: str
-    fit: float
-    ids: list[int]
-
-
-def _candidates(
-    tx: Tx,
-    near_nodes: Mapping[int, str],
-    jobs: Mapping[int, Why],
-    ranking: Ranking,
-    team: list[int],
-) -> Iterator[Candidate]:
-    """The lessons on these nodes, from these jobs, of the whole team, or that fit. Only their outline is read."""
-    newest = f"""SELECT r.id, r.nodo, CRC32(r.valor) AS huella {owned("dato")}
-        AND r.predicado = 'leccion' AND r.baja IS NULL ORDER BY r.id DESC LIMIT 2000"""
-    ask = f"""SELECT r.id, n.raiz, IF(n.tipo = 'trabajo', n.id, c.trabajo), CRC32(r.valor), LENGTH(r.valor) FROM (
-            (SELECT MAX(id) AS id FROM ({newest}) x GROUP BY nodo, huella ORDER BY 1 DESC LIMIT %s)
-            UNION SELECT r.id FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato r ON r.alta = c.id
-                WHERE c.trabajo IN %s
-            UNION SELECT id FROM dato WHERE id IN %s
-        ) k STRAIGHT_JOIN dato r ON r.id = k.id STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        STRAIGHT_JOIN cambio c ON c.id = r.alta
-        WHERE r.predicado = 'leccion' AND r.baja IS NULL AND (n.estado <> 'retirado' OR n.raiz IN %s)
-        AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde <= %s)
-        ORDER BY r.id DESC"""
-    found = tx.tuples(
-        ask,
-        [*near_nodes, *jobs],
-        20 * len(near_nodes),
-        jobs,
-        {*ranking.best, *team},
-        near_nodes,
-        tx.now,
-    )
-    for copies in grouped(found, lambda row: (row[3], row[4])).values():
-        kept_here = [row for row in copies if row[1] in near_nodes]
-        ids = [row[0] for row in kept_here or copies]
-        origin = next((jobs[row[2]] for row in copies if row[2] in jobs), None)
-        best = max((row[0] for row in copies), key=ranking.fit)
-        fit, make = ranking.fit(best), functools.partial(Candidate, ids=ids[:20])
-        if kept_here:
-            yield make("linked", near_nodes[kept_here[0][1]], fit)
-        elif origin and not origin.guess:
-            yield make("linked", f"its job: {origin.text}", fit)
-        elif fit and ranking.is_alike(best):
-            yield make("guess", ranking.reason(best), fit)
-        elif origin:
-            yield make("guess", f"its job {origin.text}", fit)
-        if not set(team).isdisjoint(row[0] for row in copies):
-            yield make("team", OF_THE_TEAM, fit)
-
-
-def chosen_lessons(
-    found: Iterable[Candidate], all_of_the_team: bool
+def earlier_jobs(
+    tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking
 ) -> tuple[dict[int, Why], bool]:
-    """The facts to show, best first and each with why; and whether any that is linked or the team's is left out."""
-    by_source = grouped(sorted(found, key=lambda each: -each.fit), lambda each: each.source)
-    linked = (
-        by_source["linked"]
-        if len(by_source["linked"]) <= FEW_LESSONS
-        else by_source["linked"][:BEST_LESSONS]
-    )
-    team = by_source["team"] if all_of_the_team and len(by_source["team"]) <= FEW_LESSONS else []
-    chosen: dict[int, Why] = {}
-    for each in (*linked, *by_source["guess"][:GUESSED_LESSONS], *team):
-        for fact in each.ids:
-            chosen.setdefault(fact, Why(each.reason, each.source == "guess"))
-    left_out_of_the_team = not all_of_the_team or any(
-        each.ids[0] not in chosen for each in by_source["team"]
-    )
-    return chosen, len(linked) < len(by_source["linked"]) or left_out_of_the_team
-
-
-def _lesson_entries(
-    values: list[Value], chosen: Mapping[int, Why], nodes: Mapping[int, Node]
-) -> Iterator[Precedent]:
-    """In the order chosen. One that contradicts a chosen lesson comes too."""
-    order = {fact: at for at, fact in enumerate(chosen)}
-    lessons = sorted(
-        (min(order.get(each, len(order)) for each in value["apoyos"]), at)
-        for at, value in enumerate(values)
-    )
-    for same in grouped(
-        lessons, lambda pair: (values[pair[1]]["valor"], values[pair[1]]["estado"])
-    ).values():
-        copies = [values[at] for _, at in same]
-        first, keeper = copies[0], nodes[copies[0]["nodo"]]
-        why = next(
-            (chosen[each] for each in first["apoyos"] if each in chosen),
-            Why("it contradicts another lesson"),
-        )
-        job = nodes.get(first["trabajo"] or 0) or (keeper if keeper.tipo == "trabajo" else None)
-        entry = {
-            **first,
-            "tipo": "leccion",
-            "texto": first["valor"],
-            "fecha": first["registrado"],
-            "trabajo": job,
-        }
-        entry |= {
-            "sobre": [nodes[each["nodo"]].nombre for each in copies],
-            "datos": [each["id"] for each in copies],
-        }
-        yield cast(Precedent, entry | {"por": why.text, "supuesto": why.guess})
+    """Those that a briefing tells of, linked ones before guesses; and whether more are linked."""
+    reasons = _related_jobs(scope, cited, ranking)
+    for job, reason in _fellow_users(tx, scope, ranking).items():
+        reasons.setdefault(job, reason)
+    reasons.pop(scope.job, None)
+    linked = dict(list(reasons.items())[:EARLIER_JOBS])
+    parts = _parts_of(tx, scope, list(linked), ranking)
+    linked.update(parts[:EARLIER_JOBS])
+    chosen = {job: Why("enlace", reason) for job, reason in linked.items()}
+    for job in ranking.guesses({*linked, *scope.through}):
+        chosen[job] = Why("parecido", ranking.reason(job))
+    return chosen, max(len(reasons), len(parts)) > EARLIER_JOBS
 
 
 def _job_entries(
     tx: Tx, jobs: Mapping[int, Why], nodes: Mapping[int, Node]
 ) -> tuple[list[Precedent], bool]:
-    """Each earlier job's last result and decisions, of which a guess gets one; and whether a linked one has more."""
-    ask = """SELECT * FROM (
+    """Each job's last result and decisions; and whether a linked one has more decisions."""
+    ask = f"""SELECT * FROM (
         SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
             ROW_NUMBER() OVER (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto
-        FROM linea r WHERE r.nodo IN %s AND r.tipo IN ('decision', 'resultado')
-    ) x WHERE puesto <= IF(tipo = 'decision', %s, 1)"""
-    place, found, more = {job: at for at, job in enumerate(jobs)}, list[Precedent](), False
-    lines = tx.rows(ask, jobs, LINES_PER_EARLIER_JOB + 1) if jobs else []
-    for line in sorted(
-        lines, key=lambda line: (place[line["trabajo"]], line["tipo"] == "decision", line["id"])
-    ):
-        why = jobs[line["trabajo"]]
-        if line.pop("puesto") <= (1 if why.guess else LINES_PER_EARLIER_JOB):
-            found.append(
-                line | {"trabajo": nodes[line["trabajo"]], "por": why.text, "supuesto": why.guess}
-            )
-        elif not why.guess:
-            more = True
-    return found, more
+        FROM linea r WHERE r.nodo IN %s AND r.tipo IN {OUTCOME_LINES}
+    ) x WHERE puesto <= IF(tipo = 'decision', {LINES_PER_EARLIER_JOB + 1}, 1)
+    ORDER BY tipo = 'decision', id"""
+    lines = grouped(tx.rows(ask, jobs) if jobs else [], lambda line: int(line["trabajo"]))
+    entries: list[Precedent] = []
+    has_more = False
+    for job, why in jobs.items():
+        most = 1 if why.is_guess else LINES_PER_EARLIER_JOB
+        for line in lines[job]:
+            if line.pop("puesto") <= most:
+                entries.append(line | {"trabajo": nodes[job]} | why.as_fields())
+            elif not why.is_guess:
+                has_more = True
+    return entries, has_more
+
+
+# --- The briefing: choosing lessons ---
+
+
+class Outline(NamedTuple):
+    """What is read of a lesson to choose it, which is not yet its text."""
+
+    id: int
+    node: int
+    job: int | None  # in which it was learned
+    text_mark: str  # the same for its copies on other nodes
+
+
+class Candidate(NamedTuple):
+    """A lesson that may go into a briefing."""
+
+    why: Why
+    fit: float
+    ids: list[int]  # of its copies
+
+
+def _outlines(
+    tx: Tx, nodes: Collection[int], jobs: Collection[int], ids: Collection[int]
+) -> list[Outline]:
+    """Of the latest lessons on these nodes, those from these jobs, and these; newest first."""
+    on_nodes = f"""SELECT r.id, r.nodo, CRC32(r.valor) AS huella {owned("dato")}
+        AND r.predicado = 'leccion' AND r.baja IS NULL ORDER BY r.id DESC LIMIT 2000"""
+    wanted = f"""(SELECT MAX(id) AS id FROM ({on_nodes}) x GROUP BY nodo, huella
+            ORDER BY 1 DESC LIMIT {20 * len(nodes)})
+        UNION SELECT r.id FROM cambio c FORCE INDEX (por_trabajo)
+            STRAIGHT_JOIN dato r ON r.alta = c.id WHERE c.trabajo IN %s
+        UNION SELECT id FROM dato WHERE id IN %s"""
+    ask = f"""SELECT r.id, n.raiz AS node, IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job,
+            CONCAT(CRC32(r.valor), ' ', LENGTH(r.valor)) AS text_mark
+        FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
+        STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
+        WHERE r.predicado = 'leccion' AND r.baja IS NULL
+        AND (n.estado <> 'retirado' OR n.raiz IN %s)
+        AND NOT EXISTS (SELECT 1 FROM juicio j
+            WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde <= %s)
+        ORDER BY r.id DESC"""
+    return tx.select(Outline, ask, [*nodes, *jobs], jobs, ids, nodes, tx.now)
+
+
+class LessonChoice:
+    """Which lessons a briefing has: the linked ones, then a few guesses, then the team's."""
+
+    def __init__(
+        self, tx: Tx, near_nodes: Mapping[int, Why], jobs: Mapping[int, Why], ranked: Rankings
+    ) -> None:
+        """Lessons on `near_nodes` are linked, and those from `jobs` are as sure as their job."""
+        self.near_nodes = near_nodes
+        self.jobs = jobs
+        self.ranking = ranked.lessons
+        # Copies and withdrawn ones count too, so a long list may still be of few lessons.
+        self.knows_team = len(ranked.of_team) <= 200
+        of_team = set(ranked.of_team) if self.knows_team else set()
+        self.linked: list[Candidate] = []
+        self.guessed: list[Candidate] = []
+        self.of_team: list[Candidate] = []
+        outlines = _outlines(tx, near_nodes, jobs, {*self.ranking.best, *of_team})
+        for copies in grouped(outlines, lambda outline: outline.text_mark).values():
+            self._consider(copies, is_of_team=any(copy.id in of_team for copy in copies))
+        for candidates_of_a_kind in (self.linked, self.guessed, self.of_team):
+            candidates_of_a_kind.sort(key=lambda candidate: -candidate.fit)
+
+    def _why(self, copies: Sequence[Outline], fittest: int) -> Why | None:
+        """The surest reason to show a lesson, if there is any."""
+        for copy in copies:
+            if copy.node in self.near_nodes:
+                return self.near_nodes[copy.node]
+        its_job = first_of(present(self.jobs.get(copy.job or 0) for copy in copies))
+        if its_job and not its_job.is_guess:
+            return Why("enlace", f"its job: {its_job.text}")
+        if self.ranking.fit(fittest) and self.ranking.is_alike(fittest):
+            return Why("parecido", self.ranking.reason(fittest))
+        return its_job and Why("parecido", f"its job {its_job.text}")
+
+    def _consider(self, copies: Sequence[Outline], is_of_team: bool) -> None:
+        fittest = max((copy.id for copy in copies), key=self.ranking.fit)
+        fit = self.ranking.fit(fittest)
+        kept_near = [copy for copy in copies if copy.node in self.near_nodes]
+        ids = [copy.id for copy in kept_near or copies][:20]
+        why = self._why(copies, fittest)
+        if why:
+            group = self.guessed if why.is_guess else self.linked
+            group.append(Candidate(why, fit, ids))
+        if is_of_team:
+            self.of_team.append(Candidate(Why("equipo", "the whole team's"), fit, ids))
+
+    def chosen(self) -> tuple[dict[int, Why], bool]:
+        """The facts to show, best first; and whether any linked one, or the team's, is left out."""
+        linked = self.linked if len(self.linked) <= FEW_LESSONS else self.linked[:BEST_LESSONS]
+        of_team = self.of_team if len(self.of_team) <= FEW_LESSONS else []
+        chosen: dict[int, Why] = {}
+        for candidate in linked + self.guessed[:GUESSED_LESSONS] + of_team:
+            for fact in candidate.ids:
+                chosen.setdefault(fact, candidate.why)
+        has_team = self.knows_team and all(lesson.ids[0] in chosen for lesson in self.of_team)
+        return chosen, len(linked) < len(self.linked) or not has_team
+
+
+def _near_nodes(scope: Scope, cited: Iterable[Node], people: Iterable[int]) -> dict[int, Why]:
+    """The nodes whose lessons are linked to a job."""
+    near_nodes = {}
+    for node in of_type("recurso", cited):
+        near_nodes[node.id] = Why("nodo", f"on {node.nombre}, which this job names")
+    for number in scope.through:
+        near_nodes[number] = Why("nodo", f"on {scope.nodes[number].nombre}")
+    return near_nodes | dict.fromkeys(people, Why("operador", "an operator's"))
+
+
+def _lesson_entries(
+    lessons: list[Value], chosen: Mapping[int, Why], nodes: Mapping[int, Node]
+) -> Iterator[Precedent]:
+    """In the order chosen, with the copies of each together. The rival of any comes too."""
+
+    def rank(lesson: Value) -> int:
+        return min(order.get(fact, len(order)) for fact in lesson["apoyos"])
+
+    order = {fact: at for at, fact in enumerate(chosen)}
+    in_order = sorted(lessons, key=rank)
+    for copies in grouped(in_order, lambda lesson: (lesson["valor"], lesson["estado"])).values():
+        lesson = copies[0]
+        reasons = present(map(chosen.get, lesson["apoyos"]))
+        why = first_of(reasons) or Why("enlace", "it contradicts another lesson")
+        sources = [nodes[node] for node in present([lesson["trabajo"], lesson["nodo"]])]
+        entry = {
+            **lesson,
+            **why.as_fields(),
+            "tipo": "leccion",
+            "texto": lesson["valor"],
+            "fecha": lesson["registrado"],
+            "trabajo": first_of(of_type("trabajo", sources)),
+            "sobre": [nodes[copy["nodo"]].nombre for copy in copies],
+            "datos": [copy["id"] for copy in copies],
+        }
+        yield cast(Precedent, entry)
+
+
+# --- The briefing: putting it together ---
+
+
+class Background(NamedTuple):
+    entries: list[Precedent]  # links come before guesses
+    has_more: bool
+    values: list[Value]  # the facts of the job's resources and operators, read with the lessons
 
 
 def _background(
     tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int]
-) -> tuple[list[Precedent], bool, list[Value]]:
-    """Earlier lessons and jobs, links before guesses; whether there are more; and the facts of the job's resources and
-    of these people, which are read with the lessons."""
-    jobs, lessons, team = rankings(tx, query)
-    linked, more_jobs = _earlier_jobs(
-        tx, scope, [node for node in cited if node.tipo == "trabajo"], jobs
-    )
-    earlier = {job: Why(reason) for job, reason in linked.items()}
-    earlier |= {
-        job: Why(jobs.reason(job), guess=True) for job in jobs.guesses({*linked, *scope.through})
-    }
-    near_nodes = {
-        node.id: f"on {node.nombre}, which this job names"
-        for node in cited
-        if node.tipo == "recurso"
-    }
-    near_nodes |= {
-        each: f"on {scope.nodes[each].nombre}" for each in scope.through
-    } | dict.fromkeys(people, "an operator's")
-    countable = len(team) <= 200  # copies and withdrawn ones may hide that they are few
-    chosen, more_lessons = chosen_lessons(
-        _candidates(
-            tx,
-            near_nodes,
-            earlier | {scope.job: Why("this one")},
-            lessons,
-            team if countable else [],
-        ),
-        countable,
-    )
+) -> Background:
+    ranked = rankings(tx, query)
+    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, ranked.jobs)
+    with_this_one = jobs | {scope.job: Why("enlace", "this one")}
+    choice = LessonChoice(tx, _near_nodes(scope, cited, people), with_this_one, ranked)
+    chosen, has_more_lessons = choice.chosen()
     values = values_with(tx, [*scope.through, *people], chosen)
-    told = [value for value in values if value["predicado"] == "leccion"]
-    nodes = scope.nodes | load(
-        tx, [*earlier, *(value[key] for value in told for key in ("trabajo", "nodo"))]
-    )
-    lines, more_lines = _job_entries(tx, earlier, nodes)
-    entries = [*_lesson_entries(told, chosen, nodes), *lines]
-    entries.sort(key=lambda entry: entry["supuesto"] or entry["por"] == OF_THE_TEAM)
-    return entries, more_jobs or more_lessons or more_lines, values
+    lessons = [value for value in values if value["predicado"] == "leccion"]
+    wanted: list[int | None] = list(jobs)
+    for lesson in lessons:
+        wanted += [lesson["trabajo"], lesson["nodo"]]
+    nodes = scope.nodes | load(tx, wanted)
+    lines, has_more_lines = _job_entries(tx, jobs, nodes)
+    entries = [*_lesson_entries(lessons, chosen, nodes), *lines]
+    entries.sort(key=lambda entry: entry["via"] in ("parecido", "equipo"))
+    return Background(entries, has_more_jobs or has_more_lessons or has_more_lines, values)
+
+
+def _cited_by(tx: Tx, scope: Scope, task: str, log: Sequence[Line]) -> list[Node]:
+    """What the job's text and latest lines name, and it is not linked to."""
+    latest = [line["texto"][:5000] for line in log[:-60:-1] if line["nodo"] == scope.job]
+    found = named_in(tx, f"{scope.nodes[scope.job].titulo}\n{task}", "\n".join(latest))
+    return [node for node in found if node.id not in scope.through]
 
 
 def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefing:
     """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
     scope = Scope(tx, job)
-    node, (own, log), traces = scope.nodes[job], _own_lines(tx, scope), traces_of(tx, job)
-    task = "\n".join(filter(None, (node.cuerpo.get("resumen"), own["encargo"])))
-    cited = [
-        each for each in named_in(tx, f"{node.titulo}\n{task}", log) if each.id not in scope.through
-    ]
-    query = Query(
-        node.titulo, task, [(each.repo, each.valor) for each in traces if each.clase != "commit"]
-    )
-    operators = linked_to(tx, [each.id for each in scope.of("recurso")], "opera")
-    background, more, values = _background(
-        tx, scope, cited, query, [each.id for _, each in operators]
-    )
-    procedures: list[Reached] = []
-    for each in scope.of("procedimiento"):
-        procedures.append(
-            {
-                **contents(tx, each.card(), each.cuerpo),
-                "version": each.version,
-                "por": scope.via(each),
-            }
-        )
+    node = scope.nodes[job]
+    log = _log_for_briefing(tx, scope)
+    own = _own_log(scope, log)
+    traces = traces_of(tx, job)
+    task = "\n".join(present([node.cuerpo.get("resumen"), own["encargo"]]))
+    cited = _cited_by(tx, scope, task, log)
+    query = Query(node.titulo, task, [trace for trace in traces if trace.clase != "commit"])
+    operators = linked_to(tx, ids_of(scope.of("recurso")), "opera")
+    people = ids_of(itertools.chain.from_iterable(operators.values()))
+    background = _background(tx, scope, cited, query, people)
+    known_rules = {rule["id"] for rule in rules}
+    places_worked = work_places(visits_of(tx, job), lease.id if lease else None)
     return {
         "trabajo": {**summarised(tx, node), "version": node.version},
         "sesion": lease.sesion if lease else None,
         "hasta": lease.hasta if lease else None,
-        "parte_de": [scope.nodes[each] for each in scope.targets(job, "parte_de")],
+        "parte_de": scope.linked(job, "parte_de"),
         "bloqueado_por": blockers_of(tx, node),
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
         **own,
         **shown_traces(traces),
-        "lugares": list(map(public, work_places(visits_of(tx, job), lease.id if lease else None))),
+        "lugares": list(map(public, places_worked)),
         "medidas_fallidas": failed_measures(tx, job) if measures_of(rules) else [],
-        "procedimientos": procedures,
-        "recursos": list(_resources(tx, scope, operators, values)),
-        "mencionados": mentions(
-            tx, node, (each for each in cited if each.tipo == "recurso"), {r["id"] for r in rules}
-        ),
+        "procedimientos": list(_procedures(tx, scope)),
+        "recursos": list(_resources(tx, scope, operators, background.values)),
+        "mencionados": mentions(tx, node, of_type("recurso", cited), known_rules),
         "compartidos": list(_sharing(tx, scope)),
-        "antecedentes": background,
-        "mas_antecedentes": more,
+        "antecedentes": background.entries,
+        "mas_antecedentes": background.has_more,
         "ahora": tx.now,
         "completo": False,
         "otros_repositorios": 0,
@@ -12875,10 +13078,14 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
 
 
 def job_and_rules(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Rule]]:
-    """The named or active job, its live lease and its rules, which count as loaded for its holder."""
-    lease = active_lease(tx) if name is None else None
-    job = lease.nodo if lease else find(tx, name or "", "trabajo").id
-    lease = lease or latest_lease(tx, "nodo", job)
+    """The named or active job, its live lease and its rules, which its holder has now loaded."""
+    lease: Lease | None
+    if name is None:
+        lease = active_lease(tx)
+        job = lease.nodo
+    else:
+        job = find(tx, name, "trabajo").id
+        lease = latest_lease(tx, "nodo", job)
     rules = rules_of(tx, job)
     if not lease or not lease.live(tx.now):
         return job, None, rules
@@ -12887,6 +13094,9 @@ def job_and_rules(tx: Tx, name: str | None) -> tuple[int, Lease | None, list[Rul
     if lease.sesion == tx.session:
         tx.note("UPDATE reserva SET avisado = %s WHERE id = %s", tx.last_change, lease.id)
     return job, lease, rules
+
+
+# --- The briefing: its text ---
 
 
 def deferral(card: Card, now: datetime) -> str:
@@ -12899,16 +13109,16 @@ def deferral(card: Card, now: datetime) -> str:
 
 def job_status(card: Card, now: datetime) -> str:
     notes = [state_of(card), f"prioridad {card['prioridad']}", deferral(card, now)]
-    if due := card["vence"]:
-        notes.append(
-            f"vence {when(due)}"
-            + (" (overdue)" if due < now and card["estado"] != "cerrado" else "")
-        )
-    return " · ".join(filter(None, notes))
+    due = card["vence"]
+    if due:
+        is_overdue = due < now and card["estado"] != "cerrado"
+        notes.append(f"vence {when(due)} (overdue)" if is_overdue else f"vence {when(due)}")
+    return " · ".join(present(notes))
 
 
 def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
-    yield from (f"{indent}{number}. {step}" for number, step in enumerate(procedure["pasos"], 1))
+    for number, step in enumerate(procedure["pasos"], 1):
+        yield f"{indent}{number}. {step}"
     yield f"{indent}comprobación: {procedure['comprobacion']}"
 
 
@@ -12916,19 +13126,25 @@ BACKGROUND_SIZE = 2900  # characters
 
 
 def _briefing_head(result: Briefing) -> Iterator[str]:
-    job, now = result["trabajo"], result["ahora"]
-    if awaited := [
-        each["persona"].nombre for each in result["aprobaciones"] if each["estado"] != "aprobado"
-    ]:
+    job = result["trabajo"]
+    awaited = awaited_approvers(result["aprobaciones"])
+    if awaited:
         yield Alert(
-            f'This job is not yet approved by {some(awaited)}. Before you act: `telar pedir "what I will do"`.'
+            f"This job is not yet approved by {names_of(awaited)}."
+            ' Before you act: `telar pedir "what I will do"`.'
         )
     yield Heading(f"TRABAJO {job['id']} {named(job)}")
-    yield f"  {job_status(job, now)}"
-    holder, until = result["sesion"], result["hasta"]
-    yield f"  Held by {holder} until {when(until, zoned=True)}." if until else "  Nobody holds it."
-    related = result["parte_de"], result["bloqueado_por"], result["partes_abiertas"]
-    for label, nodes in zip(("Part of", "Blocked by", "Open parts:"), related, strict=True):
+    yield f"  {job_status(job, result['ahora'])}"
+    if result["hasta"]:
+        yield f"  Held by {result['sesion']} until {when(result['hasta'], zoned=True)}."
+    else:
+        yield "  Nobody holds it."
+    related = {
+        "Part of": result["parte_de"],
+        "Blocked by": result["bloqueado_por"],
+        "Open parts:": result["partes_abiertas"],
+    }
+    for label, nodes in related.items():
         if nodes:
             yield f"  {label} {some((clip(named(node), 100) for node in nodes), 4)}"
 
@@ -12937,32 +13153,35 @@ def _dated(line: Written, now: datetime, label: str = "") -> str:
     return f"  L{line['id']} {label}[{writer_of(line)}, {ago(line['fecha'], now)}]: {line['texto']}"
 
 
-def _task_lines(result: Briefing) -> Iterator[str]:
-    for each in result["aprobaciones"]:
-        if each["texto"]:
-            yield f"  {each['estado']} [{each['persona'].nombre}]: {each['texto']}"
+def _task_lines(result: Briefing) -> list[str]:
+    lines = []
+    for approval in result["aprobaciones"]:
+        if approval["texto"]:
+            person = approval["persona"].nombre
+            lines.append(f"  {approval['estado']} [{person}]: {approval['texto']}")
     if result["trabajo"]["resumen"]:
-        yield f"  resumen: {result['trabajo']['resumen']}"
-    yield from (
-        _dated(line, result["ahora"], f"from {line['de']} " if line["de"] else "")
-        for line in result["encargos"]
-    )
+        lines.append(f"  resumen: {result['trabajo']['resumen']}")
+    for line in result["encargos"]:
+        label = f"from {line['de']} " if line["de"] else ""
+        lines.append(_dated(line, result["ahora"], label))
+    return lines or ["  None was written; the title is all there is."]
+
+
+def _reached_line(node: Reached, how: str) -> str:
+    line = f"  {node['tipo']} {named(node)}"
+    return f"{line} ({how} {node['por']})" if node["por"] else line
 
 
 def _procedure_lines(result: Briefing) -> Iterator[str]:
     for procedure in result["procedimientos"]:
-        yield f"  procedimiento {named(procedure)}" + (
-            f" (followed by {procedure['por']})" if procedure["por"] else ""
-        )
+        yield _reached_line(procedure, "followed by")
         yield from rule_details(procedure)
         yield from step_lines(procedure, "    ")
 
 
 def _resource_lines(result: Briefing) -> Iterator[str]:
     for resource in result["recursos"]:
-        yield f"  recurso {named(resource)}" + (
-            f" (through {resource['por']})" if resource["por"] else ""
-        )
+        yield _reached_line(resource, "through")
         yield from rule_details(resource)
         yield from value_lines(resource["datos"], result["ahora"], "    ")
         yield from secret_lines(resource["secretos"], "    ")
@@ -12979,68 +13198,81 @@ def _sharing_lines(result: Briefing) -> Iterator[str]:
 
 def _handover_lines(result: Briefing) -> Iterator[str]:
     now = result["ahora"]
-    yield from (Alert(f"  Its work is in {place_text(place)}.") for place in result["lugares"])
+    for place in result["lugares"]:
+        yield Alert(f"  Its work is in {place_text(place)}.")
     for failure in result["medidas_fallidas"]:
         where = f"in {place_text(failure['lugar'])} " if failure["lugar"] else ""
         verdict, _, output = failure["texto"].partition("\n")  # the end of an output says the most
         short: Failure = {**failure, "texto": f"{verdict}\n{output[-400:]}"}
         yield Alert(_dated(short, now, where))
-    last = [result["ultima_accion"]] if result["ultima_accion"] else []
-    yield from (_dated(line, now) for line in last + result["relevos"][::-1])
-    yield from (_dated(line, now, "resultado ") for line in result["resultados"][-1:])
+    for line in present([result["ultima_accion"], *reversed(result["relevos"])]):
+        yield _dated(line, now)
+    if result["resultados"]:
+        yield _dated(result["resultados"][-1], now, "resultado ")
 
 
 def _lesson_line(entry: Precedent, now: datetime) -> str:
-    value, job, notes = cast(Value, entry), entry["trabajo"], []
-    if entry["supuesto"] or not entry["por"].startswith("on "):
-        notes.append(f"a guess: {entry['por']}" if entry["supuesto"] else entry["por"])
+    value = cast(Value, entry)
+    job = entry["trabajo"]
+    notes = []
+    if entry["supuesto"]:
+        notes.append(f"a guess: {entry['por']}")
+    elif entry["via"] != "nodo":
+        notes.append(entry["por"])
     if not job or entry["sobre"] != [job.nombre]:
         notes.append(f"on {some(entry['sobre'], 3)}")
-    notes += [f"from {job.nombre}", provenance(value, now)] if job else [provenance(value, now)]
-    doubt = f" {CONTRADICTED}" if value["estado"] == CONTRADICTED else ""
-    return f"  {' '.join(f'#{each}' for each in entry['datos'])} lección{doubt} [{', '.join(notes)}]: {entry['texto']}"
+    if job:
+        notes.append(f"from {job.nombre}")
+    notes.append(provenance(value, now))
+    numbers = " ".join(f"#{fact}" for fact in entry["datos"])
+    kind = f"lección {CONTRADICTED}" if value["estado"] == CONTRADICTED else "lección"
+    return f"  {numbers} {kind} [{', '.join(notes)}]: {entry['texto']}"
 
 
-def _earlier_lines(job: Node, entries: Sequence[Precedent], result: Briefing) -> list[str]:
-    first, title = entries[0], clip(named(job), 120)
-    if first["supuesto"]:
-        said = " · ".join(
-            f"{each['tipo']}: {clip(each['texto'], 240 // len(entries))}" for each in entries
-        )
-        return [
-            f"  trabajo {title} (a guess: {first['por']})",
-            f"    {ago(first['fecha'], result['ahora'])}, {said}",
-        ]
-    lines = ["  " + _dated(each, result["ahora"], f"{each['tipo']} ") for each in entries]
+def _guessed_job_lines(job: Node, entries: Sequence[Precedent], now: datetime) -> list[str]:
+    room = 240 // len(entries)
+    said = " · ".join(f"{entry['tipo']}: {clip(entry['texto'], room)}" for entry in entries)
     return [
-        f"  trabajo {title} ({first['por']})",
-        *(each if result["completo"] else shortened(each, 400) for each in lines),
+        f"  trabajo {clip(named(job), 120)} (a guess: {entries[0]['por']})",
+        f"    {ago(entries[0]['fecha'], now)}, {said}",
     ]
+
+
+def _linked_job_lines(job: Node, entries: Sequence[Precedent], result: Briefing) -> list[str]:
+    lines = [f"  trabajo {clip(named(job), 120)} ({entries[0]['por']})"]
+    for entry in entries:
+        line = "  " + _dated(entry, result["ahora"], f"{entry['tipo']} ")
+        lines.append(line if result["completo"] else shortened(line, 400))
+    return lines
 
 
 def _background_lines(result: Briefing) -> Iterator[str]:
-    """Every lesson and every guess; and of the linked jobs, as many as keep a usual briefing short."""
-    entries = result["antecedentes"]
-    lessons = [
-        _lesson_line(entry, result["ahora"]) for entry in entries if entry["tipo"] == "leccion"
-    ]
-    by_job = itertools.groupby(
-        (entry for entry in entries if entry["tipo"] != "leccion"), lambda entry: entry["trabajo"]
-    )
-    jobs = [(job, list(same)) for job, same in by_job if job]
-    blocks = [(same[0]["supuesto"], _earlier_lines(job, same, result)) for job, same in jobs]
-    linked = [lines for is_guess, lines in blocks if not is_guess]
-    guesses = [line for is_guess, lines in blocks if is_guess for line in lines]
-    room = BACKGROUND_SIZE - len(render([*lessons, *guesses]))
-    fitting = sum(
-        total <= room for total in itertools.accumulate(len(render(lines)) for lines in linked)
-    )
-    shown = linked if result["completo"] else linked[: max(3, fitting)]
-    yield from itertools.chain(lessons, *shown)
-    if len(shown) < len(linked):
-        yield Aside(
-            f"  … and {plural(len(linked) - len(shown), 'more linked job')}; {cut_note(result)}."
-        )
+    """Every lesson and guess; and of the linked jobs, as many as keep a usual briefing short."""
+    lessons = []
+    of_jobs = []
+    for entry in result["antecedentes"]:
+        if entry["tipo"] == "leccion":
+            lessons.append(_lesson_line(entry, result["ahora"]))
+        else:
+            of_jobs.append(entry)
+    linked = []
+    guesses = []
+    for job, of_one_job in itertools.groupby(of_jobs, lambda entry: entry["trabajo"]):
+        assert job
+        entries = list(of_one_job)
+        if entries[0]["supuesto"]:
+            guesses += _guessed_job_lines(job, entries, result["ahora"])
+        else:
+            linked.append(_linked_job_lines(job, entries, result))
+    yield from lessons
+    room = BACKGROUND_SIZE - len(render(lessons + guesses))
+    for count, lines in enumerate(linked):
+        room -= len(render(lines))
+        if room < 0 and count >= 3 and not result["completo"]:
+            more = plural(len(linked) - count, "more linked job")
+            yield Aside(f"  … and {more}; {cut_note(result)}.")
+            break
+        yield from lines
     yield from guesses
 
 
@@ -13049,62 +13281,73 @@ def cut_note(result: Briefing) -> str:
     return f"`telar contexto{job} --completo` shows all"
 
 
-def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
-    """The briefing in at most `size` characters, unless its rules alone leave no room for the rest."""
-    now, task = (
-        result["ahora"],
-        list(_task_lines(result)) or ["  None was written; the title is all there is."],
-    )
-    sections = [
-        ("ENCARGO", 4, task),
-        ("ÚLTIMA ACCIÓN", 2, list(_handover_lines(result))),
-        ("FICHEROS", 1, list(trace_lines(result))),
-        ("DECISIONES", 2, [_dated(line, now) for line in reversed(result["decisiones"])]),
-        ("PROCEDIMIENTOS", 4, list(_procedure_lines(result))),
-        ("RECURSOS", 4, list(_resource_lines(result))),
-        ("MENCIONADOS (named, but not linked)", 2, list(mention_lines(result["mencionados"]))),
-        ("ATENCIÓN", 1, list(_sharing_lines(result))),
-        ("ANTECEDENTES", 4, list(_background_lines(result))),
+class Part(NamedTuple):
+    """A section of a briefing that may be cut."""
+
+    heading: str
+    weight: int  # its share of the room, when not all fits
+    lines: list[str]
+
+
+def _briefing_parts(result: Briefing) -> list[Part]:
+    decisions = [_dated(line, result["ahora"]) for line in reversed(result["decisiones"])]
+    parts = [
+        Part("ENCARGO", 4, _task_lines(result)),
+        Part("ÚLTIMA ACCIÓN", 2, list(_handover_lines(result))),
+        Part("FICHEROS", 1, list(trace_lines(result))),
+        Part("DECISIONES", 2, decisions),
+        Part("PROCEDIMIENTOS", 4, list(_procedure_lines(result))),
+        Part("RECURSOS", 4, list(_resource_lines(result))),
+        Part("MENCIONADOS (named, but not linked)", 2, list(mention_lines(result["mencionados"]))),
+        Part("ATENCIÓN", 1, list(_sharing_lines(result))),
+        Part("ANTECEDENTES", 4, list(_background_lines(result))),
     ]
-    head = [
-        *_briefing_head(result),
-        *section("REGLAS", list(rule_lines(result["reglas"])) or ["  None."]),
-    ]
-    foot: list[str] = []
+    return [part for part in parts if part.lines]
+
+
+def _briefing_foot(result: Briefing) -> Iterator[str]:
     if result["mas_antecedentes"]:
-        foot.append(
-            Aside(
-                "  There is more: `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."
-            )
+        yield Aside(
+            "  There is more:"
+            " `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."
         )
     if result["otros_repositorios"]:
-        foot += ["", Aside(elsewhere_note(result["otros_repositorios"]))]
+        yield from ("", Aside(elsewhere_note(result["otros_repositorios"])))
     if result["sesion"]:
-        foot += ["", Aside('Note as you go: `telar log accion|decision|verificacion "…"`.')]
-        foot.append(Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.'))
-    headings, weights, bodies = zip(*(each for each in sections if each[2]), strict=True)
+        yield from ("", Aside('Note as you go: `telar log accion|decision|verificacion "…"`.'))
+        yield Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.')
+
+
+def _least_room(part: Part, note: str) -> int:
+    """Enough for all of it, or to say that it was cut."""
+    return min(len(render(part.lines)), len(note) + CUT_NOTICE)
+
+
+def _cut_parts(parts: Sequence[Part], budget: int, note: str) -> Iterator[Part]:
+    least = [_least_room(part, note) for part in parts]
+    wanted = [len(render(part.lines)) - _least_room(part, note) for part in parts]
+    extra = shares(wanted, [part.weight for part in parts], budget - sum(least))
+    for part, room, more in zip(parts, least, extra, strict=True):
+        yield part._replace(lines=fitted(part.lines, room + more, note))
+
+
+def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
+    """The briefing in at most `size` characters, unless its rules leave no room for the rest."""
+    rules = list(rule_lines(result["reglas"])) or ["  None."]
+    lines = [*_briefing_head(result), *section("REGLAS", rules)]
+    parts = _briefing_parts(result)
+    foot = list(_briefing_foot(result))
     if size is not None:
         note = cut_note(result)
-        budget = size - len(render([*head, *foot, *headings])) - len(headings)
-        floor = [
-            min(len(render(body)), len(note) + 45) for body in bodies
-        ]  # enough to say that it was cut
-        if budget < sum(floor):
-            budget, foot = (
-                size // 2,
-                [*foot, Aside(f"The rules are never cut, so this is over {size} characters.")],
-            )
-        wanted = [len(render(body)) - least for body, least in zip(bodies, floor, strict=True)]
-        extra = shares(wanted, weights, budget - sum(floor))
-        bodies = tuple(
-            fitted(body, least + more, note)
-            for body, least, more in zip(bodies, floor, extra, strict=True)
-        )
-    return [
-        *head,
-        *(line for pair in zip(headings, bodies, strict=True) for line in section(*pair)),
-        *foot,
-    ]
+        headings = sum(len(render(["", part.heading])) for part in parts)
+        budget = size - len(render(lines + foot)) - headings
+        if budget < sum(_least_room(part, note) for part in parts):
+            budget = size // 2
+            foot.append(Aside(f"The rules are never cut, so this is over {size} characters."))
+        parts = list(_cut_parts(parts, budget, note))
+    for part in parts:
+        lines += section(part.heading, part.lines)
+    return lines + foot
 
 
 def show_briefing(result: Briefing) -> list[str]:
@@ -13118,19 +13361,15 @@ def note_lessons_shown(
     lessons = [entry for entry in result["antecedentes"] if entry["tipo"] == "leccion"]
     if lessons and lease and lease.sesion in (tx.session, tx.parent):
         text = "\n".join(show_briefing(result) if lines is None else lines)
-        Told(tx, lease).note(
-            "briefing", {each["texto"]: each["id"] for each in lessons if each["texto"] in text}
-        )
+        whole = {lesson["texto"]: lesson["id"] for lesson in lessons if lesson["texto"] in text}
+        Told(tx, lease).note("briefing", whole)
     return result
 
 
 def show_rules(result: Rules) -> list[str]:
-    heading = (
-        f"REGLAS: {result['trabajo'].nombre}"
-        if result["trabajo"]
-        else "REGLAS: the general ones, since you hold no job"
-    )
-    return [Heading(heading), *(list(rule_lines(result["reglas"])) or ["  None."])]
+    job = result["trabajo"]
+    whose = job.nombre if job else "the general ones, since you hold no job"
+    return [Heading(f"REGLAS: {whose}"), *(list(rule_lines(result["reglas"])) or ["  None."])]
 
 
 @command("contexto", DAY, READ, show_briefing, whole=always)
@@ -13234,18 +13473,30 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None, chosen: Selectio
     raise NotFound(message, remedy, otros_repositorios=others)
 
 
+def _refuse_unless_free(tx: Tx, job: Node, previous: Lease | None) -> None:
+    if previous and previous.live(tx.now):
+        raise held_error(tx, job, previous)
+    blockers = blockers_of(tx, job)
+    if blockers:
+        remedy = f"See {suggest('ver', blockers[0].ref)}, or pick another from {suggest('cola')}."
+        raise Conflict(f"{job.nombre} is blocked by {names_of(blockers)}.", remedy)
+
+
+def _end_lapsed_lease(tx: Tx, lease: Lease) -> None:
+    tx.close("reserva", "id = %s", lease.id)
+    note = f"The lease of {lease.sesion} lapsed at {when(lease.hasta, zoned=True)}"
+    add_note(tx, lease.nodo, note)
+    lapse = f"its lease lapsed at {when(lease.hasta)}"
+    tx.warn(f"{lease.sesion} held this job until {lapse}; its work may be half done.")
+
+
 def reserve(
     tx: Tx, job: Node, end: datetime, checkout: Checkout | None, place: Place | None
 ) -> tuple[Lease, list[Rule]]:
+    """Take a job. Its rules count as loaded, so the caller must show them."""
     require_open(job)
     previous = None if job.sin_empezar else latest_lease(tx, "nodo", job.id)
-    if previous and previous.live(tx.now):
-        raise held_error(tx, job, previous)
-    if blockers := blockers_of(tx, job):
-        message = f"{job.nombre} is blocked by {some(node.nombre for node in blockers)}."
-        raise Conflict(
-            message, f"See `telar ver {blockers[0].ref}`, or pick another from `telar cola`."
-        )
+    _refuse_unless_free(tx, job, previous)
     if job.no_antes == NEVER:
         tx.warn(f"{job.nombre} is parked: it was not meant to start yet.")
     elif job.no_antes and job.no_antes > tx.now:
@@ -13254,23 +13505,16 @@ def reserve(
     use_repository(tx, job, checkout)
     rules = rules_of(tx, job.id)
     if previous and previous.baja is None:
-        tx.close("reserva", "id = %s", previous.id)
-        add_note(
-            tx,
-            job.id,
-            f"The lease of {previous.sesion} lapsed at {when(previous.hasta, zoned=True)}",
-        )
-        lapse = f"its lease lapsed at {when(previous.hasta)}"
-        tx.warn(f"{previous.sesion} held this job until {lapse}; its work may be half done.")
-    versions = compact({str(rule["id"]): rule["version"] for rule in rules})
+        _end_lapsed_lease(tx, previous)
     row: Row = {
         "nodo": job.id,
         "sesion": tx.session,
         "agente": tx.agent,
         "hasta": end,
         "visto": tx.now,
+        "reglas": compact(versions_of(rules)),
+        "avisado": tx.change,
     }
-    row |= {"reglas": versions, "avisado": tx.change}
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
     update_node(tx, [job.id], estado="abierto", sin_empezar=False)
     add_note(tx, job.id, f"Reserved by {tx.session} until {when(end, zoned=True)}")
@@ -13289,31 +13533,33 @@ def keep_lessons(
     tx: Tx, scope: Scope, lessons: Sequence[str], about: Sequence[Trace]
 ) -> list[Kept]:
     """On each procedure and resource that the job works with or, if there is none, on the job."""
-    keepers = [node for node in scope.direct() if node.estado != "retirado"] or [
-        scope.nodes[scope.job]
-    ]
+    keepers = [node for node in scope.direct() if node.estado != "retirado"]
     kept: list[Kept] = []
-    for lesson, node in itertools.product(lessons, keepers):
-        kept.append({"id": store_claim(tx, node.id, Claim("leccion", lesson)), "nodo": node})
-        store_traces(tx, node.id, about, kept[-1]["id"])
+    for lesson, node in itertools.product(lessons, keepers or [scope.nodes[scope.job]]):
+        fact = store_claim(tx, node.id, Claim("leccion", lesson))
+        store_traces(tx, node.id, about, fact)
+        kept.append({"id": fact, "nodo": node})
     return kept
+
+
+def _lease_to_release(tx: Tx, name: str | None) -> Lease:
+    """The one on the named job, or else the caller's own. Either may have lapsed."""
+    if name is None:
+        lease = own_lease(tx)
+        return lease if lease and lease.baja is None else held_lease(tx)
+    job = find(tx, name, "trabajo")
+    lease = latest_lease(tx, "nodo", job.id)
+    if not lease or lease.baja:
+        raise Conflict(f"Nobody holds {job.nombre}.", f"{suggest('cola')} shows who holds what.")
+    return lease
 
 
 def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> Holding:
     """Give a job back. This never asks for loaded rules, so that nobody is trapped in a job."""
-    if name is None:
-        lease = own_lease(tx)
-        lease = lease if lease and lease.baja is None else held_lease(tx)
-    else:
-        job = find(tx, name, "trabajo")
-        lease = latest_lease(tx, "nodo", job.id)
-        if not lease or lease.baja:
-            raise Conflict(f"Nobody holds {job.nombre}.", "`telar cola` shows who holds what.")
+    lease = _lease_to_release(tx, name)
     if meant not in (None, lease.id):
-        raise Conflict(
-            f"{lease.sesion} has taken {lease.nombre} since then.",
-            "`telar cola` shows who holds what.",
-        )
+        message = f"{lease.sesion} has taken {lease.nombre} since then."
+        raise Conflict(message, f"{suggest('cola')} shows who holds what.")
     if lease.sesion == tx.session:
         return end_lease(tx, lease, f"Released by {lease.sesion}")
     person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
@@ -13325,10 +13571,8 @@ def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> 
 def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | None) -> Blocked:
     job = get(tx, lease.nodo)
     if blocker.cerrado:
-        raise Conflict(
-            f"{blocker.nombre} is already closed, so it blocks nothing.",
-            f"See `telar ver {blocker.ref}`.",
-        )
+        message = f"{blocker.nombre} is already closed, so it blocks nothing."
+        raise Conflict(message, f"See {suggest('ver', blocker.ref)}.")
     link(tx, job, "bloqueado_por", blocker)
     tx.close("reserva", "id = %s", lease.id)
     if job.estado == "bloqueado":  # so the link wrote no line with the reason
@@ -13342,19 +13586,19 @@ def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime
 def unblock(tx: Tx, job: Node, person: Node | None) -> JobChange:
     """End a job's wait on one person, or on all."""
     waits = links(tx, [job.id], ["bloqueado_por"])
-    nodes = load(tx, (each.target for each in waits))
-    on_people = (each for each in waits if nodes[each.target].tipo == "persona")
-    ending = [each for each in on_people if not person or person.id == each.target]
-    if not ending:
-        remedy = f"A wait on a job ends when that job closes, or with desenlazar; see `telar ver {job.ref}`."
-        raise Conflict(
-            f"{job.nombre} does not wait for {person.nombre if person else 'a person'}.", remedy
-        )
-    refuse_if_asked(tx, job, [each.target for each in ending])
-    tx.close("enlace", "id IN %s", [each.id for each in ending])
-    cause = f"no longer waiting for {some(nodes[each.target].nombre for each in ending)}"
+    people = of_type("persona", load(tx, targets(waits)).values())
+    if person:
+        people = [awaited for awaited in people if awaited.id == person.id]
+    if not people:
+        whom = person.nombre if person else "a person"
+        remedy = "A wait on a job ends when that job closes, or with desenlazar"
+        remedy += f"; see {suggest('ver', job.ref)}."
+        raise Conflict(f"{job.nombre} does not wait for {whom}.", remedy)
+    refuse_if_asked(tx, job, ids_of(people))
+    close_links(tx, (edge for edge in waits if edge.target in ids_of(people)))
+    cause = f"no longer waiting for {names_of(people)}"
     freed = freed_jobs(settle(tx, [job.id], cause))
-    if job.id not in [each.id for each in freed]:
+    if job.id not in ids_of(freed):
         add_note(tx, job.id, f"Still blocked, but {cause}")
     return {"trabajo": get(tx, job.id), "liberados": freed}
 
@@ -13366,10 +13610,8 @@ def show_block(result: Blocked) -> Iterator[str]:
 
 def show_unblock(result: JobChange) -> list[str]:
     job = result["trabajo"]
-    return [
-        f"{job.nombre} is {'still' if job.estado == 'bloqueado' else 'no longer'} blocked.",
-        *show_freed(result),
-    ]
+    state = "still" if job.estado == "bloqueado" else "no longer"
+    return [f"{job.nombre} is {state} blocked.", *show_freed(result)]
 
 
 UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or past]", DATE)
@@ -13398,57 +13640,62 @@ def cmd_reservar(
             result["otros_repositorios"] = count_elsewhere(tx, chosen)
             return note_lessons_shown(tx, lease, result)
 
-        end, is_bare = lease_end(hasta, tx.now), trabajo is None and aviso is None
+        end = lease_end(hasta, tx.now)
+        is_bare = trabajo is None and aviso is None
         chosen = Selection(tx, filters if is_bare else filters | {"todo": True}, checkout)
         lease, rules = reserve(tx, _choose_job(tx, trabajo, aviso, chosen), end, checkout, place)
         return later(briefed)
 
-    folder, checkout = call.around.folder, call.around.checkout()
-    place = place_of(checkout, folder) if folder else None
+    checkout = call.around.checkout()
+    place = place_of(checkout, call.around.folder) if call.around.folder else None
     return call.transact(work)
 
 
-# Commands that change nothing which the guard or the leak check of another's line has read; but for a new rule.
-NO_BAR_TO_A_LINE = (
-    "log",
-    "reservar",
-    "renovar",
-    "soltar",
-    "cerrar",
-    "verificar",
-    "gancho",
-    "anotar",
-    "nuevo",
-)
+# These change nothing that the guard or the leak check of another's line has read, unless they
+# make a rule.
+NO_BAR_TO_A_LINE = {
+    "log", "reservar", "renovar", "soltar", "cerrar", "verificar", "gancho", "anotar", "nuevo",
+}  # fmt: skip
+
+
+def _still_allowed(tx: Tx, node: int) -> str:
+    """SQL: nothing has happened since this transaction read that could change its outcome."""
+    seen = tx.last_change
+    conditions = [
+        f"""NOT EXISTS (SELECT 1 FROM cambio
+            WHERE id > {seen} AND orden NOT IN {tuple(NO_BAR_TO_A_LINE)})""",
+        f"""NOT EXISTS (SELECT 1 FROM version v STRAIGHT_JOIN nodo n ON n.id = v.nodo
+            WHERE v.alta > {seen} AND n.tipo = 'regla')""",
+        f"NOT EXISTS (SELECT 1 FROM linea WHERE nodo = {node} AND alta > {seen})",
+    ]
+    lease = working_lease(tx)
+    if lease and tx.job:
+        is_live = f"id = {lease.id} AND baja IS NULL AND hasta > @now"
+        conditions.append(f"EXISTS (SELECT 1 FROM reserva WHERE {is_live})")
+    return " AND ".join(conditions)
 
 
 def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
-    """`add_line` for a transaction that has only read. However far the server is, no writer waits for the network."""
+    """`add_line` for a transaction that has only read.
+
+    It locks, writes and commits in one round trip, so no other writer waits for a slow network.
+    """
     if len(text) > 4000:  # its index would not fit one round trip
         raise NeedsLock
     screen(tx, text)
-    if kind not in ("accion", "verificacion"):
-        remember_jobs(
-            tx, [node], tx.last_change + 1, [(node, kind, 0, text[:2000], tx.last_change + 1)]
-        )
-    lease, seen = working_lease(tx), tx.last_change
-    still = f"""NOT EXISTS (SELECT 1 FROM cambio WHERE id > {seen} AND orden NOT IN %s)
-        AND NOT EXISTS (SELECT 1 FROM version v STRAIGHT_JOIN nodo n ON n.id = v.nodo
-            WHERE v.alta > {seen} AND n.tipo = 'regla')
-        AND NOT EXISTS (SELECT 1 FROM linea WHERE nodo = {node} AND alta > {seen})"""
-    if lease and tx.job:
-        still += f" AND EXISTS (SELECT 1 FROM reserva WHERE id = {lease.id} AND baja IS NULL AND hasta > @now)"
-    tx.lock_at_commit(still, NO_BAR_TO_A_LINE)
+    if kind not in ROUTINE_LINES:
+        change = tx.last_change + 1
+        remember_jobs(tx, [node], change, unsent=[JobText(node, kind, 0, text[:2000], change)])
+    tx.lock_at_commit(_still_allowed(tx, node))
     tx.write("SELECT COALESCE(MAX(id), 0) + 1 INTO @line FROM linea")
-    columns = "id, alta, fecha, auto, nodo, tipo, texto, sesion"
-    values = node, kind, text, tx.session
-    tx.write(
-        f"INSERT INTO linea ({columns}) VALUES (@line, @change, @now, 0, %s, %s, %s, %s)", *values
-    )
+    values = (node, kind, text, tx.session)
+    insert = """INSERT INTO linea (id, alta, fecha, auto, nodo, tipo, texto, sesion)
+        VALUES (@line, @change, @now, 0, %s, %s, %s, %s)"""
+    tx.write(insert, *values)
     tx.write(line_postings(text, kind))
-    if kind in ("decision", "resultado"):
+    if kind in OUTCOME_LINES:
         note_outcome(tx, [node])
-    mine = f"alta > {seen} AND nodo = %s AND tipo = %s AND texto = %s AND sesion = %s"
+    mine = f"alta > {tx.last_change} AND nodo = %s AND tipo = %s AND texto = %s AND sesion = %s"
     tx.set_receipt(f"SELECT MAX(id) FROM linea WHERE {mine}", *values)
 
 
@@ -13466,8 +13713,9 @@ def cmd_log(
     """Add a typed line to the active job's log.
 
     TIPO is encargo (what was asked), accion (what you did), decision (what you chose, and why),
-    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin. A line of type encargo with
-    --en JOB is a message: it needs no job, and stops that job's holder at its next act.
+    verificacion (what you checked) or resultado. A TEXTO of - is read from stdin. A line of type
+    encargo with --en JOB is a message. It needs no job, and the hooks show it to that job's holder
+    before its next act.
 
     $ telar log decision "certbot, because it renews by itself"
     """
@@ -13475,21 +13723,17 @@ def cmd_log(
     def work(tx: Tx) -> Logged:
         if en is None and tx.person and not tx.job:
             raise BadInput("A person has no active job.", "Name the node with --en NODO.")
-        target = None if en is None else usable(tx, find(tx, en))
-        node, name = (
-            (active_lease(tx).nodo, active_lease(tx).nombre)
-            if target is None
-            else (target.id, target.nombre)
-        )
+        if en is None:
+            lease = active_lease(tx)
+            logged = Logged(id=0, tipo=tipo, nodo=lease.nodo, nombre=lease.nombre)
+        else:
+            node = usable(tx, find(tx, en))
+            logged = Logged(id=0, tipo=tipo, nodo=node.id, nombre=node.nombre)
         if tx.writing:
-            return {
-                "id": add_line(tx, node, tipo, texto),
-                "tipo": tipo,
-                "nodo": node,
-                "nombre": name,
-            }
-        append_line(tx, node, tipo, texto)
-        return {"id": 0, "tipo": tipo, "nodo": node, "nombre": name}
+            logged["id"] = add_line(tx, logged["nodo"], tipo, texto)
+        else:  # its id comes with the commit
+            append_line(tx, logged["nodo"], tipo, texto)
+        return logged
 
     call.appends = True
     logged = call.transact(work, writing=False)
@@ -13502,7 +13746,8 @@ def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
 
     $ telar renovar --hasta 3h
     """
-    end, lease = lease_end(hasta, tx.now), active_lease(tx)
+    end = lease_end(hasta, tx.now)
+    lease = active_lease(tx)
     may_shorten = hasta and lease.sesion == tx.session
     return renew(tx, lease, end if may_shorten else max(end, lease.hasta))
 
@@ -13544,7 +13789,8 @@ def cmd_guardia(
     $ telar guardia && ./deploy.sh
     """
     lease = guard(tx)
-    if aprobado and (missing := missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo))):
+    missing = missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo)) if aprobado else []
+    if missing:
         raise Refused(f"{lease.nombre} cannot go ahead: {missing[0].message}.", missing[0].remedy)
     return {
         "trabajo": get(tx, lease.nodo),
@@ -13569,13 +13815,9 @@ def cmd_bloquear(
     """
 
     def work(tx: Tx) -> Blocked:
-        return block_job(
-            tx,
-            held_lease(tx),
-            find(tx, por, "trabajo", "persona"),
-            motivo,
-            maybe_moment(revisar, tx.now),
-        )
+        lease = held_lease(tx)
+        blocker = find(tx, por, "trabajo", "persona")
+        return block_job(tx, lease, blocker, motivo, maybe_moment(revisar, tx.now))
 
     return leaving(call, work)
 
@@ -13591,9 +13833,7 @@ def cmd_desbloquear(
 
     $ telar desbloquear renovar-certificado --motivo "Ana added the record"
     """
-    return unblock(
-        tx, find(tx, trabajo, "trabajo"), None if por is None else find(tx, por, "persona")
-    )
+    return unblock(tx, find(tx, trabajo, "trabajo"), maybe_find(tx, por, "persona"))
 
 
 # --- Closing, discarding and retiring ---
@@ -13617,69 +13857,101 @@ class Reopening(TypedDict):
 
 def log_command(tx: Tx, kind: LineType) -> str:
     """The command that adds a line to the job that is being closed."""
-    return f'`telar log {kind} "…"' + (f" --en {tx.job}`" if tx.person else "`")
+    return suggest("log", kind, ..., en=tx.job) if tx.person else suggest("log", kind, ...)
 
 
-def _unmet_demands(
-    tx: Tx, scope: Scope, rules: list[Rule], written: Collection[str]
-) -> Iterator[Refused]:
-    demanded = {demand: rule for rule in rules for demand in rule.get("exige", ())}
-    for demand, rule in demanded.items():
-        if demand == "foto" and not snapshots_pass(
-            tx, scope.job, [node.id for node in scope.of("recurso")]
-        ):
-            remedy = "Use `telar foto tomar RECURSO …` as you look, and `telar foto comprobar RECURSO` before you act."
-            first = f"Take the job, with `telar reservar {scope.job}`. " if tx.person else ""
-            yield Refused(
-                f"the rule {rule['nombre']} demands a snapshot whose check passed", first + remedy
-            )
-        elif demand != "foto" and demand not in written:
-            remedy = (
-                f"Log one with {log_command(tx, 'decision')}."
-                if demand == "decision"
-                else 'Add --leccion "…".'
-            )
-            yield Refused(f"the rule {rule['nombre']} demands a {english(demand)}", remedy)
+class ClosingChecks:
+    """What stands between a job and its closing."""
 
+    def __init__(self, tx: Tx, job: int, result: str | None, lessons: Sequence[str]) -> None:
+        self.tx = tx
+        self.scope = Scope(tx, job)
+        self.job = self.scope.nodes[job]
+        self.result = result or ""
+        self.lessons = lessons
+        ask = """SELECT DISTINCT tipo FROM linea l WHERE nodo = %(job)s
+            AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)
+            UNION SELECT IF(d.predicado = 'leccion', 'leccion', 'dato')
+            FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+            WHERE c.trabajo = %(job)s AND d.baja IS NULL"""
+        # The types of line that it has; and `leccion` or `dato`, if it leaves any.
+        self.written: set[str] = set(tx.column(ask, job=job))
+        if lessons:
+            self.written.add("leccion")
 
-def _missing_to_close(
-    tx: Tx, scope: Scope, result: str | None, written: Collection[str]
-) -> list[TelarError]:
-    job = scope.nodes[scope.job]
-    missing: list[TelarError] = []
-    if not (result or "").strip():
-        missing.append(BadInput("it has no result", 'Say what came of it, with --resultado "…".'))
-    if blockers := blockers_of(tx, job):
-        names = some(node.nombre for node in blockers)
-        remedy = (
-            f"See `telar ver {blockers[0].ref}`."
-            if tx.person
-            else "Give it back with `telar soltar` until that ends."
-        )
-        missing.append(Conflict(f"it is blocked by {names}", remedy))
-    if not job.libre and (parts := open_parts(tx, job.id)):
-        names = some(node.nombre for node in parts)
-        missing.append(Conflict(f"it has open parts: {names}", "Close or discard them first."))
-    if "verificacion" not in written:
-        for procedure in (scope.nodes[each] for each in scope.targets(job.id, "sigue")):
+    def _open_waits(self) -> Iterator[TelarError]:
+        blockers = blockers_of(self.tx, self.job)
+        if blockers:
+            remedy = f"Give it back with {suggest('soltar')} until that ends."
+            if self.tx.person:
+                remedy = f"See {suggest('ver', blockers[0].ref)}."
+            yield Conflict(f"it is blocked by {names_of(blockers)}", remedy)
+        parts = [] if self.job.libre else open_parts(self.tx, self.job.id)
+        if parts:
+            yield Conflict(f"it has open parts: {names_of(parts)}", "Close or discard them first.")
+
+    def _unverified_procedures(self) -> Iterator[Refused]:
+        if "verificacion" in self.written:
+            return
+        noting = log_command(self.tx, "verificacion")
+        for procedure in self.scope.linked(self.job.id, "sigue"):
             check = clip(procedure.cuerpo["comprobacion"], 200)
-            remedy = f"Do the check, and note what you saw with {log_command(tx, 'verificacion')}."
-            missing.append(
-                Refused(
-                    f'it follows {procedure.nombre} and has no verification of "{check}"', remedy
-                )
-            )
-    rules = enforced_rules(tx, job.id)
-    missing += [*missing_approvals(tx, job.id, rules), *missing_measures(tx, job.id, rules)]
-    return [*missing, *_unmet_demands(tx, scope, rules, written)]
+            cause = f'it follows {procedure.nombre} and has no verification of "{check}"'
+            yield Refused(cause, f"Do the check, and note what you saw with {noting}.")
+
+    def _unmet(self, demand: str) -> tuple[str, str] | None:
+        """What is lacking of a rule's demand, and the remedy."""
+        tx = self.tx
+        if demand == "decision" and demand not in self.written:
+            return "a decision", f"Log one with {log_command(tx, 'decision')}."
+        if demand == "leccion" and demand not in self.written:
+            return "a lesson", 'Add --leccion "…".'
+        resources = ids_of(self.scope.of("recurso"))
+        if demand == "foto" and not snapshots_pass(tx, self.job.id, resources):
+            taking = suggest("foto tomar", "RECURSO", ruta="PATH")
+            checking = suggest("foto comprobar", "RECURSO")
+            remedy = f"Use {taking} as you look, and {checking} before you act."
+            if tx.person:
+                remedy = f"Take the job, with {suggest('reservar', self.job.id)}. {remedy}"
+            return "a snapshot whose check passed", remedy
+        return None
+
+    def _unmet_demands(self, rules: Iterable[Rule]) -> Iterator[Refused]:
+        demanded: dict[str, Rule] = {}
+        for rule in rules:
+            demanded |= dict.fromkeys(rule.get("exige", ()), rule)
+        for demand, rule in demanded.items():
+            if unmet := self._unmet(demand):
+                lacking, remedy = unmet
+                yield Refused(f"the rule {rule['nombre']} demands {lacking}", remedy)
+
+    def _missing(self) -> Iterator[TelarError]:
+        if not self.result.strip():
+            yield BadInput("it has no result", 'Say what came of it, with --resultado "…".')
+        yield from self._open_waits()
+        yield from self._unverified_procedures()
+        rules = enforced_rules(self.tx, self.job.id)
+        yield from missing_approvals(self.tx, self.job.id, rules)
+        yield from missing_measures(self.tx, self.job.id, rules)
+        yield from self._unmet_demands(rules)
+
+    def passed(self) -> ClosingChecks:
+        """Refuse with all that is missing at once. The first cause gives the exit code."""
+        missing = list(self._missing())
+        if not missing:
+            return self
+        causes = [error.message for error in missing]
+        remedy = " ".join(distinct(error.remedy for error in missing))
+        failure = type(missing[0])
+        raise failure(f"{self.job.nombre} cannot be closed:", remedy, causes, faltan=causes)
 
 
 def _settle_around(
     tx: Tx, jobs: Collection[int], cause: str, also: Collection[int] = ()
-) -> list[tuple[Node, Node]]:
-    """After jobs close or reopen: themselves, their parts, their parents and what waits for them."""
-    waiting = [each.origin for each in links(tx, jobs, ["bloqueado_por"], back=True)]
-    parents = [each.target for each in links(tx, jobs, ["parte_de"])]
+) -> list[StateChange]:
+    """After jobs close or reopen, settle them, their parts and parents, and what waits for them."""
+    waiting = origins(links(tx, jobs, ["bloqueado_por"], back=True))
+    parents = targets(links(tx, jobs, ["parte_de"]))
     return settle(tx, [*jobs, *waiting, *also], cause, parents)
 
 
@@ -13688,100 +13960,82 @@ def _shut(
     jobs: Sequence[int],
     cause: str,
     discarded: bool,
-    ref: int | None = None,
+    original: int | None = None,
     also: Collection[int] = (),
 ) -> Closing:
+    """Mark jobs as closed, or as discarded, perhaps as duplicates of an `original`."""
     for job in jobs:
-        mark(tx, job, "descartado" if discarded else "cerrado", ref)
+        mark(tx, job, "descartado" if discarded else "cerrado", original)
     update_node(tx, jobs, cerrado=tx.now, descartado=discarded)
     note_outcome(tx, walk(tx, jobs, out=["parte_de"]))
     tx.close("reserva", "nodo IN %s", jobs)
-    changed = _settle_around(tx, jobs, cause, also)
-    closed = next(after for _, after in changed if after.id == jobs[0])
+    changes = _settle_around(tx, jobs, cause, also)
+    first = next(change.after for change in changes if change.after.id == jobs[0])
     emptied = [
-        after
-        for before, after in changed
-        if after.libre and not before.libre and before.estado != "bloqueado"
+        change.after
+        for change in changes
+        if change.after.libre and not change.before.libre and not change.unblocks
     ]
-    return {"trabajo": closed, "liberados": freed_jobs(changed), "sin_partes": emptied}
+    return {"trabajo": first, "liberados": freed_jobs(changes), "sin_partes": emptied}
 
 
 def job_to_close(tx: Tx, name: str | None) -> int:
     """The caller's own job; or, for a person, one that nobody else holds."""
-    job = None if name is None else find(tx, name, "trabajo")
+    job = maybe_find(tx, name, "trabajo")
     if job and tx.person:
         require_open(job)
-        if (
-            (lease := latest_lease(tx, "nodo", job.id))
-            and lease.live(tx.now)
-            and lease.sesion != tx.session
-        ):
+        lease = latest_lease(tx, "nodo", job.id)
+        if lease and lease.live(tx.now) and lease.sesion != tx.session:
             raise held_error(tx, job, lease)
         tx.job = job.id
         return job.id
     if tx.person and not tx.job:
-        raise BadInput(
-            "A person has no active job.",
-            'Name the one to close: `telar cerrar TRABAJO --resultado "…"`.',
+        remedy = f"Name the one to close: {suggest('cerrar', 'TRABAJO', resultado=...)}."
+        raise BadInput("A person has no active job.", remedy)
+    own = held_lease(tx)
+    if job and job.id != own.nodo:
+        raise Refused(
+            f"You hold {own.nombre}, not {job.nombre}.",
+            f"To close {own.nombre}, name that or no job."
+            " A job that nobody holds is a person's to close.",
         )
-    if job and job.id != (own := held_lease(tx)).nodo:
-        remedy = f"To close {own.nombre}, name that or no job. A job that nobody holds is a person's to close."
-        raise Refused(f"You hold {own.nombre}, not {job.nombre}.", remedy)
-    return held_lease(tx).nodo
+    return own.nodo
 
 
-def check_closing(
-    tx: Tx, number: int, result: str | None, lessons: Sequence[str]
-) -> tuple[Scope, set[str]]:
-    """Refuse unless the job can close. Returns what it works with, and the kinds of thing that were written for it."""
-    scope = Scope(tx, number)
-    job = scope.nodes[number]
-    ask = """SELECT DISTINCT tipo FROM linea l
-        WHERE nodo = %(job)s AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)
-        UNION SELECT IF(d.predicado = 'leccion', 'leccion', 'dato')
+def _tie_lessons_to_files(tx: Tx, job: int, declared: Collection[Trace]) -> None:
+    """All that a job learned is also about the files that it changed, if they are few."""
+    files = [file for file in about_its_files(traces_of(tx, job)) if file not in declared]
+    if not files:
+        return
+    learned = """SELECT d.id, d.nodo
         FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
-        WHERE c.trabajo = %(job)s AND d.baja IS NULL"""
-    written = {*tx.column(ask, job=job.id), *(["leccion"] if lessons else [])}
-    if missing := _missing_to_close(tx, scope, result, written):
-        causes, remedy = (
-            [each.message for each in missing],
-            " ".join(dict.fromkeys(each.remedy for each in missing)),
-        )
-        raise type(missing[0])(f"{job.nombre} cannot be closed:", remedy, causes, faltan=causes)
-    return scope, written
+        WHERE c.trabajo = %s AND d.predicado = 'leccion' AND d.baja IS NULL"""
+    for fact, node in tx.tuples(learned, job):
+        store_traces(tx, node, files, fact)
 
 
-def close_job(
-    tx: Tx,
-    scope: Scope,
-    written: set[str],
-    result: str | None,
-    lessons: Sequence[str],
-    about: Sequence[Trace],
-) -> Closing:
-    job = scope.nodes[scope.job]
-    if not written & {"decision", "leccion", "dato"}:
+def close_job(tx: Tx, checked: ClosingChecks, about: Sequence[Trace]) -> Closing:
+    job = checked.job
+    if checked.written.isdisjoint({"decision", "leccion", "dato"}):
         tx.warn(
-            f"{job.nombre} leaves no decision, lesson or fact behind; later jobs will learn only its result."
+            f"{job.nombre} leaves no decision, lesson or fact behind;"
+            " later jobs will learn only its result."
         )
-    add_line(tx, job.id, "resultado", result or "")
-    kept = keep_lessons(tx, scope, lessons, about)
-    if "leccion" in written and (files := about_its_files(traces_of(tx, job.id))):
-        learned = """SELECT d.id, d.nodo FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
-            WHERE c.trabajo = %s AND d.predicado = 'leccion' AND d.baja IS NULL"""
-        for fact, node in tx.tuples(learned, job.id):
-            store_traces(tx, node, (each for each in files if each not in about), fact)
+    add_line(tx, job.id, "resultado", checked.result)
+    kept = keep_lessons(tx, checked.scope, checked.lessons, about)
+    if "leccion" in checked.written:
+        _tie_lessons_to_files(tx, job.id, about)
     return {**_shut(tx, [job.id], f"{job.nombre} was closed", discarded=False), "lecciones": kept}
 
 
 def _redirect_waits(tx: Tx, jobs: Collection[int], original: Node, cause: str) -> set[int]:
     """What waited for a duplicate waits for the original. Returns those jobs."""
     waits = links(tx, jobs, ["bloqueado_por"], back=True)
-    waiters = {each.origin for each in waits}
+    waiters = set(origins(waits))
     if waits:
-        tx.close("enlace", "id IN %s", [each.id for each in waits])
-        already = {each.origin for each in links(tx, [original.id], ["bloqueado_por"], back=True)}
-        for waiter in sorted(waiters - already - {original.id, *jobs}):
+        close_links(tx, waits)
+        already = origins(links(tx, [original.id], ["bloqueado_por"], back=True))
+        for waiter in sorted(waiters - {original.id, *already, *jobs}):
             open_link(tx, waiter, "bloqueado_por", original.id, from_job=True)
             add_note(tx, waiter, f"Now waits for {original.nombre}, since {cause}")
         refuse_cycles(tx, [original.id])
@@ -13794,55 +14048,58 @@ def discard(
     """Close jobs as not done; with `whole`, their open parts too."""
     for job in jobs:
         require_open(job)
-    asked = [job.id for job in jobs]
+    asked = ids_of(jobs)
     below = load(tx, walk(tx, asked, back=["parte_de"]) - set(asked))
     parts = [part for part in below.values() if not part.cerrado]
-    going = {job.id: job for job in (*jobs, *(parts if whole else ()))}
+    going = {job.id: job for job in ([*jobs, *parts] if whole else jobs)}
+    staying = [part for part in parts if part.id not in going]
     for lease in holders(tx).values():
         if lease.nodo in going and lease.sesion != tx.session:
             raise held_error(tx, going[lease.nodo], lease)
     if original and original.id in going:
-        raise BadInput(
-            f"{original.nombre} cannot be a duplicate of itself.", "Name the job that stays."
-        )
+        message = f"{original.nombre} cannot be a duplicate of itself."
+        raise BadInput(message, "Name the job that stays.")
     fate = f"discarded as a duplicate of {original.nombre}" if original else "discarded, not done"
     for job in going.values():
         add_line(tx, job.id, "resultado", f"{job.nombre} was {fate}: {reason}")
-    cause = f"{some((job.nombre for job in jobs), 3)} {'was' if len(jobs) == 1 else 'were'} {fate}"
+    cause = f"{names_of(jobs, 3)} {'was' if len(jobs) == 1 else 'were'} {fate}"
     waiters = _redirect_waits(tx, asked, original, cause) if original else set()
-    if not whole and any(job.no_antes and job.no_antes > tx.now for job in jobs) and parts:
+    if staying and any(job.no_antes and job.no_antes > tx.now for job in jobs):
         tx.warn("Its open parts are no longer deferred with it, and may now be handed out.")
-    closing, now = (
-        _shut(tx, list(going), cause, True, original.id if original else None, waiters),
-        load(tx, going),
-    )
-    return {
-        **closing,
-        "trabajos": [now[job] for job in going],
-        "partes_abiertas": [] if whole else parts,
-    }
+    original_id = original.id if original else None
+    closing = _shut(tx, list(going), cause, discarded=True, original=original_id, also=waiters)
+    discarded = load(tx, going)
+    return {**closing, "trabajos": [discarded[job] for job in going], "partes_abiertas": staying}
 
 
 def reopen(tx: Tx, jobs: Sequence[Node]) -> Reopening:
-    ids = [job.id for job in jobs]
+    """What let them close, such as an approval or a measure's run, no longer counts."""
     for job in jobs:
         if not job.cerrado:
-            raise Conflict(f"{job.nombre} is not closed.", f"See `telar ver {job.ref}`.")
+            raise Conflict(f"{job.nombre} is not closed.", f"See {suggest('ver', job.ref)}.")
         add_note(tx, job.id, "Reopened")
-    tx.close(
-        "marca", "nodo IN %s AND clase IN ('cerrado', 'descartado', 'acciones_archivadas')", ids
-    )
+    ids = ids_of(jobs)
+    marks = ("cerrado", "descartado", "acciones_archivadas")
+    tx.close("marca", "nodo IN %s AND clase IN %s", ids, marks)
     unarchive(tx, *ids)
-    for spent, column in (("aprobacion", "nodo"), ("medicion", "nodo"), ("foto", "trabajo")):
-        tx.close(spent, f"{column} IN %s", ids)
+    tx.close("aprobacion", "nodo IN %s", ids)
+    tx.close("medicion", "nodo IN %s", ids)
+    tx.close("foto", "trabajo IN %s", ids)
     update_node(tx, ids, cerrado=None, descartado=False)
-    changed, now = _settle_around(tx, ids, ""), load(tx, ids)
-    blocked = [
-        after
-        for before, after in changed
-        if after.estado == "bloqueado" != before.estado and after.id not in now
-    ]
-    return {"trabajo": now[ids[0]], "trabajos": [now[job] for job in ids], "bloqueados": blocked}
+    blocked = [change.after for change in _settle_around(tx, ids, "") if change.blocks]
+    reopened = load(tx, ids)
+    return {
+        "trabajo": reopened[ids[0]],
+        "trabajos": [reopened[job] for job in ids],
+        "bloqueados": [job for job in blocked if job.id not in reopened],
+    }
+
+
+def _warn_of_users(tx: Tx, node: Node) -> None:
+    users = load(tx, origins(links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True)))
+    active = [user for user in users.values() if user.estado not in ("cerrado", "retirado")]
+    if active:
+        tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {names_of(active)}.")
 
 
 def retire(tx: Tx, node: Node, undo: bool) -> Card:
@@ -13850,43 +14107,36 @@ def retire(tx: Tx, node: Node, undo: bool) -> Card:
     if node.tipo == "regla":
         require_person(tx, "Retiring a rule, or bringing one back,")
     if undo != (node.estado == "retirado"):
-        raise Conflict(
-            f"{node.nombre} is {'not' if undo else 'already'} retired.",
-            f"See `telar ver {node.ref}`.",
-        )
+        state = "not retired" if undo else "already retired"
+        raise Conflict(f"{node.nombre} is {state}.", f"See {suggest('ver', node.ref)}.")
     tx.close("marca", "nodo = %s AND clase IN ('retirado', 'archivado')", node.id)
-    if not undo:
+    if undo:
+        update_node(tx, [node.id], estado="vigente")
+    else:
         mark(tx, node.id, "retirado")
-        users = load(
-            tx, (each.origin for each in links(tx, [node.id], ("bloqueado_por", *SCOPE), back=True))
-        )
-        if names := [
-            user.nombre for user in users.values() if user.estado not in ("cerrado", "retirado")
-        ]:
-            tx.warn(f"Still linked to {node.nombre}, and will show it as retired: {some(names)}.")
-    update_node(tx, [node.id], estado="vigente" if undo else "retirado")
+        update_node(tx, [node.id], estado="retirado")
+        _warn_of_users(tx, node)
     return get(tx, node.id).card()
 
 
 def show_closing(result: Closing) -> list[str]:
     lines = show_freed(result) + job_lines("No open part left in", result["sin_partes"])
-    if kept := result.get("lecciones"):
-        lines.append(
-            "  Lesson kept on " + some(f"{each['nodo'].nombre} (#{each['id']})" for each in kept)
-        )
+    copies = [f"{kept['nodo'].nombre} (#{kept['id']})" for kept in result.get("lecciones", ())]
+    if copies:
+        lines.append(f"  Lesson kept on {some(copies)}")
     return lines
 
 
 def show_discard(result: Discarding) -> Iterator[str]:
-    jobs, parts = result["trabajos"], result["partes_abiertas"]
+    jobs = result["trabajos"]
+    parts = result["partes_abiertas"]
     count = f"{len(jobs)} jobs: " if len(jobs) > 1 else ""
-    yield f"Discarded {count}{some(job.nombre for job in jobs)}; closed as not done."
+    yield f"Discarded {count}{names_of(jobs)}; closed as not done."
     yield from show_closing(result)
     if parts:
-        yield Alert(
-            f"  {plural(len(parts), 'part')} still open: {some(part.nombre for part in parts)}."
-        )
-        yield f"  Name them to discard them too; `telar listar --parte-de {jobs[0].ref}` lists them."
+        yield Alert(f"  {plural(len(parts), 'part')} still open: {names_of(parts)}.")
+        listing = command_line("listar", parte_de=jobs[0].ref)
+        yield f"  Name them to discard them too; `{listing}` lists them."
 
 
 def show_reopening(result: Reopening) -> list[str]:
@@ -13901,7 +14151,7 @@ def show_retirement(result: Card) -> list[str]:
 def own_new_jobs(tx: Tx, trabajo: Sequence[str], con_partes: bool, **_: object) -> bool:
     jobs = find_all(tx, trabajo)
     if con_partes:
-        jobs = list(load(tx, walk(tx, [job.id for job in jobs], back=["parte_de"])).values())
+        jobs = list(load(tx, walk(tx, ids_of(jobs), back=["parte_de"])).values())
     return bool(jobs) and all(job.sin_empezar and may_correct(tx, job.id, job.alta) for job in jobs)
 
 
@@ -13918,24 +14168,23 @@ def cmd_cerrar(
 ) -> Closing:
     """Close the active job, and name those it frees.
 
-    It needs a result, no open blocker or part, a line of type verificacion if it follows a procedure,
-    and whatever its rules demand. A person can name a job that nobody holds; the same checks apply.
+    It needs a result, no open blocker or part, a line of type verificacion if it follows a
+    procedure, and whatever its rules demand. A person can name a job that nobody holds; the same
+    checks apply.
 
-    $ telar cerrar --resultado "Valid until March" --leccion "Run nginx -s reload after certbot renew"
+    $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after certbot renew"
     $ telar cerrar buy-the-domain --resultado "Bought" --como ana
     """
     if verificar:
-        measured = verify(call, tiempo, lambda tx: job_to_close(tx, trabajo))["medidas"]
-        call.warnings += [measure_text(each) for each in measured if not each["pasa"]]
+        measured, _ = verify(call, tiempo, lambda tx: job_to_close(tx, trabajo))
+        call.warnings += map(measure_text, failures_in(measured))
 
     @once
-    def checks(tx: Tx) -> tuple[Scope, set[str]]:
-        return check_closing(tx, job_to_close(tx, trabajo), resultado, leccion)
+    def checks(tx: Tx) -> ClosingChecks:
+        return ClosingChecks(tx, job_to_close(tx, trabajo), resultado, leccion).passed()
 
     def work(tx: Tx) -> Closing:
-        return close_job(
-            tx, *checks(tx), resultado, leccion, triggers(tx, cuando, fichero, bool(leccion))
-        )
+        return close_job(tx, checks(tx), triggers(tx, cuando, fichero, is_lesson=bool(leccion)))
 
     return leaving(call, work, checks)
 
@@ -13958,13 +14207,7 @@ def cmd_descartar(
     if not trabajo:
         guard(tx)
     jobs = find_all(tx, trabajo, "trabajo") or [get(tx, held_lease(tx).nodo)]
-    return discard(
-        tx,
-        jobs,
-        motivo,
-        None if duplicado_de is None else find(tx, duplicado_de, "trabajo"),
-        con_partes,
-    )
+    return discard(tx, jobs, motivo, maybe_find(tx, duplicado_de, "trabajo"), con_partes)
 
 
 @command("reabrir", WAITING, FREE, show_reopening)
@@ -13982,7 +14225,7 @@ def cmd_reabrir(
     return reopen(tx, find_all(tx, trabajo, "trabajo"))
 
 
-@command("retirar", GRAPH, GUARDED, show_retirement, unless=correctable)
+@command("retirar", GRAPH, GUARDED, show_retirement, unless=own_new_nodes)
 def cmd_retirar(
     tx: Tx,
     nodo: str = arg(ANY_NODE),
@@ -13998,10 +14241,8 @@ def cmd_retirar(
         return retire(tx, node, deshacer)
     if node.sin_empezar and not deshacer and may_correct(tx, node.id, node.alta):
         return discard(tx, [node], motivo)["trabajo"].card()
-    raise BadInput(
-        "A job is not retired, but closed or discarded.",
-        f'Use `telar descartar {node.ref} --motivo "…"`.',
-    )
+    remedy = f"Use {suggest('descartar', node.ref, motivo=...)}."
+    raise BadInput("A job is not retired, but closed or discarded.", remedy)
 
 
 # --- Looking back ---
@@ -14082,9 +14323,8 @@ class Changes(TypedDict):
     cambios: list[Event]
     total: int
     importaciones: list[Import]
-    sin_importar: NotRequired[
-        list[Event]
-    ]  # when there are imports: the last of all else, and its total
+    # When there are imports: the last of all else, and its total.
+    sin_importar: NotRequired[list[Event]]
     total_sin_importar: NotRequired[int]
 
 
@@ -14121,62 +14361,74 @@ class Origins(TypedDict):
 
 
 def relations_of(tx: Tx, node: Node, limit: int) -> tuple[list[Relation], int]:
-    """Its links, those that leave it first. Past `limit`, those of older jobs are left out."""
-    found, omitted = list[Any](), 0
-    for back, end in ((False, "destino"), (True, "origen")):
-        source = f"FROM nodo n {hop('n.id', list(RELATIONS), back, far=False)} WHERE n.id = %s"
-        rows, total = tx.page(
-            f"e.id, e.relacion, e.{end} AS nodo", source, "e.de_trabajo, e.id DESC", limit, node.id
-        )
-        found += [
-            row | {"sentido": "llega" if back else "sale"}
-            for row in sorted(rows, key=lambda row: row["id"])
-        ]
+    """Its links, those that leave it first; and how many, of older jobs, were left out."""
+    found: list[Any] = []
+    omitted = 0
+    for direction, other_end in (("sale", "destino"), ("llega", "origen")):
+        select = f"e.id, e.relacion, e.{other_end} AS nodo, '{direction}' AS sentido"
+        joins = hop("n.id", list(RELATIONS), back=direction == "llega", far=False)
+        source = f"FROM nodo n {joins} WHERE n.id = %s"
+        rows, total = tx.page(select, source, "e.de_trabajo, e.id DESC", limit, node.id)
+        found += sorted(rows, key=lambda row: row["id"])
         omitted += total - len(rows)
     ends = load_roots(tx, (row["nodo"] for row in found))
-    rooted: list[Relation] = [row | {"nodo": ends[row["nodo"]]} for row in found]
-    distinct = {(each["sentido"], each["relacion"], each["nodo"].id): each for each in rooted}
-    return [each for each in distinct.values() if each["nodo"].id != node.id], omitted
+    relations: dict[tuple[str, str, int], Relation] = {}  # merged nodes may have had the same link
+    for row in found:
+        other = ends[row["nodo"]]
+        if other.id != node.id:
+            relations[row["sentido"], row["relacion"], other.id] = row | {"nodo": other}
+    return list(relations.values()), omitted
 
 
 def _past(tx: Tx, node: Node, limit: int) -> tuple[list[Event], int]:
     """Its history, with all that each version said, and how much was left out."""
-    events, total = history(
-        tx, [node.id], [kind for kind in RECORDS if kind != "linea"], limit=limit
-    )
+    kinds = [kind for kind in RECORDS if kind != "linea"]
+    events, total = history(tx, [node.id], kinds, limit=limit)
     versions = {event["id"]: event for event in events if event["registro"] == "version"}
-    for number, name, body in tx.tuples(
-        "SELECT id, nombre, cuerpo FROM version WHERE id IN %s", versions
-    ):
+    ask = "SELECT id, nombre, cuerpo FROM version WHERE id IN %s"
+    for number, name, body in tx.tuples(ask, versions):
         versions[number]["contenido"] = {"nombre": name, **json.loads(body)}
     return events, total - len(events)
 
 
 def _particulars(tx: Tx, job: Node) -> Particulars:
-    holder: Holder | None = None
-    if (lease := latest_lease(tx, "nodo", job.id)) and not lease.baja:
-        holder = {
-            "id": lease.id,
-            "sesion": lease.sesion,
-            "hasta": lease.hasta,
-            "viva": lease.live(tx.now),
-        }
+    holder = None
+    lease = latest_lease(tx, "nodo", job.id)
+    if lease and not lease.baja:
+        is_live = lease.live(tx.now)
+        holder = Holder(id=lease.id, sesion=lease.sesion, hasta=lease.hasta, viva=is_live)
     visits = visits_of(tx, job.id)
-    places_seen = work_places(visits, visits[-1].reserva if visits else None) or [
-        each.place for each in visits[-1:]
-    ]
-    found = Particulars(cerrado=job.cerrado, reserva=holder, bloqueado_por=blockers_of(tx, job))
-    return {**found, "lugares": list(map(public, places_seen))}
+    seen_in = []
+    if visits:
+        seen_in = work_places(visits, visits[-1].reserva) or [visits[-1].place]
+    return {
+        "cerrado": job.cerrado,
+        "reserva": holder,
+        "bloqueado_por": blockers_of(tx, job),
+        "lugares": list(map(public, seen_in)),
+    }
+
+
+def _reminders_on(
+    tx: Tx, node: Node, limit: int, archive: bool
+) -> tuple[list[Reminder], list[Reminder]]:
+    """Those to come, and the latest that are over."""
+    coming = f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha"
+    over = f"{owned('aviso')} AND r.baja IS NOT NULL"
+    if not archive:
+        over += f" AND r.id NOT IN ({ARCHIVED_REMINDERS})"
+    finished, _ = tx.page(REMINDER_COLUMNS, over, "r.id DESC", limit, [node.id])
+    return tx.rows(coming, [node.id]), finished
 
 
 def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Description:
     archived = 0 if archive else tx.value(f"SELECT {archived_actions('%s')}", node.id)
     lines, line_total = read_log(tx, node, limit, archived)
-    finished = f"""{owned("aviso")} AND r.baja IS NOT NULL
-        AND r.id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL AND NOT %s)"""
     aliases = f"SELECT r.id, r.texto, r.alcance {owned('alias')} AND r.baja IS NULL ORDER BY r.id"
+    merged = "SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id"
     relations, more_relations = relations_of(tx, node, limit)
     values, more_lessons = present_values(tx, [node.id], limit)
+    coming, finished = _reminders_on(tx, node, limit, archive)
     result: Description = {
         **contents(tx, node.card(), {"resumen": None, **node.cuerpo}),
         **(_particulars(tx, node) if node.tipo == "trabajo" else Particulars()),
@@ -14185,18 +14437,11 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
         "creado": node.creado,
         "autor": node.autor,
         "alias": tx.rows(aliases, [node.id]),
-        "fusionados": tx.column(
-            "SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id", node.id
-        ),
+        "fusionados": tx.column(merged, node.id),
         "relaciones": relations,
         "datos": values,
-        "avisos": tx.rows(
-            f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha",
-            [node.id],
-        ),
-        "avisos_hechos": tx.page(
-            REMINDER_COLUMNS, finished, "r.id DESC", limit, [node.id], archive
-        )[0],
+        "avisos": coming,
+        "avisos_hechos": finished,
         "secretos": secret_names(tx, [node.id])[node.id],
         "con_archivo": bool(archived),
         "bitacora": lines,
@@ -14211,40 +14456,38 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
 
 def progress_of(tx: Tx, jobs: Collection[int]) -> dict[int, Parts]:
     """For those that have parts of their own, how many are closed."""
-    ask = f"""{reach()} SELECT w.id, COUNT(*), COUNT(there.cerrado) FROM w {hop("w.id", ["parte_de"], back=True)}
-        GROUP BY w.id"""
-    found = (row for part in chunks(jobs, 5000) for row in tx.tuples(ask, part))
-    return {job: {"total": total, "cerradas": closed} for job, total, closed in found}
+    ask = f"""{reach()} SELECT w.id, COUNT(*), COUNT(there.cerrado)
+        FROM w {hop("w.id", ["parte_de"], back=True)} GROUP BY w.id"""
+    found = {}
+    for some_jobs in chunks(jobs, 5000):
+        for job, total, closed in tx.tuples(ask, some_jobs):
+            found[job] = Parts(total=total, cerradas=closed)
+    return found
 
 
 def entries_for(tx: Tx, ids: Sequence[int]) -> list[Entry]:
     nodes = load(tx, ids)
-    parts = progress_of(tx, [node.id for node in nodes.values() if node.tipo == "trabajo"])
-    entries: list[Entry] = [{**nodes[each].card(), "partes": parts.get(each)} for each in ids]
-    for entry in entries:
+    parts = progress_of(tx, ids_of(of_type("trabajo", nodes.values())))
+    entries = []
+    for number in ids:
+        entry: Entry = {**nodes[number].card(), "partes": parts.get(number)}
         if entry["tipo"] == "regla":
-            entry["general"] = nodes[entry["id"]].cuerpo["general"]
+            entry["general"] = nodes[number].cuerpo["general"]
+        entries.append(entry)
     return entries
 
 
 def in_state(kind: NodeType, state: str | None, archive: bool) -> str:
-    """SQL over a node n."""
-    of_jobs, of_others = (
-        (*JOB_STATES, "descartado", "sin_cerrar"),
-        ("vigente", "retirado", "archivado", "fusionado"),
-    )
+    """SQL over a node n, for --estado and --archivo."""
+    if state is None and archive and kind != "trabajo":
+        return "n.estado IN ('vigente', 'archivado')"
     if state is None:
-        return (
-            "n.estado IN ('vigente', 'archivado')"
-            if archive and kind != "trabajo"
-            else USUAL_STATES
-        )
-    state = choose(
-        state, of_jobs if kind == "trabajo" else of_others, f"a state of a {english(kind)}"
-    )
-    return {"descartado": "n.descartado", "sin_cerrar": NOT_CLOSED}.get(
-        state, f"n.estado = '{state}'"
-    )
+        return USUAL_STATES
+    states = JOB_STATES if kind == "trabajo" else ("vigente", *UNUSED_STATES)
+    conditions = {name: f"n.estado = '{name}'" for name in states}
+    if kind == "trabajo":
+        conditions |= {"descartado": "n.descartado", "sin_cerrar": NOT_CLOSED}
+    return conditions[choose(state, conditions, f"a state of a {english(kind)}")]
 
 
 def list_nodes(
@@ -14262,11 +14505,8 @@ def list_nodes(
 
 
 def change_before(tx: Tx, since: datetime) -> int:
-    return int(
-        tx.value(
-            "SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s", tx.last_change, since
-        )
-    )
+    ask = "SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s"
+    return int(tx.value(ask, tx.last_change, since))
 
 
 def imports_after(tx: Tx, change: int) -> list[Import]:
@@ -14276,191 +14516,222 @@ def imports_after(tx: Tx, change: int) -> list[Import]:
 
 
 def changes_since(tx: Tx, since: datetime, limit: int) -> Changes:
+    def events_without(changes: Collection[int]) -> Page[Event]:
+        kinds = [kind for kind in RECORDS if kind != "enlazado"]
+        lines = ("encargo", *OUTCOME_LINES)
+        return history(tx, None, kinds, after, limit=limit, lines=lines, without=changes)
+
     after = change_before(tx, since)
-    kinds = [kind for kind in RECORDS if kind != "enlazado"]
-    read = functools.partial(
-        history, tx, None, kinds, after, limit=limit, lines=("encargo", "decision", "resultado")
-    )
-    (events, total), imports = read(), imports_after(tx, after)
+    events, total = events_without(())
+    imports = imports_after(tx, after)
     result: Changes = {"desde": since, "cambios": events, "total": total, "importaciones": imports}
     if imports:
-        result["sin_importar"], result["total_sin_importar"] = read(
-            without=[each["id"] for each in imports]
-        )
+        events, total = events_without([made["id"] for made in imports])
+        result |= {"sin_importar": events, "total_sin_importar": total}
     return result
 
 
 def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     """The decisions on a node, and those of every job that worked with it or under it."""
-    seeds = [node.id, *(each.target for each in links(tx, [node.id], ["rige"]))]
+    seeds = [node.id, *targets(links(tx, [node.id], ["rige"]))]
     source = f"""FROM ({reach(back=SCOPE)} SELECT id FROM w) k
         STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id
         STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"""
     select = "r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo"
     found, total = tx.page(select, source, "r.fecha DESC, r.id DESC", limit, seeds)
     decisions = with_nodes(tx, found[::-1], "nodo")
-    return {
-        "nodo": node,
-        "motivo": node.cuerpo.get("motivo"),
-        "decisiones": decisions,
-        "total": total,
-    }
+    return Reasons(nodo=node, motivo=node.cuerpo.get("motivo"), decisiones=decisions, total=total)
 
 
-def _authors(tx: Tx, kind: TraceType, pattern: str, repo: str) -> list[tuple[int, str, bool]]:
-    """Each job with such a trace, the latest first, with the trace's value and whether it is in doubt."""
-    ask = """SELECT t.nodo, MIN(t.valor), MIN(t.dudoso)
+class Authorship(NamedTuple):
+    """That a job changed a file or made a commit."""
+
+    job: int
+    value: str
+    is_doubtful: bool
+
+
+def _authors(tx: Tx, kind: TraceType, pattern: str, repo: str) -> list[Authorship]:
+    """Of each job with such a trace, the latest first."""
+    ask = """SELECT t.nodo AS job, MIN(t.valor) AS value, MIN(t.dudoso) AS is_doubtful
         FROM rastro t FORCE INDEX (por_valor) JOIN nodo n ON n.id = t.nodo
-        WHERE t.clase = %(kind)s AND t.valor LIKE %(pattern)s AND (t.repo IN (%(repo)s, '') OR %(repo)s = '')
+        WHERE t.clase = %(kind)s AND t.valor LIKE %(pattern)s
+        AND (t.repo IN (%(repo)s, '') OR %(repo)s = '')
         GROUP BY t.nodo, n.cerrado ORDER BY n.cerrado IS NULL DESC, n.cerrado DESC, t.nodo DESC"""
-    return tx.tuples(ask, kind=kind, pattern=pattern, repo=repo)
+    return tx.select(Authorship, ask, kind=kind, pattern=pattern, repo=repo)
+
+
+def _commit_authors(tx: Tx, text: str) -> list[Authorship]:
+    if not re.fullmatch(r"[0-9a-fA-F]{7,64}", text):
+        return []
+    authors = _authors(tx, "commit", text.lower() + "%", "")
+    commits = {author.value for author in authors}
+    if len(commits) > 1:
+        message = f"{echo(text)} could be any of: {some(sorted(commits))}."
+        raise NotFound(message, "Give more of it.")
+    return authors
+
+
+def _file_authors(tx: Tx, files: Sequence[Trace]) -> tuple[Trace, list[Authorship]]:
+    """The first of these that any job changed, and those jobs. A folder stands for all in it."""
+    for file in files:
+        for pattern in (like(file.valor), f"{like(file.valor)}/%"):
+            if authors := _authors(tx, "fichero", pattern, file.repo):
+                return file, authors
+    return files[0], []
+
+
+def _lessons_learned_in(tx: Tx, jobs: Collection[int]) -> list[Value]:
+    ask = """SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
+        FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+        WHERE c.trabajo IN %(jobs)s"""
+    return lessons_with(tx, [], tx.column(ask, jobs=jobs))
+
+
+def _as_authors(tx: Tx, authors: Sequence[Authorship]) -> Iterator[Author]:
+    nodes = load(tx, (author.job for author in authors))
+    ask = "SELECT nodo, texto FROM linea WHERE nodo IN %s AND tipo = 'resultado' ORDER BY id"
+    results = dict(tx.tuples(ask, nodes))
+    for author in authors:
+        job = nodes[author.job]
+        yield {
+            **job.card(),
+            "cerrado": job.cerrado,
+            "resultado": results.get(job.id),
+            "dudoso": bool(author.is_doubtful),
+        }
 
 
 def origins_of(tx: Tx, text: str, files: Sequence[File], limit: int) -> Origins | None:
-    """The jobs behind a commit, or behind the first of `files` that any job changed. A folder stands for all in it."""
-    found = (
-        _authors(tx, "commit", text.lower() + "%", "")
-        if re.fullmatch(r"[0-9a-fA-F]{7,64}", text)
-        else []
-    )
-    commit, traced = (
-        found[0][1] if found else None,
-        file_traces(tx, "sobre", [] if found else files),
-    )
-    if len(shas := {sha for _, sha, _ in found}) > 1:
-        raise NotFound(f"{echo(text)} could be any of: {some(sorted(shas))}.", "Give more of it.")
-    for at, file in enumerate(traced):
-        if found := _authors(tx, "fichero", like(file.valor), file.repo) or _authors(
-            tx, "fichero", f"{like(file.valor)}/%", file.repo
-        ):
-            traced = traced[at:]
-            break
-    jobs = {job: bool(unsure) for job, _, unsure in found[: limit or None]}
-    learned = """SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
-        FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id WHERE c.trabajo IN %(jobs)s"""
-    lessons = [
-        *lessons_about(tx, [], traced[:1]),
-        *lessons_with(tx, [], tx.column(learned, jobs=jobs)),
-    ]
-    if not (found or lessons):
+    """The jobs behind the commit that `text` names, or else behind one of `files`."""
+    file = None
+    authors = _commit_authors(tx, text)
+    if not authors:
+        file, authors = _file_authors(tx, file_traces(tx, "sobre", files))
+    jobs = [author.job for author in up_to(limit, authors)]
+    lessons = lessons_about(tx, [], present([file])) + _lessons_learned_in(tx, jobs)
+    if not (authors or lessons):
         return None
-    said = "SELECT id, texto, fecha, sesion, nodo, tipo FROM linea WHERE nodo IN %s AND tipo IN %s ORDER BY id"
-    lines = grouped(
-        with_nodes(tx, tx.rows(said, jobs, ("decision", "resultado")), "nodo"),
-        lambda line: line.pop("tipo"),
-    )
-    nodes, results = load(tx, jobs), {line["nodo"].id: line["texto"] for line in lines["resultado"]}
+    decisions = """SELECT id, texto, fecha, sesion, nodo FROM linea
+        WHERE nodo IN %s AND tipo = 'decision' ORDER BY id"""
+    by_text = {lesson["valor"]: lesson for lesson in lessons}
     return {
         "nodo": None,
-        "fichero": traced[0].valor if traced else None,
-        "commit": commit,
-        "trabajos": [
-            {
-                **nodes[job].card(),
-                "cerrado": nodes[job].cerrado,
-                "resultado": results.get(job),
-                "dudoso": unsure,
-            }
-            for job, unsure in jobs.items()
-        ],
-        "decisiones": lines["decision"],
-        "lecciones": list({each["valor"]: each for each in lessons}.values())[: limit or None],
-        "total": len(found),
+        "fichero": file.valor if file else None,
+        "commit": None if file else authors[0].value,
+        "trabajos": list(_as_authors(tx, up_to(limit, authors))),
+        "decisiones": with_nodes(tx, tx.rows(decisions, jobs), "nodo"),
+        "lecciones": up_to(limit, list(by_text.values())),
+        "total": len(authors),
         "ahora": tx.now,
     }
 
 
-def show_node(node: Description) -> Iterator[str]:
-    now, omitted = node["ahora"], node["omitidos"]
+def unknown_origin(tx: Tx, text: str) -> NotFound:
+    names = near_names(tx, text)
+    return NotFound(
+        f"No node is called {echo(text)}, and no job is known to be behind such a file or commit.",
+        f"{near_hint(names)}{suggest('importar', '.')} brings in a checkout's past commits.",
+        cercanos=names,
+    )
+
+
+def _job_head(job: Description) -> Iterator[str]:
+    yield f"  {job_status(job, job['ahora'])}"
+    lease = job["reserva"]
+    if lease:
+        how = "Held by" if lease["viva"] else "Lapsed lease of"
+        yield f"  {how} {lease['sesion']} until {when(lease['hasta'])}."
+    for blocker in job["bloqueado_por"]:
+        yield Alert(f"  Blocked by {named(blocker)}")
+
+
+def _node_head(node: Description) -> Iterator[str]:
     yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
     if node["tipo"] == "trabajo":
-        yield f"  {job_status(node, now)}"
-        if lease := node["reserva"]:
-            holder = (
-                f"Held by {lease['sesion']}"
-                if lease["viva"]
-                else f"Lapsed lease of {lease['sesion']}"
-            )
-            yield f"  {holder} until {when(lease['hasta'])}."
-        yield from (Alert(f"  Blocked by {named(blocker)}") for blocker in node["bloqueado_por"])
+        yield from _job_head(node)
     yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
     if node.get("general"):
         yield "  general: it governs every job"
     yield from rule_details(node, "  ")
-    aliases = [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]]
-    for label, items in (
-        ("etiquetas", node["etiquetas"]),
-        ("alias", aliases),
-        ("merged here", node["fusionados"]),
-    ):
+    lists = {
+        "etiquetas": node["etiquetas"],
+        "alias": [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]],
+        "merged here": node["fusionados"],
+    }
+    for label, items in lists.items():
         if items:
             yield f"  {label}: {', '.join(items)}"
-    where = (f"  In {place_text(place)}" for place in node.get("lugares", ()))
+
+
+def _relation_line(relation: Relation) -> str:
+    arrow = {"sale": "→", "llega": "←"}[relation["sentido"]]
+    return f"  {relation['relacion']} {arrow} {clip(named(relation['nodo']), 200)}"
+
+
+def show_node(node: Description) -> Iterator[str]:
+    omitted = node["omitidos"]
+    yield from _node_head(node)
+    where = [f"  In {place_text(place)}" for place in node.get("lugares", ())]
     yield from section("FICHEROS", [*where, *trace_lines(node)])
-    yield from section("PASOS", step_lines(node, "  ") if "pasos" in node else [])
-    older = [Aside("  … and older lessons; --limite 0 shows all.")] if node["mas_lecciones"] else []
-    yield from section("DATOS", [*value_lines(node["datos"], now), *older])
-    arrows = {"sale": "→", "llega": "←"}
-    related = [
-        f"  {r['relacion']} {arrows[r['sentido']]} {clip(named(r['nodo']), 200)}"
-        for r in node["relaciones"]
-    ]
+    if "pasos" in node:
+        yield from section("PASOS", step_lines(node, "  "))
+    facts = list(value_lines(node["datos"], node["ahora"]))
+    if node["mas_lecciones"]:
+        facts.append(Aside("  … and older lessons; --limite 0 shows all."))
+    yield from section("DATOS", facts)
+    related = list(map(_relation_line, node["relaciones"]))
     yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
     yield from section("SECRETOS", secret_lines(node["secretos"], "  "))
-    done = [Aside(f"{reminder_line(each)} (over)") for each in node["avisos_hechos"]]
-    yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *done])
-    yield from section(
-        "BITÁCORA", [*left_out(omitted["bitacora"], "  "), *map(log_line, node["bitacora"])]
-    )
+    over = [Aside(f"{reminder_line(reminder)} (over)") for reminder in node["avisos_hechos"]]
+    yield from section("AVISOS", [*map(reminder_line, node["avisos"]), *over])
+    log = list(map(log_line, node["bitacora"]))
+    yield from section("BITÁCORA", left_out(omitted["bitacora"], "  ") + log)
     if node["con_archivo"]:
         yield Aside("  Its routine actions are archived; --archivo shows them.")
     if "historia" in node:
-        yield from section(
-            "HISTORIA", [*left_out(omitted["historia"], "  "), *history_lines(node["historia"])]
-        )
+        events = list(history_lines(node["historia"]))
+        yield from section("HISTORIA", left_out(omitted["historia"], "  ") + events)
 
 
-def show_nodes(result: Description | Descriptions) -> list[str]:
-    if "nodos" in result:
-        return [line for node in result["nodos"] for line in ("", *show_node(node))][1:]
-    return list(show_node(result))
+def show_nodes(result: Description | Descriptions) -> Iterator[str]:
+    if "nodos" not in result:
+        yield from show_node(result)
+        return
+    for position, node in enumerate(result["nodos"]):
+        if position:
+            yield ""
+        yield from show_node(node)
 
 
-def show_list(result: Listing) -> list[str]:
-    def state(node: Entry) -> str:
-        if node["tipo"] != "trabajo":
-            return (
-                "general" if node["estado"] == "vigente" and node.get("general") else node["estado"]
-            )
-        parts = (
-            f"{node['partes']['cerradas']}/{node['partes']['total']} closed"
-            if node["partes"]
-            else ""
-        )
-        return ", ".join(
-            filter(
-                None,
-                (f"{state_of(node)} P{node['prioridad']}", parts, deferral(node, result["ahora"])),
-            )
-        )
+def _listed_state(node: Entry, now: datetime) -> str:
+    if node["estado"] == "vigente" and node.get("general"):
+        return "general"
+    if node["tipo"] != "trabajo":
+        return node["estado"]
+    notes = [f"{state_of(node)} P{node['prioridad']}"]
+    if node["partes"]:
+        notes.append(f"{node['partes']['cerradas']}/{node['partes']['total']} closed")
+    return ", ".join(present([*notes, deferral(node, now)]))
 
+
+def show_list(result: Listing) -> Iterator[str]:
+    nodes = result["nodos"]
     if result["solo_nombres"]:
-        return [node["nombre"] for node in result["nodos"]]
-    kind, only = (
-        result["tipo"],
-        [Aside(f"Only those {result['filtro']}.")] if result["filtro"] else [],
-    )
-    if not (
-        rows := [
-            (node["id"], node["nombre"], state(node), node["titulo"]) for node in result["nodos"]
-        ]
-    ):
-        return [*only, f'No such {english(kind)}. `telar nuevo {kind} "…"` makes one.']
-    return (
-        only
-        + in_columns(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows)
-        + left_out(result["total"] - len(rows))
-    )
+        yield from (node["nombre"] for node in nodes)
+        return
+    if result["filtro"]:
+        yield Aside(f"Only those {result['filtro']}.")
+    if not nodes:
+        making = command_line("nuevo", result["tipo"], ...)
+        yield f"No such {english(result['tipo'])}. `{making}` makes one."
+        return
+    rows = [
+        (node["id"], node["nombre"], _listed_state(node, result["ahora"]), node["titulo"])
+        for node in nodes
+    ]
+    yield from in_columns(["N", "NOMBRE", "ESTADO", "TÍTULO"], rows)
+    yield from left_out(result["total"] - len(rows))
 
 
 def show_origins(result: Origins) -> Iterator[str]:
@@ -14468,17 +14739,14 @@ def show_origins(result: Origins) -> Iterator[str]:
     yield from value_lines(result["lecciones"], result["ahora"])
     decisions = grouped(result["decisiones"], lambda line: line["nodo"].id)
     for job in result["trabajos"]:
-        closed = f", {when(job['cerrado'])}" if job["cerrado"] else ""
-        doubt = (
-            " (it shared the checkout, so this may be another job's change)"
-            if job["dudoso"]
-            else ""
-        )
-        yield f"  trabajo {clip(named(job), 200)}{closed}{doubt}"
-        yield from (
-            f"    L{line['id']} decision: {clip(line['texto'], 400)}"
-            for line in decisions[job["id"]]
-        )
+        head = f"  trabajo {clip(named(job), 200)}"
+        if job["cerrado"]:
+            head += f", {when(job['cerrado'])}"
+        if job["dudoso"]:
+            head += " (it shared the checkout, so this may be another job's change)"
+        yield head
+        for line in decisions[job["id"]]:
+            yield f"    L{line['id']} decision: {clip(line['texto'], 400)}"
         if job["resultado"]:
             yield f"    resultado: {clip(job['resultado'], 400)}"
     yield from left_out(result["total"] - len(result["trabajos"]), "  ")
@@ -14492,14 +14760,12 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
     if result["motivo"]:
         yield f"  motivo: {result['motivo']}"
     yield from left_out(result["total"] - len(result["decisiones"]), "  ")
-    alone = all(line["nodo"].id == result["nodo"].id for line in result["decisiones"])
+    are_all_its_own = all(line["nodo"].id == result["nodo"].id for line in result["decisiones"])
     for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
-        if not alone:
+        if not are_all_its_own:
             yield f"  in {clip(named(node), 200)}"
-        yield from (
-            f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}"
-            for line in lines
-        )
+        for line in lines:
+            yield f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}"
     if not result["decisiones"]:
         yield "  No decision has been logged on it, or by a job that worked with it."
 
@@ -14508,13 +14774,14 @@ def show_changes(result: Changes) -> Iterator[str]:
     yield Heading(f"CAMBIOS since {when(result['desde'])}")
     events = result.get("sin_importar", result["cambios"])
     yield from left_out(result.get("total_sin_importar", result["total"]) - len(events), "  ")
-    changes = grouped(events, lambda event: event["cambio"])
-    told = {change: list(history_lines(each, name_nodes=True)) for change, each in changes.items()}
-    for each in result["importaciones"]:
-        told[each["id"]] = [
-            f"  {when(each['fecha'])} importar [{each['sesion']}]: {plural(each['nodos'], 'node')}"
-        ]
-    yield from (shortened(line, 500) for change in sorted(told) for line in told[change])
+    told = {}
+    for change, its_events in grouped(events, lambda event: event["cambio"]).items():
+        told[change] = list(history_lines(its_events, name_nodes=True))
+    for made in result["importaciones"]:
+        count = plural(made["nodos"], "node")
+        told[made["id"]] = [f"  {when(made['fecha'])} importar [{made['sesion']}]: {count}"]
+    for change in sorted(told):
+        yield from (shortened(line, 500) for line in told[change])
     if not result["total"]:
         yield "  None."
 
@@ -14529,7 +14796,8 @@ def cmd_ver(
 ) -> Description | Descriptions:
     """Show nodes, with their facts, links and log.
 
-    A node is named by its number, its name, an exact alias or its whole title; - reads names from stdin.
+    A node is named by its number, its name, an exact alias or its whole title; - reads names from
+    stdin.
 
     $ telar ver web1 --historia
     """
@@ -14537,7 +14805,10 @@ def cmd_ver(
     return found[0] if len(nodo) == 1 else Descriptions(nodos=found)
 
 
-STATES_HELP = f"{', '.join(JOB_STATES)}, descartado or sin_cerrar; for other types, vigente, retirado, archivado or fusionado."
+STATES_HELP = (
+    f"{', '.join(JOB_STATES)}, descartado or sin_cerrar;"
+    " for other types, vigente, retirado, archivado or fusionado."
+)
 
 
 @command(
@@ -14560,20 +14831,16 @@ def cmd_listar(
     $ telar listar --parte-de checkout --estado cerrado --desde 7d
     """
     if tipo != "trabajo" and (aplazados or filters["prioridad"] is not None):
-        raise BadInput(
-            f"A {english(tipo)} has no priority, and is not deferred.",
-            "Those filters are for jobs.",
-        )
-    chosen, since = (
-        Selection(tx, filters, of_jobs=tipo == "trabajo"),
-        maybe_moment(desde, tx.now, DAY_START, back=True),
-    )
-    where, limit = f"{in_state(tipo, estado, archivo)} AND {chosen.kept}", 0 if nombres else 50
-    if nombres and chosen.words and "TELAR_ETIQUETA" in chosen.words:
+        message = f"A {english(tipo)} has no priority, and is not deferred."
+        raise BadInput(message, "Those filters are for jobs.")
+    chosen = Selection(tx, filters, of_jobs=tipo == "trabajo")
+    since = maybe_moment(desde, tx.now, DAY_START, back=True)
+    where = f"{in_state(tipo, estado, archivo)} AND {chosen.kept}"
+    if limite is None:
+        limite = 0 if nombres else 50
+    if nombres and chosen.default_tags:
         tx.warn(f"Only those {chosen.words}; --todo lists all.")
-    found, total = list_nodes(
-        tx, tipo, where, limit if limite is None else limite, since, aplazados
-    )
+    found, total = list_nodes(tx, tipo, where, limite, since, aplazados)
     return Listing(
         tipo=tipo, nodos=found, total=total, filtro=chosen.words, solo_nombres=nombres, ahora=tx.now
     )
@@ -14591,21 +14858,14 @@ def cmd_porque(
     $ telar porque src/app.py
     """
     here = call.around.file(valid_path(nodo)) if nodo.strip() else File(None, "")
-    files = list(
-        dict.fromkeys([here, here._replace(path=os.path.normpath(nodo))])
-    )  # or from the checkout's top
+    from_top = here._replace(path=os.path.normpath(nodo))
 
     def work(tx: Tx) -> Reasons | Origins:
         if nodo.strip() and not lookup(tx, nodo):
-            if found := origins_of(tx, nodo, files, limite):
+            if found := origins_of(tx, nodo, distinct([here, from_top]), limite):
                 return found
             if "/" in nodo or "." in nodo or re.fullmatch(r"[0-9a-f]{7,64}", nodo):
-                names = near_names(tx, nodo)
-                message = f"No node is called {echo(nodo)}, and no job is known to be behind such a file or commit."
-                remedy = (
-                    f"{near_hint(names)}`telar importar .` brings in a checkout's past commits."
-                )
-                raise NotFound(message, remedy, cercanos=names)
+                raise unknown_origin(tx, nodo)
         return reasons_for(tx, find(tx, nodo), limite)
 
     return call.transact(work)
@@ -14647,18 +14907,20 @@ class Chart(TypedDict):
     ahora: datetime
 
 
-def _open_work(tx: Tx, chosen: Selection, limit: int) -> tuple[list[int], int]:
-    """The held jobs, then the most urgent and those put off last, each followed by what it waits for and is part of."""
+def _open_work(tx: Tx, chosen: Selection, limit: int) -> Page[int]:
+    """The held jobs, then the most urgent, each followed by its open blockers and parents."""
     source = f"FROM nodo n WHERE n.tipo = 'trabajo' AND {NOT_CLOSED} AND {chosen.kept}"
-    order = f"(n.no_antes > NOW()) IS TRUE, {QUEUE_ORDER}"
-    (found, total), held = tx.page("n.id", source, order, limit), chosen.among(tx, holders(tx))
-    seeds = [*(job for job in holders(tx) if job in held), *(row["id"] for row in found)]
-    around = grouped(links(tx, seeds, WAITS), lambda each: each.origin)
-    nodes = load(tx, (each.target for edges in around.values() for each in edges))
-    ids = (node for seed in seeds for node in (seed, *(each.target for each in around[seed])))
-    return [
-        node for node in dict.fromkeys(ids) if node not in nodes or not nodes[node].cerrado
-    ], total
+    deferred_last = f"(n.no_antes > NOW()) IS TRUE, {QUEUE_ORDER}"
+    found, total = tx.page("n.id", source, deferred_last, limit)
+    held = chosen.among(tx, holders(tx))
+    jobs = [job for job in holders(tx) if job in held] + [row["id"] for row in found]
+    waits = links(tx, jobs, WAITS)
+    awaited = load(tx, targets(waits))
+    by_job = grouped(waits, lambda edge: edge.origin)
+    ids = []
+    for job in jobs:
+        ids += [job, *(node for node in targets(by_job[job]) if not awaited[node].cerrado)]
+    return distinct(ids), total
 
 
 def _surroundings(tx: Tx, centre: Node, chosen: Selection) -> dict[int, int]:
@@ -14668,67 +14930,63 @@ def _surroundings(tx: Tx, centre: Node, chosen: Selection) -> dict[int, int]:
     """
     through = neighbourhood(tx, [centre.id], 2)
     through.pop(centre.id, None)
-    nodes, kept = load(tx, through), chosen.among(tx, through)
-    kept |= {number for number, node in nodes.items() if node.tipo != "trabajo"}
-    kept |= {through[each] for each in kept}
+    kept = chosen.among(tx, through)
+    kept |= {node.id for node in load(tx, through).values() if node.tipo != "trabajo"}
+    kept |= {through[node] for node in kept}
     through = {node: way for node, way in through.items() if node in kept}
     waits = links(tx, through, ["bloqueado_por"])
-    blockers = load(tx, (each.target for each in waits))
-    for each in waits:
-        if each.target != centre.id and not blockers[each.target].cerrado:
-            through.setdefault(each.target, each.origin)
+    blockers = load(tx, targets(waits))
+    for edge in waits:
+        if edge.target != centre.id and not blockers[edge.target].cerrado:
+            through.setdefault(edge.target, edge.origin)
     return through
+
+
+def _drawn(node: Node, lease: Lease | None, way: int | None) -> Drawn:
+    if lease:
+        return {**node.card(), "sesion": lease.sesion, "hasta": lease.hasta, "por": way}
+    return {**node.card(), "sesion": None, "hasta": None, "por": way}
+
+
+def _edges_among(tx: Tx, nodes: Collection[int], relations: Sequence[str]) -> Iterator[Edge]:
+    for edge in distinct(edge._replace(id=0) for edge in links(tx, nodes, relations)):
+        if edge.target in nodes:
+            yield Edge(origen=edge.origin, relacion=edge.relation, destino=edge.target)
 
 
 def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection) -> Chart:
     """The open work, or all within two links of one node, with the links between what is shown."""
+    through = {}
     if centre:
         through = _surroundings(tx, centre, chosen)
-        ids = list(dict.fromkeys([centre.id, *through]))
+        ids = distinct([centre.id, *through])
         total = len(ids)
     else:
-        through, (ids, total) = {}, _open_work(tx, chosen, limit)
-    nodes, cards = load(tx, ids[: limit or None]), list[Drawn]()
-    for number in ids[: limit or None]:
-        holder, until = (
-            (lease.sesion, lease.hasta) if (lease := holders(tx).get(number)) else (None, None)
-        )
-        cards.append(
-            {**nodes[number].card(), "sesion": holder, "hasta": until, "por": through.get(number)}
-        )
-    found = dict.fromkeys(
-        each[:3] for each in links(tx, nodes, list(RELATIONS) if centre else WAITS)
-    )
-    edges = [
-        Edge(origen=one, relacion=relation, destino=other)
-        for one, relation, other in found
-        if other in nodes
-    ]
-    counted = (
-        nodes
-        if centre
-        else chosen.among(tx, [node.id for node in nodes.values() if node.tipo == "trabajo"])
-    )
-    return Chart(
-        centro=centre,
-        nodos=cards,
-        enlaces=edges,
-        omitidos=total - len(counted),
-        formato=form,
-        filtro=chosen.words,
-        ahora=tx.now,
-    )
+        ids, total = _open_work(tx, chosen, limit)
+    ids = up_to(limit, ids)
+    nodes = load(tx, ids)
+    counted = ids if centre else chosen.among(tx, ids_of(of_type("trabajo", nodes.values())))
+    return {
+        "centro": centre,
+        "nodos": [_drawn(nodes[node], holders(tx).get(node), through.get(node)) for node in ids],
+        "enlaces": list(_edges_among(tx, nodes, list(RELATIONS) if centre else WAITS)),
+        "omitidos": total - len(counted),
+        "formato": form,
+        "filtro": chosen.words,
+        "ahora": tx.now,
+    }
 
 
 def map_status(card: Drawn, now: datetime) -> str:
     if card["sesion"]:
         return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
     if card["tipo"] == "trabajo":
-        return ", ".join(filter(None, (state_of(card), deferral(card, now))))
+        return ", ".join(present([state_of(card), deferral(card, now)]))
     return card["tipo"] if card["estado"] == "vigente" else f"{card['tipo']}, {card['estado']}"
 
 
 def map_fill(card: Drawn) -> str:
+    """The name of its colour, in assets/map.toml."""
     if card["sesion"]:
         return "held"
     if card["estado"] in ("bloqueado", "abierto", "pendiente"):
@@ -14737,122 +14995,136 @@ def map_fill(card: Drawn) -> str:
 
 
 def map_labels(card: Drawn, now: datetime) -> list[str]:
-    return list(
-        dict.fromkeys([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card, now)])
-    )
+    return distinct([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card, now)])
 
 
-def map_note(result: Chart) -> list[str]:
+def map_note(result: Chart) -> str:
+    """What it says of the nodes that it left out, if any."""
+    if result["omitidos"] <= 0:
+        return ""
     count = f"At least {result['omitidos']}" if result["centro"] else result["omitidos"]
-    return (
-        [f"{count} more not drawn; name a node, or raise --limite."]
-        if result["omitidos"] > 0
-        else []
-    )
+    return f"{count} more not drawn; name a node, or raise --limite."
+
+
+def mermaid_text(label: str) -> str:
+    """Mermaid reads HTML, Markdown, icons and formulas in a label, so signs go as entities."""
+    sign = r"[!-+./:-@\[-`{-~]"
+    list_dash = r"^-|(?<= )-"
+    keyword = r"(?<=direction) "
+    label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
+    return re.sub(f"{sign}|{list_dash}|{keyword}", lambda found: f"#{ord(found[0])};", label)
 
 
 def mermaid_lines(result: Chart) -> Iterator[str]:
-    def text(label: str) -> str:
-        """Mermaid reads HTML, Markdown, icons and formulas in a label, so every sign goes as an entity."""
-        label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
-        return re.sub(
-            r"[!-+./:-@\[-`{-~]|^-|(?<= )-|(?<=direction) ",
-            lambda found: f"#{ord(found[0])};",
-            label,
-        )
-
     style = word_tables("map")
     yield "flowchart RL"
     for card in result["nodos"]:
-        label = "<br>".join(map(text, map_labels(card, result["ahora"])))
+        label = "<br>".join(map(mermaid_text, map_labels(card, result["ahora"])))
         yield f"  n{card['id']}{style['mermaid'][card['tipo']].format(label)}:::{map_fill(card)}"
     for edge in result["enlaces"]:
         arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
-        yield f"  n{edge['origen']} {arrow}|{edge['relacion'].replace('_', ' ')}| n{edge['destino']}"
-    yield from (f'  more["{text(note)}"]:::over' for note in map_note(result))
-    yield from (
-        f"  classDef {name} fill:{fill},stroke:#555,color:#000"
-        for name, fill in style["fills"].items()
-    )
+        label = edge["relacion"].replace("_", " ")
+        yield f"  n{edge['origen']} {arrow}|{label}| n{edge['destino']}"
+    if note := map_note(result):
+        yield f'  more["{mermaid_text(note)}"]:::over'
+    for name, fill in style["fills"].items():
+        yield f"  classDef {name} fill:{fill},stroke:#555,color:#000"
+
+
+def dot_text(label: str) -> str:
+    return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def dot_lines(result: Chart) -> Iterator[str]:
-    def text(label: str) -> str:
-        return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-
+    style = word_tables("map")
     yield "digraph telar {"
     yield '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11];'
     yield '  edge [fontname="sans-serif", fontsize=9];'
     for card in result["nodos"]:
-        label = "\\n".join(map(text, map_labels(card, result["ahora"])))
-        shape, fill = (
-            word_tables("map")["dot"][card["tipo"]],
-            word_tables("map")["fills"][map_fill(card)],
-        )
+        label = "\\n".join(map(dot_text, map_labels(card, result["ahora"])))
+        shape = style["dot"][card["tipo"]]
+        fill = style["fills"][map_fill(card)]
         yield f'  n{card["id"]} [label="{label}", shape={shape}, fillcolor="{fill}"];'
     for edge in result["enlaces"]:
-        style = (
-            'color="#b91c1c", penwidth=1.6'
-            if edge["relacion"] == "bloqueado_por"
-            else "style=dashed"
-        )
-        yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{edge["relacion"].replace("_", " ")}", {style}];'
-    yield from (f'  label="{text(note)}";' for note in map_note(result))
+        label = edge["relacion"].replace("_", " ")
+        is_wait = edge["relacion"] == "bloqueado_por"
+        stroke = 'color="#b91c1c", penwidth=1.6' if is_wait else "style=dashed"
+        yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{label}", {stroke}];'
+    if note := map_note(result):
+        yield f'  label="{dot_text(note)}";'
     yield "}"
 
 
-def tree_lines(result: Chart) -> Iterator[str]:
-    """Parts hang from their parents; around one node, each hangs from the one that led to it."""
-    cards, room = {card["id"]: card for card in result["nodos"]}, screen_width()
-    edges = grouped(result["enlaces"], lambda edge: edge["origen"])
-    above = {
-        edge["origen"]: edge["destino"]
-        for edge in reversed(result["enlaces"])
-        if edge["relacion"] == "parte_de"
-    }
-    if result["centro"]:
-        above = {card["id"]: card["por"] or 0 for card in result["nodos"][1:]}
-    drawn = (card for card in cards.values() if result["centro"] or card["tipo"] == "trabajo")
-    below = grouped(drawn, lambda card: above.get(card["id"], 0))
-    pending = [(card, "", "") for card in reversed(below[0])]
-    while pending:
-        card, branch, trunk = pending.pop()
-        parent, children = above.get(card["id"]), below[card["id"]]
-        joins = [
-            f"{edge['relacion']} → " for edge in edges[parent or 0] if edge["destino"] == card["id"]
-        ]
-        joins += [
-            f"{edge['relacion']} ← " for edge in edges[card["id"]] if edge["destino"] == parent
-        ]
-        start = f"{branch}{joins[0] if result['centro'] and joins else ''}"
-        title = "" if card["titulo"] == card["nombre"] else card["titulo"]
-        line = start + clip(
-            f"{card['nombre']} [{map_status(card, result['ahora'])}] {title}", room - width(start)
-        )
+class Tree:
+    """A chart as text. Parts hang from their parents; around one node, each from its way there."""
+
+    def __init__(self, result: Chart) -> None:
+        self.chart = result
+        self.cards = {card["id"]: card for card in result["nodos"]}
+        self.edges = grouped(result["enlaces"], lambda edge: edge["origen"])
+        drawn = [card for card in result["nodos"] if result["centro"] or card["tipo"] == "trabajo"]
+        self.below = grouped(drawn, self._above)
+
+    def _linked(self, card: Drawn, relation: str) -> list[Drawn]:
+        edges = self.edges[card["id"]]
+        return [self.cards[edge["destino"]] for edge in edges if edge["relacion"] == relation]
+
+    def _above(self, card: Drawn) -> int | None:
+        if self.chart["centro"]:
+            return card["por"]
+        return first_of(parent["id"] for parent in self._linked(card, "parte_de"))
+
+    def _joint(self, card: Drawn) -> str:
+        """Around one node: the link by which a node hangs from the one above it."""
+        above = card["por"] or 0
+        for edge in self.edges[above]:
+            if edge["destino"] == card["id"]:
+                return f"{edge['relacion']} → "
+        for edge in self.edges[card["id"]]:
+            if edge["destino"] == above:
+                return f"{edge['relacion']} ← "
+        return ""
+
+    def _card_lines(self, card: Drawn, branch: str, trunk: str) -> Iterator[str]:
+        def fitting(start: str, text: str) -> str:
+            return start + clip(text, screen_width() - width(start))
+
+        text = f"{card['nombre']} [{map_status(card, self.chart['ahora'])}]"
+        if card["titulo"] != card["nombre"]:
+            text += f" {card['titulo']}"
+        line = fitting(branch + self._joint(card), text)
         yield Heading(line) if card["sesion"] else line
-        blockers = [
-            cards[edge["destino"]]
-            for edge in edges[card["id"]]
-            if edge["relacion"] == "bloqueado_por"
-        ]
-        if names := [each["nombre"] for each in blockers if each["estado"] != "cerrado"]:
-            start = trunk + ("│ " if children else "  ")
-            yield Alert(start + clip(f"waits for {some(names, 4)}", room - width(start)))
-        for at, child in enumerate(reversed(children)):  # very deep branches stop indenting
-            pending.append(
-                (
-                    child,
-                    trunk[-18:] + ("├─ " if at else "└─ "),
-                    trunk[-18:] + ("│  " if at else "   "),
-                )
-            )
-    yield from map(Aside, map_note(result))
-    if not cards:
-        yield "There is no open work" + (
-            f" that is {result['filtro']}." if result["filtro"] else "."
-        )
-    elif result["filtro"]:
+        blockers = self._linked(card, "bloqueado_por")
+        names = [blocker["nombre"] for blocker in blockers if blocker["estado"] != "cerrado"]
+        if names:
+            start = trunk + ("│ " if self.below[card["id"]] else "  ")
+            yield Alert(fitting(start, f"waits for {some(names, 4)}"))
+
+    def lines(self) -> Iterator[str]:
+        # Each with what goes before its own line, and before the lines under it.
+        pending = [(card, "", "") for card in reversed(self.below[None])]
+        while pending:
+            card, branch, trunk = pending.pop()
+            yield from self._card_lines(card, branch, trunk)
+            trunk = trunk[-18:]  # very deep branches stop indenting
+            children = self.below[card["id"]]
+            for child in reversed(children):
+                if child is children[-1]:
+                    pending.append((child, f"{trunk}└─ ", f"{trunk}   "))
+                else:
+                    pending.append((child, f"{trunk}├─ ", f"{trunk}│  "))
+
+
+def tree_lines(result: Chart) -> Iterator[str]:
+    yield from Tree(result).lines()
+    if note := map_note(result):
+        yield Aside(note)
+    if result["nodos"] and result["filtro"]:
         yield Aside(f"Only the jobs {result['filtro']}, and what they lead to.")
+    elif result["filtro"]:
+        yield f"There is no open work that is {result['filtro']}."
+    elif not result["nodos"]:
+        yield "There is no open work."
 
 
 MAP_FORMATS: dict[str, View[Chart]] = {
@@ -14882,9 +15154,7 @@ def cmd_mapa(
 
     $ telar mapa --formato dot | dot -Tsvg > map.svg
     """
-    return chart(
-        tx, None if nodo is None else find(tx, nodo), limite, formato, Selection(tx, filters)
-    )
+    return chart(tx, maybe_find(tx, nodo), limite, formato, Selection(tx, filters))
 
 
 # --- An agent's shell line ---
@@ -15703,127 +15973,131 @@ class Inbox(TypedDict):
     ahora: datetime
 
 
-class InboxQueries(NamedTuple):
-    """Those of assets/inbox.sql, in its order."""
-
-    matters: str
-    disputed: str
-    lesser: str
-    waiting: str
-
-
-@functools.cache
-def inbox_sql() -> InboxQueries:
-    return InboxQueries(*sql_statements("assets", "inbox.sql"))
-
-
 def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
     """The last thing that was logged of the work on each."""
-    ask = f"""SELECT r.nodo, {LINE_COLUMNS} FROM (
-        SELECT MAX(id) AS id FROM linea WHERE nodo IN %s AND NOT auto AND tipo <> 'encargo' GROUP BY nodo
-    ) k STRAIGHT_JOIN linea r ON r.id = k.id"""
-    return {row["nodo"]: as_line(row) for row in (tx.rows(ask, jobs) if jobs else ())}
+    if not jobs:
+        return {}
+    last = """SELECT MAX(id) AS id FROM linea
+        WHERE nodo IN %s AND NOT auto AND tipo <> 'encargo' GROUP BY nodo"""
+    ask = f"SELECT r.nodo, {LINE_COLUMNS} FROM ({last}) k STRAIGHT_JOIN linea r ON r.id = k.id"
+    return {row["nodo"]: as_line(row) for row in tx.rows(ask, jobs)}
+
+
+def _pending_contradictions(tx: Tx, person: Node | None) -> dict[Pending, Doubt]:
+    disputed = load_facts(tx, packaged_query("inbox", "disputed"), ACCUMULATING)
+    facts = grouped(disputed, lambda fact: fact.nodo)
+    found = {}
+    for node in load(tx, facts).values():
+        if node.estado in UNUSED_STATES:
+            continue
+        who = person.ref if person else someone(tx)
+        for doubt in _contradictions(node, facts[node.id], tx.now, who):
+            newest = max(doubt["valores"], key=lambda value: value["id"])
+            since = newest["registrado"]
+            found[Pending("contradiccion", node.id, newest["id"], since, doubt["pregunta"])] = doubt
+    return found
 
 
 def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     """All that is this person's or anyone's; a contradiction with its doubt."""
-    rows = map(
-        Pending._make, tx.tuples(inbox_sql().matters, now=tx.now, quiet=tx.now - QUIET, often=OFTEN)
-    )
-    theirs = (each for each in rows if not person or each.persona in (None, person.id))
-    found: dict[Pending, Doubt | None] = dict.fromkeys(theirs)
-    facts = grouped(load_facts(tx, inbox_sql().disputed, ACCUMULATING), lambda fact: fact.nodo)
-    for node in load(tx, facts).values():
-        who = person.ref if person else someone(tx)
-        for doubt in (
-            _contradictions(node, facts[node.id], tx.now, who)
-            if node.estado not in UNUSED_STATES
-            else ()
-        ):
-            newest = max(doubt["valores"], key=lambda value: value["id"])
-            found[
-                Pending(
-                    "contradiccion", node.id, newest["id"], newest["registrado"], doubt["pregunta"]
-                )
-            ] = doubt
-    return found
+    ask = packaged_query("inbox", "matters")
+    found: dict[Pending, Doubt | None] = {}
+    for matter in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
+        if not person or matter.persona in (None, person.id):
+            found[matter] = None
+    return found | _pending_contradictions(tx, person)
 
 
 def lesser_doubts(tx: Tx, contradictions: int) -> tuple[int, bool]:
-    """How many there are, and whether that is all."""
-    ask = f"""SELECT COUNT(*) FROM (
-        (SELECT 1 FROM nodo n FORCE INDEX (estados) WHERE tipo = 'trabajo' AND {NOT_CLOSED} LIMIT {MOST_COMPARED})
-        UNION ALL (SELECT 1 FROM nodo FORCE INDEX (estados) WHERE tipo <> 'trabajo' LIMIT {MOST_COMPARED})
+    """How many there are, and whether that is all. In a large telar, only some can be counted."""
+    nodes = "SELECT 1 FROM nodo n FORCE INDEX (estados)"
+    size = f"""SELECT COUNT(*) FROM (
+        ({nodes} WHERE tipo = 'trabajo' AND {NOT_CLOSED} LIMIT {MOST_COMPARED})
+        UNION ALL ({nodes} WHERE tipo <> 'trabajo' LIMIT {MOST_COMPARED})
         UNION ALL (SELECT 1 FROM dato LIMIT {MOST_COMPARED})) k"""
-    if tx.value(ask) < MOST_COMPARED:
+    if tx.value(size) < MOST_COMPARED:
         return doubts(tx, None, STALE_DAYS, 1)["total"] - contradictions, True
-    return tx.value(inbox_sql().lesser), False
+    return tx.value(packaged_query("inbox", "lesser_doubts")), False
+
+
+def _worded(tx: Tx, pending: Pending, nodes: Mapping[int, Node], reader: Node | None) -> Matter:
+    """A matter in the words of assets/desk.toml, with the commands that settle it."""
+    node = nodes[pending.nodo]
+    addressee = nodes.get(pending.persona or 0)
+    actor = addressee or reader
+    fields = pending._asdict() | {
+        "ref": node.ref,
+        "persona": addressee and addressee.ref,
+        "who": f"--como {actor.ref}" if actor else as_whom(tx),
+    }
+    words = word_tables("desk")["matters"][pending.tipo]
+    return {
+        "tipo": pending.tipo,
+        "id": pending.id,
+        "nodo": node,
+        "resumen": words["says"].format_map(fields),
+        "texto": pending.texto,
+        "desde": pending.desde,
+        "persona": addressee,
+        "sesion": pending.sesion,
+        "retiene": 0,
+        "ultima": None,
+        "valores": [],
+        "ordenes": [f"telar {line.format_map(fields)}" for line in words.get("commands", ())],
+    }
 
 
 def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -> Inbox:
-    """Most costly first. Only what is shown is read in full. `seen` are the keys of those to leave out."""
+    """Most costly first, without the matters whose keys were `seen`."""
 
-    def described(each: Pending) -> Matter:
-        node, whose, words = (
-            nodes[each.nodo],
-            nodes.get(each.persona or 0),
-            word_tables("desk")["matters"][each.tipo],
-        )
-        actor, doubt = whose or person, found[each]
-        who = f"--como {actor.ref}" if actor else as_whom(tx)
-        known = each._asdict() | {"ref": node.ref, "persona": whose and whose.ref, "who": who}
-        return {
-            "tipo": each.tipo,
-            "id": each.id,
-            "nodo": node,
-            "resumen": words["says"].format_map(known),
-            "texto": None if doubt else each.texto,
-            "desde": each.desde,
-            "persona": whose,
-            "sesion": each.sesion,
-            "retiene": cost(each),
-            "ultima": logged.get(node.id)
-            if each.tipo in ("caducada", "callada", "devuelto")
-            else None,
-            "valores": doubt["valores"] if doubt else [],
-            "ordenes": doubt["ordenes"]
-            if doubt
-            else [f"telar {line.format_map(known)}" for line in words["commands"]],
-        }
+    def cost(pending: Pending) -> int:
+        return 0 if pending.tipo == "aviso" else held_up.get(pending.nodo, 0)
 
-    def cost(each: Pending) -> int:
-        return 0 if each.tipo == "aviso" else waiting.get(each.nodo, 0)
+    def urgency(pending: Pending) -> tuple[int, int, datetime, int]:
+        kind = typing.get_args(MatterType).index(pending.tipo)
+        return -cost(pending), kind, pending.desde, pending.id
 
-    found, kinds = pending_matters(tx, person), typing.get_args(MatterType)
-    fresh = [each for each in found if each.key not in seen]
-    holding_up = {each.nodo for each in fresh if each.tipo != "aviso"}
-    waiting: dict[int, int] = dict(tx.tuples(inbox_sql().waiting, holding_up))
-    shown = sorted(
-        fresh, key=lambda each: (-cost(each), kinds.index(each.tipo), each.desde, each.id)
-    )[: limit or None]
-    nodes = load(tx, (node for each in shown for node in (each.nodo, each.persona)))
-    logged = last_lines(tx, [each.nodo for each in shown])
-    lesser, is_all = lesser_doubts(tx, sum(map(bool, found.values())))
-    matters = masked(tx, list(map(described, shown)))
-    return Inbox(
-        asuntos=matters, total=len(fresh), dudas=lesser, dudas_exactas=is_all, ahora=tx.now
-    )
+    found = pending_matters(tx, person)
+    fresh = [pending for pending in found if pending.key not in seen]
+    costly = {pending.nodo for pending in fresh if pending.tipo != "aviso"}
+    held_up: dict[int, int] = dict(tx.tuples(packaged_query("inbox", "held_up"), costly))
+    shown = up_to(limit, sorted(fresh, key=urgency))
+    subjects = [pending.nodo for pending in shown]
+    nodes = load(tx, [*subjects, *(pending.persona for pending in shown)])
+    logged = last_lines(tx, subjects)
+    matters = []
+    for pending in shown:
+        matter = _worded(tx, pending, nodes, person)
+        matter["retiene"] = cost(pending)
+        if pending.tipo in ("caducada", "callada", "devuelto"):
+            matter["ultima"] = logged.get(pending.nodo)
+        if doubt := found[pending]:
+            matter |= {"texto": None, "valores": doubt["valores"], "ordenes": doubt["ordenes"]}
+        matters.append(matter)
+    lesser, is_all = lesser_doubts(tx, len(present(found.values())))
+    return {
+        "asuntos": masked(tx, matters),
+        "total": len(fresh),
+        "dudas": lesser,
+        "dudas_exactas": is_all,
+        "ahora": tx.now,
+    }
 
 
-def await_matters(
-    call: GuardedCall, whose: Callable[[Tx], Node | None], limit: int, seconds: float | None
-) -> Inbox:
-    """What was last seen is kept for a while, so that a loop round this command misses nothing between two runs."""
+def await_matters(call: GuardedCall, name: str | None, limit: int, seconds: float | None) -> Inbox:
+    """Wait for something new.
+
+    What was last seen is kept for ten minutes, so that a loop misses nothing between two runs.
+    """
 
     def look(tx: Tx) -> tuple[list[str], Inbox | None]:
-        keys = [each.key for each in pending_matters(tx, whose(tx))]
-        return keys, None if seen is None or set(seen).issuperset(keys) else inbox(
-            tx, whose(tx), limit, set(seen)
-        )
+        person = maybe_find(tx, name, "persona")
+        keys = [pending.key for pending in pending_matters(tx, person)]
+        if seen is None or set(seen).issuperset(keys):
+            return keys, None
+        return keys, inbox(tx, person, limit, set(seen))
 
-    listener = digest(
-        f"{Database(call.caller.url).address} {call.caller.session} {call.given.get('para')}"
-    )
+    listener = digest(f"{Database(call.caller.url).address} {call.caller.session} {name}")
     path = os.path.join(private_folder(os.path.join(make_home(), "bandeja")), listener)
     is_recent = os.path.exists(path) and time.time() - os.path.getmtime(path) < 600
     seen = (read_bytes(path) or b"").decode().splitlines() if is_recent else None
@@ -15835,9 +16109,8 @@ def await_matters(
             seen, result = call.transact(look, retry=False)
     write_bytes(path, "\n".join(seen).encode())
     if not result:
-        raise NotFound(
-            "Nothing new came in that time.", "`telar bandeja` shows what was already there."
-        )
+        remedy = f"{suggest('bandeja')} shows what was already there."
+        raise NotFound("Nothing new came in that time.", remedy)
     return result
 
 
@@ -15848,25 +16121,30 @@ def doubts_note(result: Inbox) -> str:
     return f"At least {count} can wait" if result["dudas"] else "Lesser doubts can wait"
 
 
+def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
+    node = matter["nodo"]
+    label = word_tables("desk")["matters"][matter["tipo"]]["label"]
+    yield Alert(f"{label} · {clip(named(node), 200)}")
+    notes = [ago(matter["desde"], now)]
+    itself = 1 if node.tipo == "trabajo" else 0
+    if matter["retiene"] > itself:
+        notes.append(f"it holds up {plural(matter['retiene'], 'job')}")
+    yield f"  {matter['resumen']} ({'; '.join(notes)})"
+    if matter["texto"]:
+        yield shortened(f"  {matter['texto']}", 2000 if matter["tipo"] == "aprobacion" else 500)
+    if matter["ultima"]:
+        yield shortened(_dated(matter["ultima"], now, "last logged "), 400)
+    for line in value_lines(matter["valores"], now):
+        yield shortened(line, 400)
+    for line in matter["ordenes"]:
+        yield Aside(f"    {line}")
+
+
 def show_inbox(result: Inbox) -> Iterator[str]:
-    now = result["ahora"]
     yield Heading(f"BANDEJA ({result['total']})") if result["total"] else "Nothing needs a person."
-    for each in result["asuntos"]:
-        label, node = word_tables("desk")["matters"][each["tipo"]]["label"], each["nodo"]
-        notes = [ago(each["desde"], now)]
-        if each["retiene"] > (1 if node.tipo == "trabajo" else 0):
-            notes.append(f"it holds up {plural(each['retiene'], 'job')}")
-        yield from (
-            "",
-            Alert(f"{label} · {clip(named(node), 200)}"),
-            f"  {each['resumen']} ({'; '.join(notes)})",
-        )
-        if each["texto"]:
-            yield shortened(f"  {each['texto']}", 2000 if each["tipo"] == "aprobacion" else 500)
-        if each["ultima"]:
-            yield shortened(_dated(each["ultima"], now, "last logged "), 400)
-        yield from (shortened(line, 400) for line in value_lines(each["valores"], now))
-        yield from (Aside(f"    {line}") for line in each["ordenes"])
+    for matter in result["asuntos"]:
+        yield ""
+        yield from _matter_lines(matter, result["ahora"])
     yield from left_out(result["total"] - len(result["asuntos"]))
     if note := doubts_note(result):
         yield from ("", Aside(f"{note}: `telar dudas`."))
@@ -15882,19 +16160,15 @@ def cmd_bandeja(
 ) -> Inbox:
     """Show what needs a person, most costly first.
 
-    Approvals, questions, contradictions, leases that lapsed or went quiet, jobs that keep coming back
-    or fail a measure, parents whose parts are all closed, and overdue reminders.
+    Approvals, questions, contradictions, leases that lapsed or went quiet, jobs that keep coming
+    back or fail a measure, parents whose parts are all closed, and overdue reminders.
 
     $ telar bandeja --para ana
     $ telar bandeja --esperar | mail -s telar ana@example.com
     """
-
-    def whose(tx: Tx) -> Node | None:
-        return None if para is None else once(find)(tx, para, "persona")
-
     if esperar:
-        return await_matters(call, whose, limite, tiempo)
-    return call.transact(lambda tx: inbox(tx, whose(tx), limite))
+        return await_matters(call, para, limite, tiempo)
+    return call.transact(lambda tx: inbox(tx, maybe_find(tx, para, "persona"), limite))
 
 
 # --- The report ---
@@ -15946,82 +16220,97 @@ class Report(TypedDict):
 
 def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -> Page[Entry]:
     """The open jobs that have parts, and those closed since then; those that last moved first."""
-    source = f"""FROM nodo n FORCE INDEX (padres)
-        WHERE n.partes_abiertas IN (0, 1) AND (n.cerrado IS NULL OR n.cerrado >= %s) AND {chosen.kept}"""
-    found, total = tx.page(
-        "n.id", source, "n.no_antes IS NOT NULL, n.legado DESC, n.prioridad, n.id", limit, since
-    )
+    source = f"""FROM nodo n FORCE INDEX (padres) WHERE n.partes_abiertas IN (0, 1)
+        AND (n.cerrado IS NULL OR n.cerrado >= %s) AND {chosen.kept}"""
+    order = "n.no_antes IS NOT NULL, n.legado DESC, n.prioridad, n.id"
+    found, total = tx.page("n.id", source, order, limit, since)
     return entries_for(tx, [row["id"] for row in found]), total
 
 
-def recalled_lessons(tx: Tx, rows: Iterable[Any]) -> list[Recalled]:
-    """From how often each was shown in each way. The copies of one lesson count together."""
-    import shlex
+class Showing(NamedTuple):
+    """How many times a lesson was shown in one way."""
 
-    found: list[Recalled] = []
-    for text, same in grouped(rows, lambda row: str(row["texto"])).items():
-        stops, first = sum(row["veces"] for row in same if row["clase"] == "parada"), same[0]
-        stands, times = any(row["vigente"] for row in same), sum(row["veces"] for row in same)
-        lesson = Recalled(
-            id=first["id"], texto=text, vigente=stands, veces=times, paradas=stops, regla=None
-        )
-        title = clip(text, MAX_TITLE)
-        if (
-            stops >= OFTEN
-            and stands
-            and not any(node.tipo == "regla" for node in lookup(tx, title))
-        ):
-            keepers = load(tx, (row["nodo"] for row in same)).values()
-            scope = "".join(
-                f" --rige {node.ref}"
-                for node in keepers
-                if node.tipo in ("recurso", "procedimiento")
-            )
-            reason = f"'Lesson {first['id']} kept stopping calls'"
-            lesson["regla"] = (
-                f"telar nuevo regla {shlex.quote(title.lstrip('- '))}{scope} --motivo {reason}"
-            )
+    id: int
+    nodo: int
+    texto: str
+    clase: Telling
+    veces: int
+    vigente: bool
+
+
+def _as_rule(tx: Tx, copies: Sequence[Showing]) -> str | None:
+    """The command that would make a rule of a lesson, unless there is one already."""
+    title = clip(copies[0].texto, MAX_TITLE)
+    if of_type("regla", lookup(tx, title)):
+        return None
+    keepers = load(tx, (copy.nodo for copy in copies)).values()
+    governed = [node.ref for node in keepers if node.tipo in ("recurso", "procedimiento")]
+    reason = f"Lesson {copies[0].id} kept stopping calls"
+    given = {"tipo": "regla", "titulo": title.lstrip("- "), "rige": governed, "motivo": reason}
+    return COMMANDS["nuevo"].line(given)
+
+
+def recalled_lessons(tx: Tx, showings: Iterable[Showing]) -> list[Recalled]:
+    """The copies of one lesson count together."""
+    found = []
+    for text, copies in grouped(showings, lambda showing: showing.texto).items():
+        lesson: Recalled = {
+            "id": copies[0].id,
+            "texto": text,
+            "vigente": any(copy.vigente for copy in copies),
+            "veces": sum(copy.veces for copy in copies),
+            "paradas": sum(copy.veces for copy in copies if copy.clase == "parada"),
+            "regla": None,
+        }
+        if lesson["vigente"] and lesson["paradas"] >= OFTEN:
+            lesson["regla"] = _as_rule(tx, copies)
         found.append(lesson)
-    return sorted(found, key=lambda each: (not each["regla"], -each["veces"], each["id"]))
+    return sorted(found, key=lambda lesson: (not lesson["regla"], -lesson["veces"], lesson["id"]))
+
+
+def report_query(name: str, chosen: Selection) -> str:
+    """One of assets/report/.
+
+    In those, {changes} are the period's changes c, without imports; {who} is whose one was; and
+    {kept} is what the filters ask of a job n.
+    """
+    return packaged_query("report", name).format(
+        changes="(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c",
+        who="COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)",
+        kept=chosen.kept,
+    )
 
 
 def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Report:
-    def latest(name: str, query: str) -> list[Happening]:
-        found, totals[name] = tx.page(
-            "*", f"FROM ({query}) h", "fecha DESC, trabajo, texto", limit, **values
-        )
+    def latest(name: str) -> list[Happening]:
+        source = f"FROM ({report_query(name, chosen)}) h"
+        found, totals[name] = tx.page("*", source, "fecha DESC, trabajo, texto", limit, **period)
         return with_nodes(tx, found[::-1], "trabajo")
 
     def cut(name: str, found: list[T]) -> list[T]:
         totals[name] = len(found)
-        return found[: limit or None]
+        return up_to(limit, found)
 
-    after, totals = change_before(tx, since), dict[str, int]()
-    imports = imports_after(tx, after)
-    values = {"after": after, "since": since, "now": tx.now}
-    who = "COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)"
-    changes = "(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c"
-    queries = (
-        each.format(kept=chosen.kept, who=who, changes=changes)
-        for each in sql_statements("assets", "report.sql")
-    )
-    closed, decided, learned, setbacks, answers, doers, shown = queries
-    recalled = recalled_lessons(tx, tx.rows(shown, **values))
+    totals: dict[str, int] = {}
+    after = change_before(tx, since)
+    period = {"after": after, "since": since, "now": tx.now}
+    showings = tx.select(Showing, report_query("recordadas", chosen), **period)
+    recalled = recalled_lessons(tx, showings)
     parents, totals["padres"] = parents_in(tx, chosen, limit, since)
     return {
         "desde": since,
         "ahora": tx.now,
         "filtro": chosen.words,
-        "cerrados": latest("cerrados", closed),
-        "decisiones": latest("decisiones", decided),
-        "lecciones": latest("lecciones", learned),
-        "tropiezos": latest("tropiezos", setbacks),
-        "respuestas": latest("respuestas", answers),
+        "cerrados": latest("cerrados"),
+        "decisiones": latest("decisiones"),
+        "lecciones": latest("lecciones"),
+        "tropiezos": latest("tropiezos"),
+        "respuestas": latest("respuestas"),
         "padres": parents,
-        "personas": cut("personas", tx.rows(doers, **values)),
+        "personas": cut("personas", tx.rows(report_query("personas", chosen), **period)),
         "recordadas": cut("recordadas", recalled),
-        "veces_recordadas": sum(each["veces"] for each in recalled),
-        "importaciones": cut("importaciones", imports),
+        "veces_recordadas": sum(lesson["veces"] for lesson in recalled),
+        "importaciones": cut("importaciones", imports_after(tx, after)),
         "totales": totals,
     }
 
@@ -16029,99 +16318,102 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
 def as_markdown(text: str, columns: int = 400) -> str:
     """Stored text on one line, where it can be no markup or mention."""
     line = clip(text, columns).replace("&", "&amp;").replace("<", "&lt;")
-    anywhere, at_an_edge = r"[\\`*\[\]|~$]", r"(?<![^\W_])_|_(?![^\W_])|(?<!\w)@"
-    opening_a_block = r"^[-+#>=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]"
+    anywhere = r"[\\`*\[\]|~$]"
+    at_an_edge = r"(?<![^\W_])_|_(?![^\W_])|(?<!\w)@"  # _this_ or @ana, but not retry_count
+    opening_a_block = r"^[-+#>=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]"  # a list, a heading or a quote
     return re.sub(f"{anywhere}|{at_an_edge}|{opening_a_block}", r"\\\g<0>", line)
 
 
-def _job_label(job: Node | Card) -> str:
-    card = job.card() if isinstance(job, Node) else job
-    name = (
-        ""
-        if card["nombre"] in (card["titulo"], slug(card["titulo"]))
-        else f" ({as_markdown(card['nombre'], 60)})"
-    )
-    return f"**{as_markdown(card['titulo'], 120)}**{name}"
+def _job_label(job: Card) -> str:
+    label = f"**{as_markdown(job['titulo'], 120)}**"
+    if job["nombre"] not in (job["titulo"], slug(job["titulo"])):
+        label += f" ({as_markdown(job['nombre'], 60)})"
+    return label
 
 
-def _happening_line(each: Happening) -> str:
-    what = word_tables("desk")["happenings"].get(each["clase"])
-    subject = " ".join(filter(None, (each["trabajo"] and _job_label(each["trabajo"]), what)))
-    told = ": ".join(filter(None, (subject, as_markdown(each["texto"] or ""))))
-    return f"- {told} — {as_markdown(each['quien'], 60)}, {to_local(each['fecha']):%a %d %b}"
+def _happening_lines(happenings: Iterable[Happening]) -> Iterator[str]:
+    for happening in happenings:
+        job = happening["trabajo"]
+        what = word_tables("desk")["happenings"].get(happening["clase"])
+        subject = " ".join(present([job and _job_label(job.card()), what]))
+        told = ": ".join(present([subject, as_markdown(happening["texto"] or "")]))
+        who = as_markdown(happening["quien"], 60)
+        yield f"- {told} — {who}, {to_local(happening['fecha']):%a %d %b}"
 
 
 def _recall_lines(result: Report) -> Iterator[str]:
-    if not result["recordadas"]:
-        return
-    lessons, times = (
-        plural(result["totales"]["recordadas"], "lesson"),
-        plural(result["veces_recordadas"], "time"),
-    )
-    yield from (f"{lessons} came before an agent, {times} in all.", "")
-    for each in result["recordadas"]:
-        stops = f", and stopped {plural(each['paradas'], 'call')}" if each["paradas"] else ""
-        fate = "" if each["vigente"] else " (since withdrawn or replaced)"
-        yield f"- Lesson {each['id']}{fate}, shown {plural(each['veces'], 'time')}{stops}: {as_markdown(each['texto'])}"
-        if each["regla"]:
-            yield from (
-                "",
-                "  It keeps stopping calls. To make it a rule:",
-                "",
-                f"      {each['regla']}",
-                "",
-            )
+    lessons = plural(result["totales"]["recordadas"], "lesson")
+    yield f"{lessons} came before an agent, {plural(result['veces_recordadas'], 'time')} in all."
+    yield ""
+    for lesson in result["recordadas"]:
+        story = f"Lesson {lesson['id']}"
+        if not lesson["vigente"]:
+            story += " (since withdrawn or replaced)"
+        story += f", shown {plural(lesson['veces'], 'time')}"
+        if lesson["paradas"]:
+            story += f", and stopped {plural(lesson['paradas'], 'call')}"
+        yield f"- {story}: {as_markdown(lesson['texto'])}"
+        if lesson["regla"]:
+            yield from ("", "  It keeps stopping calls. To make it a rule:", "")
+            yield from (f"      {lesson['regla']}", "")
+
+
+def _progress_lines(parents: Iterable[Entry]) -> Iterator[str]:
+    for job in parents:
+        parts = job["partes"] or Parts(total=0, cerradas=0)
+        closed = f"{parts['cerradas']} of {plural(parts['total'], 'part')} closed"
+        if job["estado"] in ("cerrado", "bloqueado"):
+            closed += f"; {english(state_of(job))}"
+        yield f"- {_job_label(job)}: {closed}"
+
+
+def _doer_lines(doers: Iterable[Doer]) -> Iterator[str]:
+    yield "| Who | Took | Closed | Decisions | Lessons |"
+    yield "|---|--:|--:|--:|--:|"
+    for doer in doers:
+        counts = (doer["reservados"], doer["cerrados"], doer["decisiones"], doer["lecciones"])
+        yield f"| {as_markdown(doer['quien'], 60)} | {' | '.join(map(str, counts))} |"
+
+
+def _import_lines(imports: Iterable[Import]) -> Iterator[str]:
+    for made in imports:
+        who = as_markdown(made["sesion"], 60)
+        yield f"- {who} imported {plural(made['nodos'], 'node')} on {when(made['fecha'])}."
+
+
+def _report_summary(result: Report) -> str:
+    totals = result["totales"]
+    counts = [
+        f"{plural(totals['cerrados'], 'job')} closed",
+        plural(totals["decisiones"], "decision"),
+        plural(totals["lecciones"], "lesson"),
+        plural(totals["tropiezos"], "setback"),
+    ]
+    if result["filtro"]:
+        counts.append(f"of the jobs {as_markdown(result['filtro'])}")
+    return ", ".join(counts) + "."
 
 
 def show_report(result: Report) -> Iterator[str]:
-    totals, only = (
-        result["totales"],
-        f", of the jobs {as_markdown(result['filtro'])}" if result["filtro"] else "",
-    )
-    parents = [
-        f"- {_job_label(job)}: {parts['cerradas']} of {plural(parts['total'], 'part')} closed"
-        + (f"; {english(state_of(job))}" if job["estado"] in ("cerrado", "bloqueado") else "")
-        for job in result["padres"]
-        if (parts := job["partes"])
-    ]
-    doers = (
-        ["| Who | Took | Closed | Decisions | Lessons |", "|---|--:|--:|--:|--:|"]
-        if result["personas"]
-        else []
-    )
-    for each in result["personas"]:
-        counts = (each["reservados"], each["cerrados"], each["decisiones"], each["lecciones"])
-        doers.append(f"| {as_markdown(each['quien'], 60)} | {' | '.join(map(str, counts))} |")
-    imports = [
-        f"- {as_markdown(each['sesion'], 60)} imported {plural(each['nodos'], 'node')} on {when(each['fecha'])}."
-        for each in result["importaciones"]
-    ]
     sections = {
-        "cerrados": ("Closed", list(map(_happening_line, result["cerrados"]))),
-        "decisiones": ("Decisions", list(map(_happening_line, result["decisiones"]))),
-        "lecciones": ("Lessons", list(map(_happening_line, result["lecciones"]))),
-        "tropiezos": ("What went wrong", list(map(_happening_line, result["tropiezos"]))),
-        "respuestas": ("What people settled", list(map(_happening_line, result["respuestas"]))),
-        "recordadas": ("Lessons put to use", list(_recall_lines(result))),
-        "padres": ("Progress", parents),
-        "personas": ("Who did what", doers),
-        "importaciones": ("Imports", imports),
+        "cerrados": ("Closed", _happening_lines(result["cerrados"])),
+        "decisiones": ("Decisions", _happening_lines(result["decisiones"])),
+        "lecciones": ("Lessons", _happening_lines(result["lecciones"])),
+        "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
+        "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
+        "recordadas": ("Lessons put to use", _recall_lines(result)),
+        "padres": ("Progress", _progress_lines(result["padres"])),
+        "personas": ("Who did what", _doer_lines(result["personas"])),
+        "importaciones": ("Imports", _import_lines(result["importaciones"])),
     }
-    yield from (Heading(f"# Report from {when(result['desde'])} to {when(result['ahora'])}"), "")
-    counted = (
-        plural(totals[key], noun)
-        for key, noun in (
-            ("decisiones", "decision"),
-            ("lecciones", "lesson"),
-            ("tropiezos", "setback"),
-        )
-    )
-    yield f"{plural(totals['cerrados'], 'job')} closed, {', '.join(counted)}{only}."
+    yield Heading(f"# Report from {when(result['desde'])} to {when(result['ahora'])}")
+    yield from ("", _report_summary(result))
     for key, (heading, lines) in sections.items():
-        if lines:
+        shown = len(cast("Mapping[str, list[object]]", result)[key])
+        if shown:
             yield from ("", Heading(f"## {heading}"), "", *lines)
-            if more := totals[key] - len(cast("Mapping[str, list[object]]", result)[key]):
-                yield from ("", f"And {more} more; `--limite 0` shows all.")
+        if result["totales"][key] > shown:
+            yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
 
 
 @command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
@@ -16133,7 +16425,8 @@ def cmd_informe(
 ) -> Report:
     """Write what happened, as a page of Markdown.
 
-    What closed, decisions, lessons and their use, what went wrong, each parent's progress, and who did what.
+    What closed, decisions, lessons and their use, what went wrong, each parent's progress, and who
+    did what.
 
     $ telar informe --desde 24h --etiqueta ops > today.md
     """
@@ -16401,10 +16694,10 @@ def initialise(url: str | None, call: Call) -> Migrated:
 
 
 def show_server(result: ServerStatus) -> list[str]:
-    starts = "; any command starts it" if result["pid"] is None else ""
-    return [
-        f"The private server is {english(result['estado'])}{starts}. Its URL is {result['url']}"
-    ]
+    state = english(result["estado"])
+    if result["pid"] is None:
+        state += "; any command starts it"
+    return [f"The private server is {state}. Its URL is {result['url']}"]
 
 
 @command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."), does=SETS_UP)
@@ -16804,16 +17097,13 @@ def cmd_tachar(
     $ telar tachar L42 --motivo "It held the database password"
     """
     if [linea, dato, secreto].count(None) != 2:
-        raise BadInput(
-            "Name one thing to blank.", "Give a line's number, --dato N or --secreto NOMBRE."
-        )
+        remedy = "Give a line's number, --dato N or --secreto NOMBRE."
+        raise BadInput("Name one thing to blank.", remedy)
     if secreto is not None:
         return blank_secret(tx, secreto)
-    return (
-        blank_record(tx, "linea", linea)
-        if linea is not None
-        else blank_record(tx, "dato", dato or 0)
-    )
+    if linea is not None:
+        return blank_record(tx, "linea", linea)
+    return blank_record(tx, "dato", dato or 0)
 
 
 # --- The prune ---
@@ -16821,76 +17111,114 @@ def cmd_tachar(
 WORKS_WITH = "('recurso', 'procedimiento')"
 
 
+class RoutineLog(TypedDict):
+    """A closed job's actions that are not yet archived."""
+
+    id: int
+    nombre: str
+    cerrado: datetime
+    lineas: int
+    hasta_linea: int
+
+
+class SpentReminder(TypedDict):
+    id: int
+    nodo: int
+    texto: str
+
+
 class Prune(TypedDict):
     id: NotRequired[int]  # once it is applied
     dias: int
     dias_sin_uso: int
-    acciones: list[Row]  # as the queries of `prune_plan` give them
-    avisos: list[Row]
+    acciones: list[RoutineLog]
+    avisos: list[SpentReminder]
     nodos: list[Node]
     reglas_ociosas: list[Node]
     trabajos_callados: list[Node]
     secretos_sin_leer: list[str]
 
 
+class Unpruned(TypedDict):
+    id: int
+    restaurados: int
+
+
 def _needed_jobs(tx: Tx) -> set[int]:
-    """The jobs not yet closed, and all that they depend on: parents, parts, blockers and origins."""
-    live = tx.column("SELECT id FROM nodo WHERE tipo = 'trabajo' AND cerrado IS NULL")
-    family = walk(tx, live, out=["parte_de"]) | walk(tx, live, back=["parte_de"])
-    return family | {
-        each.target
-        for each in links(tx, walk(tx, live, out=["parte_de"]), ("bloqueado_por", "nace_de"))
-    }
+    """The jobs not yet closed, and their parents, parts, blockers and origins."""
+    live = tx.column(f"{ALL_JOBS} AND cerrado IS NULL")
+    with_parents = walk(tx, live, out=["parte_de"])
+    causes = targets(links(tx, with_parents, ("bloqueado_por", "nace_de")))
+    return with_parents | walk(tx, live, back=["parte_de"]) | set(causes)
 
 
 def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
-    """What a needed or recent job works with, what changed or was read since then, and what has a reminder."""
-    first = tx.value("SELECT MIN(id) FROM cambio WHERE fecha >= %s", since) or tx.last_change + 1
-    changed = [
-        f"SELECT r.{record.owner} FROM {table} r WHERE r.{column} >= {first:d}"
-        for table, record in RECORDS.values()
-        for column in record.columns
+    """What a needed or recent job works with; and what has a reminder, or was touched since."""
+    before = change_before(tx, since)
+    touched = [
+        "SELECT nodo FROM aviso WHERE baja IS NULL",
+        f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta > {before}",
     ]
-    changed.append(
-        f"SELECT s.nodo FROM consulta q JOIN secreto s ON s.id = q.secreto WHERE q.alta >= {first:d}"
-    )
-    changed.append("SELECT nodo FROM aviso WHERE baja IS NULL")
-    ask = f"""SELECT n.raiz FROM ({" UNION ".join(changed)}) k JOIN nodo n ON n.id = k.nodo WHERE n.tipo IN {WORKS_WITH}
+    for table, record in RECORDS.values():
+        for column in record.columns:
+            touched.append(f"SELECT r.{record.owner} FROM {table} r WHERE r.{column} > {before}")
+    ask = f"""SELECT n.raiz FROM ({" UNION ".join(touched)}) k JOIN nodo n ON n.id = k.nodo
+        WHERE n.tipo IN {WORKS_WITH}
         UNION SELECT id FROM nodo WHERE cerrado >= %s"""
     return walk(tx, needed | set(tx.column(ask, since)), out=SCOPE)
 
 
+def _routine_logs(tx: Tx, closed_before: datetime) -> list[RoutineLog]:
+    ask = f"""SELECT n.id, n.nombre, n.cerrado, COUNT(*) AS lineas, MAX(r.id) AS hasta_linea
+        FROM nodo n STRAIGHT_JOIN linea r
+        ON r.nodo = n.id AND r.tipo = 'accion' AND r.id > {archived_actions("n.id")}
+        WHERE n.cerrado < %s GROUP BY n.id, n.nombre, n.cerrado ORDER BY n.id"""
+    return tx.rows(ask, closed_before)
+
+
+def _spent_reminders(tx: Tx) -> list[SpentReminder]:
+    return tx.rows(f"""SELECT id, nodo, texto FROM aviso
+        WHERE baja IS NOT NULL AND id NOT IN ({ARCHIVED_REMINDERS}) ORDER BY id""")
+
+
+def _idle_rules(tx: Tx, in_use: set[int], made_before: datetime) -> list[Node]:
+    """Those that govern nothing that is in use."""
+    narrow = "n.tipo = 'regla' AND n.estado = 'vigente' AND NOT n.general"
+    rules = select_nodes(tx, f"{narrow} AND n.creado < %s ORDER BY n.id", made_before)
+    active = {edge.origin for edge in links(tx, ids_of(rules), ["rige"]) if edge.target in in_use}
+    return [rule for rule in rules if rule.id not in active]
+
+
+def _quiet_jobs(tx: Tx, since: datetime) -> list[Node]:
+    last_line = "COALESCE((SELECT MAX(fecha) FROM linea WHERE nodo = n.id AND NOT auto), n.creado)"
+    where = f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id"
+    return select_nodes(tx, where, since)
+
+
+def _unread_secrets(tx: Tx, since: datetime) -> list[str]:
+    return [
+        secret["nombre"]
+        for secret in list_secrets(tx, 0)["secretos"]
+        if max(secret["fecha"], secret["leido"] or datetime.min) < since
+    ]
+
+
 def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
     """What a prune would archive, and what only a person should judge."""
-    old, idle = (tx.now - timedelta(days=each) for each in (days, idle_days))
+    old = tx.now - timedelta(days)
+    idle = tx.now - timedelta(idle_days)
     needed = _needed_jobs(tx)
     in_use = _in_use(tx, needed, idle)
-    actions = f"""SELECT n.id, n.nombre, n.cerrado, COUNT(*) AS lineas, MAX(r.id) AS hasta_linea
-        FROM nodo n STRAIGHT_JOIN linea r ON r.nodo = n.id AND r.tipo = 'accion' AND r.id > {archived_actions("n.id")}
-        WHERE n.cerrado < %s GROUP BY n.id, n.nombre, n.cerrado ORDER BY n.id"""
-    finished = """SELECT id, nodo, texto FROM aviso WHERE baja IS NOT NULL
-        AND id NOT IN (SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL) ORDER BY id"""
-    narrow = "n.tipo = 'regla' AND n.estado = 'vigente' AND NOT n.general AND n.creado < %s ORDER BY n.id"
-    rules = select_nodes(tx, narrow, idle)
-    governed = grouped(links(tx, [rule.id for rule in rules], ["rige"]), lambda each: each.origin)
-    last_line = "COALESCE((SELECT MAX(fecha) FROM linea WHERE nodo = n.id AND NOT auto), n.creado)"
     things = select_nodes(tx, f"n.tipo IN {WORKS_WITH} AND n.estado = 'vigente' ORDER BY n.id")
-    quiet = select_nodes(
-        tx, f"n.tipo = 'trabajo' AND n.cerrado IS NULL AND {last_line} < %s ORDER BY n.id", old
-    )
-    secrets = list_secrets(tx, 0)["secretos"]
-    used = {each["nombre"]: max(each["fecha"], each["leido"] or datetime.min) for each in secrets}
     return {
         "dias": days,
         "dias_sin_uso": idle_days,
-        "acciones": [row for row in tx.rows(actions, old) if row["id"] not in needed],
-        "avisos": [row for row in tx.rows(finished) if row["nodo"] not in needed],
+        "acciones": [job for job in _routine_logs(tx, old) if job["id"] not in needed],
+        "avisos": [spent for spent in _spent_reminders(tx) if spent["nodo"] not in needed],
         "nodos": [node for node in things if node.id not in in_use],
-        "reglas_ociosas": [
-            rule for rule in rules if in_use.isdisjoint(each.target for each in governed[rule.id])
-        ],
-        "trabajos_callados": quiet,
-        "secretos_sin_leer": [name for name, last in used.items() if last < idle],
+        "reglas_ociosas": _idle_rules(tx, in_use, idle),
+        "trabajos_callados": _quiet_jobs(tx, old),
+        "secretos_sin_leer": _unread_secrets(tx, idle),
     }
 
 
@@ -16902,24 +17230,21 @@ def apply_prune(tx: Tx, plan: Prune) -> Prune:
         mark(tx, reminder["nodo"], "aviso_archivado", reminder["id"])
     for node in plan["nodos"]:
         mark(tx, node.id, "archivado")
-    update_node(tx, [node.id for node in plan["nodos"]], estado="archivado")
+    update_node(tx, ids_of(plan["nodos"]), estado="archivado")
     return {**plan, "id": tx.open("poda")}
 
 
-def undo_prune(tx: Tx, number: int) -> dict[Literal["id", "restaurados"], int]:
+def undo_prune(tx: Tx, number: int) -> Unpruned:
     prune = tx.row("SELECT * FROM poda WHERE id = %s", number)
     if not prune:
         known = tx.column("SELECT id FROM poda WHERE baja IS NULL ORDER BY id DESC")
-        raise NotFound(
-            f"There is no prune {number}.", f"These can be undone: {some(known) or 'none'}."
-        )
+        remedy = f"These can be undone: {some(known) or 'none'}."
+        raise NotFound(f"There is no prune {number}.", remedy)
     if prune["baja"]:
-        raise Conflict(
-            f"Prune {number} was already undone.", "`telar poda` shows what a new one would do."
-        )
-    marks = tx.tuples(
-        "SELECT clase, nodo FROM marca WHERE alta = %s AND baja IS NULL", prune["alta"]
-    )
+        remedy = f"{suggest('poda')} shows what a new one would do."
+        raise Conflict(f"Prune {number} was already undone.", remedy)
+    ask = "SELECT clase, nodo FROM marca WHERE alta = %s AND baja IS NULL"
+    marks = tx.tuples(ask, prune["alta"])
     tx.close("poda", "id = %s", number)
     tx.close("marca", "alta = %s", prune["alta"])
     update_node(tx, [node for kind, node in marks if kind == "archivado"], estado="vigente")
@@ -16927,31 +17252,29 @@ def undo_prune(tx: Tx, number: int) -> dict[Literal["id", "restaurados"], int]:
 
 
 def show_prune(plan: Prune) -> Iterator[str]:
-    count = len(plan["acciones"]) + len(plan["avisos"]) + len(plan["nodos"])
+    def node_list(heading: str, nodes: Iterable[Node]) -> list[str]:
+        return brief_list(heading, [clip(named(node), 76) for node in nodes])
+
+    count = plural(len(plan["acciones"]) + len(plan["avisos"]) + len(plan["nodos"]), "item")
     if "id" in plan:
-        yield f"Prune {plan['id']} archived {plural(count, 'item')}; `telar restaurar {plan['id']}` undoes it."
+        yield f"Prune {plan['id']} archived {count}; `telar restaurar {plan['id']}` undoes it."
     else:
-        yield f"A prune would archive {plural(count, 'item')}; add --aplicar to do just this."
-    old, idle = f"{plan['dias']} days", f"{plan['dias_sin_uso']} days"
+        yield f"A prune would archive {count}; add --aplicar to do just this."
+    old = f"{plan['dias']} days"
+    idle = f"{plan['dias_sin_uso']} days"
     actions = [
-        f"{j['nombre']}: {plural(j['lineas'], 'line')}, closed {when(j['cerrado'])}"
-        for j in plan["acciones"]
+        f"{job['nombre']}: {plural(job['lineas'], 'line')}, closed {when(job['cerrado'])}"
+        for job in plan["acciones"]
     ]
-    finished = [f"aviso {each['id']}: {clip(each['texto'], 60)}" for each in plan["avisos"]]
+    finished = [f"aviso {spent['id']}: {clip(spent['texto'], 60)}" for spent in plan["avisos"]]
     yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
     yield from brief_list("Finished reminders", finished)
-    for nodes, heading in (
-        (plan["nodos"], f"Not used or changed in {idle}"),
-        (
-            plan["reglas_ociosas"],
-            f"Left alone, for a person: rules over nothing that was used in {idle}",
-        ),
-        (plan["trabajos_callados"], f"Left alone, for a person: jobs with no line in {old}"),
-    ):
-        yield from brief_list(heading, [clip(named(node), 76) for node in nodes])
-    yield from brief_list(
-        f"Left alone, for a person: secrets not read in {idle}", plan["secretos_sin_leer"]
-    )
+    yield from node_list(f"Not used or changed in {idle}", plan["nodos"])
+    left = "Left alone, for a person:"
+    idle_rules = plan["reglas_ociosas"]
+    yield from node_list(f"{left} rules over nothing that was used in {idle}", idle_rules)
+    yield from node_list(f"{left} jobs with no line in {old}", plan["trabajos_callados"])
+    yield from brief_list(f"{left} secrets not read in {idle}", plan["secretos_sin_leer"])
 
 
 @command("poda", ADMIN, READ, show_prune, bulk=True)
@@ -16975,7 +17298,7 @@ RESTORED = "Undid prune {id}, bringing back {restaurados} item(s)."
 
 
 @command("restaurar", ADMIN, FREE, says(RESTORED), does=("is a person's",), bulk=True)
-def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> dict[Literal["id", "restaurados"], int]:
+def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> Unpruned:
     """Undo a prune.
 
     $ telar restaurar 3
@@ -16987,22 +17310,24 @@ def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> dict[Literal["id", "restaurad
 
 
 def refresh_statistics(call: Call) -> None:
-    """After a bulk load the server may still take a table for empty, and scan it once for each row of another."""
+    """After a bulk load the server may still take a table for empty, and plan its joins badly."""
     import pymysql
 
     def work(tx: Tx) -> None:
         if tx.next_id("nodo") > 300:
-            with contextlib.suppress(
-                pymysql.MySQLError
-            ):  # a server that takes no writes may refuse
+            with contextlib.suppress(pymysql.MySQLError):  # one that takes no writes may refuse
                 tx.tuples(f"ANALYZE NO_WRITE_TO_BINLOG TABLE {', '.join([*TABLES, *DERIVED])}")
 
     with contextlib.suppress(TelarError):
         transact(call, work, writing=False, bulk=True, retry=False)
 
 
-REPAIR = "Run `telar doctor --reparar`."
-FROM_BACKUP = "Put the rows back from a backup, or restore an export into a new telar."
+Mend = Literal["repair", "backup", "by_hand"]
+MENDING: dict[Mend, str] = {
+    "repair": "Run `telar doctor --reparar`.",
+    "backup": "Put the rows back from a backup, or restore an export into a new telar.",
+    "by_hand": "Set it back in SQL; `telar ver NODO --historia` shows what it should be.",
+}
 
 
 class Problem(TypedDict):
@@ -17021,71 +17346,130 @@ class Diagnosis(TypedDict):
 
 
 class Invariant(NamedTuple):
-    """Something that always holds, as a query for the ids of the rows of `table` that break it."""
+    """Something that always holds. assets/invariants.toml explains the fields."""
 
     broken: str
-    remedy: str
-    query: str
     table: str
+    mend: Mend
+    where: str
+    remedy: str = ""
+
+    def breaches(self, tx: Tx) -> list[int]:
+        return tx.column(f"SELECT r.id FROM {self.table} r WHERE {self.where} ORDER BY r.id")
 
 
-def invariants() -> list[Invariant]:
-    lists = {
-        "node_types": NODE_TYPES,
-        "line_types": LINE_TYPES,
-        "evidence": EVIDENCE,
-        "pairings": tuple(
-            f"{one} {name} {other}" for name, pairs in RELATIONS.items() for one, other in pairs
-        ),
-        "slots": tuple(
-            f"{name}/{aspect}" for name, aspects in PREDICATES.items() for aspect in ("", *aspects)
-        ),
-    }
-    by_hand = "Set it back in SQL; `telar ver NODO --historia` shows what it should be."
-    remedies = {"repair": REPAIR, "from_backup": FROM_BACKUP, "by_hand": by_hand}
-    text = packaged_text("assets", "invariants.sql").format(**remedies, **lists)
-    return [
-        Invariant(*found)
-        for found in re.findall(r"-- (.*)\n-- (.*)\n(SELECT r.id FROM (\w+)[^;]*);", text)
-    ]
+def invariants() -> Iterator[Invariant]:
+    pairings = []
+    for relation, pairs in RELATIONS.items():
+        pairings += [f"{origin} {relation} {target}" for origin, target in pairs]
+    slots = []
+    for predicate, aspects in PREDICATES.items():
+        slots += [f"{predicate}/{aspect}" for aspect in ("", *aspects)]
+    for entry in word_tables("invariants")["invariant"]:
+        where = entry["where"].format(
+            node_types=NODE_TYPES,
+            line_types=LINE_TYPES,
+            evidence=EVIDENCE,
+            pairings=tuple(pairings),
+            slots=tuple(slots),
+        )
+        yield Invariant(**entry | {"where": where})
 
 
-def _problem(what: str, cases: Iterable[str], remedy: str) -> list[Problem]:
-    found = list(cases)
-    return (
-        [{"problema": what, "total": len(found), "casos": found[:20], "remedio": remedy}]
-        if found
-        else []
-    )
+class Checkup:
+    """Looks for problems in stages. Each runs only if what it rests on is sound."""
 
+    def __init__(self, tx: Tx) -> None:
+        self.tx = tx
+        self.problems: list[Problem] = []
+        self.has_lost_rows = False
 
-def _schema_problems(tx: Tx) -> Iterator[Problem]:
-    there = {(name, column) for name, columns in tx.stored_columns().items() for column in columns}
-    declared = {(table, column) for table, columns in schema().items() for column in columns}
-    foreign = {pair for pair in there - declared if pair[0] in schema()}
-    remedy = f"Make the tables match {packaged('schema.sql')}."
-    yield from _problem("a missing column", sorted(map(".".join, declared - there)), remedy)
-    yield from _problem(
-        "a column that is not telar's, and is not exported", sorted(map(".".join, foreign)), remedy
-    )
+    def run(self) -> list[Problem]:
+        self._check_schema()
+        if self.problems:
+            return self.problems
+        self._check_invariants()
+        self._check_references()
+        if not self.has_lost_rows:
+            self._check_graph()
+            self._check_derived()
+        self._check_vault()
+        return self.problems
 
+    def _report(
+        self, what: str, cases: Iterable[str], mend: Mend = "by_hand", remedy: str = ""
+    ) -> None:
+        """Record a problem, if it has any cases."""
+        found = list(cases)
+        if found:
+            remedy = remedy or MENDING[mend]
+            problem = Problem(problema=what, total=len(found), casos=found[:20], remedio=remedy)
+            self.problems.append(problem)
+            self.has_lost_rows |= mend == "backup"
 
-def _row_problems(tx: Tx) -> Iterator[Problem]:
-    for rule in invariants():
-        ids = tx.column(f"{rule.query} ORDER BY r.id")
-        yield from _problem(rule.broken, (f"{rule.table} {each}" for each in ids), rule.remedy)
-    gaps = [
-        table
-        for table in TABLES
-        if tx.value(f"SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {table}")
-    ]
-    yield from _problem("a table with deleted rows", gaps, FROM_BACKUP)
-    for statement in sql_statements("schema.sql"):
-        table = statement.split()[2]
-        for column, parent in re.findall(r"FOREIGN KEY \((\w+)\) REFERENCES (\w+)", statement):
-            ask = f"""SELECT CONCAT('{table} ', r.id) FROM {table} r LEFT JOIN {parent} p ON p.id = r.{column}
-                WHERE p.id IS NULL AND r.{column} IS NOT NULL"""
-            yield from _problem(f"a row whose {column} does not exist", tx.column(ask), FROM_BACKUP)
+    def _check_schema(self) -> None:
+        declared = schema()
+        stored = self.tx.stored_columns()
+        there = column_names({table: stored.get(table, {}) for table in declared})
+        remedy = f"Make the tables match {packaged('schema.sql')}."
+        self._report("a missing column", sorted(column_names(declared) - there), remedy=remedy)
+        foreign = sorted(there - column_names(declared))
+        self._report("a column that is not telar's, and is not exported", foreign, remedy=remedy)
+
+    def _check_invariants(self) -> None:
+        for rule in invariants():
+            cases = (f"{rule.table} {row}" for row in rule.breaches(self.tx))
+            self._report(rule.broken, cases, rule.mend, rule.remedy)
+
+    def _check_references(self) -> None:
+        has_gaps = "SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {}"
+        gapped = [table for table in TABLES if self.tx.value(has_gaps.format(table))]
+        self._report("a table with deleted rows", gapped, "backup")
+        for table, definition in table_definitions().items():
+            for column, parent in re.findall(r"FOREIGN KEY \((\w+)\) REFERENCES (\w+)", definition):
+                ask = f"""SELECT CONCAT('{table} ', r.id)
+                    FROM {table} r LEFT JOIN {parent} p ON p.id = r.{column}
+                    WHERE p.id IS NULL AND r.{column} IS NOT NULL"""
+                self._report(f"a row whose {column} does not exist", self.tx.column(ask), "backup")
+
+    def _check_graph(self) -> None:
+        tx = self.tx
+        waiting = tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS)
+        cycles = []
+        for cycle in Waits(links(tx, waiting, WAITS)).cycles():
+            cycles.append(
+                ", ".join(f"{edge.origin} {edge.relation} {edge.target}" for edge in cycle)
+            )
+        dropping = suggest("desenlazar", "A", "RELACION", "B", motivo=..., como=someone(tx))
+        self._report("a cycle", cycles, remedy=f"Drop one link with {dropping}.")
+
+    def _check_derived(self) -> None:
+        tx = self.tx
+        wrong = (change.before.nombre for change in unsettled(tx, tx.column(ALL_JOBS)))
+        self._report("a job whose state is not what its links give", wrong, "repair")
+        remedy = "Run `telar doctor --reindexar`."
+        self._report("a record that search cannot find", _unindexed(tx), remedy=remedy)
+        stale = (f"nodo {node}" for node in _stale_heads(tx))
+        self._report("a node whose keys do not match its version", stale, "repair")
+
+    def _check_vault(self) -> None:
+        path = home_path("clave")
+        if os.path.exists(path) and os.stat(path).st_mode & 0o077:
+            remedy = f"Run `chmod 600 {shell_word(path)}`."
+            self._report("a key file that others can read", [path], remedy=remedy)
+        if not self.tx.value("SELECT 1 FROM secreto LIMIT 1"):
+            return
+        try:
+            box = cipher(vault_key(self.tx))
+        except TelarError as error:
+            self._report("no key for the vault", [error.message], remedy=KEY_REMEDY)
+            return
+        for secret in self.tx.rows("SELECT * FROM secreto WHERE baja IS NULL"):
+            try:
+                unseal(box, secret)
+            except TelarError as error:
+                what = "a secret that cannot be decrypted"
+                self._report(what, [secret["nombre"]], remedy=error.remedy)
 
 
 def _stale_heads(tx: Tx) -> dict[int, Row]:
@@ -17095,18 +17479,19 @@ def _stale_heads(tx: Tx) -> dict[int, Row]:
         FROM nodo n {WITH_VERSION}"""
     for number, name, title, body, key, title_key, general in tx.stream(ask):
         head = _head(name, title, json.loads(body))
-        if list(head.values()) != [name, key, title_key, general]:
+        if head != {"nombre": name, "clave": key, "clave_titulo": title_key, "general": general}:
             stale[number] = head
     return stale
 
 
 def _unindexed(tx: Tx) -> Iterator[str]:
-    """Of some 20 records of each class, spread over it, those that the index does not yield."""
-    for table, ask in (
-        ("nodo", f"SELECT n.id, n.tipo, v.titulo FROM nodo n {WITH_VERSION} WHERE n.id IN %s"),
-        ("dato", "SELECT id, 'dato', valor FROM dato WHERE id IN %s"),
-        ("linea", f"SELECT id, 'linea', texto FROM linea WHERE id IN %s AND {SEARCHED_LINES}"),
-    ):
+    """Of some 20 records of each table, spread over it, those that the index does not yield."""
+    samples = {
+        "nodo": f"SELECT n.id, n.tipo, v.titulo FROM nodo n {WITH_VERSION} WHERE n.id IN %s",
+        "dato": "SELECT id, 'dato', valor FROM dato WHERE id IN %s",
+        "linea": f"SELECT id, 'linea', texto FROM linea WHERE id IN %s AND {SEARCHED_LINES}",
+    }
+    for table, ask in samples.items():
         last = tx.next_id(table) - 1
         for number, kind, text in tx.tuples(ask, list(range(last, 0, -(last // 20 + 1)))):
             terms = Clause(" ".join(words_of(text)[:4])).terms
@@ -17114,74 +17499,27 @@ def _unindexed(tx: Tx) -> Iterator[str]:
                 yield f"{table} {number}"
 
 
-def _graph_problems(tx: Tx) -> Iterator[Problem]:
-    edges = links(
-        tx, tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS), WAITS
-    )
-    cycles = (
-        ", ".join("{} {} {}".format(*each) for each in cycle) for cycle in Waits(edges).cycles()
-    )
-    remedy = f'Drop one link with `telar desenlazar A RELACION B --motivo "…" {as_whom(tx)}`.'
-    yield from _problem("a cycle", cycles, remedy)
-    wrong = (job.nombre for job, _, _ in unsettled(tx, tx.column(ALL_JOBS)))
-    yield from _problem("a job whose state is not what its links give", wrong, REPAIR)
-    yield from _problem(
-        "a record that search cannot find", _unindexed(tx), "Run `telar doctor --reindexar`."
-    )
-    yield from _problem(
-        "a node whose keys do not match its version",
-        map("nodo {}".format, _stale_heads(tx)),
-        REPAIR,
-    )
-
-
-def _vault_problems(tx: Tx) -> Iterator[Problem]:
-    path = home_path("clave")
-    if os.path.exists(path) and os.stat(path).st_mode & 0o077:
-        yield from _problem("a key file that others can read", [path], f"Run `chmod 600 {path}`.")
-    if not tx.value("SELECT 1 FROM secreto LIMIT 1"):
-        return
-    try:
-        box = cipher(vault_key(tx))
-    except TelarError as error:
-        yield from _problem("no key for the vault", [error.message], KEY_REMEDY)
-        return
-    for secret in tx.rows("SELECT * FROM secreto WHERE baja IS NULL"):
-        try:
-            unseal(box, secret)
-        except TelarError as error:
-            yield from _problem(
-                "a secret that cannot be decrypted", [secret["nombre"]], error.remedy
-            )
-
-
 def diagnose(tx: Tx, guarded: list[Protection]) -> Outcome[Diagnosis]:
-    """Each stage runs only if what it rests on is sound."""
-    problems = list(_schema_problems(tx))
+    problems = Checkup(tx).run()
+    result: Diagnosis = {
+        "ok": not problems,
+        "problemas": problems,
+        "servidor": tx.value("SELECT VERSION()"),
+        "esquema": SCHEMA_VERSION,
+        "ganchos": guarded,
+    }
     if not problems:
-        problems = list(_row_problems(tx))
-        sound = not any(each["remedio"] == FROM_BACKUP for each in problems)
-        problems += [*(_graph_problems(tx) if sound else ()), *_vault_problems(tx)]
-    server = tx.value("SELECT VERSION()")
-    result = Diagnosis(
-        ok=not problems,
-        problemas=problems,
-        servidor=server,
-        esquema=SCHEMA_VERSION,
-        ganchos=guarded,
-    )
-    failure = Conflict(
-        f"The doctor found {plural(len(problems), 'problem')}.",
-        "The report gives the remedy for each.",
-    )
-    return Outcome(result, failure if problems else None)
+        return Outcome(result)
+    message = f"The doctor found {plural(len(problems), 'problem')}."
+    return Outcome(result, Conflict(message, "The report gives the remedy for each."))
 
 
 def repair(tx: Tx) -> None:
-    """Close the records that cannot stand, and work out again what is derived. Nothing is deleted."""
+    """Close the records that cannot stand, and work out again what is derived. None is deleted."""
     for rule in invariants():
-        if rule.remedy == REPAIR and (ids := tx.column(rule.query)):
-            tx.close(rule.table, "id IN %s", ids)
+        breaches = rule.breaches(tx) if rule.mend == "repair" else []
+        if breaches:
+            tx.close(rule.table, "id IN %s", breaches)
     for number, head in _stale_heads(tx).items():
         update_node(tx, [number], **head)
     settle_all(tx)
@@ -17190,8 +17528,9 @@ def repair(tx: Tx) -> None:
 def show_diagnosis(result: Diagnosis) -> Iterator[str]:
     verdict = " All is well with the data." if result["ok"] else ""
     yield f"Connected to {result['servidor']}, schema version {result['esquema']}.{verdict}"
-    for each in result["ganchos"]:
-        yield f"In this folder, {each['cliente']} is {'' if each['protegido'] else 'not guarded: '}{each['detalle']}."
+    for client in result["ganchos"]:
+        state = "guarded" if client["protegido"] else f"not guarded: {client['detalle']}"
+        yield f"In this folder, {client['cliente']} is {state}."
     for problem in result["problemas"]:
         yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
         yield f"  {problem['remedio']}"
@@ -17215,9 +17554,8 @@ def cmd_doctor(
         call.transact(repair)
     if reindexar:
         call.transact(rebuild_index)
-    return call.transact(
-        functools.partial(diagnose, guarded=protections(call.around)), writing=False
-    )
+    guarded = protections(call.around)
+    return call.transact(lambda tx: diagnose(tx, guarded), writing=False)
 
 
 # --- Export, and restoring one ---
@@ -17236,91 +17574,104 @@ class Restored(TypedDict):
     medidas: NotRequired[list[Measure]]  # the commands that an export brings
 
 
-def check_export(file: InputFile, progress: Progress) -> tuple[int, str]:
-    """Read an export through before anything is stored. Returns how many rows it has, and their digest."""
-    records, tables, again = file.objects(), schema(), "Use another copy, or export again."
+class ExportSummary(NamedTuple):
+    rows: int
+    digest: str  # of their checks
+
+
+def _is_intact(record: Row, previous: str, tables: Mapping[str, Mapping[str, str]]) -> bool:
+    """Whether a line of an export is a row of a known table, as it was written after `previous`."""
+    table = record.get("tabla")
+    row = record.get("fila")
+    if table not in list(TABLES) or not isinstance(row, dict) or "id" not in row:
+        return False
+    has_known_columns = row.keys() <= tables[str(table)].keys()
+    return has_known_columns and record.get("crc") == row_check(str(table), compact(row), previous)
+
+
+def check_export(file: InputFile, progress: Progress) -> ExportSummary:
+    """Read an export through, before anything is stored. That is a third of the work."""
+    records = file.objects()
     line, header = next(records)
-    if header.get("telar") != EXPORT_FORMAT or header.get("esquema") not in range(
-        1, SCHEMA_VERSION + 1
-    ):
-        raise file.fault(
-            line,
-            "this export is from a newer telar, or its header is damaged",
-            "Install a newer telar.",
-        )
-    count, previous, checks = 0, "", sha256()
-    for line, record in records:
+    is_known_schema = header.get("esquema") in range(1, SCHEMA_VERSION + 1)
+    if header.get("telar") != EXPORT_FORMAT or not is_known_schema:
+        cause = "this export is from a newer telar, or its header is damaged"
+        raise file.fault(line, cause, "Install a newer telar.")
+    remedy = "Use another copy, or export again."
+    tables = schema()
+    previous = ""
+    checks = sha256()
+    for count, (line, record) in enumerate(records):
         if "fin" in record:
             if record["fin"] != count or next(records, None):
-                raise file.fault(
-                    line,
-                    "the export's end does not match the rows before it, or more follows it",
-                    again,
-                )
-            return count, checks.hexdigest()
-        table, row = record.get("tabla"), record.get("fila")
-        known = (
-            table in TABLES
-            and isinstance(row, dict)
-            and "id" in row
-            and row.keys() <= tables[table].keys()
-        )
-        if not (
-            known and row and record.get("crc") == row_check(str(table), compact(row), previous)
-        ):
-            raise file.fault(line, "the line was altered, or the one before it is missing", again)
+                cause = "the export's end does not match the rows before it, or more follows it"
+                raise file.fault(line, cause, remedy)
+            return ExportSummary(count, checks.hexdigest())
+        if not _is_intact(record, previous, tables):
+            raise file.fault(line, "the line was altered, or the one before it is missing", remedy)
         checks.update(record["crc"].encode())
-        count, previous = count + 1, f"{table} {row['id']}"
+        previous = f"{record['tabla']} {record['fila']['id']}"
         progress(file.stream.tell(), 3 * file.size)
-    raise file.fault(line, "the export is cut off after this line", again)
+    raise file.fault(line, "the export is cut off after this line", remedy)
 
 
-def restore(tx: Tx, file: InputFile, count: int, checks: str, progress: Progress) -> Restored:
-    """Rebuild a checked export in an empty telar. Columns that its version lacked take their defaults."""
-    import base64
+def _equals_export(tx: Tx, summary: ExportSummary) -> bool:
+    checks = sha256()
+    for line in export_lines(tx, lambda done, total: None):
+        checks.update(json.loads(line).get("crc", "").encode())
+    return checks.hexdigest() == summary.digest
 
+
+def _unexported(value: Any, column_type: str) -> object:
+    """The reverse of `_exported`."""
+    if value and column_type == "DATETIME":
+        return value.removesuffix("+00:00")
+    if value and column_type == "MEDIUMBLOB":
+        return binascii.a2b_base64(value)
+    return value
+
+
+class Baggage:
+    """What an export brings that its reader should know of: commands, and the need for a key."""
+
+    def __init__(self) -> None:
+        self.measures: dict[int, list[Measure]] = {}  # of each rule in force
+        self.key_id: str | None = None
+
+    def notice(self, table: str, row: Row) -> None:
+        if table == "nodo" and row["tipo"] == "regla" and row["estado"] == "vigente":
+            self.measures[row["id"]] = []
+        elif table == "version" and row["nodo"] in self.measures and not row["baja"]:
+            for measure in json.loads(row["cuerpo"]).get("medidas", ()):
+                self.measures[row["nodo"]].append(measure | {"regla": row["nombre"]})
+        elif table == "llave" and not row["baja"]:
+            self.key_id = row["huella"]
+
+
+def restore(tx: Tx, file: InputFile, summary: ExportSummary, progress: Progress) -> Restored:
+    """Rebuild a checked export in an empty telar. A column that it lacks takes its default."""
+    if tx.last_change and _equals_export(tx, summary):
+        return {"formato": "telar", "importados": 0, "existentes": summary.rows, "medidas": []}
     if tx.last_change:
-        here = sha256()
-        for line in export_lines(tx, lambda done, total: None):
-            here.update(json.loads(line).get("crc", "").encode())
-        if here.hexdigest() == checks:
-            return {"formato": "telar", "importados": 0, "existentes": count, "medidas": []}
         message = "An export is restored only into an empty telar, and this one is not."
         raise Conflict(message, "Make one with `telar init --url URL`, or a new TELAR_HOME.")
-    decoders: dict[str, Callable[[str], object]] = {
-        "DATETIME": lambda text: text[:26],
-        "MEDIUMBLOB": base64.b64decode,
-    }
-    encoded = {
-        table: [(name, decoders[kind]) for name, kind in columns.items() if kind in decoders]
-        for table, columns in schema().items()
-    }
-    rules: dict[int, list[Measure]] = {}
-    wanted = None
+    types = schema()
+    baggage = Baggage()
     for _, record in file.objects():
-        if row := record.get("fila"):
-            if record["tabla"] == "nodo" and (row["tipo"], row["estado"]) == ("regla", "vigente"):
-                rules[row["id"]] = []
-            elif record["tabla"] == "version" and row["nodo"] in rules and not row["baja"]:
-                rules[row["nodo"]] = [
-                    m | {"regla": row["nombre"]}
-                    for m in json.loads(row["cuerpo"]).get("medidas", ())
-                ]
-            elif record["tabla"] == "llave" and not row["baja"]:
-                wanted = row["huella"]
-            plain = {
-                name: read(row[name]) for name, read in encoded[record["tabla"]] if row.get(name)
-            }
-            tx.put(record["tabla"], row | plain)
-            progress(file.size + 2 * file.stream.tell(), 3 * file.size)
-    for rebuild in dict.fromkeys((DERIVED | DERIVED_COLUMNS).values()):
+        if "fila" not in record:
+            continue
+        table = record["tabla"]
+        row = record["fila"]
+        baggage.notice(table, row)
+        tx.put(table, {name: _unexported(row[name], types[table][name]) for name in row})
+        progress(file.size + 2 * file.stream.tell(), 3 * file.size)
+    for rebuild in distinct((DERIVED | DERIVED_COLUMNS).values()):
         rebuild(tx)
-    if wanted and not has_key(wanted):
-        tx.warn(
-            f"Its secrets need the key with id {wanted}, which is not on this machine. {KEY_REMEDY}"
-        )
-    measures = [each for found in rules.values() for each in found]
-    return {"formato": "telar", "importados": count, "existentes": 0, "medidas": measures}
+    if baggage.key_id and not has_key(baggage.key_id):
+        needs = f"Its secrets need the key with id {baggage.key_id}, which is not on this machine."
+        tx.warn(f"{needs} {KEY_REMEDY}")
+    measures = list(itertools.chain.from_iterable(baggage.measures.values()))
+    return {"formato": "telar", "importados": summary.rows, "existentes": 0, "medidas": measures}
 
 
 @command("exportar", ADMIN, NOTHING, says("Exported {filas} rows to {fichero}."), bulk=True)
@@ -17329,7 +17680,8 @@ def cmd_exportar(
 ) -> Exported | Outcome[Exported]:
     """Write the whole telar as JSON Lines.
 
-    It is one snapshot. Secrets stay encrypted, and the key is not included. With no file, it goes to stdout.
+    It is one snapshot. Secrets stay encrypted, and the key is not included. With no file, it goes
+    to stdout.
 
     $ telar exportar backup.jsonl
     """
@@ -17494,7 +17846,7 @@ class Reading:
         self.links_go_by_name = False  # a link may also name a node that is not in the file
         self.columns: dict[str, str] = {}  # by header, the field that it became
         self.deleted = 0  # how many records the source has deleted
-        self.update_note = ""  # to be told only if an update finds nodes that are already here
+        self.update_note = ""  # told only if an update finds some nodes here, and adds others
         # For the report:
         self.notes: dict[str, None] = {}
         self.warnings: dict[str, None] = {}
@@ -18262,7 +18614,7 @@ class Importer:
                 f"{plural(count, 'job')} parked and tagged {tag}, since the source does not offer"
                 f" such work. To release: `{listing} | {editing}`"
             )
-        if self.updater and self.tally.existing and self.reading.update_note:
+        if self.updater and self.tally.existing and self.tally.made and self.reading.update_note:
             yield self.reading.update_note
         for (what, word), count in self.reading.unknown.items():
             fate = f"not closed, and tagged {word}" if what == "status" else "left at the default"
@@ -18627,7 +18979,8 @@ def _own_format(record: Row) -> str | None:
     """Whether a record is from a plan or from telar's own export."""
     if {"titulo", "nombre"} & set(map(token, record)) and "title" not in record:
         return PLAN
-    return "telar" if "telar" in record or "tabla" in record else None
+    keys = {key.lower().replace("_", "") for key in record}
+    return "telar" if keys & {"telar", "tabla"} and "_type" not in record else None
 
 
 def _recognise_json(reading: Reading) -> Reader | None:
@@ -18738,10 +19091,10 @@ def store_items(
 def import_export(call: GuardedCall, file: InputFile, simulate: bool) -> Restored:
     def work(tx: Tx) -> Restored:
         tx.dry = simulate
-        return {**restore(tx, file, count, checks, progress), "simulado": simulate}
+        return {**restore(tx, file, summary, progress), "simulado": simulate}
 
     with call.console.progress("Importing") as progress:
-        count, checks = check_export(file, progress)
+        summary = check_export(file, progress)
         return call.transact(work, writing=not simulate)
 
 

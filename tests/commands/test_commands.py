@@ -262,12 +262,6 @@ def test_execute_checks_its_parameters(boss, monkeypatch, params, cause):
     assert error.exit_code == 2 and cause in error.message
 
 
-def test_click_runs_a_command_too(shop, boss, monkeypatch):
-    monkeypatch.setattr(telar.CommandLine, "whole", False)
-    boss("editar deploy --cambia-paso 1 '- pull first' --resumen '' --como ana")
-    assert boss("ver deploy")["pasos"] == ["- pull first", "restart"]
-
-
 def test_text_that_starts_with_a_dash_is_text_wherever_it_goes(boss):
     tag = "-a b"
     boss("nuevo trabajo --etiqueta", tag, "- first point")

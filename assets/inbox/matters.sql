@@ -1,7 +1,7 @@
 -- What needs a person, but for contradictions: its kind, its node, its own record, since when, its text, whom it is
 -- for, whose it was, and how many times.
-SELECT IF(a.id IS NULL, 'pregunta', 'aprobacion'), n.id, COALESCE(a.id, e.id), c.fecha, COALESCE(a.texto, c.motivo),
-    p.raiz, c.sesion, NULL
+SELECT IF(a.id IS NULL, 'pregunta', 'aprobacion') AS tipo, n.id AS nodo, COALESCE(a.id, e.id) AS id,
+    c.fecha AS desde, COALESCE(a.texto, c.motivo) AS texto, p.raiz AS persona, c.sesion, NULL AS veces
 FROM nodo p FORCE INDEX (estados)
 STRAIGHT_JOIN enlace e FORCE INDEX (llega) ON e.destino = p.id AND e.relacion = 'bloqueado_por' AND e.baja IS NULL
 STRAIGHT_JOIN nodo n ON n.id = e.origen
@@ -10,6 +10,7 @@ LEFT JOIN aprobacion a ON a.nodo = n.id AND a.baja IS NULL AND NOT a.concedida
 JOIN cambio c ON c.id = COALESCE(a.alta, e.alta)
 WHERE p.tipo = 'persona' AND n.cerrado IS NULL
 
+-- Leases that lapsed, or whose holder has gone quiet.
 UNION ALL
 SELECT IF(hasta > %(now)s, 'callada', 'caducada'), nodo, id, IF(hasta > %(now)s, visto, hasta), NULL, NULL, sesion, NULL
 FROM reserva FORCE INDEX (abiertas)
@@ -38,53 +39,15 @@ STRAIGHT_JOIN linea l ON l.id = m.linea
 WHERE n.tipo = 'trabajo' AND n.estado IN ('abierto', 'bloqueado') AND NOT EXISTS (
     SELECT 1 FROM medicion x WHERE x.nodo = m.nodo AND x.regla = m.regla AND x.puesto = m.puesto AND x.id > m.id)
 
+-- Parents whose parts are all closed.
 UNION ALL
 SELECT 'completo', n.id, n.id, COALESCE(n.legado, n.creado), NULL, NULL, NULL, NULL
 FROM nodo n FORCE INDEX (padres)
 WHERE n.partes_abiertas = 0 AND n.libre AND (n.no_antes IS NULL OR n.no_antes <= %(now)s)
     AND NOT EXISTS (SELECT 1 FROM reserva WHERE nodo = n.id AND baja IS NULL)
 
+-- Overdue reminders.
 UNION ALL
 SELECT 'aviso', n.raiz, r.id, r.fecha, r.texto, IF(n.tipo = 'persona', n.raiz, NULL), NULL, NULL
 FROM aviso r FORCE INDEX (abiertos) STRAIGHT_JOIN nodo n ON n.id = r.nodo
 WHERE r.baja IS NULL AND r.fecha < %(now)s;
-
--- The facts that may be in a contradiction: those of a slot that holds one value and has several, and declared rivals.
-SELECT r.id
-FROM (
-    SELECT n.raiz, r.predicado, r.aspecto
-    FROM nodo n FORCE INDEX (estados) STRAIGHT_JOIN dato r FORCE INDEX (por_nodo) ON r.nodo = n.id
-    WHERE n.tipo IN ('recurso', 'persona') AND r.predicado <> 'leccion' AND r.baja IS NULL
-        AND (r.aspecto <> '' OR r.predicado NOT IN %s)
-        AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde < NOW(6))
-    GROUP BY n.raiz, r.predicado, r.aspecto HAVING COUNT(DISTINCT CRC32(r.valor)) > 1
-) s
-STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = s.raiz
-STRAIGHT_JOIN dato r ON r.nodo = n.id AND r.predicado = s.predicado AND r.aspecto = s.aspecto
-UNION SELECT id FROM dato FORCE INDEX (por_rival) WHERE contradice IS NOT NULL
-UNION SELECT contradice FROM dato FORCE INDEX (por_rival) WHERE contradice IS NOT NULL;
-
--- Of the lesser doubts, those that can be counted without comparing texts: unverified quotes, and empty slots.
-SELECT COUNT(*) FROM nodo n FORCE INDEX (estados)
-WHERE n.tipo IN ('recurso', 'persona') AND n.estado = 'vigente' AND (
-    SELECT COUNT(DISTINCT r.predicado) < IF(n.tipo = 'persona', 1, 3) OR MAX(r.evidencia = 'no_verificada')
-    FROM nodo m STRAIGHT_JOIN dato r FORCE INDEX (por_nodo) ON r.nodo = m.id
-    WHERE m.raiz = n.id AND r.predicado IN ('acceso', 'uso', 'estado', 'contacto') AND r.baja IS NULL);
-
--- How many open jobs wait on each of some nodes. What holds up a parent from outside holds up its parts (hereda), but
--- one part does not hold up another.
-WITH RECURSIVE w (semilla, id, hereda, es_trabajo) AS (
-    SELECT raiz, id, tipo <> 'trabajo' OR estado = 'bloqueado', tipo = 'trabajo'
-    FROM nodo FORCE INDEX (por_raiz) WHERE raiz IN %s AND cerrado IS NULL
-    UNION
-    SELECT w.semilla, n.id, 1, e.de_trabajo
-    FROM w STRAIGHT_JOIN enlace e FORCE INDEX (llega) ON e.destino = w.id STRAIGHT_JOIN nodo n ON n.id = e.origen
-    WHERE e.baja IS NULL AND n.cerrado IS NULL
-        AND (e.relacion = 'bloqueado_por' OR (w.hereda AND e.relacion IN ('parte_de', 'sigue', 'usa')))
-    UNION
-    SELECT w.semilla, n.id, 0, 1
-    FROM w STRAIGHT_JOIN enlace e FORCE INDEX (sale) ON e.origen = w.id AND e.relacion = 'parte_de' AND e.baja IS NULL
-    STRAIGHT_JOIN nodo n ON n.id = e.destino
-    WHERE w.es_trabajo AND n.cerrado IS NULL
-)
-SELECT semilla, COUNT(DISTINCT id) FROM w WHERE es_trabajo GROUP BY semilla;
