@@ -101,7 +101,8 @@ __all__ = [
     "BadInput", "Refused", "TelarError", "Row", "NodeType", "DAY_END", "DAY_START", "NO_VALUE",
     # Text and lists
     "as_list", "as_text", "clip", "compact", "digest", "echo", "fold", "meaning", "name_key",
-    "plain_word", "plural", "slug", "some", "squeeze", "token", "words_of", "depth_first", "grouped",
+    "plain_word", "plural", "slug", "some", "squeeze", "token", "words_of", "depth_first",
+    "grouped",
     # For a reader
     "Item", "Reading", "InputFile", "DateOrder", "LINE_TYPES", "PREDICATES", "RELATIONS",
     "MIN_LEAK", "choose", "english",
@@ -1367,7 +1368,8 @@ def parse_url(url: str) -> Address:
 
 
 # --- Git ---
-# Through the real `git`, and never inside a transaction. If it is missing, broken or slow, there is no checkout.
+# Through the real `git`, and never inside a transaction. If it is missing, broken or slow, there
+# is no checkout.
 
 MOST_FILES = 500  # that are recorded of one job
 # A checkout's settings can name programs for git to run, and the hooks and the MCP server run
@@ -1449,7 +1451,7 @@ def _main_remote(folder: str) -> str | None:
 
 
 def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
-    """Finding the first commit reads the whole history, so they are kept until its config changes."""
+    """Finding the first commit reads all history, so they are kept until its config changes."""
     settings = os.stat(os.path.join(store, "config"))
     stamp = [settings.st_ino, settings.st_ctime_ns, has_root]
     kept = home_path("repos", digest(store))
@@ -1563,7 +1565,7 @@ class Surroundings:
         return os.path.join(os.path.realpath(parent) if os.path.isabs(parent) else parent, name)
 
     def relative(self, typed: str, checkout: Checkout | None) -> str:
-        """A path as typed, from the top of its checkout or, outside any, from the caller's folder."""
+        """A typed path, from the top of its checkout or, outside any, from the caller's folder."""
         top = checkout.folder if checkout else self.folder
         return self._absolute(typed).removeprefix(f"{top}/")
 
@@ -1822,7 +1824,7 @@ def default_tags() -> list[str]:
 
 
 def calling_from(caller: Caller, console: Console, session: str | None) -> Caller:
-    """`caller` in this process's folder, with these streams, and under any --sesion that it gave."""
+    """`caller` in this process's folder, with these streams, and under any --sesion it gave."""
     if session is not None:
         is_kin = session in (caller.parent, caller.agent) or session.startswith(f"{caller.agent}/")
         if caller.parent and is_kin and session != caller.session:
@@ -1884,7 +1886,7 @@ def command_line(name: str, *arguments: object, **flags: object) -> str:
 def suggest(name: str, *arguments: object, **flags: object) -> str:
     """A command for a remedy or a warning, in backticks, as the present caller must run it.
 
-    For ana, `suggest("retirar", "web0", motivo=...)` is `telar retirar web0 --motivo "…" --como ana`.
+    For ana, `suggest("retirar", "db0", motivo=...)` is `telar retirar db0 --motivo "…" --como ana`.
     """
     call = CURRENT_CALL.get()
     if call:
@@ -1962,7 +1964,7 @@ def installed_server(name: str) -> str | None:
 
 
 def find_server_program(say: Callable[[str], None]) -> str:
-    """For a new private server: TELAR_MYSQLD, else conda-forge's MySQL, else one that is installed."""
+    """For a new private server: TELAR_MYSQLD, else conda-forge's MySQL, else an installed one."""
     if chosen := os.environ.get("TELAR_MYSQLD"):
         program = installed_server(chosen)
         if not program:
@@ -2087,7 +2089,7 @@ class PrivateServer:
         ]
 
     def create(self, say: Callable[[str], None], program: str | None = None) -> None:
-        """Initialise aside and rename, so that a killed first run leaves nothing that cannot boot."""
+        """Initialise aside and rename, so that a killed first run leaves no broken data."""
         import shutil
         import subprocess
         import tempfile
@@ -2119,7 +2121,7 @@ class PrivateServer:
             os.rename(draft, self.data)
 
     def _pid(self) -> int | None:
-        """The server inherits a lock on its pid file, so the lock is held exactly while it lives."""
+        """The server inherits a lock on its pid file, which is thus held exactly while it lives."""
         import fcntl
 
         with open(self.path("vivo.pid"), "a+b") as stream:
@@ -2337,7 +2339,7 @@ def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
 
 
 def set_inside(connection: Connection[Cursor], name: str, value: object) -> None:
-    """Set an attribute that PyMySQL does not promise. If it is gone, setting it would do nothing."""
+    """Set an attribute that PyMySQL does not promise. Were it gone, that would do nothing."""
     if name not in vars(connection):
         message = f"This PyMySQL has no Connection.{name}, which telar relies on."
         raise TelarError(message, "Install PyMySQL 1.2.4, and report this.")
@@ -2482,7 +2484,7 @@ class Database:
         return [found[place] for place in sorted(found)]
 
     def _find_primary(self, select: bool, writing: bool) -> Connection[Cursor]:
-        """Reads go there too: a secondary may be behind, and stale answers are what telar is against."""
+        """Reads go there too, since a secondary may be behind and give stale answers."""
 
         def vagueness(failure: Exception) -> tuple[bool, bool]:
             return error_number(failure) in LOST, error_number(failure) not in READ_ONLY
@@ -2833,7 +2835,7 @@ def escapings() -> list[dict[int, str]]:
 
 
 def inside_base64(value: bytes) -> Iterator[bytes]:
-    """The part of its base64 that is the same whatever surrounds it, wherever in a triple it starts."""
+    """The part of its base64 that is the same whatever surrounds it, in each of three phases."""
     for before, skipped in enumerate((0, 2, 3)):
         end = (before + len(value)) * 4 // 3
         coded = binascii.b2a_base64(bytes(before) + value)[skipped:end]
@@ -2902,7 +2904,8 @@ def secret_values(tx: Tx) -> dict[bytes, str]:
     key_file = home_path("clave")
     if not (os.environ.get("TELAR_CLAVE") or os.path.lexists(key_file)):
         return {}
-    secrets = tx.rows(f"""SELECT nombre, version, cifrado, ({VAULT_ID} LIMIT 1) AS llave FROM secreto
+    secrets = tx.rows(f"""SELECT nombre, version, cifrado, ({VAULT_ID} LIMIT 1) AS llave
+        FROM secreto
         WHERE clave IN (SELECT clave FROM secreto WHERE baja IS NULL)""")
     if not secrets:
         return {}
@@ -2943,7 +2946,7 @@ def with_slugs(secrets: Mapping[str, str]) -> dict[str, str]:
 
 @once
 def secret_clues(tx: Tx) -> dict[bytes, list[bytes]]:
-    """For each value, pieces of which any spelling has one. They spare a write working those out."""
+    """For each value, pieces of which any spelling has one. They spare working those out."""
     clues = {}
     for value in secret_values(tx):
         longest_run = max(re.findall(rb"[A-Za-z0-9]*", value), key=len)
@@ -3045,13 +3048,13 @@ def masked(tx: Tx, value: T) -> T:
 
 
 def storable(tx: Tx, value: T) -> T:
-    """What git or a client said, made fit to store: a secret or an odd byte must fail no command."""
+    """What git or a client said, made fit to store: a secret or an odd byte must fail nothing."""
     readable: T = with_texts(value, lambda text: text.encode(errors="replace").decode())
     return Masker.of_texts(known_secrets(tx)).mask(readable)
 
 
 def captured(tx: Tx, text: str) -> str:
-    """A text that nobody typed for telar cannot be refused, so what `screen` dislikes is blanked."""
+    """A text that nobody typed for telar cannot be refused, so its secrets are blanked."""
     text = re.sub(rf"(?s){PRIVATE_KEY}.*", BLANK, storable(tx, text))
     for pattern in password_patterns(text):
         text = re.sub(rf"(?i)(?:{pattern})\S*", BLANK, text)
@@ -3132,7 +3135,7 @@ def run_masked(
     values: Mapping[str, bytes],
     outputs: Sequence[IO[bytes]],
 ) -> int:
-    """Run a program with each variable set to the secret that it names. Returns a shell's status."""
+    """Run a program with each variable set to the secret that it names. Returns its exit status."""
     names: dict[bytes, str] = {}
     for name, value in values.items():
         if b"\0" in value or len(value) > 100_000:
@@ -3796,8 +3799,8 @@ def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
 
 
 # --- Migrations ---
-# DDL commits by itself, so a migration that was killed is run again from its first step. A step whose outcome is
-# already there is skipped; any other must succeed. No error is ever taken to mean "done".
+# DDL commits by itself, so a migration that was killed is run again from its first step. A step
+# whose outcome is already there is skipped; any other must succeed. No error is taken for success.
 
 
 def migrations() -> dict[int, list[str]]:
@@ -3828,7 +3831,10 @@ def outcomes(step: str) -> dict[str, bool]:
         clause = r"(ADD|DROP) (?:UNIQUE |FOREIGN )?(COLUMN|KEY|INDEX|CONSTRAINT) (\w+)"
         for verb, kind, name in re.findall(clause, step):
             separator = "." if kind == "COLUMN" else " "
-            changes[f"{altered[1]}{separator}{name}"] = verb == "ADD"
+            thing = f"{altered[1]}{separator}{name}"
+            if thing in changes:  # dropped and added again, so its name cannot tell
+                return {}
+            changes[thing] = verb == "ADD"
     return changes
 
 
@@ -4038,7 +4044,7 @@ class Attempts(Generic[T]):
             return result
 
     def _note_holder(self) -> None:
-        """Say who holds the lock. While that is a bulk command at work, the deadline keeps moving."""
+        """Say who holds the lock. While a bulk command is at work, the deadline keeps moving."""
         holder, is_working = _lock_holder(self.database)
         if is_working and self.patience:
             self.deadline = time.monotonic() + self.patience
@@ -4326,8 +4332,12 @@ def failure_json(error: TelarError, notices: Sequence[str]) -> str:
 
 
 # --- Parameters ---
-# A command declares each parameter once, in its signature: `limite: int = opt("Rows to show.", NUMBER, default=20)`.
-# The annotation says how many it takes: one that is required, `| None`, a `tuple` of any number, or a `bool` flag.
+# A command declares each parameter once, in its signature:
+#
+#     limite: int = opt("Rows to show.", NUMBER, default=20)
+#
+# The annotation says how many it takes: one that is required, `| None`, a `tuple` of any number,
+# or a `bool` flag.
 
 # What a command may do beyond the database, and so what a hook or a sandbox must know of it.
 Effect = Literal[
@@ -4720,8 +4730,8 @@ class GuardedCall(Call):
     def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
         """A person holds no job, so a guarded command needs their --como too."""
         declared = COMMANDS[name]
-        places = [key for key, param in declared.params().items() if param.help is None]
-        given = dict(zip(places, arguments, strict=False)) | flags
+        positional = [key for key, param in declared.params().items() if param.help is None]
+        given = dict(zip(positional, arguments, strict=False)) | flags
         added = {}
         if self.person and "como" not in flags and declared.need_with(given).guarded:
             added["como"] = self.person
@@ -5299,7 +5309,8 @@ def linked_to(
     tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE"
 ) -> dict[int, list[Node]]:
     """For each of these nodes, the nodes `n` that have that link to it, where `only` holds."""
-    ask = f"""{reach()} SELECT w.id AS de, {NODE_COLUMNS} FROM w {hop("w.id", [relation], back=True)}
+    ask = f"""{reach()} SELECT w.id AS de, {NODE_COLUMNS}
+        FROM w {hop("w.id", [relation], back=True)}
         STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"""
     rows = grouped(tx.rows(ask, set(ids)) if ids else [], lambda row: int(row["de"]))
     return {node: distinct_nodes(map(as_node, rows[node])) for node in ids}
@@ -5935,7 +5946,7 @@ def governing() -> str:
 
 @once
 def rule_versions(tx: Tx, job: int) -> dict[str, int]:
-    """The version of each of a job's rules, in the form in which a lease keeps those it has read."""
+    """The version of each of a job's rules, as a lease keeps those that it has read."""
     ask = f"""{governing()} SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla
         WHERE n.estado = 'vigente'"""
     return {str(rule): version for rule, version in tx.tuples(ask, [job])}
@@ -5997,7 +6008,8 @@ def enforced_rules(tx: Tx, job: int) -> list[Rule]:
 
 def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]:
     """The name of each of these jobs, with that of each of its rules that is not general."""
-    ask = f"""{governing()} SELECT j.nombre, n.nombre FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla
+    ask = f"""{governing()} SELECT j.nombre, n.nombre
+        FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla
         STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"""
     return set(tx.tuples(ask, set(jobs)))
 
@@ -6083,7 +6095,7 @@ def own_lease(tx: Tx) -> Lease | None:
 
 @once
 def working_lease(tx: Tx) -> Lease | None:
-    """The lease that the caller works under: its own or, for a sub-agent with none, its parent's."""
+    """The lease that the caller works under: its own or, if a sub-agent has none, its parent's."""
     lease = own_lease(tx)
     if tx.parent and (lease is None or lease.baja):
         lent = latest_lease(tx, "sesion", tx.parent)
@@ -6147,7 +6159,7 @@ def _how_it_was_lost(tx: Tx, lease: Lease, ending: Ending) -> str:
 
 
 def active_lease(tx: Tx) -> Lease:
-    """The live lease that the caller works under, or a refusal that says what became of its last."""
+    """The live lease that the caller works under, or a refusal that tells of its last one."""
     lease = working_lease(tx)
     if lease and lease.live(tx.now):
         return lease
@@ -6168,7 +6180,8 @@ def held_lease(tx: Tx) -> Lease:
     lease = active_lease(tx)
     if lease.sesion != tx.session:
         raise Refused(
-            f"{lease.nombre} is your parent's job, and a sub-agent cannot close it or give it back.",
+            f"{lease.nombre} is your parent's job,"
+            " and a sub-agent cannot close it or give it back.",
             f"Note what you did with {suggest('log', 'accion', ...)}, and tell your parent.",
         )
     return lease
@@ -7022,7 +7035,7 @@ def values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> lis
 
 
 def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Value], bool]:
-    """What holds now of these nodes, with the newest `lessons` (0 for all); and whether more were."""
+    """What holds now of these nodes, with the newest `lessons` (0: all); and if there are more."""
     ask = f"""SELECT r.id {owned("dato")} AND r.predicado = 'leccion' AND {MAY_HOLD}
         ORDER BY r.id DESC{at_most(lessons and lessons + 1)}"""
     newest = tx.column(ask, nodes)
@@ -7038,7 +7051,7 @@ def by_support(values: Iterable[Value]) -> dict[int, Value]:
 
 
 def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, Certainty]:
-    """How each of these facts, given with its node, stands now. One that does not hold is left out."""
+    """How each of these facts, given with its node, stands now, if it holds at all."""
     if not facts:
         return {}
     values = by_support(values_with(tx, list(facts.values()), facts))
@@ -7133,7 +7146,7 @@ def provenance(value: Value, now: datetime) -> str:
 
 
 def value_lines(values: Iterable[Value], now: datetime, indent: str = "  ") -> Iterator[str]:
-    """Evidence comes before each value, and a contradiction before its values: no cut hides them."""
+    """Evidence comes before a value, and a contradiction before its values: no cut hides them."""
     by_slot = grouped(values, lambda value: (slot_name(value), value["estado"]))
     for (slot, state), same in sorted(by_slot.items()):
         if state == CONTRADICTED:
@@ -7433,7 +7446,7 @@ def assert_fact(
     replaces: Fact | None = None,
     contradicts: Fact | None = None,
 ) -> Assertion:
-    """Store a claim. Meeting another value is a conflict, unless it replaces or contradicts that."""
+    """Store a claim. Another value in its slot is a conflict, unless it is told how they relate."""
     old = replaces or contradicts
     if old and (old.nodo, old.predicado) != (node.id, claim.predicado):
         message = f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}."
@@ -7848,7 +7861,7 @@ def stems_of(text: str) -> str:
 
 
 class Clause:
-    """Words that must come together. One with signs, as 10.0.0.12 or c++, must be there as typed."""
+    """Words that must come together. One with signs, as 10.0.0.12 or c++, must be as typed."""
 
     def __init__(self, text: str, literal: bool = True) -> None:
         self.words = words_of(text)
@@ -7915,7 +7928,8 @@ def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]
             matches.append(Match("linea", number, root, line_type, moment, [text]))
     elif kind == "dato":
         ask = f"""SELECT r.id, n.raiz, r.predicado, c.fecha, r.valor
-            FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
+            FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
+            STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passing("c.fecha")}
             AND (r.predicado = 'leccion' OR NOT {filters.lecciones}) ORDER BY r.id DESC"""
         for number, root, predicate, moment, text in tx.tuples(ask, **values):
@@ -9091,8 +9105,8 @@ def _started_by(launcher: Launcher, words: Sequence[str]) -> Sequence[str]:
 def invocations(words: Sequence[str]) -> Iterator[list[str]]:
     """A command, from its program's bare name on; and then any command that it starts.
 
-    `sudo -u ops /usr/bin/make test` gives only `make test`. A launcher is itself worth a lesson only
-    if it has an operand: `ssh web1 uptime` gives that, and `uptime`.
+    `sudo -u ops /usr/bin/make test` gives only `make test`. A launcher is itself worth a lesson
+    only if it has an operand: `ssh web1 uptime` gives that, and `uptime`.
     """
     words = list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))
     if not words:
@@ -9118,7 +9132,7 @@ class Quotation(NamedTuple):
 
     words: str  # those that it must have, by which the index finds it
     pattern: str
-    command: Sequence[str]
+    argv: Sequence[str]  # the command itself
 
 
 def _program_pattern(program: str) -> str:
@@ -9126,29 +9140,29 @@ def _program_pattern(program: str) -> str:
     return rf"(?<![\w.-])(?i:{re.escape(program[:1])}){re.escape(program[1:])}"
 
 
-def _with_subcommand(command: Sequence[str], operands: Sequence[str]) -> Quotation:
+def _with_subcommand(argv: Sequence[str], operands: Sequence[str]) -> Quotation:
     """`git push`, also as `git -C shop push`; or `npm run build`."""
     some_options = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"
     end_of_word = r"(?![\w/-]|\.\w)"
     subcommand = operands[:2] if operands[0] in GROUPING else operands[:1]
-    pattern = _program_pattern(command[0])
+    pattern = _program_pattern(argv[0])
     for word in subcommand:
         pattern += rf"{some_options} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}"
-    return Quotation(" ".join([command[0], *subcommand])[:200], pattern + end_of_word, command)
+    return Quotation(" ".join([argv[0], *subcommand])[:200], pattern + end_of_word, argv)
 
 
-def _with_option(command: Sequence[str], option: str) -> Quotation:
+def _with_option(argv: Sequence[str], option: str) -> Quotation:
     """`ruff --fix`, or "ruff with --fix"."""
-    pattern = rf"{_program_pattern(command[0])}(?: with| con)? +{re.escape(option)}(?![\w-])"
-    return Quotation(f"{command[0]} {option}", pattern, command)
+    pattern = rf"{_program_pattern(argv[0])}(?: with| con)? +{re.escape(option)}(?![\w-])"
+    return Quotation(f"{argv[0]} {option}", pattern, argv)
 
 
-def _by_name_alone(command: Sequence[str], operands: Sequence[str]) -> Quotation | None:
+def _by_name_alone(argv: Sequence[str], operands: Sequence[str]) -> Quotation | None:
     """A script, such as deploy.sh; or a program that has no subcommand to be told by."""
-    program = command[0]
+    program = argv[0]
     name = _program_pattern(program)
     if re.search(r"\w\.\w", program) and program not in GROUPING:
-        return Quotation(program, rf"{name}(?![\w-]|\.\w)", command)
+        return Quotation(program, rf"{name}(?![\w-]|\.\w)", argv)
     has_subcommand = operands and re.fullmatch(r"[a-z][\w:-]*", operands[0])
     if has_subcommand or program in FILE_TOOLS | SHELL_WORDS:
         return None
@@ -9159,31 +9173,31 @@ def _by_name_alone(command: Sequence[str], operands: Sequence[str]) -> Quotation
     ]
     if program not in ENGLISH_VERBS:
         forms.append(f"^{name} ")  # Pytest needs the server up
-    return Quotation(program, "|".join(forms), command)
+    return Quotation(program, "|".join(forms), argv)
 
 
-def quotations(command: Sequence[str]) -> list[Quotation]:
+def quotations(argv: Sequence[str]) -> list[Quotation]:
     """All the ways in which a lesson may quote a command."""
-    rest = command[1:]
+    rest = argv[1:]
     operands = [word for word in rest if word and not word.startswith("-")]
     found = []
     if operands:
-        found.append(_with_subcommand(command, operands))
+        found.append(_with_subcommand(argv, operands))
     if len(operands) > 1 and rest[0].startswith("-"):  # the first may be that option's value
-        found.append(_with_subcommand(command, operands[1:]))
+        found.append(_with_subcommand(argv, operands[1:]))
     for word in rest[:20]:
         if re.match(r"--\w", word):
-            found.append(_with_option(command, word.partition("=")[0]))
-    return found + present([_by_name_alone(command, operands)])
+            found.append(_with_option(argv, word.partition("=")[0]))
+    return found + present([_by_name_alone(argv, operands)])
 
 
 FORBIDDING = r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$"
 
 
-def has_option(command: Sequence[str], option: str) -> bool:
+def has_option(argv: Sequence[str], option: str) -> bool:
     """Whether a command has it in full, or by its first letter: `-uf` has --force."""
-    letters = "".join(word[1:] for word in command if re.fullmatch(r"-\w+", word))
-    return option.lstrip("-")[0] in letters or any(word.startswith(option) for word in command)
+    letters = "".join(word[1:] for word in argv if re.fullmatch(r"-\w+", word))
+    return option.lstrip("-")[0] in letters or any(word.startswith(option) for word in argv)
 
 
 def quotes_command(lesson: str, quotation: Quotation) -> bool:
@@ -9191,7 +9205,7 @@ def quotes_command(lesson: str, quotation: Quotation) -> bool:
     for found in re.finditer(quotation.pattern, lesson):
         is_forbidden = re.search(FORBIDDING, lesson[: found.start()][-40:])
         option = re.match(r" +(--?\w[\w-]*)", lesson[found.end() :])
-        if not (is_forbidden and option) or has_option(quotation.command, option[1]):
+        if not (is_forbidden and option) or has_option(quotation.argv, option[1]):
             return True
     return False
 
@@ -9199,7 +9213,7 @@ def quotes_command(lesson: str, quotation: Quotation) -> bool:
 PLACEHOLDER = r"[A-Z_]{2,}|<.*>|[*…]|\.\.\."  # FILE, <file>, * or …
 
 
-def is_triggered(trigger: str, command: Sequence[str]) -> bool:
+def is_triggered(trigger: str, argv: Sequence[str]) -> bool:
     """Whether a command has the words of a --cuando, in their order."""
     from fnmatch import fnmatchcase
 
@@ -9208,9 +9222,9 @@ def is_triggered(trigger: str, command: Sequence[str]) -> bool:
         word.strip("'\"") for word in last_command.split() if not re.fullmatch(PLACEHOLDER, word)
     ]
     program, *wanted = [typed or [""], *invocations(typed)][-1]
-    if program != command[0]:
+    if program != argv[0]:
         return False
-    unread = itertools.chain.from_iterable(re.split("[= ]", word) for word in command[1:])
+    unread = itertools.chain.from_iterable(re.split("[= ]", word) for word in argv[1:])
     for part in itertools.chain.from_iterable(word.split("=") for word in wanted):
         if not any(word == part or fnmatchcase(word, part) for word in unread):
             return False
@@ -9275,14 +9289,14 @@ def _declared_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[T
     paths: list[str] = []
     for file in files:
         paths += itertools.accumulate(file.valor.split("/"), "{}/{}".format)
-    programs = {re.sub(r"\W", ".", command[0][:60]) for command in commands}
+    programs = {re.sub(r"\W", ".", argv[0][:60]) for argv in commands}
     select = "SELECT dato, clase, repo, valor FROM rastro"
     ask = f"""{select} WHERE clase = 'sobre' AND valor IN %s
         UNION ALL {select} WHERE clase = 'cuando' AND valor REGEXP %s"""
     declared = set()
     for lesson, kind, repo, value in tx.tuples(ask, paths, "|".join(programs) or "^$"):
         if kind == "cuando":
-            applies = any(is_triggered(value, command) for command in commands)
+            applies = any(is_triggered(value, argv) for argv in commands)
         else:
             applies = any(repo in ("", file.repo) for file in files)
         if applies:
@@ -10798,7 +10812,7 @@ def _weak_values(
 
 
 def _likeliest_twins(mine: Profile, earlier: Mapping[str, list[int]]) -> list[int]:
-    """Of the earlier nodes, listed by name and by word, the ten that share the most with this one."""
+    """Of the earlier nodes, listed by name and by word, the ten that share most with this one."""
     shared: Counter[int] = Counter()
     for key in sorted(mine.all_marks()):
         if len(earlier[key]) <= COMMON_WORD:
@@ -15496,7 +15510,7 @@ def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
 
 
 def unread_messages(tx: Tx) -> list[str]:
-    """What a holder must read before it closes its job or ends its turn. They then count as read."""
+    """What a holder must read before it closes its job or ends its turn. It now counts as read."""
     lease = own_lease(tx)
     if not lease or not lease.live(tx.now):
         return []
@@ -15657,7 +15671,7 @@ def after_compaction(call: HookCall) -> Reaction:
 
 
 def lost_lease(tx: Tx) -> tuple[Lease, str | None] | None:
-    """The caller's last lease, if that ended without its say; and the person who took it, if any."""
+    """The caller's last lease, if it did not end that itself; and the person who did, if any."""
     lease = own_lease(tx)
     if not lease or lease.live(tx.now):
         return None
@@ -15706,7 +15720,7 @@ def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | 
 
 
 def opening_with_job(tx: Tx, call: HookCall, room: int, lease: Lease) -> list[str]:
-    """The briefing; for a sub-agent, only the rules. These count as loaded only if all of them fit."""
+    """The briefing; for a sub-agent, only the rules. These count as loaded only if all fit."""
     rules = rules_of(tx, lease.nodo)
     result = None
     if lease.sesion == tx.parent:
@@ -15760,7 +15774,7 @@ def keep_last_words(call: HookCall, lease: Lease, words: str) -> None:
 
 
 def on_turn_end(call: HookCall) -> Reaction:
-    """Keep the last message, and remind an agent, once, if it has acted and logged nothing since."""
+    """Keep the last message. Remind an agent, once, if it has acted and logged nothing since."""
 
     def work(tx: Tx) -> tuple[Lease, str, list[str]] | None:
         leases = usable_leases(tx, agent_leases(tx))
@@ -15789,7 +15803,7 @@ def on_turn_end(call: HookCall) -> Reaction:
 
 
 def ending_leases(tx: Tx) -> list[Lease]:
-    """Those that end with the caller. Another agent's, under a TELAR_SESION that they share, stays."""
+    """Those that end with the caller. Another agent's, under a shared TELAR_SESION, stays."""
     leases = agent_leases(tx)
     if tx.parent:
         return [lease for lease in leases if lease.sesion == tx.session]
@@ -18179,7 +18193,7 @@ class Updater:
         self.applied[node.nombre] += revision.names()
 
     def _set_states(self, by_new_state: Mapping[str | None, list[Node]]) -> None:
-        """Close, discard or reopen jobs. One that goes from closed to discarded is reopened first."""
+        """Close, discard or reopen jobs. To go from closed to discarded, one is reopened first."""
         changing = itertools.chain.from_iterable(by_new_state.values())
         closed_here = [job for job in changing if job.cerrado]
         if closed_here:
@@ -18567,14 +18581,14 @@ class Importer:
         else:
             state = "abierto" if item.started else "pendiente"
             self.tally.jobs["abiertos"] += 1
-        outcomes = [line for line in item.lines if line.kind in OUTCOME_LINES]
+        told = [line for line in item.lines if line.kind in OUTCOME_LINES]
         return {
             "estado": state,
             "libre": not item.closed,
             "sin_empezar": state == "pendiente",
             "cerrado": item.closed,
             "descartado": item.discarded,
-            "legado": max((line.at or created for line in outcomes), default=None),
+            "legado": max((line.at or created for line in told), default=None),
         }
 
     def _store_secrets(self, node: Node, item: Item) -> None:
@@ -18673,7 +18687,7 @@ class Linker:
         self.from_job: dict[Link, bool] = {}  # the links to make, and whether each leaves a job
 
     def _names_in(self, cell: str) -> Iterator[str]:
-        """The names in a list. A title may hold a comma, so the longest run that is one is whole."""
+        """The names in a list. A title may hold a comma, so the longest run that is one wins."""
         pieces = re.split(f"({self.SEPARATOR})", cell)  # names, with a separator between each two
         start = 0
         while start < len(pieces):
@@ -19059,7 +19073,7 @@ def commits_of(call: GuardedCall, reading: Reading, limit: int) -> ItemSource:
     tasks = os.path.join(folder, "backlog")
     if os.path.isdir(tasks):
         reading.note(
-            f"These are its commits. `telar importar {tasks}` brings its Backlog.md tasks."
+            f"These are its commits. {suggest('importar', tasks)} brings its Backlog.md tasks."
         )
     return functools.partial(read_history, checkout=checkout, commits=commits)
 
@@ -19102,7 +19116,8 @@ def show_restored(result: Restored) -> Iterator[str]:
     if result["existentes"]:
         yield "This telar already equals that export."
     else:
-        yield f"{'Would restore' if result['simulado'] else 'Restored'} {result['importados']} rows."
+        verb = "Would restore" if result["simulado"] else "Restored"
+        yield f"{verb} {result['importados']} rows."
     commands = [
         f"  {measure['regla']}, {measure['nombre']}: {measure['orden']}"
         for measure in result["medidas"]
@@ -19132,10 +19147,13 @@ def _import_summary(result: Imported) -> Iterator[str]:
         yield f"  The file may say something else about {changed}; --actualizar applies it."
     if result["borrados"]:
         yield f"  {result['borrados']} deleted in the source, and so not imported."
-    if result["fechas"] == "dia":
-        yield "  Dates such as 03/04/2027 were read day first; --fechas mes reads them the other way."
-    if result["fechas"] == "mes":
-        yield "  Dates such as 03/04/2027 were read month first; --fechas dia reads them the other way."
+    if result["fechas"]:
+        other = {"dia": "mes", "mes": "dia"}[result["fechas"]]
+        order = f"{english(result['fechas'])} first"
+        yield (
+            f"  Dates such as 03/04/2027 were read {order};"
+            f" --fechas {other} reads them the other way."
+        )
     if result["otros_campos"]:
         fields = some(result["otros_campos"], 20)
         yield f"  Fields with no place here, kept in each node's log: {fields}."
@@ -19458,7 +19476,7 @@ def click_group(path: str = "", in_json: bool = False) -> click.Group:
 
 
 def explain_line(argv: Sequence[str], line: CommandLine) -> None:
-    """For a line that is no whole command: print the help that it asks for, or say what is wrong."""
+    """For a line that is no whole command: print the help that it asks for, or its mistake."""
     import click
 
     try:
@@ -19675,7 +19693,7 @@ POSTPONED = (
 
 
 def postpone_import(name: str) -> None:
-    """Put a stand-in in a module's place, which imports the real one when something in it is used."""
+    """Put a stand-in in a module's place, which imports the real one when it is first used."""
 
     def attribute(wanted: str) -> object:
         if sys.modules.get(name) is stand_in:

@@ -13,18 +13,21 @@ HEADINGS = {
     "values": "Other values",
     "output": "Words that are only read",
 }
+OPENING = """# Glossary
 
-print(
-    "# Glossary\n\n"
-    "Made from `assets/english.toml` by `make reference`. Each English word is accepted wherever its Spanish is, and\n"
-    "the two can be mixed. What is stored, and the keys and values in JSON, stay Spanish."
-)
+telar's words are Spanish, and this page gives their English. Either works on the command line, and
+they can be mixed: `telar close --result "Done"` is `telar cerrar --resultado "Done"`. What is
+stored, and the keys and values in JSON, stay Spanish.
+
+`make reference` makes this page from `assets/english.toml`."""
+
+print(OPENING)
 for table, heading in HEADINGS.items():
-    pairs = [
-        f"{word.replace('_', '-') if table == 'flags' else word} | {', '.join(meanings)}"
-        for word, meanings in telar.word_tables("english")[table].items()
-        if meanings != [word]
-    ]
+    pairs = []
+    for word, meanings in telar.word_tables("english")[table].items():
+        typed = word.replace("_", "-") if table == "flags" else word
+        if meanings != [word]:
+            pairs.append(f"{typed} | {', '.join(meanings)}")
     half = (len(pairs) + 1) // 2
     print(f"\n## {heading}\n\n| Spanish | English | Spanish | English |\n|---|---|---|---|")
     for left, right in itertools.zip_longest(pairs[:half], pairs[half:], fillvalue=" | "):

@@ -4,19 +4,22 @@ import click
 
 import telar
 
+OPENING = """# Command reference
 
-def help_of(name):
-    context = click.Context(telar.click_command(name), info_name=f"telar {name}", terminal_width=100)
-    context.command.params = [param for param in context.command.params if param.name not in ("json", "sesion")]
-    context.command.add_help_option = False
-    return context.get_help()
+Every command's help, as `telar cola --help` prints it. Each also takes `--json`, to print one JSON
+object, and `--sesion NAME`, to say who is calling. `make reference` makes this page."""
 
 
-print(
-    "# Command reference\n\n"
-    "Made from `--help` by `make reference`. Every command also takes `--json` and `--sesion NAME`."
-)
+def help_of(name: str) -> str:
+    command = telar.click_command(name)
+    command.params = [param for param in command.params if param.name not in telar.EVERYWHERE]
+    command.add_help_option = False
+    return click.Context(command, info_name=f"telar {name}", terminal_width=100).get_help()
+
+
+print(OPENING)
 for group in telar.GROUPS:
     print(f"\n## {group}")
-    for name in (name for name, spec in telar.COMMANDS.items() if spec.group == group):
-        print(f"\n### {name}\n\n```\n{help_of(name)}\n```")
+    for name, declared in telar.COMMANDS.items():
+        if declared.group == group:
+            print(f"\n### {name}\n\n```\n{help_of(name)}\n```")

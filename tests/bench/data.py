@@ -41,14 +41,17 @@ def items(count):
         item.closed = None if is_open(number) else item.created + timedelta(days=1)
         for kind in LINE_TYPES:
             item.say("accion" if kind == "resultado" and not item.closed else kind, sentence(rng, 12))
-        item.lines[1] = ("accion", f"went to {RARE}", None, None) if number == 7 else item.lines[1]
+        if number == 7:
+            item.lines[1] = telar.ItemLine("accion", f"went to {RARE}", None, None)
         item.links = [("bloqueado_por", str(number - 5))] * (number % 50 == 45)
         item.links += [("parte_de", str(number + 1))] * (number % 200 == 99)
         yield item
 
 
 def fill(tx, count):
-    importer = telar.Importer(tx, telar.Reading(telar.InputFile(__file__), "beads", tx.now))
+    reading = telar.Reading(telar.Input("made-up jobs"), tx.now)
+    reading.source = "beads"
+    importer = telar.Importer(tx, reading)
     for item in items(count):
         importer.add(item)
     importer.finish()
