@@ -55,3 +55,15 @@ def test_domain_words_take_any_case_and_accents(boss, one):
 
 def test_choose_gives_back_the_word_as_it_was_listed():
     assert telar.choose("Agents_MD", ["claude", "agents-md"], "an agent") == "agents-md"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("text", ["ñ", "Año 2027: 5 € más", "“Done” — café’s open", "a;b\r\nJosé;sí\r\n"])
+def test_a_short_text_is_read_right_however_it_was_saved(text, encoding):
+    text = f"Nota: {text}"
+    assert str(telar.decoded(text.encode(encoding), "it")) == text
+
+
+@pytest.mark.parametrize("text", ["open → closed", "✓ done", "a ≥ b ∧ c", "日本語", "→"])
+def test_utf_8_with_signs_in_it_is_not_taken_for_another_encoding(text):
+    assert str(telar.decoded(text.encode(), "it")) == text
