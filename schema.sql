@@ -51,6 +51,7 @@ CREATE TABLE nodo (
     -- follows, and digests of its tags. With * the links are walked instead. It is derived, and never exported.
     rasgos VARCHAR(600) CHARACTER SET ascii COLLATE ascii_bin NOT NULL DEFAULT '*',
     partes_abiertas BOOLEAN NULL,             -- NULL for a job with no parts; derived too
+    origen_fecha DATETIME(6) NULL,            -- when its source last changed it, if the source says
     UNIQUE KEY por_clave (clave),
     UNIQUE KEY por_origen (origen),
     KEY por_titulo (clave_titulo),

@@ -2,12 +2,12 @@
 
 The chapters and their sections, in order. Each uses only those above it.
 
-1. Values              Vocabulary · Text and names · Words · Lists and graphs · Dates · Files ·
-                       What ships with telar
+1. Values              Vocabulary · Text and names · Words · Credentials in a text ·
+                       Lists and graphs · Dates · Files · What ships with telar
 2. The store           Settings · Git · Who is calling · The private server · Connections ·
                        The tables · Keys and ciphers · The leak check · Running other programs ·
-                       Writing the search index · Transactions · Writing an export · Migrations ·
-                       Running a transaction
+                       Writing the search index · Transactions · Writing an export ·
+                       Daily copies · Migrations · Running a transaction
 3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
 4. The model           The graph · History · The log · Blockers and parts · Rules ·
                        Leases and the guard · Files, commits and repositories · Links · Sources ·
@@ -386,12 +386,42 @@ def slug(title: str) -> str:
     return name if len(name) <= 32 else name[:33].rsplit("-", 1)[0][:32]
 
 
+# A bare number is a node's, unless a command asks for a fact or a line. These two never are.
+FACT_NUMBER = r"#[0-9]{1,18}"  # #7
+LINE_NUMBER = r"L[0-9]{1,18}"  # L7
+
+
+class Reference(NamedTuple):
+    """A fact or a log line, by its number."""
+
+    table: Literal["dato", "linea"]
+    id: int
+
+    def __str__(self) -> str:
+        return f"#{self.id}" if self.table == "dato" else f"L{self.id}"
+
+    @property
+    def noun(self) -> str:
+        return "fact" if self.table == "dato" else "log line"
+
+
+def reference_in(text: str) -> Reference | None:
+    text = text.strip()
+    if re.fullmatch(FACT_NUMBER, text):
+        return Reference("dato", int(text[1:]))
+    if re.fullmatch(LINE_NUMBER, text):
+        return Reference("linea", int(text[1:]))
+    return None
+
+
 def name_fault(name: str) -> str | None:
     """Why `name` cannot be a node's name, if it cannot."""
     if not 0 < len(name) <= MAX_NAME:
         return f"it must have 1 to {MAX_NAME} characters"
     if name.lstrip("#").isdigit():
-        return "it would be taken for a node's number"
+        return "it would be taken for a number"
+    if re.fullmatch(LINE_NUMBER, name):
+        return "it would be taken for the number of a log line"
     if name.startswith("-") or not name.isprintable():
         return "it starts with a dash or holds a control character"
     if name.lower() in NON_NAMES:
@@ -632,6 +662,224 @@ def likeness(one: frozenset[str], other: frozenset[str]) -> Likeness:
     if not shared:
         return Likeness(0, 0, 0)
     return Likeness(shared, shared / len(one | other), shared / min(len(one), len(other)))
+
+
+# --- Credentials in a text ---
+# Those that can be told by their look. The ones in the vault are for "The leak check".
+
+BLANK_NAME = "tachado"
+BLANK = f"[{BLANK_NAME}]"  # what stands where a text was blanked
+
+# Whatever matches is a credential. Each pattern is tried only if the text has one of its hints.
+TOKEN_SHAPES = {
+    # AWS
+    "akia asia": r"\b(?-i:A[KS]IA[0-9A-Z]{16})\b",
+    # GitHub, npm and Hugging Face
+    "ghp_ gho_ ghu_ ghs_ ghr_ npm_ hf_": r"(?<![a-z0-9])(?:gh[pousr]|npm|hf)_[a-z0-9]{30,}",
+    "github_pat_": r"github_pat_\w{22,}",
+    # OpenAI and Anthropic; but not sk-learn-style-estimators-in-a-pipeline
+    "sk-": r"(?<![a-z0-9-])sk-(?=[\w-]{0,200}?[a-z0-9]{16})[\w-]{30,}",
+    # Google
+    "aiza": r"\b(?-i:AIza)[\w-]{30,}",
+    # GitLab, PyPI and Slack
+    "glpat- pypi- xox": r"\b(?:glpat-|pypi-age|xox[abprs]-(?=\d))[\w-]{20,}",
+    "hooks.slack.com": r"(?<=hooks\.slack\.com/services/)\w+/\w+/\w{16,}",
+    # Stripe and DigitalOcean
+    "k_live_ k_test_ whsec_ dop_v1_": r"\b(?:[sr]k_(?:live|test)|whsec|dop_v1)_[a-z0-9]{16,}",
+    # SendGrid
+    "sg.": r"\b(?-i:SG)\.[\w-]{20,24}\.[\w-]{20,}",
+    # A JWT
+    "eyj": r"\beyj[\w-]{8,999}\.eyj[\w.-]{8,}",
+}
+
+KEY_HEADER = r"-{4,5} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY[A-Z ]{0,10}-{4,5}"
+KEY_GAP = r"(?:[\s>|\"',+]|\\[nr])*+"  # between its lines, even when it is quoted or inside JSON
+KEY_FIELD = r"[A-Z][\w-]{3,20}: [^\n\\]{0,200}"  # Proc-Type: 4,ENCRYPTED
+KEY_LINES = rf"[\w+/]{{16,}}=*+(?:{KEY_GAP}(?:[\w+/]{{16,}}=*|[\w+/=]+(?={KEY_GAP}-----)))*+"
+KEY_END = rf"(?:{KEY_GAP}-{{4,5}} ?END [A-Z0-9 ]{{0,60}}-{{4,5}})?"
+PRIVATE_KEY = rf"{KEY_HEADER}(?:{KEY_GAP}{KEY_FIELD}){{0,4}}{KEY_GAP}{KEY_LINES}{KEY_END}"
+
+# What a value is said to be. "Token" and "key" also mean other things, so after those a value must
+# look more like chance. In a URL, hardly anything but a password can stand.
+Said = Literal["password", "token", "url"]
+
+PASSWORD_WORD = r"(?:password|passwd|passphrase|contrase[ñn]a|(?<![a-z])pwd|(?<=[_-])(?:pass|pw))"
+KEY_WORD = r"(?:api|access|secret|private|signing|encryption|master|account)[_ -]?key"
+TOKEN_WORD = rf"(?:secret|token|{KEY_WORD}|(?<![a-z])(?:clave|pass(?==)|(?-i:[Pp]ass)))"
+STAGE = r"(?:_(?:base|prod|production|staging|dev|test|[0-9]+))?(?![\w-])"  # DB_PASSWORD_PROD
+MARKUP = r"[*_`\"'\\]{0,4}+"  # round a word or a value: bold, code or quotes
+WHOSE = r"(?: (?:for|of|on|del?|para) [^\s:=]{1,40}(?: [^\s:=]{1,40}){0,4}?| \([^()\n]{1,40}\))??"
+EQUALS = r"[ \t]{0,30}+(?:=>|:=|[:=|→—–](?![:=]))"
+IS = r" (?:is|was|es|era|(?:(?:is|was|has been) )?(?:re)?(?:set|changed) to|to)(?: now| still)?:?"
+SECRET_VALUE = r"(?P<value>[^\s|`\"'][^\s|`\"]{2,199}+)"
+# password: X, **Password:** `X`, | password | X |, the password for ana is X, --password X
+STATED = rf"{STAGE}{MARKUP}(?P<verb>{WHOSE}(?:{EQUALS}|{IS}(?=\s))|(?= )){MARKUP}[ \t]{{0,30}}+"
+SAID_BY: dict[str, tuple[Said, str]] = {
+    "pass pwd _pw -pw contrase": ("password", rf"{PASSWORD_WORD}{STATED}{MARKUP}{SECRET_VALUE}"),
+    "secret token key clave pass": ("token", rf"{TOKEN_WORD}{STATED}{MARKUP}{SECRET_VALUE}"),
+    # Authorization: Bearer X
+    "bearer authorization": ("token", rf"(?:\bbearer|authorization: ?basic) {SECRET_VALUE}"),
+    # postgres://ana:X@db1
+    "://": ("url", r"://(?P<user>[^\s:/@]{0,99}):(?P<value>[^\s/]{2,99})@(?=[\w\[$<{])"),
+    # mysql -u ana -pX
+    "mysql mariadb": (
+        "password",
+        rf"\b(?:mysql|mariadb)[\w-]{{0,12}}(?: [^\n|;&]{{0,200}}?)? (?-i:-p){MARKUP}{SECRET_VALUE}",
+    ),
+    # curl -u ana:X
+    "curl": (
+        "password",
+        rf"\bcurl\b[^\n|;&]{{0,300}}? (?:-[a-z]{{0,5}}u ?|--user[ =])[^\s:]{{1,99}}:{SECRET_VALUE}",
+    ),
+    # sshpass -p X
+    "sshpass": ("password", rf"\bsshpass +-p ?{MARKUP}{SECRET_VALUE}"),
+}
+
+# What follows a password word and is no secret.
+NO_SECRET = (
+    r"\$[\w./:-]+|\$[{(].*|%[\w(]+[%)s].*",  # $TOKEN, ${TOKEN}, %TOKEN%
+    r"[<{\[(\\].*|#\d+",  # <token>, {{ token }}, [db-root], or a fact
+    r"(?i:.*(?:\*{3}|x{4}|\.\.\.|…|•|your|placeholder|redacted|change_?me).*)",
+    r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[a-z][a-z0-9]*(?:_[a-z]+)+",  # DB_PASSWORD, db_password
+    r"[A-Za-z_][\w.:>-]*[(\[].*|[A-Za-z_]+(?:(?:\.|::|->)[A-Za-z_]+)+",  # getpass(), cfg.password
+    r"(?:\.{0,2}|~)/[\w./-]*|[a-z+]+://.*|[\w./-]+\.[a-z]{1,4}(?::\d+)?",  # a path, URL or file
+    r"[a-z_-]+(?:/[a-z_-]+)+|-.*|[a-z_]+=.*",  # reset/change, an option, or the next setting
+    r"v?\d+(?:\.\d+)+.*|\d{4}-\d\d-\d\d.*|\d+(?:[-+]\d*)?-?[a-z]{0,10}",  # 1.2.3, a date, 12-char
+    r"[A-Z]{2,8}(?:-\d+)+|L\d+",  # CVE-2024-1234, or a log line
+    r"(?i:(?:sha|md|aes|rsa|utf|base|argon|pbkdf|oauth|ipv|int|uint|hs|rs|rfc|ntlmv|tls)-?\d.*)",
+)
+# Plain words that stand where a password would, and are none.
+STAND_INS = """password passwd pass pwd passphrase secret token key value string str text none null
+    nil true false empty required optional unset hidden same unchanged default example test foo bar
+    user username contraseña clave yes 1password correct incorrect invalid secure insecure strong
+    unknown different elsewhere plaintext"""
+
+
+class Credential(NamedTuple):
+    """Where in a text one is."""
+
+    start: int
+    end: int
+    is_sure: bool  # else it is a plain word, where a password would stand
+
+
+def _looks_made_up(value: str, said: Said, is_stated: bool) -> bool:
+    """Whether a value is no ordinary word. It `is_stated` if more than a space leads to it."""
+    changes_of_case = len(re.findall(r"[a-z](?=[A-Z])", value))
+    is_base64 = re.fullmatch(r"[A-Za-z0-9+/]{40,}=*", value)
+    if (is_base64 and changes_of_case) or (len(value) >= 16 and changes_of_case > len(value) / 6):
+        return True
+    meetings = len(re.findall(r"\d(?=[^\W\d_])|[^\W\d_](?=\d)", value))  # of a letter and a digit
+    if said == "token":
+        runs = re.findall(r"[^\W_]{8,}", value)
+        has_mixed_run = any(not part.isalpha() and not part.isdigit() for part in runs)
+        return len(value) >= (8 if is_stated else 20) and (has_mixed_run or meetings > 2)
+    has_both = re.search(r"\d", value) and re.search(r"[^\W\d_]", value)
+    has_sign = re.search(r"[!@#$%^&*+~?]", value)
+    is_phrase = re.fullmatch(r"[a-z]{18,}|[a-z]+(?:-[a-z]+){3,}", value)
+    return len(value) >= 6 and bool(has_both or (is_stated and (has_sign or is_phrase)))
+
+
+def _stands_apart(text: str, start: int, end: int, verb: str) -> bool:
+    """Whether a plain word is given as a value: it is assigned or quoted, or nothing follows it."""
+    if verb.endswith("=") or text[start - 1 : start] in tuple("`'\"*"):
+        return True
+    is_last = re.match(r"[^\w\n]{0,10}(?:\n|$)|[.;] ", text[end : end + 12])
+    describes = re.search(r"(?:ed|ing|ble|ly|d[oa])$", text[start:end])  # expired, caducada
+    return bool(is_last and not describes)
+
+
+def _judged(text: str, start: int, end: int, said: Said, verb: str = "=") -> Credential | None:
+    """What the value at that place is, given what it was said to be and by what `verb`."""
+    value = text[start:end]
+    if said != "url":
+        punctuation = r"(?<!\.\.)[.,;:)}\]?]?(?:\*{1,2}|['_\\])?[.,;:)}\]]*$|\)\]\(.*"
+        value = re.sub(punctuation, "", value, count=1)
+        end = start + len(value)
+    is_stated_password = said == "password" and bool(verb) and len(value) >= 6
+    if is_stated_password and value.isdigit():
+        return Credential(start, end, is_sure=True)
+    if value.lower() in STAND_INS.split() or any(re.fullmatch(form, value) for form in NO_SECRET):
+        return None
+    if said == "url" or _looks_made_up(value, said, is_stated=bool(verb)):
+        return Credential(start, end, is_sure=True)
+    if is_stated_password and _stands_apart(text, start, end, verb):
+        return Credential(start, end, is_sure=False)
+    return None
+
+
+def _stated_credentials(text: str, said: Said, pattern: str) -> Iterator[Credential | None]:
+    compiled = re.compile(pattern, re.IGNORECASE)
+    position = 0
+    while found := compiled.search(text, position):
+        position = found.start("value")  # which may itself be a password word
+        parts = found.groupdict()
+        verb = parts.get("verb", "=")
+        is_option_or_code = text.endswith("--", 0, found.start()) or text[position - 1] == "`"
+        if not verb and said == "password" and is_option_or_code:
+            verb = " "
+        if parts.get("user") != found["value"]:  # guest:guest is everyone's
+            yield _judged(text, *found.span("value"), said, verb)
+
+
+def _secret_columns(headings: str) -> dict[int, Said]:
+    columns: dict[int, Said] = {}
+    for column, heading in enumerate(headings.split("|")[:50]):
+        if re.search(rf"(?i){PASSWORD_WORD}\W*$", heading.strip()[-50:]):
+            columns[column] = "password"
+        elif re.search(rf"(?i){TOKEN_WORD}\W*$", heading.strip()[-50:]):
+            columns[column] = "token"
+    return columns
+
+
+def _tabled_credentials(text: str) -> Iterator[Credential | None]:
+    """Those in a Markdown table, under a heading such as Password."""
+    lone_value = rf"\s*+{MARKUP}{SECRET_VALUE}{MARKUP}\s*"
+    columns: dict[int, Said] = {}
+    start = 0
+    for above, line in itertools.pairwise(["", *text.split("\n")]):
+        if "|" not in line:
+            columns = {}
+        elif "-" in line and not line.strip(" \r|:-"):  # the rule under the headings
+            columns = _secret_columns(above)
+        for column, cell in enumerate(line.split("|") if columns else [line]):
+            if column in columns and (alone := re.fullmatch(lone_value, cell)):
+                first, last = alone.span("value")
+                yield _judged(text, start + first, start + last, columns[column], "=")
+            start += len(cell) + 1
+
+
+def credentials_in(text: str) -> list[Credential]:
+    """In order. To compile every pattern would cost more than all else, hence the hints."""
+
+    def has_any(hints: str) -> bool:
+        return any(hint in lower for hint in hints.split())
+
+    lower = text.lower()
+    found: list[Credential | None] = []
+    shapes = [f"(?i){shape}" for hints, shape in TOKEN_SHAPES.items() if has_any(hints)]
+    if "PRIVATE KEY" in text:
+        shapes.append(PRIVATE_KEY)
+    for shape in shapes:
+        for match in re.finditer(shape, text):
+            if not re.search(r"(?i)x{12}|your", match[0][:50]):  # ghp_xxxxxxxxxxxx…
+                found.append(Credential(*match.span(), is_sure=True))
+    for hints, (said, pattern) in SAID_BY.items():
+        if has_any(hints):
+            found += _stated_credentials(text, said, pattern)
+    if "|" in text and has_any("pass pw contrase secret token key clave"):
+        found += _tabled_credentials(text)
+    return sorted(present(found))
+
+
+def with_blanks(text: str, credentials: Iterable[Credential]) -> str:
+    pieces = []
+    position = 0
+    for credential in credentials:
+        if credential.start >= position:
+            pieces += [text[position : credential.start], BLANK]
+        position = max(position, credential.end)
+    return "".join([*pieces, text[position:]])
 
 
 # --- Lists and graphs ---
@@ -1377,8 +1625,10 @@ MOST_FILES = 500  # that are recorded of one job
 GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
-def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
-    """What it prints, or None if it fails. With `partly`, also what it printed before failing."""
+def run_git(
+    folder: str, words: Sequence[str], seconds: float = 3
+) -> subprocess.CompletedProcess[bytes] | None:
+    """None if it cannot be run, or takes too long."""
     import subprocess
 
     withheld = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
@@ -1386,7 +1636,7 @@ def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> s
     # A partial clone would fetch what it lacks, through whatever program its settings name.
     environment["GIT_ALLOW_PROTOCOL"] = ""
     try:
-        done = subprocess.run(
+        return subprocess.run(
             ["git", "-C", folder, *GIT_FLAGS, *words],
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -1395,7 +1645,12 @@ def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> s
         )
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
-    if done.returncode and not partly:
+
+
+def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
+    """What it prints, or None if it fails. With `partly`, also what it printed before failing."""
+    done = run_git(folder, words, seconds)
+    if done is None or (done.returncode and not partly):
         return None
     return done.stdout.decode(errors="replace")
 
@@ -1453,11 +1708,11 @@ def _main_remote(folder: str) -> str | None:
 def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
     """Finding the first commit reads all history, so they are kept until its config changes."""
     settings = os.stat(os.path.join(store, "config"))
-    stamp = [settings.st_ino, settings.st_ctime_ns, has_root]
+    state = [settings.st_ino, settings.st_ctime_ns, has_root]
     kept = home_path("repos", digest(store))
     with contextlib.suppress(OSError, ValueError, TypeError):
-        kept_stamp, identifiers = json.loads(read_bytes(kept) or b"")
-        if kept_stamp == stamp:
+        kept_state, identifiers = json.loads(read_bytes(kept) or b"")
+        if kept_state == state:
             return tuple(identifiers)
     roots: str | None = ""
     if has_root:
@@ -1471,7 +1726,7 @@ def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
     if roots is not None:
         with contextlib.suppress(OSError, TelarError):
             private_folder(os.path.join(make_home(), "repos"))
-            write_bytes(kept, compact([stamp, identifiers]).encode())
+            write_bytes(kept, compact([state, identifiers]).encode())
     return tuple(identifiers)
 
 
@@ -1490,48 +1745,79 @@ def read_checkout(top: str) -> Checkout | None:
     return Checkout(folder, None if branch == "HEAD" else branch, head, main_folder, identifiers)
 
 
-def _status_entries(folder: str) -> list[str]:
-    """What `git status` lists, with the checkout's filters turned off: see GIT_FLAGS."""
+def _without_filters(folder: str, *words: str) -> str | None:
+    """For a git command that reads the files of a checkout, whose filters would run programs."""
     filters = git(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or ""
     if "=" in filters:  # such a name could not be turned off
-        return []
-    words = []
+        return None
+    settings = []
     for setting in present(filters.split("\0")):
-        words += ["-c", f"{setting}="]
-    words += ["status", "--porcelain", "-z", "--no-renames"]
-    status = git(folder, *words, "--untracked-files=all", "--ignore-submodules=all") or ""
-    return present(status.split("\0"))
+        settings += ["-c", f"{setting}="]
+    return git(folder, *settings, *words)
 
 
-def uncommitted(checkout: Checkout) -> dict[str, str]:
-    """The files that differ from its last commit, each with a stamp that changes when it does."""
-    tracked_first = sorted(_status_entries(checkout.folder), key=lambda entry: entry[:2] == "??")
-    stamps = {}
-    for entry in tracked_first[:MOST_FILES]:
-        path = entry[3:]
-        if path.endswith("/"):  # another repository
-            continue
-        try:
-            found = os.lstat(os.path.join(checkout.folder, path))
-            stamps[path] = f"{found.st_size} {found.st_mtime_ns}"
-        except OSError:
-            stamps[path] = "gone"
-    return stamps
+def uncommitted(checkout: Checkout) -> dict[str, str] | None:
+    """The files that differ from its last commit, each with git's two letters for how.
+
+    Untracked ones come last. It is None if git cannot tell.
+    """
+    flags = (
+        "--porcelain",
+        "-z",
+        "--no-renames",
+        "--untracked-files=all",
+        "--ignore-submodules=all",
+    )
+    status = _without_filters(checkout.folder, "status", *flags)
+    if status is None:
+        return None
+    entries = sorted(present(status.split("\0")), key=lambda entry: entry[:2] == "??")
+    # One that ends in a slash is another repository.
+    return {entry[3:]: entry[:2] for entry in entries if not entry.endswith("/")}
+
+
+def differing_files(folder: str, *revisions: str) -> set[str] | None:
+    """Between two revisions, or between one and the tracked files as they are now."""
+    flags = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
+    only_reading = ("-c", "diff.autoRefreshIndex=false")
+    names = _without_filters(folder, *only_reading, "diff", *flags, *revisions, "--")
+    return None if names is None else set(present(names.split("\0")))
 
 
 def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] | None:
-    """Newest first, without merges."""
-    form = "--format=%x00%x00%H%x00%ct%x00%an%x00%B"
+    """Newest first, without merges. Which files the first of a shallow clone changed is unknown."""
+    form = "--format=%x00%x00%H%x00%ct %P%x00%an%x00%B"
     flags = ("--no-merges", "--no-renames", "--name-only", "--root", "-z", "--encoding=UTF-8")
     text = git(folder, "log", form, *flags, *which, "--", seconds=seconds)
     if text is None:
         return None
     commits = []
     for sha, rest in chunks(re.split(r"\0\0([0-9a-f]{40,64})\0", text)[1:], 2):
-        made, author, message, *paths = rest.split("\0")
+        time_and_parents, author, message, *paths = rest.split("\0")
+        made, *parents = time_and_parents.split()
         files = [path.lstrip("\n") for path in paths if path.strip()]
+        if not parents and _has_parent(folder, sha):
+            files = []
         commits.append(Commit(sha, int(made), author, message, files))
     return commits
+
+
+def _has_parent(folder: str, sha: str) -> bool:
+    """By the commit's own text, which names even a parent that a shallow clone lacks."""
+    return "\nparent " in (git(folder, "cat-file", "commit", sha) or "").partition("\n\n")[0]
+
+
+def submodules(checkout: Checkout) -> list[str]:
+    """The folders of those that are checked out."""
+    if not os.path.isfile(os.path.join(checkout.folder, ".gitmodules")):
+        return []
+    ask = ("config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$")
+    folders = []
+    for setting in present((git(checkout.folder, *ask) or "").split("\0")):
+        folder = os.path.realpath(os.path.join(checkout.folder, setting.partition("\n")[2]))
+        if folder.startswith(f"{checkout.folder}/") and os.path.exists(f"{folder}/.git"):
+            folders.append(folder)
+    return folders
 
 
 class Surroundings:
@@ -1558,6 +1844,21 @@ class Surroundings:
     def checkout(self, path: str = ".") -> Checkout | None:
         top = self.top(path)
         return self._read(top) if top else None
+
+    def git_fault(self, path: str = ".") -> str | None:
+        """Why git does not read the checkout that a path is in, if it does not."""
+        top = self.top(path)
+        if top is None or self.checkout(path):
+            return None
+        loss = (
+            "telar records no files or commits there, and hooks cover only the folder they are in"
+        )
+        done = run_git(top, ["rev-parse", "--git-dir"])
+        if not done or b"safe.directory" not in done.stderr:
+            return f"git cannot read {top}, so {loss}. `git status` says why."
+        refusal = f"git refuses {top}, which another user owns"
+        trusting = f"git config --global --add safe.directory {shell_word(top)}"
+        return f"{refusal}, so {loss}. If you trust it: `{trusting}`."
 
     def _absolute(self, typed: str) -> str:
         """With links followed, but for the last part: a link is a file of its own to git."""
@@ -2282,7 +2583,7 @@ NULL_IN_COLUMN = 1048
 LOST = (1053, 1927, 2002, 2003, 2006, 2013, 2014, 4031)
 BUSY = (1020, 1040, 1203, LOCK_TIMEOUT, 1213, 1226)  # worth another try as it is
 # The server takes no writes, or is a cluster's member that has lost its place.
-READ_ONLY = (1123, 1290, 1792, 1836, 3098, 3100, 3101, 3796)
+READ_ONLY = (1036, 1123, 1290, 1792, 1836, 1874, 3098, 3100, 3101, 3796)
 GROUP_NAME = "SHOW GLOBAL VARIABLES LIKE 'group\\_replication\\_group\\_name'"
 # This needs no grant, and fails with error 1123 on a member that is outside the majority.
 IN_ITS_GROUP = "SELECT group_replication_get_communication_protocol()"
@@ -2447,10 +2748,11 @@ class Database:
         with contextlib.ExitStack() as unless_good:
             connection = unless_good.enter_context(dial(self.address, host, select))
             cursor = connection.cursor()
-            cursor.execute(f"""SELECT @@global.read_only, CONCAT(@@hostname, @@port, @@datadir)
-                LIMIT 1; {GROUP_NAME}""")
-            read_only, identity = cursor.fetchall()[0]
-            if read_only not in (0, "OFF"):
+            # Aurora marks a reader only by innodb_read_only.
+            cursor.execute(f"""SELECT CONCAT(@@hostname, @@port, @@datadir),
+                @@global.read_only, @@global.innodb_read_only LIMIT 1; {GROUP_NAME}""")
+            identity, *switches = cursor.fetchall()[0]
+            if any(switch not in (0, "OFF") for switch in switches):
                 raise pymysql.OperationalError(1290, "no listed host takes writes")
             cursor.nextset()
             if names_a_group(cursor.fetchall()):
@@ -2508,7 +2810,7 @@ class Database:
 
 # --- The tables ---
 
-SCHEMA_VERSION = 6
+SCHEMA_VERSION = 7
 
 
 class Record(NamedTuple):
@@ -2588,6 +2890,11 @@ DERIVED: dict[str, Callable[[Tx], None]] = {}
 DERIVED_COLUMNS: dict[str, Callable[[Tx], None]] = {}
 # And how to bring it up to date with one transaction's change.
 AT_COMMIT: list[Callable[[Tx], None]] = []
+
+
+def rebuild_derived(tx: Tx) -> None:
+    for rebuild in distinct((DERIVED | DERIVED_COLUMNS).values()):
+        rebuild(tx)
 
 
 def sql_statements(*names: str) -> list[str]:
@@ -2698,6 +3005,16 @@ def has_key(wanted: str) -> bool:
     return key_at_hand(wanted) is not None
 
 
+def why_no_key() -> str:
+    """Why the vault's key is not at hand, when it is not."""
+    path = home_path("clave")
+    if os.environ.get("TELAR_CLAVE"):
+        return "TELAR_CLAVE is another key"
+    if os.path.lexists(path):
+        return f"{path} is damaged, or is not this vault's key"
+    return f"this machine does not have it, in {path}"
+
+
 def save_keys(*keys: bytes) -> None:
     path = home_path("clave")
     with file_lock(os.path.join(make_home(), "clave.lock")):
@@ -2744,64 +3061,8 @@ def unseal(box: AESGCM, secret: Row) -> bytes:
 # --- The leak check ---
 
 
-BLANK_NAME = "tachado"
-BLANK = f"[{BLANK_NAME}]"  # what stands where a text was blanked
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 VAULT_ID = "SELECT huella FROM llave WHERE baja IS NULL"
-
-LITERAL = r"[\"']?(?![$<*{`(\[%]|x{4}|\.\.\.)"  # where a value starts that is no variable or mask
-PASSWORD_WORD = r"(?:password|passwd|pwd|contrase[ñn]a|clave|secret|token|api[_ -]?key)[\"']?"
-ASSIGNED = r" ?[:=] ?[\"']?[^\s$<*{\"'`(\[]\S{5}"  # password: hunter2
-STATED = r" (?:is |es )?(?=\S{0,40}\d)[a-z]\S{6}"  # password is hunter22
-# What looks like a password, in lower case: words of which one must be there, and the pattern.
-PASSWORD_LIKE = {
-    "pass pwd contrase clave secret token key": rf"{PASSWORD_WORD}(?:{ASSIGNED}|{STATED})",
-    # DB_PASS=hunter2
-    "pass= _pw= _key=": (
-        rf"(?:[_-]pass|\bpass|_pw|(?:secret|access|private)_key)={LITERAL}[^\s\"']{{6}}"
-    ),
-    # postgres://ana:hunter2@db1
-    "://": rf"://[^\s:/@]{{0,99}}:{LITERAL}[^\s@/]{{2,99}}@",
-    # The tokens of AWS; GitHub, npm and Hugging Face; OpenAI and Google; GitLab, PyPI and Slack;
-    # Stripe and DigitalOcean; SendGrid; a Slack hook; and a JWT.
-    "akia asia": r"\ba[ks]ia(?=[a-z]{0,15}[0-9]|[a-z]{16}\b)[0-9a-z]{16}\b",
-    "ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ npm_ hf_": (
-        r"\b(?:gh[pousr]|npm|hf)_[a-z0-9]{30}|\bgithub_pat_\w{22}"
-    ),
-    "sk- aiza": r"\b(?:sk-|aiza)[\w-]{30}",
-    "glpat- pypi- xox": r"\b(?:glpat-|pypi-age|xox[abprs]-)[\w-]{20}",
-    "k_live_ k_test_ whsec_ dop_v1_": r"\b(?:[sr]k_(?:live|test)|whsec|dop_v1)_\w{16}",
-    "sg.": r"\bsg\.[\w-]{20,24}\.[\w-]{20}",
-    "hooks.slack.com": r"hooks\.slack\.com/services/\w+/\w+/\w{16}",
-    "eyj": r"\beyj[\w-]{8,999}\.eyj[\w-]{8}",
-    # Authorization: Bearer 9f8e7d6c5b4a39281706
-    "bearer authorization:": r"(?:\bbearer|authorization: ?basic) (?=\S{0,60}[0-9=])[\w.~+/=-]{16}",
-    # mysql -u ana -phunter2
-    "mysql mariadb": (
-        r"\b(?:mysql|mariadb)[\w-]{0,12}(?: [^\n|;&]{0,200}?)?"
-        rf" -p{LITERAL}(?![0-9]+\b)[^\s\"']{{3}}"
-    ),
-    # curl -u ana:hunter2
-    "curl": (
-        r"\bcurl\b[^\n|;&]{0,300}? (?:-[a-z]{0,5}u ?|--user[ =])"
-        rf"[\"']?[^\s:]{{1,99}}:{LITERAL}[^\s\"']{{3}}"
-    ),
-    # sshpass -p hunter2
-    "sshpass": rf"\bsshpass +-p ?{LITERAL}[^\s\"']{{3}}",
-}
-
-
-PRIVATE_KEY = r"-{4,} ?BEGIN [A-Z0-9 ]{0,40}PRIVATE KEY"
-
-
-def password_patterns(text: str) -> list[str]:
-    """Those that could match. Compiling them all would cost more than the rest of the check."""
-    lower = text.lower()
-    return [
-        pattern
-        for hints, pattern in PASSWORD_LIKE.items()
-        if any(hint in lower for hint in hints.split())
-    ]
 
 
 @functools.cache
@@ -2901,9 +3162,6 @@ def secret_values(tx: Tx) -> dict[bytes, str]:
 
     They are all the versions of each secret that is not retired.
     """
-    key_file = home_path("clave")
-    if not (os.environ.get("TELAR_CLAVE") or os.path.lexists(key_file)):
-        return {}
     secrets = tx.rows(f"""SELECT nombre, version, cifrado, ({VAULT_ID} LIMIT 1) AS llave
         FROM secreto
         WHERE clave IN (SELECT clave FROM secreto WHERE baja IS NULL)""")
@@ -2911,9 +3169,7 @@ def secret_values(tx: Tx) -> dict[bytes, str]:
         return {}
     key = key_at_hand(secrets[0]["llave"])
     if key is None:
-        where = "TELAR_CLAVE" if os.environ.get("TELAR_CLAVE") else key_file
-        cause = f"{where} is damaged, or is not this vault's key"
-        tx.warn(f"The leak check is off: {cause}. {KEY_REMEDY}")
+        tx.warn(f"The leak check is off for want of the vault's key: {why_no_key()}. {KEY_REMEDY}")
         return {}
     box = cipher(key)
     values = {}
@@ -2954,32 +3210,77 @@ def secret_clues(tx: Tx) -> dict[bytes, list[bytes]]:
     return clues
 
 
-def _refuse_stored_secret(tx: Tx, text: str) -> None:
+def stored_secret_in(tx: Tx, text: str) -> str | None:
+    """The name of one of the vault's secrets that a text holds, in any spelling."""
     if "\n" in text:  # base64 is often wrapped
         text += text.replace("\n", "")
     data = text.encode(errors="replace")
     for value, clues in secret_clues(tx).items():
         may_be_there = any(clue in data for clue in clues)
         if may_be_there and any(form in text for form in spelled_as_text(value)):
-            name = secret_values(tx)[value]
+            return secret_values(tx)[value]
+    return None
+
+
+@once
+def _secret_name_keys(tx: Tx) -> set[str]:
+    return set(tx.column("SELECT DISTINCT clave FROM secreto"))
+
+
+def unvaulted(tx: Tx, text: str, sure: bool = True) -> list[Credential]:
+    """The credentials in a text; with `sure`, only those that surely are.
+
+    A secret's name is none: "the password is web1-root" is how an agent should write it.
+    """
+    return [
+        found
+        for found in credentials_in(text)
+        if (found.is_sure or not sure)
+        and name_key(text[found.start : found.end]) not in _secret_name_keys(tx)
+    ]
+
+
+def _refusal_of(text: str, credentials: list[Credential]) -> BadInput:
+    """It says where the credential is, and never repeats it."""
+    sure = next(found for found in credentials if found.is_sure)
+    lead = with_blanks(text[: sure.start], (found for found in credentials if found < sure))
+    where = f'"{clip(lead[-40:] + BLANK, 60)}"'
+    what = "a private key" if text[sure.start] == "-" else "a password or a token"
+    return BadInput(
+        f"That text holds {what}, at {where}. Nothing was stored.",
+        "Keep it with `telar boveda guardar NOMBRE`, which reads stdin, and write that name in its"
+        " place. For an example, write a placeholder such as <token> or $TOKEN.",
+    )
+
+
+def screen(tx: Tx, value: object) -> bool:
+    """Refuse any text in `value` that holds a secret, before it reaches the server or its logs.
+
+    Returns whether one may hold a password, though not surely.
+    """
+    is_suspect = False
+    for text in texts_in(value):
+        if name := stored_secret_in(tx, text):
             remedy = f"Write its name, {name}, in place of its value."
             raise BadInput(f"That text holds the secret {name}.", remedy)
+        credentials = unvaulted(tx, text, sure=False)
+        if any(found.is_sure for found in credentials):
+            raise _refusal_of(text, credentials)
+        is_suspect |= bool(credentials)
+    return is_suspect
 
 
-def screen(tx: Tx, value: object) -> None:
-    """Refuse any text in `value` that holds a secret, before it reaches the server or its logs."""
-    for text in texts_in(value):
-        _refuse_stored_secret(tx, text)
-        if "PRIVATE KEY" in text and re.search(PRIVATE_KEY, text):
-            remedy = "Keep it with `telar boveda guardar NOMBRE < FILE`."
-            raise BadInput("That text holds a private key.", remedy)
-        if any(re.search(pattern, text.lower()) for pattern in password_patterns(text)):
-            blanking = suggest("tachar", "LINE", motivo=...)
-            keeping = suggest("boveda guardar", "NOMBRE")
-            tx.warn(
-                "Stored text looks as if it holds a password or a token."
-                f" If so, blank it ({blanking}), and keep it with {keeping}."
-            )
+def warn_of_password(tx: Tx, table: str, number: int) -> None:
+    keeping = suggest("boveda guardar", "NOMBRE")
+    if table in ("linea", "dato"):
+        record = Reference("linea" if table == "linea" else "dato", number)
+        remedy = (
+            f"blank it ({suggest('tachar', str(record), motivo=...)}), and keep it with {keeping}"
+        )
+        tx.warn(f"{record} may hold a password. If so, {remedy}.")
+    else:
+        blanking = suggest("tachar", secreto="NOMBRE", motivo=...)
+        tx.warn(f"That text may hold a password. If so, keep it with {keeping}; then {blanking}.")
 
 
 class Masker:
@@ -3047,18 +3348,26 @@ def masked(tx: Tx, value: T) -> T:
     return Masker.of_texts(with_slugs(known_secrets(tx))).mask(value)
 
 
+def without_credentials(tx: Tx, value: T, sure: bool = True) -> T:
+    """For what nobody typed for telar, and so cannot be refused: a file's text, or an output."""
+
+    def blanked(text: str) -> str:
+        while found := unvaulted(tx, text, sure):  # a blank may bring a word and a value together
+            text = with_blanks(text, found)
+        return text
+
+    return cast(T, with_texts(value, blanked))
+
+
 def storable(tx: Tx, value: T) -> T:
-    """What git or a client said, made fit to store: a secret or an odd byte must fail nothing."""
+    """What git or a program said, made fit to store: a secret or an odd byte must fail nothing."""
     readable: T = with_texts(value, lambda text: text.encode(errors="replace").decode())
-    return Masker.of_texts(known_secrets(tx)).mask(readable)
+    return without_credentials(tx, Masker.of_texts(known_secrets(tx)).mask(readable))
 
 
 def captured(tx: Tx, text: str) -> str:
-    """A text that nobody typed for telar cannot be refused, so its secrets are blanked."""
-    text = re.sub(rf"(?s){PRIVATE_KEY}.*", BLANK, storable(tx, text))
-    for pattern in password_patterns(text):
-        text = re.sub(rf"(?i)(?:{pattern})\S*", BLANK, text)
-    return text
+    """An agent's last words. Nobody would hear a warning, so what may be a password goes too."""
+    return without_credentials(tx, storable(tx, text), sure=False)
 
 
 # --- Running other programs ---
@@ -3150,6 +3459,22 @@ def run_masked(
             outputs[stream].write(maskers[stream].feed(data))
             outputs[stream].flush()
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def run_apart(
+    words: Sequence[str], variables: Mapping[str, str], errors: IO[bytes] | None = None
+) -> None:
+    """Start another telar, which outlives this one."""
+    import subprocess
+
+    subprocess.Popen(
+        [sys.executable, os.path.realpath(__file__), *words],
+        env={**os.environ, "TELAR_HOME": home_path(), **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=errors or subprocess.DEVNULL,
+        start_new_session=True,
+    )
 
 
 def kill_family(leader: int) -> None:
@@ -3618,9 +3943,9 @@ class Tx:
         """Screen a new row for secrets, buffer it, index it and return its id."""
         screened = TABLES[table].screened
         is_automatic = row.get("auto")  # such a line quotes only names, and its change's reason
-        if not is_automatic:
-            screen(self, [row.get(column) for column in screened])
         number = self.next_id(table)
+        if not is_automatic and screen(self, [row.get(column) for column in screened]):
+            warn_of_password(self, table, number)
         self._highest_ids[table] = number
         as_json_text = {name: compact(value) for name, value in row.items() if type(value) is dict}
         self.put(table, {"id": number, **row, **as_json_text})
@@ -3764,6 +4089,11 @@ def _exported(value: object) -> object:
     return value
 
 
+def export_line(table: str, row: Row, previous: str) -> str:
+    body = compact(row)
+    return f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
+
+
 def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
     # Just before an upgrade, the database has older tables than schema.sql.
     known = schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()
@@ -3777,8 +4107,7 @@ def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
         columns = [column for column in known[table] if column not in DERIVED_COLUMNS]
         for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
             row = dict(zip(columns, map(_exported, values), strict=True))
-            body = compact(row)
-            yield f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
+            yield export_line(table, row, previous)
             previous = f"{table} {row['id']}"
             count += 1
             progress(count, total)
@@ -3796,6 +4125,68 @@ def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
         count += 1
     stream.flush()
     return count
+
+
+# --- Daily copies ---
+# The private server holds everything, so it keeps its own exports. The first command of a day
+# starts a process that makes one, and does not wait for it.
+
+DAILY_COPIES = 7
+COPY_RETRY = 600  # seconds after which one that did not finish is tried again
+
+
+class Copy(TypedDict):
+    ruta: str
+    fecha: datetime
+
+
+def copies_in_home(prefix: str = "") -> list[str]:
+    """The exports that telar itself has made, by name."""
+    folder = home_path("copias")
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    own = [name for name in names if name.startswith(prefix) and name.endswith(".jsonl")]
+    return [os.path.join(folder, name) for name in sorted(own)]
+
+
+def latest_copy() -> Copy | None:
+    path = max(copies_in_home("diaria-"), key=os.path.getmtime, default=None)
+    if path is None:
+        return None
+    return {"ruta": path, "fecha": EPOCH + timedelta(seconds=int(os.path.getmtime(path)))}
+
+
+def todays_copy() -> str:
+    return home_path("copias", f"diaria-{date.today()}.jsonl")
+
+
+def copy_attempt() -> str:
+    """A file that is there while a copy is being made, and that keeps the error if it fails."""
+    return home_path("copias", "intento")
+
+
+def copies_lock() -> contextlib.AbstractContextManager[None]:
+    return file_lock(os.path.join(private_folder(home_path("copias")), "lock"))
+
+
+def start_daily_copy() -> None:
+    """If one is due. Whatever goes wrong here must fail no command."""
+    attempt = copy_attempt()
+    with contextlib.suppress(OSError, TelarError):
+        is_recent = os.path.exists(attempt) and time.time() - os.path.getmtime(attempt) < COPY_RETRY
+        if not is_recent and not os.path.exists(todays_copy()):
+            private_folder(os.path.dirname(attempt))
+            with open(attempt, "wb") as errors:
+                run_apart(["servidor", "copiar", "--sesion", "copia"], {}, errors)
+
+
+def make_daily_copy(tx: Tx) -> None:
+    with replacing(todays_copy()) as stream:
+        export(tx, stream, lambda done, total: None)
+    for old in copies_in_home("diaria-")[:-DAILY_COPIES]:
+        os.unlink(old)
+    for name in os.listdir(home_path("copias")):
+        if name.startswith(".") or name == "intento":  # the first, if a copy was killed
+            os.unlink(home_path("copias", name))
 
 
 # --- Migrations ---
@@ -3876,19 +4267,18 @@ def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
         raise failure from None
 
 
-def _finish_upgrade(tx: Tx, steps: Iterable[str]) -> None:
-    """Rebuild the derived data and set the last version, at once: no command finds it missing."""
+def _finish_upgrade(tx: Tx) -> None:
+    """Rebuild all that is derived and set the last version, in one transaction.
+
+    So a version under the last is the record that this is still owed, however often an upgrade was
+    killed, and whatever older clients wrote meanwhile.
+    """
     missing = sorted(column_names(schema()) - structure(tx))
     if missing:
         remedy = f"Make the tables match {packaged('schema.sql')}, and run `telar migrar`."
         raise Conflict(f"After its migrations the database still lacks {some(missing)}.", remedy)
     tx.begin(idle=3600)
-    rebuilders = DERIVED | DERIVED_COLUMNS
-    mentioned = set(re.findall(r"\w+", " ".join(steps)))
-    stale = [table for table in DERIVED if not tx.value(f"SELECT 1 FROM {table} LIMIT 1")]
-    stale += [name for name in rebuilders if name in mentioned]
-    for rebuild in distinct(rebuilders[name] for name in stale):
-        rebuild(tx)
+    rebuild_derived(tx)
     tx.write("UPDATE telar SET esquema = %s", SCHEMA_VERSION)
     tx.commit()
 
@@ -3896,9 +4286,9 @@ def _finish_upgrade(tx: Tx, steps: Iterable[str]) -> None:
 def _save_before_upgrade(tx: Tx) -> None:
     tx.begin(idle=3600)
     name = f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl"
-    path = os.path.join(private_folder(home_path("copias")), name)
+    path = home_path("copias", name)
     if not os.path.exists(path):
-        with replacing(path) as stream:
+        with copies_lock(), replacing(path) as stream:
             export(tx, stream, lambda done, total: None)
     tx.write("SET autocommit = 1")
     tx.warn(
@@ -3941,7 +4331,7 @@ def _upgrade(tx: Tx, database: Database) -> list[int]:
         if number < SCHEMA_VERSION:
             tx.write("UPDATE telar SET esquema = %s", number)
         else:
-            _finish_upgrade(tx, itertools.chain.from_iterable(pending.values()))
+            _finish_upgrade(tx)
     return list(pending)
 
 
@@ -4041,7 +4431,9 @@ class Attempts(Generic[T]):
             if isinstance(result, Later):
                 result = cast(T, result.read(tx))
                 tx.commit()
-            return result
+        if self.database.private and self.database.wake and (tx.last_change or tx.change_id):
+            start_daily_copy()
+        return result
 
     def _note_holder(self) -> None:
         """Say who holds the lock. While a bulk command is at work, the deadline keeps moving."""
@@ -4410,9 +4802,11 @@ def rows_shown(default: int) -> int:
 
 
 def whole_number(text: str, low: int = 0, high: int | None = None) -> int:
-    if not re.fullmatch(r"[#+]?[0-9]{1,18}", text.strip()):
+    if record := reference_in(text):
+        raise ValueError(f"{record} is a {record.noun}, which is not what this takes.")
+    if not re.fullmatch(r"\+?[0-9]{1,18}", text.strip()):
         raise ValueError(f"{echo(text)} is not a whole number.")
-    number = int(text.strip().lstrip("#"))
+    number = int(text)
     if high is not None and not low <= number <= high:
         raise ValueError(f"{number} is not in the range {low} to {high}.")
     if number < low:
@@ -4444,6 +4838,7 @@ WORD = Kind("TEXT")
 NAME = Kind("NOMBRE")
 DATE = Kind("DATE")
 NUMBER = Kind("N", whole_number)
+FACT = Kind("N", lambda text: whole_number(text.strip().removeprefix("#")))  # 7, or #7
 ROWS = Kind("N", whole_number)  # how many to show, which also sets how much text may be printed
 DAYS = Kind("N", lambda text: whole_number(text, high=36500))
 A_TYPE = one_of("TIPO", NODE_TYPES, "a type of node")
@@ -5015,7 +5410,8 @@ class Node(NamedTuple):
     @property
     def ref(self) -> str:
         """How to name it in a command that will be pasted into a shell."""
-        return self.nombre if is_shell_safe(self.nombre) else str(self.id)
+        is_usable = is_shell_safe(self.nombre) and not reference_in(self.nombre)
+        return self.nombre if is_usable else str(self.id)
 
     @property
     def vence(self) -> datetime | None:
@@ -5125,8 +5521,8 @@ class Names:
         self._matches: defaultdict[str, list[NameMatch]] = defaultdict(list)
 
     def _key(self, text: str) -> str:
-        number = re.fullmatch(r"#?([0-9]{1,18})", text.strip())
-        return f"#{int(number[1])}" if number and self.numbers else name_key(text)
+        is_number = self.numbers and re.fullmatch(r"[0-9]{1,18}", text.strip())
+        return f"#{int(text)}" if is_number else name_key(text)
 
     def read(self, texts: Iterable[str]) -> Names:
         ask = f"""SELECT k.id AS numero, k.buscada, k.grado, {NODE_COLUMNS} FROM (
@@ -5160,6 +5556,8 @@ class Names:
 
     def matches(self, text: str) -> list[NameMatch]:
         """Every way in which the text names a node, sure or not."""
+        if self.numbers and reference_in(text):
+            return []
         key = self._key(text)
         if key not in self._asked:
             self.read([text])
@@ -5173,6 +5571,10 @@ class Names:
 
     def one(self, text: str, *types: NodeType) -> Node:
         """The one node that the text names. Never a prefix or a guess."""
+        if record := reference_in(text):
+            showing = suggest("ver", str(record))
+            remedy = f"{showing} shows it. A node goes by its name, or by a number with no sign."
+            raise BadInput(f"{record} is a {record.noun}, not a node.", remedy)
         found = [] if text.strip().lower() in ("", *NON_NAMES) else self.best(text)
         if len(found) > 1:
             message = f"{echo(text)} could be any of: {names_of(found)}."
@@ -5493,6 +5895,15 @@ def job_lines(label: str, jobs: Iterable[Node]) -> list[str]:
 # to a holder, and every question of the kind "has someone else touched this since?".
 
 
+def person_behind(change: str) -> str:
+    """SQL for column `como`: the name of the person who made a change, if one did.
+
+    Whoever runs an import is not the author of what it brings.
+    """
+    return f"""(SELECT pn.nombre FROM cambio pc JOIN nodo pn ON pn.id = pc.persona
+        WHERE pc.id = {change} AND pc.orden <> 'importar') AS como"""
+
+
 class Change(TypedDict):
     fecha: datetime
     sesion: str
@@ -5591,10 +6002,8 @@ def event_text(event: Event) -> str:
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
-def changer_of(event: Event) -> str:
-    if event["persona"]:
-        return f"{event['persona'].nombre} through {event['sesion']}"
-    return event["sesion"]
+def changer_of(change: Change) -> str:
+    return change["persona"].nombre if change["persona"] else change["sesion"]
 
 
 def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator[str]:
@@ -5622,9 +6031,7 @@ def news_lines(job: str, events: list[Event], total: int) -> Iterator[str]:
 
 # --- The log ---
 
-LINE_COLUMNS = "r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto"
-LINE_PERSON = """(SELECT p.nombre FROM cambio c JOIN nodo p ON p.id = c.persona
-    WHERE c.id = r.alta) AS como"""
+LINE_COLUMNS = f"r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto, {person_behind('r.alta')}"
 
 
 class Written(TypedDict):
@@ -5675,9 +6082,9 @@ def as_line(row: Line) -> Line:
 
 def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> Page[Line]:
     """A node's last lines, oldest first, and their total, without the actions up to that line."""
-    select = f"{LINE_COLUMNS}, {LINE_PERSON}"
+
     source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
-    found, total = tx.page(select, source, "r.id DESC", limit, [node.id], archived_up_to)
+    found, total = tx.page(LINE_COLUMNS, source, "r.id DESC", limit, [node.id], archived_up_to)
     return [as_line(row) for row in reversed(found)], total
 
 
@@ -5693,8 +6100,9 @@ def archived_actions(node: str) -> str:
     return f"(SELECT COALESCE(MAX(ref), 0) FROM {marks})"
 
 
-def writer_of(line: Written) -> str:
-    return f"{line['como']} through {line['sesion']}" if line.get("como") else line["sesion"]
+def writer_of(record: Mapping[str, Any]) -> str:
+    """Who is behind a line, a fact or a lease: the person, or else the session."""
+    return str(record.get("como") or record["sesion"])
 
 
 def log_line(line: Line) -> str:
@@ -5967,6 +6375,7 @@ def contents(tx: Tx, card: Card, body: Body) -> Detailed:
 
 
 RULE_COLUMNS = "n.id, n.nombre, n.version, v.titulo, v.cuerpo"
+IS_ENFORCED = "JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"
 
 
 def _rules(tx: Tx, rows: list[Row]) -> list[Rule]:
@@ -6001,8 +6410,8 @@ def enforced_rules(tx: Tx, job: int) -> list[Rule]:
     ids = list(map(int, rule_versions(tx, job)))
     if not ids:
         return []
-    ask = f"""SELECT {RULE_COLUMNS}, NULL AS por FROM nodo n {WITH_VERSION} WHERE n.id IN %s
-        AND JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"""
+    ask = f"""SELECT {RULE_COLUMNS}, NULL AS por FROM nodo n {WITH_VERSION}
+        WHERE n.id IN %s AND {IS_ENFORCED}"""
     return _rules(tx, tx.rows(ask, ids))
 
 
@@ -6056,7 +6465,12 @@ class Lease(NamedTuple):
     avisado: int  # the change up to which its holder has been told what others did
     alta: int
     baja: int | None
+    como: str | None = None  # the person who took it, if one did
     reglas: str = ""  # as JSON, the version of each rule that its holder was shown
+
+    @property
+    def holder(self) -> str:
+        return self.como or self.sesion
 
     def live(self, now: datetime) -> bool:
         return self.baja is None and self.hasta > now
@@ -6071,8 +6485,8 @@ class Holding(TypedDict):
     ordenes: NotRequired[list[str]]  # and what each of them runs
 
 
-LEASE_COLUMNS = """r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
-    r.alta, r.baja"""
+LEASE_COLUMNS = f"""r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
+    r.alta, r.baja, {person_behind("r.alta")}"""
 
 
 def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
@@ -6114,7 +6528,7 @@ def holders(tx: Tx) -> dict[int, Lease]:
 
 
 def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
-    held = f"{job.nombre} is held by {lease.sesion} until {when(lease.hasta)}"
+    held = f"{job.nombre} is held by {lease.holder} until {when(lease.hasta)}"
     if lease.sesion == tx.session:
         remedy = (
             f"If that is you, go on with {suggest('contexto')}."
@@ -6146,15 +6560,15 @@ def ending_of(tx: Tx, lease: Lease) -> Ending | None:
 
 
 def _how_it_was_lost(tx: Tx, lease: Lease, ending: Ending) -> str:
-    how = f"was ended by {ending.sesion}"
+    how = f"was ended by {ending.persona or ending.sesion}"
     if lease.hasta <= tx.now:
-        how = f"lapsed at {when(lease.hasta)}"
+        how = f"lapsed at {when(lease.hasta)}, and {how}"
     if ending.persona and ending.motivo:
-        how += f', for {ending.persona}: "{clip(ending.motivo, 300)}"'
+        how += f': "{clip(ending.motivo, 300)}"'
     story = f" Its lease on {lease.nombre} {how}."
     latest = latest_lease(tx, "nodo", lease.nodo)
     if latest and latest.live(tx.now):
-        story += f" {latest.sesion} holds it now."
+        story += f" {latest.holder} holds it now."
     return story
 
 
@@ -6287,7 +6701,7 @@ def _gather_news(tx: Tx, lease: Lease) -> bool:
     scope = tx.column(ask, [lease.nodo], lease.avisado, tx.session)
     if not scope:
         return False
-    kinds = ("version", "enlace", "marca", "linea", "dato", "juicio")
+    kinds = ("version", "enlace", "marca", "linea", "dato", "juicio", "aprobacion")
     news, total = history(tx, scope, kinds, lease.avisado, others=True, limit=20, lines=["encargo"])
     tx.call.news[lease.avisado] = list(news_lines(lease.nombre, news, total))
     return bool(news)
@@ -6490,9 +6904,7 @@ def trace_lines(result: Traces) -> Iterator[str]:
     if result["commits"]:
         yield f"  Commits: {some(marked(sha, sha[:10]) for sha in result['commits'])}"
     if result["dudosos"]:
-        yield Aside(
-            "  (?) Another job shared the checkout, and telar cannot tell whose change that is."
-        )
+        yield Aside("  (?) telar cannot tell whether that change is this job's, or another's.")
 
 
 # --- Links ---
@@ -6751,7 +7163,10 @@ def cmd_fuente(
     text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
 
     def work(tx: Tx) -> Source:
-        store_source(tx, nombre, text, autoridad, copia_de)
+        blanked = without_credentials(tx, text)
+        if blanked != text:
+            tx.warn(f"Its passwords and tokens were replaced by {BLANK}.")
+        store_source(tx, nombre, blanked, autoridad, copia_de)
         stored = find_source(tx, nombre)
         del stored["texto"]
         return stored
@@ -6787,6 +7202,7 @@ class Value(Slotted):
     autoridad: str
     registrado: datetime
     sesion: str
+    como: str | None  # the person who noted it, if one did
     trabajo: int | None
     desde: datetime | None
     hasta: datetime | None
@@ -6814,6 +7230,7 @@ class Fact(NamedTuple):
     hasta: datetime | None = None
     retirado: datetime | None = None
     sesion: str = ""
+    como: str | None = None
     trabajo: int | None = None
     evidencia: Evidence = "sin_comprobar"
     fuente: str | None = None
@@ -6976,6 +7393,7 @@ def _value(support: list[Held], is_disputed: bool, known: datetime) -> Value:
         "autoridad": fact.autoridad or "observacion",
         "registrado": fact.registrado,
         "sesion": fact.sesion,
+        "como": fact.como,
         "trabajo": fact.trabajo,
         "desde": None if start == datetime.min else start,
         "hasta": None if end == datetime.max else end,
@@ -6998,7 +7416,7 @@ def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
             d.desde, d.hasta, b.fecha AS retirado, a.sesion, a.trabajo, d.evidencia,
             f.nombre AS fuente, d.cita, f.autoridad, f.familia, rival.valor AS rival,
             j.clase AS j_clase, c.fecha AS j_fecha, j.desde AS j_desde, j.hasta AS j_hasta,
-            j.por AS j_por
+            j.por AS j_por, {person_behind("d.alta")}
         FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo
         STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja
         LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
@@ -7604,9 +8022,9 @@ def cmd_anotar(
     hasta: str | None = opt("Until when it holds.", DATE),
     fuente: str | None = opt("The stored source that says so.", NAME),
     cita: str | None = opt("Its words there, which telar checks.", TEXT),
-    reemplaza: int | None = opt("It supersedes this fact.", NUMBER),
+    reemplaza: int | None = opt("It supersedes this fact.", FACT),
     contradice: int | None = opt(
-        "It disagrees with this fact, and you cannot tell which is true.", NUMBER
+        "It disagrees with this fact, and you cannot tell which is true.", FACT
     ),
     cuando: tuple[str, ...] = WHEN,
     fichero: tuple[File, ...] = ABOUT,
@@ -7644,7 +8062,7 @@ def own_new_assertion(tx: Tx, n: int, **_: object) -> bool:
 
 @command("retractar", RECORD, GUARDED, show_retraction, unless=own_new_assertion)
 def cmd_retractar(
-    tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why it was wrong.", REASON)
+    tx: Tx, n: int = arg(FACT), motivo: str = opt("Why it was wrong.", REASON)
 ) -> Judgement:
     """Withdraw a fact. What it had replaced does not come back.
 
@@ -7655,7 +8073,7 @@ def cmd_retractar(
 
 @command("confirmar", RECORD, GUARDED, says("#{id} is confirmed."))
 def cmd_confirmar(
-    tx: Tx, n: int = arg(NUMBER), motivo: str | None = opt("How you know.", REASON)
+    tx: Tx, n: int = arg(FACT), motivo: str | None = opt("How you know.", REASON)
 ) -> Judgement:
     """Vouch for another's fact, which protects it.
 
@@ -7666,7 +8084,7 @@ def cmd_confirmar(
 
 @command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
 def cmd_resolver(
-    tx: Tx, n: int = arg(NUMBER), motivo: str = opt("Why that one.", REASON)
+    tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", REASON)
 ) -> Judgement:
     """Pick the true side of a contradiction. A person's act.
 
@@ -7855,9 +8273,21 @@ def _standing_alone(literal: str) -> str:
     return pattern
 
 
-def stems_of(text: str) -> str:
-    """Its stems, each between spaces, so that a phrase can be looked for with `in`."""
-    return f" {' '.join(map(stem, words_of(text)))} "
+# The ending of a singular, and that of its plural: job, box or servidor, city, luz.
+PLURAL_ENDINGS = (("", "s"), ("", "es"), ("y", "ies"), ("z", "ces"))
+
+
+def inflections(word: str) -> list[str]:
+    """A word in the singular and the plural. Its stem is looser: "stress" has the stem "str"."""
+    forms = {word}
+    for singular, plural_ending in PLURAL_ENDINGS:
+        if word.endswith(singular):
+            forms.add(word.removesuffix(singular) + plural_ending)
+        if word.endswith(plural_ending) and not word.endswith("ss"):
+            forms.add(word.removesuffix(plural_ending) + singular)
+    if word.endswith("s"):
+        forms.discard(f"{word}s")
+    return [re.escape(form) for form in forms if form and stem(form) == stem(word)]
 
 
 class Clause:
@@ -7865,7 +8295,7 @@ class Clause:
 
     def __init__(self, text: str, literal: bool = True) -> None:
         self.words = words_of(text)
-        self.stems = stems_of(text)
+        self.pattern = " " + "".join(f"(?:{'|'.join(inflections(word))}) " for word in self.words)
         self.literals: list[str] = []
         for typed in fold(text).split() if literal else ():
             bare = typed.lstrip("(¿¡'").rstrip(".,;:!?)'")
@@ -7876,9 +8306,10 @@ class Clause:
         for bare in self.literals:
             self.terms.update(map(term, signed_words(bare)))
 
-    def matches(self, folded: str, stems: str) -> bool:
-        patterns = map(_standing_alone, self.literals)
-        return self.stems in stems and all(re.search(pattern, folded) for pattern in patterns)
+    def matches(self, folded: str, spaced_words: str) -> bool:
+        if not re.search(self.pattern, spaced_words):
+            return False
+        return all(re.search(_standing_alone(literal), folded) for literal in self.literals)
 
 
 class Filters(NamedTuple):
@@ -7979,8 +8410,8 @@ def matching(
             size = min(4 * size, 2000)
             for record in _records(tx, kind, batch, filters):
                 folded = fold("\n".join(record.texts))
-                stems = stems_of(folded)
-                if all(clause.matches(folded, stems) for clause in clauses):
+                spaced_words = f" {' '.join(words_of(folded))} "
+                if all(clause.matches(folded, spaced_words) for clause in clauses):
                     yield record
 
 
@@ -8669,6 +9100,8 @@ TASK_WORDS = """add fix update remove use make change create improve new set up 
     nuevo revisar"""
 ANY = "*"  # a term that every job and lesson has, and so counts them
 TEAM = "*team"  # a term that the whole team's lessons have
+# SQL: node n is one of Beads' memories, a resource that an import made only to carry a lesson.
+IS_MEMORY = "(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor = 'beads')"
 MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
 AGE_WEIGHT = -0.15  # the power of the number of jobs since
@@ -8778,10 +9211,10 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
     works_with_nothing = """NOT EXISTS (SELECT 1 FROM enlace
         WHERE origen = n.id AND relacion IN ('usa', 'sigue')
         AND alta <= r.alta AND (baja IS NULL OR baja > r.alta))"""
-    is_memory = """JSON_CONTAINS(v.cuerpo, '"memoria"', '$.etiquetas')"""
+
     ask = f"""SELECT r.id, LEFT(r.valor, 2000) AS texto, CONCAT(t.repo, ':', t.valor) AS fichero,
-            IF(n.tipo = 'trabajo', {works_with_nothing}, {is_memory}) AS del_equipo
-        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo {WITH_VERSION}
+            IF(n.tipo = 'trabajo', {works_with_nothing}, {IS_MEMORY}) AS del_equipo
+        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
         LEFT JOIN rastro t ON t.dato = r.id AND t.clase = 'sobre'
         WHERE r.predicado = 'leccion' AND {where} ORDER BY r.id"""
     for lesson, rows in grouped(tx.rows(ask, *values), lambda row: int(row["id"])).items():
@@ -9008,7 +9441,7 @@ def named_by(tx: Tx, identifiers: Iterable[str], phrases: Collection[str] = ()) 
             return False
         if node.tipo == "trabajo":
             return match.naming != Naming.TITLE
-        return node.tipo == "recurso" and "memoria" not in node.cuerpo.get("etiquetas", ())
+        return node.tipo == "recurso"
 
     texts = {*identifiers, *phrases}
     names = Names(tx, numbers=False).read(texts)
@@ -9043,7 +9476,11 @@ def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
         phrase = words[start : start + length]
         if phrase[-1].lower() not in STOPS:
             phrases.add(" ".join(phrase))
-    return list(filter(is_meant, named_by(tx, identifiers, phrases)))
+    found = list(filter(is_meant, named_by(tx, identifiers, phrases)))
+    resources = ids_of(of_type("recurso", found))
+    ask = f"SELECT id FROM nodo n WHERE id IN %s AND {IS_MEMORY}"
+    memories = tx.column(ask, resources) if resources else []
+    return [node for node in found if node.id not in memories]
 
 
 def of_type(kind: NodeType, nodes: Iterable[Node]) -> list[Node]:
@@ -9897,9 +10334,8 @@ def cmd_editar(
 # A lease's place is noted when it starts, when it enters another checkout, where it left changes,
 # where its measures ran, and when it ends.
 PlaceType = Literal["inicio", "paso", "cambios", "medida", "fin"]
-# Entries of git's reflog:
-MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b"
-REPLAYS_ONE = r"(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
+MOST_STAMPS = 5000  # of the uncommitted files that are noted when a lease begins
+MOST_SUBMODULES = 20
 
 
 class Place(TypedDict):
@@ -9908,8 +10344,13 @@ class Place(TypedDict):
     repositorio: str | None
     rama: str | None
     commit: str | None
-    desde: NotRequired[int]  # by that machine's clock, which is the one that git goes by
-    pendientes: NotRequired[dict[str, str]]  # what `uncommitted` gave
+    # These say how it was, only to work out later what changed:
+    desde: NotRequired[float]  # by that machine's clock, which is the one that git goes by
+    pendientes: NotRequired[dict[str, str]]  # the `stamp` of each uncommitted file
+    incompleto: NotRequired[bool]  # there may have been more of those
+    movimientos: NotRequired[int]  # how many entries its reflog had
+    principal: NotRequired[str]  # the main checkout, if this is a worktree of it
+    submodulos: NotRequired[list[Place]]
 
 
 class Visit(NamedTuple):
@@ -9925,23 +10366,57 @@ class Work(NamedTuple):
     place: Place
     commits: list[Commit]
     files: list[str]  # changed, and not committed
+    doubtful: Collection[str] = ()  # those commits and files that git cannot tell to be its own
 
 
 class Repository(Card):
     nuevo: bool
 
 
-def place_of(checkout: Checkout | None, folder: str, look: bool = True) -> Place:
-    """With `look`, it asks git what is not committed."""
+def stamp(path: str, with_content: bool = True) -> str:
+    """A file's size, its date and, if it is small, a checksum. A stash changes only the date."""
+    import stat
+
+    try:
+        found = os.lstat(path)
+        text = f"{found.st_size} {found.st_mtime_ns}"
+        if with_content and stat.S_ISREG(found.st_mode) and found.st_size < MIB:
+            text += f" {binascii.crc32(read_bytes(path) or b'')}"
+    except OSError:
+        return "gone"
+    return text
+
+
+def place_of(checkout: Checkout | None, folder: str) -> Place:
     place = Place(maquina=machine_name(), carpeta=folder, repositorio=None, rama=None, commit=None)
     if checkout:
         place["carpeta"] = checkout.folder
         place["repositorio"] = checkout.address
         place["rama"] = checkout.branch
         place["commit"] = checkout.head
-    if look:
-        place["desde"] = int(time.time())
-        place["pendientes"] = uncommitted(checkout) if checkout else {}
+    return place
+
+
+def starting_place(checkout: Checkout | None, folder: str) -> Place:
+    """A place, with all that is needed to tell later what was done in it since now."""
+    place = place_of(checkout, folder)
+    place["desde"] = time.time()
+    place["pendientes"] = {}
+    if checkout is None:
+        return place
+    files = uncommitted(checkout)
+    for count, path in enumerate(itertools.islice(files or (), MOST_STAMPS)):
+        whole_path = os.path.join(checkout.folder, path)
+        place["pendientes"][path] = stamp(whole_path, with_content=count < MOST_FILES)
+    place["incompleto"] = files is None or len(files) > MOST_STAMPS
+    place["principal"] = checkout.main
+    moves = git(checkout.folder, "rev-list", "--walk-reflogs", "--count", "HEAD", "--")
+    if moves or not checkout.head:
+        place["movimientos"] = int(moves or 0)
+    inner = submodules(checkout)[:MOST_SUBMODULES]
+    place["submodulos"] = [
+        starting_place(found, found.folder) for found in present(map(read_checkout, inner))
+    ]
     return place
 
 
@@ -9981,10 +10456,8 @@ def work_places(visits: Sequence[Visit], current: int | None = None) -> list[Pla
 
 def public(place: Place) -> Place:
     """Without what is kept only to work out later what changed."""
-    shown = place.copy()
-    shown.pop("desde", None)
-    shown.pop("pendientes", None)
-    return shown
+    shown = ("maquina", "carpeta", "repositorio", "rama", "commit")
+    return cast(Place, {key: value for key, value in place.items() if key in shown})
 
 
 def place_text(place: Place) -> str:
@@ -9998,6 +10471,16 @@ def place_text(place: Place) -> str:
     return text
 
 
+# --- Where a job's work is: what git shows ---
+# A commit is a job's if it can be reached now, and was made in one of its checkouts since it began.
+# An uncommitted file is if its content is not what it was then. What git cannot tell is doubtful.
+
+# Entries of git's reflog:
+MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b"
+REPLAYS_ONE = r"(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
+MOST_MOVES = 5000
+
+
 class HeadMove(NamedTuple):
     """An entry of git's reflog."""
 
@@ -10007,80 +10490,206 @@ class HeadMove(NamedTuple):
     subject: str
 
 
-def head_moves(checkout: Checkout) -> Iterator[HeadMove]:
-    """The latest, newest first."""
-    flags = ("--walk-reflogs", "-n", "500", "--date=unix", "--format=%H %gd %gs")
-    log = git(checkout.folder, "log", *flags, "HEAD", "--") or ""
+def head_moves(folder: str) -> list[HeadMove]:
+    """A checkout's latest, oldest first."""
+    flags = ("--walk-reflogs", f"-n{MOST_MOVES}", "--date=unix", "--format=%H %gd %gs")
+    log = git(folder, "log", *flags, "HEAD", "--") or ""
+    moves = []
     for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log, re.MULTILINE):
         act, _, subject = what.partition(": ")
-        yield HeadMove(sha, int(moment), act, subject)
+        moves.append(HeadMove(sha, int(moment), act, subject))
+    return moves[::-1]
 
 
-def commits_made(checkout: Checkout, start: Place) -> list[Commit]:
-    """Those made in this checkout since `start`, oldest first; not those that were pulled."""
+class Inspection:
+    """Works out what was done in a checkout since a lease `began`, there or elsewhere."""
 
-    def is_since_start(move: HeadMove) -> bool:
-        is_earlier = move.time < start["desde"]
-        if move.sha == start["commit"]:
-            return not is_earlier and not re.match(f"{MAKES_A_COMMIT}|{REPLAYS_ONE}", move.act)
-        began_here = start["carpeta"] == checkout.folder and start["commit"]
-        return bool(began_here) or not is_earlier
+    def __init__(self, checkout: Checkout, began: Place, gone: Collection[str]) -> None:
+        """`gone` are the branches of the lease's worktrees of it that have since been removed."""
+        self.checkout = checkout
+        self.folder = checkout.folder
+        self.began = began
+        self.gone = gone
+        self.began_here = began["carpeta"] == checkout.folder
+        self.start = began["commit"] if self.began_here else None
+        self.moves = head_moves(checkout.folder)
+        self.doubtful: set[str] = set()
 
-    made: list[HeadMove] = []
-    for move in reversed(list(itertools.takewhile(is_since_start, head_moves(checkout)))):
-        if move.act == "commit (amend)":
-            del made[-1:]
-        is_ours = any(move.subject == earlier.subject for earlier in made)
-        if re.match(MAKES_A_COMMIT, move.act) or (is_ours and re.match(REPLAYS_ONE, move.act)):
-            made.append(move)
-    if not made:
-        return []
-    shas = distinct(move.sha for move in made)
-    return read_commits(checkout.folder, "--no-walk=unsorted", *shas) or []
+    def _shas(self, *which: str) -> list[str]:
+        return (git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split()
+
+    @functools.cached_property
+    def _first_move(self) -> int:
+        """How many of its moves came before the lease: by their count, or else by the clock."""
+        count = self.began.get("movimientos") if self.began_here else None
+        if count == 0:
+            return 0
+        is_whole = len(self.moves) < MOST_MOVES
+        if (
+            count
+            and is_whole
+            and count <= len(self.moves)
+            and self.moves[count - 1].sha == self.start
+        ):
+            return count
+        second = int(self.began["desde"])
+        earlier = [move for move in self.moves if move.time < second]
+        if earlier:  # so it was in use before, and that very second could be either side
+            for move in self.moves:
+                if move.time == second and re.match(MAKES_A_COMMIT, move.act):
+                    self.doubtful.add(move.sha)
+        return len(earlier)
+
+    def _made_here(self) -> list[str]:
+        """What a rebase replays counts only if the lease had made it first."""
+        made: list[HeadMove] = []
+        for move in self.moves[self._first_move :]:
+            is_ours = any(move.subject == earlier.subject for earlier in made)
+            if re.match(MAKES_A_COMMIT, move.act) or (is_ours and re.match(REPLAYS_ONE, move.act)):
+                made.append(move)
+        return [move.sha for move in made]
+
+    def _merged_branches(self) -> Iterator[tuple[str, str]]:
+        """Each local branch that it has merged since, with the range of commits that came."""
+        for before, move in itertools.pairwise(self.moves[max(0, self._first_move - 1) :]):
+            if move.act.startswith("merge "):
+                name = move.act.removeprefix("merge ").removeprefix("refs/heads/")
+                remotes = (git(self.folder, "remote") or "").split()
+                if name.partition("/")[0] not in (*remotes, "FETCH_HEAD", "refs", "@{u}"):
+                    yield name, f"{before.sha}..{move.sha}"
+
+    def _made_in_live_checkouts(self) -> set[str]:
+        listing = git(self.folder, "worktree", "list", "--porcelain") or ""
+        made: set[str] = set()
+        for folder in re.findall(r"(?m)^worktree (.*)", listing):
+            making = f"{MAKES_A_COMMIT}|{REPLAYS_ONE}"
+            made.update(move.sha for move in head_moves(folder) if re.match(making, move.act))
+        return made
+
+    def _made_in_removed_worktrees(self) -> list[str]:
+        """A worktree's reflog goes with it, so these are the new commits that no other explains.
+
+        They are sure only if the lease was seen on their branch, and no remote has them.
+        """
+        ranges = [*self._merged_branches(), *((name, f"refs/heads/{name}") for name in self.gone)]
+        if not ranges:
+            return []
+        since = (f"--max-age={int(self.began['desde'])}", f"^{self.began['commit'] or 'HEAD'}")
+        explained = self._made_in_live_checkouts()
+        found = []
+        for branch, commits in ranges:
+            new = [sha for sha in self._shas("--reverse", commits, *since) if sha not in explained]
+            local = self._shas(commits, *since, "--not", "--remotes") if branch in self.gone else []
+            self.doubtful.update(set(new) - set(local))
+            found += new
+        return found
+
+    def _commits(self, shas: Iterable[str]) -> list[Commit]:
+        """Those of these that can be reached now, and could not when the lease began."""
+        made = distinct(shas)[-MOST_FILES:]
+        if not made:
+            return []
+        lost = self._shas(*made, "--not", "HEAD", "--branches", "--tags", "--remotes")
+        first = self.began["commit"]
+        old = set(made) - set(self._shas(*made, f"^{first}")) if first else set()
+        kept = [sha for sha in made if sha not in lost and sha not in old]
+        commits = (read_commits(self.folder, "--no-walk=unsorted", *kept) or []) if kept else []
+        if commits and self.start and self._shas("-n1", self.start, f"^{commits[-1].sha}"):
+            return list(map(self._without_older_work, commits))
+        return commits
+
+    def _without_older_work(self, commit: Commit) -> Commit:
+        """One that amends or squashes earlier commits has their files too."""
+        differing = differing_files(self.folder, str(self.start), commit.sha)
+        files = [path for path in commit.files if differing is None or path in differing]
+        return commit._replace(files=files)
+
+    def _has_changed(self, path: str) -> bool:
+        """Whether a file that is uncommitted now is not as it was. If that is unknown, its date."""
+        before = self.began["pendientes"].get(path) if self.began_here else None
+        if before is None and self.began_here and not self.began.get("incompleto"):
+            return True
+        now = stamp(os.path.join(self.folder, path), with_content=before is not None).split()
+        if before is not None:
+            size_and_date, content = before.split()[:2], before.split()[2:]
+            return now[:2] != size_and_date and not (content and now[2:] == content)
+        if self.began_here:
+            self.doubtful.add(path)
+        return now == ["gone"] or int(now[1]) >= self.began["desde"] * 10**9
+
+    def _files(self, states: Mapping[str, str]) -> list[str]:
+        """Of the uncommitted ones, with git's letters for each."""
+        tracked = [path for path, state in states.items() if state != "??"]
+        others = set()
+        if tracked:
+            # In a merge that is not finished, those that the other side changed are its work.
+            others = differing_files(self.folder, "HEAD...MERGE_HEAD") or set()
+            contested = {path for path in others & set(tracked) if states[path][1] != " "}
+            self.doubtful |= contested
+            others -= contested
+        if tracked and self.start and self.start != self.checkout.head:  # after a `reset --soft`
+            differing = differing_files(self.folder, self.start)
+            others |= set() if differing is None else set(tracked) - differing
+        return [path for path in states if path not in others and self._has_changed(path)]
+
+    def work_of_removed_worktrees(self) -> Work:
+        place: Place = {**place_of(self.checkout, self.folder), "pendientes": {}}
+        commits = self._commits(self._made_in_removed_worktrees())
+        return Work(self.checkout, place, commits, [], self.doubtful)
+
+    def work(self) -> Iterator[Work]:
+        """Commits on a branch that the checkout has left are given apart."""
+        states = uncommitted(self.checkout)
+        files = self._files(states or {})
+        place = place_of(self.checkout, self.folder)
+        place["pendientes"] = dict.fromkeys(files[:1], "")  # it only matters whether there are any
+        place["incompleto"] = states is None
+        commits = self._commits([*self._made_in_removed_worktrees(), *self._made_here()])
+        if commits and commits[-1].sha != self.checkout.head:
+            last = commits[-1].sha
+            ask = ("for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
+            branches = (git(self.folder, *ask) or "").split()
+            if branches and self.checkout.branch not in branches:
+                left: Place = {**place, "rama": branches[0], "commit": last, "pendientes": {}}
+                yield Work(self.checkout, left, commits, [], self.doubtful)
+                commits = []
+        yield Work(self.checkout, place, commits, files, self.doubtful)
 
 
-def _changed_since(began: Place, now: Place) -> list[str]:
-    """The uncommitted files that have changed. In a checkout first seen now, their dates tell."""
-    changed = []
-    for path, stamp in now["pendientes"].items():
-        if now["carpeta"] == began["carpeta"]:
-            has_changed = began["pendientes"].get(path) != stamp
-        else:
-            has_changed = stamp == "gone" or int(stamp.split()[1]) >= began["desde"] * 10**9
-        if has_changed:
-            changed.append(path)
-    return changed
-
-
-def _work_in(checkout: Checkout, began: Place) -> Iterator[Work]:
-    """What was done in one checkout. Commits on a branch that it has left are given apart."""
-    place = place_of(checkout, checkout.folder)
-    commits = commits_made(checkout, began)
-    if commits and commits[-1].sha != checkout.head:
-        last = commits[-1].sha
-        ask = ("for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
-        branches = (git(checkout.folder, *ask) or "").split()
-        if branches and checkout.branch not in branches:
-            left: Place = {**place, "rama": branches[0], "commit": last, "pendientes": {}}
-            yield Work(checkout, left, commits, [])
-            commits = []
-    yield Work(checkout, place, commits, _changed_since(began, place))
+def _with_submodules(starts: Iterable[Place]) -> Iterator[Place]:
+    for place in starts:
+        yield place
+        yield from _with_submodules(place.get("submodulos", ()))
 
 
 def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
-    """Ask git about this machine's checkouts that a lease has been in, and about the caller's."""
+    """Ask git about this machine's checkouts that a lease has been in, and last the caller's."""
     seen = [visit.place for visit in visits if visit.reserva == lease.id]
     here = [place for place in seen if place["maquina"] == machine_name()]
     if not here or "desde" not in here[0]:
         return []
-    folders = distinct(place["carpeta"] for place in here if place["repositorio"])[:5]
+    entered = distinct(place["carpeta"] for place in here if place["repositorio"])[:5]
+    starts: dict[str, Place] = {}
+    gone: defaultdict[str, list[str]] = defaultdict(list)  # branches, by their main checkout
+    for place in _with_submodules(place for place in here if place["carpeta"] in entered):
+        if "principal" in place and not os.path.exists(os.path.join(place["carpeta"], ".git")):
+            gone[place["principal"]] += present([place["rama"]])
+        elif "desde" in place:
+            starts.setdefault(place["carpeta"], place)
+    own = around.checkout()
+    others = present(map(around.checkout, [*entered, *starts, *gone]))
     found: list[Work] = []
-    for checkout in distinct(present(map(around.checkout, [*folders, "."]))):
-        entered = (
-            place for place in here if place["carpeta"] == checkout.folder and "desde" in place
-        )
-        found += _work_in(checkout, first_of(entered) or here[0])
+    for checkout in distinct([*(other for other in others if other != own), *present([own])]):
+        began = starts.get(checkout.folder, here[0])
+        inspection = Inspection(checkout, began, gone[checkout.folder])
+        if checkout == own or checkout.folder in (*entered, *starts):
+            found += inspection.work()
+        else:  # it has only received the work of a worktree
+            found.append(inspection.work_of_removed_worktrees())
     return found
+
+
+# --- Where a job's work is: recording it ---
 
 
 def _sharers(tx: Tx, lease: Lease, place: Place) -> dict[int, str]:
@@ -10101,21 +10710,23 @@ def attributed(
 ) -> Iterator[Trace]:
     """A checkout's changes, as this job's traces.
 
-    `mine` and `theirs` are the files and commits known to be this job's, and other jobs'.
+    `mine` and `theirs` are the files and commits known to be this job's, and other jobs'. The
+    smallest changes come first, so that one huge commit cannot crowd the rest out.
     """
+    changes = [
+        [Trace("fichero", repo, path, is_shared or path in work.doubtful) for path in work.files]
+    ]
     for commit in work.commits:
         has_mine = not mine.isdisjoint(commit.files)
         has_theirs = not theirs.isdisjoint(commit.files)
         if commit.sha in theirs or (has_theirs and not has_mine):
             continue
-        is_doubtful = is_shared and (has_theirs or not has_mine)
+        is_unclear = is_shared or commit.sha in work.doubtful
+        is_doubtful = is_unclear and (has_theirs or not has_mine)
         yield Trace("commit", repo, commit.sha, is_doubtful)
-        for path in commit.files:
-            if path not in theirs:
-                yield Trace("fichero", repo, path, is_doubtful)
-    for path in work.files:
-        if path not in theirs:
-            yield Trace("fichero", repo, path, is_shared)
+        changes.append([Trace("fichero", repo, path, is_doubtful) for path in commit.files])
+    for files in sorted(changes, key=len):
+        yield from (file for file in files if file.valor not in theirs)
 
 
 def _record_changes(tx: Tx, lease: Lease, work: Work) -> None:
@@ -10128,21 +10739,28 @@ def _record_changes(tx: Tx, lease: Lease, work: Work) -> None:
     repo = repository(tx, work.checkout).key
     traces = distinct(attributed(work, repo, mine, theirs, bool(sharers)))
     new = [trace for trace in traces if known.isdisjoint({trace, trace._replace(dudoso=False)})]
-    store_traces(tx, lease.nodo, storable(tx, new[:MOST_FILES]))
+    commit_count = sum(trace.clase == "commit" for trace in new)
+    del new[commit_count + MOST_FILES :]
+    store_traces(tx, lease.nodo, storable(tx, new))
     if traces or mine.intersection(work.files):
         store_place(tx, lease, "cambios", work.checkout, work.place)
-    doubtful = [trace.brief for trace in new if trace.dudoso]
-    if doubtful:
+    doubtful = some(trace.brief for trace in new if trace.dudoso)
+    if doubtful and sharers:
         tx.warn(
             f"{some(sharers.values())} shared the checkout {work.checkout.folder}, so telar cannot"
-            f" tell whose these are: {some(doubtful)}. A worktree each avoids that."
+            f" tell whose these are: {doubtful}. A worktree each avoids that."
         )
+    elif doubtful:
+        tx.warn(f"git cannot tell whether these are this job's, so they are doubtful: {doubtful}.")
 
 
 def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
     if found:
         store_place(tx, lease, "fin", found[-1].checkout, public(found[-1].place))
     for work in found:
+        if work.place.get("incompleto"):
+            folder = work.checkout.folder
+            tx.warn(f"`git status` failed or was slow in {folder}, so only commits were recorded.")
         if work.commits or work.files:
             _record_changes(tx, lease, work)
 
@@ -10242,9 +10860,8 @@ def required_checkout(around: Surroundings, path: str = ".") -> Checkout:
     if checkout := around.checkout(path):
         return checkout
     where = "This folder" if path == "." else path
-    raise BadInput(
-        f"{where} is in no git checkout that `git` can read.", "Check it with `git status`."
-    )
+    remedy = around.git_fault(path) or "Check it with `git status`."
+    raise BadInput(f"{where} is in no git checkout that `git` can read.", remedy)
 
 
 @command("repo", GRAPH, FREE, show_repository)
@@ -10987,14 +11604,6 @@ def vault_id(tx: Tx) -> str | None:
     return found
 
 
-def _why_no_key() -> str:
-    if os.environ.get("TELAR_CLAVE"):
-        return "TELAR_CLAVE is another key"
-    if read_key_file().is_damaged:
-        return f"{home_path('clave')} is damaged"
-    return "this machine does not have it"
-
-
 def _first_key(tx: Tx) -> bytes:
     """The one in TELAR_CLAVE, or else a new one."""
     if os.environ.get("TELAR_CLAVE"):
@@ -11017,7 +11626,7 @@ def vault_key(tx: Tx, create: bool = False) -> bytes:
     if wanted in keys:
         return keys[wanted]
     if wanted:
-        cause = f"it needs the key with id {wanted}, and {_why_no_key()}"
+        cause = f"it needs the key with id {wanted}, and {why_no_key()}"
         raise TelarError(f"The vault cannot decrypt: {cause}.", KEY_REMEDY)
     if not create:
         remedy = f"It gets one with the first {suggest('boveda guardar', 'NOMBRE')}."
@@ -11505,7 +12114,7 @@ def open_reminder(tx: Tx, number: int) -> Row:
         job = tx.value(ask, number)
         fate = f"made it into the job {job}" if job else "finished it"
         raise Conflict(f"Reminder {number} is over: {reminder['sesion']} {fate}.", remedy)
-    return reminder
+    return reminder | {"texto": storable(tx, reminder["texto"])}  # it is about to be copied
 
 
 def finish_reminder(tx: Tx, reminder: Row, repeat: bool = True) -> Finished:
@@ -11673,6 +12282,16 @@ def missing_approvals(tx: Tx, job: int, rules: Iterable[Rule]) -> list[Refused]:
     return missing
 
 
+def ungranted_requests(tx: Tx, job: int) -> list[Refused]:
+    """A refusal for each person who was last asked, and whose approval does not stand now."""
+    ask = """SELECT n.raiz FROM aprobacion a JOIN nodo n ON n.id = a.persona WHERE a.nodo = %(job)s
+        AND a.alta = (SELECT MAX(alta) FROM aprobacion WHERE nodo = %(job)s AND NOT concedida)"""
+    granted = {consent.persona for consent in approvals(tx, job) if consent.concedida}
+    people = load(tx, set(tx.column(ask, job=job)) - granted).values()
+    remedy = f"Read why with {suggest('contexto')}. To ask again: {suggest('pedir', ...)}."
+    return [Refused(f"{person.nombre} has not granted what it asked", remedy) for person in people]
+
+
 def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Holding:
     """Park the job until they answer. Whatever was approved before no longer counts."""
     job = get(tx, lease.nodo)
@@ -11683,10 +12302,10 @@ def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Hold
     tx.close("aprobacion", "nodo = %s", job.id)
     commands = []
     for person in people:
-        tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
+        request = tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
         link(tx, job, "bloqueado_por", person)
-        commands.append(command_line("aprobar", job.ref, como=person.ref))
-    note = f"Released by {lease.sesion}, to wait for the approval of {names_of(people)}"
+        commands.append(command_line("aprobar", job.ref, como=person.ref, peticion=request))
+    note = f"Released by {lease.holder}, to wait for the approval of {names_of(people)}"
     return {**end_lease(tx, lease, note), "personas": names_of(people), "ordenes": commands}
 
 
@@ -11696,6 +12315,13 @@ def _end_requests(tx: Tx, job: Node, requests: list[Consent], cause: str) -> Job
     waits = links(tx, [job.id], ["bloqueado_por"])
     close_links(tx, (edge for edge in waits if edge.target in people))
     return {"liberados": freed_jobs(settle(tx, [job.id], cause)), "trabajo": get(tx, job.id)}
+
+
+def require_current(job: Node, request: int | None, standing: Collection[int], done: str) -> None:
+    """For --peticion: an answer must land on what the person read, or on nothing."""
+    if request is not None and request not in standing:
+        message = f"Request {request} of {job.nombre} no longer stands, so nothing was {done}."
+        raise Conflict(message, f"{suggest('bandeja')} shows what is asked now.")
 
 
 def _refuse_approver(tx: Tx, job: Node, person: Node, was_asked: bool) -> None:
@@ -11714,25 +12340,24 @@ def approve(tx: Tx, job: Node, person: Node, request: int | None) -> Answered:
     """Approve what was asked of this person or, if nothing was, the job as it stands."""
     require_open(job)
     theirs = [consent for consent in approvals(tx, job.id) if consent.persona == person.id]
-    if request is not None and request not in [consent.id for consent in theirs]:
-        message = f"Request {request} of {job.nombre} no longer stands, so nothing was approved."
-        raise Conflict(message, f"{suggest('bandeja')} shows what is asked now.")
+    require_current(job, request, [consent.id for consent in theirs], "approved")
     _refuse_approver(tx, job, person, was_asked=bool(theirs))
     if theirs and theirs[-1].concedida:
         remedy = f"{suggest('contexto', job.ref)} shows what."
         raise Conflict(f"{person.nombre} has already approved {job.nombre}.", remedy)
     as_it_stands = "\n".join([job.titulo, *task_texts(tx, job)])
-    text = theirs[-1].texto if theirs else as_it_stands[: MAX_TEXT // 4]
+    text = storable(tx, theirs[-1].texto if theirs else as_it_stands[: MAX_TEXT // 4])
     tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=True, texto=text)
     add_note(tx, job.id, f"{person.nombre} approved {approval_quote(text)}")
     change = _end_requests(tx, job, theirs, f"approved by {person.nombre}")
     return {**change, "persona": person, "texto": text}
 
 
-def reject(tx: Tx, job: Node, person: Node) -> Answered:
-    """One refusal ends every request and approval, and the job goes back to the queue."""
+def reject(tx: Tx, job: Node, person: Node, request: int | None) -> Answered:
+    """One refusal ends every request and approval. Whoever holds the job gets it as a message."""
     standing = approvals(tx, job.id)
     theirs = [consent for consent in standing if consent.persona == person.id]
+    require_current(job, request, [consent.id for consent in theirs], "rejected")
     if not theirs:
         remedy = f"{suggest('cola')} shows who is being waited for."
         raise Conflict(f"{job.nombre} asks nothing of {person.nombre}.", remedy)
@@ -11747,6 +12372,9 @@ def show_request(result: Holding) -> Iterator[str]:
     yield f"{job.nombre} waits for the approval of {result['personas']}, and is no longer yours."
     commands = " and ".join(f"`{line}`" for line in result["ordenes"])
     yield f"  They run {commands}. Then take it again: `{command_line('reservar', job.ref)}`."
+
+
+REQUEST = opt("Exit 4 unless this is still what it asks. `bandeja` gives the number.", NUMBER)
 
 
 @command("pedir", CHECKS, ACTIVE, show_request)
@@ -11778,7 +12406,7 @@ def cmd_aprobar(
     tx: Tx,
     trabajo: str = arg(JOB),
     motivo: str | None = opt("A remark for whoever does it.", REASON),
-    peticion: int | None = opt("Exit 4 unless this is still what it asks.", NUMBER),
+    peticion: int | None = REQUEST,
 ) -> Answered:
     """Approve what a job asked to do. A person's act.
 
@@ -11797,13 +12425,18 @@ def cmd_aprobar(
     headed("{persona.nombre} rejected what {trabajo.nombre} asked to do.", show_freed),
 )
 def cmd_rechazar(
-    tx: Tx, trabajo: str = arg(JOB), motivo: str = opt("Why not.", REASON)
+    tx: Tx,
+    trabajo: str = arg(JOB),
+    motivo: str = opt("Why not.", REASON),
+    peticion: int | None = REQUEST,
 ) -> Answered:
     """Refuse what a job asked to do. A person's act.
 
+    It also withdraws an approval, and the hooks then stop the job's holder at its next call.
     $ telar rechazar clean-up-orders --como ana --motivo "Back it up first"
     """
-    return reject(tx, find(tx, trabajo, "trabajo"), get(tx, require_person(tx, "Rejecting")))
+    job = find(tx, trabajo, "trabajo")
+    return reject(tx, job, get(tx, require_person(tx, "Rejecting")), peticion)
 
 
 # --- Measures ---
@@ -11869,7 +12502,7 @@ def run_measure(
     ran = run_limited(["/bin/sh", "-c", measure["orden"]], seconds, secrets, folder)
     passed, shown = judge(measure, ran)
     output = "\n".join(present([ran.out.strip(), ran.err.strip()]))
-    if passed or output == shown or "PRIVATE KEY" in output:
+    if passed or output == shown or "PRIVATE KEY" in output:  # its header may have been cut off
         output = ""
     return {**measure, "pasa": passed, "valor": shown, "salida": output}
 
@@ -11914,14 +12547,15 @@ def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refuse
 
 def failed_measures(tx: Tx, job: int) -> list[Failure]:
     """Those whose last run failed."""
-    ask = """SELECT m.regla, m.puesto, m.pasa, r.id, r.texto, r.fecha, r.sesion, l.cuerpo
+    ask = f"""SELECT m.regla, m.puesto, m.pasa, r.id, r.texto, r.fecha, r.sesion, l.cuerpo,
+            {person_behind("r.alta")}
         FROM medicion m JOIN linea r ON r.id = m.linea
         LEFT JOIN lugar l ON l.alta = m.alta AND l.clase = 'medida'
         WHERE m.nodo = %s AND m.baja IS NULL ORDER BY m.id"""
     latest: dict[tuple[int, int], Failure | None] = {}
-    for rule, position, passed, line, text, moment, session, body in tx.tuples(ask, job):
+    for rule, position, passed, line, text, moment, session, body, who in tx.tuples(ask, job):
         place = body and json.loads(body)
-        failure = Failure(id=line, texto=text, fecha=moment, sesion=session, lugar=place)
+        failure = Failure(id=line, texto=text, fecha=moment, sesion=session, como=who, lugar=place)
         latest[rule, position] = None if passed else failure
     return present(latest.values())
 
@@ -11959,15 +12593,16 @@ def verify(
         if plan.lease and (lease is None or lease.id != plan.lease.id):
             message = f"{plan.lease.nombre} was given back while its measures ran."
             raise Refused(message, f"Run {suggest('verificar')} again.")
+        runs.update(storable(tx, runs))
         record_measures(tx, plan.job, runs, plan.last_change)
         if runs and folder and plan.lease:
-            store_place(tx, plan.lease, "medida", checkout, place_of(checkout, folder, look=False))
+            store_place(tx, plan.lease, "medida", checkout, place_of(checkout, folder))
         return visits_of(tx, plan.job)
 
     plan = call.transact(read, writing=False)
     folder = call.around.folder
     checkout = call.around.checkout()
-    runs = {}
+    runs: dict[MeasureKey, Measured] = {}
     for key, measure in plan.measures.items():
         runs[key] = run_measure(measure, seconds, plan.secrets, folder)
     visits = call.transact(record)
@@ -12088,7 +12723,7 @@ def record_check(
     changers = sorted({event["sesion"] for event in events if event["clase"] != "confirmado"})
     faults = []
     if seen is None:
-        faults.append(f"it cannot be looked at again ({trouble})")
+        faults.append(f"it cannot be looked at again ({storable(tx, trouble)})")
     elif seen != snapshot["huella"]:
         faults.append("its content differs")
     if changers:
@@ -12312,6 +12947,7 @@ class Queued(Card):
 
 class Taken(Card):
     sesion: str
+    como: str | None
     hasta: datetime
     visto: datetime
 
@@ -12408,8 +13044,15 @@ def taken_jobs(tx: Tx, limit: int, chosen: Selection) -> Page[Taken]:
     nodes = load(tx, (lease.nodo for lease in up_to(limit, leases)))
     taken: list[Taken] = []
     for lease in up_to(limit, leases):
-        card = nodes[lease.nodo].card()
-        taken.append({**card, "sesion": lease.sesion, "hasta": lease.hasta, "visto": lease.visto})
+        taken.append(
+            {
+                **nodes[lease.nodo].card(),
+                "sesion": lease.sesion,
+                "como": lease.como,
+                "hasta": lease.hasta,
+                "visto": lease.visto,
+            }
+        )
     return taken, len(leases)
 
 
@@ -12459,8 +13102,8 @@ def _queue_notes(job: Queued, now: datetime) -> str:
 
 
 def _held_line(job: Taken, result: Queue) -> str:
-    holder = job["sesion"]
-    if holder == result["sesion"]:
+    holder = writer_of(job)
+    if job["sesion"] == result["sesion"]:
         holder += " (you)"
     seen = ago(job["visto"], result["ahora"])
     return f"  {job['nombre']}: {holder} until {when(job['hasta'])}, seen {seen}"
@@ -12559,6 +13202,7 @@ class Resource(Reached):
 class Sharer(TypedDict):
     trabajo: str
     sesion: str
+    como: str | None
     hasta: datetime
     recursos: list[str]
 
@@ -12587,6 +13231,7 @@ class OwnLog(TypedDict):
 class Briefing(OwnLog, Traces):
     trabajo: Detailed
     sesion: str | None
+    como: str | None
     hasta: datetime | None
     parte_de: list[Node]
     bloqueado_por: list[Node]
@@ -12665,7 +13310,7 @@ class Scope:
 
 def _log_for_briefing(tx: Tx, scope: Scope) -> list[Line]:
     """What it and its parents ask, its outcomes, its latest steps, and why it was given back."""
-    select = f"SELECT r.nodo, {LINE_COLUMNS}, {LINE_PERSON} FROM linea r"
+    select = f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r"
     ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
         UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN {OUTCOME_LINES}
         UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN {ROUTINE_LINES} AND r.auto = 0
@@ -12736,7 +13381,13 @@ def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
         shared[job].append(scope.nodes[resource].nombre)
     for job, names in shared.items():
         lease = holders(tx)[job]
-        yield Sharer(trabajo=lease.nombre, sesion=lease.sesion, hasta=lease.hasta, recursos=names)
+        yield {
+            "trabajo": lease.nombre,
+            "sesion": lease.sesion,
+            "como": lease.como,
+            "hasta": lease.hasta,
+            "recursos": names,
+        }
 
 
 # --- The briefing: choosing earlier jobs ---
@@ -12859,6 +13510,7 @@ def _job_entries(
     """Each job's last result and decisions; and whether a linked one has more decisions."""
     ask = f"""SELECT * FROM (
         SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
+            {person_behind("r.alta")},
             ROW_NUMBER() OVER (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto
         FROM linea r WHERE r.nodo IN %s AND r.tipo IN {OUTCOME_LINES}
     ) x WHERE puesto <= IF(tipo = 'decision', {LINES_PER_EARLIER_JOB + 1}, 1)
@@ -13069,6 +13721,7 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
     return {
         "trabajo": {**summarised(tx, node), "version": node.version},
         "sesion": lease.sesion if lease else None,
+        "como": lease.como if lease else None,
         "hasta": lease.hasta if lease else None,
         "parte_de": scope.linked(job, "parte_de"),
         "bloqueado_por": blockers_of(tx, node),
@@ -13150,7 +13803,7 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
     yield Heading(f"TRABAJO {job['id']} {named(job)}")
     yield f"  {job_status(job, result['ahora'])}"
     if result["hasta"]:
-        yield f"  Held by {result['sesion']} until {when(result['hasta'], zoned=True)}."
+        yield f"  Held by {writer_of(result)} until {when(result['hasta'], zoned=True)}."
     else:
         yield "  Nobody holds it."
     related = {
@@ -13206,7 +13859,7 @@ def _resource_lines(result: Briefing) -> Iterator[str]:
 
 def _sharing_lines(result: Briefing) -> Iterator[str]:
     for other in result["compartidos"]:
-        holder = f"held by {other['sesion']} until {when(other['hasta'])}"
+        holder = f"held by {writer_of(other)} until {when(other['hasta'])}"
         yield Alert(f"  Also using {some(other['recursos'])} now: {other['trabajo']}, {holder}.")
 
 
@@ -13498,10 +14151,10 @@ def _refuse_unless_free(tx: Tx, job: Node, previous: Lease | None) -> None:
 
 def _end_lapsed_lease(tx: Tx, lease: Lease) -> None:
     tx.close("reserva", "id = %s", lease.id)
-    note = f"The lease of {lease.sesion} lapsed at {when(lease.hasta, zoned=True)}"
+    note = f"The lease of {lease.holder} lapsed at {when(lease.hasta, zoned=True)}"
     add_note(tx, lease.nodo, note)
     lapse = f"its lease lapsed at {when(lease.hasta)}"
-    tx.warn(f"{lease.sesion} held this job until {lapse}; its work may be half done.")
+    tx.warn(f"{lease.holder} held this job until {lapse}; its work may be half done.")
 
 
 def reserve(
@@ -13530,8 +14183,10 @@ def reserve(
         "avisado": tx.change,
     }
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
+    if tx.person:
+        lease = lease._replace(como=someone(tx))
     update_node(tx, [job.id], estado="abierto", sin_empezar=False)
-    add_note(tx, job.id, f"Reserved by {tx.session} until {when(end, zoned=True)}")
+    add_note(tx, job.id, f"Reserved by {lease.holder} until {when(end, zoned=True)}")
     if place:
         store_place(tx, lease, "inicio", checkout, place)
     return lease, rules
@@ -13539,7 +14194,7 @@ def reserve(
 
 def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
     tx.write("UPDATE reserva SET hasta = %s WHERE id = %s", until, lease.id)
-    add_note(tx, lease.nodo, f"Renewed by {lease.sesion} until {when(until, zoned=True)}")
+    add_note(tx, lease.nodo, f"Renewed by {lease.holder} until {when(until, zoned=True)}")
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
 
 
@@ -13575,11 +14230,11 @@ def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> 
         message = f"{lease.sesion} has taken {lease.nombre} since then."
         raise Conflict(message, f"{suggest('cola')} shows who holds what.")
     if lease.sesion == tx.session:
-        return end_lease(tx, lease, f"Released by {lease.sesion}")
+        return end_lease(tx, lease, f"Released by {lease.holder}")
     person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
     if not reason:
         raise BadInput("Taking a job from its holder needs a reason.", 'Add --motivo "…".')
-    return end_lease(tx, lease, f"Taken from {lease.sesion} by {person.nombre}")
+    return end_lease(tx, lease, f"Taken from {lease.holder} by {person.nombre}")
 
 
 def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime | None) -> Blocked:
@@ -13591,15 +14246,17 @@ def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime
     tx.close("reserva", "id = %s", lease.id)
     if job.estado == "bloqueado":  # so the link wrote no line with the reason
         add_note(tx, job.id, f"Also blocked by {blocker.nombre}")
-    add_line(tx, job.id, "accion", f"Released by {lease.sesion}", auto=True)
+    add_line(tx, job.id, "accion", f"Released by {lease.holder}", auto=True)
     review = review or today_at(tx.now + timedelta(days=3), DAY_END)
     reminder = add_reminder(tx, job, review, f"Chase {blocker.nombre}: {reason}", chase=True)
     return {"trabajo": get(tx, job.id), "por": blocker, "aviso": reminder}
 
 
-def unblock(tx: Tx, job: Node, person: Node | None) -> JobChange:
-    """End a job's wait on one person, or on all."""
+def unblock(tx: Tx, job: Node, person: Node | None, request: int | None) -> JobChange:
+    """End a job's wait on one person, or on all. A question goes by the number of its link."""
     waits = links(tx, [job.id], ["bloqueado_por"])
+    require_current(job, request, [edge.id for edge in waits], "answered")
+    waits = [edge for edge in waits if request in (None, edge.id)]
     people = of_type("persona", load(tx, targets(waits)).values())
     if person:
         people = [awaited for awaited in people if awaited.id == person.id]
@@ -13661,7 +14318,7 @@ def cmd_reservar(
         return later(briefed)
 
     checkout = call.around.checkout()
-    place = place_of(checkout, call.around.folder) if call.around.folder else None
+    place = starting_place(checkout, call.around.folder) if call.around.folder else None
     return call.transact(work)
 
 
@@ -13694,9 +14351,9 @@ def append_line(tx: Tx, node: int, kind: LineType, text: str) -> None:
 
     It locks, writes and commits in one round trip, so no other writer waits for a slow network.
     """
-    if len(text) > 4000:  # its index would not fit one round trip
+    # A long one's index would not fit one round trip, and a warning needs the line's number.
+    if screen(tx, text) or len(text) > 4000:
         raise NeedsLock
-    screen(tx, text)
     if kind not in ROUTINE_LINES:
         change = tx.last_change + 1
         remember_jobs(tx, [node], change, unsent=[JobText(node, kind, 0, text[:2000], change)])
@@ -13742,6 +14399,8 @@ def cmd_log(
             logged = Logged(id=0, tipo=tipo, nodo=lease.nodo, nombre=lease.nombre)
         else:
             node = usable(tx, find(tx, en))
+            if tipo == "encargo":  # nobody would ever read it
+                require_open(node)
             logged = Logged(id=0, tipo=tipo, nodo=node.id, nombre=node.nombre)
         if tx.writing:
             logged["id"] = add_line(tx, logged["nodo"], tipo, texto)
@@ -13794,7 +14453,7 @@ def cmd_soltar(
     "guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded.")
 )
 def cmd_guardia(
-    tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs.")
+    tx: Tx, aprobado: bool = opt("Also demand every approval that the job needs, or asked for.")
 ) -> Holding:
     """Exit 0 if you hold a job and know its rules.
 
@@ -13803,7 +14462,10 @@ def cmd_guardia(
     $ telar guardia && ./deploy.sh
     """
     lease = guard(tx)
-    missing = missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo)) if aprobado else []
+    missing = []
+    if aprobado:
+        missing = missing_approvals(tx, lease.nodo, enforced_rules(tx, lease.nodo))
+        missing += ungranted_requests(tx, lease.nodo)
     if missing:
         raise Refused(f"{lease.nombre} cannot go ahead: {missing[0].message}.", missing[0].remedy)
     return {
@@ -13842,12 +14504,13 @@ def cmd_desbloquear(
     trabajo: str = arg(JOB),
     motivo: str = opt("What the person answered.", REASON),
     por: str | None = opt("End only the wait on this person.", A_PERSON),
+    peticion: int | None = REQUEST,
 ) -> JobChange:
     """End a job's wait on a person.
 
     $ telar desbloquear renovar-certificado --motivo "Ana added the record"
     """
-    return unblock(tx, find(tx, trabajo, "trabajo"), maybe_find(tx, por, "persona"))
+    return unblock(tx, find(tx, trabajo, "trabajo"), maybe_find(tx, por, "persona"), peticion)
 
 
 # --- Closing, discarding and retiring ---
@@ -13943,6 +14606,10 @@ class ClosingChecks:
         if not self.result.strip():
             yield BadInput("it has no result", 'Say what came of it, with --resultado "…".')
         yield from self._open_waits()
+        yield from self.unmet_requirements()
+
+    def unmet_requirements(self) -> Iterator[Refused]:
+        """What its procedures and rules ask, and it lacks."""
         yield from self._unverified_procedures()
         rules = enforced_rules(self.tx, self.job.id)
         yield from missing_approvals(self.tx, self.job.id, rules)
@@ -13958,6 +14625,16 @@ class ClosingChecks:
         remedy = " ".join(distinct(error.remedy for error in missing))
         failure = type(missing[0])
         raise failure(f"{self.job.nombre} cannot be closed:", remedy, causes, faltan=causes)
+
+
+def jobs_with_requirements(tx: Tx, jobs: Collection[int]) -> set[int]:
+    """Those of these that follow a procedure, or that a rule asks something of."""
+    ask = f"""{governing()} SELECT g.semilla
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} WHERE {IS_ENFORCED}"""
+    governed = set(tx.column(ask, jobs))
+    if None in governed:  # a general rule
+        return set(jobs)
+    return governed | set(origins(links(tx, jobs, ["sigue"])))
 
 
 def _settle_around(
@@ -14272,6 +14949,7 @@ class Relation(TypedDict):
 class Holder(TypedDict):
     id: int
     sesion: str
+    como: str | None
     hasta: datetime
     viva: bool
 
@@ -14288,6 +14966,7 @@ class Particulars(TypedDict, total=False):
 class Description(Detailed, Particulars, Traces):
     creado: datetime
     autor: str
+    como: str | None  # the person who made it, if one did
     alias: list[Row]  # id, texto and alcance
     fusionados: list[str]
     relaciones: list[Relation]
@@ -14302,9 +14981,48 @@ class Description(Detailed, Particulars, Traces):
     ahora: datetime
 
 
+class Verdict(TypedDict):
+    """Something that later befell a fact."""
+
+    clase: Literal["confirmado", "reemplazado", "descartado", "retirado"]
+    por: int | None  # the fact that took its place
+    fecha: datetime
+    sesion: str
+    como: str | None
+    motivo: str | None
+
+
+@typing.final
+class FactStory(Slotted):
+    registro: Literal["dato"]
+    id: int
+    nodo: Node
+    valor: str
+    estado: Certainty
+    evidencia: Evidence
+    fuente: str | None
+    cita: str | None
+    registrado: datetime
+    sesion: str
+    como: str | None
+    trabajo: Node | None
+    juicios: list[Verdict]
+
+
+@typing.final
+class LineStory(Written):
+    registro: Literal["linea"]
+    nodo: Node
+    tipo: LineType
+    auto: bool
+
+
+Seen = Description | FactStory | LineStory
+
+
 @typing.final
 class Descriptions(TypedDict):
-    nodos: list[Description]
+    nodos: list[Seen]
 
 
 class Parts(TypedDict):
@@ -14409,8 +15127,13 @@ def _particulars(tx: Tx, job: Node) -> Particulars:
     holder = None
     lease = latest_lease(tx, "nodo", job.id)
     if lease and not lease.baja:
-        is_live = lease.live(tx.now)
-        holder = Holder(id=lease.id, sesion=lease.sesion, hasta=lease.hasta, viva=is_live)
+        holder = Holder(
+            id=lease.id,
+            sesion=lease.sesion,
+            como=lease.como,
+            hasta=lease.hasta,
+            viva=lease.live(tx.now),
+        )
     visits = visits_of(tx, job.id)
     seen_in = []
     if visits:
@@ -14450,6 +15173,7 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
         "version": node.version,
         "creado": node.creado,
         "autor": node.autor,
+        "como": tx.value(f"SELECT {person_behind('%s')}", node.alta),
         "alias": tx.rows(aliases, [node.id]),
         "fusionados": tx.column(merged, node.id),
         "relaciones": relations,
@@ -14466,6 +15190,59 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
     if past:
         result["historia"], result["omitidos"]["historia"] = _past(tx, node, limit)
     return result
+
+
+def fact_story(tx: Tx, number: int) -> FactStory:
+    fact = get_fact(tx, number)
+    who = f"c.fecha, c.sesion, {person_behind('c.id')}, c.motivo"
+    verdicts = f"""SELECT j.clase, j.por, {who} FROM juicio j JOIN cambio c ON c.id = j.alta
+            WHERE j.dato = %(fact)s
+        UNION SELECT 'retirado', NULL, {who} FROM dato d JOIN cambio c ON c.id = d.baja
+            WHERE d.id = %(fact)s
+        ORDER BY fecha"""
+    return {
+        "registro": "dato",
+        "id": fact.id,
+        "nodo": get(tx, fact.nodo),
+        "predicado": fact.predicado,
+        "aspecto": fact.aspecto or None,
+        "valor": fact.valor,
+        "estado": fact_states(tx, {fact.id: fact.nodo}).get(fact.id, "no_vigente"),
+        "evidencia": fact.evidence(),
+        "fuente": fact.fuente,
+        "cita": fact.cita,
+        "registrado": fact.registrado,
+        "sesion": fact.sesion,
+        "como": fact.como,
+        "trabajo": get(tx, fact.trabajo) if fact.trabajo else None,
+        "juicios": tx.rows(verdicts, fact=fact.id),
+    }
+
+
+def line_story(tx: Tx, number: int) -> LineStory:
+    ask = f"""SELECT 'linea' AS registro, n.raiz AS nodo, {LINE_COLUMNS}
+        FROM linea r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s"""
+    lines: list[LineStory] = with_nodes(tx, list(map(as_line, tx.rows(ask, number))), "nodo")
+    if not lines:
+        remedy = f"{suggest('ver', 'NODO')} shows a node's log, with the number of each line."
+        raise NotFound(f"There is no log line L{number}.", remedy)
+    return lines[0]
+
+
+def look_at(tx: Tx, texts: Sequence[str], limit: int, past: bool, archive: bool) -> list[Seen]:
+    """Each node, fact or line that these name, once."""
+    names = Names(tx).read(texts)
+    found: dict[Reference | int, Seen] = {}
+    for text in texts:
+        record = reference_in(text)
+        if record is None:
+            node = names.one(text)
+            found[node.id] = describe(tx, node, limit, past, archive)
+        elif record.table == "dato":
+            found[record] = fact_story(tx, record.id)
+        else:
+            found[record] = line_story(tx, record.id)
+    return list(found.values())
 
 
 def progress_of(tx: Tx, jobs: Collection[int]) -> dict[int, Parts]:
@@ -14551,7 +15328,7 @@ def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     source = f"""FROM ({reach(back=SCOPE)} SELECT id FROM w) k
         STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id
         STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"""
-    select = "r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo"
+    select = f"r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo, {person_behind('r.alta')}"
     found, total = tx.page(select, source, "r.fecha DESC, r.id DESC", limit, seeds)
     decisions = with_nodes(tx, found[::-1], "nodo")
     return Reasons(nodo=node, motivo=node.cuerpo.get("motivo"), decisiones=decisions, total=total)
@@ -14655,7 +15432,7 @@ def _job_head(job: Description) -> Iterator[str]:
     lease = job["reserva"]
     if lease:
         how = "Held by" if lease["viva"] else "Lapsed lease of"
-        yield f"  {how} {lease['sesion']} until {when(lease['hasta'])}."
+        yield f"  {how} {writer_of(lease)} until {when(lease['hasta'])}."
     for blocker in job["bloqueado_por"]:
         yield Alert(f"  Blocked by {named(blocker)}")
 
@@ -14664,7 +15441,8 @@ def _node_head(node: Description) -> Iterator[str]:
     yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
     if node["tipo"] == "trabajo":
         yield from _job_head(node)
-    yield f"  version {node['version']} · made {when(node['creado'])} by {node['autor']}"
+    maker = node["como"] or node["autor"]
+    yield f"  version {node['version']} · made {when(node['creado'])} by {maker}"
     if node.get("general"):
         yield "  general: it governs every job"
     yield from rule_details(node, "  ")
@@ -14708,14 +15486,44 @@ def show_node(node: Description) -> Iterator[str]:
         yield from section("HISTORIA", left_out(omitted["historia"], "  ") + events)
 
 
-def show_nodes(result: Description | Descriptions) -> Iterator[str]:
+def _verdict_line(verdict: Verdict) -> str:
+    what = word_tables("history")["verdicts"][verdict["clase"]].format(other=verdict["por"])
+    line = f"  {what} [{writer_of(verdict)}, {when(verdict['fecha'])}]"
+    return f"{line}: {verdict['motivo']}" if verdict["motivo"] else line
+
+
+def show_fact(fact: FactStory) -> Iterator[str]:
+    node = fact["nodo"]
+    yield Heading(f"#{fact['id']} {slot_name(fact)} of {node.tipo} {named(node)}")
+    yield f"  {fact['valor']}"
+    noted = f"noted by {writer_of(fact)} on {when(fact['registrado'])}"
+    if fact["trabajo"]:
+        noted += f", during {fact['trabajo'].nombre}"
+    yield f"  {fact['estado']} · {fact['evidencia']} · {noted}"
+    if fact["fuente"]:
+        yield ": ".join(present([f"  fuente {fact['fuente']}", fact["cita"]]))
+    yield from map(_verdict_line, fact["juicios"])
+
+
+def show_seen(seen: Seen) -> Iterator[str]:
+    if "registro" not in seen:
+        yield from show_node(seen)
+    elif seen["registro"] == "dato":
+        yield from show_fact(seen)
+    else:
+        node = seen["nodo"]
+        yield Heading(f"L{seen['id']} {seen['tipo']} of {node.tipo} {named(node)}")
+        yield f"  {when(seen['fecha'])} [{writer_of(seen)}]: {seen['texto']}"
+
+
+def show_nodes(result: Seen | Descriptions) -> Iterator[str]:
     if "nodos" not in result:
-        yield from show_node(result)
+        yield from show_seen(result)
         return
-    for position, node in enumerate(result["nodos"]):
+    for position, seen in enumerate(cast(Descriptions, result)["nodos"]):
         if position:
             yield ""
-        yield from show_node(node)
+        yield from show_seen(seen)
 
 
 def _listed_state(node: Entry, now: datetime) -> str:
@@ -14757,7 +15565,7 @@ def show_origins(result: Origins) -> Iterator[str]:
         if job["cerrado"]:
             head += f", {when(job['cerrado'])}"
         if job["dudoso"]:
-            head += " (it shared the checkout, so this may be another job's change)"
+            head += " (doubtful: this may be another's change)"
         yield head
         for line in decisions[job["id"]]:
             yield f"    L{line['id']} decision: {clip(line['texto'], 400)}"
@@ -14779,7 +15587,7 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
         if not are_all_its_own:
             yield f"  in {clip(named(node), 200)}"
         for line in lines:
-            yield f"    L{line['id']} {when(line['fecha'])} [{line['sesion']}]: {line['texto']}"
+            yield f"    L{line['id']} {when(line['fecha'])} [{writer_of(line)}]: {line['texto']}"
     if not result["decisiones"]:
         yield "  No decision has been logged on it, or by a job that worked with it."
 
@@ -14807,15 +15615,16 @@ def cmd_ver(
     historia: bool = opt("Add every version and change."),
     limite: int = rows_shown(200),
     archivo: bool = ARCHIVE,
-) -> Description | Descriptions:
+) -> Seen | Descriptions:
     """Show nodes, with their facts, links and log.
 
     A node is named by its number, its name, an exact alias or its whole title; - reads names from
-    stdin.
+    stdin. '#7', in quotes, shows that fact, and L7 that log line.
 
     $ telar ver web1 --historia
+    $ telar ver '#7' L42
     """
-    found = [describe(tx, node, limite, historia, archivo) for node in find_all(tx, nodo)]
+    found = look_at(tx, nodo, limite, historia, archivo)
     return found[0] if len(nodo) == 1 else Descriptions(nodos=found)
 
 
@@ -14901,6 +15710,7 @@ def cmd_cambios(
 
 class Drawn(Card):
     sesion: str | None
+    como: str | None
     hasta: datetime | None
     por: int | None  # the node that led to it from the centre
 
@@ -14957,9 +15767,10 @@ def _surroundings(tx: Tx, centre: Node, chosen: Selection) -> dict[int, int]:
 
 
 def _drawn(node: Node, lease: Lease | None, way: int | None) -> Drawn:
+    card: Drawn = {**node.card(), "sesion": None, "como": None, "hasta": None, "por": way}
     if lease:
-        return {**node.card(), "sesion": lease.sesion, "hasta": lease.hasta, "por": way}
-    return {**node.card(), "sesion": None, "hasta": None, "por": way}
+        card |= {"sesion": lease.sesion, "como": lease.como, "hasta": lease.hasta}
+    return card
 
 
 def _edges_among(tx: Tx, nodes: Collection[int], relations: Sequence[str]) -> Iterator[Edge]:
@@ -14993,7 +15804,7 @@ def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection)
 
 def map_status(card: Drawn, now: datetime) -> str:
     if card["sesion"]:
-        return f"{state_of(card)}, held by {clip(card['sesion'], 24)}"
+        return f"{state_of(card)}, held by {clip(writer_of(card), 24)}"
     if card["tipo"] == "trabajo":
         return ", ".join(present([state_of(card), deferral(card, now)]))
     return card["tipo"] if card["estado"] == "vigente" else f"{card['tipo']}, {card['estado']}"
@@ -15498,13 +16309,21 @@ def unlogged_work(tx: Tx, lease: Lease) -> tuple[str, bool]:
 
 
 def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
-    """What others have asked of the holder during this lease, by the key under which it is told."""
-    ask = f"""SELECT {LINE_COLUMNS}, {LINE_PERSON} FROM linea r
-        WHERE nodo = %s AND tipo = 'encargo' AND alta > %s AND sesion NOT IN %s
+    """What others have asked of the holder during this lease, or withdrawn their approval of.
+
+    Each goes by the key under which it is told.
+    """
+    lines = f"SELECT {LINE_COLUMNS} FROM linea r WHERE nodo = %(job)s AND alta > %(began)s"
+    ask = f"""{lines} AND tipo = 'encargo' AND sesion NOT IN %(own)s
+        UNION ALL {lines} AND tipo = 'accion' AND auto = 1
+            AND (SELECT orden FROM cambio WHERE id = r.alta) = 'rechazar'
         ORDER BY id DESC LIMIT 10"""
+    found = tx.rows(ask, job=lease.nodo, began=lease.alta, own=[lease.sesion, tx.session])
     messages = {}
-    for line in reversed(tx.rows(ask, lease.nodo, lease.alta, [lease.sesion, tx.session])):
+    for line in reversed(found):
         text = f"  A message for {lease.nombre}, from {writer_of(line)}: {line['texto']}"
+        if line["auto"]:
+            text = f"  {lease.nombre} is no longer approved. Do not go ahead. {line['texto']}"
         messages[f"message {line['id']}"] = [shortened(text, 1500)]
     return messages
 
@@ -15596,7 +16415,7 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
 
     with contextlib.suppress(TelarError), within(2.5):
         checkouts = present(map(call.around.checkout, due.entered))
-        entered = [(checkout, place_of(checkout, checkout.folder)) for checkout in checkouts]
+        entered = [(checkout, starting_place(checkout, checkout.folder)) for checkout in checkouts]
         if entered or due.edits or due.lapsing:
             transact(call, work, writing=True)
 
@@ -15699,7 +16518,7 @@ def take_back(call: HookCall) -> list[str]:
     if person:
         return [f"{held} until {person} took it; `telar ver {lease.nodo}` says why."]
     checkout = call.around.checkout()
-    place = place_of(checkout, call.around.folder) if call.around.folder else None
+    place = starting_place(checkout, call.around.folder) if call.around.folder else None
     try:
         with within(2):
             transact(call, work, writing=True)
@@ -15838,19 +16657,10 @@ def give_back(call: HookCall) -> None:
 
 def leave_waiting(event: AgentEvent) -> None:
     """Hand the end of a conversation to a process that outlives this one, and can wait an hour."""
-    import subprocess
-
     ending = AgentEvent(
         "end", event.agent, event.helper, event.folder, event.shells_know_agent, event.conversation
     )
-    subprocess.Popen(
-        [sys.executable, os.path.abspath(__file__), "gancho"],
-        env={**os.environ, "TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+    run_apart(["gancho"], {"TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())})
 
 
 def on_end(call: HookCall) -> Reaction:
@@ -16579,7 +17389,10 @@ class BoardData:
         """For templates: the functions and the words with which the commands say things."""
         of_text = (ago, when, clip, some, plural, english, inert)
         of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
-        functions = {function.__name__: function for function in (*of_text, *of_results)}
+        of_records = (writer_of,)
+        functions = {
+            function.__name__: function for function in (*of_text, *of_results, *of_records)
+        }
         return {**functions, "words": word_tables("desk")}
 
     def read(self, page: str, fields: Mapping[str, str]) -> dict[str, object]:
@@ -16762,6 +17575,23 @@ def cmd_servidor_arrancar(call: GuardedCall) -> ServerStatus:
     return PrivateServer().status()
 
 
+@command("servidor copiar", ADMIN, NOTHING, says("Saved {ruta}."), does=SETS_UP, bulk=True)
+def cmd_servidor_copiar(call: GuardedCall) -> Copy:
+    """Make today's copy of the private server's data now.
+
+    The first command of each day does this by itself, and the last seven are kept.
+
+    $ telar servidor copiar
+    """
+    server = PrivateServer()
+    if not server.status()["pid"]:
+        raise Unavailable("The private server is stopped.", "Run `telar servidor arrancar`.")
+    call.caller = call.caller._replace(url=server.url)
+    with copies_lock():
+        transact(call, make_daily_copy, writing=False, bulk=True, retry=False)
+    return {"ruta": todays_copy(), "fecha": datetime.now(UTC).replace(tzinfo=None)}
+
+
 @command("servidor parar", ADMIN, NOTHING, show_server, does=SETS_UP)
 def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
     """Stop the private server.
@@ -16937,7 +17767,8 @@ def cmd_ganchos_instalar(
     installer: Installer = adapter(INSTALLERS[agente])
     checkout = call.around.checkout(dir)
     files = edit_project_files(installer.files(dir, checkout), install=True)
-    left = installer.next_steps(dir, checkout)
+    fault = call.around.git_fault(dir)
+    left = [fault, "Then run this again."] if fault else installer.next_steps(dir, checkout)
     return {"accion": "Installed in", "ficheros": files, "pendiente": left}
 
 
@@ -16954,7 +17785,7 @@ def cmd_ganchos_quitar(
         installer: Installer = adapter(INSTALLERS[name])
         editors |= installer.files(dir, call.around.checkout(dir))
     files = edit_project_files(editors, install=False)
-    left = []
+    left = present([call.around.git_fault(dir)])
     if any(file["cambiado"] and not file["fichero"].startswith(f"{dir}/") for file in files):
         shared = "The main checkout and its other worktrees shared those hooks"
         left.append(f"{shared}; run `telar doctor` there.")
@@ -16972,31 +17803,45 @@ class Blanked(TypedDict):
 Touched = defaultdict[str, set[int]]  # the rows that were blanked, by table
 
 
+def screened_texts(tx: Tx, name: str, where: str = "TRUE") -> Iterator[tuple[int, str, object]]:
+    """Of each row of a table: its id, and each column that someone typed, with its value."""
+    columns = TABLES[name].screened
+    for rows in _in_batches(tx, name, ", ".join(columns), where) if columns else ():
+        for number, *values in rows:
+            for column, value in zip(columns, values, strict=True):
+                if value is not None:
+                    yield number, column, json.loads(value) if column == "cuerpo" else value
+
+
+def _in_batches(tx: Tx, table: str, columns: str, where: str) -> Iterator[list[Any]]:
+    """A table's rows, each with its id first. Other statements can be sent between batches."""
+    ask = f"SELECT id, {columns} FROM {table} WHERE id > %s AND {where} ORDER BY id LIMIT 2000"
+    last = 0
+    while rows := tx.tuples(ask, last):
+        yield rows
+        last = rows[-1][0]
+
+
+def _clean_everywhere(
+    tx: Tx, clean: Callable[[Any], Any], touched: Touched, change: int | None = None
+) -> None:
+    """Pass every text through `clean`, or one change's. The server never sees what is sought."""
+    for name, table in TABLES.items():
+        if change and not table.quotes:
+            continue
+        where = f"{'id' if name == 'cambio' else 'alta'} = {change:d}" if change else "TRUE"
+        for number, column, value in screened_texts(tx, name, where):
+            cleaned = clean(value)
+            if cleaned != value:
+                text = compact(cleaned) if column == "cuerpo" else cleaned
+                tx.write(f"UPDATE {name} SET {column} = %s WHERE id = %s", text, number)
+                touched[name].add(number)
+
+
 def _blank_everywhere(
     tx: Tx, texts: Collection[str], touched: Touched, change: int | None = None
 ) -> None:
-    """Blank these texts in every row, or in one change's. The server never sees what is sought."""
-    if not texts:
-        return
-    masker = Masker.of_texts(dict.fromkeys(texts, BLANK_NAME))
-    for name, table in TABLES.items():
-        if not table.screened or (change and not table.quotes):
-            continue
-        ask = f"SELECT id, {', '.join(table.screened)} FROM {name}"
-        if change:
-            ask += f" WHERE {'id' if name == 'cambio' else 'alta'} = {change:d}"
-        edits = []
-        for number, *values in tx.stream(ask):
-            for column, value in zip(table.screened, values, strict=True):
-                if column == "cuerpo":
-                    cleaned = compact(masker.mask(json.loads(value)))
-                else:
-                    cleaned = masker.mask(value)
-                if cleaned != value:
-                    edits.append((number, column, cleaned))
-        for number, column, cleaned in edits:
-            tx.write(f"UPDATE {name} SET {column} = %s WHERE id = %s", cleaned, number)
-            touched[name].add(number)
+    _clean_everywhere(tx, Masker.of_texts(dict.fromkeys(texts, BLANK_NAME)).mask, touched, change)
 
 
 def _after_blanking(tx: Tx, touched: Touched) -> Blanked:
@@ -17017,7 +17862,7 @@ def _after_blanking(tx: Tx, touched: Touched) -> Blanked:
     reindex(tx, "linea", touched["linea"])
     remember_all(tx)
     tx.warn(
-        "Earlier exports, backups and the server's own logs may still hold it:"
+        "Your own exports and backups, and the server's logs, may still hold it:"
         " change the secret itself too."
     )
     return {"tachados": sum(map(len, touched.values())), "nodos": list(load(tx, nodes).values())}
@@ -17043,22 +17888,23 @@ def _blank_in_approvals(tx: Tx, line: Row, touched: Touched) -> None:
                 _blank_everywhere(tx, copied, touched, change)
 
 
-def blank_record(tx: Tx, table: str, number: int) -> Blanked:
+def blank_record(tx: Tx, record: Reference) -> Blanked:
     """Blank a log line or a fact, and the copies that the same command made of it."""
+    table = record.table
     columns = TABLES[table].screened
     ask = f"""SELECT r.*, r.{columns[0]} AS dicho, c.motivo, c.orden
         FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s"""
-    row = tx.row(ask, number)
+    row = tx.row(ask, record.id)
     if not row:
         remedy = f"{suggest('ver', 'NODO')} shows lines as L7 and facts as #7."
-        raise NotFound(f"There is no {table} {number}.", remedy)
+        raise NotFound(f"There is no {record.noun} {record}.", remedy)
     touched: Touched = defaultdict(set)
     if table == "linea":
         _blank_in_approvals(tx, row, touched)
     if row["motivo"] and row["motivo"] in row["dicho"]:
         _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])
-    copies = {number}
-    if row["orden"] == "cerrar":  # which keeps a lesson on each resource
+    copies = {record.id}
+    if row["orden"] in ("cerrar", "soltar"):  # which keep a lesson on each resource
         siblings = tx.tuples(f"SELECT id, {columns[0]} FROM {table} WHERE alta = %s", row["alta"])
         copies.update(other for other, text in siblings if text == row["dicho"])
     if table == "dato":
@@ -17067,26 +17913,138 @@ def blank_record(tx: Tx, table: str, number: int) -> Blanked:
         tx.close("dato", "id IN %s", copies)
     blanks = ", ".join(f"{column} = IF({column} IS NULL, NULL, '{BLANK}')" for column in columns)
     tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", copies)
-    add_note(tx, row["nodo"], f"Blanked {'L' if table == 'linea' else '#'}{number}")
+    add_note(tx, row["nodo"], f"Blanked {record}")
     touched[table] |= copies
     return _after_blanking(tx, touched)
 
 
 def blank_secret(tx: Tx, name: str) -> Blanked:
-    """Take a stored secret out of all that was written before the vault had it."""
+    """Take a stored secret out of all that was written while the leak check could not know it."""
     name = find_secret(tx, name)["nombre"]
     vault_key(tx)  # or else there would be nothing to look for
     forms = {text: owner for text, owner in known_secrets(tx).items() if owner == name}
     if not forms:
         message = f"The secret {name} is binary or too short to search for."
         raise BadInput(message, "Blank each line by its number.")
+    for value, owner in secret_values(tx).items():
+        if owner == name:
+            forms |= {form.decode(): name for form in wrapped_base64(value.strip())}
     touched: Touched = defaultdict(set)
     _blank_everywhere(tx, with_slugs(forms), touched)
     return _after_blanking(tx, touched)
 
 
-def own_new_text(tx: Tx, linea: int | None, dato: int | None, **_: object) -> bool:
-    return own_new_record(tx, "linea", linea) or own_new_record(tx, "dato", dato)
+def _blank_in_names(tx: Tx, touched: Touched) -> None:
+    """A name that was made from a title has that title's credentials, in another spelling."""
+    for node, title in tx.tuples("SELECT nodo, titulo FROM version"):
+        for found in unvaulted(tx, title):
+            spelled = slug(title[found.start : found.end])
+            for table, owner in (("nodo", "id"), ("version", "nodo")):
+                ask = f"SELECT id, nombre FROM {table} WHERE {owner} = %s"
+                for number, name in tx.tuples(ask, node):
+                    if len(spelled) > 3 and spelled in name:
+                        new = name.replace(spelled, f"{BLANK}-{node}")
+                        tx.write(f"UPDATE {table} SET nombre = %s WHERE id = %s", new, number)
+                        touched[table].add(number)
+
+
+def blank_credentials(tx: Tx) -> Blanked:
+    """Take out all that surely is a password or a token, and leave the text round each."""
+    touched: Touched = defaultdict(set)
+    _blank_in_names(tx, touched)
+    _clean_everywhere(tx, functools.partial(without_credentials, tx), touched)
+    return _after_blanking(tx, touched)
+
+
+class BlankedRow(NamedTuple):
+    made: str  # when its change was, as an export writes that: with its id, this tells it apart
+    texts: Row
+
+
+def blanked_rows(tx: Tx) -> dict[tuple[str, int], BlankedRow]:
+    """Every row that has a blank in it, by its table and id."""
+    found = {}
+    for name, table in TABLES.items():
+        if not table.screened or name == "nodo":  # which follows its versions
+            continue
+        columns = ", ".join(f"r.{column}" for column in table.screened)
+        change = "r.id" if name == "cambio" else "r.alta"
+        ask = f"""SELECT r.id, c.fecha, {columns} FROM {name} r JOIN cambio c ON c.id = {change}
+            WHERE INSTR(CONCAT_WS('', {columns}), %s)"""
+        for row in tx.rows(ask, BLANK):
+            key = (name, row.pop("id"))
+            found[key] = BlankedRow(str(_exported(row.pop("fecha"))), row)
+    return found
+
+
+def _exported_rows(path: str) -> Iterator[tuple[str | None, Row]]:
+    """Each line of an export: a table and its row, or else the first or last line as it is."""
+    with open(path, "rb") as stream:
+        for record in map(json.loads, stream):
+            yield record.get("tabla"), record.get("fila", record)
+
+
+def _edits_to_copy(
+    path: str, blanked: Mapping[tuple[str, int], BlankedRow]
+) -> dict[tuple[str, int], Row]:
+    """The new columns of each row of a copy that has since been blanked, with its keys."""
+    dates = {}
+    edits = {}
+    for table, row in _exported_rows(path):
+        if table == "cambio":
+            dates[row["id"]] = row["fecha"]
+        if table is None or (table, row["id"]) not in blanked:
+            continue
+        made, texts = blanked[table, row["id"]]
+        is_same_row = made == dates.get(row.get("alta", row["id"]))
+        if not is_same_row or texts.items() <= row.items():
+            continue
+        edits[table, row["id"]] = dict(texts)
+        if table in ("alias", "fuente"):
+            edits[table, row["id"]]["clave"] = name_key(texts.get("nombre") or texts["texto"])
+        if table == "version" and not row["baja"]:
+            body = json.loads(texts["cuerpo"])
+            edits["nodo", row["nodo"]] = _head(texts["nombre"], texts["titulo"], body)
+    return edits
+
+
+def blank_in_copy(path: str, blanked: Mapping[tuple[str, int], BlankedRow]) -> None:
+    """Bring one of telar's own exports into line. It keeps its date, and can still be restored."""
+    edits = _edits_to_copy(path, blanked)
+    if not edits:
+        return
+    made = os.path.getmtime(path)
+    previous = ""
+    with replacing(path) as stream:
+        for table, row in _exported_rows(path):
+            line = compact(row)
+            if table:
+                line = export_line(table, row | edits.get((table, row["id"]), {}), previous)
+                previous = f"{table} {row['id']}"
+            stream.write(inert(line, in_json=True).encode() + b"\n")
+    os.utime(path, (made, made))
+
+
+def blank_in_copies(call: GuardedCall) -> None:
+    """Of all that was ever blanked, so a run that was killed is made good by the next."""
+    if not os.path.isdir(home_path("copias")):
+        return
+    blanked = transact(call, blanked_rows, writing=False, bulk=True)
+    with copies_lock():  # which waits for one that is being made
+        for path in copies_in_home():
+            try:
+                blank_in_copy(path, blanked)
+            except (OSError, ValueError, KeyError, AttributeError):
+                call.warnings.append(
+                    f"{path} cannot be rewritten, and may still hold it. Delete it."
+                )
+
+
+LINE_OR_FACT = Kind("N", lambda text: reference_in(text) or Reference("linea", whole_number(text)))
+
+
+def own_new_text(tx: Tx, linea: Reference | None, dato: int | None, **_: object) -> bool:
+    return own_new_record(tx, *linea) if linea else own_new_record(tx, "dato", dato)
 
 
 @command(
@@ -17098,26 +18056,34 @@ def own_new_text(tx: Tx, linea: int | None, dato: int | None, **_: object) -> bo
     bulk=True,
 )
 def cmd_tachar(
-    tx: Tx,
-    linea: int | None = arg(Kind("N", lambda text: whole_number(text.removeprefix("L")))),
-    dato: int | None = opt("Blank and withdraw this fact instead.", NUMBER),
+    call: GuardedCall,
+    linea: Reference | None = arg(LINE_OR_FACT),
+    dato: int | None = opt("Blank and withdraw this fact instead.", FACT),
     secreto: str | None = opt("Blank this stored secret wherever it was written.", NAME),
+    credenciales: bool = opt("Blank all that surely is a password or a token, wherever it is."),
     motivo: str = opt("Why.", REASON),
 ) -> Blanked:
-    """Blank a log line that leaked a secret.
+    """Blank a log line, or a fact, that leaked a secret.
 
-    This is the one thing that telar cannot undo. It is itself recorded.
+    LINEA is L42 for that line, or '#7' for that fact. The private server's daily copies are blanked
+    too. This is the one thing that telar cannot undo. It is itself recorded.
 
     $ telar tachar L42 --motivo "It held the database password"
     """
-    if [linea, dato, secreto].count(None) != 2:
-        remedy = "Give a line's number, --dato N or --secreto NOMBRE."
+
+    def work(tx: Tx) -> Blanked:
+        if secreto is not None:
+            return blank_secret(tx, secreto)
+        if credenciales:
+            return blank_credentials(tx)
+        return blank_record(tx, linea or Reference("dato", dato or 0))
+
+    if [linea, dato, secreto, credenciales or None].count(None) != 3:
+        remedy = "Give L42 or '#7', --secreto NOMBRE or --credenciales."
         raise BadInput("Name one thing to blank.", remedy)
-    if secreto is not None:
-        return blank_secret(tx, secreto)
-    if linea is not None:
-        return blank_record(tx, "linea", linea)
-    return blank_record(tx, "dato", dato or 0)
+    result = call.transact(work)
+    blank_in_copies(call)
+    return result
 
 
 # --- The prune ---
@@ -17209,7 +18175,7 @@ def _quiet_jobs(tx: Tx, since: datetime) -> list[Node]:
     return select_nodes(tx, where, since)
 
 
-def _unread_secrets(tx: Tx, since: datetime) -> list[str]:
+def _idle_secrets(tx: Tx, since: datetime) -> list[str]:
     return [
         secret["nombre"]
         for secret in list_secrets(tx, 0)["secretos"]
@@ -17232,7 +18198,7 @@ def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
         "nodos": [node for node in things if node.id not in in_use],
         "reglas_ociosas": _idle_rules(tx, in_use, idle),
         "trabajos_callados": _quiet_jobs(tx, old),
-        "secretos_sin_leer": _unread_secrets(tx, idle),
+        "secretos_sin_leer": _idle_secrets(tx, idle),
     }
 
 
@@ -17357,6 +18323,8 @@ class Diagnosis(TypedDict):
     servidor: str
     esquema: int
     ganchos: list[Protection]  # of the caller's folder; not being guarded is no fault of the telar
+    git: str | None  # why git cannot read that folder, if it is a checkout and cannot
+    copia: Copy | None  # the private server's latest
 
 
 class Invariant(NamedTuple):
@@ -17408,6 +18376,8 @@ class Checkup:
             self._check_graph()
             self._check_derived()
         self._check_vault()
+        if not self.has_lost_rows:
+            self._check_leaks()
         return self.problems
 
     def _report(
@@ -17466,6 +18436,29 @@ class Checkup:
         stale = (f"nodo {node}" for node in _stale_heads(tx))
         self._report("a node whose keys do not match its version", stale, "repair")
 
+    def _check_leaks(self) -> None:
+        """What got in before the leak check knew of it, or while it was off."""
+        tx = self.tx
+        credentials = []
+        secrets = defaultdict(list)
+        for table in TABLES:
+            for number, _, value in screened_texts(tx, table):
+                for text in texts_in(value):
+                    if name := stored_secret_in(tx, text):
+                        secrets[name].append(_row_label(table, number))
+                    elif unvaulted(tx, text):
+                        credentials.append(_row_label(table, number))
+        for name, rows in secrets.items():
+            blanking = suggest("tachar", secreto=name, motivo=..., como=someone(tx))
+            remedy = f"Blank it with {blanking}, and then change it."
+            self._report(f"the secret {name}, in plain text", distinct(rows), remedy=remedy)
+        if credentials:
+            blanking = suggest("tachar", credenciales=True, motivo=..., como=someone(tx))
+            remedy = f"Blank them with {blanking}, and then change them."
+            self._report(
+                "a password or a token, in plain text", distinct(credentials), remedy=remedy
+            )
+
     def _check_vault(self) -> None:
         path = home_path("clave")
         if os.path.exists(path) and os.stat(path).st_mode & 0o077:
@@ -17484,6 +18477,10 @@ class Checkup:
             except TelarError as error:
                 what = "a secret that cannot be decrypted"
                 self._report(what, [secret["nombre"]], remedy=error.remedy)
+
+
+def _row_label(table: str, number: int) -> str:
+    return {"linea": f"L{number}", "dato": f"#{number}"}.get(table, f"{table} {number}")
 
 
 def _stale_heads(tx: Tx) -> dict[int, Row]:
@@ -17513,7 +18510,18 @@ def _unindexed(tx: Tx) -> Iterator[str]:
                 yield f"{table} {number}"
 
 
-def diagnose(tx: Tx, guarded: list[Protection]) -> Outcome[Diagnosis]:
+def _check_copies(call: Call) -> Copy | None:
+    """The latest daily copy, with a warning if the last try at one failed."""
+    if call.caller.url or configured_url():
+        return None
+    error = (read_bytes(copy_attempt()) or b"").decode(errors="replace")
+    if error:
+        again = "`telar servidor copiar` tries again."
+        call.warnings.append(f"The last daily copy failed ({clip(error, 300)}). {again}")
+    return latest_copy()
+
+
+def diagnose(tx: Tx, guarded: list[Protection], git_fault: str | None) -> Outcome[Diagnosis]:
     problems = Checkup(tx).run()
     result: Diagnosis = {
         "ok": not problems,
@@ -17521,6 +18529,8 @@ def diagnose(tx: Tx, guarded: list[Protection]) -> Outcome[Diagnosis]:
         "servidor": tx.value("SELECT VERSION()"),
         "esquema": SCHEMA_VERSION,
         "ganchos": guarded,
+        "git": git_fault,
+        "copia": _check_copies(tx.call),
     }
     if not problems:
         return Outcome(result)
@@ -17542,6 +18552,10 @@ def repair(tx: Tx) -> None:
 def show_diagnosis(result: Diagnosis) -> Iterator[str]:
     verdict = " All is well with the data." if result["ok"] else ""
     yield f"Connected to {result['servidor']}, schema version {result['esquema']}.{verdict}"
+    if result["copia"]:
+        yield f"The latest copy is {result['copia']['ruta']}, of {when(result['copia']['fecha'])}."
+    if result["git"]:
+        yield Alert(result["git"])
     for client in result["ganchos"]:
         state = "guarded" if client["protegido"] else f"not guarded: {client['detalle']}"
         yield f"In this folder, {client['cliente']} is {state}."
@@ -17558,8 +18572,9 @@ def cmd_doctor(
 ) -> Outcome[Diagnosis]:
     """Check the schema, the key and every invariant.
 
-    Exit 0 if all is well, else 4 with a remedy for each problem. It also says whether Claude Code
-    and Codex are guarded when they start in this folder.
+    It also looks for passwords and secrets in what is stored. Exit 0 if all is well, else 4 with a
+    remedy for each problem. It says too whether Claude Code and Codex are guarded when they start
+    in this folder, and where the private server's latest copy is.
 
     $ telar doctor
     """
@@ -17569,7 +18584,8 @@ def cmd_doctor(
     if reindexar:
         call.transact(rebuild_index)
     guarded = protections(call.around)
-    return call.transact(lambda tx: diagnose(tx, guarded), writing=False)
+    git_fault = call.around.git_fault()
+    return call.transact(lambda tx: diagnose(tx, guarded, git_fault), writing=False)
 
 
 # --- Export, and restoring one ---
@@ -17679,8 +18695,7 @@ def restore(tx: Tx, file: InputFile, summary: ExportSummary, progress: Progress)
         baggage.notice(table, row)
         tx.put(table, {name: _unexported(row[name], types[table][name]) for name in row})
         progress(file.size + 2 * file.stream.tell(), 3 * file.size)
-    for rebuild in distinct((DERIVED | DERIVED_COLUMNS).values()):
-        rebuild(tx)
+    rebuild_derived(tx)
     if baggage.key_id and not has_key(baggage.key_id):
         needs = f"Its secrets need the key with id {baggage.key_id}, which is not on this machine."
         tx.warn(f"{needs} {KEY_REMEDY}")
@@ -17750,6 +18765,7 @@ class Item:
         self.body: Row = {}  # the fields of a Body; dates may be datetimes
         self.tags: list[object] = []
         self.created: datetime | None = None
+        self.updated: datetime | None = None  # when its source last changed it
         self.author: str | None = None
         self.started = False
         self.closed: datetime | None = None
@@ -17820,8 +18836,18 @@ class Item:
         else:
             self.body["no_antes"] = start
 
+    def rewrite(self, change: Callable[[Any], Any]) -> bool:
+        """Pass all its texts through `change`, and say whether that altered any."""
+        fields = ("title", "name", "author", "body", "tags", "lines", "claims", "aliases", "extras")
+        before = {field: getattr(self, field) for field in fields}
+        after = change(before)
+        vars(self).update(after)
+        return list(texts_in(before)) != list(texts_in(after))
+
     def version(self) -> tuple[str, Body]:
         """Its title and body, as they are stored."""
+        if is_blank(self.title):
+            raise BadInput("The title is blank.", "Give that record a title, or take it out.")
         title = visible_text(self.title, "The title")
         if len(title) > MAX_TITLE:
             self.extras["titulo"] = title
@@ -17849,7 +18875,7 @@ class Reading:
         self.order: DateOrder | None = None  # --fechas; in the end, the order that any date needed
         self.list_name: str | None = None  # --lista
         self.sample: Row = {}  # in JSON, the record by which to recognise the format
-        # What a reader may set:
+        # What a reader may set, at any time before its last item:
         self.source = ""  # the format's name, which stored ids depend on
         self.tool = ""  # and its name for people, if that differs
         self.ids: IdScope = "global"
@@ -17973,6 +18999,7 @@ READERS: dict[str, list[InputShape]] = {
 # what an import last wrote there.
 
 TAG_FIELD = "etiqueta "  # followed by a tag, since each tag is merged as a field of its own
+OLDER_FILE = "the file is older than one that was imported before"
 
 
 class Update(TypedDict):
@@ -17995,6 +19022,15 @@ class Revision(NamedTuple):
     clashing: list[str]  # changed on both sides
     lines: list[ItemLine]
     starts: bool
+
+    @property
+    def reopens(self) -> bool:
+        return "estado" in self.fields and not self.fields["estado"]
+
+    def without_closing(self) -> Revision:
+        fields = {field: value for field, value in self.fields.items() if field != "estado"}
+        lines = [line for line in self.lines if line.kind != "resultado"]
+        return self._replace(fields=fields, lines=lines)
 
     def names(self) -> list[str]:
         """What it changes, for the report."""
@@ -18098,7 +19134,7 @@ class MergeSides:
 def store_imported_line(
     tx: Tx, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False
 ) -> None:
-    valid_text(text, f"A line of type {kind}")
+    text = without_credentials(tx, valid_text(text, f"A line of type {kind}"))
     if auto:  # these quote the file, unlike other automatic lines
         screen(tx, text)
     tx.open(
@@ -18116,6 +19152,8 @@ class Updater:
         self.applied: defaultdict[str, list[str]] = defaultdict(list)  # fields, by node's name
         self.left: dict[tuple[str, str], list[str]] = {}  # fields, by node's name and reason
         self.jobs: set[int] = set()  # those whose state must be worked out again
+        self.behind: set[int] = set()  # those of which something was left alone
+        self.outdated: set[int] = set()  # those of which the file has an older copy
         asking = tx.column("SELECT nodo FROM aprobacion WHERE baja IS NULL AND NOT concedida")
         self.busy = dict.fromkeys(asking, "it waits for an approval here")
         for job, lease in holders(tx).items():
@@ -18132,37 +19170,78 @@ class Updater:
             return "only a person edits a rule"
         if node.estado in ("retirado", "archivado"):
             return f"it is {english(node.estado)}"
+        if node.id in self.outdated:
+            return OLDER_FILE
         return self.busy.get(node.id)
 
-    def _leave(self, node: Node, reason: str, fields: list[str]) -> bool:
-        """Report these fields as left alone, and say whether there were any."""
+    def _leave(self, node: Node, reason: str, fields: list[str]) -> None:
+        """Report these fields as left alone."""
         if fields:
             self.left.setdefault((node.nombre, reason), []).extend(fields)
-        return bool(fields)
+            self.behind.add(node.id)
+
+    @staticmethod
+    def _why_not_reopened(node: Node, item: Item, revision: Revision) -> str | None:
+        """Why a job that is open in the file may be so only because the file is old."""
+        if not revision.reopens or not node.cerrado:
+            return None
+        if item.updated and item.updated != node.cerrado:
+            return OLDER_FILE if item.updated < node.cerrado else None
+        if "titulo" in revision.fields:
+            return "open under another title, so the file may be older; if not, `telar reabrir`"
+        return None
+
+    def _why_unclosable(self, node: Node) -> str | None:
+        """Without a person, an import closes only what `cerrar` would not hold to a rule."""
+        if self.tx.person:
+            return None
+        checks = ClosingChecks(self.tx, node.id, result=None, lessons=())
+        causes = [refusal.message for refusal in checks.unmet_requirements()]
+        return f"{some(causes, 3)}; only a person, with --como, closes it so" if causes else None
+
+    def _update(self, node: Node, sides: MergeSides, has_requirements: bool) -> Revision | None:
+        """Apply what can be applied to one node, and return that."""
+        item = self.pending[node.id]
+        revision = sides.revision(node, item)
+        locked = self._why_locked(node) or self._why_not_reopened(node, item, revision)
+        is_of_another_day = item.created and item.created != node.creado
+        if self.reading.ids == "local" and is_of_another_day and "titulo" in revision.fields:
+            locked = "another title and date, so it may be another list's; --lista keeps them apart"
+        if sides.was_blanked:
+            locked = "some of its text was blanked here"
+        if locked:
+            self._leave(node, locked, revision.names() + revision.clashing)
+            return None
+        self._leave(node, "changed here too", revision.clashing)
+        is_ruled_closing = has_requirements and revision.fields.get("estado")
+        if is_ruled_closing and (reason := self._why_unclosable(node)):
+            self._leave(node, reason, ["estado"])
+            revision = revision.without_closing()
+        if revision.names():
+            self._apply(node, sides, revision)
+        if item.updated:
+            update_node(self.tx, [node.id], origen_fecha=item.updated)
+        return revision
 
     def flush(self) -> None:
         tx = self.tx
         sides = MergeSides.of(tx, self.pending)
         facts = set(tx.tuples("SELECT nodo, valor FROM dato WHERE nodo IN %s", self.pending))
+        dates = dict(tx.tuples("SELECT id, origen_fecha FROM nodo WHERE id IN %s", self.pending))
+        ruled = jobs_with_requirements(tx, self.pending)
         by_new_state: defaultdict[str | None, list[Node]] = defaultdict(list)
         for node in load(tx, self.pending).values():
             item = self.pending[node.id]
-            locked = self._why_locked(node)
-            if sides[node.id].was_blanked:
-                locked = "some of its text was blanked here"
+            if item.updated and dates[node.id] and item.updated < dates[node.id]:
+                self.outdated.add(node.id)
             with self.reading.input.blame(item.at):
-                revision = sides[node.id].revision(node, item)
-                if not locked and revision.names():
-                    self._apply(node, sides[node.id], revision)
-                    if "estado" in revision.fields:
-                        by_new_state[revision.fields["estado"]].append(node)
-            if locked:
-                is_behind = self._leave(node, locked, revision.names() + revision.clashing)
-            else:
-                is_behind = self._leave(node, "changed here too", revision.clashing)
+                revision = self._update(node, sides[node.id], node.id in ruled)
+            if revision and "estado" in revision.fields:
+                by_new_state[revision.fields["estado"]].append(node)
             if any((node.id, claim.valor.strip()) not in facts for claim in item.claims):
-                is_behind = self._leave(node, "a fact is changed with `telar anotar`", ["datos"])
-            if not is_behind:  # or else it is looked at again next time
+                self._leave(node, "a fact is changed with `telar anotar`", ["datos"])
+            is_level = node.id not in self.behind and node.id not in self.outdated
+            if is_level:  # or else it is looked at again next time
                 update_node(tx, [node.id], origen_huella=item.fingerprint)
         if not tx.dry:
             self._set_states(by_new_state)
@@ -18264,6 +19343,30 @@ def key_in_list(key: str) -> str:
     return digest(key)[:20]
 
 
+class Traits(NamedTuple):
+    """What tells an item of a list from the others, when its id is only its place."""
+
+    title: str
+    tags: frozenset[str]  # a checklist's heading is one
+    is_closed: bool
+
+    def only(self, fields: Iterable[str]) -> tuple[object, ...]:
+        return tuple(getattr(self, field) for field in fields)
+
+
+def _imported_traits(tx: Tx, nodes: Mapping[str, Known]) -> dict[str, Traits]:
+    """By key, with the tags that its source last gave each."""
+    ids = [node.id for node in nodes.values()]
+    sides = MergeSides.of(tx, ids)
+    here = load(tx, ids)
+    traits = {}
+    for key, node in nodes.items():
+        base = sides[node.id].base
+        tags = present(base[field] for field in base if field.startswith(TAG_FIELD))
+        traits[key] = Traits(node.title_key, frozenset(tags), bool(here[node.id].cerrado))
+    return traits
+
+
 class ListFinder:
     """Works out which of the lists that are here a file is a later copy of, if any."""
 
@@ -18276,44 +19379,49 @@ class ListFinder:
             if stored_id.startswith(format_id):
                 self.lists[stored_id[:LIST_ID_SIZE]][stored_id[LIST_ID_SIZE:]] = node
         # Of the file's items, by `key_in_list`:
-        self.titles: dict[str, str] = {}
+        self.items: dict[str, Traits] = {}
         self.created: dict[str, datetime | None] = {}
         for item in items if self.lists else ():
-            self.titles[key_in_list(item.key)] = name_key(item.title)
+            tags = frozenset(present(squeeze(as_text(tag)) for tag in item.tags))
+            self.items[key_in_list(item.key)] = Traits(
+                name_key(item.title), tags, bool(item.closed)
+            )
             self.created[key_in_list(item.key)] = item.created
 
-    def by_title(self, list_id: str) -> dict[str, str]:
-        """For each item whose title only it and one of the list's nodes have, that node's key."""
+    def _namesakes(self, list_id: str) -> Iterator[tuple[list[str], list[str]]]:
+        """For each title in the file, the keys of its items and those of the list's nodes."""
         nodes = self.lists[list_id]
         ours = grouped(nodes, lambda key: nodes[key].title_key)
-        theirs = grouped(self.titles, lambda key: self.titles[key])
-        return {
-            keys[0]: ours[title][0]
-            for title, keys in theirs.items()
-            if len(keys) == len(ours[title]) == 1
-        }
+        for title, keys in grouped(self.items, lambda key: self.items[key].title).items():
+            yield keys, ours[title]
 
     def _is_same_item(self, key: str, node: Known) -> bool:
         if self.created[key]:
             return node.created == self.created[key]
-        return node.title_key == self.titles[key]
+        return node.title_key == self.items[key].title
 
     def _agreement(self, list_id: str) -> float:
         """The share of the ids in both the file and the list that stand for the same item."""
         nodes = self.lists[list_id]
-        shared = self.titles.keys() & nodes.keys()
+        shared = self.items.keys() & nodes.keys()
         same = sum(self._is_same_item(key, nodes[key]) for key in shared)
         if self.reading.ids == "places":  # it may have been renumbered, so titles count too
-            same = max(same, len(self.by_title(list_id)))
-            return same / (min(len(nodes), len(self.titles)) or 1)
+            in_both = [min(len(keys), len(ours)) for keys, ours in self._namesakes(list_id)]
+            same = max(same, sum(in_both))
+            return same / (min(len(nodes), len(self.items)) or 1)
         return same / (len(shared) or 1)
 
     def _may_be(self, list_id: str, is_update: bool) -> bool:
         if not list_id.startswith(self.project_id):  # the project may have been renamed
             return self._agreement(list_id) >= 3 / 4
-        shared = self.titles.keys() & self.lists[list_id].keys()
-        too_few_to_tell = is_update and len(shared) == 1 and not self.created[min(shared)]
-        return not shared or too_few_to_tell or self._agreement(list_id) >= 1 / 2
+        shared = self.items.keys() & self.lists[list_id].keys()
+        is_dated = all(self.created.values())
+        if not shared:
+            # It may be the next page of the same list. That is taken on trust only if a mistake
+            # would show later: by the project's name, an item's date, or its title in its key.
+            return bool(self.reading.project) or is_dated or self.reading.ids == "places"
+        is_one_retitled_item = is_update and len(self.items) == 1 and not is_dated
+        return is_one_retitled_item or self._agreement(list_id) >= 1 / 2
 
     def list_id(self, is_update: bool) -> str:
         """That of the list that the file is, or a new one."""
@@ -18326,21 +19434,51 @@ class ListFinder:
         possible = [list_id for list_id in self.lists if self._may_be(list_id, is_update)]
         if possible:
             return max(possible, key=fit)
-        if any(self.titles.keys() & nodes.keys() for nodes in self.lists.values()):
+        if any(self.items.keys() & nodes.keys() for nodes in self.lists.values()):
             self.reading.note(
                 "Its ids are here already, for other things, so it came in as another list."
             )
         numbered = (f"{self.project_id}{number:04x}" for number in itertools.count())
         return next(list_id for list_id in numbered if list_id not in self.lists)
 
-    def moves(self, list_id: str) -> dict[str, str]:
+    def _pair_namesakes(self, keys: list[str], nodes: dict[str, Traits]) -> dict[str, str]:
+        """The key that each of some nodes with one title has among the items with that title.
+
+        Their tags tell them apart; after one was added or taken out, their state does too. Those
+        that are still alike keep their order.
+        """
+        marks = [("tags",), ()]
+        if len(keys) != len(nodes):
+            marks.insert(0, ("tags", "is_closed"))
+        pairs: dict[str, str] = {}
+        for fields in marks:
+            waiting = defaultdict(list)
+            for old, traits in nodes.items():
+                if old not in pairs:
+                    waiting[traits.only(fields)].append(old)
+            paired = set(pairs.values())
+            for new in keys:
+                alike = waiting[self.items[new].only(fields)]
+                if alike and new not in paired:
+                    old = new if new in alike else alike[0]
+                    alike.remove(old)
+                    pairs[old] = new
+        return pairs
+
+    def moves(self, tx: Tx, list_id: str) -> dict[str, str]:
         """The new key of each node whose place in a list has changed, by its old one."""
         nodes = self.lists[list_id]
-        moves = {old: new for new, old in self.by_title(list_id).items() if old != new}
+        moves = {}
+        for keys, ours in self._namesakes(list_id):
+            if len(keys) == len(ours) == 1:
+                moves[ours[0]] = keys[0]
+            elif ours:
+                traits = _imported_traits(tx, {key: nodes[key] for key in ours})
+                moves |= self._pair_namesakes(keys, traits)
         for taken in list(moves.values()):
             if taken in nodes and taken not in moves:  # what had that place has left the file
                 moves[taken] = key_in_list(f"gone {nodes[taken].id}")
-        return moves
+        return {old: new for old, new in moves.items() if old != new}
 
 
 # --- Importing: the one way in ---
@@ -18398,9 +19536,10 @@ class Tally:
         self.extras: Counter[str] = Counter()
         self.existing = 0
         self.lines = 0
-        self.changed: list[str] = []
+        self.changed: list[int] = []  # the nodes of which the file now says something else
         self.renamed: list[dict[str, str]] = []
         self.secrets: list[str] = []
+        self.blanked: list[str] = []  # the items that held a credential
         self.unmade: defaultdict[Unmade, list[dict[str, str]]] = defaultdict(list)
 
 
@@ -18448,14 +19587,14 @@ class Importer:
         if self.reading.ids != "places":
             return
         nodes = finder.lists[self.list_id]
-        moves = finder.moves(self.list_id)
+        moves = finder.moves(self.tx, self.list_id)
         moving = [self.known.pop(self.list_id + old).id for old in moves]
         update_node(self.tx, moving, origen=None)  # first, since the column is unique
         for old, new in moves.items():
             self.known[self.list_id + new] = nodes[old]
             update_node(self.tx, [nodes[old].id], origen=self.list_id + new)
         if self.updater:
-            gone = [key for key in nodes if moves.get(key, key) not in finder.titles]
+            gone = [key for key in nodes if moves.get(key, key) not in finder.items]
             self._warn_of_missing([nodes[key].id for key in gone])
 
     def _warn_of_missing(self, gone: Collection[int]) -> None:
@@ -18490,6 +19629,9 @@ class Importer:
 
     def add(self, item: Item) -> None:
         node = self.recognise(item)
+        is_news = node is None or node.fingerprint != item.fingerprint
+        if is_news and item.rewrite(functools.partial(without_credentials, self.tx)):
+            self.tally.blanked.append(item.name or clip(item.title, 40))
         if node is None:
             with self.reading.input.blame(item.at):
                 node = Known(self._store(item), item.kind, item.fingerprint)
@@ -18512,7 +19654,7 @@ class Importer:
         else:
             if self.is_plan:
                 self._refuse_reused_name(get(self.tx, node.id), item)
-            self.tally.changed.append(item.name or item.title)
+            self.tally.changed.append(node.id)
 
     def _refuse_reused_name(self, node: Node, item: Item) -> None:
         if node.cerrado and node.titulo != item.title:
@@ -18548,6 +19690,7 @@ class Importer:
             "autor": author,
             "origen": self.stored_id(item.key),
             "origen_huella": item.fingerprint,
+            "origen_fecha": item.updated,
         }
         if item.kind == "trabajo":
             columns |= self._job_columns(item, created)
@@ -18628,6 +19771,9 @@ class Importer:
                 f"{plural(count, 'job')} parked and tagged {tag}, since the source does not offer"
                 f" such work. To release: `{listing} | {editing}`"
             )
+        if self.tally.blanked:
+            where = some(self.tally.blanked)
+            yield f"A password or a token was replaced by {BLANK} in {where}. Change it."
         if self.updater and self.tally.existing and self.tally.made and self.reading.update_note:
             yield self.reading.update_note
         for (what, word), count in self.reading.unknown.items():
@@ -18643,6 +19789,7 @@ class Importer:
         tally = self.tally
         applied = self.updater.applied if self.updater else {}
         left = self.updater.left if self.updater else {}
+        changed = [node.nombre for node in load(self.tx, tally.changed).values()]
         return {
             "formato": self.source,
             "herramienta": self.reading.tool or self.source,
@@ -18659,7 +19806,7 @@ class Importer:
             "columnas": self.reading.columns,
             "fechas": self.reading.order,
             "otros_campos": dict(tally.extras),
-            "cambiados": tally.changed + distinct(name for name, _ in left),
+            "cambiados": changed + distinct(name for name, _ in left),
             "actualizados": [Update(nombre=name, campos=applied[name]) for name in applied],
             "conflictos": [
                 Update(nombre=name, campos=fields, motivo=reason)
@@ -18720,7 +19867,7 @@ class Linker:
         return importer.known.get(importer.stored_id(item_key or key))
 
     def _label(self, node: int) -> str:
-        return self.importer.labels.get(node, f"#{node}")
+        return self.importer.labels.get(node, f"node {node}")
 
     def _set_aside(self, reason: Unmade, origin: int, relation: str, target: str) -> None:
         """Report a link that cannot be made, and keep it in the log."""
@@ -18939,7 +20086,7 @@ USUAL_COMMITS = 2000
 
 
 def _commit_item(tx: Tx, repo: str, commit: Commit) -> Item:
-    message = captured(tx, commit.message[:100_000])
+    message = Masker.of_texts(known_secrets(tx)).mask(commit.message[:100_000])
     without_trailers = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message)  # such as Signed-off-by:
     subject, _, body = without_trailers.strip().partition("\n")
     item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
@@ -19007,7 +20154,7 @@ def _recognise_json(reading: Reading) -> Reader | None:
         if reader := _ask_readers(reading, "json"):
             return reader
         if not any(key.startswith("_") for key in record):  # else it may be only a header
-            cause = "it is JSON, but of no format that telar reads"
+            cause = "it is JSON, but its first record is of no format that telar reads"
             raise file.fault(line, cause, "See `telar importar --help`.")
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
@@ -19192,7 +20339,10 @@ def show_import(result: Restored) -> Iterator[str]:
 AN_ORDER = one_of("ORDER", typing.get_args(DateOrder), "what a date starts with")
 
 
-@command("importar", ADMIN, NOTHING, show_import, bulk=True)
+MAY_BE_A_PERSON = Need(takes_person=True, admit=identify)
+
+
+@command("importar", ADMIN, MAY_BE_A_PERSON, show_import, bulk=True)
 def cmd_importar(
     call: GuardedCall,
     fichero: Input = arg(FILE_OR_FOLDER),
@@ -19223,7 +20373,7 @@ def cmd_importar(
     or telar; Task Master's tasks.json, a Backlog.md folder or a Markdown checklist; any CSV with a
     header row; or JSON Lines with titulo and the flags of nuevo as keys. - is stdin. A git
     checkout's folder brings its commits as closed jobs. It is all or nothing, and a second run adds
-    nothing.
+    nothing. An update closes a job whose rules are not met only with --como.
 
     $ telar importar jira.csv --simular
     $ telar importar plan.csv --columna titulo=What --columna estado=Stage --fechas mes

@@ -171,7 +171,7 @@ def _task(reading: Reading, path: str, text: str, matter: re.Match[str]) -> Item
 def _set_status(reading: Reading, task: Item, folder_state: str | None) -> None:
     """A status that says how a task ended is believed. Any other gives way to its folder."""
     status = as_text(task.take("status"))
-    updated = reading.moment(task.take("updateddate"))
+    updated = task.updated = reading.moment(task.take("updateddate"))
     if reading.understood("states", plain_word(status)) in ("cerrado", "descartado"):
         reading.set_status(task, status, updated)
     elif folder_state == "aparcado":

@@ -226,6 +226,7 @@ def _job(reading: Reading, backlog: Backlog, line: int, issue: Row) -> Item:
     item = Item.of_record(line, issue, key="id", title="title")
     item.author = as_text(item.take("created_by"))
     item.created = reading.moment(item.take("created_at"))
+    item.updated = reading.moment(issue.get("updated_at"))
     item.tags = [item.take("issue_type"), *as_list(item.take("labels"))]
     item.body["vence"] = reading.limit(item.take("due_at"), DAY_END)
     _set_state(reading, item, issue, backlog.issues[item.key])

@@ -7,7 +7,7 @@
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from telar import BadInput, Item, NodeType, Reading, Row, as_text, plural, token
@@ -24,6 +24,7 @@ SIGNS = [
     ("items", "totalcount"),  # a page of search results
 ]
 STATE_FIELDS = {"state", "closed", "closedat"}
+BLOCKER_FIELDS = {"blockedby", "issuedependenciessummary"}
 # `gh` writes only the fields that it is asked for. These are the fields that speak of each thing
 # that an update compares; with none of them, the update leaves that thing alone.
 SAID_BY = {
@@ -31,7 +32,7 @@ SAID_BY = {
     "estado": STATE_FIELDS,
     "etiqueta": {"labels"},
     "etiqueta para:": {"assignees", "assignee"},
-    "no_antes": {"issuedependenciessummary"},
+    "no_antes": BLOCKER_FIELDS,
 }
 LINKS = {"parent": "parte_de", "blockedby": "bloqueado_por", "blocking": "bloquea"}
 DISCARDING_REASONS = ("not_planned", "duplicate")
@@ -87,6 +88,7 @@ def read(reading: Reading) -> Iterator[Item]:
             "It has several repositories, and so is a list of its own, "
             "apart from any file of one of them."
         )
+    in_file = {_identity(record, record) for _, record in _records(reading)}
     pull_requests = 0
     for line, record in _records(reading):
         if _is_pull_request(record):
@@ -94,7 +96,10 @@ def read(reading: Reading) -> Iterator[Item]:
             continue
         _report_gaps(reading, record)
         with reading.file.blame(line):
-            yield _job(reading, line, record, Home(_repository(record), has_several))
+            item = _job(reading, line, record, Home(_repository(record), has_several))
+        if _has_unseen_blocker(record, in_file):
+            item.withhold("blocked")
+        yield item
     if pull_requests:
         reading.note(f"{plural(pull_requests, 'pull request')} left out.")
 
@@ -112,6 +117,20 @@ def _repository(record: Row) -> str:
         if found := re.search(ISSUE_URL, as_text(record.get(field))[:300]):
             return found["repository"]
     return ""
+
+
+def _identity(record: Row, beside: Row) -> tuple[str, str]:
+    """An issue's repository and number. With no URL, it is in that of the issue `beside` it."""
+    return _repository(record) or _repository(beside), as_text(record.get("number"))
+
+
+def _has_unseen_blocker(issue: Row, in_file: Collection[tuple[str, str]]) -> bool:
+    """Whether it waits for an open issue that the file lacks, such as another repository's."""
+    for blocker in members(issue.get("blockedby")):
+        is_open = token(as_text(blocker.get("state"))) == "open"
+        if is_open and _identity(blocker, issue) not in in_file:
+            return True
+    return False
 
 
 def _is_pull_request(record: Row) -> bool:
@@ -133,6 +152,11 @@ def _report_gaps(reading: Reading, issue: Row) -> None:
             "The file does not say which issues are closed, so all came in open. "
             "Add state to `gh`'s --json."
         )
+    if BLOCKER_FIELDS.isdisjoint(issue) and "blocking" not in issue:
+        reading.note(
+            "The file does not say which issues are blocked, so none came in blocked. "
+            "With gh 2.94 or later, add parent,blockedBy,blocking to --json."
+        )
     comments = issue.get("comments")
     if type(comments) is int and comments:
         reading.note("The API only counts comments. `gh issue list --json` can bring them.")
@@ -148,6 +172,7 @@ def _job(reading: Reading, line: int, issue: Row, home: Home) -> Item:
     item.key = home.key_of(issue)
     item.unsaid = tuple(thing for thing, fields in SAID_BY.items() if fields.isdisjoint(issue))
     item.created = reading.moment(item.take("createdat"))
+    item.updated = reading.moment(issue.get("updatedat"))
     authors = _take_names(item, "author", "user")
     item.author = as_text(authors[0]) if authors else ""
     item.tags = _take_names(item, "labels", "type", "issuetype", "milestone")

@@ -100,7 +100,7 @@ class JobFiller:
 
     def _set_state(self, item: Item, row: SortedRow) -> None:
         status = row.first("estado")
-        touched = self._past_date(item, row, "tocado")
+        touched = item.updated = self._past_date(item, row, "tocado")
         done = self._ending(item, row, "cerrado", touched)
         dropped = self._ending(item, row, "descartado", touched)
         state = self._state(row, is_done=bool(done), is_dropped=bool(dropped))

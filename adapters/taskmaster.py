@@ -7,6 +7,7 @@ Each of its tags, such as master, has its own list of tasks, numbered from 1. Th
 is `master:2`, and that of its subtask `master:2.1`.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -99,12 +100,28 @@ def _name(key: str) -> str:
 
 def _jobs(reading: Reading, tasks: list[Row], place: Place) -> Iterator[Item]:
     """Each task, followed by its subtasks."""
+    titles: defaultdict[str, list[str]] = defaultdict(list)  # of the tasks with each id
     for task in tasks:
         subtasks = members(task.pop("subtasks", None))  # a change in one is none in its parent
         item = _job(reading, task, place)
+        _tell_apart(reading, item, titles[item.key])
         yield item
         numbers = {_own_number(subtask.get("id")) for subtask in subtasks}
         yield from _jobs(reading, subtasks, Place(place.line, place.tag, item, numbers))
+
+
+def _tell_apart(reading: Reading, item: Item, titles: list[str]) -> None:
+    """Task Master may give one id to different tasks. From the second on, each gets a suffix."""
+    if item.title not in titles:
+        titles.append(item.title)
+    place = titles.index(item.title) + 1
+    if place > 1:
+        reading.note(
+            f"Several tasks have the id of {item.name}. All came in;"
+            " what depends on that id waits only for the first."
+        )
+        item.key = f"{item.key}:{place}"
+        item.name = _name(item.key)
 
 
 def _job(reading: Reading, task: Row, place: Place) -> Item:
@@ -129,10 +146,10 @@ def _job(reading: Reading, task: Row, place: Place) -> Item:
 
 def _set_state(reading: Reading, item: Item, parent: Item | None) -> None:
     status = token(as_text(item.take("status")))
-    ended = reading.moment(item.take("updatedat"))
+    item.updated = reading.moment(item.take("updatedat"))
     # Elsewhere `review` is work under way, but Task Master does not offer such a task.
     state = "aparcado" if status == "review" else None
-    reading.set_status(item, status, ended, state)
+    reading.set_status(item, status, item.updated, state)
     if parent and parent.closed and not item.closed:  # a subtask ends with its task
         item.closed = parent.closed
         item.discarded = parent.discarded

@@ -68,13 +68,14 @@ def _job(reading: Reading, line: int, task: Row) -> Item:
     """Put each of a task's fields in its place.
 
     A field that is not taken with `item.take` is kept in the job's log, so nothing is lost, not
-    even an attribute that the user defined. `start` and `project` are read without being taken,
-    since the job does not say when it started, nor which of its tags was the project.
+    even an attribute that the user defined. `start`, `modified` and `project` are read without
+    being taken, since the job shows neither those dates nor which of its tags was the project.
     """
     item = Item.of_record(line, task, key="uuid", title="description")
     if not item.key:
         raise BadInput("the task has no uuid", "Export it again with `task export`.")
     item.created = reading.moment(item.take("entry"))
+    item.updated = reading.moment(task.get("modified"))
     item.started = bool(task.get("start"))
     item.tags = [task.get("project"), *as_list(item.take("tags"))]
     item.body["vence"] = reading.limit(item.take("due"), DAY_END)

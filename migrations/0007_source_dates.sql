@@ -1,0 +1,1 @@
+ALTER TABLE nodo ADD COLUMN origen_fecha DATETIME(6) NULL;
