@@ -113,7 +113,7 @@ class Proxy:
                 time.sleep(self.delay)
                 if self.paused and b"FOR UPDATE" in data:
                     self.paused.wait()
-                if self.cut and data.endswith(b"COMMIT"):
+                if self.cut and data.endswith((b"COMMIT", b"COMMIT;SELECT @receipt")):
                     cut, self.cut, self.down = self.cut, None, self.stay_down
                     if cut == "after":
                         server.sendall(data)

@@ -133,8 +133,8 @@ def test_a_persons_message_is_read_before_the_turn_ends_or_the_job_closes(boss, 
     agent("reservar a")
     for attempt in (lambda: hook(agent, "Stop"), lambda: bash(agent, "telar cerrar --resultado done")):
         boss("log encargo --en a 'Do not ship' --como ana")
-        assert "from ana through boss: Do not ship" in attempt().err and attempt().code == 0
-    assert "[ana through boss" in agent.text("contexto")
+        assert "from ana: Do not ship" in attempt().err and attempt().code == 0
+    assert "[ana" in agent.text("contexto")
 
 
 def test_the_reminder_comes_once_for_each_stretch_of_unlogged_work(boss, agent):
@@ -158,10 +158,12 @@ def test_the_last_message_is_the_handover_note_without_its_secrets(boss, agent, 
     boss.jobs("a")
     boss("boveda guardar root", stdin="correct-horse")
     agent("reservar a")
-    said = "Step 2 is left. I used correct-horse and password=Tr0ub4dor&3\n-----BEGIN RSA PRIVATE KEY-----\nAAAA"
+    said = (
+        "Step 2 is left. I used correct-horse and password=Tr0ub4dor&3\n-----BEGIN RSA PRIVATE KEY-----\n" + "AAAA" * 16
+    )
     hook(agent, "Stop", last_assistant_message=said)
     hook(agent, "SessionEnd")
-    assert "Step 2 is left. I used [root] and [tachado]" in two.text("reservar a")
+    assert "Step 2 is left. I used [root] and password=[tachado]" in two.text("reservar a")
     assert not any(each in boss.text("exportar") for each in ("correct-horse", "Tr0ub4dor", "AAAA"))
     assert list((tmp_path / "home/despedidas").iterdir()) == []
 

@@ -97,7 +97,7 @@ def test_a_refresh_and_a_refusal_keep_what_is_being_typed(page, boss, two):
     boss("desbloquear colour --motivo Red")
     expect(page.locator(".gone")).to_be_visible()
     page.keyboard.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("does not wait")
+    expect(page.get_by_role("alert")).to_contain_text("no longer stands")
     assert box.input_value() == "Blue, but darker"
 
 

@@ -244,3 +244,35 @@ def test_two_repositories_with_the_same_numbers_and_a_title_in_common(boss):
     assert boss("importar -", stdin=issues("web", "2026-01-01"))["importados"] == 1
     assert boss("importar - --actualizar", stdin=issues("api", "2026-02-01"))["importados"] == 1
     assert boss("importar -", stdin=issues("web", "2026-01-01"))["importados"] == 0
+
+
+def test_task_masters_different_subtasks_with_one_id_all_come_in(boss):
+    subtasks = [{"id": 42, "title": title, "status": "pending"} for title in ("Dig", "Line", "Fill", "Dig")]
+    for _ in range(2):
+        tasks = {"tasks": [{"id": 42, "title": "Pond", "status": "pending", "subtasks": subtasks}]}
+        boss("importar - --actualizar", stdin=json.dumps(tasks))
+        parts = dict.fromkeys(("Dig", "Line", "Fill"), "pendiente P2, parte_de Pond")
+        assert standing(boss) == {"Pond": "pendiente P2", **parts} and boss("listar")["total"] == 4
+        subtasks.reverse()
+
+
+def test_a_beads_template_is_no_work(boss):
+    issues = [{"id": "t", "title": "Release {{v}}", "status": "open", "priority": 0, "is_template": True}]
+    boss("importar -", stdin=json.dumps([*issues, {"id": "w", "title": "Work", "status": "open"}]))
+    assert boss.queue() == ["w"]
+
+
+def test_what_the_documented_gh_command_gives_keeps_blocked_issues_out_of_the_queue(boss):
+    def issue(number, repository="acme/house", **more):
+        url = f"https://github.com/{repository}/issues/{number}"
+        return {"number": number, "title": f"Issue {number}", "state": "OPEN", "url": url, **more}
+
+    asked = re.search(r"gh issue list .*--json (\S+)", (ROOT / "docs/importing.md").read_text())[1].split(",")
+    issues = [
+        issue(1),
+        issue(2, blockedBy={"nodes": [issue(1)], "totalCount": 1}),
+        issue(3, blockedBy={"nodes": [issue(1, "acme/other")], "totalCount": 1}),
+        issue(4, parent=issue(2)),
+    ]
+    boss("importar -", stdin=json.dumps([{key: each.get(key) for key in asked} for each in issues]))
+    assert boss.queue() == ["github-1"]

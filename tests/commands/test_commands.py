@@ -76,10 +76,10 @@ EXITS = {
     "doctor": ANY_SESSION,
     "exportar": ANY_SESSION,
     "exportar FICHERO": ANY_SESSION,
-    "importar plan.jsonl": ANY_SESSION,
-    "importar plan.jsonl --simular": ANY_SESSION,
-    "importar later-plan.jsonl --actualizar": ANY_SESSION,
-    "importar rules.md --tipo regla": ANY_SESSION,
+    "importar plan.jsonl": ANY_SESSION_OR_PERSON,
+    "importar plan.jsonl --simular": ANY_SESSION_OR_PERSON,
+    "importar later-plan.jsonl --actualizar": ANY_SESSION_OR_PERSON,
+    "importar rules.md --tipo regla": ANY_SESSION_OR_PERSON,
     "migrar": ANY_SESSION,
     "poda": ANY_SESSION_OR_PERSON,
     "poda --aplicar": ANY_SESSION_OR_PERSON,
@@ -128,7 +128,8 @@ EXITS = {
 
 # These set a machine up, or serve another program. They have tests of their own.
 NOT_RUN = {
-    *("init", "init --url", "servidor estado", "servidor arrancar", "servidor parar", "boveda clave importar"),
+    *("init", "init --url", "servidor estado", "boveda clave importar"),
+    *("servidor arrancar", "servidor copiar", "servidor parar"),
     *("ganchos instalar", "ganchos quitar", "gancho", "mcp", "tablero"),
 }
 

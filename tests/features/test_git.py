@@ -97,7 +97,7 @@ def test_in_a_shared_checkout_the_hook_tells_whose_a_change_is_and_the_rest_is_i
     assert "cannot tell whose these are: by-script.py" in first.run("cerrar --resultado done").err
     job = boss("ver a")
     assert (job["ficheros"], job["dudosos"], job["commits"]) == (["a.py", "by-script.py"], ["by-script.py"], [])
-    assert "may be another job's" in first.text("porque by-script.py")
+    assert "may be another's change" in first.text("porque by-script.py")
 
 
 def test_an_agent_is_told_once_that_another_live_job_changed_its_file(repo, boss, tmp_path):

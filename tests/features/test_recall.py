@@ -135,7 +135,8 @@ def test_a_rebuilt_index_ranks_as_the_one_kept_up_day_by_day(boss, one):
         "editar a --titulo 'Cache the coupon page'",
         close="--leccion 'Purge varnish'",
     )
-    boss("log encargo 'and the brotli step' --en a")
+    boss("nuevo persona ana")
+    boss("log decision 'and the brotli step' --en a --como ana")
     boss.jobs("'Varnish and brotli for the coupon page' --nombre now --fichero map.py")
     before, index = (
         boss("contexto now")["antecedentes"],

@@ -94,3 +94,20 @@ def test_hits_come_newest_first_across_blocks_of_the_index(boss):
     assert found(boss, "marker") == [f"line {n} marker" for n in (8000, 6000, 4000, 2000, 0)]
     assert found(boss, "line --limite 2") == ["line 8999", "line 8998"]
     assert len(found(boss, "line --limite 0")) == 9000
+
+
+def test_only_a_words_singular_or_plural_is_a_full_hit(boss):
+    titles = ["stress", "stresses", "str", "plane", "plan", "cities", "luces", "servidores"]
+    boss.jobs(*titles)
+    found = {
+        word: sorted(hit["nodo"]["titulo"] for hit in boss("buscar", word)["resultados"])
+        for word in ("str", "stress", "plans", "city", "luz", "servidor")
+    }
+    assert found == {
+        "str": ["str"],
+        "stress": ["stress", "stresses"],
+        "plans": ["plan"],
+        "city": ["cities"],
+        "luz": ["luces"],
+        "servidor": ["servidores"],
+    }

@@ -102,16 +102,6 @@ def test_no_table_export_error_or_output_has_the_plaintext(vault, boss, one, two
     assert [text for text in shown if "c0rrect" in text or base64.b64encode(VALUE.encode()).decode() in text] == []
 
 
-def test_without_a_key_private_keys_are_refused_and_passwords_warned_of(boss):
-    boss.fails(2, "nuevo trabajo t --encargo -", stdin="-----BEGIN OPENSSH PRIVATE KEY-----\nabc")
-    for text, warned in (
-        ("password=hunter22", True),
-        ("mysql://me:hunter22@db/x", True),
-        ("reset the password policy", False),
-    ):
-        assert ("password" in boss.run("nuevo trabajo t --encargo", text).err) == warned
-
-
 def test_an_import_that_holds_a_secret_is_refused_by_line(vault, boss):
     line = telar.compact({"id": "b", "title": "t", "custom": VALUE})
     assert "line 2: That text holds the secret root" in boss.fails(

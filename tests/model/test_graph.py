@@ -79,7 +79,7 @@ def test_editing_keeps_every_version(shop, boss):
         ["backup", "git pull", "reload"],
         ["backup", "reload"],
     ]
-    assert "editar [ana through boss]: no downtime" in boss.text("ver deploy --historia")
+    assert "editar [ana]: no downtime" in boss.text("ver deploy --historia")
 
 
 def test_a_new_encargo_replaces_the_old_in_the_briefing_but_not_in_the_log(shop, boss):

@@ -51,7 +51,7 @@ def test_only_a_person_takes_a_job_from_its_holder(boss, one):
     assert "`telar soltar a --motivo stuck --como ana`" in boss.fails(3, "soltar a --motivo stuck")
     boss.fails(2, "soltar a --como ana")
     boss("soltar a --como ana --motivo stuck")
-    assert "was ended by boss" in one.fails(3, "log accion x")
+    assert 'was ended by ana: "stuck"' in one.fails(3, "log accion x")
     last = boss("ver a")["bitacora"][-1]
     assert (last["texto"], last["como"], last["auto"]) == ("Taken from one by ana: stuck", "ana", True)
 

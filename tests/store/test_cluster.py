@@ -41,6 +41,19 @@ def test_of_several_hosts_the_one_that_takes_writes_is_used(tmp_path):
         assert "no listed host takes writes" in user.fails(6, "cola")
 
 
+def test_a_host_that_only_innodb_keeps_from_writing_is_a_reader(tmp_path):
+    ports = [free_port() for _ in range(2)]
+    with own_server(on_port(ports[0])) as reader, own_server(on_port(ports[1])) as writer:
+        user = Agent(clean_environment(tmp_path, TELAR_SESION="me", TELAR_ESPERA="1"))
+        for server in (reader, writer):
+            user.with_env(TELAR_URL=server.url)("init")
+        reader.stop()
+        reader.start([*on_port(ports[0]), "--innodb-read-only"])
+        assert sql(reader.url, "SELECT @@innodb_read_only, @@read_only") == [(1, 0)]
+        user.with_env(TELAR_URL=f"mysql://root@127.0.0.1:{ports[0]},127.0.0.1:{ports[1]}/telar").jobs("a")
+        assert user.with_env(TELAR_URL=writer.url).queue() == ["a"]
+
+
 def test_the_documented_grants_let_an_agent_work_and_not_rewrite_history(tmp_path):
     with own_server() as server:
         admin = Agent(clean_environment(tmp_path, TELAR_URL=server.url, TELAR_SESION="boss"))

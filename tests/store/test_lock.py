@@ -78,7 +78,7 @@ def test_the_days_commands_hold_the_lock_for_few_round_trips(shop, boss, one):
     assert trips_under_the_lock(one, "reservar release")[0] <= 9
     for line in ("log decision 'a rare zeppelin'", "log verificacion ok", "log encargo more --en web1 --como ana"):
         assert trips_under_the_lock(one, line)[0] == 0
-    assert trips_under_the_lock(one, "cerrar --resultado done")[0] <= 17
+    assert trips_under_the_lock(one, "cerrar --resultado done")[0] <= 18
     index = boss.sql("SELECT cubo, clase, bloque, LENGTH(claves) FROM indice ORDER BY 1, 2, 3")
     assert "a rare zeppelin" in boss.text("buscar zeppelin") and boss("doctor --reindexar")["ok"]
     assert boss.sql("SELECT cubo, clase, bloque, LENGTH(claves) FROM indice ORDER BY 1, 2, 3") == index

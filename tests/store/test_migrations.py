@@ -115,3 +115,12 @@ def test_migrations_that_leave_a_column_missing_are_no_success(populated, monkey
     next_release(monkeypatch, "ALTER TABLE aviso DROP COLUMN cada")
     assert "aviso.cada" in populated.fails(4, "migrar")
     populated.fails(6, "cola")
+
+
+def test_an_upgrade_that_was_killed_while_old_clients_wrote_still_rebuilds_search_and_lessons(populated):
+    populated.sql(";".join([*telar.migrations()[5], "UPDATE telar SET esquema = 5"]))
+    populated.sql("INSERT INTO indice VALUES (1, 0, 0, X'01000000')")  # so the table is no longer empty
+    populated("migrar")
+    assert names(hit["nodo"] for hit in populated("buscar señal")["resultados"]) == ["web1"]
+    populated("nuevo trabajo 'What was learned' --nombre next")
+    assert "learned" in [entry["texto"] for entry in populated("contexto next")["antecedentes"]]

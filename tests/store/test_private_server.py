@@ -76,7 +76,7 @@ def test_the_first_command_of_a_newer_telar_saves_an_export_and_upgrades(user, m
     event = '{"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Write"}'
     assert "schema version" in user.run("gancho", stdin=event).err  # a hook has no time for an upgrade
     first = user.run("buscar señal")
-    (saved,) = Path(user.env["TELAR_HOME"], "copias").iterdir()
+    (saved,) = Path(user.env["TELAR_HOME"], "copias").glob("esquema-*")
     assert first.code == 0 and "web1" in first.out and str(saved) in first.err
     assert saved.read_bytes() == (ROOT / "tests/exports/schema-4.jsonl").read_bytes()
     assert user.run("cola").err == ""

@@ -21,11 +21,12 @@ def left(report):
 
 
 def test_text_priority_state_and_links_follow_the_source(boss, update):
-    update(issue("a", description="old", labels=["x"]), issue("b"), issue("c", status="closed"), issue("d"))
+    closed = issue("c", status="closed", closed_at="2025-01-01T10:00:00Z")
+    update(issue("a", description="old", labels=["x"]), issue("b"), closed, issue("d"))
     later = [
         issue("a", ("blocks", "c"), title="A", description="new", priority=0, labels=["y"], comments=[{"text": "hi"}]),
         issue("b", title="B", status="closed", close_reason="Done there"),
-        issue("c", title="C", status="in_progress"),
+        issue("c", title="C", status="in_progress", updated_at="2025-02-01T10:00:00Z"),
         issue("d", title="D", status="deferred"),
     ]
     before, preview = boss.dump(), update(*later, flags="--simular")
@@ -103,3 +104,47 @@ def test_a_column_that_a_later_export_lacks_clears_nothing(boss):
     boss("importar -", stdin=f"{header}\nShip,A-1,Bug,High,Done,Soon,2030-01-01,web,ana")
     report = boss("importar - --actualizar", stdin="Summary,Issue key,Issue Type\nShip it,A-1,Bug")
     assert report["actualizados"] == [{"nombre": "A-1", "campos": ["titulo"]}]
+
+
+OLD = {"title": "Old title", "priority": 3, "updated_at": "2026-01-01T00:00:00Z"}
+NEW = {"title": "New title", "priority": 1, "updated_at": "2026-02-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize("status", ["open", "closed"])
+def test_an_older_export_changes_nothing_and_a_newer_one_still_does(boss, update, status):
+    update(issue("a", **OLD), issue("b"))
+    update(issue("a", **NEW, status=status), issue("b"))
+    before = standing(boss)
+    report = update(issue("a", ("blocks", "b"), **OLD), issue("b"))
+    assert standing(boss) == before and "older" in report["conflictos"][0]["motivo"]
+    update(issue("a", **OLD | {"updated_at": "2026-03-01T00:00:00Z"}), issue("b"))
+    assert standing(boss)["Old title"] == "pendiente P3"
+
+
+def test_without_dates_a_closed_job_is_not_reopened_under_another_title(boss, update):
+    update(issue("a", title="New title", status="closed"))
+    assert left(update(issue("a", title="Old title"))) == {"a": ["titulo", "estado"]}
+    update(issue("a", title="New title"))
+    assert boss.queue() == ["a"]
+
+
+@pytest.mark.parametrize("heading", ["## Login\n- [ ] Write tests\n## Cart\n", "## Cart\n- [ ] Write tests\n"])
+def test_a_new_task_with_a_closed_ones_title_is_not_lost(boss, heading):
+    boss("importar -", stdin="# Shop\n## Cart\n- [ ] Write tests\n")
+    boss.do("write-tests")
+    for _ in range(2):
+        boss("importar - --actualizar", stdin=f"# Shop\n{heading}- [x] Write tests\n")
+        new, old = boss("listar")["nodos"]
+        assert (new["estado"], new["etiquetas"]) == ("pendiente", [heading.split()[1].lower()])
+        assert (old["nombre"], old["estado"], old["etiquetas"]) == ("write-tests", "cerrado", ["cart"])
+
+
+def test_two_unnamed_lists_with_other_ids_do_not_overwrite_each_other(boss):
+    def board(name, *numbers):
+        cards = [{"number": number, "title": f"{name} {number}", "state": "open"} for number in numbers]
+        boss("importar - --actualizar", stdin=json.dumps(cards))
+
+    board("Shop", 1, 2)
+    board("Farm", 3, 4)
+    board("Shop", 1, 2, 3, 4)
+    assert sorted(standing(boss)) == ["Farm 3", "Farm 4", "Shop 1", "Shop 2", "Shop 3", "Shop 4"]
