@@ -108,6 +108,7 @@ CREATE TABLE marca (
     baja BIGINT NULL,
     KEY por_nodo (nodo, clase),
     KEY por_ref (clase, ref),
+    KEY abiertas (clase, baja),
     FOREIGN KEY (nodo) REFERENCES nodo (id),
     FOREIGN KEY (alta) REFERENCES cambio (id),
     FOREIGN KEY (baja) REFERENCES cambio (id)

@@ -105,7 +105,7 @@ __all__ = [
     "grouped",
     # For a reader
     "Item", "Reading", "InputFile", "DateOrder", "LINE_TYPES", "PREDICATES", "RELATIONS",
-    "MIN_LEAK", "choose", "english",
+    "MIN_LEAK", "FoundLesson", "choose", "decoded", "english",
     # For an agent client
     "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text",
     # For the shell reader, MCP and the board
@@ -270,6 +270,10 @@ class NotFound(TelarError):
 
 class Unavailable(TelarError):
     exit_code = 6
+
+
+class Unreachable(Unavailable):
+    """The server does not answer."""
 
 
 class Busy(Unavailable):
@@ -1535,11 +1539,6 @@ def patience() -> float:
     return float(text)
 
 
-def sandboxed() -> Unavailable:
-    message = "This shell is in a sandbox that does not let it reach telar's database."
-    return Unavailable(message, squeeze(word_tables("agents")["sandboxed"]))
-
-
 class Address(NamedTuple):
     """Where the database is. As text it never shows the password."""
 
@@ -2088,13 +2087,22 @@ def is_sandboxed() -> bool:
     return any(os.environ.get(client.sandboxed) for client in CLIENTS.values())
 
 
+def sandboxed() -> Unavailable:
+    """The refusal inside a client's sandbox, with that client's way out."""
+    remedies = word_tables("agents")["sandboxed"]
+    names = [name for name, client in CLIENTS.items() if os.environ.get(client.sandboxed)]
+    name = running_client() or first_of(names)
+    message = "This shell is in a sandbox that does not let it reach telar's database."
+    return Unavailable(message, squeeze(remedies.get(name, remedies["other"])))
+
+
 def _is_client(process: Process, name: str) -> bool:
     if CLIENTS[name].pid:
         return str(process.pid) == os.environ.get(CLIENTS[name].pid)
     return process.program.startswith(name)
 
 
-def running_client() -> ClientVariables | None:
+def running_client() -> str | None:
     """The client whose shell this is, if any.
 
     A client that another one started passes on the variables of both. The nearer ancestor counts.
@@ -2104,15 +2112,16 @@ def running_client() -> ClientVariables | None:
         for process in ancestors():
             for name in reversed(names):  # in a sandbox, a pid may be another process's
                 if _is_client(process, name):
-                    return CLIENTS[name]
-    return CLIENTS[names[-1]] if names else None
+                    return name
+    return first_of(reversed(names))
 
 
 def process_caller(session: str | None = None) -> Caller:
     """The caller of this process: by its agent's ids, its own word, or the program that ran it."""
-    client = running_client()
-    if client is None:
+    name = running_client()
+    if name is None:
         return Caller(valid_session(session or os.environ.get("TELAR_SESION") or calling_program()))
+    client = CLIENTS[name]
     own_id = os.environ[client.agent]
     if client.main_agent:
         return agent_caller(os.environ.get(client.main_agent) or own_id, own_id)
@@ -2137,6 +2146,14 @@ def calling_from(caller: Caller, console: Console, session: str | None) -> Calle
     return caller._replace(console=console, tags=default_tags())
 
 
+class HeldJob(NamedTuple):
+    """The job that the server last said a caller holds."""
+
+    name: str
+    until: datetime  # by the database's clock
+    seconds_left: float
+
+
 class Call:
     """One run of a command, and what its caller is to be told beside the result."""
 
@@ -2152,6 +2169,8 @@ class Call:
         self.receipt = 0  # the id of what a write stored, if only the server could know it
         # What others have changed, by the change that it follows, so that a retry repeats none.
         self.news: dict[int, list[str]] = {}
+        self.was_admitted = False  # whether the server has said which job it holds, if any
+        self.held: HeldJob | None = None
 
     def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
         """The flags that this caller must add to another command, such as its --sesion."""
@@ -2609,7 +2628,8 @@ def explain(error: BaseException, address: Address) -> TelarError:
     lost = known["LOST"] | {"numbers": LOST}
     for fault in (*known["faults"], read_only, lost):
         if number in fault["numbers"]:
-            return Unavailable(f"The {address} {fault['what']} ({said}).", fault["remedy"])
+            kind = Unreachable if number in LOST else Unavailable
+            return kind(f"The {address} {fault['what']} ({said}).", fault["remedy"])
     # The server's own words may quote the statement, and so the user's text.
     words = f" ({said})" if os.environ.get("TELAR_DEPURAR") else ""
     message = f"The {address} answered with MySQL error {number}{words}."
@@ -4818,6 +4838,11 @@ def one_of(metavar: str, words: Collection[str], what: str) -> Kind:
     return Kind(metavar, lambda text: choose(text, words, what), list(words))
 
 
+def given_values(values: Mapping[str, object]) -> Row:
+    """Of the values of some parameters, those that were really given."""
+    return {name: value for name, value in values.items() if value is not False and listed(value)}
+
+
 def label_of(name: str, param: Param) -> str:
     """How a parameter is written on a command line."""
     return name.upper() if param.help is None else flag_of(name)
@@ -4920,7 +4945,7 @@ class Command(NamedTuple):
 
     def _given(self, given: Mapping[str, object]) -> dict[str, Param]:
         """The parameters that have a value."""
-        names = {name for name, value in given.items() if value is not False and listed(value)}
+        names = given_values(given)
         return {name: param for name, param in self.params().items() if name in names}
 
     def need_with(self, given: Mapping[str, object]) -> Need:
@@ -5168,7 +5193,7 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
     enough to be a secret is left out of the message.
     """
     try:
-        if type(error) is not Unavailable and keyring():
+        if type(error) not in (Unavailable, Unreachable) and keyring():
             call = Call("", Caller("-", url=url))
             secrets = transact(call, known_secrets, writing=False, retry=False, wake=False)
             _hide_in_error(error, secrets)
@@ -5181,6 +5206,27 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
     except (TelarError, OSError):
         pass
     return error
+
+
+def held_path(call: Call) -> str | None:
+    """None for the private server, which any command can start."""
+    url = call.caller.url or configured_url()
+    return home_path("reservas", digest(f"{url} {call.caller.session}")) if url else None
+
+
+def keep_held(call: Call) -> None:
+    """Keep the server's last word on the caller's job, for when it cannot be reached."""
+    with contextlib.suppress(OSError, TelarError):
+        path = held_path(call) if call.was_admitted else None
+        if path and not call.held:
+            os.unlink(path)
+        elif path and call.held:
+            lease = f"{call.held.until} {call.held.name}\n".encode()
+            if read_bytes(path) != lease:
+                private_folder(os.path.join(make_home(), "reservas"))
+                write_bytes(path, lease)
+                ends = time.time() + call.held.seconds_left
+                os.utime(path, (ends, ends))  # its date is the lease's end, by this machine's clock
 
 
 def _outcome_of(call: GuardedCall) -> Outcome[object]:
@@ -5203,6 +5249,8 @@ def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[
         return Outcome(error=BadInput(f"No such command {echo(name)}.", "See `telar --help`."))
     call = GuardedCall(COMMANDS[name], caller, params)
     outcome = _outcome_of(call)
+    if not (outcome.error and call.held):  # else what it says of its job may have been undone
+        keep_held(call)
     if outcome.error:
         call.complete(outcome.error)
         typed = itertools.chain.from_iterable(map(listed, params.values()))
@@ -6578,7 +6626,10 @@ def active_lease(tx: Tx) -> Lease:
     if lease and lease.live(tx.now):
         return lease
     message = f"Session {tx.session} holds no job."
-    remedy = f"See {suggest('cola')}, and take one with {suggest('reservar', 'TRABAJO')}."
+    remedy = (
+        f"Make one and take it with {suggest('reservar', nuevo=...)},"
+        f" or take one of {suggest('cola')} with {suggest('reservar', 'TRABAJO')}."
+    )
     if lease:
         ending = ending_of(tx, lease)
         if ending is None:
@@ -6707,9 +6758,23 @@ def _gather_news(tx: Tx, lease: Lease) -> bool:
     return bool(news)
 
 
+def note_held(tx: Tx, lease: Lease | None) -> None:
+    """See `keep_held`."""
+    tx.call.was_admitted = True
+    tx.call.held = None
+    if lease and lease.live(tx.now):
+        tx.call.held = HeldJob(lease.nombre, lease.hasta, (lease.hasta - tx.now).total_seconds())
+
+
+def close_leases(tx: Tx, where: str, *values: object) -> None:
+    tx.close("reserva", where, *values)
+    note_held(tx, None)  # the caller's own may be among them
+
+
 def attend(tx: Tx) -> None:
     """Note that a holder is alive, and tell it what others have changed under its job."""
     lease = working_lease(tx)
+    note_held(tx, lease)
     if not lease or not lease.live(tx.now):
         return
     tx.job = lease.nodo
@@ -6722,9 +6787,24 @@ def attend(tx: Tx) -> None:
 
 
 def end_lease(tx: Tx, lease: Lease, note: str) -> Holding:
-    tx.close("reserva", "id = %s", lease.id)
+    close_leases(tx, "id = %s", lease.id)
     add_note(tx, lease.nodo, note)
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion}
+
+
+# A quick job is one that `reservar --nuevo` made. Its title may mean nothing to anyone else, so it
+# is in no queue until its maker, or a person, hands it over.
+QUICK_JOBS = "SELECT nodo FROM marca FORCE INDEX (abiertas) WHERE clase = 'propio' AND baja IS NULL"
+
+
+def share_quick_jobs(tx: Tx, jobs: Collection[int]) -> None:
+    tx.close("marca", "clase = 'propio' AND nodo IN %s", jobs)
+
+
+@once
+def not_on_offer(tx: Tx) -> set[int]:
+    """The jobs that are held, and the quick ones that their agents have left."""
+    return {*holders(tx), *tx.column(QUICK_JOBS)}
 
 
 def just_made(tx: Tx, change: int) -> bool:
@@ -9852,7 +9932,7 @@ def claim_name(tx: Tx, text: str, owner: int | None = None) -> str:
 
 def given_fields(kind: str, options: Row, whose: str = "") -> Row:
     """The flags that were given, refusing those of other types."""
-    given = {name: value for name, value in options.items() if value is not False and listed(value)}
+    given = given_values(options)
     for name in given:
         if name not in (*COMMON_FIELDS, *FIELDS[kind], *RELATIONS):
             own = [flag_of(field) for field in FIELDS[kind] if not field.endswith("_paso")]
@@ -12300,6 +12380,7 @@ def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Hold
         message = f"No rule of {job.nombre} names anyone to approve it."
         raise BadInput(message, "Say whom to ask, with --a PERSONA.")
     tx.close("aprobacion", "nodo = %s", job.id)
+    share_quick_jobs(tx, [job.id])
     commands = []
     for person in people:
         request = tx.open("aprobacion", nodo=job.id, persona=person.id, concedida=False, texto=text)
@@ -13005,7 +13086,7 @@ def count_elsewhere(tx: Tx, chosen: Selection) -> int:
     if chosen.here == "TRUE":
         return 0
     ask = f"SELECT COUNT(*) {offered(f'NOT {chosen.here} AND {chosen.asked}')}"
-    return int(tx.value(ask, tx.now, holders(tx)))
+    return int(tx.value(ask, tx.now, not_on_offer(tx)))
 
 
 class QueueCounts(NamedTuple):
@@ -13058,11 +13139,11 @@ def taken_jobs(tx: Tx, limit: int, chosen: Selection) -> Page[Taken]:
 
 def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
     side_limit = limit and max(limit, SIDE_LIST)
-    jobs = free_jobs(tx, holders(tx), limit, chosen)
+    jobs = free_jobs(tx, not_on_offer(tx), limit, chosen)
     elsewhere = count_elsewhere(tx, chosen)
     total = len(jobs)
     if total == limit:
-        total = count_free(tx, holders(tx), chosen.asked) - elsewhere
+        total = count_free(tx, not_on_offer(tx), chosen.asked) - elsewhere
     counts = queue_counts(tx, chosen)
     still_open = "SELECT nodo, sesion FROM reserva WHERE baja IS NULL AND nodo IN %s"
     lapsed = dict(tx.tuples(still_open, ids_of(jobs)))
@@ -14090,8 +14171,8 @@ class Logged(TypedDict):
 
 class Blocked(TypedDict):
     trabajo: Node
-    por: Node
-    aviso: Reminder
+    por: Node | None  # with neither of these, it waits until its `no_antes`
+    aviso: Reminder | None
 
 
 class Kept(TypedDict):
@@ -14126,7 +14207,7 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None, chosen: Selectio
             remedy = "Name a job or give filters, not both."
             raise Conflict(f"{job.nombre} is not {chosen.words}.", remedy)
         return job
-    free = free_jobs(tx, holders(tx), 1, chosen)
+    free = free_jobs(tx, not_on_offer(tx), 1, chosen)
     if free:
         return free[0]
     message = "There is nothing to reserve."
@@ -14150,7 +14231,7 @@ def _refuse_unless_free(tx: Tx, job: Node, previous: Lease | None) -> None:
 
 
 def _end_lapsed_lease(tx: Tx, lease: Lease) -> None:
-    tx.close("reserva", "id = %s", lease.id)
+    close_leases(tx, "id = %s", lease.id)
     note = f"The lease of {lease.holder} lapsed at {when(lease.hasta, zoned=True)}"
     add_note(tx, lease.nodo, note)
     lapse = f"its lease lapsed at {when(lease.hasta)}"
@@ -14185,6 +14266,9 @@ def reserve(
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
     if tx.person:
         lease = lease._replace(como=someone(tx))
+    note_held(tx, lease)
+    if previous and previous.sesion != tx.session:
+        share_quick_jobs(tx, [job.id])
     update_node(tx, [job.id], estado="abierto", sin_empezar=False)
     add_note(tx, job.id, f"Reserved by {lease.holder} until {when(end, zoned=True)}")
     if place:
@@ -14194,6 +14278,8 @@ def reserve(
 
 def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
     tx.write("UPDATE reserva SET hasta = %s WHERE id = %s", until, lease.id)
+    if lease.nodo == tx.job:
+        note_held(tx, lease._replace(hasta=until))
     add_note(tx, lease.nodo, f"Renewed by {lease.holder} until {when(until, zoned=True)}")
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
 
@@ -14218,7 +14304,7 @@ def _lease_to_release(tx: Tx, name: str | None) -> Lease:
         return lease if lease and lease.baja is None else held_lease(tx)
     job = find(tx, name, "trabajo")
     lease = latest_lease(tx, "nodo", job.id)
-    if not lease or lease.baja:
+    if not lease or (lease.baja and job.id not in not_on_offer(tx)):
         raise Conflict(f"Nobody holds {job.nombre}.", f"{suggest('cola')} shows who holds what.")
     return lease
 
@@ -14229,6 +14315,7 @@ def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> 
     if meant not in (None, lease.id):
         message = f"{lease.sesion} has taken {lease.nombre} since then."
         raise Conflict(message, f"{suggest('cola')} shows who holds what.")
+    share_quick_jobs(tx, [lease.nodo])
     if lease.sesion == tx.session:
         return end_lease(tx, lease, f"Released by {lease.holder}")
     person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
@@ -14243,7 +14330,8 @@ def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime
         message = f"{blocker.nombre} is already closed, so it blocks nothing."
         raise Conflict(message, f"See {suggest('ver', blocker.ref)}.")
     link(tx, job, "bloqueado_por", blocker)
-    tx.close("reserva", "id = %s", lease.id)
+    share_quick_jobs(tx, [job.id])
+    close_leases(tx, "id = %s", lease.id)
     if job.estado == "bloqueado":  # so the link wrote no line with the reason
         add_note(tx, job.id, f"Also blocked by {blocker.nombre}")
     add_line(tx, job.id, "accion", f"Released by {lease.holder}", auto=True)
@@ -14252,8 +14340,37 @@ def block_job(tx: Tx, lease: Lease, blocker: Node, reason: str, review: datetime
     return {"trabajo": get(tx, job.id), "por": blocker, "aviso": reminder}
 
 
+def _set_start(tx: Tx, job: Node, start: datetime | None) -> Node:
+    body = as_body({**job.cuerpo, "no_antes": start and start.isoformat()})
+    save_version(tx, job, job.nombre, job.titulo, body)
+    settle(tx, [job.id])
+    return get(tx, job.id)
+
+
+def wait_outside(tx: Tx, lease: Lease, until: datetime) -> Blocked:
+    """Give a job back until then. It waits for nobody, so nobody is asked or chased."""
+    mark(tx, lease.nodo, "espera")
+    share_quick_jobs(tx, [lease.nodo])
+    end_lease(tx, lease, f"Released by {lease.holder}, to wait until {when(until, zoned=True)}")
+    return {"trabajo": _set_start(tx, get(tx, lease.nodo), until), "por": None, "aviso": None}
+
+
+def _waits_outside(tx: Tx, job: Node) -> bool:
+    """Whether `bloquear --hasta` has put it off, and nobody has changed that date since."""
+    ask = """SELECT JSON_UNQUOTE(JSON_EXTRACT(v.cuerpo, '$.no_antes'))
+        FROM marca m JOIN version v ON v.nodo = m.nodo AND v.alta = m.alta
+        WHERE m.nodo = %s AND m.clase = 'espera' AND m.baja IS NULL"""
+    is_deferred = job.no_antes and job.no_antes > tx.now
+    return bool(is_deferred) and job.cuerpo.get("no_antes") in tx.column(ask, job.id)
+
+
 def unblock(tx: Tx, job: Node, person: Node | None, request: int | None) -> JobChange:
     """End a job's wait on one person, or on all. A question goes by the number of its link."""
+    if not person and request is None and _waits_outside(tx, job):
+        tx.close("marca", "clase = 'espera' AND nodo = %s", job.id)
+        add_note(tx, job.id, "Its wait ended")
+        job = _set_start(tx, job, None)
+        return {"trabajo": job, "liberados": [job] if job.libre else []}
     waits = links(tx, [job.id], ["bloqueado_por"])
     require_current(job, request, [edge.id for edge in waits], "answered")
     waits = [edge for edge in waits if request in (None, edge.id)]
@@ -14275,8 +14392,15 @@ def unblock(tx: Tx, job: Node, person: Node | None, request: int | None) -> JobC
 
 
 def show_block(result: Blocked) -> Iterator[str]:
-    yield f"{result['trabajo'].nombre} waits for {result['por'].nombre}, and is no longer yours."
-    yield reminder_line(result["aviso"])
+    job = result["trabajo"]
+    if result["por"] and result["aviso"]:
+        yield f"{job.nombre} waits for {result['por'].nombre}, and is no longer yours."
+        yield reminder_line(result["aviso"])
+    elif job.no_antes:
+        yield f"{job.nombre} waits until {when(job.no_antes)}, and is no longer yours."
+        yield Aside(
+            f"  To end the wait sooner: `{command_line('desbloquear', job.ref, motivo=...)}`."
+        )
 
 
 def show_unblock(result: JobChange) -> list[str]:
@@ -14289,20 +14413,58 @@ UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or pas
 LESSON = opt("What a later job should know. Quote the command or file. Repeatable.", TEXT)
 
 
-@command("reservar", DAY, FREE, show_briefing, whole=always, more=FILTERS)
+def quick_job(tx: Tx, title: str, options: Row) -> Node:
+    refuse_second_job(tx, None)
+    job = create_node(tx, "trabajo", title, options)
+    mark(tx, job.id, "propio")
+    return job
+
+
+# The flags of `nuevo` that are no filter of the queue, and so mean something only with --nuevo.
+QUICK_FLAGS = {
+    name: NODE_FLAGS[name]._replace(help=f"With --nuevo: {text}")
+    for name, text in {
+        "nombre": "its name.",
+        "encargo": "what is asked.",
+        "resumen": "a short summary.",
+        "alias": "another name. Repeatable.",
+        "urgente": "priority 0.",
+        "vence": "when it is due.",
+        "fichero": "a file that it is likely to touch. Repeatable.",
+        "sigue": "a procedure that it follows. Repeatable.",
+        "nace_de": "the job that it came out of. Repeatable.",
+    }.items()
+}
+
+
+def _refuse_mixed_flags(call: GuardedCall) -> None:
+    given = given_values(call.values)
+    unfit = given.keys() & QUICK_FLAGS.keys()
+    cause = "describes a new job, so it needs --nuevo"
+    if "nuevo" in given:
+        unfit = given.keys() & {"trabajo", "aviso", "sin_etiqueta", "todo"}
+        cause = "picks a job that exists, and --nuevo makes one"
+    for name in sorted(unfit):
+        raise call.command.usage_error(f"{label_of(name, call.command.params()[name])} {cause}.")
+
+
+@command("reservar", DAY, FREE, show_briefing, whole=always, more=FILTERS | QUICK_FLAGS)
 def cmd_reservar(
     call: GuardedCall,
     trabajo: str | None = arg(JOB),
+    nuevo: str | None = opt("Make a job with this title, and take that.", TEXT),
     hasta: str | None = UNTIL,
     aviso: int | None = opt("Make a job of this reminder, and take that.", NUMBER),
-    **filters: Any,
+    **options: Any,
 ) -> Briefing:
     """Take a job and get its briefing.
 
-    With no job named, take the head of the queue, as `cola` shows it with the same filters.
+    With no job named, take the head of the queue, as `cola` shows it with the same filters. With
+    --nuevo, the flags describe the new job, as in `nuevo`.
 
     $ telar reservar renovar-certificado --hasta 2h
     $ telar reservar --etiqueta ops
+    $ telar reservar --nuevo "Fix the typo in the footer"
     """
 
     def work(tx: Tx) -> Briefing:
@@ -14312,11 +14474,17 @@ def cmd_reservar(
             return note_lessons_shown(tx, lease, result)
 
         end = lease_end(hasta, tx.now)
-        is_bare = trabajo is None and aviso is None
-        chosen = Selection(tx, filters if is_bare else filters | {"todo": True}, checkout)
-        lease, rules = reserve(tx, _choose_job(tx, trabajo, aviso, chosen), end, checkout, place)
+        if nuevo is None:
+            is_bare = trabajo is None and aviso is None
+            chosen = Selection(tx, options if is_bare else options | {"todo": True}, checkout)
+            job = _choose_job(tx, trabajo, aviso, chosen)
+        else:
+            chosen = Selection(tx, {"todo": True})
+            job = quick_job(tx, nuevo, options)
+        lease, rules = reserve(tx, job, end, checkout, place)
         return later(briefed)
 
+    _refuse_mixed_flags(call)
     checkout = call.around.checkout()
     place = starting_place(checkout, call.around.folder) if call.around.folder else None
     return call.transact(work)
@@ -14479,22 +14647,31 @@ def cmd_guardia(
 @command("bloquear", WAITING, ACTIVE, show_block)
 def cmd_bloquear(
     call: GuardedCall,
-    por: str = opt(
+    por: str | None = opt(
         "The job or person that it waits for.", Kind("NODO", nodes=["trabajo", "persona"])
     ),
+    hasta: str | None = opt("Or wait for something outside, at most until then.", DATE),
     motivo: str = opt("What is being waited for.", REASON),
-    revisar: str | None = opt("When to chase it.  [default: in 3 days]", DATE),
+    revisar: str | None = opt("With --por: when to chase it.  [default: in 3 days]", DATE),
 ) -> Blocked:
-    """Give the active job back, blocked, with a reminder.
+    """Give the active job back, to wait for something.
+
+    With --por it is blocked, and has a reminder. With --hasta it is back in the queue at that time,
+    or when anyone runs `desbloquear`.
 
     $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
+    $ telar bloquear --hasta 30m --motivo "CI is running"
     """
 
     def work(tx: Tx) -> Blocked:
         lease = held_lease(tx)
+        if por is None:
+            return wait_outside(tx, lease, lease_end(hasta, tx.now))
         blocker = find(tx, por, "trabajo", "persona")
         return block_job(tx, lease, blocker, motivo, maybe_moment(revisar, tx.now))
 
+    if (por is None) == (hasta is None) or (hasta and revisar):
+        raise call.command.usage_error("Give either --por, with any --revisar, or --hasta.")
     return leaving(call, work)
 
 
@@ -14502,11 +14679,11 @@ def cmd_bloquear(
 def cmd_desbloquear(
     tx: Tx,
     trabajo: str = arg(JOB),
-    motivo: str = opt("What the person answered.", REASON),
+    motivo: str = opt("What the person answered, or what happened.", REASON),
     por: str | None = opt("End only the wait on this person.", A_PERSON),
     peticion: int | None = REQUEST,
 ) -> JobChange:
-    """End a job's wait on a person.
+    """End a job's wait on a person, or on something outside.
 
     $ telar desbloquear renovar-certificado --motivo "Ana added the record"
     """
@@ -14659,7 +14836,8 @@ def _shut(
         mark(tx, job, "descartado" if discarded else "cerrado", original)
     update_node(tx, jobs, cerrado=tx.now, descartado=discarded)
     note_outcome(tx, walk(tx, jobs, out=["parte_de"]))
-    tx.close("reserva", "nodo IN %s", jobs)
+    close_leases(tx, "nodo IN %s", jobs)
+    share_quick_jobs(tx, jobs)
     changes = _settle_around(tx, jobs, cause, also)
     first = next(change.after for change in changes if change.after.id == jobs[0])
     emptied = [
@@ -16069,7 +16247,7 @@ def needs_no_permission(shell: ShellCall) -> bool:
 # --- An agent's tool call ---
 # A client's adapter turns each hook event into an AgentEvent, and the Reaction into its reply.
 
-Moment = Literal["start", "before_tool", "tool_failed", "compacted", "turn_end", "end"]
+Moment = Literal["start", "before_tool", "after_tool", "compacted", "turn_end", "end"]
 
 HOOK_DEADLINE = 4  # seconds; the client's own limit is 10, and past that it lets the tool run
 RENEW_WITHIN = timedelta(minutes=30)  # a lease that ends sooner is renewed when its agent acts
@@ -16092,11 +16270,14 @@ class AgentEvent(NamedTuple):
     agent: str  # the id that the client gives the conversation
     helper: str = ""  # and the sub-agent, if it happens to one
     folder: str = ""
-    shells_know_agent: bool = True  # if not, its shells go by the program that started them
-    conversation: Literal["fresh", "resumed", "cleared"] = "fresh"  # at a start or an end
-    command: str | None = None  # before a tool: the shell line that it runs
+    # How telar, run from its shell, can tell who is calling: by the id that the client puts there,
+    # by the program that started the shell, or only by a --sesion on every command.
+    known_by: Literal["id", "program", "flag"] = "id"
+    conversation: Literal["fresh", "resumed", "cleared", "forked"] = "fresh"  # at a start or an end
+    command: str | None = None  # before or after a tool: the shell line that it runs
     paths: Sequence[str] = ()  # or the files that it edits
-    error: str = ""  # after a tool failed
+    output: str = ""  # after a tool: what it printed
+    failed: bool | None = None  # and whether it failed, if the client says
     last_message: str = ""  # at the end of a turn
     was_made_to_go_on: bool = False  # a hook has already refused to let this turn end
 
@@ -16121,8 +16302,11 @@ class HookReply(NamedTuple):
 class Client(Protocol):
     """An adapter for one client's hooks."""
 
-    ROOM: int  # the characters that it lets a hook add to an agent's context
+    ROOM: int  # how much it lets a hook add to an agent's context
     ADVICE: str  # how its agents reach telar, if not through the shell
+
+    def size(self, text: str) -> int:
+        """How much of ROOM a text takes: its characters, or its bytes."""
 
     def read_event(self, payload: Row) -> AgentEvent | None:
         """None for what is nothing to telar, such as a tool that only reads."""
@@ -16148,8 +16332,8 @@ class OutOfTime(BaseException):
 
 
 @contextlib.contextmanager
-def within(seconds: float, failure: str = "The database did not answer") -> Iterator[None]:
-    """Raise Unavailable if the block takes longer."""
+def within(seconds: float) -> Iterator[None]:
+    """Raise Unreachable if the block takes longer."""
     import signal
 
     def interrupt(number: int, frame: object) -> None:
@@ -16160,7 +16344,7 @@ def within(seconds: float, failure: str = "The database did not answer") -> Iter
     try:
         yield
     except OutOfTime:
-        raise Unavailable(f"{failure} in {seconds:g} seconds.", "") from None
+        raise Unreachable(f"The database did not answer in {seconds:g} seconds.", "") from None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, earlier)
@@ -16169,25 +16353,46 @@ def within(seconds: float, failure: str = "The database did not answer") -> Iter
 class HookCall(Call):
     """One event, as a call by the agent that it happens to."""
 
-    def __init__(self, event: AgentEvent, url: str | None, room: int, advice: str) -> None:
+    def __init__(self, event: AgentEvent, url: str | None, client: Client, room: int = 0) -> None:
         caller = agent_caller(event.agent, event.helper)
-        if not event.shells_know_agent:
+        if event.known_by == "program":
             session = os.environ.get("TELAR_SESION") or calling_program()
             caller = caller._replace(session=valid_session(session))
         if event.folder and event.folder.isprintable():
             caller = caller._replace(folder=event.folder)
         super().__init__("gancho", caller._replace(url=url, tags=default_tags()))
         self.event = event
-        self.room = room
-        self.advice = advice
+        self.client = client
+        self.room = room or client.ROOM
+
+    def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
+        return {"sesion": self.caller.session} if self.event.known_by == "flag" else {}
 
     def read(self, work: Callable[[Tx], T]) -> T:
         with within(HOOK_DEADLINE):
             return transact(self, work, writing=False, retry=False)
 
+    def advice(self) -> list[str]:
+        """How its agent reaches telar, if not by the plain command."""
+        lines = present([self.client.ADVICE])
+        if self.event.known_by == "flag":
+            lines.append(agent_text("flag", session=shell_word(self.caller.session)))
+        return lines
+
     def opening(self, name: str, **values: str) -> list[str]:
-        """A text that opens an agent's context, and how that agent reaches telar."""
-        return present([agent_text(name, **values), self.advice])
+        """A text that opens an agent's context."""
+        return [agent_text(name, **values), *self.advice()]
+
+    def size(self, lines: Iterable[str]) -> int:
+        return self.client.size(render(lines))
+
+    def within_room(self, lines_in: Callable[[int], list[str]], room: int) -> list[str]:
+        """The most that fits in `room`, of what `lines_in` cuts to a number of characters."""
+        lines = lines_in(room)
+        for characters in (room * 3 // 4, room // 2, room // 3, room // 4):  # of up to 4 bytes
+            if self.size(lines) > room:
+                lines = lines_in(characters)
+        return lines
 
 
 def agent_leases(tx: Tx) -> list[Lease]:
@@ -16364,6 +16569,7 @@ def reasons_to_stop(tx: Tx, told: Told, act: Act, files: Sequence[Trace]) -> lis
 def judge_act(tx: Tx, act: Act) -> tuple[Reaction, FollowUp | None]:
     """Refuse a call that acts, stop it once, or let it pass."""
     leases = agent_leases(tx)
+    note_held(tx, first_of(usable_leases(tx, leases)))
     lease = admitting_lease(tx, leases)
     unseen = [each.id for each in leases if tx.now - each.visto > timedelta(seconds=5)]
     if unseen:
@@ -16404,10 +16610,10 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
     """Renew the agent's leases, and record where it works. The call passes even if this fails."""
 
     def work(tx: Tx) -> None:
+        tx.job = due.lease.nodo
         for lease in agent_leases(tx):
             if lease.hasta - tx.now < RENEW_WITHIN:
                 renew(tx, lease, tx.now + RENEW_FOR)
-        tx.job = due.lease.nodo
         files = [File(edit.checkout, storable(tx, edit.path)) for edit in due.edits]
         store_traces(tx, due.lease.nodo, file_traces(tx, "fichero", files))
         for checkout, place in entered:
@@ -16418,20 +16624,49 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
         entered = [(checkout, starting_place(checkout, checkout.folder)) for checkout in checkouts]
         if entered or due.edits or due.lapsing:
             transact(call, work, writing=True)
+            keep_held(call)
+
+
+def while_unreachable(call: HookCall, failure: Unreachable) -> Reaction:
+    """An agent works on for as long as the lease that the server last spoke of."""
+    path = held_path(call)
+    kept = read_bytes(path) if path else None
+    if not path or not kept or os.path.getmtime(path) < time.time():
+        raise failure
+    if kept.endswith(b"told"):
+        return Reaction()
+    ends = os.path.getmtime(path)
+    write_bytes(path, kept + b"told")
+    os.utime(path, (ends, ends))
+    until = when(EPOCH + timedelta(seconds=ends), zoned=True)
+    return telling(agent_text("unreachable", until=until))
 
 
 def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
     act = act_of(call, shell)
-    reaction, due = call.read(lambda tx: judge_act(tx, act))
+    try:
+        reaction, due = call.read(lambda tx: judge_act(tx, act))
+    except Unreachable as failure:
+        return while_unreachable(call, failure)
+    finally:
+        keep_held(call)
     if due:
         follow_up(call, due)
     return reaction
 
 
-def guard_shell(call: HookCall, text: str) -> Reaction:
+def read_shell(call: HookCall, text: str) -> ShellCall:
     reader: ShellReader = adapter("shell")
-    with within(HOOK_DEADLINE, "The command could not be read"):
-        shell = reader.read(text, call.around.folder)
+    try:
+        with within(HOOK_DEADLINE):
+            return reader.read(text, call.around.folder)
+    except Unreachable:
+        remedy = "Write it to a script with your editing tool, and run that; or split it."
+        raise Refused("The command is too long for telar to read in time.", remedy) from None
+
+
+def guard_shell(call: HookCall, text: str) -> Reaction:
+    shell = read_shell(call, text)
     if act := persons_act(shell):
         remedy = "Ask a person to run that command in their own terminal."
         raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
@@ -16462,10 +16697,10 @@ def after_failure(call: HookCall) -> Reaction:
         leases = usable_leases(tx, agent_leases(tx))
         if not leases:
             return []
-        lessons = lessons_quoting(tx, call.event.error)
+        lessons = lessons_quoting(tx, call.event.output)
         return untold_lessons(tx, Told(tx, leases[0]), "nota", lessons)
 
-    lines = call.read(work)
+    lines = call.read(work) if call.event.failed else []
     if not lines:
         return Reaction()
     return telling("telar: an earlier job met that error, and left this:", *lines)
@@ -16529,13 +16764,16 @@ def take_back(call: HookCall) -> list[str]:
 
 def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | None) -> list[str]:
     if tx.parent:
-        rules = section("REGLAS", rule_lines(rules_of(tx, None)))
-        return fitted(call.opening("helper_without_job") + rules, room, "`telar reglas` shows all")
-    lines = call.opening("start", session=tx.session)
-    if call.event.conversation == "cleared":
-        lines.append(agent_text("cleared"))
-    lines += ["", *show_queue(queue(tx, 10, Selection(tx, {}, checkout)))]
-    return fitted(lines, room, "`telar cola` shows all")
+        lines = call.opening("helper_without_job")
+        lines += section("REGLAS", rule_lines(rules_of(tx, None)))
+        note = "`telar reglas` shows all"
+    else:
+        lines = call.opening("start", session=tx.session)
+        if call.event.conversation in ("cleared", "forked"):
+            lines.append(agent_text(call.event.conversation))
+        lines += ["", *show_queue(queue(tx, 10, Selection(tx, {}, checkout)))]
+        note = "`telar cola` shows all"
+    return call.within_room(lambda characters: fitted(lines, characters, note), room)
 
 
 def opening_with_job(tx: Tx, call: HookCall, room: int, lease: Lease) -> list[str]:
@@ -16547,8 +16785,11 @@ def opening_with_job(tx: Tx, call: HookCall, room: int, lease: Lease) -> list[st
     else:
         result = briefing(tx, lease.nodo, lease, rules)
         lines = call.opening("holder")
-        lines += briefing_lines(result, min(room - len(render(lines)), BRIEFING_SIZE))
-    if len(render(lines)) > room:
+        left = room - call.size(lines)
+        lines += call.within_room(
+            lambda size: briefing_lines(result, min(size, BRIEFING_SIZE)), left
+        )
+    if call.size(lines) > room:
         load_rules(tx, lease, [])
         return call.opening("too_many_rules", job=lease.nombre)
     load_rules(tx, lease, rules)
@@ -16570,7 +16811,7 @@ def on_start(call: HookCall) -> Reaction:
 
     is_resumed = call.event.conversation == "resumed"
     taken_back = take_back(call) if is_resumed else []
-    room = call.room - len(render(taken_back))
+    room = call.room - call.size(taken_back)
     checkout = None
     with contextlib.suppress(Unavailable), within(1.5):
         checkout = call.around.checkout()
@@ -16651,6 +16892,7 @@ def give_back(call: HookCall) -> None:
     for lease, visits in transact(call, held, writing=False).items():
         found = survey(call.around, lease, visits)
         transact(call, functools.partial(work, lease=lease, found=found), writing=True)
+        keep_held(call)
         with contextlib.suppress(OSError):
             os.unlink(last_words_path(call, lease))
 
@@ -16658,7 +16900,7 @@ def give_back(call: HookCall) -> None:
 def leave_waiting(event: AgentEvent) -> None:
     """Hand the end of a conversation to a process that outlives this one, and can wait an hour."""
     ending = AgentEvent(
-        "end", event.agent, event.helper, event.folder, event.shells_know_agent, event.conversation
+        "end", event.agent, event.helper, event.folder, event.known_by, event.conversation
     )
     run_apart(["gancho"], {"TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())})
 
@@ -16676,7 +16918,7 @@ def on_end(call: HookCall) -> Reaction:
 REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
     "start": on_start,
     "before_tool": before_tool,
-    "tool_failed": after_failure,
+    "after_tool": after_failure,
     "compacted": after_compaction,
     "turn_end": on_turn_end,
     "end": on_end,
@@ -16696,20 +16938,23 @@ def hook_failure(moment: Moment, error: Exception) -> Reaction:
     return Reaction()
 
 
-def answer_hook(client: Client, data: bytes, url: str | None, room: int | None) -> HookReply:
+def answer_hook(client: Client, data: bytes, url: str | None, room: int) -> HookReply:
     """An event that cannot be read is taken to come before a tool, and so blocks it."""
     moment: Moment = "before_tool"
     payload: Row = {}
+    advice: list[str] = []
     try:
         payload = json_object(data, "The event", "Check the hook's settings.")
         event = client.read_event(payload)
         if event is None:
             return HookReply()
         moment = event.moment
-        reaction = REACTIONS[moment](HookCall(event, url, room or client.ROOM, client.ADVICE))
+        call = HookCall(event, url, client, room)
+        CURRENT_CALL.set(call)
+        advice = call.advice()
+        reaction = REACTIONS[moment](call)
     except Refused as refusal:
-        lines = [f"telar blocked this tool. {refusal.message}", refusal.remedy, client.ADVICE]
-        reaction = stopping(*present(lines))
+        reaction = stopping(f"telar blocked this tool. {refusal.message}", refusal.remedy, *advice)
     except Exception as error:
         reaction = hook_failure(moment, error)
     return client.reply(payload, reaction)
@@ -16722,7 +16967,7 @@ ROOM = Kind("N", lambda text: whole_number(text, low=1000))
 @command("gancho", ADMIN, NOTHING, says(""), does=SETS_UP)
 def cmd_gancho(
     call: GuardedCall,
-    cliente: str | None = opt(f"Who sends it: {' or '.join(CLIENTS)}.", A_CLIENT),
+    cliente: str | None = opt(f"Who sends it: {', '.join(CLIENTS)}.", A_CLIENT),
     limite: int | None = opt("The most characters to print.", ROOM),
 ) -> Outcome[None]:
     """Answer an agent's hook event, read from stdin.
@@ -16731,11 +16976,11 @@ def cmd_gancho(
 
     $ telar gancho < event.json
     """
-    if ending := os.environ.get(WAITER_VARIABLE):
-        give_back(HookCall(AgentEvent(**json.loads(ending)), call.caller.url, room=0, advice=""))
-        return Outcome()
     client: Client = adapter(cliente or "hook_events")
-    reply = answer_hook(client, call.console.stdin().read(), call.caller.url, limite)
+    if ending := os.environ.get(WAITER_VARIABLE):
+        give_back(HookCall(AgentEvent(**json.loads(ending)), call.caller.url, client))
+        return Outcome()
+    reply = answer_hook(client, call.console.stdin().read(), call.caller.url, limite or 0)
     call.console.out.write(reply.out.encode())
     call.console.err.write(reply.err.encode())
     return Outcome(status=reply.status)
@@ -16751,6 +16996,7 @@ MatterType = Literal[
     "callada",
     "medida",
     "devuelto",
+    "dejado",
     "completo",
     "aviso",
 ]
@@ -16893,7 +17139,7 @@ def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -
     for pending in shown:
         matter = _worded(tx, pending, nodes, person)
         matter["retiene"] = cost(pending)
-        if pending.tipo in ("caducada", "callada", "devuelto"):
+        if pending.tipo in ("caducada", "callada", "devuelto", "dejado"):
             matter["ultima"] = logged.get(pending.nodo)
         if doubt := found[pending]:
             matter |= {"texto": None, "valores": doubt["valores"], "ordenes": doubt["ordenes"]}
@@ -17406,7 +17652,7 @@ class BoardData:
             return transact(call, work, writing=False, retry=False, wake=False)
         except Exception as failure:
             error = hide_secrets(as_error(failure), fields.values(), self.caller.url)
-        if type(error) is Unavailable and not (self.caller.url or configured_url()):
+        if isinstance(error, Unreachable) and not (self.caller.url or configured_url()):
             error.remedy += (
                 " If the private server is stopped, `telar servidor arrancar` starts it."
             )
@@ -17620,6 +17866,9 @@ class Installer(Protocol):
     def next_steps(self, folder: str, checkout: Checkout | None) -> list[str]:
         """What is then left for the person to do."""
 
+    def is_found(self, folder: str) -> bool:
+        """Whether this machine or this project shows signs of it."""
+
 
 class InstalledClient(Installer, Protocol):
     def why_unguarded(self, folder: str, checkout: Checkout | None) -> str | None:
@@ -17755,21 +18004,34 @@ EDITS_SETTINGS: tuple[Effect, ...] = ("is a person's", "writes files")
 
 @command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=EDITS_SETTINGS)
 def cmd_ganchos_instalar(
-    call: GuardedCall, agente: str = arg(AN_INSTALLER), dir: str = PROJECT_FOLDER
+    call: GuardedCall, agente: str | None = arg(AN_INSTALLER), dir: str = PROJECT_FOLDER
 ) -> HookFiles:
-    """Install the hooks, or the AGENTS.md block.
+    """Install the hooks, and the AGENTS.md block.
 
-    AGENTE is claude, codex or agents-md. Codex also gets the MCP server. Other settings and hooks
-    are kept. Run it again to bring telar's own up to date.
+    With no AGENTE, it does so for each client that it finds. AGENTE is claude, codex, copilot,
+    gemini or agents-md. Codex also gets the MCP server. Other settings and hooks are kept. Run it
+    again to bring telar's own up to date.
 
+    $ telar ganchos instalar
     $ telar ganchos instalar claude
     """
-    installer: Installer = adapter(INSTALLERS[agente])
+    installers: dict[str, Installer] = {
+        name: adapter(INSTALLERS[name]) for name in ([agente] if agente else INSTALLERS)
+    }
+    chosen = [name for name, installer in installers.items() if agente or installer.is_found(dir)]
     checkout = call.around.checkout(dir)
-    files = edit_project_files(installer.files(dir, checkout), install=True)
-    fault = call.around.git_fault(dir)
-    left = [fault, "Then run this again."] if fault else installer.next_steps(dir, checkout)
-    return {"accion": "Installed in", "ficheros": files, "pendiente": left}
+    editors: dict[str, Editor] = {}
+    for name in chosen:
+        editors |= installers[name].files(dir, checkout)
+    files = edit_project_files(editors, install=True)
+    left = []
+    for name in chosen:
+        left += installers[name].next_steps(dir, checkout)
+    if fault := call.around.git_fault(dir):
+        left = [fault, "Then run this again."]
+    if missing := [name for name in installers if name not in chosen]:
+        left.append(f"Not found here: {some(missing)}. To set one up all the same, name it.")
+    return {"accion": "Installed in", "ficheros": files, "pendiente": distinct(left)}
 
 
 @command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=EDITS_SETTINGS)
@@ -18777,7 +19039,8 @@ class Item:
         self.traces: list[Trace] = []
         self.secrets: dict[str, str] = {}  # for the vault, by the name of their column
         self.same_as: str | None = None  # a node of its type with this name is this item
-        self.links: list[tuple[str, str]] = []  # a relation, or `bloquea`, and another item's key
+        # A relation, `bloquea`, or `reemplaza` for its decisions; and another item's key.
+        self.links: list[tuple[str, str]] = []
         self.unsaid: tuple[str, ...] = ()  # prefixes of the fields that its file cannot speak of
         self.extras: Row = {}  # what has no place in telar, and is kept in its log
 
@@ -18965,6 +19228,27 @@ class Reading:
         elif word and state is None:
             item.tags.append(word)
             self.unknown["status", word] += 1
+
+
+class FoundLesson(NamedTuple):
+    """An entry of one of the files in which a team keeps what it has learned."""
+
+    text: str  # whole, with what matters most first
+    path: str  # of its file, as the user would type it
+    line: int  # where it starts there
+    date: datetime | None = None
+    files: Sequence[str] = ()  # the paths or globs that it says it is about, from the project's top
+
+
+class LessonReader(Protocol):
+    def read(self, reading: Reading) -> Iterator[FoundLesson]:
+        """Of a file or a folder. What it leaves out goes in the reading's notes."""
+
+    def sightings(self, folder: str, paths: Sequence[str]) -> dict[str, str]:
+        """Of a checkout's files, those files and folders that are worth importing.
+
+        Each comes with its --tipo, which is empty if it needs none.
+        """
 
 
 class Reader(Protocol):
@@ -20692,7 +20976,7 @@ class ToolField(NamedTuple):
 class Tool(NamedTuple):
     name: str
     about: str
-    only_reads: bool
+    only_reads: bool  # else it adds records, and overwrites none
     fields: list[ToolField]
 
 

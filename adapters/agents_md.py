@@ -17,6 +17,11 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
     return {os.path.join(folder, "AGENTS.md"): _edited_instructions}
 
 
+def is_found(folder: str) -> bool:
+    """Any agent may read it."""
+    return True
+
+
 def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
     return []
 

@@ -10,6 +10,7 @@ from .hook_settings import Hooks, read_settings
 from .text_blocks import with_block, without_block
 
 ROOM = 10_000
+size = len
 ADVICE = ""  # its agents reach telar through the shell
 
 HOOKS = Hooks(
@@ -86,6 +87,10 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
 
 def _edited_exclusions(text: str, install: bool) -> str:
     return with_block(text, GIT_EXCLUSION) if install else without_block(text, GIT_EXCLUSION)
+
+
+def is_found(folder: str) -> bool:
+    return True
 
 
 def next_steps(folder: str, checkout: Checkout | None) -> list[str]:

@@ -63,6 +63,11 @@ INNER_CAPITAL = "(?<=.)([A-Z])"  # the T and the U of PreToolUse
 
 # Answering its hooks
 
+
+def size(text: str) -> int:
+    return len(text.encode(errors="replace"))
+
+
 read_event = hook_events.read_event
 reply = hook_events.reply
 
@@ -78,6 +83,10 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
     if checkout and checkout.folder == folder:  # a worktree's hooks are its main checkout's
         editors[os.path.join(checkout.main, HOOKS_FILE)] = HOOKS.edit
     return editors
+
+
+def is_found(folder: str) -> bool:
+    return True
 
 
 def next_steps(folder: str, checkout: Checkout | None) -> list[str]:

@@ -14,12 +14,14 @@ from telar import SHELLS, AgentEvent, BadInput, HookReply, Reaction, Row, as_tex
 
 ROOM = 10_000
 ADVICE = ""
+size = len
 
 REFUSAL = 2  # the exit status that stops a tool, or the end of a turn. Any other lets it go on.
-MOMENTS: dict[str, Literal["start", "tool_failed", "compacted", "turn_end", "end"]] = {
+MOMENTS: dict[str, Literal["start", "after_tool", "compacted", "turn_end", "end"]] = {
     "SessionStart": "start",
     "SubagentStart": "start",
-    "PostToolUseFailure": "tool_failed",
+    "PostToolUse": "after_tool",
+    "PostToolUseFailure": "after_tool",
     "PostCompact": "compacted",
     "Stop": "turn_end",
     "SubagentStop": "turn_end",
@@ -56,7 +58,8 @@ def read_event(payload: Row) -> AgentEvent | None:
     return _event_of_agent(payload)._replace(
         moment=MOMENTS[name],
         conversation=CONVERSATIONS.get(as_text(cause), "fresh"),
-        error=as_text(payload.get("error")),
+        output=as_text(payload.get("error")),
+        failed=name == "PostToolUseFailure",
         last_message=as_text(payload.get("last_assistant_message")),
         was_made_to_go_on=bool(payload.get("stop_hook_active")),
     )
@@ -76,7 +79,7 @@ def _event_of_agent(payload: Row) -> AgentEvent:
         agent=as_text(session or payload.get("conversation_id")),
         helper=as_text(payload.get("agent_id")),
         folder=as_text(payload.get("cwd")),
-        shells_know_agent=bool(session),  # Cursor gives its shells no id
+        known_by="id" if session else "program",  # Cursor gives its shells no id
     )
 
 

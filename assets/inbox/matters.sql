@@ -30,6 +30,14 @@ FROM (
     GROUP BY n.id HAVING COUNT(*) >= %(often)s
 ) k STRAIGHT_JOIN reserva r ON r.id = k.reserva STRAIGHT_JOIN cambio c ON c.id = r.baja
 
+-- Quick jobs whose agent has ended.
+UNION ALL
+SELECT 'dejado', r.nodo, r.id, c.fecha, c.motivo, NULL, r.sesion, NULL
+FROM marca m FORCE INDEX (abiertas)
+STRAIGHT_JOIN reserva r ON r.id = (SELECT MAX(id) FROM reserva WHERE nodo = m.nodo)
+STRAIGHT_JOIN cambio c ON c.id = r.baja
+WHERE m.clase = 'propio' AND m.baja IS NULL
+
 -- The last run of a measure that is still in force. It keeps one id for as long as it fails.
 UNION ALL
 SELECT 'medida', n.id, m.regla * 1000 + m.puesto, l.fecha, l.texto, NULL, l.sesion, NULL
