@@ -52,6 +52,7 @@ CREATE TABLE nodo (
     rasgos VARCHAR(600) CHARACTER SET ascii COLLATE ascii_bin NOT NULL DEFAULT '*',
     partes_abiertas BOOLEAN NULL,             -- NULL for a job with no parts; derived too
     origen_fecha DATETIME(6) NULL,            -- when its source last changed it, if the source says
+    repo VARCHAR(32) NULL,                    -- the repository of a job, or of an imported rule; empty for everyone's
     UNIQUE KEY por_clave (clave),
     UNIQUE KEY por_origen (origen),
     KEY por_titulo (clave_titulo),
@@ -98,7 +99,7 @@ CREATE TABLE enlace (
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
 -- A state that a node enters and may leave: closed, discarded, retired, merged, archived.
--- ref is the other node, line or reminder that the state is about, if there is one.
+-- ref is the other node, line, reminder or lesson that the state is about, if there is one.
 CREATE TABLE marca (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,
@@ -106,6 +107,7 @@ CREATE TABLE marca (
     ref BIGINT NULL,
     alta BIGINT NOT NULL,
     baja BIGINT NULL,
+    por BIGINT NULL,                          -- for a decision that was superseded, the line that did so
     KEY por_nodo (nodo, clase),
     KEY por_ref (clase, ref),
     KEY abiertas (clase, baja),
@@ -210,9 +212,15 @@ CREATE TABLE dato (
     contradice BIGINT NULL,
     alta BIGINT NOT NULL,
     baja BIGINT NULL,
+    -- A lesson has a row for each node that it is kept on, and for each time that it is said. These three are a lesson's.
+    leccion BIGINT NULL,                      -- its one number: the id of its first row
+    repo VARCHAR(32) NULL,                    -- where it was learned; empty for everyone's
+    esencia CHAR(32) NULL,                    -- digest of its words, without case or punctuation; derived
     KEY por_nodo (nodo, predicado),
     KEY novedades (nodo, alta),
     KEY por_rival (contradice),
+    KEY por_leccion (leccion, repo, baja),
+    KEY por_esencia (esencia),
     FOREIGN KEY (nodo) REFERENCES nodo (id),
     FOREIGN KEY (fuente) REFERENCES fuente (id),
     FOREIGN KEY (alta) REFERENCES cambio (id),
@@ -220,7 +228,8 @@ CREATE TABLE dato (
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
 -- What was learned later about an assertion: it was confirmed, or it lost the period from
--- desde to hasta to the assertion `por`, by replacement or by a person's choice.
+-- desde to hasta to the assertion `por`, by replacement or by a person's choice. A lesson may also be
+-- disputed (objetado), or put in doubt by a job's work (en_duda).
 CREATE TABLE juicio (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,
@@ -230,6 +239,8 @@ CREATE TABLE juicio (
     desde DATETIME(6) NULL,
     hasta DATETIME(6) NULL,
     alta BIGINT NOT NULL,
+    texto TEXT NULL,                          -- why, if not the reason of its change
+    KEY por_clase (clase),
     FOREIGN KEY (nodo) REFERENCES nodo (id),
     FOREIGN KEY (dato) REFERENCES dato (id),
     FOREIGN KEY (por) REFERENCES dato (id),
@@ -351,6 +362,7 @@ CREATE TABLE repositorio (
     repo CHAR(32) NOT NULL,
     nodo BIGINT NULL,
     alta BIGINT NOT NULL,
+    nombre VARCHAR(200) NULL,                 -- the last part of its address
     KEY por_signo (signo),
     KEY por_repo (repo),
     FOREIGN KEY (nodo) REFERENCES nodo (id),
@@ -367,13 +379,15 @@ CREATE TABLE lugar (
     repo VARCHAR(32) NOT NULL,                -- empty outside a checkout
     cuerpo MEDIUMTEXT NOT NULL,               -- JSON: machine, folder, branch, commit, and what was not committed
     alta BIGINT NOT NULL,
+    KEY por_repo (repo, clase),
     FOREIGN KEY (nodo) REFERENCES nodo (id),
     FOREIGN KEY (reserva) REFERENCES reserva (id),
     FOREIGN KEY (alta) REFERENCES cambio (id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
 -- A file that a job changed (fichero) or is likely to (previsto), or a commit that it made. With dato,
--- the file (sobre) or command (cuando) that a lesson is about.
+-- the file (sobre), glob (patron) or command (cuando) that a lesson is about; the file that it was imported from
+-- (origen); or, in JSON, how the code was when it was last vouched for (ancla).
 CREATE TABLE rastro (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,
@@ -381,7 +395,7 @@ CREATE TABLE rastro (
     clase VARCHAR(16) NOT NULL,
     repo VARCHAR(32) NOT NULL,
     valor TEXT NOT NULL,
-    dudoso BOOLEAN NOT NULL,                  -- it may be the work of another job in the same checkout
+    dudoso BOOLEAN NOT NULL,                  -- it may be another job's work; or a lesson's file is only inferred
     alta BIGINT NOT NULL,
     KEY por_valor (clase, valor(100)),
     FOREIGN KEY (nodo) REFERENCES nodo (id),
@@ -397,7 +411,46 @@ CREATE TABLE mostrado (
     clave CHAR(32) NOT NULL,                  -- digest of what was told
     clase VARCHAR(16) NOT NULL,               -- how: in a briefing, by stopping a call, or after one
     dato BIGINT NULL,                         -- the lesson, if it was one
-    PRIMARY KEY (reserva, fecha, clave)
+    oyente CHAR(32) NOT NULL DEFAULT '',      -- digest of the conversation, which knows a lesson from one job to the next
+    PRIMARY KEY (reserva, fecha, clave),
+    KEY por_oyente (oyente, fecha)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- That a lesson stopped a call, and what its agent did next: a row for each step. Like mostrado, it is no record.
+CREATE TABLE parada (
+    leccion BIGINT NOT NULL,
+    fecha DATETIME(6) NOT NULL,               -- of the stop
+    oyente CHAR(32) NOT NULL,
+    desenlace TINYINT NOT NULL,               -- see class Sequel; the highest counts
+    reserva BIGINT NOT NULL,
+    forma CHAR(32) NOT NULL,                  -- digest of what in the call brought the lesson back
+    llamada CHAR(32) NOT NULL,                -- and of the whole call
+    PRIMARY KEY (leccion, fecha, oyente, desenlace),
+    KEY por_reserva (reserva)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- An error that shell calls have met, in one repository on one machine. It is no record either.
+CREATE TABLE fallo (
+    numero BIGINT NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    repo VARCHAR(32) NOT NULL,
+    maquina VARCHAR(200) NOT NULL,
+    clave CHAR(32) NOT NULL,                  -- digest of the error, without its numbers
+    estado VARCHAR(16) NOT NULL,              -- visto, repetido, curado or descartado
+    fecha DATETIME(6) NOT NULL,               -- when it was last met
+    cuerpo TEXT NOT NULL,                     -- JSON: the error, the command, the latest jobs, and what then worked
+    UNIQUE KEY unico (repo, maquina, clave),
+    KEY por_estado (repo, maquina, estado, fecha)
+) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
+
+-- Two texts that a person may have to choose between: a lesson, and an older one or a rule. It is derived.
+CREATE TABLE pareja (
+    leccion BIGINT NOT NULL,
+    clase VARCHAR(16) NOT NULL,               -- opuesta, parecida, cita, retirada or regla
+    otra BIGINT NOT NULL,
+    alta BIGINT NOT NULL,                     -- the change that brought the later of the two
+    PRIMARY KEY (leccion, clase, otra, alta),
+    KEY por_otra (otra),
+    KEY por_clase (clase)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
 -- The search index. It is derived: never exported, and rebuilt by `telar doctor --reindexar`.

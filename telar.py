@@ -12,7 +12,8 @@ The chapters and their sections, in order. Each uses only those above it.
 4. The model           The graph · History · The log · Blockers and parts · Rules ·
                        Leases and the guard · Files, commits and repositories · Links · Sources ·
                        Facts
-5. Features            Search · Identity · Recall · Making and changing nodes ·
+5. Features            Search · Identity · Recall · Lessons · Failures that keep coming back ·
+                       Making and changing nodes ·
                        Where a job's work is · Extraction · Doubts · The vault · Reminders ·
                        Approval · Measures · Snapshots
 6. The day             Whose work · The queue · The briefing ·
@@ -105,7 +106,7 @@ __all__ = [
     "grouped",
     # For a reader
     "Item", "Reading", "InputFile", "DateOrder", "LINE_TYPES", "PREDICATES", "RELATIONS",
-    "MIN_LEAK", "FoundLesson", "choose", "decoded", "english",
+    "MIN_LEAK", "FoundLesson", "choose", "english",
     # For an agent client
     "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text",
     # For the shell reader, MCP and the board
@@ -1667,6 +1668,9 @@ class Checkout(NamedTuple):
         """The surest of those that a person can read."""
         return next(name for name in self.identifiers if not re.fullmatch("[0-9a-f]{40,}", name))
 
+    def has(self, path: str) -> bool:
+        return os.path.lexists(os.path.join(self.folder, path))
+
 
 class File(NamedTuple):
     checkout: Checkout | None
@@ -1710,7 +1714,7 @@ def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
     state = [settings.st_ino, settings.st_ctime_ns, has_root]
     kept = home_path("repos", digest(store))
     with contextlib.suppress(OSError, ValueError, TypeError):
-        kept_state, identifiers = json.loads(read_bytes(kept) or b"")
+        kept_state, identifiers, _ = json.loads(read_bytes(kept) or b"")
         if kept_state == state:
             return tuple(identifiers)
     roots: str | None = ""
@@ -1725,8 +1729,21 @@ def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
     if roots is not None:
         with contextlib.suppress(OSError, TelarError):
             private_folder(os.path.join(make_home(), "repos"))
-            write_bytes(kept, compact([state, identifiers]).encode())
+            write_bytes(kept, compact([state, identifiers, store]).encode())
     return tuple(identifiers)
+
+
+def folders_of_repositories() -> dict[str, str]:
+    """Each main checkout that telar has seen on this machine, by each identifier's digest."""
+    import glob
+
+    folders: dict[str, str] = {}
+    for path in sorted(glob.glob(home_path("repos", "*")), key=os.path.getmtime):
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            _, identifiers, store = json.loads(read_bytes(path) or b"")
+            if store.endswith("/.git") and os.path.isdir(store):
+                folders |= dict.fromkeys(map(digest, identifiers), os.path.dirname(store))
+    return folders
 
 
 def read_checkout(top: str) -> Checkout | None:
@@ -1819,12 +1836,132 @@ def submodules(checkout: Checkout) -> list[str]:
     return folders
 
 
+def listed_files(checkout: Checkout) -> list[str]:
+    """Those that git tracks, and the others that it does not ignore."""
+    flags = ("-z", "--cached", "--others", "--exclude-standard")
+    return present((git(checkout.folder, "ls-files", *flags) or "").split("\0"))
+
+
+class Departure(NamedTuple):
+    """That a file was deleted or renamed."""
+
+    path: str
+    new_path: str | None
+    sha: str | None  # None if that is not committed yet
+    time: int
+
+
+DEPARTURE_FLAGS = ("--name-status", "-z", "--diff-filter=DR", "-M", "--no-ext-diff")
+DEPARTURE_COMMITS = 2000  # that are read when a checkout is first seen
+MOST_DEPARTURES = 5000
+
+
+def _departures_in(listing: str, sha: str | None, moment: int) -> Iterator[Departure]:
+    for found in re.finditer(r"D\0([^\0]+)\0|R\d+\0([^\0]+)\0([^\0]+)\0", listing):
+        yield Departure(found[1] or found[2], found[3], sha, moment)
+
+
+def _departures_since(
+    checkout: Checkout, head: str, known: list[Departure], seconds: float
+) -> list[Departure] | None:
+    """Those `known` at another `head`, brought up to this checkout's. Oldest first."""
+    form = "--format=%x00%x00%m%H %ct%x00"
+    which = [f"{head}...HEAD"] if head else [f"HEAD~{DEPARTURE_COMMITS}..HEAD"]
+    if not head and git(checkout.folder, "rev-parse", f"HEAD~{DEPARTURE_COMMITS}") is None:
+        which = ["HEAD"]
+    flags = (form, "--left-right", "--reverse", "--topo-order", *DEPARTURE_FLAGS)
+    log = git(checkout.folder, "log", *flags, *which, "--", seconds=seconds)
+    if log is None:
+        return None
+    left = set()
+    arrived: list[Departure] = []
+    for side, sha, moment, listing in chunks(re.split(r"\0\0([<>])(\w+) (\d+)\0", log)[1:], 4):
+        if side == "<":
+            left.add(sha)
+        else:
+            arrived += _departures_in(listing + "\0", sha, int(moment))
+    return [*(old for old in known if old.sha not in left), *arrived][-MOST_DEPARTURES:]
+
+
+def committed_departures(checkout: Checkout, seconds: float) -> list[Departure]:
+    """Kept for each checkout, so that git is asked only about the commits that are new."""
+    path = home_path("bajas", digest(checkout.folder))
+    head = ""
+    known: list[Departure] = []
+    waited = 0  # how long git was given, if it could not read the past in that time
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        head, waited, rows = json.loads(read_bytes(path) or b"")
+        known = [Departure(*row) for row in rows]
+    if 0 < waited < seconds:
+        head = ""
+    if not checkout.head or head == checkout.head:
+        return known
+    found = _departures_since(checkout, head, known, seconds) if head else None
+    if found is None:
+        found = _departures_since(checkout, "", [], seconds)
+        waited = 0 if found is not None else int(seconds)
+    with contextlib.suppress(OSError, TelarError):
+        private_folder(os.path.join(make_home(), "bajas"))
+        write_bytes(path, json.dumps([checkout.head, waited, found or []]).encode())
+    return found or []
+
+
+class Departures:
+    """What became of the files that a checkout once had."""
+
+    def __init__(self, checkout: Checkout, seconds: float = 5) -> None:
+        self.checkout = checkout
+        self.seconds = seconds
+
+    @functools.cached_property
+    def committed(self) -> list[Departure]:
+        return committed_departures(self.checkout, self.seconds)
+
+    @functools.cached_property
+    def latest(self) -> dict[str, Departure]:
+        """By path, the last of each, even if it is not committed."""
+        only_reading = ("-c", "diff.autoRefreshIndex=false")
+        ask = (*only_reading, "diff", *DEPARTURE_FLAGS, "--ignore-submodules=all", "HEAD", "--")
+        listing = _without_filters(self.checkout.folder, *ask) or ""
+        pending = _departures_in(listing, None, int(time.time()))
+        return {departure.path: departure for departure in (*self.committed, *pending)}
+
+    def former_names(self, path: str) -> list[str]:
+        """Those that it had, and that no other file has taken since."""
+        names = [path]
+        for departure in reversed(self.committed):
+            if departure.new_path == names[-1]:
+                names.append(departure.path)
+        return [name for name in distinct(names[1:]) if not self.checkout.has(name)]
+
+    def fate(self, path: str) -> Departure | None:
+        """For a file or folder that is missing: its deletion, or its last renaming."""
+        last = None
+        for _ in range(50):
+            if self.checkout.has(path):
+                break
+            last = self.latest.get(path) or self._of_folder(path.rstrip("/") + "/")
+            if not last or not last.new_path:
+                break
+            path = last.new_path
+        return last
+
+    def _of_folder(self, folder: str) -> Departure | None:
+        inside = [gone for gone in self.latest.values() if gone.path.startswith(folder)]
+        last = max(inside, key=lambda gone: (bool(gone.new_path), gone.time), default=None)
+        if last and last.new_path:
+            new_folder = last.new_path.removesuffix(last.path.removeprefix(folder))
+            return last._replace(path=folder, new_path=new_folder)
+        return last
+
+
 class Surroundings:
     """The caller's folder, and the checkouts that one command has looked at."""
 
     def __init__(self, folder: str | None) -> None:
         self.folder = folder and os.path.realpath(folder)
         self._read = functools.cache(read_checkout)
+        self.departures = functools.cache(Departures)
 
     def _joined(self, typed: str) -> str:
         return os.path.join(self.folder or "", typed.replace("\0", ""))
@@ -2842,6 +2979,7 @@ class Record(NamedTuple):
     columns: tuple[str, ...] = ("alta", "baja")  # those that name a change
     owner: str = "nodo"
     name: str | None = None  # if it is not the table's
+    number: str = "r.id"  # by which it is shown
 
 
 class Table(NamedTuple):
@@ -2856,9 +2994,10 @@ class Table(NamedTuple):
 
 OPENS = ("alta",)  # a record that never closes
 OTHER_END = "IF(r.clase IN ('fusionado', 'distinto', 'descartado'), r.ref, NULL)"
-RULING = """CONCAT_WS('', '#', r.dato, CONCAT(' for #', r.por), ': ',
-    (SELECT valor FROM dato WHERE id = r.dato))"""
+RULING = """(SELECT CONCAT_WS('', '#', COALESCE(leccion, id), CONCAT(' for #', r.por), ': ', valor)
+    FROM dato WHERE id = r.dato)"""
 SLOT = "CONCAT_WS('/', r.predicado, NULLIF(r.aspecto, ''))"
+ASSERTION = Record(SLOT, "r.valor", number="COALESCE(r.leccion, r.id)")
 LINK_OUT = Record("r.relacion", other="r.destino", owner="origen")
 LINK_IN = Record("r.relacion", other="r.origen", owner="destino", name="enlazado")
 LINE = Record("IF(r.auto, 'auto', r.tipo)", "r.texto", columns=OPENS)
@@ -2866,7 +3005,9 @@ APPROVAL = Record("IF(r.concedida, 'concedida', 'pedida')", "r.texto", "r.person
 # Each comes after those that it refers to, which is the order of writes and of an export.
 TABLES = {
     "cambio": Table(("motivo",), "sesion orden", quotes=True),
-    "nodo": Table(("nombre",), "tipo clave clave_titulo estado autor origen origen_huella rasgos"),
+    "nodo": Table(
+        ("nombre",), "tipo clave clave_titulo estado autor origen origen_huella rasgos repo"
+    ),
     "version": Table(
         ("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", columns=OPENS),)
     ),
@@ -2878,9 +3019,9 @@ TABLES = {
     "alias": Table(("texto",), "clave alcance", (Record("r.alcance", "r.texto"),)),
     "fuente": Table(("nombre", "texto"), "clave autoridad huella"),
     "dato": Table(
-        ("valor", "cita"), "predicado aspecto evidencia", (Record(SLOT, "r.valor"),), quotes=True
+        ("valor", "cita"), "predicado aspecto evidencia repo esencia", (ASSERTION,), quotes=True
     ),
-    "juicio": Table((), "clase", (Record("r.clase", RULING, columns=OPENS),)),
+    "juicio": Table(("texto",), "clase", (Record("r.clase", RULING, columns=OPENS),)),
     "vocablo": Table(("predicado", "aspecto")),
     "llave": Table((), "huella"),
     "secreto": Table((), "nombre clave", (Record("CONCAT('version ', r.version)", "r.nombre"),)),
@@ -2889,7 +3030,7 @@ TABLES = {
     "medicion": Table(),
     "aprobacion": Table(("texto",), "", (APPROVAL,), quotes=True),
     "foto": Table(("cuerpo",), "huella", quotes=True),
-    "repositorio": Table((), "signo repo"),
+    "repositorio": Table(("nombre",), "signo repo"),
     "lugar": Table(("cuerpo",), "clase repo"),
     "rastro": Table(("valor",), "clase repo"),
 }
@@ -2905,15 +3046,19 @@ def _records_by_name() -> dict[str, tuple[str, Record]]:
 
 RECORDS = _records_by_name()  # each with its table
 # What is worked out from the records, and never exported. The feature that owns each adds here how
-# to rebuild it: whole tables, and columns of `nodo`.
+# to rebuild it: whole tables, and columns.
 DERIVED: dict[str, Callable[[Tx], None]] = {}
 DERIVED_COLUMNS: dict[str, Callable[[Tx], None]] = {}
 # And how to bring it up to date with one transaction's change.
 AT_COMMIT: list[Callable[[Tx], None]] = []
+# These fill in what the records of an earlier release lack, after an upgrade or a restore.
+COMPLETIONS: list[Callable[[Tx], None]] = []
+# The tables that are neither records nor derived. Reads write them, and no export has them.
+BOOKKEEPING = ("mostrado", "parada", "fallo")
 
 
 def rebuild_derived(tx: Tx) -> None:
-    for rebuild in distinct((DERIVED | DERIVED_COLUMNS).values()):
+    for rebuild in distinct([*COMPLETIONS, *DERIVED_COLUMNS.values(), *DERIVED.values()]):
         rebuild(tx)
 
 
@@ -3785,6 +3930,8 @@ class Tx:
         self.postings = Postings()
         self.touched: set[int] = set()  # the nodes on which it stored something to be recalled
         self.stored: set[str] = set()  # the tables that it added rows to
+        self.new_lessons: list[int] = []  # these two are yet to be compared with what is known
+        self.new_rules: list[int] = []
         self.memo: dict[object, object] = {}  # see `once`
         self._highest_ids: Row = {}
         # What waits to be sent:
@@ -4536,8 +4683,15 @@ class Aside(str):
     style = "2"
 
 
+# A tag such as </system-reminder> or <|user|>, by which a client tells a model who is speaking.
+COMPOUND_NAME = r"[a-z]+[-_:][\w:-]*"
+SPEAKER = "system|user|assistant|human|developer|instructions?|important|reminder|context|policy"
+CLIENT_TAG = rf"(?i)<(\s*/?\s*(?:{COMPOUND_NAME}|{SPEAKER})(?:\s+[\w-]+=[^<>\n]*)?\s*/?|\|\w+\|)>"
+
+
 def plain_line(line: str) -> str:
-    return inert(line.replace("\r\n", "\n")).rstrip("\n").replace("\n", "\n      | ")
+    text = inert(line.replace("\r\n", "\n")).rstrip("\n").replace("\n", "\n      | ")
+    return re.sub(CLIENT_TAG, r"‹\1›", text) if "<" in text else text
 
 
 def render(lines: Iterable[str], colour: bool = False) -> str:
@@ -4864,6 +5018,7 @@ NAME = Kind("NOMBRE")
 DATE = Kind("DATE")
 NUMBER = Kind("N", whole_number)
 FACT = Kind("N", lambda text: whole_number(text.strip().removeprefix("#")))  # 7, or #7
+LINE_NO = Kind("LN", lambda text: whole_number(text.strip().removeprefix("L")))  # L7, or 7
 ROWS = Kind("N", whole_number)  # how many to show, which also sets how much text may be printed
 DAYS = Kind("N", lambda text: whole_number(text, high=36500))
 A_TYPE = one_of("TIPO", NODE_TYPES, "a type of node")
@@ -5453,6 +5608,7 @@ class Node(NamedTuple):
     alta: int  # the change that made it
     rasgos: str  # see `joined_traits`
     partes_abiertas: bool | None  # None if it has no parts
+    repo: str  # the key of the repository that it was made in; empty if it is everyone's
     cuerpo: Body
 
     @property
@@ -5772,8 +5928,8 @@ def owned(table: str) -> str:
         WHERE n.raiz IN %s"""
 
 
-def mark(tx: Tx, node: int, kind: str, ref: int | None = None) -> None:
-    tx.open("marca", nodo=node, clase=kind, ref=ref)
+def mark(tx: Tx, node: int, kind: str, ref: int | None = None, by: int | None = None) -> None:
+    tx.open("marca", nodo=node, clase=kind, ref=ref, por=by)
 
 
 def update_node(tx: Tx, ids: Collection[int], **columns: object) -> None:
@@ -5859,15 +6015,26 @@ def tag_trait(tag: str) -> str:
     return f"t{binascii.crc32(data):08x}{binascii.crc32(data[::-1]) & 0xFFFF:04x}"
 
 
+def repo_trait(repo: str) -> str:
+    return f"r{repo[:10]}"
+
+
+def own_traits(body: Body, repo: str) -> list[str]:
+    return [*map(tag_trait, body.get("etiquetas", ())), *map(repo_trait, present([repo]))]
+
+
 def joined_traits(own: Iterable[object], inherited: Collection[str] = ()) -> str:
-    """What column nodo.rasgos holds, such as ",12,t5d41402abc4b,".
+    """What column nodo.rasgos holds, such as ",12,r7d793037a0,t5d41402abc4b,".
 
     A job's traits are its tags and the ids of what it uses, follows or is part of, and those of its
-    parents. They make a filter one read of an index, however deep the plan is.
+    parents; and its repository, or else theirs. They make a filter one read of an index, however
+    deep the plan is.
     """
     traits = set(map(str, own))
-    for text in inherited:
-        traits.update(present(text.split(",")))
+    has_repo = any(trait.startswith("r") for trait in traits)
+    for trait in present(",".join(inherited).split(",")):
+        if not (has_repo and trait.startswith("r")):
+            traits.add(trait)
     text = ",".join(["", *sorted(traits), ""])
     return UNLISTED if UNLISTED in traits or len(text) > MOST_TRAITS else text
 
@@ -5875,7 +6042,9 @@ def joined_traits(own: Iterable[object], inherited: Collection[str] = ()) -> str
 def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: Any) -> int:
     """A node's row and first version. A job starts as a free one; `settle` corrects that."""
     number = tx.next_id("nodo")
-    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session}
+    row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "repo": ""}
+    if kind == "regla":
+        tx.new_rules.append(number)
     if kind == "trabajo":
         row |= {
             "estado": "pendiente",
@@ -5883,7 +6052,7 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: 
             "prioridad": body.get("prioridad", DEFAULT_PRIORITY),
             "plazo": body.get("vence", NEVER),
             "no_antes": body.get("no_antes"),
-            "rasgos": joined_traits(map(tag_trait, body.get("etiquetas", ()))),
+            "rasgos": joined_traits(own_traits(body, columns.get("repo", ""))),
         }
     tx.open("nodo", tipo=kind, raiz=number, version=1, **_head(name, title, body), **row | columns)
     tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
@@ -5911,6 +6080,8 @@ def _head(name: str, title: str, body: Body) -> Row:
 
 
 def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
+    if node.tipo == "regla":
+        tx.new_rules.append(node.id)
     tx.close("version", "nodo = %s", node.id)
     tx.open(
         "version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body
@@ -5983,7 +6154,7 @@ def _events_sql(name: str, column: str, place: int, of_nodes: bool, only: Sequen
     if of_nodes:
         source = f"nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r"
         conditions.append("n.raiz IN %(nodes)s")
-    return f"""SELECT '{name}' AS registro, {place} AS lugar, r.id, n.raiz AS nodo,
+    return f"""SELECT '{name}' AS registro, {place} AS lugar, {record.number} AS id, n.raiz AS nodo,
             {record.kind} AS clase, {record.text} AS texto, {record.other} AS otro,
             {column == "baja"} AS cierra, c.id AS cambio,
             c.fecha, c.sesion, c.trabajo, c.persona, c.orden, c.motivo
@@ -6079,7 +6250,10 @@ def news_lines(job: str, events: list[Event], total: int) -> Iterator[str]:
 
 # --- The log ---
 
-LINE_COLUMNS = f"r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto, {person_behind('r.alta')}"
+SUCCESSOR = """(SELECT MAX(por) FROM marca FORCE INDEX (por_ref)
+    WHERE clase = 'reemplazada' AND ref = r.id AND baja IS NULL) AS reemplazada_por"""
+LINE_COLUMNS = f"""r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto, {person_behind("r.alta")},
+    {SUCCESSOR}"""
 
 
 class Written(TypedDict):
@@ -6088,6 +6262,7 @@ class Written(TypedDict):
     fecha: datetime
     sesion: str
     como: NotRequired[str | None]  # the person who wrote it
+    reemplazada_por: NotRequired[int | None]  # the decision that superseded this one
 
 
 class Line(Written):
@@ -6153,9 +6328,60 @@ def writer_of(record: Mapping[str, Any]) -> str:
     return str(record.get("como") or record["sesion"])
 
 
+def supersede_decision(tx: Tx, old: int, new: int) -> None:
+    line = tx.row(f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.id = %s", old)
+    if not line or old == new:
+        raise NotFound(f"There is no log line L{old}.", f"{suggest('porque', 'NODO')} has them.")
+    if line["tipo"] != "decision":
+        raise BadInput(f"L{old} is of type {line['tipo']}.", "Only a decision is superseded.")
+    if line["reemplazada_por"]:
+        current = f"L{current_decisions(tx, [line])[old]['id']}"
+        message = f"L{old} was already superseded, and {current} is the one that stands."
+        raise Conflict(message, f"Read it with {suggest('ver', current)}, and supersede that.")
+    mark(tx, line["nodo"], "reemplazada", old, by=new)
+
+
+def current_decisions(tx: Tx, lines: Iterable[Mapping[str, Any]]) -> dict[int, Row]:
+    """For each of these lines that was superseded, the decision that stands in its place now."""
+    old = [line["id"] for line in lines if line.get("reemplazada_por")]
+    ask = f"""WITH RECURSIVE chain (antigua, id) AS (
+            SELECT id, id FROM linea WHERE id IN %s
+            UNION SELECT antigua, m.por FROM chain
+            JOIN marca m ON m.clase = 'reemplazada' AND m.ref = chain.id AND m.baja IS NULL)
+        SELECT antigua, r.nodo, {LINE_COLUMNS} FROM chain JOIN linea r ON r.id = chain.id
+        HAVING reemplazada_por IS NULL ORDER BY r.id"""
+    rows = tx.rows(ask, old) if old else []
+    return {row.pop("antigua"): row | {"auto": False} for row in rows}
+
+
+def with_current(
+    tx: Tx, lines: Sequence[T], shaped: Callable[[Row, T], T], newest_first: bool = True
+) -> list[T]:
+    """These lines, and beside each superseded decision the one that stands now.
+
+    `shaped` makes that one's row like the line that it comes for.
+    """
+    rows = cast("Sequence[Row]", lines)
+    current = current_decisions(tx, rows)
+    own = {row["id"]: line for row, line in zip(rows, lines, strict=True)}
+    found: dict[int, T] = {}
+    for number in own if newest_first else reversed(own):
+        if successor := current.get(number):
+            found.setdefault(
+                successor["id"], own.get(successor["id"]) or shaped(successor, own[number])
+            )
+        found.setdefault(number, own[number])
+    return list(found.values() if newest_first else reversed(found.values()))
+
+
+def line_text(line: Written) -> str:
+    successor = line.get("reemplazada_por")
+    return f"(superseded by L{successor}) {line['texto']}" if successor else line["texto"]
+
+
 def log_line(line: Line) -> str:
     who = "auto" if line["auto"] and not line.get("como") else writer_of(line)
-    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{who}]: {line['texto']}"
+    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{who}]: {line_text(line)}"
     return Aside(text) if line["auto"] else text
 
 
@@ -6250,12 +6476,12 @@ def as_heir(job: Node, parents: Sequence[Node], scope: Iterable[int]) -> Node:
     starts = present(parent.no_antes for parent in parents if not parent.cerrado)
     if "no_antes" in body:
         starts.append(datetime.fromisoformat(body["no_antes"]))
-    own_traits = [*scope, *map(tag_trait, body.get("etiquetas", ()))]
+    traits = [*scope, *own_traits(body, job.repo)]
     return job._replace(
         prioridad=body.get("prioridad", priority),
         plazo=due,
         no_antes=max(starts, default=None),
-        rasgos=joined_traits(own_traits, [parent.rasgos for parent in parents]),
+        rasgos=joined_traits(traits, [parent.rasgos for parent in parents]),
     )
 
 
@@ -6392,12 +6618,21 @@ class Rule(Detailed):
 
 
 def governing() -> str:
-    """SQL for table `g`: each rule over the jobs in one parameter, and the node that brings it."""
+    """SQL for table `g`: each rule over the jobs in one parameter, and the node that brings it.
+
+    A general rule that belongs to a repository governs the jobs that are made or worked there.
+    """
+    general = "x.tipo = 'regla' AND x.estado = 'vigente' AND x.general = 1"
     return f"""{reach(out=SCOPE, apart=True)}, g AS (
         SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop("w.id", ["rige"], back=True)}
         WHERE there.estado <> 'retirado'
-        UNION ALL SELECT NULL, id, NULL FROM nodo
-        WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1) """
+        UNION ALL SELECT NULL, id, NULL FROM nodo x WHERE {general} AND x.repo = ''
+        UNION ALL SELECT w.semilla, x.id, NULL
+        FROM nodo x FORCE INDEX (estados) STRAIGHT_JOIN w STRAIGHT_JOIN nodo j ON j.id = w.id
+        WHERE {general} AND x.repo <> '' AND (j.repo = x.repo
+            OR EXISTS (SELECT 1 FROM lugar IGNORE INDEX (por_repo)
+                WHERE nodo = w.semilla AND repo = x.repo)
+            OR EXISTS (SELECT 1 FROM repositorio WHERE nodo = j.id AND repo = x.repo))) """
 
 
 @once
@@ -6445,12 +6680,25 @@ def _rules(tx: Tx, rows: list[Row]) -> list[Rule]:
     return sorted(rules, key=lambda rule: (not rule["general"], rule["id"]))
 
 
-def rules_of(tx: Tx, job: int | None) -> list[Rule]:
-    """A job's rules. There may be hundreds, so they are not read as whole nodes."""
+def rules_of(tx: Tx, job: int, repo: str = "") -> list[Rule]:
+    """A job's rules, with those of a repository in which it is about to be worked.
+
+    There may be hundreds, so they are not read as whole nodes.
+    """
+    of_repo = """SELECT id, NULL FROM nodo FORCE INDEX (estados)
+        WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1 AND repo = %s AND repo <> ''"""
     ask = f"""{governing()} SELECT {RULE_COLUMNS}, p.nombre AS por
-        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION}
+        FROM (SELECT regla, por FROM g UNION ALL {of_repo}) g
+        STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION}
         LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente'"""
-    return _rules(tx, tx.rows(ask, present([job])))
+    return _rules(tx, tx.rows(ask, [job], repo))
+
+
+def general_rules(tx: Tx, repo: str) -> list[Rule]:
+    """Everyone's, and that repository's."""
+    ask = f"""SELECT {RULE_COLUMNS}, NULL AS por FROM nodo n FORCE INDEX (estados) {WITH_VERSION}
+        WHERE n.tipo = 'regla' AND n.estado = 'vigente' AND n.general = 1 AND n.repo IN ('', %s)"""
+    return _rules(tx, tx.rows(ask, repo))
 
 
 def enforced_rules(tx: Tx, job: int) -> list[Rule]:
@@ -6652,15 +6900,32 @@ def held_lease(tx: Tx) -> Lease:
     return lease
 
 
-# How something was told: in a briefing, by stopping a call, or beside one. The last two are marks,
-# for "the agent lost its context here" and "it acted".
-Telling = Literal["briefing", "parada", "nota", "olvido", "acto"]
+# How something was told: in a briefing, by stopping a call, or beside one. The last three are
+# marks, for "the agent lost its context here", "it acted" and "it did what this lesson asks".
+Telling = Literal["briefing", "parada", "nota", "olvido", "acto", "hecha"]
+
+
+def listener(session: str, agent: str | None) -> str:
+    """What a conversation goes by. Several may share a sesion, through TELAR_SESION."""
+    return digest(f"{session} {agent}")
+
+
+def _note_told(tx: Tx, lease: int, how: Telling, things: Mapping[str, int | None]) -> None:
+    own = listener(tx.session, tx.agent)
+    for part in chunks(things.items(), 500):
+        rows = [(lease, tx.now, digest(key), how, lesson, own) for key, lesson in part]
+        tx.note("INSERT IGNORE INTO mostrado VALUES " + ", ".join(["%s"] * len(rows)), *rows)
+
+
+def forget_lessons(tx: Tx) -> None:
+    _note_told(tx, 0, "olvido", {tx.session: None})
 
 
 class Told:
-    """What the agent under a lease has been told since it last lost its context.
+    """What an agent has been told since it last lost its context.
 
-    Each thing goes by a key: a lesson's text, or a few words such as "message 12".
+    A lesson is told once in a conversation. Anything else is told once under a lease, and goes by
+    a key: a few words such as "message 12".
     """
 
     FORGOT = ""  # the key that marks a loss of context
@@ -6671,37 +6936,46 @@ class Told:
         self.lease = lease
         self.prefix = f"{tx.session} " if apart and lease.sesion == tx.parent else ""
 
-    def _stored(self, key: str) -> str:
-        return digest(self.prefix + key)
-
     @functools.cached_property
     def _known(self) -> set[str]:
         ask = """SELECT clave FROM mostrado WHERE reserva = %(lease)s AND fecha >= (
             SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado
             WHERE reserva = %(lease)s AND clave = %(forgot)s)"""
-        return set(self.tx.column(ask, lease=self.lease.id, forgot=self._stored(self.FORGOT)))
+        forgot = digest(self.prefix + self.FORGOT)
+        return set(self.tx.column(ask, lease=self.lease.id, forgot=forgot))
 
     def __contains__(self, key: str) -> bool:
-        return self._stored(key) in self._known
+        return digest(self.prefix + key) in self._known
 
-    def note(self, how: Telling, things: Mapping[str, int | None]) -> None:
-        """Record these keys as told, each with its fact if it was a lesson."""
-        for part in chunks(things.items(), 500):
-            rows = [
-                (self.lease.id, self.tx.now, self._stored(key), how, fact) for key, fact in part
-            ]
-            self.tx.note(
-                "INSERT IGNORE INTO mostrado VALUES " + ", ".join(["%s"] * len(rows)), *rows
-            )
+    def note(self, how: Telling, keys: Iterable[str]) -> None:
+        _note_told(self.tx, self.lease.id, how, {self.prefix + key: None for key in keys})
 
     def news(self, how: Telling, things: Mapping[str, list[str]]) -> list[str]:
         """The lines of those that have not been told, which from now on have."""
         fresh = [key for key in things if key not in self]
-        self.note(how, dict.fromkeys(fresh))
+        self.note(how, fresh)
         return list(itertools.chain.from_iterable(things[key] for key in fresh))
 
     def forget(self) -> None:
-        self.note("olvido", {self.FORGOT: None})
+        self.note("olvido", [self.FORGOT])
+
+    def note_lessons(self, how: Telling, lessons: Iterable[int]) -> None:
+        keyed = {f"{self.tx.session} #{lesson}": lesson for lesson in lessons}
+        _note_told(self.tx, self.lease.id, how, keyed)
+
+    def lessons(self, *ways: Telling) -> set[int]:
+        """Those that it has had in any of these ways, here or through its shell's commands."""
+        tx = self.tx
+        own = listener(tx.session, tx.agent)
+        names = {own, listener(tx.session, None)}
+        if not self.prefix:
+            names.add(listener(self.lease.sesion, self.lease.agente))
+        ask = """SELECT dato FROM mostrado
+            WHERE oyente IN %(names)s AND clase IN %(ways)s AND dato IS NOT NULL
+            AND (clase <> 'hecha' OR reserva = %(lease)s)
+            AND fecha >= (SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado
+                WHERE oyente = %(own)s AND clase = 'olvido')"""
+        return set(tx.column(ask, names=names, ways=ways, own=own, lease=self.lease.id))
 
 
 def check_rules_loaded(tx: Tx, lease: Lease) -> None:
@@ -6739,7 +7013,7 @@ def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
     versions = versions_of(rules)
     if lease.sesion == tx.parent:
         keys = [f"{rule} v{version}" for rule, version in versions.items()]
-        Told(tx, lease).note("briefing", dict.fromkeys(keys))
+        Told(tx, lease).note("briefing", keys)
     else:
         update = "UPDATE reserva SET reglas = %s, visto = %s WHERE id = %s"
         tx.note(update, compact(versions), tx.now, lease.id)
@@ -6891,7 +7165,10 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 # --- Files, commits and repositories ---
 # They are things recorded about a job or a lesson, not nodes.
 
-TraceType = Literal["fichero", "previsto", "commit", "sobre", "cuando"]
+# A job's; and then a lesson's. schema.sql explains them.
+TraceType = Literal[
+    "fichero", "previsto", "commit", "sobre", "patron", "cuando", "origen", "ancla"
+]  # fmt: skip
 
 
 class Trace(NamedTuple):
@@ -6910,6 +7187,10 @@ class Traces(TypedDict):
     previstos: list[str]
     commits: list[str]
     dudosos: list[str]  # those of its files and commits that may be another job's
+
+
+def repository_name(address: str) -> str:
+    return os.path.basename(address)[:MAX_NAME] or "repository"
 
 
 class KnownRepository(NamedTuple):
@@ -6936,12 +7217,60 @@ def repository(tx: Tx, checkout: Checkout | None) -> KnownRepository:
     key = key_of.get(identifiers[0]) or [*keys_themselves, identifiers[0]][0]
     for identifier in identifiers:
         if tx.writing and key_of.get(identifier) != key:
-            tx.open("repositorio", signo=identifier, repo=key, nodo=None)
+            name = storable(tx, repository_name(checkout.address))
+            tx.open("repositorio", signo=identifier, repo=key, nodo=None, nombre=name)
     resource = None
     for row in rows:
         if row["recurso"] and row["repo"] == key and row["estado"] != "retirado":
             resource = row["recurso"]
     return KnownRepository(key, resource)
+
+
+class NamedRepository(NamedTuple):
+    name: str
+    resource: int | None
+
+
+@once
+def repositories(tx: Tx) -> defaultdict[str, NamedRepository]:
+    """All that are known, by key."""
+    ask = """SELECT r.repo, COALESCE(n.nombre, r.nombre), n.id FROM repositorio r
+        LEFT JOIN nodo m ON m.id = r.nodo LEFT JOIN nodo n ON n.id = m.raiz
+        ORDER BY n.id IS NOT NULL, r.id"""
+    found: defaultdict[str, NamedRepository] = defaultdict(lambda: NamedRepository("unnamed", None))
+    for key, name, resource in tx.tuples(ask):
+        found[key] = NamedRepository(name or found[key].name, resource)
+    return found
+
+
+def complete_repositories(tx: Tx) -> None:
+    """Give each job of an earlier release its repository, if its records all agree on one.
+
+    One that has no such record takes that of the job during which it was made.
+    """
+    unnamed = tx.column(
+        "SELECT DISTINCT repo FROM repositorio WHERE nombre IS NULL AND nodo IS NULL"
+    )
+    for repo in unnamed:
+        if place := tx.value("SELECT cuerpo FROM lugar WHERE repo = %s LIMIT 1", repo):
+            name = repository_name(json.loads(place)["repositorio"] or "")
+            naming = "UPDATE repositorio SET nombre = %s WHERE repo = %s AND nodo IS NULL"
+            tx.write(naming, name, repo)
+    jobs = tx.tuples("""SELECT n.id, c.trabajo FROM nodo n JOIN cambio c ON c.id = n.alta
+        WHERE n.repo IS NULL AND n.tipo = 'trabajo' ORDER BY n.id""")
+    seen_in = """SELECT nodo, IF(COUNT(DISTINCT repo) = 1, MIN(repo), '') FROM (
+            SELECT nodo, repo FROM lugar UNION SELECT nodo, repo FROM rastro WHERE dato IS NULL) k
+        WHERE repo <> '' GROUP BY nodo"""
+    repo_of: dict[int, str] = dict(tx.tuples(seen_in)) if jobs else {}
+    for job, origin in jobs:
+        repo_of.setdefault(job, repo_of.get(origin, ""))
+    for repo, its_jobs in grouped((job for job, _ in jobs), repo_of.__getitem__).items():
+        update_node(tx, its_jobs, repo=repo)
+    if tx.value("SELECT 1 FROM nodo WHERE repo IS NULL LIMIT 1"):
+        tx.write("UPDATE nodo SET repo = '' WHERE repo IS NULL")
+
+
+COMPLETIONS.append(complete_repositories)
 
 
 def file_traces(tx: Tx, kind: TraceType, files: Iterable[File]) -> list[Trace]:
@@ -7290,13 +7619,22 @@ class Value(Slotted):
 
 
 class Ruling(NamedTuple):
-    """Something learned later about an assertion: `confirmado`, `reemplazado` or `descartado`."""
+    """Something learned later about an assertion."""
 
-    clase: str
+    clase: Literal["confirmado", "reemplazado", "descartado", "objetado", "en_duda"]
     fecha: datetime
     desde: datetime | None = None
     hasta: datetime | None = None
     por: int | None = None
+    sesion: str = ""
+    como: str | None = None
+    trabajo: int | None = None
+    texto: str | None = None
+
+    @property
+    def cuts(self) -> bool:
+        """Whether the assertion no longer holds from `desde` to `hasta`."""
+        return self.clase in ("reemplazado", "descartado")
 
 
 class Fact(NamedTuple):
@@ -7319,6 +7657,13 @@ class Fact(NamedTuple):
     familia: int | None = None
     rival: str | None = None  # the value that it was declared to contradict
     juicios: tuple[Ruling, ...] = ()
+    leccion: int | None = None  # these two are a lesson's
+    repo: str | None = None
+
+    @property
+    def number(self) -> int:
+        """By which it is shown. All the rows of one lesson have the same."""
+        return self.leccion or self.id
 
     @property
     def slot(self) -> Slot:
@@ -7356,7 +7701,7 @@ class Fact(NamedTuple):
         """
         if self.registrado > known or (self.retirado and self.retirado <= known):
             return []
-        cuts = [cut for cut in self.juicios if cut.clase != "confirmado" and cut.fecha <= known]
+        cuts = [cut for cut in self.juicios if cut.cuts and cut.fecha <= known]
         ends = [self.hasta, *(cut.desde for cut in cuts if cut.clase == "reemplazado")]
         ended_before = any(end and end <= self.registrado for end in ends)
         start = self.desde or (datetime.min if ended_before else self.registrado)
@@ -7460,7 +7805,7 @@ def _value(support: list[Held], is_disputed: bool, known: datetime) -> Value:
         held.fact.familia for held in support if held.fact.evidence(known) != "no_verificada"
     }
     return {
-        "id": fact.id,
+        "id": fact.number,
         "nodo": fact.nodo,
         "predicado": fact.predicado,
         "aspecto": fact.aspecto or None,
@@ -7496,7 +7841,9 @@ def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
             d.desde, d.hasta, b.fecha AS retirado, a.sesion, a.trabajo, d.evidencia,
             f.nombre AS fuente, d.cita, f.autoridad, f.familia, rival.valor AS rival,
             j.clase AS j_clase, c.fecha AS j_fecha, j.desde AS j_desde, j.hasta AS j_hasta,
-            j.por AS j_por, {person_behind("d.alta")}
+            j.por AS j_por, c.sesion AS j_sesion, c.trabajo AS j_trabajo,
+            (SELECT nombre FROM nodo WHERE id = c.persona) AS j_como,
+            COALESCE(j.texto, c.motivo) AS j_texto, d.leccion, d.repo, {person_behind("d.alta")}
         FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo
         STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja
         LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
@@ -7523,21 +7870,10 @@ def get_fact(tx: Tx, number: int) -> Fact:
     return found[0]
 
 
-def values_with(tx: Tx, nodes: Collection[int], lessons: Collection[int]) -> list[Value]:
-    """What holds now of these nodes. They may have thousands of lessons, so of those it reads only
-    the ones given, and their rivals."""
-    ids = f"""SELECT r.id {owned("dato")} AND r.predicado <> 'leccion' AND {MAY_HOLD}
-        UNION SELECT id FROM dato WHERE id IN %s OR contradice IN %s
-        UNION SELECT contradice FROM dato WHERE id IN %s"""
-    return resolve(load_facts(tx, ids, nodes, lessons, lessons, lessons), tx.now)
-
-
-def present_values(tx: Tx, nodes: Collection[int], lessons: int = 0) -> tuple[list[Value], bool]:
-    """What holds now of these nodes, with the newest `lessons` (0: all); and if there are more."""
-    ask = f"""SELECT r.id {owned("dato")} AND r.predicado = 'leccion' AND {MAY_HOLD}
-        ORDER BY r.id DESC{at_most(lessons and lessons + 1)}"""
-    newest = tx.column(ask, nodes)
-    return values_with(tx, nodes, up_to(lessons, newest)), 0 < lessons < len(newest)
+def present_values(tx: Tx, nodes: Collection[int]) -> list[Value]:
+    """What holds now of these nodes, but for their lessons, of which there may be thousands."""
+    ids = f"SELECT r.id {owned('dato')} AND r.predicado <> 'leccion' AND {MAY_HOLD}"
+    return resolve(load_facts(tx, ids, nodes), tx.now)
 
 
 def by_support(values: Iterable[Value]) -> dict[int, Value]:
@@ -7549,10 +7885,10 @@ def by_support(values: Iterable[Value]) -> dict[int, Value]:
 
 
 def fact_states(tx: Tx, facts: Mapping[int, int]) -> dict[int, Certainty]:
-    """How each of these facts, given with its node, stands now, if it holds at all."""
+    """How each of these facts, given with its node, stands now, if it holds. None is a lesson."""
     if not facts:
         return {}
-    values = by_support(values_with(tx, list(facts.values()), facts))
+    values = by_support(present_values(tx, list(facts.values())))
     return {number: value["estado"] for number, value in values.items()}
 
 
@@ -7632,6 +7968,8 @@ def slot_name(value: Slotted) -> str:
 
 def provenance(value: Value, now: datetime) -> str:
     notes = [value["evidencia"], ago(value["registrado"], now)]
+    if value["predicado"] == "leccion" and value["evidencia"] == "sin_comprobar":
+        del notes[0]
     if value["fuente"]:
         notes.append(f"{value['autoridad']} {value['fuente']}")
     if value["fuentes_independientes"] > 1:
@@ -7748,6 +8086,8 @@ class Claim(NamedTuple):
     hasta: datetime | None = None
     fuente: Source | None = None
     cita: str | None = None
+    repo: str = ""  # where a lesson was learned
+    apart_from: Collection[int] = ()  # the lessons that it replaces, and so does not repeat
 
     def evidence(self) -> Evidence:
         """Whether the source has the quote, in whole words. Case, spacing and typography aside."""
@@ -7790,6 +8130,8 @@ class Judgement(TypedDict, total=False):
     evidencia: Evidence
     valores: list[Value]  # those that still stand
     descartados: list[int]
+    objetada: str  # the person whose lesson it is, if it could only be disputed
+    restaurada: bool
 
 
 def fact_period(
@@ -7799,12 +8141,105 @@ def fact_period(
     return maybe_moment(start, tx.now, DAY_START, back=True), maybe_moment(end, tx.now, clock.max)
 
 
+def essence(text: str) -> str:
+    """What makes two lessons the same: their words, whatever their case or punctuation."""
+    spelled = text.replace("<", " under ").replace(">", " over ").replace("++", " plus ")
+    return digest(" ".join(words_of(re.sub("['’]", "", spelled))) or text)
+
+
+# SQL: row r of a lesson holds now. The lesson stands if any of its rows does.
+HOLDS = """r.baja IS NULL AND COALESCE(r.desde <= NOW(6), 1) AND COALESCE(r.hasta > NOW(6), 1)
+    AND NOT EXISTS (SELECT 1 FROM juicio j IGNORE INDEX (por_clase)
+        WHERE j.dato = r.id AND j.clase IN ('reemplazado', 'descartado')
+        AND j.hasta IS NULL AND COALESCE(j.desde <= NOW(6), 1))"""
+
+
+class Wording(NamedTuple):
+    esencia: str
+    leccion: int
+    repo: str
+    valor: str
+
+
+class StandingLessons:
+    """Finds the lesson that a claim repeats. Asked about many, it reads them all at once."""
+
+    def __init__(self, tx: Tx) -> None:
+        self.tx = tx
+        self.by_essence: dict[str, list[Wording]] = {}
+        self.is_whole = False
+
+    def _read(self, key: str) -> None:
+        ask = f"SELECT DISTINCT esencia, leccion, repo, valor FROM dato r WHERE {HOLDS} AND esencia"
+        self.is_whole = len(self.by_essence) > 20
+        if self.is_whole:
+            rows = self.tx.select(Wording, f"{ask} IS NOT NULL")
+        else:
+            rows = self.tx.select(Wording, f"{ask} = %s", key)
+        self.by_essence = grouped(rows, lambda row: row.esencia) | self.by_essence
+
+    def wording_of(self, claim: Claim) -> Wording:
+        """That of the lesson which says the same where this one holds; else its own, as new."""
+        key = essence(claim.valor)
+        if key not in self.by_essence and not self.is_whole:
+            self._read(key)
+        same = self.by_essence.setdefault(key, [])
+        for old in same:
+            is_within_reach = not (old.repo and claim.repo) or old.repo == claim.repo
+            if is_within_reach and old.leccion not in claim.apart_from:
+                return old
+        same.append(Wording(key, self.tx.next_id("dato"), claim.repo, claim.valor.strip()))
+        self.tx.new_lessons.append(same[-1].leccion)
+        return same[-1]
+
+
+standing_lessons = once(StandingLessons)
+
+
 def store_claim(tx: Tx, node: int, claim: Claim, against: int | None = None) -> int:
-    source = claim.fuente["id"] if claim.fuente else None
-    row = claim._asdict() | {"valor": claim.valor.strip(), "fuente": source}
-    if claim.predicado == "leccion" and tx.job:
-        tx.touched.add(tx.job)
-    return tx.open("dato", nodo=node, evidencia=claim.evidence(), contradice=against, **row)
+    """Returns its number. A lesson that is known already gains a row, and keeps its number."""
+    row: Row = {
+        **{
+            name: getattr(claim, name)
+            for name in ("predicado", "aspecto", "desde", "hasta", "cita")
+        },
+        "valor": claim.valor.strip(),
+        "fuente": claim.fuente["id"] if claim.fuente else None,
+    }
+    if claim.predicado == "leccion":
+        screen(tx, claim.valor)
+        row |= standing_lessons(tx).wording_of(claim)._asdict() | {"repo": claim.repo}
+        tx.touched.update(present([tx.job]))
+    stored = tx.open("dato", nodo=node, evidencia=claim.evidence(), contradice=against, **row)
+    return int(row.get("leccion", stored))
+
+
+def complete_lessons(tx: Tx) -> None:
+    """Give the lessons of an earlier release their repository, and their copies one number."""
+    ask = """SELECT r.id, r.valor, r.alta,
+            COALESCE(r.baja, (SELECT MIN(alta) FROM juicio
+                WHERE dato = r.id AND clase = 'reemplazado')),
+            COALESCE(
+                (SELECT NULLIF(repo, '') FROM nodo WHERE id = COALESCE(c.trabajo, r.nodo)),
+                (SELECT MIN(repo) FROM repositorio WHERE nodo = r.nodo),
+                (SELECT MAX(repo) FROM rastro WHERE dato = r.id), '')
+        FROM dato r JOIN cambio c ON c.id = r.alta
+        WHERE r.predicado = 'leccion' AND r.leccion IS NULL ORDER BY r.id"""
+    never = tx.last_change + (1 << 40)
+    standing: dict[tuple[str, str], tuple[int, int]] = {}  # a number, and the change that ended it
+    for row, text, began, ended, repo in tx.tuples(ask):
+        number, end = standing.get((essence(text), repo), (row, 0))
+        if end <= began:
+            number = row
+        standing[essence(text), repo] = (number, max(end, ended or never))
+        tx.write("UPDATE dato SET leccion = %s, repo = %s WHERE id = %s", number, repo, row)
+
+
+def note_essences(tx: Tx) -> None:
+    ask = "SELECT id, valor, esencia FROM dato WHERE leccion IS NOT NULL"
+    for row, text, stored in tx.tuples(ask):
+        if stored != essence(text):
+            tx.write("UPDATE dato SET esencia = %s WHERE id = %s", essence(text), row)
 
 
 def triggers(
@@ -7822,17 +8257,25 @@ def about_its_files(traces: Iterable[Trace]) -> list[Trace]:
     changed = distinct(trace for trace in traces if trace.clase == "fichero" and not trace.dudoso)
     if len(changed) > FEW_FILES:
         return []
-    return [trace._replace(clase="sobre") for trace in changed]
+    return [trace._replace(clase="sobre", dudoso=True) for trace in changed]
 
 
-def rule_on(tx: Tx, fact: Fact, kind: str, winner: int | None = None, span: Span = ALWAYS) -> None:
+def rule_on(
+    tx: Tx,
+    fact: Fact,
+    kind: str,
+    winner: int | None = None,
+    span: Span = ALWAYS,
+    why: str | None = None,
+) -> None:
     """Record a ruling on a fact, for a stretch of time. An open end is stored as NULL."""
     start, end = (None if edge in ALWAYS else edge for edge in span)
-    tx.open("juicio", nodo=fact.nodo, dato=fact.id, clase=kind, por=winner, desde=start, hasta=end)
+    row = {"clase": kind, "por": winner, "desde": start, "hasta": end, "texto": why}
+    tx.open("juicio", nodo=fact.nodo, dato=fact.id, **row)
 
 
 def quoted(fact: Fact) -> str:
-    return f'#{fact.id} "{clip(fact.valor, 200)}"'
+    return f'#{fact.number} "{clip(fact.valor, 200)}"'
 
 
 def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
@@ -7877,7 +8320,7 @@ def _protection(tx: Tx, new: Fact, outgoing: list[Fact], rivalries: Rivalries) -
 def _replaced_by(new: Fact, old: Fact, facts: list[Fact]) -> list[Fact]:
     """The facts that give way: `old`, and all that say the same in its slot."""
     ahead = [(new.desde or new.registrado, datetime.max)]
-    successors = present(ruling.por for ruling in old.juicios)
+    successors = present(ruling.por for ruling in old.juicios if ruling.cuts)
     if old.retirado or (successors and not overlap(old.spans(), ahead)):
         fate = "withdrawn" if old.retirado else f"already replaced by #{successors[-1]}"
         remedy = f"See what stands now with {suggest('ver', old.nodo)}."
@@ -7975,12 +8418,16 @@ def assert_fact(
     new = new._replace(id=store_claim(tx, node.id, claim, contradicts.id if contradicts else None))
     others = [fact for fact in facts if fact.slot == new.slot and fact not in outgoing]
     replaced = _replace(tx, outgoing, new)
-    noted = noted_fact(tx, node, new, [fact.id for fact in Rivalries(others).of(new)])
+    noted = noted_fact(tx, node, new, distinct(fact.number for fact in Rivalries(others).of(new)))
     noted["reemplaza"] = [fact.id for fact in outgoing]
     noted["reemplazados"] = replaced
     if new.accumulates and not old:
         standing = resolve(others, tx.now)
-        noted["hermanos"] = [value for value in standing if squeeze(value["valor"]) != new.says]
+        noted["hermanos"] = [
+            value
+            for value in standing
+            if squeeze(value["valor"]) != new.says and value["id"] != new.id
+        ]
     return noted
 
 
@@ -8072,107 +8519,6 @@ def show_assertion(result: Assertion) -> Iterator[str]:
         yield f"If it supersedes one, say so: `{again}`."
 
 
-def show_retraction(result: Judgement) -> Iterator[str]:
-    yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
-    for value in result["valores"][-10:]:
-        yield f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
-
-
-WHEN = opt(
-    "The lesson is about this command: agents get it before they run it. Repeatable.",
-    Kind("COMMAND", valid_title),
-)
-ABOUT = opt(
-    "The lesson is about this file: agents get it before they edit it. Repeatable.", TRACKED
-)
-
-
-def own_new_fact(tx: Tx, nodo: str, reemplaza: int | None, **_: object) -> bool:
-    return own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
-
-
-@command("anotar", RECORD, GUARDED, show_assertion, unless=own_new_fact)
-def cmd_anotar(
-    tx: Tx,
-    nodo: str = arg(ANY_NODE),
-    predicado: str = arg(WORD),
-    valor: str = arg(TEXT),
-    aspecto: str | None = ASPECT,
-    desde: str | None = opt("From when it holds.  [default: now]", DATE),
-    hasta: str | None = opt("Until when it holds.", DATE),
-    fuente: str | None = opt("The stored source that says so.", NAME),
-    cita: str | None = opt("Its words there, which telar checks.", TEXT),
-    reemplaza: int | None = opt("It supersedes this fact.", FACT),
-    contradice: int | None = opt(
-        "It disagrees with this fact, and you cannot tell which is true.", FACT
-    ),
-    cuando: tuple[str, ...] = WHEN,
-    fichero: tuple[File, ...] = ABOUT,
-) -> Assertion:
-    """Note a lesson, or a fact about something.
-
-    PREDICADO is acceso, uso, estado, contacto, leccion, or one that the team added. A different
-    value for a slot that already has one is exit 4, unless you say how the two relate.
-
-    $ telar anotar web1 acceso "ssh -p 2222 ops@web1" --reemplaza 7
-    """
-    if reemplaza is not None and contradice is not None:
-        raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
-    replaced = None if reemplaza is None else get_fact(tx, reemplaza)
-    contradicted = None if contradice is None else get_fact(tx, contradice)
-    old = replaced or contradicted
-    predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
-    if old and aspecto is None:
-        aspect = old.aspecto
-    start, end = fact_period(tx, desde, hasta)
-    source = None if fuente is None else find_source(tx, fuente)
-    claim = Claim(predicate, valor, aspect, start, end, source, cita)
-    noted = assert_fact(tx, find(tx, nodo), claim, replaced, contradicted)
-    about = triggers(tx, cuando, fichero, is_lesson=predicate == "leccion")
-    if replaced and not about:  # a lesson that is reworded is still about the same things
-        ask = "SELECT clase, repo, valor FROM rastro WHERE dato = %s ORDER BY id"
-        about = tx.select(Trace, ask, replaced.id)
-    store_traces(tx, noted["nodo"].id, about, noted["id"])
-    return noted
-
-
-def own_new_assertion(tx: Tx, n: int, **_: object) -> bool:
-    return own_new_record(tx, "dato", n)
-
-
-@command("retractar", RECORD, GUARDED, show_retraction, unless=own_new_assertion)
-def cmd_retractar(
-    tx: Tx, n: int = arg(FACT), motivo: str = opt("Why it was wrong.", REASON)
-) -> Judgement:
-    """Withdraw a fact. What it had replaced does not come back.
-
-    $ telar retractar 7 --motivo "That was the staging server"
-    """
-    return retract(tx, n)
-
-
-@command("confirmar", RECORD, GUARDED, says("#{id} is confirmed."))
-def cmd_confirmar(
-    tx: Tx, n: int = arg(FACT), motivo: str | None = opt("How you know.", REASON)
-) -> Judgement:
-    """Vouch for another's fact, which protects it.
-
-    $ telar confirmar 7 --motivo "Logged in with it just now"
-    """
-    return confirm(tx, n)
-
-
-@command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
-def cmd_resolver(
-    tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", REASON)
-) -> Judgement:
-    """Pick the true side of a contradiction. A person's act.
-
-    $ telar resolver 7 --como ana --motivo "I changed the port myself"
-    """
-    return pick(tx, n)
-
-
 # === 5. Features ===
 # Each is whole in one section: its types, its logic, its views, and then its commands.
 
@@ -8195,6 +8541,8 @@ class Hit(TypedDict):
     fecha: datetime
     texto: str
     estado: NotRequired[Certainty]  # a fact's
+    reparos: NotRequired[list[Remark]]  # a lesson's
+    reemplazada_por: NotRequired[int]  # a decision's
     via: NotRequired[str]  # the hit that it is linked to
 
 
@@ -8438,10 +8786,11 @@ def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]
         for number, root, line_type, moment, text in tx.tuples(ask, **values):
             matches.append(Match("linea", number, root, line_type, moment, [text]))
     elif kind == "dato":
-        ask = f"""SELECT r.id, n.raiz, r.predicado, c.fecha, r.valor
+        ask = f"""SELECT COALESCE(r.leccion, r.id), n.raiz, r.predicado, c.fecha, r.valor
             FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
             STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passing("c.fecha")}
+            AND (%(archive)s OR {NOT_ARCHIVED})
             AND (r.predicado = 'leccion' OR NOT {filters.lecciones}) ORDER BY r.id DESC"""
         for number, root, predicate, moment, text in tx.tuples(ask, **values):
             matches.append(Match("dato", number, root, predicate, moment, [text]))
@@ -8527,16 +8876,39 @@ def snippet(texts: Sequence[str], words: Sequence[str]) -> str:
     return shown
 
 
+def _with_current_hits(tx: Tx, hits: list[Hit]) -> list[Hit]:
+    """Mark each superseded decision, and put before it the one that stands."""
+    lines = {
+        hit["id"]: hit for hit in hits if hit["clase"] == "decision" and hit["registro"] == "linea"
+    }
+    ask = f"SELECT r.id, {SUCCESSOR} FROM linea r WHERE id IN %s"
+    current = current_decisions(tx, tx.rows(ask, lines) if lines else [])
+    nodes = load_roots(tx, (line["nodo"] for line in current.values()))
+    found: dict[tuple[str, int], Hit] = {}
+    for hit in hits:
+        new = current.get(hit["id"]) if hit["registro"] == "linea" else None
+        if new:
+            hit["reemplazada_por"] = new["id"]
+            match = Match("linea", new["id"], new["nodo"], "decision", new["fecha"], [])
+            shown = match.shown(nodes[new["nodo"]], clip(new["texto"], SNIPPET_SIZE))
+            found.setdefault(("linea", new["id"]), lines.get(new["id"], shown))
+        found.setdefault((hit["registro"], hit["id"]), hit)
+    return list(found.values())
+
+
 def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]:
-    states = fact_states(
-        tx, {match.id: match.nodo for match in matches if match.registro == "dato"}
-    )
+    facts = [match for match in matches if match.registro == "dato"]
+    lessons = load_lessons(tx, [match.id for match in facts if match.clase == "leccion"])
+    states = fact_states(tx, {match.id: match.nodo for match in facts if match.id not in lessons})
     nodes = load(tx, (match.nodo for match in matches))
     hits = [match.shown(nodes[match.nodo], snippet(match.texts, words)) for match in matches]
     for hit in hits:
-        if hit["registro"] == "dato":
+        if hit["registro"] == "dato" and hit["id"] in lessons:
+            hit["estado"] = lessons[hit["id"]]["estado"]
+            hit["reparos"] = lessons[hit["id"]]["reparos"]
+        elif hit["registro"] == "dato":
             hit["estado"] = states.get(hit["id"], "no_vigente")
-    return hits
+    return _with_current_hits(tx, hits)
 
 
 def _best_matches(
@@ -8606,7 +8978,8 @@ def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> 
 
 
 def latest_lessons(tx: Tx, filters: Filters, limit: int) -> Hits:
-    ask = f"SELECT r.id FROM dato r WHERE predicado = 'leccion' AND {MAY_HOLD} ORDER BY r.id DESC"
+    ask = f"""SELECT MAX(r.id) FROM dato r WHERE leccion IS NOT NULL AND {MAY_HOLD}
+        GROUP BY leccion ORDER BY 1 DESC"""
     found: list[Match] = []
     for part in chunks(tx.column(ask), 500):
         found += _records(tx, "dato", part, filters)
@@ -8693,13 +9066,17 @@ def hit_line(hit: Hit) -> str:
         return f"{start} made" if is_in_heading else f"{start} made: {text}"
     number = f"L{hit['id']}" if hit["registro"] == "linea" else f"#{hit['id']}"
     state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{hit['estado']}]"
+    if "reemplazada_por" in hit:
+        state = f" [superseded by L{hit['reemplazada_por']}]"
     return f"{start} {number} {hit['clase']}{state}: {text}"
 
 
 def hit_lines(hits: Iterable[Hit]) -> Iterator[str]:
     for node, same in itertools.groupby(hits, lambda hit: hit["nodo"]):
         yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
-        yield from map(hit_line, same)
+        for hit in same:
+            yield hit_line(hit)
+            yield from remark_lines(hit.get("reparos", ()))
 
 
 def show_hits(result: Hits) -> Iterator[str]:
@@ -8711,6 +9088,8 @@ def show_hits(result: Hits) -> Iterator[str]:
     yield from section(
         "PARECIDOS (only some of the words; best first)", hit_lines(result["parecidos"])
     )
+    if any("reparos" in hit for hit in result["resultados"] + result["parecidos"]):
+        yield HOW_TO_ANSWER
 
 
 ARCHIVE = opt("Include what a prune archived.")
@@ -8974,7 +9353,7 @@ def merge(tx: Tx, node: Node, into: Node) -> Merge:
             f"Only the text of {into.nombre} applies from now on;"
             f" that of {node.nombre} stays in its history."
         )
-    values, _ = present_values(tx, [into.id])
+    values = present_values(tx, [into.id])
     return {
         "nodo": get(tx, node.id),
         "en": into,
@@ -9179,12 +9558,12 @@ TASK_WORDS = """add fix update remove use make change create improve new set up 
     anadir agregar arreglar corregir actualizar quitar eliminar usar hacer cambiar crear mejorar
     nuevo revisar"""
 ANY = "*"  # a term that every job and lesson has, and so counts them
-TEAM = "*team"  # a term that the whole team's lessons have
-# SQL: node n is one of Beads' memories, a resource that an import made only to carry a lesson.
-IS_MEMORY = "(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor = 'beads')"
+TEAM = "*team:"  # and a repository's key, if any: a term of the lessons that are for all its jobs
+# SQL: node n is a resource that an import made only to carry lessons, as for Beads' memories.
+IS_MEMORY = "(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor IN ('beads', 'lecciones'))"
 MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
-AGE_WEIGHT = -0.15  # the power of the number of jobs since
+AGE_WEIGHT = -0.18  # the power of the number of jobs since
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -9198,18 +9577,32 @@ def task_roots() -> frozenset[str]:
     return frozenset(map(root_of, TASK_WORDS.split()))
 
 
+@functools.cache
+def word_list(name: str) -> frozenset[str]:
+    """One of those in assets/recall.toml."""
+    return frozenset(word_tables("recall")[name].split())
+
+
+@functools.cache
+def common_roots() -> frozenset[str]:
+    return frozenset(map(root_of, word_list("common")))
+
+
 def roots_of(text: str) -> dict[str, str]:
     """The roots that say what a text is about, in order, each with the word that it came from.
 
-    An identifier counts whole and in its parts: `retry_count`, `utf8` and `parseDate`.
+    An identifier counts whole and in its parts: `retry_count`, `utf8` and `parseDate`. A version
+    counts only whole.
     """
+    version = r"(?<![\d.])\d++(?:\.\d++)+"
     text = text[:2000].replace("'s ", " ").replace("’s ", " ")
-    words = words_of(re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text))
+    words = words_of(re.sub(rf"(?<=[a-z])(?=[A-Z][a-z])|{version}", " ", text))
     for word in list(words):
         if not word.isalpha():
             words += re.findall(r"[a-z]{2,}|\d{2,}", word)
     if "_" in text:
         words += re.findall(r"\b[a-z0-9]+(?:_[a-z0-9]+)+", text.lower())
+    words += re.findall(version, text)
     roots: dict[str, str] = {}
     for word in words:
         if word not in STOPS and root_of(word) not in task_roots():
@@ -9284,24 +9677,21 @@ def remember_jobs(
 
 
 def remember_lessons(tx: Tx, where: str, *values: object) -> None:
-    """Index the lessons `r` of which `where` holds.
+    """Index, each under its number, the lessons that have a row `r` of which `where` holds.
 
-    One is the whole team's if it is on a job that works with nothing, or is a memory from Beads.
+    One is for every job of its repository unless it is kept on something that jobs work with.
     """
-    works_with_nothing = """NOT EXISTS (SELECT 1 FROM enlace
-        WHERE origen = n.id AND relacion IN ('usa', 'sigue')
-        AND alta <= r.alta AND (baja IS NULL OR baja > r.alta))"""
-
-    ask = f"""SELECT r.id, LEFT(r.valor, 2000) AS texto, CONCAT(t.repo, ':', t.valor) AS fichero,
-            IF(n.tipo = 'trabajo', {works_with_nothing}, {IS_MEMORY}) AS del_equipo
-        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        LEFT JOIN rastro t ON t.dato = r.id AND t.clase = 'sobre'
+    ask = f"""SELECT r.leccion, r.valor, r.repo, CONCAT(t.repo, ':', t.valor) AS fichero,
+            n.tipo = 'trabajo' OR {IS_MEMORY}
+            OR (n.tipo = 'persona' AND c.orden IN ('leccion', 'fallo guardar')) AS general
+        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
+        LEFT JOIN rastro t IGNORE INDEX (por_valor) ON t.dato = r.leccion AND t.clase = 'sobre'
         WHERE r.predicado = 'leccion' AND {where} ORDER BY r.id"""
-    for lesson, rows in grouped(tx.rows(ask, *values), lambda row: int(row["id"])).items():
-        terms = [ANY, *terms_of("leccion", rows[0]["texto"])]
+    for lesson, rows in grouped(tx.rows(ask, *values), lambda row: int(row["leccion"])).items():
+        terms = [ANY, *terms_of("leccion", rows[0]["valor"])]
+        terms += map(path_term, paths_in(rows[0]["valor"]))
         terms += [f"f:{row['fichero']}" for row in rows if row["fichero"]]
-        if rows[0]["del_equipo"]:
-            terms.append(TEAM)
+        terms += [TEAM + row["repo"] for row in rows if row["general"]]
         _post(tx, "leccion", lesson, terms)
 
 
@@ -9350,7 +9740,7 @@ class Query:
         self.weights = dict.fromkeys(of_title, 1.0)
         self.weights |= dict.fromkeys(of_task, 0.5)
         self.weights |= {f"t:{root}": 0.5 for root in of_title}
-        self.weights |= {file: 2 / len(paths) ** 0.5 for file in self.files}
+        self.weights |= {file: 2.6 / len(paths) ** 0.5 for file in self.files}
 
     def reason(self, shared: Collection[str]) -> str:
         """Why something that has these terms is shown."""
@@ -9392,6 +9782,9 @@ class Ranking:
         # A score that speaks for itself, even under a vague title.
         self.high_score = 2.5 * math.log(self.total + 10)
         self.best = heapq.nlargest(100, self.scores, key=lambda record: (self.fit(record), record))
+        self.strongest = heapq.nlargest(  # whatever their age
+            20, self.scores, key=lambda record: (self.scores[record], record)
+        )
 
     def freshness(self, record: int) -> float:
         """1 for the newest, and less the more have come since."""
@@ -9421,25 +9814,48 @@ class Ranking:
     def _worth(self, roots: Iterable[str]) -> float:
         return sum(self.rarity[root] for root in roots)
 
-    def is_alike(self, record: int) -> bool:
-        """Whether it has a file in common, or scores high, or has enough of what the title says."""
+    def _shares_enough(self, record: int) -> bool:
+        """One common word says nothing, and nor do numbers."""
+        roots = {wanted.removeprefix("t:") for wanted in self.shared(record)}
+        words = {root for root in roots if not root.isdigit()}
+        return bool(words) and (len(roots) > 1 or words.isdisjoint(common_roots()))
+
+    def is_really_alike(self, record: int) -> bool:
+        """Whether it has a file in common, or scores high, or has much of what the title says."""
         shared = self.shared(record)
         if self._shares_file(record):
             return True
         if len(shared) > 1 and self.scores[record] >= self.high_score:
-            return True
-        words = shared & self.query.of_title
-        share = self._worth(words) / (self._worth(self.query.of_title) or 1)
-        return (share >= 1 / 3 and len(words) > 1) or share * self.freshness(record) >= 0.2
+            return self._shares_enough(record)
+        has_several_words = len(shared & self.query.of_title) > 1
+        return (
+            has_several_words
+            and self._share_of_title(record) >= 1 / 3
+            and self._shares_enough(record)
+        )
 
-    def guesses(self, known: Collection[int]) -> list[int]:
-        """The best few jobs beside the `known` ones; or none, unless one is really alike."""
-        unknown = [job for job in self.best if job not in known]
-        best = [
-            job
-            for job in unknown[:MOST_GUESSES]
-            if len(self.shared(job)) > 1 or self._shares_file(job)
-        ]
+    def _share_of_title(self, record: int) -> float:
+        words = self.shared(record) & self.query.of_title
+        return self._worth(words) / (self._worth(self.query.of_title) or 1)
+
+    def is_alike(self, record: int) -> bool:
+        """A recent one needs less in common."""
+        is_near = self._share_of_title(record) * self.freshness(record) >= 0.2
+        return self.is_really_alike(record) or (is_near and self._shares_enough(record))
+
+    def guesses(self, unwanted: Collection[int]) -> list[int]:
+        """The best few jobs; or none, unless one is alike.
+
+        The last places go to the strongest matches, however old: two, or one if files also tell.
+        """
+
+        def is_fit(job: int) -> bool:
+            has_enough = len(self.shared(job)) > 1 or self._shares_file(job)
+            return job not in unwanted and has_enough and self._shares_enough(job)
+
+        timeless = 1 if self.query.files else 2
+        recent = list(itertools.islice(filter(is_fit, self.best), MOST_GUESSES - timeless))
+        best = distinct([*recent, *filter(is_fit, self.strongest)])[:MOST_GUESSES]
         return best if any(map(self.is_alike, best)) else []
 
 
@@ -9471,10 +9887,10 @@ def bearers_of(hashed: int, newest_first: Iterable[BucketEnd]) -> Bearers:
 class Rankings(NamedTuple):
     jobs: Ranking
     lessons: Ranking
-    of_team: list[int]  # the newest of the whole team's lessons
+    general: list[int]  # the newest of the lessons for every job of those repositories
 
 
-def rankings(tx: Tx, query: Query) -> Rankings:
+def rankings(tx: Tx, query: Query, repos: Collection[str] = ()) -> Rankings:
     """All from one read of the index."""
 
     def bearers(kind: str) -> dict[str, Bearers]:
@@ -9483,7 +9899,8 @@ def rankings(tx: Tx, query: Query) -> Rankings:
             for wanted, hashed in hashes.items()
         }
 
-    hashes = {wanted: stem_term(wanted) for wanted in (*query.weights, ANY, TEAM)}
+    teams = [TEAM + repo for repo in ("", *repos)]
+    hashes = {wanted: stem_term(wanted) for wanted in (*query.weights, ANY, *teams)}
     buckets = {hashed % RECALL_BUCKETS for hashed in hashes.values()}
     ask = """SELECT clase, cubo, bloque, LENGTH(claves) AS size, RIGHT(claves, %s) AS entries
         FROM indice WHERE cubo IN %s AND clase IN %s"""
@@ -9493,7 +9910,7 @@ def rankings(tx: Tx, query: Query) -> Rankings:
     return Rankings(
         jobs=Ranking(query, bearers("legado"), AGE_WEIGHT),
         lessons=Ranking(query, lessons, ageing=0),
-        of_team=sorted(lessons[TEAM].newest),
+        general=sorted(set().union(*(lessons[team].newest for team in teams))),
     )
 
 
@@ -9503,16 +9920,16 @@ NAME_LIKE = r"[\w@](?:[\w.@:+/-]*\w)?"  # web1, ops@web1.example.com, or bd-a3f8
 
 
 class Mention(Card):
-    """A resource that a job names but does not use."""
+    """A resource that a job names but does not use, or a procedure that it does not follow."""
 
     reglas: list[Rule]
     remedio: str
 
 
 def named_by(tx: Tx, identifiers: Iterable[str], phrases: Collection[str] = ()) -> list[Node]:
-    """The jobs and resources that these name, newest first.
+    """The jobs, resources and procedures that these name, newest first.
 
-    An identifier counts only as a name. A phrase also counts as an alias, or a resource's title.
+    An identifier counts only as a name. A phrase also counts as an alias, or as any title but a job's.
     """
 
     def counts(text: str, match: NameMatch) -> bool:
@@ -9521,7 +9938,7 @@ def named_by(tx: Tx, identifiers: Iterable[str], phrases: Collection[str] = ()) 
             return False
         if node.tipo == "trabajo":
             return match.naming != Naming.TITLE
-        return node.tipo == "recurso"
+        return node.tipo in ("recurso", "procedimiento")
 
     texts = {*identifiers, *phrases}
     names = Names(tx, numbers=False).read(texts)
@@ -9542,12 +9959,12 @@ def identifiers_in(words: Iterable[str]) -> list[str]:
 
 
 def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
-    """The jobs and resources that a job's own text names. In its log, only identifiers count."""
+    """The nodes that a job's own text names. In its log, only identifiers count."""
 
     def is_meant(node: Node) -> bool:
         """A job titled Release is not named by every text that speaks of a release."""
         is_ordinary_word = node.nombre.isalpha() and node.nombre == slug(node.titulo)
-        return node.tipo == "recurso" or not is_ordinary_word
+        return node.tipo != "trabajo" or not is_ordinary_word
 
     words = re.findall(NAME_LIKE, task[:20_000])
     identifiers = identifiers_in(words + re.findall(NAME_LIKE, log))[:300]
@@ -9567,25 +9984,446 @@ def of_type(kind: NodeType, nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if node.tipo == kind]
 
 
-def mentions(tx: Tx, job: Node, resources: Sequence[Node], known: Collection[int]) -> list[Mention]:
-    """The first of these resources, each with the rules that it would add to the `known` ones."""
+def mentions(tx: Tx, job: Node, nodes: Sequence[Node], known: Collection[int]) -> list[Mention]:
+    """The first procedures and resources of these, with the rules that each adds to the `known`."""
     found: list[Mention] = []
-    for node in resources[:3]:
+    for node in of_type("procedimiento", nodes)[:2] + of_type("recurso", nodes)[:3]:
         own_rules = [rule for rule in rules_of(tx, node.id) if not rule["general"]]
         rules = [rule for rule in own_rules if rule["id"] not in known]
-        linking = command_line("enlazar", job.ref, "usa", node.ref)
+        relation = "usa" if node.tipo == "recurso" else "sigue"
+        linking = command_line("enlazar", job.ref, relation, node.ref)
         found.append({**node.card(), "reglas": rules, "remedio": linking})
     return found
 
 
 def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
     for mention in found:
-        resource = clip(named(mention), 100)
-        yield Alert(f"  recurso {resource}. If this job works on it: `{mention['remedio']}`")
+        node = f"{mention['tipo']} {clip(named(mention), 100)}"
+        verb = "works on" if mention["tipo"] == "recurso" else "follows"
+        yield Alert(f"  {node}. If this job {verb} it: `{mention['remedio']}`")
         yield from rule_lines(mention["reglas"])
 
 
-# --- Recall: a lesson before the mistake ---
+# --- Lessons: reading one ---
+# A lesson is one or more facts with one number: a row for each node that it is kept on, and for
+# each time that it was said. Whatever befalls it befalls them all.
+
+ARCHIVED_LESSON = "marca FORCE INDEX (por_ref) WHERE clase = 'leccion_archivada' AND baja IS NULL"
+NOT_ARCHIVED = f"NOT EXISTS (SELECT 1 FROM {ARCHIVED_LESSON} AND ref = r.leccion)"
+STANDS = f"{HOLDS} AND {NOT_ARCHIVED}"
+
+Situation = Literal["vigente", "en_duda", "reemplazada", "retirada", "archivada"]
+# How a lesson bears on an older one, or on a rule. All but `cita` and `retirada` are guesses.
+PairType = Literal["opuesta", "parecida", "cita", "retirada", "regla"]
+
+
+class Remark(TypedDict):
+    """Something that whoever reads a lesson should know."""
+
+    clase: PairType | Literal["citada", "contradice", "objetada", "en_duda"]
+    texto: str  # in words
+    otra: int | None  # the other lesson, if there is one
+    dice: str | None  # and what that, or the rule, says
+
+
+class CodeNote(TypedDict):
+    """What a checkout shows of a lesson's file or branch. See `check_against_code`."""
+
+    clase: Literal["borrado", "ausente", "reescrito", "renombrado", "rama"]
+    fichero: str | None
+    ahora: str | None  # the file's new name, or the branch
+    commit: str | None
+    fecha: datetime | None
+    trabajo: str | None  # the job that did it
+
+
+class Anchor(TypedDict):
+    """How the code was when a lesson was last written or confirmed."""
+
+    rama: str | None
+    commit: str | None
+    ficheros: dict[str, list[int]]  # the `line_sample` of each file that it is about
+
+
+class Triggers(TypedDict):
+    """What a lesson was declared to be about, beside what its text quotes."""
+
+    cuando: list[str]
+    ficheros: list[str]  # paths and globs
+    inferidos: list[str]  # the few files that were changed with it
+
+
+class Lesson(Value, Triggers):
+    texto: str
+    fecha: datetime
+    situacion: Situation
+    de_trabajo: str | None  # the name of the job in which it was learned
+    origen: str | None  # or the file and line that it was imported from
+    repo: str  # the key of its repository, and its name; empty and None if it is everyone's
+    repositorio: str | None
+    sobre: list[str]  # the nodes that it is kept on
+    datos: list[int]  # and its row on each
+    de_persona: str | None  # who wrote or confirmed it, if a person did
+    confirmaciones: int  # by later jobs
+    reparos: list[Remark]
+    codigo: list[CodeNote]
+    sin_ficheros: bool  # all the files that it is about are gone
+    ancla: Anchor | None
+    reemplazada_por: int | None
+
+
+class Pair(NamedTuple):
+    leccion: int
+    clase: PairType
+    otra: int
+    fecha: datetime
+    dice: str  # the older lesson's text, or the rule's title
+    dice_nueva: str
+
+
+def stands(lesson: str) -> str:
+    """SQL: the lesson with that number stands."""
+    return f"EXISTS (SELECT 1 FROM dato r WHERE r.leccion = {lesson} AND {STANDS})"
+
+
+def vouched_for(lesson: str, since: str) -> str:
+    """SQL: a person has written or confirmed that lesson, in change `since` or later."""
+    return f"""EXISTS (SELECT 1 FROM dato v LEFT JOIN juicio vj IGNORE INDEX (por_clase)
+            ON vj.dato = v.id AND vj.clase = 'confirmado'
+        STRAIGHT_JOIN cambio vc ON vc.id = COALESCE(vj.alta, v.alta)
+        WHERE v.leccion = {lesson} AND vc.id >= {since}
+        AND vc.persona IS NOT NULL AND vc.orden <> 'importar')"""
+
+
+def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
+    """Of the pairs `p` that a query gives, those that nobody has settled.
+
+    One is settled when either side goes, or when a person has vouched for both.
+    """
+    both = f"{stands('p.otra')} AND NOT ({vouched_for('p.leccion', 'p.alta')}"
+    ask = f"""SELECT p.leccion, p.clase, p.otra, c.fecha, COALESCE(g.titulo, o.valor) AS dice,
+            (SELECT valor FROM dato WHERE id = p.leccion) AS dice_nueva
+        FROM ({which}) p STRAIGHT_JOIN cambio c ON c.id = p.alta
+        LEFT JOIN dato o ON p.clase <> 'regla' AND o.id = p.otra
+        LEFT JOIN nodo n ON p.clase = 'regla' AND n.id = p.otra AND n.estado = 'vigente'
+        LEFT JOIN version g ON g.nodo = n.id AND g.numero = n.version AND g.alta <= p.alta
+        WHERE {stands("p.leccion")} AND CASE p.clase
+            WHEN 'regla' THEN g.id IS NOT NULL AND NOT {vouched_for("p.leccion", "p.alta")}
+            WHEN 'retirada' THEN NOT {vouched_for("p.leccion", "p.alta")}
+            ELSE {both} AND {vouched_for("p.otra", "p.alta")}) END
+        ORDER BY p.alta, p.leccion, p.otra"""
+    return tx.select(Pair, ask, *values)
+
+
+def remark(kind: Any, other: int | None = None, says: str | None = None, **parts: object) -> Remark:
+    """In the words of assets/lessons.toml."""
+    text = word_tables("lessons")["remarks"][kind].format(other=other, **parts)
+    return {"clase": kind, "texto": text, "otra": other, "dice": says and clip(says, 300)}
+
+
+def how_it_ended(tx: Tx, number: int) -> str:
+    """Who last withdrew or replaced a lesson, and why."""
+    verdict = verdicts_on(tx, number, ("retirado", "reemplazado", "descartado"))[-1]
+    return clip(verdict_text(verdict), 300)
+
+
+def _pair_remarks(tx: Tx, numbers: Collection[int]) -> defaultdict[int, list[Remark]]:
+    which = """SELECT * FROM pareja WHERE leccion IN %s
+        UNION SELECT * FROM pareja FORCE INDEX (por_otra) WHERE otra IN %s AND clase <> 'regla'"""
+    remarks = defaultdict(list)
+    for pair in open_pairs(tx, which, numbers, numbers):
+        if pair.clase == "regla":
+            remarks[pair.leccion].append(remark("regla", says=pair.dice))
+        elif pair.clase == "retirada":
+            fate = how_it_ended(tx, pair.otra)
+            remarks[pair.leccion].append(remark("retirada", earlier=pair.otra, fate=fate))
+        else:
+            back = "citada" if pair.clase == "cita" else pair.clase
+            remarks[pair.leccion].append(remark(pair.clase, pair.otra, pair.dice))
+            remarks[pair.otra].append(remark(back, pair.leccion, pair.dice_nueva))
+    return remarks
+
+
+class LessonRecords:
+    """All that is stored of one lesson."""
+
+    def __init__(self, rows: list[Fact], traces: list[Trace], now: datetime) -> None:
+        self.rows = rows
+        self.traces = traces
+        self.holding = [row for row in rows if any(a <= now < b for a, b in row.spans())]
+        self.rulings = distinct(itertools.chain.from_iterable(row.juicios for row in rows))
+        # Each time that it was said again, or confirmed.
+        self.vouchers: list[Ruling] = [
+            Ruling(
+                "confirmado", row.registrado, sesion=row.sesion, como=row.como, trabajo=row.trabajo
+            )
+            for row in self.holding
+        ]
+        self.vouchers += [ruling for ruling in self.rulings if ruling.clase == "confirmado"]
+
+    def values(self, *kinds: str, inferred: bool = False) -> list[str]:
+        traces = (trace for trace in self.traces if bool(trace.dudoso) == inferred)
+        return distinct(trace.valor for trace in traces if trace.clase in kinds)
+
+    def open_doubts(self) -> list[Ruling]:
+        """An objection lasts until a person vouches for the lesson; a doubt, until anyone does."""
+
+        def is_answered(doubt: Ruling) -> bool:
+            later_ones = [voucher for voucher in self.vouchers if voucher.fecha > doubt.fecha]
+            return any(voucher.como or doubt.clase == "en_duda" for voucher in later_ones)
+
+        doubts_raised = [each for each in self.rulings if each.clase in ("objetado", "en_duda")]
+        return [doubt for doubt in doubts_raised if not is_answered(doubt)]
+
+    def successor(self) -> int | None:
+        cuts = [ruling for ruling in self.rulings if ruling.cuts]
+        return None if self.holding or not cuts else cuts[-1].por
+
+    def situation(self, remarks: Sequence[Remark]) -> Situation:
+        if not self.holding:
+            return "reemplazada" if self.successor() else "retirada"
+        if self.values("archivada"):
+            return "archivada"
+        return "en_duda" if any(each["clase"] != "parecida" for each in remarks) else "vigente"
+
+
+def _lesson_records(
+    tx: Tx, numbers: Collection[int]
+) -> tuple[dict[int, LessonRecords], list[Fact]]:
+    """Those of these numbers that are lessons; and all their facts, with any declared rival's."""
+    own = "SELECT id, contradice FROM dato WHERE leccion IN %s"
+    with_rivals = f"""SELECT id FROM ({own}) o UNION SELECT contradice FROM ({own}) o
+        UNION SELECT x.id FROM ({own}) o JOIN dato x ON x.contradice = o.id"""
+    facts = load_facts(tx, with_rivals, numbers, numbers, numbers)
+    ask = f"""SELECT t.id, d.leccion, t.clase, t.repo, t.valor, t.dudoso
+            FROM dato d STRAIGHT_JOIN rastro t ON t.dato = d.id WHERE d.leccion IN %s
+        UNION ALL SELECT id, ref, 'archivada', '', 'yes', 0 FROM {ARCHIVED_LESSON} AND ref IN %s
+        ORDER BY id"""
+    traces = defaultdict(list)
+    for _, number, *trace in tx.tuples(ask, numbers, numbers):
+        traces[number].append(Trace(*trace))
+    rows = grouped(facts, lambda fact: fact.number)
+    found = {n: LessonRecords(rows[n], traces[n], tx.now) for n in numbers if n in rows}
+    return found, facts
+
+
+def _ruling_remarks(tx: Tx, records: LessonRecords, nodes: Mapping[int, Node]) -> Iterator[Remark]:
+    for doubt in records.open_doubts()[-3:]:
+        who = doubt.sesion + (f" in {nodes[doubt.trabajo].nombre}" if doubt.trabajo else "")
+        if doubt.clase == "en_duda":
+            yield remark("en_duda", why=doubt.texto)
+        elif doubt.por is None:
+            yield remark("objetada", None, doubt.texto, who=who, instead="")
+        elif text := tx.value(
+            f"SELECT valor FROM dato r WHERE leccion = %s AND {STANDS}", doubt.por
+        ):
+            yield remark("objetada", doubt.por, text, who=who, instead=f", with #{doubt.por}")
+
+
+def _as_lesson(
+    tx: Tx, records: LessonRecords, remarks: list[Remark], nodes: Mapping[int, Node]
+) -> Lesson:
+    first = records.rows[0]
+    rows = records.holding or records.rows
+    is_disputed = any(each["clase"] == "contradice" for each in remarks)
+    value = _value([Held(row, *ALWAYS) for row in rows], is_disputed, NEVER)
+    repo = min(row.repo or "" for row in rows)
+    job = first_of(
+        of_type("trabajo", (nodes[node] for node in present([first.trabajo, first.nodo])))
+    )
+    later_ones = [each for each in records.vouchers if each.fecha > first.registrado]
+    on_nodes = {nodes[row.nodo].nombre: row.id for row in reversed(rows)}
+    anchors = records.values("ancla")
+    return {
+        **value,
+        "estado": value["estado"] if records.holding else "no_vigente",
+        "nodo": rows[0].nodo,
+        "registrado": first.registrado,
+        "sesion": first.sesion,
+        "como": first.como,
+        "trabajo": job.id if job else None,
+        "desde": first.desde or first.registrado,
+        "hasta": rows[-1].hasta,
+        "texto": first.valor,
+        "fecha": min(first.registrado, first.desde or NEVER),
+        "situacion": records.situation(remarks),
+        "de_trabajo": job.nombre if job else None,
+        "origen": first_of(records.values("origen")),
+        "repo": repo,
+        "repositorio": repositories(tx)[repo].name if repo else None,
+        "sobre": sorted(on_nodes, key=on_nodes.__getitem__),
+        "datos": sorted(on_nodes.values()),
+        "cuando": records.values("cuando"),
+        "ficheros": records.values("sobre", "patron"),
+        "inferidos": records.values("sobre", inferred=True),
+        "de_persona": first_of(present(each.como for each in records.vouchers)),
+        "confirmaciones": len({each.trabajo for each in later_ones} - {None, first.trabajo}),
+        "reparos": remarks if records.holding else [],
+        "codigo": [],
+        "sin_ficheros": False,
+        "ancla": json.loads(anchors[-1]) if anchors else None,
+        "reemplazada_por": records.successor(),
+    }
+
+
+def load_lessons(tx: Tx, numbers: Iterable[int]) -> dict[int, Lesson]:
+    """Those of these that are lessons, standing or not, in the order given."""
+    lessons = {}
+    for part in chunks(distinct(numbers), 2000):
+        found, facts = _lesson_records(tx, part)
+        remarks = _pair_remarks(tx, part)
+        wanted: list[int | None] = []
+        for fact in facts:
+            wanted += [fact.nodo, fact.trabajo, *(ruling.trabajo for ruling in fact.juicios)]
+        nodes = load(tx, wanted)
+        rivalries = Rivalries(fact for fact in facts if fact.spans())
+        for number, records in found.items():
+            remarks[number] += _ruling_remarks(tx, records, nodes)
+            for row in records.holding:
+                rivals = rivalries.during(row, (tx.now, datetime.max))
+                for other, text in {held.fact.number: held.fact.valor for held in rivals}.items():
+                    remarks[number].append(remark("contradice", other, text))
+            lessons[number] = _as_lesson(tx, records, remarks[number], nodes)
+    return lessons
+
+
+def lesson_numbered(tx: Tx, number: int) -> Lesson | None:
+    """The lesson that has that number, or a row with that id. None for any other fact."""
+    own = tx.value("SELECT leccion FROM dato WHERE id = %s", number)
+    return load_lessons(tx, [own])[own] if own else None
+
+
+def required_lesson(tx: Tx, number: int) -> Lesson:
+    lesson = lesson_numbered(tx, number)
+    if lesson is None:
+        message = f"{quoted(get_fact(tx, number))} is a fact, and no lesson."
+        raise BadInput(message, f"{suggest('listar', 'leccion')} has their numbers.")
+    return lesson
+
+
+def companions_of(lessons: Iterable[Lesson]) -> dict[int, Remark]:
+    """The other lessons that must be shown with these."""
+    found: dict[int, Remark] = {}
+    for lesson in lessons:
+        for each in lesson["reparos"][-MOST_REMARKS:]:
+            if each["otra"] and each["clase"] != "parecida":
+                found.setdefault(each["otra"], each)
+    return found
+
+
+class Verdict(TypedDict):
+    """Something that later befell a fact."""
+
+    clase: Literal[
+        "confirmado", "reemplazado", "descartado", "retirado", "objetado", "en_duda", "repetido"
+    ]
+    por: int | None  # the fact that took its place, or would
+    fecha: datetime
+    sesion: str
+    como: str | None
+    de_trabajo: str | None
+    motivo: str | None
+
+
+def verdicts_on(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[Verdict]:
+    """On a fact, or on any row of a lesson; oldest first."""
+    rows = "(SELECT id, alta, baja FROM dato WHERE id = %(fact)s OR leccion = %(fact)s) d"
+    job = "(SELECT nombre FROM nodo WHERE id = c.trabajo) AS de_trabajo"
+    who = f"c.fecha, c.sesion, {person_behind('c.id')}, {job}"
+    ask = f"""SELECT j.clase, j.por, {who}, COALESCE(j.texto, c.motivo) AS motivo
+            FROM {rows} JOIN juicio j ON j.dato = d.id JOIN cambio c ON c.id = j.alta
+        UNION SELECT 'retirado', NULL, {who}, c.motivo FROM {rows} JOIN cambio c ON c.id = d.baja
+        UNION SELECT 'repetido', NULL, {who}, c.motivo FROM {rows} JOIN cambio c ON c.id = d.alta
+            WHERE d.alta > (SELECT alta FROM dato WHERE id = %(fact)s)
+        ORDER BY fecha"""
+    return [each for each in tx.rows(ask, fact=number) if not kinds or each["clase"] in kinds]
+
+
+def verdict_text(verdict: Verdict) -> str:
+    what = word_tables("history")["verdicts"][verdict["clase"]].format(other=verdict["por"])
+    who = " in ".join(present([writer_of(verdict), verdict["de_trabajo"]]))
+    line = f"{what} [{who}, {when(verdict['fecha'])}]"
+    return f"{line}: {verdict['motivo']}" if verdict["motivo"] else line
+
+
+MOST_REMARKS = 3  # that are shown under a lesson
+LESSON_SIZE = 700  # characters of one that are shown, anywhere but in `ver`
+HOW_TO_ANSWER = Aside(
+    '  Is one wrong or outdated? `telar leccion "what is true" --reemplaza N`,'
+    ' or `telar retractar N --motivo "…"`.'
+)
+
+
+def learned_by(lesson: Lesson) -> str:
+    """Who learned it, where and when."""
+    day = f"{to_local(lesson['fecha']):%Y-%m-%d}"
+    if lesson["origen"]:
+        return f"from {lesson['origen']}, {day}"
+    job = f" in {lesson['de_trabajo']}" if lesson["de_trabajo"] else ""
+    return f"learned by {writer_of(lesson)}{job}, {day}"
+
+
+def support_of(lesson: Lesson) -> list[str]:
+    """What speaks for it, in words."""
+    notes = []
+    if lesson["evidencia"] in ("citada", "no_verificada"):
+        notes.append(f"{lesson['evidencia']} ({lesson['fuente']})")
+    if lesson["de_persona"]:
+        verb = "written" if lesson["de_persona"] == lesson["como"] else "confirmed"
+        notes.append(f"{verb} by {lesson['de_persona']}")
+    if lesson["confirmaciones"]:
+        notes.append(f"confirmed by {plural(lesson['confirmaciones'], 'later job')}")
+    return notes
+
+
+def code_note_text(note: CodeNote) -> str:
+    cause = ", and that is not committed"
+    if note["commit"]:
+        cause = f", by commit {note['commit'][:10]}"
+    if note["trabajo"]:
+        cause = f", by the job {note['trabajo']}"
+        cause += f" (commit {note['commit'][:10]})" if note["commit"] else ""
+    return str(word_tables("lessons")["code"][note["clase"]].format(cause=cause, **note))
+
+
+def remark_lines(remarks: Sequence[Remark], beside: Collection[int] = ()) -> Iterator[str]:
+    """The other lesson is quoted, unless it is among those that are shown `beside` this one."""
+    for each in [each for each in remarks if each["clase"] != "parecida"][-MOST_REMARKS:]:
+        is_quoted = each["dice"] and each["otra"] not in beside
+        yield Alert(f"    ! {each['texto']}" + (f': "{each["dice"]}"' if is_quoted else "."))
+
+
+def lesson_lines(
+    lesson: Lesson, notes: Sequence[str], beside: Collection[int] = (), size: int = LESSON_SIZE
+) -> Iterator[str]:
+    """What is known of a lesson comes before its text, or on lines of its own: no cut hides it."""
+    kind = "lección"
+    if lesson["estado"] == CONTRADICTED:
+        kind += f" {CONTRADICTED}"
+    elif lesson["situacion"] not in ("vigente", "en_duda"):
+        kind += f" {lesson['situacion']}"
+    text = lesson["texto"]
+    if size and rendered_size(text) > size:
+        text = f"{shortened(text, size)} (`telar ver '#{lesson['id']}'`)"
+    yield f"  #{lesson['id']} {kind} [{', '.join([*notes, *support_of(lesson)])}]: {text}"
+    for note in lesson["codigo"][:MOST_REMARKS]:
+        yield Alert(f"    ! {code_note_text(note)}.")
+    doubts_are_told = bool(lesson["codigo"])  # a job's doubt is of those same files
+    remarks = [
+        each for each in lesson["reparos"] if each["clase"] != "en_duda" or not doubts_are_told
+    ]
+    yield from remark_lines(remarks, beside)
+
+
+def lessons_text(lessons: Sequence[Lesson], size: int = LESSON_SIZE) -> Iterator[str]:
+    numbers = {lesson["id"] for lesson in lessons}
+    for lesson in lessons:
+        yield from lesson_lines(lesson, [learned_by(lesson)], numbers, size)
+    if lessons:
+        yield HOW_TO_ANSWER
+
+
+# --- Lessons: the commands that one quotes ---
 
 # These need the next word to mean something, as in `npm run build`.
 GROUPING = {
@@ -9601,8 +10439,10 @@ FILE_TOOLS = {
 SHELL_WORDS = {"set", "unset", "export", "source", "exit", "wait", "timeout"}
 ENGLISH_VERBS = {"make", "go", "date", "test", "find", "sleep"}
 
+Argv = Sequence[str]
 
-def _started_by(launcher: Launcher, words: Sequence[str]) -> Sequence[str]:
+
+def _started_by(launcher: Launcher, words: Argv) -> Argv:
     """The command among the words that follow a launcher's name."""
     at = 0
     operands = launcher.operands
@@ -9619,16 +10459,16 @@ def _started_by(launcher: Launcher, words: Sequence[str]) -> Sequence[str]:
     return words[at:]
 
 
-def invocations(words: Sequence[str]) -> Iterator[list[str]]:
-    """A command, from its program's bare name on; and then any command that it starts.
+def invocations(words: Argv) -> Iterator[list[str]]:
+    """A command, from its program on; and then any command that it starts.
 
-    `sudo -u ops /usr/bin/make test` gives only `make test`. A launcher is itself worth a lesson
-    only if it has an operand: `ssh web1 uptime` gives that, and `uptime`.
+    `sudo -u ops make test` gives only `make test`. A launcher is itself worth a lesson only if it
+    has an operand: `ssh web1 uptime` gives that, and `uptime`.
     """
     words = list(itertools.dropwhile(lambda word: re.match(r"\w+=|$", word), words[:200]))
     if not words:
         return
-    program = os.path.basename(words[0])
+    program = re.sub(r"(?<=^python3)\.\d+$", "", program_of(words))
     rest = words[1:]
     with_verb = " ".join([program, *rest[:1]])
     name = with_verb if with_verb in LAUNCHERS else program
@@ -9636,7 +10476,7 @@ def invocations(words: Sequence[str]) -> Iterator[list[str]]:
     if launcher and not launcher.shows_command:
         launcher = None
     if launcher is None or launcher.operands:
-        yield [program, *rest]
+        yield words
     marks = [at for at, word in enumerate(rest) if word in ("--", "-exec")]
     if marks and (launcher or program in ("find", "telar")):
         yield from invocations(rest[marks[0] + 1 :])
@@ -9644,129 +10484,430 @@ def invocations(words: Sequence[str]) -> Iterator[list[str]]:
         yield from invocations(_started_by(launcher, words[len(name.split()) :]))
 
 
+def all_invocations(commands: Iterable[Argv]) -> list[list[str]]:
+    return list(itertools.chain.from_iterable(map(invocations, commands)))
+
+
+def program_of(argv: Argv) -> str:
+    return os.path.basename(argv[0])
+
+
+def operands_of(argv: Argv) -> list[str]:
+    """Its words that are no option, nor the folder that -C enters."""
+    return [
+        word
+        for before, word in itertools.pairwise(argv)
+        if word and not word.startswith("-") and before != "-C"
+    ]
+
+
 class Quotation(NamedTuple):
     """One way in which a lesson may quote a command."""
 
     words: str  # those that it must have, by which the index finds it
     pattern: str
-    argv: Sequence[str]  # the command itself
+    argv: Argv  # the command itself
+
+
+END_OF_WORD = r"(?![\w/-]|\.\w)"
 
 
 def _program_pattern(program: str) -> str:
-    """Its name as a word of its own, which may open a sentence: `make` or `Make`."""
-    return rf"(?<![\w.-])(?i:{re.escape(program[:1])}){re.escape(program[1:])}"
+    """Its name as a word of its own. It may open a sentence, unless it is then an English verb."""
+    initial = re.escape(program[:1])
+    if program not in ENGLISH_VERBS:
+        initial = f"(?i:{initial})"
+    return rf"(?<![\w.-]){initial}{re.escape(program[1:])}"
 
 
-def _with_subcommand(argv: Sequence[str], operands: Sequence[str]) -> Quotation:
+def _with_subcommand(argv: Argv, operands: Sequence[str]) -> Quotation:
     """`git push`, also as `git -C shop push`; or `npm run build`."""
     some_options = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"
-    end_of_word = r"(?![\w/-]|\.\w)"
     subcommand = operands[:2] if operands[0] in GROUPING else operands[:1]
-    pattern = _program_pattern(argv[0])
+    pattern = _program_pattern(program_of(argv))
     for word in subcommand:
         pattern += rf"{some_options} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}"
-    return Quotation(" ".join([argv[0], *subcommand])[:200], pattern + end_of_word, argv)
+    return Quotation(" ".join([program_of(argv), *subcommand])[:200], pattern + END_OF_WORD, argv)
 
 
-def _with_option(argv: Sequence[str], option: str) -> Quotation:
+def _with_option(argv: Argv, option: str) -> Quotation:
     """`ruff --fix`, or "ruff with --fix"."""
-    pattern = rf"{_program_pattern(argv[0])}(?: with| con)? +{re.escape(option)}(?![\w-])"
-    return Quotation(f"{argv[0]} {option}", pattern, argv)
+    name = _program_pattern(program_of(argv))
+    pattern = rf"{name}(?=`?(?: with| con)? +`?{re.escape(option)}(?![\w-]))"
+    return Quotation(f"{program_of(argv)} {option}", pattern, argv)
 
 
-def _by_name_alone(argv: Sequence[str], operands: Sequence[str]) -> Quotation | None:
-    """A script, such as deploy.sh; or a program that has no subcommand to be told by."""
-    program = argv[0]
+def _by_path(argv: Argv) -> list[str]:
+    """The patterns for a program that is written with its folder, as ops/release or ./release."""
+    program = re.escape(program_of(argv))
+    folder = re.escape(os.path.basename(os.path.dirname(argv[0])))
+    written = (
+        rf"(?<![\w.-])(?:\.|{folder})/{program}"
+        if folder not in ("", r"\.")
+        else rf"(?<![\w.-])\./{program}"
+    )
+    if folder == r"\.":  # it may have been run from inside its folder
+        written = rf"(?<=[\w.])/{program}"
+    return [written + END_OF_WORD] if "/" in argv[0] else []
+
+
+def _by_name_alone(argv: Argv, has_subcommand: bool) -> Quotation | None:
+    """A program that is named with no subcommand. Plain English names none."""
+    program = program_of(argv)
     name = _program_pattern(program)
-    if re.search(r"\w\.\w", program) and program not in GROUPING:
-        return Quotation(program, rf"{name}(?![\w-]|\.\w)", argv)
-    has_subcommand = operands and re.fullmatch(r"[a-z][\w:-]*", operands[0])
-    if has_subcommand or program in FILE_TOOLS | SHELL_WORDS:
-        return None
-    forms = [
-        f"{name}`",  # `pytest`
-        f"{name} +--?[a-z]",  # pytest -x
-        rf"{name} +[A-Z]{{2,}}\b",  # pytest FILE
-    ]
-    if program not in ENGLISH_VERBS:
-        forms.append(f"^{name} ")  # Pytest needs the server up
+    exactly = rf"(?<![\w./-]){re.escape(program)}{END_OF_WORD}"
+    forms = [rf"(?<=-m ){exactly}"]  # python -m build
+    for written in _by_path(argv):
+        prose = "|".join(sorted(word_list("prose")))
+        another_subcommand = rf"(?! (?!(?:{prose})\b|\w+(?:s|ed)\b)[a-z])"
+        forms.append(written + (another_subcommand if has_subcommand else ""))
+    if re.search(r"\w\.\w", program) and program not in GROUPING:  # deploy.sh
+        forms.append(name + r"(?![\w-]|\.\w)")
+    elif not has_subcommand and program not in FILE_TOOLS | SHELL_WORDS:
+        forms += [
+            rf"(?<=`){exactly}(?=`)",  # `pytest`
+            rf"{exactly}(?= +--?[a-z]| +[A-Z]{{2,}}\b)",  # pytest -x, or pytest FILE
+        ]
+        if program in word_list("programs"):
+            not_running = r"(?<!need )(?<!needs )(?<!install )"
+            forms.append(
+                rf"(?:^|(?<=[.:;,] )|(?<=[Rr]un )|(?<=[Uu]se )|(?<=ning )|(?<=ore )|(?<=ter )){not_running}{name}{END_OF_WORD}"
+            )
+        elif "/" not in argv[0] and program not in ENGLISH_VERBS:
+            forms += [f"^{exactly}", rf"(?<=\b[Rr]un ){exactly}"]
     return Quotation(program, "|".join(forms), argv)
 
 
-def quotations(argv: Sequence[str]) -> list[Quotation]:
-    """All the ways in which a lesson may quote a command."""
-    rest = argv[1:]
-    operands = [word for word in rest if word and not word.startswith("-")]
+def quotations(argv: Argv) -> list[Quotation]:
+    """All the ways in which a lesson may quote a command, the most exact first."""
+    operands = operands_of(argv)
     found = []
     if operands:
         found.append(_with_subcommand(argv, operands))
-    if len(operands) > 1 and rest[0].startswith("-"):  # the first may be that option's value
+    if len(operands) > 1 and argv[1].startswith("-"):  # the first may be that option's value
         found.append(_with_subcommand(argv, operands[1:]))
-    for word in rest[:20]:
-        if re.match(r"--\w", word):
+    for word in argv[1:20]:
+        if re.match(r"--?[A-Za-z]", word) and program_of(argv) not in FILE_TOOLS:
             found.append(_with_option(argv, word.partition("=")[0]))
-    return found + present([_by_name_alone(argv, operands)])
+    is_first = argv[1:2] == operands[:1]
+    has_subcommand = bool(operands and is_first and re.fullmatch(r"[a-z][\w:-]*", operands[0]))
+    return found + present([_by_name_alone(argv, has_subcommand)])
 
 
-FORBIDDING = r"(?i)\b(never|not|don.t|avoid|nunca|no|evita)\b[^.;,]{0,20}$"
+class Setting(NamedTuple):
+    """An option or a variable in a lesson, with the word after it."""
+
+    name: str
+    value: str
+
+    def is_in(self, words: Argv, loosely: bool = False) -> bool:
+        """Whether a command has it, with no other value. `loosely`, -f is --force."""
+        parts = list(itertools.chain.from_iterable(word.split("=", 1) for word in words))
+        for word, following in itertools.pairwise([*parts, "-"]):
+            if word == self.name:
+                return not self.value or following.startswith("-") or following == self.value
+        letters = "".join(word[1:] for word in words if re.fullmatch(r"-[A-Za-z]+", word))
+        if re.fullmatch(r"-[A-Za-z]+", self.name):  # -rf is also -fr
+            return set(self.name[1:]) <= set(letters)
+        return loosely and self.name.lstrip("-")[0] in letters
 
 
-def has_option(argv: Sequence[str], option: str) -> bool:
-    """Whether a command has it in full, or by its first letter: `-uf` has --force."""
-    letters = "".join(word[1:] for word in argv if re.fullmatch(r"-\w+", word))
-    return option.lstrip("-")[0] in letters or any(word.startswith(option) for word in argv)
+SETTING = (
+    r"(?<![\w-])(?:(--?[A-Za-z][\w-]*)(?:[= ]([\w][\w:./-]*\w|\w))?|([A-Z][A-Z0-9_]+)=([\w:.-]*\w))"
+)
+END_OF_CLAUSE = r"[.!?;,:](?:\s|$)|\n| so | but | pero "
+FORBIDDING = r"(?i)\b(?:never|not|don.t|avoid|instead of|rather than|nunca|no|evita)\b"
+EXCEPTING = r"(?i)\b(?:without|unless|until|sin|salvo)\b"
+ASKING = r"""(?ix) ^\W* (?:just\ |please\ )? (?:run|pass|add|give|set|prefer|it\ is|ejecuta|añade) \b
+    | \b (?:use|always|must|should|needs?|requires?|only\ works|usa|siempre|necesita) \b"""
+CONDITION = r"\bonly (?:after|when|if|on|with|in)\b"
+HARM = r"\W*(?:hang|fail|break|broke|delete|destroy|corrupt|lose|wipe|crash|drop|lock|is slow)"
 
 
-def quotes_command(lesson: str, quotation: Quotation) -> bool:
-    """A lesson that forbids an option, as "never git push --force", is about its use alone."""
-    for found in re.finditer(quotation.pattern, lesson):
-        is_forbidden = re.search(FORBIDDING, lesson[: found.start()][-40:])
-        option = re.match(r" +(--?\w[\w-]*)", lesson[found.end() :])
-        if not (is_forbidden and option) or has_option(quotation.argv, option[1]):
-            return True
-    return False
+def _setting(found: re.Match[str]) -> Setting:
+    value = found[2] or found[4] or ""
+    is_prose = value.lower() in word_list("prose") or (found[2] and re.fullmatch(r"[A-Z_]+", value))
+    return Setting(found[1] or found[3], "" if is_prose or re.match(HARM, value) else value)
 
 
-PLACEHOLDER = r"[A-Z_]{2,}|<.*>|[*…]|\.\.\."  # FILE, <file>, * or …
+class Passage(NamedTuple):
+    """A stretch of a lesson, and what its clause says round it."""
+
+    text: str
+    start: int
+    end: int
+
+    @property
+    def before(self) -> str:
+        return re.split(END_OF_CLAUSE, self.text[max(0, self.start - 200) : self.start])[-1]
+
+    @property
+    def after(self) -> str:
+        return re.split(END_OF_CLAUSE, self.text[self.end : self.end + 200])[0]
+
+    @property
+    def is_excepted(self) -> bool:
+        """As X is in "never do it without X"."""
+        return bool(re.search(EXCEPTING, self.before))
+
+    @property
+    def is_forbidden(self) -> bool:
+        return bool(re.search(FORBIDDING, self.before[-50:])) and not self.is_excepted
+
+    @property
+    def is_asked(self) -> bool:
+        is_advised = re.search(ASKING, self.before) and not re.search(CONDITION, self.after)
+        return self.is_excepted or bool(is_advised and not self.is_forbidden)
+
+    def warned_option(self) -> Setting | None:
+        """The option that follows a command, if the lesson is only about that use of it."""
+        lead = re.match(r"`?(?: with| con)? +`?", self.text[self.end :])
+        found = lead and re.compile(SETTING).match(self.text, self.end + lead.end())
+        if not found:
+            return None
+        setting = _setting(found)
+        end = found.end() if setting.value else found.start() + len(setting.name)
+        return setting if self.is_forbidden or re.match(HARM, self.text[end:]) else None
+
+    def is_precaution(self) -> bool:
+        """Whether the lesson says to run this command first, or in place of another."""
+        comes_first = r"(?: \S+){0,4}?`? (?:before|first|instead|rather|antes|primero)\b"
+        is_needed = r"(?i)\b(?:needs?|requires?|only after|necesita)(?: an?| running)? [`\w./-]*$"
+        after_before = r"(?i)\b(?:before|antes de) [^.;]*, (?:always )?(?:run |ejecuta )?[`\w./-]*$"
+        if self.is_forbidden or re.search(r"(?i)running [`\w./-]*$", self.before):
+            return self.is_excepted
+        lead = self.text[max(0, self.start - 200) : self.start]
+        return bool(
+            self.is_excepted
+            or re.match(f"`?{comes_first}", self.after)
+            or re.search(is_needed, self.before)
+            or re.search(after_before, lead)
+        )
+
+    def comes_before(self, other: Passage) -> bool:
+        """Whether the lesson has this command run before that one."""
+        if self.is_precaution():
+            return "instead" not in self.after and "rather" not in self.after
+        if self.is_forbidden or other.is_forbidden:
+            return False
+        is_after = re.search(
+            r"(?i)\b(?:after|tras|después de)(?: running| every)? [`\w./-]*$", self.before
+        )
+        between = self.text[self.end : other.start] if self.end < other.start else ""
+        return bool(is_after or re.search(r"\b(?:then|luego)\b|&&", between))
 
 
-def is_triggered(trigger: str, argv: Sequence[str]) -> bool:
-    """Whether a command has the words of a --cuando, in their order."""
+def asked_settings(lesson: str) -> list[Setting]:
+    """The options and variables that a lesson says to use."""
+    return [
+        _setting(found)
+        for found in re.finditer(SETTING, lesson)
+        if Passage(lesson, *found.span()).is_asked and found[1] != "-m"
+    ]
+
+
+class Bearing(NamedTuple):
+    """How a lesson bears on a call."""
+
+    form: str  # what in the call brings it back. Calls that share this are alike
+    fit: float
+    # The call does what it warns of; or already as it says; or is the step that it asks for first.
+    stance: Literal["warns", "obeyed", "precaution"] = "warns"
+
+
+class Quoted(NamedTuple):
+    """Where a lesson quotes one of the commands of a line."""
+
+    place: int  # of that command in the line
+    quotation: Quotation
+    passage: Passage
+
+
+class CommandsRun:
+    """The commands of one shell line, and how lessons bear on them."""
+
+    def __init__(self, commands: Sequence[Argv]) -> None:
+        self.calls = all_invocations(commands)[:50]
+        self.variables = [word for words in commands for word in words if re.match(r"\w+=", word)]
+        self.ways = [quotations(argv) for argv in self.calls]
+
+    def _quoted_in(self, lesson: str) -> Iterator[Quoted]:
+        """The first passage for each command, or else one that forbids it as it is."""
+        for place, ways in enumerate(self.ways):
+            quotes = []
+            for way in ways:
+                for found in re.finditer(way.pattern, lesson):
+                    passage = Passage(lesson, *found.span())
+                    option = passage.warned_option()
+                    if option is None or option.is_in(way.argv, loosely=True):
+                        quotes.append(Quoted(place, way, passage))
+            if quotes:
+                yield max(quotes, key=lambda quote: bool(quote.passage.warned_option()))
+
+    def has_what_is_asked(self, lesson: str, argv: Argv) -> bool | None:
+        """None if the lesson asks for no option."""
+        asked = asked_settings(lesson)
+        return all(setting.is_in([*self.variables, *argv]) for setting in asked) if asked else None
+
+    def _bearing(self, quote: Quoted, quotes: Sequence[Quoted]) -> Bearing:
+        passage = quote.passage
+        argv = quote.quotation.argv
+        shared = keywords(" ".join(argv)) & keywords(passage.text)
+        warning = Bearing(
+            quote.quotation.words, len(quote.quotation.words.split()) + len(shared) / 2
+        )
+        has_options = self.has_what_is_asked(passage.text, argv)
+        if passage.warned_option():
+            return warning._replace(fit=warning.fit + 1)
+        if passage.is_precaution():
+            is_lacking = has_options is False and re.search(
+                SETTING, passage.after.partition(" before")[0]
+            )
+            return warning if is_lacking else warning._replace(stance="precaution")
+        for other in quotes:
+            first, second = sorted([quote, other], key=lambda each: each.place)
+            if first.place != second.place and first.passage.comes_before(second.passage):
+                return warning._replace(stance="obeyed")
+        is_outright = passage.is_forbidden and not re.search(EXCEPTING, passage.after)
+        asked_instead = re.search(SETTING, passage.text[passage.end :])
+        if has_options and (not is_outright or asked_instead):
+            return warning._replace(stance="obeyed")
+        return warning
+
+    def bearings(self, lesson: str) -> list[Bearing]:
+        quotes = list(self._quoted_in(lesson[:5000]))
+        return [self._bearing(quote, quotes) for quote in quotes]
+
+    def triggered(self, trigger: str) -> Argv | None:
+        """The command that has the words of a --cuando, in their order."""
+        last_command = re.split(r"&&|;", trigger)[-1].partition("|")[0]
+        placeholder = r"[A-Z_]{2,}|<.*>|[*…]|\.\.\."  # FILE, <file>, * or …
+        words = [word for word in last_command.split() if not re.fullmatch(placeholder, word)]
+        typed = [word.strip("'\"") for word in words]
+        wanted = [typed or [""], *invocations(typed)][-1]
+        return first_of(argv for argv in self.calls if _has_in_order(argv, wanted))
+
+
+def _has_in_order(argv: Argv, wanted: Argv) -> bool:
     from fnmatch import fnmatchcase
 
-    last_command = re.split(r"&&|;", trigger)[-1].partition("|")[0]
-    typed = [
-        word.strip("'\"") for word in last_command.split() if not re.fullmatch(PLACEHOLDER, word)
-    ]
-    program, *wanted = [typed or [""], *invocations(typed)][-1]
-    if program != argv[0]:
-        return False
     unread = itertools.chain.from_iterable(re.split("[= ]", word) for word in argv[1:])
-    for part in itertools.chain.from_iterable(word.split("=") for word in wanted):
+    for part in itertools.chain.from_iterable(word.split("=") for word in wanted[1:]):
         if not any(word == part or fnmatchcase(word, part) for word in unread):
             return False
-    return True
+    return program_of(argv) == program_of(wanted)
 
 
-def names_file(text: str, path: str) -> bool:
-    """Whether a text has the path, or its end, or a folder that it is in."""
-    for word in re.findall(r"[\w.@+/-]*[\w/]", text):
-        ending = "/" + word.removeprefix("./")
-        is_its_folder = len(word) > 1 and word.endswith("/") and ending in f"/{path}"
-        is_absolute = word.startswith("/") and word.endswith(f"/{path}")
-        looks_like_file = re.search("[./A-Z]", word)  # app.py, src/app or Makefile
-        if is_its_folder or is_absolute or (looks_like_file and f"/{path}".endswith(ending)):
-            return True
-    return False
+def _possible_commands(lesson: str) -> Iterator[list[str]]:
+    """Runs of its words that look like a command."""
+    tokens = lesson[:2000].split()
+    for at, written in enumerate(tokens):
+        argv: list[str] = []
+        for part in tokens[at : at + 6]:
+            word = part.strip("`'\"(),.;:!?") if not part.startswith("./") else part.rstrip("`,.;:")
+            if not word or (argv and word.lower() in word_list("prose") and word != "with"):
+                break
+            argv.append(word)
+            if part[-1] in "`,.;:":
+                break
+        if not argv or argv[0].startswith("-") or argv[0].lower() in word_list("prose"):
+            continue
+        is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS, "make", "go"}
+        is_led = at > 0 and tokens[at - 1].lower() in ("run", "running", "-m") and argv[0].islower()
+        is_marked = written.startswith(("`", "./")) or re.search(
+            r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0]
+        )
+        if is_known or is_led or is_marked:
+            yield [word for word in argv if word != "with"]
+
+
+def commands_quoted_by(lesson: str) -> list[str]:
+    """Those that can be told from its prose. Each was tried as a call, and brings it back."""
+    found = []
+    for argv in _possible_commands(lesson):
+        for length in (*range(2, len(argv) + 1), 1):
+            call = argv[:length]
+            bearings = [
+                each for each in CommandsRun([call]).bearings(lesson) if each.stance == "warns"
+            ]
+            if bearings:
+                is_alone = bearings[0].form == program_of(call) and not call[-1].startswith("-")
+                is_script = "/" in call[0] and length > 1 and not call[-1].startswith("-")
+                found.append(call[0] if is_alone or is_script else " ".join(call))
+                break
+    return distinct(found)
+
+
+# --- Lessons: the files and errors that one names ---
+
+
+def paths_in(text: str) -> list[str]:
+    """Its words that may be a file or a folder: app.py, src/app, migrations/ or Makefile."""
+    words = re.findall(r"[\w.@+/-]*[\w/]", text[:20_000])
+    looks_like_one = r"\w\.[A-Za-z]|^\.[a-z]|\w/|/\w|^[A-Z]\w*file$|^[A-Z]{4,}$"
+    return distinct(word.removeprefix("./") for word in words if re.search(looks_like_one, word))[
+        :60
+    ]
+
+
+def path_term(word: str) -> str:
+    """By which the index finds the lessons that have this word. An absolute path goes by its end."""
+    is_absolute = word.startswith("/") and not word.endswith("/")
+    return f"p:/{os.path.basename(word)}" if is_absolute else f"p:{word}"
+
+
+def ways_to_name(path: str) -> list[str]:
+    """The path, each ending of it, and each run of its folders."""
+    parts = path.split("/")[-12:]
+    ways = ["/".join(parts[start:]) for start in range(len(parts))]
+    for start, end in itertools.combinations(range(len(parts)), 2):
+        ways.append("/".join(parts[start:end]) + "/")
+    return ways
+
+
+def file_bearing(lesson: str, path: str) -> Bearing | None:
+    """A lesson that has the whole path fits best, and one that has only a folder least."""
+    ways = ways_to_name(path)
+    found = [
+        Bearing(word, (1 if word.endswith("/") else 3) + word.count("/") / 4)
+        for word in paths_in(lesson)
+        if word in ways or (word.startswith("/") and word.endswith(f"/{path}"))
+    ]
+    return max(found, key=lambda bearing: bearing.fit, default=None)
+
+
+def matches_glob(path: str, glob: str) -> bool:
+    """As editors read one: ** spans folders, {a,b} is either, and a bare name is at any depth."""
+    from fnmatch import fnmatchcase
+
+    if choice := re.search(r"\{([^{}]*)\}", glob):
+        options = choice[1].split(",")[:20] if glob.count("{") < 4 else []
+        return any(matches_glob(path, glob.replace(choice[0], each, 1)) for each in options)
+    parts = path.split("/")
+    patterns = glob.removeprefix("./").strip("/").split("/")
+    if len(patterns) == 1:
+        patterns.insert(0, "**")
+    reached = {0}  # how many parts the patterns so far can have matched
+    for pattern in patterns:
+        if pattern == "**":
+            reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1))
+        else:
+            reached = {
+                at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], pattern)
+            }
+    return len(parts) in reached
+
+
+def error_codes(error: str) -> list[str]:
+    numbered = r"(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}"  # TS2304
+    exception = r"[A-Z][a-z]+[A-Z]\w+(?:Error|Exception)"  # ModuleNotFoundError, but not KeyError
+    codes = re.findall(rf"\b(?:{numbered}|{exception})\b", error)
+    return codes + sorted(set(re.findall(r"\w+", error)) & set(errno.errorcode.values()))
 
 
 def error_marks(error: str) -> Iterator[list[str]]:
     """The runs of words by which an error can be known: its codes, or any four in a row."""
-    numbered = r"(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}"  # TS2304
-    exception = r"[A-Z][a-z]+[A-Z]\w+(?:Error|Exception)"  # ModuleNotFoundError, but not KeyError
-    codes = re.findall(rf"\b(?:{numbered}|{exception})\b", error)
-    codes += set(re.findall(r"\w+", error)).intersection(errno.errorcode.values())  # ECONNRESET
-    yield from map(words_of, codes)
+    yield from map(words_of, error_codes(error))
     words = words_of(error)
     for word, number in itertools.pairwise(words):  # ERROR 1205
         if word.isalpha() and word not in STOPS and re.fullmatch(r"\d{3,}", number):
@@ -9776,112 +10917,1622 @@ def error_marks(error: str) -> Iterator[list[str]]:
             yield words[start : start + 4]
 
 
-def quotes_error(lesson: str, error: str) -> bool:
-    said = f" {' '.join(words_of(lesson))} "
-    return any(f" {' '.join(words)} " in said for words in error_marks(error))
+def what_brings_back(lesson: Lesson) -> list[str]:
+    """In words. It is empty if nothing is sure to but a job with a like title."""
+    text = lesson["texto"]
+    commands = distinct([*lesson["cuando"], *commands_quoted_by(text)])
+    file_name = r"\.[a-z]\w{0,9}$|/$|file$|^[\w.-]+/[\w-]+/"
+    written = [word for word in paths_in(text) if re.search(file_name, word) and word[0] != "/"]
+    anchored = lesson["ancla"]["ficheros"] if lesson["ancla"] else ()
+    files = distinct([*lesson["ficheros"], *(anchored or written), *lesson["inferidos"]])
+    errors = error_codes(text) + re.findall(r"(?i)\b(?:error|exit|code|status) \d{3,}", text)
+    return [
+        *(f"running `{line}`" for line in commands[:5]),
+        *(f"editing {path}" for path in files[:5] if path not in commands),
+        *(f"the error {code}" for code in distinct(errors)[:3]),
+    ]
 
 
-def lessons_with(
-    tx: Tx, wanted: Sequence[Collection[int]], also: Collection[int] = ()
-) -> list[Value]:
-    """The lessons that hold now and may have all the terms of one of `wanted`, newest first.
+# --- Lessons: finding those that bear on a call ---
 
-    Those numbered in `also` come too.
-    """
-    ids = set(also)
+
+class Reach(NamedTuple):
+    """Which lessons are at home: everyone's, those of some repositories, and those on some nodes."""
+
+    repos: Collection[str]
+    nodes: Collection[int] = ()
+
+
+class Findings(NamedTuple):
+    texts: dict[int, str]  # by number, each lesson that bears on something
+    bearings: defaultdict[int, list[Bearing]]
+
+    def best_first(self) -> list[int]:
+        """Of those that fit alike, the newest."""
+
+        def fit(number: int) -> tuple[float, int]:
+            return max(bearing.fit for bearing in self.bearings[number]), number
+
+        return sorted(self.texts, key=fit, reverse=True)
+
+
+def standing_texts(
+    tx: Tx, rows: Iterable[int], numbers: Iterable[int], at_home: Reach
+) -> dict[int, str]:
+    """By number, the text of the lessons with those rows or numbers that stand and are at home."""
+    select = f"""SELECT r.leccion, LEFT(r.valor, 5000)
+        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
+        WHERE r.leccion IS NOT NULL AND {STANDS} AND n.estado <> 'retirado'
+        AND (r.repo IN %(repos)s OR n.raiz IN %(nodes)s)"""
+    ask = f"{select} AND r.id IN %(rows)s UNION ALL {select} AND r.leccion IN %(numbers)s"
+    found: dict[int, str] = {}
+    for some_rows, some_numbers in itertools.zip_longest(chunks(rows, 5000), chunks(numbers, 5000)):
+        where = {"repos": ["", *at_home.repos], "nodes": set(at_home.nodes)}
+        found |= dict(tx.tuples(ask, rows=some_rows or [], numbers=some_numbers or [], **where))
+    return found
+
+
+def _rows_with(tx: Tx, wanted: Sequence[Collection[int]]) -> set[int]:
+    """The facts that may have all the terms of one of `wanted`."""
+    rows: set[int] = set()
     all_terms = set(itertools.chain.from_iterable(wanted))
-    for (_, block), buckets in postings(tx, all_terms, ["dato"]).items():
+    for (_, block), buckets in (postings(tx, all_terms, ["dato"]) if all_terms else {}).items():
         for terms in wanted:
-            ids.update(block * BLOCK + place for place in places_with_all(buckets, terms))
-    if not ids:
-        return []
-    live = f"""SELECT r.id FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        WHERE r.id IN %s AND r.predicado = 'leccion' AND {MAY_HOLD} AND n.estado <> 'retirado'"""
-    lessons = resolve(load_facts(tx, live, sorted(ids)[-1000:]), tx.now)
-    return sorted(lessons, key=lambda lesson: -lesson["id"])
+            rows.update(block * BLOCK + place for place in places_with_all(buckets, terms))
+    return rows
 
 
-def _declared_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Trace]) -> set[int]:
+def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
+    """Those that may name one of these files."""
+    terms: set[int] = set()
+    for path in paths:
+        terms.update(stem_term(path_term(way)) for way in [*ways_to_name(path), f"/{path}"])
+    ask = """SELECT clase, cubo, bloque, LENGTH(claves) AS size, claves AS entries
+        FROM indice WHERE cubo IN %s AND clase = %s"""
+    buckets = {hashed % RECALL_BUCKETS for hashed in terms}
+    numbers: set[int] = set()
+    for row in tx.select(BucketEnd, ask, buckets, INDEXED.index("leccion")) if terms else ():
+        for hashed in terms:
+            if hashed % RECALL_BUCKETS == row.cubo:
+                numbers |= bearers_of(hashed, [row]).newest
+    return numbers
+
+
+def _declared(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> Iterator[tuple[int, Bearing]]:
     """The lessons that were recorded as about one of these commands or files, or their folders."""
-    paths: list[str] = []
+    folders: dict[str, str] = {}  # and the files themselves, each with its repository
     for file in files:
-        paths += itertools.accumulate(file.valor.split("/"), "{}/{}".format)
-    programs = {re.sub(r"\W", ".", argv[0][:60]) for argv in commands}
-    select = "SELECT dato, clase, repo, valor FROM rastro"
-    ask = f"""{select} WHERE clase = 'sobre' AND valor IN %s
-        UNION ALL {select} WHERE clase = 'cuando' AND valor REGEXP %s"""
-    declared = set()
-    for lesson, kind, repo, value in tx.tuples(ask, paths, "|".join(programs) or "^$"):
-        if kind == "cuando":
-            applies = any(is_triggered(value, argv) for argv in commands)
-        else:
-            applies = any(repo in ("", file.repo) for file in files)
-        if applies:
-            declared.add(lesson)
-    return declared
+        folders |= dict.fromkeys(
+            itertools.accumulate(file.valor.split("/"), "{}/{}".format), file.repo
+        )
+    programs = {re.sub(r"\W", ".", program_of(argv)[:60]) for argv in line.calls}
+    select = """SELECT d.leccion, t.clase, t.repo, t.valor, t.dudoso, LEFT(d.valor, 5000)
+        FROM rastro t FORCE INDEX (por_valor) STRAIGHT_JOIN dato d ON d.id = t.dato"""
+    ask = f"""{select} WHERE t.clase = 'sobre' AND t.valor IN %s
+        UNION ALL {select} WHERE t.clase = 'patron' AND %s
+        UNION ALL {select} WHERE t.clase = 'cuando' AND %s AND t.valor REGEXP %s"""
+    values = (folders, bool(files), bool(programs), "|".join(programs) or "^$")
+    for lesson, kind, repo, value, is_inferred, text in tx.tuples(ask, *values):
+        if kind == "sobre" and repo in ("", folders[value]):
+            yield lesson, Bearing(value, 0.5 if is_inferred else 3 + value.count("/") / 4)
+        elif kind == "patron" and any(matches_glob(file.valor, value) for file in files):
+            yield lesson, Bearing(value, 1)
+        elif kind == "cuando" and (argv := line.triggered(value)):
+            bearing = Bearing(value, 2 + len(value.split()))
+            is_obeyed = line.has_what_is_asked(text, argv) and not re.search(SETTING, value)
+            yield lesson, bearing._replace(stance="obeyed") if is_obeyed else bearing
 
 
-def _naming_files(tx: Tx, lessons: Iterable[Value], files: Sequence[Trace]) -> list[Value]:
-    """Those that name one of these files, unless they were learned in another repository."""
-    naming = []
-    for lesson in lessons:
-        if any(names_file(lesson["valor"], file.valor) for file in files):
-            naming.append(lesson)
-    if not naming:
-        return []
-    ask = "SELECT nodo, repo FROM lugar WHERE nodo IN %s AND repo <> ''"
-    worked_in = tx.tuples(ask, present(lesson["trabajo"] for lesson in naming))
-    repos = {file.repo for file in files}
-    elsewhere = {job for job, _ in worked_in} - {job for job, repo in worked_in if repo in repos}
-    return [lesson for lesson in naming if lesson["trabajo"] not in elsewhere]
+def lessons_about(
+    tx: Tx, commands: Sequence[Argv], files: Sequence[Trace], at_home: Reach
+) -> Findings:
+    """Those that quote one of these commands, name one of these files, or are about one.
+
+    No candidate is dropped before it is matched, so an old lesson is found behind any number of new.
+    """
+    line = CommandsRun(commands)
+    declared = grouped(_declared(tx, line, files), lambda pair: int(pair[0]))
+    phrases = {way.words for way in itertools.chain.from_iterable(line.ways)}
+    rows = _rows_with(tx, [set(map(term, words_of(phrase))) for phrase in phrases])
+    numbers = _lessons_naming(tx, (file.valor for file in files)) | declared.keys()
+    found = Findings({}, defaultdict(list))
+    for number, text in standing_texts(tx, rows, numbers, at_home).items():
+        bearings = line.bearings(text)
+        is_followed = bool(bearings) and all(each.stance == "obeyed" for each in bearings)
+        bearings += present(file_bearing(text, file.valor) for file in files)
+        for _, bearing in declared[number]:
+            bearings.append(bearing._replace(stance="obeyed") if is_followed else bearing)
+        if bearings:
+            found.texts[number] = text
+            found.bearings[number] = bearings
+    return found
 
 
-def lessons_about(tx: Tx, commands: Sequence[Sequence[str]], files: Sequence[Trace]) -> list[Value]:
-    """The lessons that quote one of these commands, name one of these files, or are about one."""
-    calls = list(itertools.chain.from_iterable(map(invocations, commands)))
-    ways = list(itertools.chain.from_iterable(map(quotations, calls)))
-    declared = _declared_about(tx, calls, files)
-    phrases = [way.words for way in ways]
-    for file in files:
-        phrases += file.valor.split("/")
-    found = lessons_with(tx, [set(map(term, words_of(phrase))) for phrase in phrases], declared)
-    quoting = []
-    for lesson in found:
-        if any(quotes_command(lesson["valor"], way) for way in ways):
-            quoting.append(lesson)
-    about = [lesson for lesson in found if declared.intersection(lesson["apoyos"])]
-    return quoting + _naming_files(tx, found, files) + about
-
-
-def lessons_quoting(tx: Tx, error: str) -> list[Value]:
+def lessons_quoting(tx: Tx, error: str, at_home: Reach) -> list[int]:
+    """Those that quote an error, the fullest quotation first."""
     if len(error) >= 1500:
         error = f"{error[:500]}\n{error[-1000:]}"
-    words = words_of(error)
-    terms = set(pair_terms(list(map(term, words))))
-    terms.update(term(word) for word in words if len(word) > 4)
-    found = lessons_with(tx, [[hashed] for hashed in terms])
-    return [lesson for lesson in found if quotes_error(lesson["valor"], error)]
+    marks = distinct(" ".join(words) for words in error_marks(error))
+    rows = _rows_with(tx, [Clause(words, literal=False).terms for words in marks])
+    counts = {}
+    for number, text in standing_texts(tx, rows, (), at_home).items():
+        said = f" {' '.join(words_of(text))} "
+        counts[number] = sum(f" {words} " in said for words in marks)
+    return sorted((n for n in counts if counts[n]), key=lambda n: (counts[n], n), reverse=True)
 
 
-LESSONS_IN_A_STOP = 3
+# --- Lessons: what agents do after a stop ---
+
+PASSED_OVER = 3  # conversations in a row, after which a lesson stops no more such calls
 
 
-def untold_lessons(tx: Tx, told: Told, how: Telling, lessons: Iterable[Value]) -> list[str]:
-    """Lines for the first few that the agent has not had. All count as told, so a repeat passes."""
-    fresh = {}
+class Sequel(IntEnum):
+    """What followed a stop. An agent may go through several of these, and the highest counts."""
+
+    NOTHING = 0
+    WENT_ON = 1  # to other things, and has not repeated the call
+    REPEATED = 2
+    HEEDED = 3
+
+
+class Stop(NamedTuple):
+    leccion: int
+    fecha: datetime
+    oyente: str
+    reserva: int
+    forma: str
+    llamada: str
+    desenlace: int
+
+
+class Heeding(TypedDict):
+    paradas: int  # the calls that it stopped
+    atendida: int  # those that were then changed or given up
+    ignorada: int  # and those that were repeated unchanged
+
+
+STOPS_SO_FAR = """SELECT leccion, fecha, oyente, reserva, forma, llamada, MAX(desenlace) AS desenlace
+    FROM parada WHERE {} GROUP BY leccion, fecha, oyente, reserva, forma, llamada ORDER BY fecha"""
+
+
+def note_stop(tx: Tx, stop: Stop, sequel: Sequel) -> None:
+    row = stop._replace(desenlace=int(sequel))
+    tx.note(f"INSERT IGNORE INTO parada ({', '.join(Stop._fields)}) VALUES %s", tuple(row))
+
+
+def stops_under(tx: Tx, lease: Lease) -> list[Stop]:
+    """The caller's own."""
+    own = listener(tx.session, tx.agent)
+    return tx.select(Stop, STOPS_SO_FAR.format("reserva = %s AND oyente = %s"), lease.id, own)
+
+
+def sequel_of(stop: Stop, call: str, bearings: Sequence[Bearing]) -> Sequel:
+    """What a later call says of a stop, given how the stop's lesson bears on it."""
+    if call == stop.llamada:
+        return Sequel.REPEATED
+    is_another_step = any(digest(bearing.form) != stop.forma for bearing in bearings)
+    if is_another_step or (bearings and stop.desenlace < Sequel.REPEATED):
+        return Sequel.HEEDED
+    return Sequel.WENT_ON
+
+
+def worn_out(tx: Tx, lessons: Collection[int]) -> set[tuple[int, str]]:
+    """Each lesson and form of call that the last few conversations have all passed over."""
+    stops = tx.select(Stop, STOPS_SO_FAR.format("leccion IN %s"), lessons) if lessons else []
+    found = set()
+    for key, alike in grouped(stops, lambda stop: (stop.leccion, stop.forma)).items():
+        by_conversation = {stop.oyente: stop.desenlace for stop in alike if stop.desenlace}
+        if list(by_conversation.values())[-PASSED_OVER:] == [Sequel.REPEATED] * PASSED_OVER:
+            found.add(key)
+    return found
+
+
+def heeding_of(tx: Tx, lessons: Collection[int], since: datetime = EPOCH) -> dict[int, Heeding]:
+    """A stop that nothing followed counts as heeded once its lease has ended."""
+    stops = STOPS_SO_FAR.format("leccion IN %s AND fecha >= %s")
+    ask = f"""SELECT s.leccion, s.desenlace, r.baja IS NOT NULL
+        FROM ({stops}) s LEFT JOIN reserva r ON r.id = s.reserva"""
+    counts = {lesson: Heeding(paradas=0, atendida=0, ignorada=0) for lesson in lessons}
+    for lesson, sequel, has_ended in tx.tuples(ask, lessons, since) if lessons else ():
+        counts[lesson]["paradas"] += 1
+        if sequel == Sequel.REPEATED:
+            counts[lesson]["ignorada"] += 1
+        elif sequel or has_ended:
+            counts[lesson]["atendida"] += 1
+    return counts
+
+
+# --- Lessons: checked against the code ---
+# All this runs git, and so happens between transactions.
+
+SAMPLED_LINES = 16
+MOST_ANCHORED = 12  # files of one lesson
+
+
+def line_marks(checkout: Checkout, path: str) -> set[int]:
+    """A checksum of each different line of a file. A folder, a link or a huge file has none."""
+    whole = os.path.join(checkout.folder, path)
+    if os.path.islink(whole) or not os.path.isfile(whole) or os.path.getsize(whole) > MIB:
+        return set()
+    with contextlib.suppress(OSError):
+        lines = present(b"".join(line.split()) for line in (read_bytes(whole) or b"").splitlines())
+        return set(map(binascii.crc32, lines))
+    return set()
+
+
+def line_sample(checkout: Checkout, path: str) -> list[int]:
+    return sorted(line_marks(checkout, path))[:SAMPLED_LINES]
+
+
+def files_meant(lesson: Lesson, paths: Collection[str]) -> list[str]:
+    """Of these paths and their folders, those that a lesson is about.
+
+    The files that were merely changed with it count only if it names no file and no command.
+    """
+
+    def meant_by(word: str) -> list[str]:
+        if word.endswith("/"):
+            inside = (path for path in paths if f"/{word}" in f"/{path}")
+            return distinct(path[: f"/{path}".index(f"/{word}") + len(word)] for path in inside)
+        if word in paths:
+            return [word]
+        in_folder = [f"{word}/"] if any(path.startswith(f"{word}/") for path in paths) else []
+        return in_folder or [path for path in paths if path.endswith(f"/{word}")]
+
+    def found_for(words: Iterable[str]) -> list[str]:
+        return distinct(itertools.chain.from_iterable(map(meant_by, words)))[:MOST_ANCHORED]
+
+    files = found_for([*lesson["ficheros"], *paths_in(lesson["texto"])])
+    if files or lesson["cuando"] or not lesson["inferidos"] or commands_quoted_by(lesson["texto"]):
+        return files
+    return found_for(lesson["inferidos"])
+
+
+class CodeCheck:
+    """Compares lessons with one checkout."""
+
+    def __init__(self, checkout: Checkout, departures: Departures) -> None:
+        self.checkout = checkout
+        self.folder = checkout.folder
+        self.departures = departures
+
+    @functools.cached_property
+    def _present(self) -> set[str]:
+        return set(filter(self.checkout.has, listed_files(self.checkout)))
+
+    def anchor(self, lesson: Lesson) -> Anchor:
+        may_have_files = lesson["ficheros"] or lesson["inferidos"] or paths_in(lesson["texto"])
+        files = files_meant(lesson, self._present) if may_have_files else []
+        samples = {path: line_sample(self.checkout, path) for path in files}
+        return {"rama": self.checkout.branch, "commit": self.checkout.head, "ficheros": samples}
+
+    def _shas(self, *which: str) -> set[str]:
+        return set((git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split())
+
+    def _was_squashed(self, commit: str) -> bool:
+        """Whether a file, just as that commit left it, has come here by another commit."""
+        changed = (
+            git(self.folder, "diff-tree", "-r", "--no-commit-id", "--no-renames", commit) or ""
+        )
+        blobs = re.findall(r"(?m)^:\d+ \d+ \w+ (\w+) [AM]", changed)[:5]
+        finding = [f"--find-object={blob}" for blob in blobs]
+        found = blobs and git(self.folder, "log", "-1", "-s", *finding, f"{commit}..HEAD", "--")
+        return bool(found)
+
+    def lacking(self, anchors: Iterable[Anchor]) -> set[str]:
+        """Of the commits of other branches among these, those whose work this checkout lacks."""
+        elsewhere = (each for each in anchors if each["rama"] not in (None, self.checkout.branch))
+        missing: set[str] = set()
+        for commits in chunks(set(present(each["commit"] for each in elsewhere)), 500):
+            unmerged = self._shas(*commits, "--not", "HEAD").intersection(commits)
+            missing |= set(commits) - self._shas("--no-walk", *commits)
+            missing |= {commit for commit in unmerged if not self._was_squashed(commit)}
+        return missing
+
+    def _files_of(self, lesson: Lesson) -> dict[str, list[int]]:
+        """One with no anchor is about the files that it names, and that went after it was learned."""
+        if lesson["ancla"]:
+            return lesson["ancla"]["ficheros"]
+        words = [*lesson["ficheros"], *lesson["inferidos"], *paths_in(lesson["texto"])]
+        if all(map(self.checkout.has, words)):
+            return {}
+        learned = (lesson["fecha"] - EPOCH).total_seconds()
+        gone = {path for path, last in self.departures.latest.items() if last.time >= int(learned)}
+        if not files_meant(lesson, gone):
+            return {}
+        return {path: [] for path in files_meant(lesson, gone | self._present)}
+
+    def _rewriting(self, path: str, since: str | None) -> CodeNote | None:
+        """The change since that commit which took the most lines out of a file."""
+        flags = (
+            "--numstat",
+            "--format=%x00%H %ct",
+            "--no-renames",
+            "--no-ext-diff",
+            "--no-textconv",
+        )
+        only = ("--", f":(literal){path}")
+        log = git(self.folder, "log", *flags, f"{since}..HEAD", *only) if since else None
+        changes = re.findall(r"\0(\w+) (\d+)\s+\d+\t([1-9]\d*)\t", log or "")
+        if changes:
+            sha, moment, _ = max(changes, key=lambda change: int(change[2]))
+            return code_note("reescrito", path, None, sha, int(moment))
+        is_dirty = path in (differing_files(self.folder, "HEAD") or ())
+        return code_note("reescrito", path) if is_dirty else None
+
+    def _note_on(self, path: str, sample: list[int], since: str | None) -> CodeNote | None:
+        if self.checkout.has(path):
+            left = line_marks(self.checkout, path).intersection(sample) if sample else ()
+            return self._rewriting(path, since) if len(left) < len(sample) / 2 else None
+        last = self.departures.fate(path)
+        if last is None or (last.new_path and not self.checkout.has(last.new_path)):
+            return code_note("ausente", path)
+        kind = "renombrado" if last.new_path else "borrado"
+        return code_note(kind, path, last.new_path, last.sha, last.time)
+
+    def check(self, lessons: Sequence[Lesson]) -> None:
+        lacking = self.lacking(present(lesson["ancla"] for lesson in lessons))
+        for lesson in lessons:
+            anchor = lesson["ancla"]
+            commit = anchor["commit"] if anchor else None
+            files = self._files_of(lesson)
+            if anchor and commit in lacking and anchor["rama"] != self.checkout.branch:
+                lesson["codigo"] = [code_note("rama", None, anchor["rama"])]
+                lesson["sin_ficheros"] = bool(files) and not any(map(self.checkout.has, files))
+                continue
+            notes = present(self._note_on(path, sample, commit) for path, sample in files.items())
+            gone = [note for note in notes if note["clase"] in ("borrado", "ausente")]
+            lesson["codigo"] = notes
+            lesson["sin_ficheros"] = bool(files) and len(gone) == len(files)
+
+
+def code_note(
+    kind: Any, path: str | None, now: str | None = None, sha: str | None = None, moment: int = 0
+) -> CodeNote:
+    at = EPOCH + timedelta(seconds=moment % 10**10) if moment else None
+    return CodeNote(clase=kind, fichero=path, ahora=now, commit=sha, fecha=at, trabajo=None)
+
+
+def _checks_for(
+    around: Surroundings, lessons: Iterable[Lesson], anywhere: bool
+) -> Iterator[tuple[CodeCheck, list[Lesson]]]:
+    """The caller's checkout for its repository's lessons; and `anywhere`, this machine's others."""
+    by_repo = grouped(lessons, lambda lesson: lesson["repo"])
+    by_repo.pop("", None)
+    own = around.checkout() if by_repo else None
+    others = folders_of_repositories() if by_repo and anywhere else {}
+    for repo, its_lessons in by_repo.items():
+        checkout = own if own and repo in map(digest, own.identifiers) else None
+        if not checkout and repo in others:
+            checkout = around.checkout(others[repo])
+        if checkout:
+            yield CodeCheck(checkout, around.departures(checkout)), its_lessons
+
+
+def _name_jobs(tx: Tx, lessons: Sequence[Lesson]) -> None:
+    """Say which job made each commit, or left each uncommitted change, that their notes tell of."""
+    notes = list(itertools.chain.from_iterable(lesson["codigo"] for lesson in lessons))
+    ask = """SELECT t.valor, n.nombre FROM rastro t FORCE INDEX (por_valor)
+        STRAIGHT_JOIN nodo n ON n.id = t.nodo
+        WHERE t.clase = 'commit' AND t.valor IN %s AND NOT t.dudoso AND n.origen IS NULL"""
+    makers = dict(tx.tuples(ask, present(note["commit"] for note in notes)))
+    for note in notes:
+        note["trabajo"] = makers.get(note["commit"])
+
+
+def check_against_code(call: Call, lessons: Iterable[Lesson], anywhere: bool = False) -> None:
+    """Add to each standing lesson what has become of its files and its branch."""
+    standing = [lesson for lesson in lessons if lesson["estado"] != "no_vigente"]
+    for check, its_lessons in _checks_for(call.around, standing, anywhere):
+        check.check(its_lessons)
+    changed = [each for each in standing if any(note["commit"] for note in each["codigo"])]
+    if changed:
+        with contextlib.suppress(Unavailable):
+            transact(call, lambda tx: _name_jobs(tx, changed), writing=False, retry=False)
+
+
+def anchor_lessons(call: Call, lessons: Sequence[Lesson]) -> None:
+    """Record how the code is now, for lessons that have just been written or confirmed.
+
+    They stand without it, and are then checked by their date.
+    """
+
+    def work(tx: Tx) -> None:
+        for lesson in anchored:
+            text = compact(storable(tx, lesson["ancla"]))
+            store_traces(tx, lesson["nodo"], [Trace("ancla", lesson["repo"], text)], lesson["id"])
+
+    anchored = []
+    for check, its_lessons in _checks_for(call.around, lessons, anywhere=True):
+        for lesson in its_lessons:
+            anchor = check.anchor(lesson)
+            if anchor != lesson["ancla"]:
+                lesson["ancla"] = anchor
+                anchored.append(lesson)
+    if anchored:
+        with contextlib.suppress(Unavailable):
+            transact(call, work, writing=True)
+
+
+def with_former_names(files: Iterable[File], seconds: float = 5) -> list[File]:
+    found = []
+    for file in files:
+        found.append(file)
+        if file.checkout:
+            names = Departures(file.checkout, seconds).former_names(file.path)
+            found += [file._replace(path=name) for name in names]
+    return found
+
+
+# --- Lessons: comparing one with what is known ---
+# By their words alone. So all that comes of it is a guess, for a writer or a person to settle.
+
+# "#32", "lesson 32", or "lessons 31, 32 and 33"; but not "PR #32" or "acme/shop#32"
+NOT_A_LESSON = (
+    r"(?:issues?|prs?|pulls?|requests?|bugs?|tickets?|fix(?:es)?|closes|gh|build|run|step)"
+)
+CITATION = rf"""(?ix) \b{NOT_A_LESSON}\s*\#\d+ (?:(?:,|\ and)\ \#\d+)*
+    | \b (?:lessons?|lecci[oó]n(?:es)?) \s+ (?P<listed> \#?\d+ (?:(?:,|,?\ and|\ y|/)\ ?\#?\d+)* )
+    | (?<![\w/&]) \# (?P<alone> \d+ ) \b"""
+
+
+def cited_numbers(text: str) -> list[int]:
+    numbers = []
+    for found in re.finditer(CITATION, text[:5000]):
+        numbers += re.findall(r"\d+", found["listed"] or found["alone"] or "")
+    return distinct(int(number) for number in numbers if len(number) < 12)[:10]
+
+
+class Advice(NamedTuple):
+    """One clause of a lesson or a rule: what it is about, and whether it is for or against."""
+
+    subject: frozenset[str]
+    is_against: bool
+
+
+def advice_in(text: str) -> list[Advice]:
+    opposites = word_tables("recall")["opposites"].split()
+    turned = dict(zip(opposites[1::2], opposites[::2], strict=True))
+    clauses = re.split(r"[.!?;:](?:\s|$)|\n|,? (?:because|since|so|porque) |, or ", text[:1000])
+    found = []
+    for clause in present(clauses)[:4]:
+        words = words_of(re.sub("['’]", "", clause))
+        turns = sum(word in word_list("negations") or word in turned for word in words)
+        rest = {turned.get(word, word) for word in words} - word_list("negations")
+        subject = frozenset(map(stem, rest - STOPS - word_list("emphasis")))
+        found.append(Advice(subject, is_against=turns % 2 == 1))
+    return found
+
+
+class Saying:
+    """A lesson or a rule, as it is compared."""
+
+    def __init__(self, number: int, text: str, repo: str, change: int, is_rule: int = 0) -> None:
+        self.number = number
+        self.text = text
+        self.repo = repo
+        self.change = change  # that brought it
+        self.is_rule = is_rule
+        self.words = keywords(text)
+
+    @functools.cached_property
+    def advice(self) -> list[Advice]:
+        return advice_in(self.text)
+
+    def opposes(self, other: Saying) -> bool:
+        """Whether a clause of each is about the same, and only one of them is against it."""
+        for (at, ours), (place, theirs) in itertools.product(
+            enumerate(self.advice), enumerate(other.advice)
+        ):
+            alike = likeness(ours.subject, theirs.subject)
+            is_same_subject = alike.of_all >= 0.6 or (alike.of_shorter == 1 and alike.of_all >= 0.4)
+            least = 2 if at == place == 0 else 3
+            if is_same_subject and (alike.shared >= least or alike.of_all == 1 > at + place):
+                return ours.is_against != theirs.is_against
+        return False
+
+    def relation_to(self, other: Saying) -> PairType | None:
+        if self.repo and other.repo and self.repo != other.repo:
+            return None
+        alike = likeness(self.words, other.words)
+        if not alike.shared:
+            return None
+        if self.opposes(other):
+            return "regla" if other.is_rule else "opuesta"
+        is_near = alike.shared >= 3 and (
+            alike.of_all >= 0.6 or (alike.of_shorter >= 0.85 and alike.of_all >= 0.45)
+        )
+        return "parecida" if is_near and not other.is_rule else None
+
+
+SAYINGS = f"""SELECT r.leccion AS number, LEFT(MIN(r.valor), 2000) AS text, MIN(r.repo) AS repo,
+    MIN(r.alta) AS `change` FROM dato r WHERE r.leccion IS NOT NULL AND {HOLDS} AND {{}}
+    GROUP BY r.leccion ORDER BY r.leccion"""
+MANY_TO_COMPARE = 10  # new lessons and rules, for which it is quicker to read all the old ones
+
+
+class Pairing:
+    """Finds the pairs that some new lessons and rules make with all the others."""
+
+    def __init__(self, tx: Tx, lessons: Collection[int] | None, rules: Collection[int]) -> None:
+        """With None, every lesson counts as new."""
+        self.tx = tx
+        ask = f"""SELECT n.id AS number, v.titulo AS text, n.repo, v.alta AS `change`, 1 AS is_rule
+            FROM nodo n FORCE INDEX (estados) {WITH_VERSION}
+            WHERE n.tipo = 'regla' AND n.estado = 'vigente'"""
+        self.rules = tx.select(Saying, ask)
+        self.new_rules = [rule for rule in self.rules if rule.number in rules]
+        if lessons is None or len(lessons) + len(rules) > MANY_TO_COMPARE:
+            self.known = tx.select(Saying, SAYINGS.format("TRUE"))
+        else:
+            self.known = self._read_likely(lessons)
+        self.new = [each for each in self.known if lessons is None or each.number in lessons]
+        self.by_word: defaultdict[str, list[Saying]] = defaultdict(list)
+        for saying in (*self.known, *self.rules):
+            for word in saying.words:
+                self.by_word[word].append(saying)
+
+    def _read_likely(self, lessons: Collection[int]) -> list[Saying]:
+        tx = self.tx
+        texts = tx.column("SELECT valor FROM dato WHERE id IN %s", lessons) if lessons else []
+        likely = set(lessons)
+        for text in [*texts, *(rule.text for rule in self.new_rules)]:
+            likely.update(rankings(tx, Query(text, text, ())).lessons.best[:30])
+        return tx.select(Saying, SAYINGS.format("r.leccion IN %s"), likely) if likely else []
+
+    def _nearest(self, saying: Saying) -> list[Saying]:
+        """Those that share the most of its rarer words."""
+        rarest = sorted(saying.words, key=lambda word: (len(self.by_word[word]), word))[:8]
+        counts: Counter[Saying] = Counter()
+        for word in rarest:
+            counts.update(self.by_word[word][-100:])
+        return [other for other, _ in counts.most_common(12) if other is not saying]
+
+    def _by_likeness(self) -> Iterator[tuple[Saying, PairType, Saying]]:
+        for lesson in self.new:
+            found = [
+                (lesson, kind, other)
+                for other in self._nearest(lesson)
+                if (other.is_rule or other.number < lesson.number)
+                and (kind := lesson.relation_to(other))
+            ]
+            yield from found[:MOST_REMARKS]
+        for rule in self.new_rules:
+            for lesson in self._nearest(rule):
+                if not lesson.is_rule and lesson.relation_to(rule):
+                    yield lesson, "regla", rule
+
+    def _citations(self, lessons: Sequence[Saying]) -> Iterator[tuple[int, PairType, int, int]]:
+        cited = {lesson: cited_numbers(lesson.text) for lesson in lessons}
+        wanted = set(itertools.chain.from_iterable(cited.values()))
+        # In a team's own files, #32 is an issue.
+        ask = """SELECT d.id, d.leccion, d.repo FROM dato d WHERE d.id IN %s AND d.leccion IS NOT NULL
+            UNION ALL SELECT dato, NULL, '' FROM rastro WHERE clase = 'origen' AND dato IN %s"""
+        citing = [lesson.number for lesson in lessons if cited[lesson]]
+        rows = self.tx.tuples(ask, wanted, citing) if wanted else []
+        imported = {row for row, number, _ in rows if number is None}
+        known = {row: (number, repo) for row, number, repo in rows if number}
+        for lesson in lessons:
+            for number, repo in present(map(known.get, cited[lesson])):
+                is_at_home = not (repo and lesson.repo) or repo == lesson.repo
+                if is_at_home and number < lesson.number and lesson.number not in imported:
+                    yield lesson.number, "cita", number, lesson.change
+
+    def _returns(self, lessons: Sequence[Saying]) -> list[tuple[int, PairType, int, int]]:
+        """Those that say just what an earlier lesson did, which was withdrawn or replaced."""
+        ask = f"""SELECT n.id, 'retirada', MAX(o.leccion), n.alta FROM dato n
+            JOIN dato o ON o.esencia = n.esencia AND o.leccion < n.id
+                AND (o.repo IN ('', n.repo) OR n.repo = '')
+            WHERE n.id IN %s AND (o.baja IS NOT NULL OR EXISTS (SELECT 1 FROM juicio
+                WHERE dato = o.id AND clase IN ('reemplazado', 'descartado')))
+            AND NOT {stands("o.leccion")} GROUP BY n.id, n.alta"""
+        return self.tx.tuples(ask, [lesson.number for lesson in lessons])
+
+    def store(self) -> None:
+        """One row for each two. A lesson makes no pair with one that it was written to replace."""
+        pairs = [
+            (lesson.number, kind, other.number, max(lesson.change, other.change))
+            for lesson, kind, other in self._by_likeness()
+        ]
+        meant = set()
+        for part in chunks(self.new, 5000):
+            pairs = [*self._citations(part), *self._returns(part), *pairs]
+            ask = """SELECT j.por, d.leccion FROM juicio j JOIN dato d ON d.id = j.dato
+                WHERE j.por IN %s AND j.clase IN ('reemplazado', 'objetado')"""
+            meant.update(self.tx.tuples(ask, [lesson.number for lesson in part]))
+        rows = {
+            (lesson, other, kind == "regla"): (lesson, kind, other, change)
+            for lesson, kind, other, change in reversed(pairs)
+            if kind == "regla" or (lesson, other) not in meant
+        }
+        for some_rows in chunks(rows.values(), 2000):
+            marks = ", ".join(["%s"] * len(some_rows))
+            self.tx.write(f"INSERT IGNORE INTO pareja VALUES {marks}", *some_rows)
+
+
+def compare_what_is_new(tx: Tx) -> None:
+    if tx.new_lessons or tx.new_rules:
+        Pairing(tx, set(tx.new_lessons), set(tx.new_rules)).store()
+        tx.new_lessons.clear()
+        tx.new_rules.clear()
+
+
+def compare_all(tx: Tx) -> None:
+    tx.write("DELETE FROM pareja")
+    Pairing(tx, None, ()).store()
+
+
+AT_COMMIT.append(compare_what_is_new)
+DERIVED["pareja"] = compare_all
+
+
+# --- Lessons: writing, confirming and withdrawing ---
+
+
+class Learned(Lesson):
+    """A lesson, as its writer is told of it."""
+
+    nueva: bool  # else it was known, and now has more support
+    reemplaza: list[int]
+    objeta: list[int]  # those that it was meant to replace, and that are a person's
+    vuelve_con: list[str]
+
+
+class Draft(NamedTuple):
+    """A lesson to be stored."""
+
+    claim: Claim
+    nodes: Sequence[int]  # to keep it on
+    about: Sequence[Trace] = ()
+    replaces: Sequence[Lesson] = ()
+
+
+class Stored(NamedTuple):
+    number: int
+    is_new: bool
+    replaced: list[int]
+    disputed: list[int]
+
+
+def rows_of(tx: Tx, lesson: Lesson) -> list[Fact]:
+    """Those that hold."""
+    return load_facts(tx, f"SELECT id FROM dato r WHERE leccion = %s AND {HOLDS}", lesson["id"])
+
+
+def require_standing(tx: Tx, lesson: Lesson) -> None:
+    if lesson["estado"] == "no_vigente":
+        number = f"#{lesson['id']}"
+        message = f'{number} "{clip(lesson["texto"], 200)}" no longer stands.'
+        if verdicts_on(tx, lesson["id"], ("retirado", "reemplazado", "descartado")):
+            message = f"{message[:-1]}: it was already {how_it_ended(tx, lesson['id'])}."
+        raise Conflict(message, f"{suggest('ver', number)} tells its story.")
+
+
+def is_protected(tx: Tx, lesson: Lesson) -> bool:
+    """Whether the caller can only dispute it: it is a person's, or a person is to judge it."""
+    is_anothers_side = lesson["estado"] == CONTRADICTED and lesson["sesion"] != tx.session
+    return not tx.person and bool(lesson["de_persona"] or is_anothers_side)
+
+
+def supersede(tx: Tx, old: Lesson, new: int) -> bool:
+    """Says whether it did. If not, it has recorded an objection."""
+    require_standing(tx, old)
+    rows = rows_of(tx, old)
+    if is_protected(tx, old):
+        rule_on(tx, rows[0], "objetado", new)
+        return False
+    for row in rows:
+        rule_on(tx, row, "reemplazado", new, (tx.now, datetime.max))
+    return True
+
+
+def inherited_triggers(tx: Tx, lessons: Iterable[Lesson]) -> list[Trace]:
+    """A lesson that is reworded is still about the same things."""
+    ask = """SELECT t.clase, t.repo, t.valor, t.dudoso FROM dato d JOIN rastro t ON t.dato = d.id
+        WHERE d.leccion IN %s AND t.clase IN ('sobre', 'patron', 'cuando') ORDER BY t.id"""
+    numbers = [lesson["id"] for lesson in lessons]
+    return tx.select(Trace, ask, numbers) if numbers else []
+
+
+def finish_lesson(tx: Tx, number: int, draft: Draft) -> Stored:
+    """What follows the storing of its rows."""
+    about = draft.about or inherited_triggers(tx, draft.replaces)
+    store_traces(tx, draft.nodes[0], about, number)
+    is_new = number in tx.new_lessons
+    if not is_new:
+        tx.close("marca", "clase = 'leccion_archivada' AND ref = %s", number)
+    replaced = [old["id"] for old in draft.replaces if supersede(tx, old, number)]
+    disputed = [old["id"] for old in draft.replaces if old["id"] not in replaced]
+    return Stored(number, is_new, replaced, disputed)
+
+
+def learn(tx: Tx, draft: Draft) -> Stored:
+    claim = draft.claim._replace(apart_from=[old["id"] for old in draft.replaces])
+    number = store_claim(tx, draft.nodes[0], claim)
+    for node in draft.nodes[1:]:
+        store_claim(tx, node, claim)
+    return finish_lesson(tx, number, draft)
+
+
+def as_learned(tx: Tx, stored: Sequence[Stored]) -> list[Learned]:
+    lessons = load_lessons(tx, (each.number for each in stored))
+    return [
+        {
+            **lessons[each.number],
+            "nueva": each.is_new,
+            "reemplaza": each.replaced,
+            "objeta": each.disputed,
+            "vuelve_con": [],
+        }
+        for each in stored
+    ]
+
+
+def settle_learned(call: Call, lessons: Sequence[Learned], others: Sequence[Lesson] = ()) -> None:
+    """After the commit: anchor them and any others, and work out what will bring each back."""
+    anchor_lessons(call, [*lessons, *others])
     for lesson in lessons:
-        # One that was told beside an error can still stop a call, so it has another key.
-        key = f"nota {lesson['valor']}" if how == "nota" else lesson["valor"]
-        if key not in told:
-            fresh[key] = lesson
-    told.note(how, {key: lesson["id"] for key, lesson in fresh.items()})
-    lines = []
-    for lesson in list(fresh.values())[:LESSONS_IN_A_STOP]:
-        lines += [shortened(line, 700) for line in value_lines([lesson], tx.now)]
-    more = len(fresh) - LESSONS_IN_A_STOP
-    if more > 0:
-        lines.append(f"  … and {more} more: `telar buscar --lecciones WORDS`.")
+        lesson["vuelve_con"] = what_brings_back(lesson)
+
+
+def withdraw_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+    require_standing(tx, lesson)
+    result: Judgement = {"id": lesson["id"], "nodo": get(tx, lesson["nodo"]), "valores": []}
+    if is_protected(tx, lesson):
+        rule_on(tx, rows_of(tx, lesson)[0], "objetado")
+        return result | {"objetada": lesson["de_persona"] or "a person"}
+    tx.close("dato", "leccion = %s", lesson["id"])
+    return result
+
+
+def restore_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+    """Undo a withdrawal. Its closed rows stay closed, and it gets new ones."""
+    number = lesson["id"]
+    if lesson["situacion"] != "retirada":
+        raise Conflict(f"#{number} is not withdrawn.", f"See {suggest('ver', f'#{number}')}.")
+    last = "(SELECT MAX(baja) FROM dato WHERE leccion = %s)"
+    if tx.value(f"SELECT persona FROM cambio WHERE id = {last}", number):
+        require_person(tx, "Bringing back what a person withdrew")
+    ask = f"""SELECT DISTINCT nodo, predicado, aspecto, valor, fuente, cita, evidencia, leccion, repo,
+        esencia FROM dato WHERE leccion = %s AND baja = {last}"""
+    rows = tx.rows(ask, number, number)
+    if not rows or rows[0]["valor"] == BLANK:
+        raise Conflict(
+            f"#{number} has lapsed or was blanked.", f"Write it with {suggest('leccion', ...)}."
+        )
+    for row in rows:
+        tx.open("dato", **row)
+    return {"id": number, "nodo": get(tx, lesson["nodo"]), "valores": [], "restaurada": True}
+
+
+def confirm_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+    require_standing(tx, lesson)
+    is_own = lesson["sesion"] == tx.session and tx.job in (None, lesson["trabajo"])
+    if is_own and not tx.person and lesson["situacion"] == "vigente":
+        message = f'#{lesson["id"]} "{clip(lesson["texto"], 200)}" is this session\'s own.'
+        raise Refused(message, "A later job, or a person with --como, must confirm it.")
+    for row in rows_of(tx, lesson):
+        rule_on(tx, row, "confirmado")
+    tx.close("marca", "clase = 'leccion_archivada' AND ref = %s", lesson["id"])
+    return {"id": lesson["id"], "evidencia": "confirmada"}
+
+
+def pick_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+    """A person keeps it, and overrules each lesson that stands against it or repeats it."""
+    require_standing(tx, lesson)
+    objected = f"""SELECT d.leccion FROM juicio j JOIN dato d ON d.id = j.dato
+        WHERE j.por = %s AND j.clase = 'objetado' AND {stands("d.leccion")}"""
+    rivals = present(each["otra"] for each in lesson["reparos"]) + tx.column(objected, lesson["id"])
+    if not rivals:
+        message = f'#{lesson["id"]} "{clip(lesson["texto"], 200)}" is in no contradiction.'
+        raise Conflict(message, f"{suggest('confirmar', lesson['id'])} vouches for it.")
+    for loser in load_lessons(tx, rivals).values():
+        for row in rows_of(tx, loser):
+            rule_on(tx, row, "descartado", lesson["id"], (tx.now, datetime.max))
+    confirm_lesson(tx, lesson)
+    node = get(tx, lesson["nodo"])
+    return {
+        "id": lesson["id"],
+        "valor": lesson["texto"],
+        "nodo": node,
+        "descartados": distinct(rivals),
+    }
+
+
+def _settling_commands(lesson: Learned, each: Remark) -> str:
+    own = lesson["id"]
+    dropping = f"`{command_line('retractar', own, motivo=...)}`"
+    if each["otra"] is None:
+        return f"If yours is wrong: {dropping}. If not, a person will see it in the inbox."
+    other = f"`{command_line('retractar', each['otra'], motivo=...)}`"
+    if each["clase"] == "cita":
+        return f"If #{each['otra']} is wrong or outdated, withdraw it now: {other}."
+    return f"If yours replaces it: {other}. If yours is not needed: {dropping}."
+
+
+def show_learned(lesson: Learned) -> Iterator[str]:
+    number = lesson["id"]
+    where = f"for {lesson['repositorio']}" if lesson["repositorio"] else "for every repository"
+    nodes = [name for name in lesson["sobre"] if name not in (lesson["de_trabajo"], lesson["como"])]
+    if not lesson["nueva"]:
+        yield f"Lesson #{number} already says that, and now has more support."
+    else:
+        yield f"Lesson #{number} is kept {f'on {some(nodes)}' if nodes else where}."
+    if lesson["reemplaza"]:
+        yield f"  It replaces {fact_numbers(lesson['reemplaza'])}."
+    if lesson["objeta"]:
+        theirs = fact_numbers(lesson["objeta"])
+        yield Alert(
+            f"  Only a person can replace {theirs}. Yours is shown with it, and they are asked."
+        )
+    if lesson["vuelve_con"]:
+        yield f"  It comes back on {some(lesson['vuelve_con'])}."
+    elif lesson["nueva"]:
+        again = command_line("leccion", ..., reemplaza=number, cuando="COMMAND")
+        yield "  telar sees no command, file or error in it, so only a like title will bring it back."
+        yield Aside(f"  To tie it to a command: `{again}`; or --fichero PATH.")
+    for each in lesson["reparos"][-MOST_REMARKS:]:
+        yield Alert(f"  {each['texto']}" + (f': "{each["dice"]}"' if each["dice"] else "."))
+        if lesson["nueva"]:
+            yield f"    {_settling_commands(lesson, each)}"
+
+
+# --- Lessons: their commands, and those of facts ---
+
+
+class Noted(Assertion):
+    leccion: Learned | None  # if it is one
+
+
+@typing.final
+class Judgements(TypedDict):
+    datos: list[Judgement]
+
+
+class Listed(Lesson, Heeding):
+    vuelve_con: list[str]
+
+
+@typing.final
+class LessonListing(TypedDict):
+    lecciones: list[Listed]
+    total: int
+    otros_repositorios: int
+
+
+def closed_lately(tx: Tx) -> bool:
+    """Whether this sesion closed a job in the last hour. What it now writes is then that job's."""
+    lease = own_lease(tx)
+    ending = ending_of(tx, lease) if lease else None
+    if not (
+        lease and lease.baja and ending and ending.orden == "cerrar" and just_made(tx, lease.baja)
+    ):
+        return False
+    tx.job = lease.nodo
+    return True
+
+
+def learning_repo(tx: Tx, checkout: Checkout | None) -> str:
+    """The repository of a lesson that is written now: the caller's, or else that of its job."""
+    if checkout or not tx.job:
+        return repository(tx, checkout).key
+    worked_in = present(visit.repo for visit in visits_of(tx, tx.job))
+    return worked_in[-1] if worked_in else get(tx, tx.job).repo
+
+
+def keepers_of(tx: Tx, job: int) -> list[int]:
+    """A job's procedures, and the resources that it or they use; or, if there are none, itself."""
+    edges = links(tx, [job], ("sigue", "usa"), via=reach(out=("parte_de", "sigue")))
+    nodes = load(tx, targets(edges))
+    return [node for node in distinct(targets(edges)) if nodes[node].estado != "retirado"] or [job]
+
+
+def drafts_of(
+    tx: Tx,
+    texts: Sequence[str],
+    checkout: Checkout | None,
+    about: Sequence[Trace] = (),
+    replaced: Sequence[int] = (),
+    for_team: bool = False,
+) -> list[Draft]:
+    """One that replaces others takes their place: their repository, and what they were kept on."""
+    old = list(
+        {
+            each["id"]: each for each in map(functools.partial(required_lesson, tx), replaced)
+        }.values()
+    )
+    if old and len(texts) not in (1, len(old)):
+        message = "--reemplaza needs one --leccion, or one for each lesson that it replaces."
+        raise BadInput(
+            message, f"To withdraw a lesson, use {suggest('retractar', 'N', motivo=...)}."
+        )
+    drafts = []
+    for at, text in enumerate(texts):
+        replaces = old if len(texts) == 1 else old[at : at + 1]
+        home = tx.job or tx.person or 0
+        if replaces:
+            repo = min(each["repo"] for each in replaces)
+            rows = itertools.chain.from_iterable(rows_of(tx, each) for each in replaces)
+            nodes = load(tx, (row.nodo for row in rows)).values()
+            keepers = [node.id for node in nodes if node.tipo in ("recurso", "procedimiento")]
+        else:
+            repo = learning_repo(tx, checkout)
+            keepers = keepers_of(tx, tx.job) if tx.job else []
+        claim = Claim("leccion", text, repo="" if for_team else repo)
+        drafts.append(Draft(claim, [home] if for_team or not keepers else keepers, about, replaces))
+    return drafts
+
+
+def note_lesson(tx: Tx, node: Node, draft: Draft, contradicts: Lesson | None) -> Noted:
+    """For `anotar`: a lesson on one node, which may have a source, a period or a declared rival."""
+    rival = None
+    for old in present([*draft.replaces, contradicts]):
+        require_standing(tx, old)
+        row = first_of(row for row in rows_of(tx, old) if row.nodo == node.id)
+        if row is None:
+            message = f"#{old['id']} is not a line of leccion of {node.nombre}."
+            raise BadInput(
+                message, f"{suggest('ver', node.ref)} shows its facts with their numbers."
+            )
+        rival = row if old is contradicts else None
+    claim = draft.claim._replace(apart_from=[old["id"] for old in draft.replaces])
+    noted = assert_fact(tx, node, claim, None, rival)
+    for old in draft.replaces:
+        for other in {row.nodo for row in rows_of(tx, old)} - {node.id}:
+            store_claim(tx, other, claim)
+    stored = finish_lesson(tx, noted["id"], draft)
+    compare_what_is_new(tx)
+    for old in draft.replaces:
+        noted["hermanos"] = []
+        if old["id"] in stored.replaced:
+            noted["reemplaza"].append(old["id"])
+            noted["reemplazados"].append(
+                Replaced(
+                    id=old["id"], predicado="leccion", aspecto=old["aspecto"], valor=old["texto"]
+                )
+            )
+    return {**noted, "leccion": as_learned(tx, [stored])[0]}
+
+
+def as_listed(tx: Tx, lessons: Iterable[Lesson]) -> list[Listed]:
+    by_number = {lesson["id"]: lesson for lesson in lessons}
+    counts = heeding_of(tx, by_number)
+    return [
+        {**lesson, **counts[number], "vuelve_con": what_brings_back(lesson)}
+        for number, lesson in by_number.items()
+    ]
+
+
+LESSON_STATES = {
+    "vigente": STANDS,
+    "archivado": f"{HOLDS} AND NOT {NOT_ARCHIVED}",
+    "retirado": f"NOT EXISTS (SELECT 1 FROM dato r WHERE r.leccion = d.leccion AND {HOLDS})",
+}
+
+
+def list_lessons(
+    tx: Tx, repo: str | None, since: datetime | None, state: str, limit: int
+) -> LessonListing:
+    """Newest first. With a repository, its own and everyone's."""
+    rows = "dato d" if state == "retirado" else "dato r"
+    own = rows[-1]
+    where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state]}"
+    if since:
+        where += f" AND {own}.alta > {change_before(tx, since)}"
+    ask = f"""SELECT {own}.leccion, MAX({own}.repo IN ('', %s)) FROM {rows} WHERE {where}
+        GROUP BY {own}.leccion ORDER BY 1 DESC"""
+    found = tx.tuples(ask, repo or "")
+    numbers = [number for number, is_at_home in found if is_at_home or not repo]
+    return {
+        "lecciones": as_listed(tx, load_lessons(tx, up_to(limit, numbers)).values()),
+        "total": len(numbers),
+        "otros_repositorios": len(found) - len(numbers),
+    }
+
+
+def use_of(lesson: Listed) -> str:
+    """What brings it back, and what agents did when it came."""
+    text = f"Comes back on {some(lesson['vuelve_con'], 4) or 'a like title'}."
+    if lesson["paradas"]:
+        text += f" Stopped {plural(lesson['paradas'], 'call')}:"
+        text += f" {lesson['atendida']} heeded, {lesson['ignorada']} passed over."
+    return text
+
+
+def show_lesson_list(result: LessonListing) -> Iterator[str]:
+    lessons = result["lecciones"]
+    numbers = {lesson["id"] for lesson in lessons}
+    for lesson in lessons:
+        notes = [lesson["repositorio"] or "everyone's", learned_by(lesson)]
+        yield from lesson_lines(lesson, notes, numbers, size=300)
+        yield Aside(f"    {use_of(lesson)}")
+    yield from left_out(result["total"] - len(lessons))
+    yield HOW_TO_ANSWER if lessons else 'No such lesson. `telar leccion "…"` writes one.'
+    if result["otros_repositorios"]:
+        others = plural(result["otros_repositorios"], "lesson")
+        yield Aside(f"Left out: {others} of other repositories; --todo shows all.")
+
+
+def show_noted(result: Noted) -> Iterator[str]:
+    if result["leccion"] and not result["contradice"]:
+        return show_learned(result["leccion"])
+    return show_assertion(result)
+
+
+def retraction_lines(result: Judgement) -> Iterator[str]:
+    if "objetada" in result:
+        yield f"Disputed #{result['id']}: only {result['objetada']} can withdraw it."
+        yield "  Your objection is shown with it, and is in the inbox."
+    elif "restaurada" in result:
+        yield f"#{result['id']} stands again."
+    else:
+        yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
+    for value in result["valores"][-10:]:
+        yield f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
+
+
+def each_judgement(view: View[Judgement]) -> View[Judgement | Judgements]:
+    def lines(result: Judgement | Judgements) -> Iterator[str]:
+        for judgement in cast(Judgements, result).get("datos") or [cast(Judgement, result)]:
+            yield from view(judgement)
+
     return lines
+
+
+def judge_each(
+    tx: Tx,
+    numbers: Sequence[int],
+    on_lesson: Callable[[Tx, Lesson], Judgement],
+    on_fact: Callable[[Tx, int], Judgement],
+) -> list[Judgement]:
+    """Two rows of one lesson count as one."""
+    done: dict[int, Judgement] = {}
+    for number in numbers:
+        lesson = lesson_numbered(tx, number)
+        if lesson and lesson["id"] not in done:
+            done[lesson["id"]] = on_lesson(tx, lesson)
+        elif not lesson and number not in done:
+            done[number] = on_fact(tx, number)
+    return list(done.values())
+
+
+WHEN = opt(
+    "The lesson is about this command: agents get it before they run it. Repeatable.",
+    Kind("COMMAND", valid_title),
+)
+ABOUT = opt(
+    "The lesson is about this file: agents get it before they edit it. Repeatable.", TRACKED
+)
+
+
+@command("leccion", DAY, GUARDED, show_learned, unless=lambda tx, **_: closed_lately(tx))
+def cmd_leccion(
+    call: GuardedCall,
+    texto: str = arg(TEXT),
+    cuando: tuple[str, ...] = WHEN,
+    fichero: tuple[File, ...] = ABOUT,
+    reemplaza: tuple[int, ...] = opt("It corrects this lesson. Repeatable.", FACT),
+    equipo: bool = opt("It holds in every repository, and not only in this one."),
+) -> Learned:
+    """Write down what bit you, for the next agent.
+
+    Quote the command, the file or the error: whoever meets it next is told in time. It needs a job,
+    one that you closed in the last hour, or --como.
+
+    $ telar leccion "Use shopctl migrate FILE --online, or the table locks"
+    $ telar leccion "A new key goes only in config/settings.toml" --reemplaza 32
+    """
+
+    def work(tx: Tx) -> Learned:
+        about = triggers(tx, cuando, fichero, is_lesson=True)
+        if equipo:
+            about = [trace._replace(repo="") for trace in about]
+        [draft] = drafts_of(tx, [texto], checkout, about, reemplaza, equipo)
+        stored = learn(tx, draft)
+        return later(lambda tx: as_learned(tx, [stored])[0])
+
+    checkout = call.around.checkout()
+    lesson = call.transact(work)
+    settle_learned(call, [lesson])
+    return lesson
+
+
+def own_new_fact(tx: Tx, nodo: str, predicado: str, reemplaza: int | None, **_: object) -> bool:
+    if token(predicado) in ("leccion", "lesson") and closed_lately(tx):
+        return True
+    return own_new_node(tx, nodo) if reemplaza is None else own_new_record(tx, "dato", reemplaza)
+
+
+@command("anotar", RECORD, GUARDED, show_noted, unless=own_new_fact)
+def cmd_anotar(
+    call: GuardedCall,
+    nodo: str = arg(ANY_NODE),
+    predicado: str = arg(WORD),
+    valor: str = arg(TEXT),
+    aspecto: str | None = ASPECT,
+    desde: str | None = opt("From when it holds.  [default: now]", DATE),
+    hasta: str | None = opt("Until when it holds.", DATE),
+    fuente: str | None = opt("The stored source that says so.", NAME),
+    cita: str | None = opt("Its words there, which telar checks.", TEXT),
+    reemplaza: int | None = opt("It supersedes this fact.", FACT),
+    contradice: int | None = opt(
+        "It disagrees with this fact, and you cannot tell which is true.", FACT
+    ),
+    cuando: tuple[str, ...] = WHEN,
+    fichero: tuple[File, ...] = ABOUT,
+) -> Noted:
+    """Note a fact about something, or a lesson on it.
+
+    PREDICADO is acceso, uso, estado, contacto, leccion, or one that the team added. A different
+    value for a slot that already has one is exit 4, unless you say how the two relate.
+
+    $ telar anotar web1 acceso "ssh -p 2222 ops@web1" --reemplaza 7
+    """
+
+    def work(tx: Tx) -> Noted:
+        replaced = None if reemplaza is None else get_fact(tx, reemplaza)
+        contradicted = None if contradice is None else get_fact(tx, contradice)
+        old = replaced or contradicted
+        predicate, aspect = slot_words(vocabulary(tx), predicado, aspecto)
+        if old and aspecto is None:
+            aspect = old.aspecto
+        start, end = fact_period(tx, desde, hasta)
+        source = None if fuente is None else find_source(tx, fuente)
+        claim = Claim(predicate, valor, aspect, start, end, source, cita)
+        node = find(tx, nodo)
+        about = triggers(tx, cuando, fichero, is_lesson=predicate == "leccion")
+        if predicate != "leccion":
+            return {**assert_fact(tx, node, claim, replaced, contradicted), "leccion": None}
+        lesson = required_lesson(tx, old.id) if old else None
+        claim = claim._replace(repo=lesson["repo"] if lesson else learning_repo(tx, checkout))
+        draft = Draft(claim, [node.id], about, present([lesson]) if replaced else ())
+        return note_lesson(tx, node, draft, lesson if contradicted else None)
+
+    if reemplaza is not None and contradice is not None:
+        raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
+    checkout = call.around.checkout()
+    noted = call.transact(work)
+    settle_learned(call, present([noted["leccion"]]))
+    return noted
+
+
+def lessons_just_after_closing(tx: Tx, n: Sequence[int], **_: object) -> bool:
+    others = "SELECT 1 FROM dato WHERE id IN %s AND leccion IS NULL"
+    return not tx.value(others, n) and closed_lately(tx)
+
+
+def own_new_assertions(tx: Tx, n: Sequence[int], **_: object) -> bool:
+    return lessons_just_after_closing(tx, n) or all(own_new_record(tx, "dato", each) for each in n)
+
+
+@command("retractar", RECORD, GUARDED, each_judgement(retraction_lines), unless=own_new_assertions)
+def cmd_retractar(
+    tx: Tx,
+    n: tuple[int, ...] = arg(FACT, required=True),
+    motivo: str = opt("Why it was wrong.", REASON),
+    deshacer: bool = opt("Bring a withdrawn lesson back."),
+) -> Judgement | Judgements:
+    """Withdraw lessons or facts. What they had replaced does not come back.
+
+    A lesson that a person wrote or confirmed is only disputed: it stays, with your reason.
+
+    $ telar retractar 7 --motivo "That was the staging server"
+    """
+    if deshacer:
+        done = [restore_lesson(tx, required_lesson(tx, number)) for number in distinct(n)]
+    else:
+        done = judge_each(tx, n, withdraw_lesson, retract)
+    return done[0] if len(n) == 1 else Judgements(datos=done)
+
+
+@command(
+    "confirmar",
+    RECORD,
+    GUARDED,
+    each_judgement(says("#{id} is confirmed.")),
+    unless=lessons_just_after_closing,
+)
+def cmd_confirmar(
+    call: GuardedCall,
+    n: tuple[int, ...] = arg(FACT, required=True),
+    motivo: str | None = opt("How you know.", REASON),
+) -> Judgement | Judgements:
+    """Vouch for others' lessons or facts.
+
+    That protects a fact from agents. It protects a lesson only if a person does it.
+
+    $ telar confirmar 7 12 --motivo "Both held just now"
+    """
+
+    def work(tx: Tx) -> tuple[list[Judgement], list[Lesson]]:
+        done = judge_each(tx, n, confirm_lesson, confirm)
+        numbers = tx.column("SELECT leccion FROM dato WHERE id IN %s", n)
+        return done, list(load_lessons(tx, present(numbers)).values())
+
+    done, lessons = call.transact(work)
+    anchor_lessons(call, lessons)
+    return done[0] if len(n) == 1 else Judgements(datos=done)
+
+
+@command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
+def cmd_resolver(
+    tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", REASON)
+) -> Judgement:
+    """Pick the true side of a contradiction. A person's act.
+
+    Of a lesson, it overrules those that oppose, cite, dispute or nearly repeat it.
+
+    $ telar resolver 7 --como ana --motivo "I changed the port myself"
+    """
+    return judge_each(tx, [n], pick_lesson, pick)[0]
+
+
+# --- Failures that keep coming back ---
+# Nobody writes these down, so telar counts them: in one repository, on one machine.
+
+FailureState = Literal["visto", "repetido", "curado", "descartado"]
+RECURRING = ((3, 5), (5, 20))  # an error recurs if it has met so many of the last so many jobs
+MOST_FAILURES = 3  # in a briefing
+TRIES_WATCHED = 3  # calls after a failure, among which one may be what worked in its place
+FAILURE_TEXT = 200  # characters that are kept of an error, and of a command
+
+
+class Recurring(TypedDict):
+    id: int
+    error: str
+    orden: str
+    despues: str | None
+    trabajos: int
+    repositorio: str | None
+    maquina: str
+    fecha: datetime
+
+
+class Meeting(TypedDict):
+    """One job's meeting with an error."""
+
+    trabajo: int
+    reserva: int
+    orden: str
+    cuenta: bool  # not yet, for what may be the agent's own slip
+    quedan: int  # how many more of its calls are watched
+
+
+class FailureStory(TypedDict):
+    """What column fallo.cuerpo holds."""
+
+    error: str
+    orden: str
+    forma: str
+    trabajos: int
+    encuentros: list[Meeting]  # the latest
+    arreglos: dict[str, tuple[int, str]]  # by its form, the votes for what worked, and an example
+    pases: list[int]  # the jobs in which its form has passed since it was last met
+
+
+class KnownFailure(NamedTuple):
+    numero: int
+    repo: str
+    maquina: str
+    clave: str
+    estado: FailureState
+    fecha: datetime
+    cuerpo: FailureStory
+
+
+def failure_pattern(name: str) -> str:
+    return "|".join(word_tables("failures")[name])
+
+
+def error_in(output: str, has_failed: bool) -> str | None:
+    """The line of an output that says what went wrong, without the place that opens it.
+
+    There is none in a test's or a linter's report. If the call is not known to have failed, only a
+    line that is surely an error counts.
+    """
+    lines = present(line.strip()[:1000] for line in output[-4000:].splitlines())[-15:]
+    if any(re.search(failure_pattern("reports"), line) for line in lines):
+        return None
+    lines = [line for line in lines if not re.search(failure_pattern("wrapping"), line)]
+    signs = failure_pattern("likely" if has_failed else "sure")
+    errors = [line for line in (lines if has_failed else lines[-3:]) if re.search(signs, line)]
+    if has_failed and not errors and len(lines) <= 2:
+        errors = lines
+    error = re.sub(failure_pattern("places"), "", errors[-1]) if errors else ""
+    return error if len(error) >= 12 else None
+
+
+def error_key(error: str) -> str:
+    return digest(re.sub(r"\d+", "0", squeeze(error))[:FAILURE_TEXT])
+
+
+def command_form(argv: Argv) -> str:
+    """What calls of one kind share: `pytest`, `python -m pytest`, `npm run lint` or `bin/test`."""
+    words = list(itertools.dropwhile(lambda word: re.match(r"\w+=", word), argv)) or [""]
+    program = program_of(words) if os.path.isabs(words[0]) else words[0].removeprefix("./")
+    if words[1:2] == ["-m"]:
+        return " ".join([program, *words[1:3]])
+    subcommand = list(itertools.takewhile(re.compile(r"[a-z][\w:-]*$").match, words[1:3]))
+    return " ".join(
+        [program, *(subcommand if subcommand[:1] and subcommand[0] in GROUPING else subcommand[:1])]
+    )
+
+
+def select_failures(tx: Tx, where: str, *values: object) -> list[KnownFailure]:
+    rows = tx.rows(f"SELECT {', '.join(KnownFailure._fields)} FROM fallo WHERE {where}", *values)
+    return [KnownFailure(**row | {"cuerpo": json.loads(row["cuerpo"])}) for row in rows]
+
+
+def as_recurring(tx: Tx, failure: KnownFailure) -> Recurring:
+    story = failure.cuerpo
+    votes, fix = max(story["arreglos"].values(), default=(0, ""))
+    return {
+        "id": failure.numero,
+        "error": story["error"],
+        "orden": story["orden"],
+        "despues": fix if votes >= 2 else None,
+        "trabajos": story["trabajos"],
+        "repositorio": repositories(tx)[failure.repo].name if failure.repo else None,
+        "maquina": failure.maquina,
+        "fecha": failure.fecha,
+    }
+
+
+def recurring_here(tx: Tx, repo: str) -> list[Recurring]:
+    """Those that have met the most jobs."""
+    here = "repo = %s AND maquina = %s AND estado = 'repetido' ORDER BY fecha DESC LIMIT 20"
+    found = [as_recurring(tx, each) for each in select_failures(tx, here, repo, machine_name())]
+    return sorted(found, key=lambda failure: -failure["trabajos"])[:MOST_FAILURES]
+
+
+class ShellResult(NamedTuple):
+    """A shell call that has ended."""
+
+    commands: Sequence[Argv]  # those of it that act
+    error: str | None
+    passed: bool
+
+    def culprit(self) -> Argv:
+        """The command that the error names, or else the last."""
+        words = set(words_of(self.error or ""))
+        named_ones = [
+            argv for argv in self.commands if words & set(words_of(command_form(argv))[-1:])
+        ]
+        return (named_ones or list(self.commands))[-1]
+
+
+def is_stand_in(failed: str, argv: Argv) -> bool:
+    """Whether a command looks like another way to do what failed: the same operand, or a like name."""
+    words = failed.split()
+    shared = {word for word in words[1:] if not word.startswith("-") or word == "-"} & set(argv[1:])
+    names = [name for name in words_of(command_form(argv)) if len(name) > 3]
+    others = [name for name in words_of(command_form(words)) if len(name) > 3]
+    return bool(shared) or any(
+        a != b and (a in b or b in a) for a, b in itertools.product(names, others)
+    )
+
+
+class FailureCount:
+    """Takes in how one shell call ended. It only makes notes, so it needs no lock."""
+
+    def __init__(self, tx: Tx, lease: Lease, repo: str, result: ShellResult) -> None:
+        self.tx = tx
+        self.lease = lease
+        self.repo = repo
+        self.result = result
+        # It is cut with no mark, so that it is still a piece of what was printed.
+        self.error = captured(tx, result.error)[:FAILURE_TEXT] if result.error else None
+
+    def _line(self, argv: Argv) -> str:
+        import shlex
+
+        return clip(captured(self.tx, shlex.join(argv)), FAILURE_TEXT)
+
+    def _save(self, failure: KnownFailure) -> None:
+        row = (failure.estado, failure.fecha, compact(failure.cuerpo))
+        if failure.numero:
+            update = "UPDATE fallo SET estado = %s, fecha = %s, cuerpo = %s WHERE numero = %s"
+            self.tx.note(f"{update} AND estado <> 'descartado'", *row, failure.numero)
+        else:
+            insert = (
+                "INSERT IGNORE INTO fallo (repo, maquina, clave, estado, fecha, cuerpo) VALUES %s"
+            )
+            self.tx.note(insert, (failure.repo, failure.maquina, failure.clave, *row))
+
+    def _own_meeting(self, story: FailureStory) -> Meeting | None:
+        return first_of(each for each in story["encuentros"] if each["trabajo"] == self.lease.nodo)
+
+    def _counted(self, failure: KnownFailure, meeting: Meeting) -> KnownFailure:
+        """With this job among those that met it. One that was cured recurs as soon as it is back."""
+        story = failure.cuerpo
+        story["trabajos"] += not meeting["cuenta"]
+        meeting["cuenta"] = True
+        leases = {each["reserva"] for each in story["encuentros"] if each["cuenta"]}
+        if failure.estado == "visto" and len(leases) >= RECURRING[0][0]:
+            ask = """SELECT reserva FROM lugar FORCE INDEX (por_repo)
+                WHERE repo = %s AND clase = 'inicio'
+                AND JSON_UNQUOTE(JSON_EXTRACT(cuerpo, '$.maquina')) = %s ORDER BY id DESC LIMIT 20"""
+            recent = distinct([self.lease.id, *self.tx.column(ask, self.repo, machine_name())])
+            if not any(len(leases & set(recent[:last])) >= least for least, last in RECURRING):
+                return failure
+        elif failure.estado == "visto":
+            return failure
+        return failure._replace(estado="repetido")
+
+    def _met(self, error: str, known: KnownFailure | None) -> KnownFailure:
+        argv = self.result.culprit()
+        line = self._line(argv)
+        story = FailureStory(
+            error=error, orden=line, forma="", trabajos=0, encuentros=[], arreglos={}, pases=[]
+        )
+        new = KnownFailure(
+            0, self.repo, machine_name(), error_key(error), "visto", self.tx.now, story
+        )
+        failure = (known or new)._replace(fecha=self.tx.now)
+        story = failure.cuerpo
+        story |= {"error": error, "orden": line, "forma": command_form(line.split()), "pases": []}
+        meeting = self._own_meeting(story)
+        if meeting is None:
+            meeting = Meeting(
+                trabajo=self.lease.nodo, reserva=self.lease.id, orden="", cuenta=False, quedan=0
+            )
+            story["encuentros"] = [*story["encuentros"][-9:], meeting]
+        meeting |= {"orden": line, "quedan": TRIES_WATCHED}
+        may_be_slip = re.search(failure_pattern("slips"), error) and failure.estado != "repetido"
+        return failure if may_be_slip else self._counted(failure, meeting)
+
+    def _is_cured_by(self, story: FailureStory, line: str, meeting: Meeting | None) -> bool:
+        """A missing tool is there if it runs at all. For another error, it takes that very command,
+        or a few jobs in which commands of its form passed."""
+        if command_form(line.split()) != story["forma"]:
+            return False
+        if not meeting and self.lease.nodo not in story["pases"]:
+            story["pases"] = [*story["pases"][-2:], self.lease.nodo]
+        is_missing_tool = story["forma"].split()[-1].rpartition("/")[2] in story["error"]
+        same_line = line in (story["orden"], meeting and meeting["orden"])
+        return same_line or is_missing_tool or len(story["pases"]) >= 3
+
+    def _passed(self, failure: KnownFailure) -> KnownFailure:
+        story = failure.cuerpo
+        meeting = self._own_meeting(story)
+        lines = list(map(self._line, self.result.commands))
+        if any(self._is_cured_by(story, line, meeting) for line in lines):
+            if meeting and failure.estado == "visto":  # so it was this job's own doing
+                story["trabajos"] -= meeting["cuenta"]
+                story["encuentros"].remove(meeting)
+            return failure._replace(
+                estado="curado" if failure.estado == "repetido" else failure.estado
+            )
+        if not meeting or not meeting["quedan"]:
+            return failure
+        others = [line for line in lines if command_form(line.split()) != story["forma"]]
+        alike = [line for line in others if is_stand_in(meeting["orden"], line.split())]
+        is_next = meeting["quedan"] == TRIES_WATCHED
+        meeting["quedan"] = 0 if alike else meeting["quedan"] - 1
+        for line in alike[-1:] or (others[-1:] if is_next else []):
+            form = command_form(line.split())
+            votes, _ = story["arreglos"].get(form, (0, ""))
+            story["arreglos"][form] = (votes + (2 if alike else 1), line)
+            story["arreglos"] = dict(
+                sorted(story["arreglos"].items(), key=lambda fix: -fix[1][0])[:5]
+            )
+        return self._counted(failure, meeting) if alike and failure.estado == "visto" else failure
+
+    def take_in(self) -> Recurring | None:
+        """Returns the error that the call has met, if that was already known to recur."""
+        tx = self.tx
+        here = "repo = %s AND maquina = %s"
+        if self.error:
+            key = error_key(self.error)
+            known = first_of(
+                select_failures(tx, f"{here} AND clave = %s", self.repo, machine_name(), key)
+            )
+            was_recurring = (
+                as_recurring(tx, known) if known and known.estado == "repetido" else None
+            )
+            self._save(self._met(self.error, known))
+            return was_recurring
+        watched = f"{here} AND (estado = 'repetido' OR (estado = 'visto' AND fecha > %s)) LIMIT 100"
+        since = tx.now - timedelta(hours=1)
+        for failure in select_failures(tx, watched, self.repo, machine_name(), since):
+            before = (failure.estado, compact(failure.cuerpo))
+            after = self._passed(failure)
+            if (after.estado, compact(after.cuerpo)) != before:
+                self._save(after)
+        return None
+
+
+class Failures(TypedDict):
+    fallos: list[Recurring]
+
+
+def recurring_failure(tx: Tx, number: int) -> Recurring:
+    failure = first_of(select_failures(tx, "numero = %s AND estado = 'repetido'", number))
+    if failure is None:
+        raise NotFound(f"There is no repeated failure {number}.", f"See {suggest('fallo listar')}.")
+    return as_recurring(tx, failure)
+
+
+def all_recurring(tx: Tx, repo: str | None) -> list[Recurring]:
+    where = "estado = 'repetido' AND (%s IS NULL OR repo = %s) ORDER BY fecha DESC LIMIT 200"
+    return [as_recurring(tx, failure) for failure in select_failures(tx, where, repo, repo)]
+
+
+def dismiss_failure(tx: Tx, number: int) -> Recurring:
+    failure = recurring_failure(tx, number)
+    tx.write("UPDATE fallo SET estado = 'descartado' WHERE numero = %s", number)
+    return failure
+
+
+def recurring_line(failure: Recurring) -> str:
+    line = f"`{failure['orden']}` has failed in {plural(failure['trabajos'], 'job')}"
+    line += f' with "{failure["error"]}".'
+    if failure["despues"]:
+        line += f" What then worked: `{failure['despues']}`."
+    return f"  fallo {failure['id']}: {line}"
+
+
+def show_failures(result: Failures) -> Iterator[str]:
+    places = grouped(result["fallos"], lambda each: (each["repositorio"], each["maquina"]))
+    for (repo, machine), failures in places.items():
+        yield Heading(f"In {repo or 'no repository'}, on {machine}")
+        yield from map(recurring_line, failures)
+    if not places:
+        yield "No failure keeps coming back."
+    else:
+        yield Aside(
+            "`telar fallo descartar N` dismisses one; `telar fallo guardar N` makes it a lesson."
+        )
+
+
+@command("fallo listar", LOOKING, READ, show_failures)
+def cmd_fallo_listar(call: GuardedCall, todo: bool = opt("Those of every repository.")) -> Failures:
+    """List the errors that job after job has met.
+
+    $ telar fallo listar
+    """
+    checkout = None if todo else call.around.checkout()
+    return call.transact(
+        lambda tx: Failures(fallos=all_recurring(tx, repository(tx, checkout).key or None))
+    )
+
+
+@command("fallo descartar", LOOKING, GUARDED, says("Failure {id} will not be told again."))
+def cmd_fallo_descartar(tx: Tx, n: int = arg(NUMBER)) -> Recurring:
+    """Dismiss a repeated failure, for good.
+
+    $ telar fallo descartar 3
+    """
+    return dismiss_failure(tx, n)
+
+
+@command("fallo guardar", LOOKING, GUARDED, show_learned)
+def cmd_fallo_guardar(
+    call: GuardedCall,
+    n: int = arg(NUMBER),
+    leccion: str | None = opt("In your own words.  [default: the failure as it is told]", TEXT),
+) -> Learned:
+    """Keep a repeated failure as a lesson of its repository.
+
+    The lesson stops that command, on every machine, until it is withdrawn.
+
+    $ telar fallo guardar 3 --leccion "pytest is not installed; use bin/test FILE"
+    """
+
+    def work(tx: Tx) -> Learned:
+        failure = dismiss_failure(tx, n)
+        [known] = select_failures(tx, "numero = %s", n)
+        form = known.cuerpo["forma"]
+        text = f'`{form}` failed on {failure["maquina"]} with "{failure["error"]}".'
+        if failure["despues"]:
+            text += f" Use `{failure['despues']}` instead."
+        claim = Claim("leccion", leccion or text, repo=known.repo)
+        stored = learn(tx, Draft(claim, [tx.job or tx.person or 0], [Trace("cuando", "", form)]))
+        return later(lambda tx: as_learned(tx, [stored])[0])
+
+    lesson = call.transact(work)
+    settle_learned(call, [lesson])
+    return lesson
 
 
 # --- Making and changing nodes ---
@@ -10121,7 +12772,7 @@ def _assert_given(tx: Tx, node: Node, given: Row) -> list[Assertion]:
     return noted
 
 
-def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
+def create_node(tx: Tx, kind: NodeType, title: str, options: Row, repo: str = "") -> Node:
     title = valid_title(title)
     given = given_fields(kind, options)
     if "nombre" in given:
@@ -10130,7 +12781,7 @@ def create_node(tx: Tx, kind: NodeType, title: str, options: Row) -> Node:
         name = made_name(title, kind, tx.next_id("nodo"), lambda name: name_taken(tx, name))
     body = edited_body(tx, kind, first_body(kind, given), given)
     wanted_links = link_targets(tx, given)  # first, or a missing one's near name could be this node
-    node = get(tx, store_node(tx, kind, name, title, body))
+    node = get(tx, store_node(tx, kind, name, title, body, repo=repo))
     if "encargo" in given:
         add_line(tx, node.id, "encargo", given["encargo"])
     if tx.job:
@@ -10153,9 +12804,9 @@ def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
     if node.tipo == "regla":
         created["general"] = node.cuerpo["general"]
     if node.tipo == "trabajo":
-        resources = of_type("recurso", named_in(tx, f"{node.titulo}\n{task or ''}"))
-        used = walk(tx, [node.id], out=SCOPE) if resources else set()
-        unused = [resource for resource in resources if resource.id not in used]
+        cited = named_in(tx, f"{node.titulo}\n{task or ''}")
+        used = walk(tx, [node.id], out=SCOPE) if cited else set()
+        unused = [other for other in cited if other.id not in used]
         created["mencionados"] = mentions(tx, node, unused, known=())
     return created
 
@@ -10256,8 +12907,9 @@ def show_created(result: Created) -> Iterator[str]:
         resource = mention["nombre"]
         if mention["reglas"]:
             resource += f", which brings {plural(len(mention['reglas']), 'rule')}"
+        verb = "use" if mention["tipo"] == "recurso" else "follow"
         yield Alert(
-            f"  It names {resource}, but does not use it. If it does: `{mention['remedio']}`"
+            f"  It names {resource}, but does not {verb} it. If it does: `{mention['remedio']}`"
         )
     if result.get("general"):
         yield Aside(
@@ -10366,7 +13018,13 @@ EDIT_FLAGS = {
 
 @command("nuevo", GRAPH, FREE, show_created, more=NODE_FLAGS)
 def cmd_nuevo(
-    call: GuardedCall, tipo: NodeType = arg(A_TYPE), titulo: str = arg(TEXT), **options: Any
+    call: GuardedCall,
+    tipo: NodeType = arg(A_TYPE),
+    titulo: str = arg(TEXT),
+    de_leccion: int | None = opt(
+        "regla: it takes this lesson's place, in its repository.", FACT, needs=GUARDED
+    ),
+    **options: Any,
 ) -> Created:
     """Make a job, resource, procedure, rule or person.
 
@@ -10378,10 +13036,18 @@ def cmd_nuevo(
     $ telar nuevo regla "No restarts before 18:00" --rige web1 --motivo "Shop hours"
     $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
     """
+    if de_leccion is not None and tipo != "regla":
+        raise BadInput("Only a rule is made of a lesson.", "Leave --de-leccion out.")
     checkout = call.around.checkout() if tipo == "trabajo" else None
 
     def work(tx: Tx) -> Created:
-        node = create_node(tx, tipo, titulo, options)
+        repo = repository(tx, checkout).key
+        if de_leccion is not None:
+            lesson = required_lesson(tx, de_leccion)
+            repo = lesson["repo"]
+            tx.reason = "it was made a rule"
+            withdraw_lesson(tx, lesson)
+        node = create_node(tx, tipo, titulo, options, repo)
         use_repository(tx, node, checkout)
         return describe_new(tx, node, options["encargo"])
 
@@ -10437,6 +13103,7 @@ class Visit(NamedTuple):
     reserva: int
     clase: PlaceType
     place: Place
+    repo: str = ""
 
 
 class Work(NamedTuple):
@@ -10509,8 +13176,11 @@ def store_place(
 
 
 def visits_of(tx: Tx, job: int) -> list[Visit]:
-    ask = "SELECT reserva, clase, cuerpo FROM lugar WHERE nodo = %s ORDER BY id"
-    return [Visit(lease, kind, json.loads(place)) for lease, kind, place in tx.tuples(ask, job)]
+    ask = "SELECT reserva, clase, cuerpo, repo FROM lugar WHERE nodo = %s ORDER BY id"
+    return [
+        Visit(lease, kind, json.loads(place), repo)
+        for lease, kind, place, repo in tx.tuples(ask, job)
+    ]
 
 
 def folder_of(place: Place) -> tuple[str, str]:
@@ -10924,7 +13594,13 @@ def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Reposit
         summary = f"The git repository {address}"
         options = {"nombre": name, "resumen": summary, "etiqueta": ["repositorio"]}
         node = create_node(tx, "recurso", title, options)
-    tx.open("repositorio", signo=digest(checkout.identifiers[0]), repo=known.key, nodo=node.id)
+    tx.open(
+        "repositorio",
+        signo=digest(checkout.identifiers[0]),
+        repo=known.key,
+        nodo=node.id,
+        nombre=None,
+    )
     return {**node.card(), "nuevo": True}
 
 
@@ -12217,7 +14893,7 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
     relation = {"recurso": "usa", "procedimiento": "sigue", "trabajo": "nace_de"}.get(about.tipo)
     if relation and about.estado != "retirado":
         options[relation] = [str(about.id)]
-    job = create_node(tx, "trabajo", clip(reminder["texto"], 200), options)
+    job = create_node(tx, "trabajo", clip(reminder["texto"], 200), options, about.repo)
     if about.tipo == "regla" and about.estado == "vigente" and not about.cuerpo["general"]:
         link(tx, about, "rige", job)
     mark(tx, job.id, "de_aviso", number)
@@ -12960,7 +15636,7 @@ class Selection:
     def __init__(
         self, tx: Tx, options: Row, checkout: Checkout | None = None, of_jobs: bool = True
     ) -> None:
-        """With a checkout of a registered repository, other repositories' jobs are not kept."""
+        """With a checkout, other repositories' jobs are not kept."""
         given = {name: listed(options.get(name)) for name in FILTERS if name != "todo"}
         self.is_asked = any(given.values())
         takes_default = of_jobs and not given["etiqueta"] and not options.get("todo")
@@ -12993,15 +15669,22 @@ class Selection:
 
     @staticmethod
     def _of_this_repository(tx: Tx, checkout: Checkout | None, used: Iterable[Node]) -> str:
-        """SQL that is false of the jobs that use only other repositories."""
-        own = repository(tx, checkout).resource
-        if not own:
+        """SQL that is false of the jobs that were made in, or use, only other repositories."""
+        key, own = repository(tx, checkout)
+        others = (
+            {repo: known for repo, known in repositories(tx).items() if repo != key} if key else {}
+        )
+        resources = present(known.resource for known in others.values())
+        if not others or any(node.id in resources for node in used):
             return "TRUE"
-        others = routes_to(tx, "(SELECT n.raiz FROM repositorio r JOIN nodo n ON n.id = r.nodo)")
-        ours = {own: others.pop(own, [own])}
-        if not others or any(node.id in others for node in used):
-            return "TRUE"
-        return f"(NOT {leads_to(others)} OR {leads_to(ours)})"
+        in_any = "SELECT id FROM nodo WHERE repo <> ''"
+        theirs = f"INSTR(n.rasgos, ',r') OR {has_trait([], in_any)}"
+        ours = has_trait([repo_trait(key)], f"{in_any} AND repo = '{key}'")
+        if resources or own:
+            routes = routes_to(tx, id_list(present([*resources, own])))
+            ours += f" OR {leads_to({own: routes.pop(own)})}" if own else ""
+            theirs += f" OR {leads_to(routes)}" if routes else ""
+        return f"(NOT ({theirs}) OR {ours})"
 
     def among(self, tx: Tx, nodes: Collection[int]) -> set[int]:
         """Those of these nodes that it keeps."""
@@ -13243,7 +15926,7 @@ def cmd_cola(call: GuardedCall, limite: int = rows_shown(20), **filters: Any) ->
     """Show the jobs that are free to take.
 
     They come by priority, due date, started before new, and oldest first; then what is due, held
-    or waiting. In a registered repository, others' are left out.
+    or waiting. In a checkout, other repositories' jobs are left out.
 
     $ telar cola --etiqueta ops --prioridad 1
     """
@@ -13255,6 +15938,7 @@ def cmd_cola(call: GuardedCall, limite: int = rows_shown(20), **filters: Any) ->
 
 EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
+MOST_NAMED = 40  # jobs that are shown because this one names them
 LINES_PER_EARLIER_JOB = 4
 FEW_LESSONS = 12  # a briefing has all the linked lessons, or the team's, if they are no more
 BEST_LESSONS = 8  # else it has this many of the linked ones
@@ -13289,15 +15973,16 @@ class Sharer(TypedDict):
 
 
 class Precedent(Written):
-    """A lesson, which also has the keys of a Value; or an earlier job's result or decision."""
+    """An earlier job's result or decision; a job that left neither; or a lesson, which also has
+    the keys of a Lesson."""
 
-    tipo: Literal["leccion", "resultado", "decision"]
+    tipo: Literal["leccion", "resultado", "decision", "trabajo"]
     trabajo: Node | None
     via: Route
     por: str  # the same, in words
     supuesto: bool  # a guess from likeness, where the rest come from links and names
-    sobre: NotRequired[list[str]]  # a lesson's nodes, and its copy on each
-    datos: NotRequired[list[int]]
+    nombrado: NotRequired[bool]  # this job names that one
+    ajena: NotRequired[bool]  # the lesson is another repository's
 
 
 class OwnLog(TypedDict):
@@ -13327,6 +16012,7 @@ class Briefing(OwnLog, Traces):
     compartidos: list[Sharer]
     antecedentes: list[Precedent]
     mas_antecedentes: bool
+    fallos_repetidos: list[Recurring]
     ahora: datetime
     completo: bool  # its text is not to be cut
     otros_repositorios: int  # the free jobs that a bare `reservar` passed over as theirs
@@ -13342,6 +16028,7 @@ class Why(NamedTuple):
 
     route: Route
     text: str
+    is_own: bool = False  # it is on what the job itself works with, or is a job that it names
 
     @property
     def is_guess(self) -> bool:
@@ -13403,7 +16090,11 @@ def _log_for_briefing(tx: Tx, scope: Scope) -> list[Line]:
     return list(map(as_line, tx.rows(ask, jobs=ids_of(scope.of("trabajo")), job=scope.job)))
 
 
-def _own_log(scope: Scope, lines: Sequence[Line]) -> OwnLog:
+def as_own_line(row: Row, old: Line) -> Line:
+    return cast(Line, row)
+
+
+def _own_log(tx: Tx, scope: Scope, lines: Sequence[Line]) -> OwnLog:
     by_type = grouped((line for line in lines if not line["auto"]), lambda line: line["tipo"])
     tasks: list[Line] = []
     texts = []
@@ -13417,7 +16108,7 @@ def _own_log(scope: Scope, lines: Sequence[Line]) -> OwnLog:
         "encargo": "\n\n".join(texts) or None,
         "encargos": tasks,
         "ultima_accion": first_of(reversed(by_type["accion"])),
-        "decisiones": by_type["decision"],
+        "decisiones": with_current(tx, by_type["decision"], as_own_line, newest_first=False),
         "resultados": by_type["resultado"],
         "relevos": [line for line in lines if line["auto"]],
     }
@@ -13437,8 +16128,7 @@ def _resources(
     tx: Tx, scope: Scope, operators: Mapping[int, list[Node]], values: list[Value]
 ) -> Iterator[Resource]:
     secrets = secret_names(tx, ids_of(scope.of("recurso")))
-    not_lessons = (value for value in values if value["predicado"] != "leccion")
-    facts = grouped(not_lessons, lambda value: value["nodo"])
+    facts = grouped(values, lambda value: value["nodo"])
     for node in scope.of("recurso"):
         yield {
             **summarised(tx, node),
@@ -13544,8 +16234,8 @@ def _fellow_users(tx: Tx, scope: Scope, ranking: Ranking) -> dict[int, str]:
     return reasons
 
 
-def _related_jobs(scope: Scope, cited: Sequence[Node], ranking: Ranking) -> dict[int, str]:
-    """Its parents, blockers and origins, and the jobs that it names; the closest first."""
+def _related_jobs(scope: Scope, ranking: Ranking) -> dict[int, str]:
+    """Its parents, blockers and origins; the closest first."""
     own = scope.of("trabajo")
     reasons = {parent.id: "this is part of it" for parent in own[1:]}
     for job in own:
@@ -13553,8 +16243,6 @@ def _related_jobs(scope: Scope, cited: Sequence[Node], ranking: Ranking) -> dict
             reasons[blocker.id] = "blocked this one"
         for origin in scope.linked(job.id, "nace_de"):
             reasons[origin.id] = "gave rise to this one"
-    for job in sorted(of_type("trabajo", cited), key=lambda job: not job.cerrado):
-        reasons.setdefault(job.id, "this job names it")
     return {job: reasons[job] for job in sorted(reasons, key=ranking.closeness, reverse=True)}
 
 
@@ -13568,30 +16256,74 @@ def _parts_of(tx: Tx, scope: Scope, jobs: list[int], ranking: Ranking) -> list[t
     return sorted(parts, key=lambda part: -ranking.closeness(part[0]))
 
 
+def _guessed_jobs(
+    tx: Tx, ranking: Ranking, known: set[int], repos: Collection[str]
+) -> dict[int, Why]:
+    """Another repository's job is guessed only if it is really alike, and says whose it is."""
+    ask = "SELECT id, repo FROM nodo WHERE id IN %s AND repo NOT IN %s"
+    likely = {*ranking.best, *ranking.strongest}
+    foreign = dict(tx.tuples(ask, likely, ["", *repos])) if likely and repos else {}
+    unwanted = known | {job for job in foreign if not ranking.is_really_alike(job)}
+    guessed = {}
+    for job in ranking.guesses(unwanted):
+        whose = (
+            f"; of the repository {repositories(tx)[foreign[job]].name}" if job in foreign else ""
+        )
+        guessed[job] = Why("parecido", ranking.reason(job) + whose)
+    return guessed
+
+
 def earlier_jobs(
-    tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking
+    tx: Tx, scope: Scope, cited: Sequence[Node], ranking: Ranking, repos: Collection[str]
 ) -> tuple[dict[int, Why], bool]:
     """Those that a briefing tells of, linked ones before guesses; and whether more are linked."""
-    reasons = _related_jobs(scope, cited, ranking)
+    reasons = _related_jobs(scope, ranking)
+    named_jobs = sorted(ids_of(of_type("trabajo", cited)), key=ranking.closeness, reverse=True)
+    chosen = {
+        job: Why("enlace", reasons.pop(job, "this job names it"), is_own=True)
+        for job in named_jobs[:MOST_NAMED]
+    }
     for job, reason in _fellow_users(tx, scope, ranking).items():
-        reasons.setdefault(job, reason)
-    reasons.pop(scope.job, None)
-    linked = dict(list(reasons.items())[:EARLIER_JOBS])
-    parts = _parts_of(tx, scope, list(linked), ranking)
-    linked.update(parts[:EARLIER_JOBS])
-    chosen = {job: Why("enlace", reason) for job, reason in linked.items()}
-    for job in ranking.guesses({*linked, *scope.through}):
-        chosen[job] = Why("parecido", ranking.reason(job))
-    return chosen, max(len(reasons), len(parts)) > EARLIER_JOBS
+        if job not in chosen and job != scope.job:
+            reasons.setdefault(job, reason)
+    for job, reason in list(reasons.items())[:EARLIER_JOBS]:
+        chosen[job] = Why("enlace", reason)
+    parts = _parts_of(tx, scope, list(chosen), ranking)
+    chosen |= {job: Why("enlace", reason) for job, reason in parts[:EARLIER_JOBS]}
+    chosen |= _guessed_jobs(tx, ranking, {*chosen, *scope.through}, repos)
+    return chosen, max(len(reasons), len(parts)) > EARLIER_JOBS or len(named_jobs) > MOST_NAMED
+
+
+def _bare_entry(job: Node) -> Row:
+    """For a job that this one names, and that has left no result or decision."""
+    text = f"It is {english(state_of(job.card()))}, and has left no result."
+    return {
+        "id": job.id,
+        "tipo": "trabajo",
+        "texto": text,
+        "fecha": job.creado,
+        "sesion": job.autor,
+    }
 
 
 def _job_entries(
     tx: Tx, jobs: Mapping[int, Why], nodes: Mapping[int, Node]
 ) -> tuple[list[Precedent], bool]:
     """Each job's last result and decisions; and whether a linked one has more decisions."""
+
+    def in_its_place(current: Row, old: Precedent) -> Precedent:
+        return cast(Precedent, current | {"trabajo": get(tx, current["nodo"])} | fields_of(old))
+
+    def fields_of(entry: Precedent) -> Row:
+        return {
+            "via": entry["via"],
+            "por": f"it superseded L{entry['id']}",
+            "supuesto": entry["supuesto"],
+        }
+
     ask = f"""SELECT * FROM (
         SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
-            {person_behind("r.alta")},
+            {person_behind("r.alta")}, {SUCCESSOR},
             ROW_NUMBER() OVER (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto
         FROM linea r WHERE r.nodo IN %s AND r.tipo IN {OUTCOME_LINES}
     ) x WHERE puesto <= IF(tipo = 'decision', {LINES_PER_EARLIER_JOB + 1}, 1)
@@ -13601,151 +16333,179 @@ def _job_entries(
     has_more = False
     for job, why in jobs.items():
         most = 1 if why.is_guess else LINES_PER_EARLIER_JOB
-        for line in lines[job]:
-            if line.pop("puesto") <= most:
-                entries.append(line | {"trabajo": nodes[job]} | why.as_fields())
+        for line in lines[job] or ([_bare_entry(nodes[job])] if why.is_own else []):
+            if line.pop("puesto", 0) <= most:
+                entries.append(
+                    line | {"trabajo": nodes[job], "nombrado": why.is_own} | why.as_fields()
+                )
             elif not why.is_guess:
                 has_more = True
-    return entries, has_more
+    return with_current(tx, entries, in_its_place), has_more
 
 
 # --- The briefing: choosing lessons ---
 
 
 class Outline(NamedTuple):
-    """What is read of a lesson to choose it, which is not yet its text."""
+    """What is read of a row of a lesson to choose it, which is not yet its text."""
 
-    id: int
+    lesson: int
     node: int
     job: int | None  # in which it was learned
-    text_mark: str  # the same for its copies on other nodes
+    repo: str
 
 
 class Candidate(NamedTuple):
     """A lesson that may go into a briefing."""
 
+    lesson: int
     why: Why
     fit: float
-    ids: list[int]  # of its copies
+
+
+NEWEST_ON_A_NODE = 40  # rows of lessons that are looked at, beside those that are alike
 
 
 def _outlines(
-    tx: Tx, nodes: Collection[int], jobs: Collection[int], ids: Collection[int]
+    tx: Tx, nodes: Collection[int], jobs: Collection[int], lessons: Collection[int]
 ) -> list[Outline]:
-    """Of the latest lessons on these nodes, those from these jobs, and these; newest first."""
-    on_nodes = f"""SELECT r.id, r.nodo, CRC32(r.valor) AS huella {owned("dato")}
-        AND r.predicado = 'leccion' AND r.baja IS NULL ORDER BY r.id DESC LIMIT 2000"""
-    wanted = f"""(SELECT MAX(id) AS id FROM ({on_nodes}) x GROUP BY nodo, huella
-            ORDER BY 1 DESC LIMIT {20 * len(nodes)})
-        UNION SELECT r.id FROM cambio c FORCE INDEX (por_trabajo)
-            STRAIGHT_JOIN dato r ON r.alta = c.id WHERE c.trabajo IN %s
-        UNION SELECT id FROM dato WHERE id IN %s"""
-    ask = f"""SELECT r.id, n.raiz AS node, IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job,
-            CONCAT(CRC32(r.valor), ' ', LENGTH(r.valor)) AS text_mark
+    """Of the latest lessons on each of these nodes, those from these jobs, and these; newest first."""
+    on_each = [
+        f"""(SELECT id FROM dato FORCE INDEX (por_nodo)
+            WHERE nodo = {node} AND predicado = 'leccion' AND baja IS NULL
+            ORDER BY id DESC LIMIT {NEWEST_ON_A_NODE})"""
+        for node in itertools.islice(nodes, MOST_SHARED)
+    ]
+    on_others = f"""(SELECT r.id {owned("dato")} AND (n.id <> n.raiz OR n.tipo = 'trabajo')
+        AND r.predicado = 'leccion' ORDER BY r.id DESC LIMIT 500)"""
+    from_jobs = """SELECT r.id FROM cambio c FORCE INDEX (por_trabajo)
+        STRAIGHT_JOIN dato r ON r.alta = c.id WHERE c.trabajo IN %s"""
+    wanted = " UNION ".join(
+        [*on_each, on_others, from_jobs, "SELECT id FROM dato WHERE leccion IN %s"]
+    )
+    ask = f"""SELECT r.leccion AS lesson, n.raiz AS node, r.repo,
+            IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job
         FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
         STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
-        WHERE r.predicado = 'leccion' AND r.baja IS NULL
-        AND (n.estado <> 'retirado' OR n.raiz IN %s)
-        AND NOT EXISTS (SELECT 1 FROM juicio j
-            WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde <= %s)
+        WHERE r.leccion IS NOT NULL AND {STANDS} AND (n.estado <> 'retirado' OR n.raiz IN %s)
         ORDER BY r.id DESC"""
-    return tx.select(Outline, ask, [*nodes, *jobs], jobs, ids, nodes, tx.now)
+    return tx.select(Outline, ask, [*nodes, *jobs], jobs, lessons, nodes)
 
 
 class LessonChoice:
-    """Which lessons a briefing has: the linked ones, then a few guesses, then the team's."""
+    """Which lessons a briefing has: the linked ones, then a few guesses, then the general ones."""
 
     def __init__(
-        self, tx: Tx, near_nodes: Mapping[int, Why], jobs: Mapping[int, Why], ranked: Rankings
+        self,
+        tx: Tx,
+        near_nodes: Mapping[int, Why],
+        jobs: Mapping[int, Why],
+        ranked: Rankings,
+        at_home: Reach,
     ) -> None:
         """Lessons on `near_nodes` are linked, and those from `jobs` are as sure as their job."""
         self.near_nodes = near_nodes
         self.jobs = jobs
         self.ranking = ranked.lessons
-        # Copies and withdrawn ones count too, so a long list may still be of few lessons.
-        self.knows_team = len(ranked.of_team) <= 200
-        of_team = set(ranked.of_team) if self.knows_team else set()
+        self.at_home = at_home
+        # Withdrawn ones count too, so a long list may still be of few lessons.
+        self.knows_general = len(ranked.general) <= 200
+        general = set(ranked.general) if self.knows_general else set()
         self.linked: list[Candidate] = []
         self.guessed: list[Candidate] = []
-        self.of_team: list[Candidate] = []
-        outlines = _outlines(tx, near_nodes, jobs, {*self.ranking.best, *of_team})
-        for copies in grouped(outlines, lambda outline: outline.text_mark).values():
-            self._consider(copies, is_of_team=any(copy.id in of_team for copy in copies))
-        for candidates_of_a_kind in (self.linked, self.guessed, self.of_team):
+        self.general: list[Candidate] = []
+        self.foreign: set[int] = set()
+        outlines = _outlines(tx, near_nodes, jobs, {*self.ranking.best, *general})
+        for lesson, rows in grouped(outlines, lambda outline: outline.lesson).items():
+            self._consider(lesson, rows, is_general=lesson in general)
+        for candidates_of_a_kind in (self.linked, self.guessed, self.general):
             candidates_of_a_kind.sort(key=lambda candidate: -candidate.fit)
 
-    def _why(self, copies: Sequence[Outline], fittest: int) -> Why | None:
+    def _is_at_home(self, row: Outline) -> bool:
+        return row.repo in ("", *self.at_home.repos) or row.node in self.at_home.nodes
+
+    def _why(self, lesson: int, rows: Sequence[Outline]) -> Why | None:
         """The surest reason to show a lesson, if there is any."""
-        for copy in copies:
-            if copy.node in self.near_nodes:
-                return self.near_nodes[copy.node]
-        its_job = first_of(present(self.jobs.get(copy.job or 0) for copy in copies))
+        kept_near = present(self.near_nodes.get(row.node) for row in rows)
+        if kept_near:
+            return max(kept_near, key=lambda why: why.is_own)
+        its_job = first_of(present(self.jobs.get(row.job or 0) for row in rows))
         if its_job and not its_job.is_guess:
             return Why("enlace", f"its job: {its_job.text}")
-        if self.ranking.fit(fittest) and self.ranking.is_alike(fittest):
-            return Why("parecido", self.ranking.reason(fittest))
+        if self.ranking.fit(lesson) and self.ranking.is_alike(lesson):
+            return Why("parecido", self.ranking.reason(lesson))
         return its_job and Why("parecido", f"its job {its_job.text}")
 
-    def _consider(self, copies: Sequence[Outline], is_of_team: bool) -> None:
-        fittest = max((copy.id for copy in copies), key=self.ranking.fit)
-        fit = self.ranking.fit(fittest)
-        kept_near = [copy for copy in copies if copy.node in self.near_nodes]
-        ids = [copy.id for copy in kept_near or copies][:20]
-        why = self._why(copies, fittest)
-        if why:
+    def _consider(self, lesson: int, rows: Sequence[Outline], is_general: bool) -> None:
+        fit = self.ranking.fit(lesson)
+        own_rows = list(filter(self._is_at_home, rows))
+        if not own_rows:
+            if fit and self.ranking.is_really_alike(lesson):
+                self.foreign.add(lesson)
+                self.guessed.append(
+                    Candidate(lesson, Why("parecido", self.ranking.reason(lesson)), fit / 2)
+                )
+            return
+        if why := self._why(lesson, own_rows):
             group = self.guessed if why.is_guess else self.linked
-            group.append(Candidate(why, fit, ids))
-        if is_of_team:
-            self.of_team.append(Candidate(Why("equipo", "the whole team's"), fit, ids))
+            group.append(Candidate(lesson, why, fit))
+        if is_general:
+            whose = "this repository's" if all(row.repo for row in own_rows) else "the whole team's"
+            self.general.append(Candidate(lesson, Why("equipo", whose), fit))
 
     def chosen(self) -> tuple[dict[int, Why], bool]:
-        """The facts to show, best first; and whether any linked one, or the team's, is left out."""
-        linked = self.linked if len(self.linked) <= FEW_LESSONS else self.linked[:BEST_LESSONS]
-        of_team = self.of_team if len(self.of_team) <= FEW_LESSONS else []
+        """The lessons to show, best first; and whether any linked or general one is left out."""
+        own = [candidate for candidate in self.linked if candidate.why.is_own]
+        others = [candidate for candidate in self.linked if not candidate.why.is_own]
+        if len(own) > FEW_LESSONS:
+            del own[BEST_LESSONS:]
+        if len(own) + len(others) > FEW_LESSONS:
+            del others[max(3, BEST_LESSONS - len(own)) :]
+        general = self.general if len(self.general) <= FEW_LESSONS else []
         chosen: dict[int, Why] = {}
-        for candidate in linked + self.guessed[:GUESSED_LESSONS] + of_team:
-            for fact in candidate.ids:
-                chosen.setdefault(fact, candidate.why)
-        has_team = self.knows_team and all(lesson.ids[0] in chosen for lesson in self.of_team)
-        return chosen, len(linked) < len(self.linked) or not has_team
+        for candidate in own + others + self.guessed[:GUESSED_LESSONS] + general:
+            chosen.setdefault(candidate.lesson, candidate.why)
+        has_all = all(candidate.lesson in chosen for candidate in self.linked + self.general)
+        return chosen, not (has_all and self.knows_general)
 
 
-def _near_nodes(scope: Scope, cited: Iterable[Node], people: Iterable[int]) -> dict[int, Why]:
-    """The nodes whose lessons are linked to a job."""
+def _near_nodes(
+    tx: Tx, scope: Scope, cited: Iterable[Node], people: Iterable[int]
+) -> dict[int, Why]:
+    """The nodes whose lessons are linked to a job. Every job in a repository shares that."""
+    shared = {known.resource for known in repositories(tx).values()}
     near_nodes = {}
-    for node in of_type("recurso", cited):
-        near_nodes[node.id] = Why("nodo", f"on {node.nombre}, which this job names")
     for number in scope.through:
-        near_nodes[number] = Why("nodo", f"on {scope.nodes[number].nombre}")
+        near_nodes[number] = Why("nodo", f"on {scope.nodes[number].nombre}", number not in shared)
+    for node in cited:
+        if node.tipo != "trabajo":
+            near_nodes[node.id] = Why("nodo", f"on {node.nombre}, which this job names")
     return near_nodes | dict.fromkeys(people, Why("operador", "an operator's"))
 
 
 def _lesson_entries(
-    lessons: list[Value], chosen: Mapping[int, Why], nodes: Mapping[int, Node]
+    tx: Tx, chosen: Mapping[int, Why], foreign: Collection[int]
 ) -> Iterator[Precedent]:
-    """In the order chosen, with the copies of each together. The rival of any comes too."""
+    """In the order chosen, each followed by any that must be shown with it."""
+    lessons = load_lessons(tx, chosen)
+    lessons |= load_lessons(tx, companions_of(lessons.values()).keys() - lessons.keys())
+    reasons: dict[int, Why] = {}
+    for number, why in chosen.items():
+        reasons.setdefault(number, why)
+        for other in companions_of([lessons[number]]):
+            beside = why._replace(text=f"shown with #{number}")
+            reasons.setdefault(
+                other, beside._replace(route="enlace") if why.route == "nodo" else beside
+            )
+    jobs = load(tx, (lesson["trabajo"] for lesson in lessons.values()))
+    for number, why in reasons.items():
+        lesson = lessons[number]
+        entry = {**lesson, **why.as_fields(), "tipo": "leccion", "ajena": number in foreign}
+        yield cast(Precedent, entry | {"trabajo": jobs.get(lesson["trabajo"] or 0)})
 
-    def rank(lesson: Value) -> int:
-        return min(order.get(fact, len(order)) for fact in lesson["apoyos"])
 
-    order = {fact: at for at, fact in enumerate(chosen)}
-    in_order = sorted(lessons, key=rank)
-    for copies in grouped(in_order, lambda lesson: (lesson["valor"], lesson["estado"])).values():
-        lesson = copies[0]
-        reasons = present(map(chosen.get, lesson["apoyos"]))
-        why = first_of(reasons) or Why("enlace", "it contradicts another lesson")
-        sources = [nodes[node] for node in present([lesson["trabajo"], lesson["nodo"]])]
-        entry = {
-            **lesson,
-            **why.as_fields(),
-            "tipo": "leccion",
-            "texto": lesson["valor"],
-            "fecha": lesson["registrado"],
-            "trabajo": first_of(of_type("trabajo", sources)),
-            "sobre": [nodes[copy["nodo"]].nombre for copy in copies],
-            "datos": [copy["id"] for copy in copies],
-        }
-        yield cast(Precedent, entry)
+def lessons_in(result: Briefing) -> list[Lesson]:
+    return [cast(Lesson, entry) for entry in result["antecedentes"] if entry["tipo"] == "leccion"]
 
 
 # --- The briefing: putting it together ---
@@ -13754,27 +16514,30 @@ def _lesson_entries(
 class Background(NamedTuple):
     entries: list[Precedent]  # links come before guesses
     has_more: bool
-    values: list[Value]  # the facts of the job's resources and operators, read with the lessons
 
 
 def _background(
-    tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int]
+    tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int], repos: list[str]
 ) -> Background:
-    ranked = rankings(tx, query)
-    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, ranked.jobs)
+    ranked = rankings(tx, query, repos)
+    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, ranked.jobs, repos)
     with_this_one = jobs | {scope.job: Why("enlace", "this one")}
-    choice = LessonChoice(tx, _near_nodes(scope, cited, people), with_this_one, ranked)
+    shared = {known.resource for known in repositories(tx).values()}
+    followed = [node.id for node in cited if node.tipo != "trabajo" and node.id not in shared]
+    at_home = Reach(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
+    choice = LessonChoice(tx, _near_nodes(tx, scope, cited, people), with_this_one, ranked, at_home)
     chosen, has_more_lessons = choice.chosen()
-    values = values_with(tx, [*scope.through, *people], chosen)
-    lessons = [value for value in values if value["predicado"] == "leccion"]
-    wanted: list[int | None] = list(jobs)
-    for lesson in lessons:
-        wanted += [lesson["trabajo"], lesson["nodo"]]
-    nodes = scope.nodes | load(tx, wanted)
-    lines, has_more_lines = _job_entries(tx, jobs, nodes)
-    entries = [*_lesson_entries(lessons, chosen, nodes), *lines]
+    lines, has_more_lines = _job_entries(tx, jobs, scope.nodes | load(tx, jobs))
+    entries = [*_lesson_entries(tx, chosen, choice.foreign), *lines]
     entries.sort(key=lambda entry: entry["via"] in ("parecido", "equipo"))
-    return Background(entries, has_more_jobs or has_more_lessons or has_more_lines, values)
+    return Background(entries, has_more_jobs or has_more_lessons or has_more_lines)
+
+
+def repos_of(tx: Tx, scope: Scope, visits: Sequence[Visit]) -> list[str]:
+    """A job's repositories: where it was last worked, and where it or a parent was made."""
+    registered = [key for key, known in repositories(tx).items() if known.resource in scope.through]
+    made_in = present(job.repo for job in scope.of("trabajo"))[:1]
+    return distinct([*present(visit.repo for visit in reversed(visits)), *made_in, *registered])
 
 
 def _cited_by(tx: Tx, scope: Scope, task: str, log: Sequence[Line]) -> list[Node]:
@@ -13784,21 +16547,29 @@ def _cited_by(tx: Tx, scope: Scope, task: str, log: Sequence[Line]) -> list[Node
     return [node for node in found if node.id not in scope.through]
 
 
-def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefing:
-    """All that whoever works on `job` needs, in a number of queries that does not grow with it."""
+def briefing(
+    tx: Tx, job: int, lease: Lease | None, rules: list[Rule], checkout: Checkout | None = None
+) -> Briefing:
+    """All that whoever works on `job` needs, in a number of queries that does not grow with it.
+
+    A job that has no repository is briefed for that of the `checkout`.
+    """
     scope = Scope(tx, job)
     node = scope.nodes[job]
     log = _log_for_briefing(tx, scope)
-    own = _own_log(scope, log)
+    own = _own_log(tx, scope, log)
     traces = traces_of(tx, job)
     task = "\n".join(present([node.cuerpo.get("resumen"), own["encargo"]]))
     cited = _cited_by(tx, scope, task, log)
     query = Query(node.titulo, task, [trace for trace in traces if trace.clase != "commit"])
     operators = linked_to(tx, ids_of(scope.of("recurso")), "opera")
     people = ids_of(itertools.chain.from_iterable(operators.values()))
-    background = _background(tx, scope, cited, query, people)
+    visits = visits_of(tx, job)
+    repos = repos_of(tx, scope, visits) or present([repository(tx, checkout).key])
+    background = _background(tx, scope, cited, query, people, repos)
     known_rules = {rule["id"] for rule in rules}
-    places_worked = work_places(visits_of(tx, job), lease.id if lease else None)
+    places_worked = work_places(visits, lease.id if lease else None)
+    facts = present_values(tx, [*ids_of(scope.of("recurso")), *people]) if operators else []
     return {
         "trabajo": {**summarised(tx, node), "version": node.version},
         "sesion": lease.sesion if lease else None,
@@ -13814,11 +16585,12 @@ def briefing(tx: Tx, job: int, lease: Lease | None, rules: list[Rule]) -> Briefi
         "lugares": list(map(public, places_worked)),
         "medidas_fallidas": failed_measures(tx, job) if measures_of(rules) else [],
         "procedimientos": list(_procedures(tx, scope)),
-        "recursos": list(_resources(tx, scope, operators, background.values)),
-        "mencionados": mentions(tx, node, of_type("recurso", cited), known_rules),
+        "recursos": list(_resources(tx, scope, operators, facts)),
+        "mencionados": mentions(tx, node, cited, known_rules),
         "compartidos": list(_sharing(tx, scope)),
         "antecedentes": background.entries,
         "mas_antecedentes": background.has_more,
+        "fallos_repetidos": recurring_here(tx, first_of(repos) or ""),
         "ahora": tx.now,
         "completo": False,
         "otros_repositorios": 0,
@@ -13898,7 +16670,9 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
 
 
 def _dated(line: Written, now: datetime, label: str = "") -> str:
-    return f"  L{line['id']} {label}[{writer_of(line)}, {ago(line['fecha'], now)}]: {line['texto']}"
+    return (
+        f"  L{line['id']} {label}[{writer_of(line)}, {ago(line['fecha'], now)}]: {line_text(line)}"
+    )
 
 
 def _task_lines(result: Briefing) -> list[str]:
@@ -13959,27 +16733,41 @@ def _handover_lines(result: Briefing) -> Iterator[str]:
         yield _dated(result["resultados"][-1], now, "resultado ")
 
 
-def _lesson_line(entry: Precedent, now: datetime) -> str:
-    value = cast(Value, entry)
-    job = entry["trabajo"]
+def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
+    lesson = cast(Lesson, entry)
     notes = []
     if entry["supuesto"]:
         notes.append(f"a guess: {entry['por']}")
     elif entry["via"] != "nodo":
         notes.append(entry["por"])
-    if not job or entry["sobre"] != [job.nombre]:
-        notes.append(f"on {some(entry['sobre'], 3)}")
-    if job:
-        notes.append(f"from {job.nombre}")
-    notes.append(provenance(value, now))
-    numbers = " ".join(f"#{fact}" for fact in entry["datos"])
-    kind = f"lección {CONTRADICTED}" if value["estado"] == CONTRADICTED else "lección"
-    return f"  {numbers} {kind} [{', '.join(notes)}]: {entry['texto']}"
+    if entry["ajena"]:
+        notes.append(f"of another repository, {lesson['repositorio']}")
+    nodes = [name for name in lesson["sobre"] if name not in (lesson["de_trabajo"], lesson["como"])]
+    if nodes and not lesson["origen"]:
+        notes.append(f"on {some(nodes, 3)}")
+    if source := lesson["origen"] or lesson["de_trabajo"]:
+        notes.append(f"from {source}")
+    return [*notes, ago(lesson["fecha"], now)]
+
+
+def _briefed_lessons(result: Briefing) -> dict[int, list[str]]:
+    """The lines of each. The more there are, the less is shown of a long one."""
+    lessons = lessons_in(result)
+    numbers = {lesson["id"] for lesson in lessons}
+    size = 0 if result["completo"] else max(300, min(LESSON_SIZE, 2400 // (len(lessons) or 1)))
+    return {
+        lesson["id"]: list(
+            lesson_lines(
+                lesson, _lesson_notes(cast(Precedent, lesson), result["ahora"]), numbers, size
+            )
+        )
+        for lesson in lessons
+    }
 
 
 def _guessed_job_lines(job: Node, entries: Sequence[Precedent], now: datetime) -> list[str]:
     room = 240 // len(entries)
-    said = " · ".join(f"{entry['tipo']}: {clip(entry['texto'], room)}" for entry in entries)
+    said = " · ".join(f"{entry['tipo']}: {clip(line_text(entry), room)}" for entry in entries)
     return [
         f"  trabajo {clip(named(job), 120)} (a guess: {entries[0]['por']})",
         f"    {ago(entries[0]['fecha'], now)}, {said}",
@@ -13990,19 +16778,15 @@ def _linked_job_lines(job: Node, entries: Sequence[Precedent], result: Briefing)
     lines = [f"  trabajo {clip(named(job), 120)} ({entries[0]['por']})"]
     for entry in entries:
         line = "  " + _dated(entry, result["ahora"], f"{entry['tipo']} ")
-        lines.append(line if result["completo"] else shortened(line, 400))
+        if entry["tipo"] != "trabajo":
+            lines.append(line if result["completo"] else shortened(line, 400))
     return lines
 
 
 def _background_lines(result: Briefing) -> Iterator[str]:
-    """Every lesson and guess; and of the linked jobs, as many as keep a usual briefing short."""
-    lessons = []
-    of_jobs = []
-    for entry in result["antecedentes"]:
-        if entry["tipo"] == "leccion":
-            lessons.append(_lesson_line(entry, result["ahora"]))
-        else:
-            of_jobs.append(entry)
+    """Every lesson, guess and named job; and of the other jobs, as many as keep it short."""
+    lessons = list(itertools.chain.from_iterable(_briefed_lessons(result).values()))
+    of_jobs = [entry for entry in result["antecedentes"] if entry["tipo"] != "leccion"]
     linked = []
     guesses = []
     for job, of_one_job in itertools.groupby(of_jobs, lambda entry: entry["trabajo"]):
@@ -14011,16 +16795,20 @@ def _background_lines(result: Briefing) -> Iterator[str]:
         if entries[0]["supuesto"]:
             guesses += _guessed_job_lines(job, entries, result["ahora"])
         else:
-            linked.append(_linked_job_lines(job, entries, result))
+            linked.append((entries[0].get("nombrado"), _linked_job_lines(job, entries, result)))
     yield from lessons
     room = BACKGROUND_SIZE - len(render(lessons + guesses))
-    for count, lines in enumerate(linked):
+    left = 0
+    for count, (is_named, lines) in enumerate(linked):
         room -= len(render(lines))
-        if room < 0 and count >= 3 and not result["completo"]:
-            more = plural(len(linked) - count, "more linked job")
-            yield Aside(f"  … and {more}; {cut_note(result)}.")
-            break
-        yield from lines
+        if room >= 0 or count < 3 or result["completo"]:
+            yield from lines
+        elif is_named:
+            yield lines[0]
+        else:
+            left += 1
+    if left:
+        yield Aside(f"  … and {plural(left, 'more linked job')}; {cut_note(result)}.")
     yield from guesses
 
 
@@ -14048,12 +16836,19 @@ def _briefing_parts(result: Briefing) -> list[Part]:
         Part("RECURSOS", 4, list(_resource_lines(result))),
         Part("MENCIONADOS (named, but not linked)", 2, list(mention_lines(result["mencionados"]))),
         Part("ATENCIÓN", 1, list(_sharing_lines(result))),
+        Part(
+            "FALLOS REPETIDOS (on this machine)",
+            2,
+            list(map(recurring_line, result["fallos_repetidos"])),
+        ),
         Part("ANTECEDENTES", 4, list(_background_lines(result))),
     ]
     return [part for part in parts if part.lines]
 
 
 def _briefing_foot(result: Briefing) -> Iterator[str]:
+    if lessons_in(result):
+        yield HOW_TO_ANSWER
     if result["mas_antecedentes"]:
         yield Aside(
             "  There is more:"
@@ -14105,12 +16900,20 @@ def show_briefing(result: Briefing) -> list[str]:
 def note_lessons_shown(
     tx: Tx, lease: Lease | None, result: Briefing, lines: Sequence[str] | None = None
 ) -> Briefing:
-    """A lesson that its holder has just read whole need not stop a call later."""
-    lessons = [entry for entry in result["antecedentes"] if entry["tipo"] == "leccion"]
-    if lessons and lease and lease.sesion in (tx.session, tx.parent):
-        text = "\n".join(show_briefing(result) if lines is None else lines)
-        whole = {lesson["texto"]: lesson["id"] for lesson in lessons if lesson["texto"] in text}
-        Told(tx, lease).note("briefing", whole)
+    """A lesson that its holder has just read need not stop a call later.
+
+    Unless its `lines` are given, some room is left for what the check against the code will add.
+    """
+    if lessons_in(result) and lease and lease.sesion in (tx.session, tx.parent):
+        if lines is None:
+            lines = briefing_lines(result, None if result["completo"] else BRIEFING_SIZE - 600)
+        shown = [number for number, own in _briefed_lessons(result).items() if own[0] in lines]
+        Told(tx, lease).note_lessons("briefing", shown)
+    return result
+
+
+def checked_briefing(call: Call, result: Briefing) -> Briefing:
+    check_against_code(call, lessons_in(result))
     return result
 
 
@@ -14122,7 +16925,7 @@ def show_rules(result: Rules) -> list[str]:
 
 @command("contexto", DAY, READ, show_briefing, whole=always)
 def cmd_contexto(
-    tx: Tx,
+    call: GuardedCall,
     trabajo: str | None = arg(JOB),
     completo: bool = opt("Do not cut it to 9,000 characters."),
 ) -> Briefing:
@@ -14132,15 +16935,20 @@ def cmd_contexto(
 
     $ telar contexto
     """
-    job, lease, rules = job_and_rules(tx, trabajo)
-    result = briefing(tx, job, lease, rules)
-    result["completo"] = completo
-    return note_lessons_shown(tx, lease, result)
+
+    def work(tx: Tx) -> Briefing:
+        job, lease, rules = job_and_rules(tx, trabajo)
+        result = briefing(tx, job, lease, rules, checkout)
+        result["completo"] = completo
+        return note_lessons_shown(tx, lease, result)
+
+    checkout = call.around.checkout()
+    return checked_briefing(call, call.transact(work))
 
 
 @command("reglas", DAY, READ, show_rules, whole=always)
 def cmd_reglas(
-    tx: Tx,
+    call: GuardedCall,
     trabajo: str | None = arg(JOB),
     nuevas: bool = opt("Only those that are new or changed since you read them."),
 ) -> Rules:
@@ -14150,13 +16958,18 @@ def cmd_reglas(
 
     $ telar reglas
     """
-    if trabajo is None and tx.job is None:
-        return {"trabajo": None, "reglas": rules_of(tx, None)}
-    job, lease, rules = job_and_rules(tx, trabajo)
-    if nuevas and lease and lease.sesion in (tx.session, tx.parent):
-        read = json.loads(lease.reglas)
-        rules = [rule for rule in rules if read.get(str(rule["id"])) != rule["version"]]
-    return {"trabajo": get(tx, job), "reglas": rules}
+
+    def work(tx: Tx) -> Rules:
+        if trabajo is None and tx.job is None:
+            return {"trabajo": None, "reglas": general_rules(tx, repository(tx, checkout).key)}
+        job, lease, rules = job_and_rules(tx, trabajo)
+        if nuevas and lease and lease.sesion in (tx.session, tx.parent):
+            read = json.loads(lease.reglas)
+            rules = [rule for rule in rules if read.get(str(rule["id"])) != rule["version"]]
+        return {"trabajo": get(tx, job), "reglas": rules}
+
+    checkout = call.around.checkout()
+    return call.transact(work)
 
 
 # --- Taking a job, working it and giving it back ---
@@ -14251,7 +17064,7 @@ def reserve(
         tx.warn(f"{job.nombre} was not to start before {when(job.no_antes)}.")
     tx.job = job.id
     use_repository(tx, job, checkout)
-    rules = rules_of(tx, job.id)
+    rules = rules_of(tx, job.id, repository(tx, checkout).key)
     if previous and previous.baja is None:
         _end_lapsed_lease(tx, previous)
     row: Row = {
@@ -14282,19 +17095,6 @@ def renew(tx: Tx, lease: Lease, until: datetime) -> Holding:
         note_held(tx, lease._replace(hasta=until))
     add_note(tx, lease.nodo, f"Renewed by {lease.holder} until {when(until, zoned=True)}")
     return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": until}
-
-
-def keep_lessons(
-    tx: Tx, scope: Scope, lessons: Sequence[str], about: Sequence[Trace]
-) -> list[Kept]:
-    """On each procedure and resource that the job works with or, if there is none, on the job."""
-    keepers = [node for node in scope.direct() if node.estado != "retirado"]
-    kept: list[Kept] = []
-    for lesson, node in itertools.product(lessons, keepers or [scope.nodes[scope.job]]):
-        fact = store_claim(tx, node.id, Claim("leccion", lesson))
-        store_traces(tx, node.id, about, fact)
-        kept.append({"id": fact, "nodo": node})
-    return kept
 
 
 def _lease_to_release(tx: Tx, name: str | None) -> Lease:
@@ -14413,9 +17213,9 @@ UNTIL = opt("When the lease ends.  [default: 17:00, or 4h if that is near or pas
 LESSON = opt("What a later job should know. Quote the command or file. Repeatable.", TEXT)
 
 
-def quick_job(tx: Tx, title: str, options: Row) -> Node:
+def quick_job(tx: Tx, title: str, options: Row, checkout: Checkout | None) -> Node:
     refuse_second_job(tx, None)
-    job = create_node(tx, "trabajo", title, options)
+    job = create_node(tx, "trabajo", title, options, repository(tx, checkout).key)
     mark(tx, job.id, "propio")
     return job
 
@@ -14480,14 +17280,14 @@ def cmd_reservar(
             job = _choose_job(tx, trabajo, aviso, chosen)
         else:
             chosen = Selection(tx, {"todo": True})
-            job = quick_job(tx, nuevo, options)
+            job = quick_job(tx, nuevo, options, checkout)
         lease, rules = reserve(tx, job, end, checkout, place)
         return later(briefed)
 
     _refuse_mixed_flags(call)
     checkout = call.around.checkout()
     place = starting_place(checkout, call.around.folder) if call.around.folder else None
-    return call.transact(work)
+    return checked_briefing(call, call.transact(work))
 
 
 # These change nothing that the guard or the leak check of another's line has read, unless they
@@ -14548,6 +17348,7 @@ def cmd_log(
     tipo: LineType = arg(A_LINE_TYPE),
     texto: str = arg(TEXT),
     en: str | None = opt("Write on this node, not on the active job.", ANY_NODE),
+    reemplaza: int | None = opt("This decision supersedes that one, such as L720.", LINE_NO),
 ) -> Logged:
     """Add a typed line to the active job's log.
 
@@ -14557,6 +17358,7 @@ def cmd_log(
     before its next act.
 
     $ telar log decision "certbot, because it renews by itself"
+    $ telar log decision "Caddy, which needs no certbot" --reemplaza L720
     """
 
     def work(tx: Tx) -> Logged:
@@ -14572,12 +17374,16 @@ def cmd_log(
             logged = Logged(id=0, tipo=tipo, nodo=node.id, nombre=node.nombre)
         if tx.writing:
             logged["id"] = add_line(tx, logged["nodo"], tipo, texto)
+            if reemplaza is not None:
+                supersede_decision(tx, reemplaza, logged["id"])
         else:  # its id comes with the commit
             append_line(tx, logged["nodo"], tipo, texto)
         return logged
 
+    if reemplaza is not None and tipo != "decision":
+        raise call.command.usage_error("Only a decision supersedes another.")
     call.appends = True
-    logged = call.transact(work, writing=False)
+    logged = call.transact(work, writing=reemplaza is not None)
     return {**logged, "id": logged["id"] or call.receipt}
 
 
@@ -14593,14 +17399,24 @@ def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
     return renew(tx, lease, end if may_shorten else max(end, lease.hasta))
 
 
-@command("soltar", DAY, FREE, says("{trabajo.nombre} was given back."))
+class Released(Holding):
+    aprendidas: list[Learned]
+
+
+def show_release(result: Released) -> Iterator[str]:
+    yield f"{result['trabajo'].nombre} was given back."
+    for lesson in result["aprendidas"]:
+        yield from show_learned(lesson)
+
+
+@command("soltar", DAY, FREE, show_release)
 def cmd_soltar(
     call: GuardedCall,
     trabajo: str | None = arg(JOB),
     motivo: str | None = opt("Why, for whoever takes it next.", REASON),
     leccion: tuple[str, ...] = LESSON,
     reserva: int | None = opt("Exit 4 unless this is still its lease.", NUMBER),
-) -> Holding:
+) -> Released:
     """Give the active job back, still open.
 
     A person can take a job from another holder by naming it, with --como and --motivo.
@@ -14608,13 +17424,16 @@ def cmd_soltar(
     $ telar soltar --motivo "Step 3 needs a maintenance window"
     """
 
-    def work(tx: Tx) -> Holding:
+    def work(tx: Tx) -> Released:
         released = release(tx, trabajo, motivo, reserva)
-        if leccion:
-            keep_lessons(tx, Scope(tx, released["trabajo"].id), leccion, ())
-        return released
+        tx.job = released["trabajo"].id
+        stored = [learn(tx, draft) for draft in drafts_of(tx, leccion, checkout)]
+        return later(lambda tx: Released(**released, aprendidas=as_learned(tx, stored)))
 
-    return leaving(call, work)
+    checkout = call.around.checkout() if leccion else None
+    result = leaving(call, work)
+    settle_learned(call, result["aprendidas"])
+    return result
 
 
 @command(
@@ -14695,7 +17514,23 @@ def cmd_desbloquear(
 
 class Closing(JobChange):
     sin_partes: list[Node]
-    lecciones: NotRequired[list[Kept]]
+
+
+class ToReview(TypedDict):
+    """A lesson that a job's work has put in doubt."""
+
+    id: int
+    texto: str
+    por: str
+    ordenes: list[str]
+
+
+class Closed(Closing):
+    lecciones: list[Kept]  # each lesson that it leaves, with each node that it is kept on
+    aprendidas: list[Learned]
+    confirmadas: list[Judgement]
+    retractadas: list[Judgement]
+    por_revisar: list[ToReview]
 
 
 class Discarding(Closing):
@@ -14722,7 +17557,6 @@ class ClosingChecks:
         self.scope = Scope(tx, job)
         self.job = self.scope.nodes[job]
         self.result = result or ""
-        self.lessons = lessons
         ask = """SELECT DISTINCT tipo FROM linea l WHERE nodo = %(job)s
             AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)
             UNION SELECT IF(d.predicado = 'leccion', 'leccion', 'dato')
@@ -14871,30 +17705,127 @@ def job_to_close(tx: Tx, name: str | None) -> int:
     return own.nodo
 
 
-def _tie_lessons_to_files(tx: Tx, job: int, declared: Collection[Trace]) -> None:
+def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
+    """The standing lessons that these jobs wrote, or said again."""
+    ask = f"""SELECT r.leccion FROM (
+            SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
+            FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+            WHERE c.trabajo IN %(jobs)s
+        ) k STRAIGHT_JOIN dato r ON r.id = k.id WHERE r.leccion IS NOT NULL AND {STANDS} ORDER BY 1"""
+    return distinct(tx.column(ask, jobs=jobs))
+
+
+def _tie_lessons_to_files(tx: Tx, job: int) -> None:
     """All that a job learned is also about the files that it changed, if they are few."""
-    files = [file for file in about_its_files(traces_of(tx, job)) if file not in declared]
-    if not files:
-        return
-    learned = """SELECT d.id, d.nodo
-        FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
-        WHERE c.trabajo = %s AND d.predicado = 'leccion' AND d.baja IS NULL"""
-    for fact, node in tx.tuples(learned, job):
-        store_traces(tx, node, files, fact)
+    files = about_its_files(traces_of(tx, job))
+    for lesson in learned_in(tx, [job]) if files else ():
+        store_traces(tx, job, files, lesson)
 
 
-def close_job(tx: Tx, checked: ClosingChecks, about: Sequence[Trace]) -> Closing:
+def close_job(
+    tx: Tx, checked: ClosingChecks, drafts: Sequence[Draft]
+) -> tuple[Closing, list[Stored]]:
     job = checked.job
-    if checked.written.isdisjoint({"decision", "leccion", "dato"}):
+    if checked.written.isdisjoint({"decision", "leccion", "dato"}) and job.id not in tx.column(
+        QUICK_JOBS
+    ):
         tx.warn(
             f"{job.nombre} leaves no decision, lesson or fact behind;"
             " later jobs will learn only its result."
         )
     add_line(tx, job.id, "resultado", checked.result)
-    kept = keep_lessons(tx, checked.scope, checked.lessons, about)
+    stored = [learn(tx, draft) for draft in drafts]
     if "leccion" in checked.written:
-        _tie_lessons_to_files(tx, job.id, about)
-    return {**_shut(tx, [job.id], f"{job.nombre} was closed", discarded=False), "lecciones": kept}
+        _tie_lessons_to_files(tx, job.id)
+    return _shut(tx, [job.id], f"{job.nombre} was closed", discarded=False), stored
+
+
+MOST_TO_REVIEW = 5
+
+
+class Aftermath(NamedTuple):
+    """The lessons that a closing bears on."""
+
+    vouched: list[Lesson]  # those that the job wrote or confirmed
+    suspects: list[Lesson]  # those about a file that it changed
+    stopped: Collection[int]  # those of these that stopped it
+    changed: list[Trace]
+
+
+def aftermath_of(
+    tx: Tx, job: int, checkout: Checkout | None, confirmed: Iterable[int]
+) -> Aftermath:
+    if checkout is None:
+        return Aftermath([], [], (), [])
+    repo = repository(tx, checkout).key
+    own = [*learned_in(tx, [job]), *confirmed]
+    changed = [trace for trace in traces_of(tx, job) if trace[:2] == ("fichero", repo)]
+    deleted = [file for file in changed if not checkout.has(file.valor)]
+    ask = """SELECT DISTINCT p.leccion FROM reserva r STRAIGHT_JOIN parada p ON p.reserva = r.id
+        WHERE r.nodo = %s"""
+    stopped = set(tx.column(ask, job)) if changed else set()
+    about_deleted = lessons_about(tx, [], deleted, Reach([repo])).best_first() if deleted else []
+    answered = """SELECT d.leccion FROM cambio c FORCE INDEX (por_trabajo)
+        STRAIGHT_JOIN juicio j ON j.alta = c.id STRAIGHT_JOIN dato d ON d.id = j.dato
+        WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
+    suspects = [*about_deleted[:50], *sorted(stopped)]
+    settled = {*own, *(tx.column(answered, job) if suspects else ())}
+    lessons = load_lessons(tx, [*own, *(number for number in suspects if number not in settled)])
+    vouched = [lesson for number, lesson in lessons.items() if number in own]
+    others = [lesson for number, lesson in lessons.items() if number not in own]
+    return Aftermath(vouched, others, stopped, changed)
+
+
+def _why_in_doubt(lesson: Lesson, aftermath: Aftermath) -> str | None:
+    changed = {file.valor for file in aftermath.changed}
+    for note in lesson["codigo"]:
+        path = note["fichero"] or ""
+        is_ours = path in changed or any(
+            path.endswith("/") and each.startswith(path) for each in changed
+        )
+        if note["clase"] in ("borrado", "ausente") and is_ours:
+            return f"deleted {path}"
+    files = [path for path in files_meant(lesson, changed) if not path.endswith("/")]
+    moved = {note["fichero"] for note in lesson["codigo"] if note["clase"] == "renombrado"}
+    if lesson["id"] in aftermath.stopped and set(files) - moved:
+        return f"was stopped by it, and then changed {min(set(files) - moved)}"
+    return None
+
+
+def put_in_doubt(call: Call, job: Node, aftermath: Aftermath) -> list[ToReview]:
+    """Name the lessons that a job's work may have made false. One whose file is gone is marked."""
+
+    def work(tx: Tx) -> None:
+        tx.job = job.id
+        for lesson in gone:
+            for row in rows_of(tx, lesson)[:1]:
+                rule_on(tx, row, "en_duda", why=f"{job.nombre} {reasons[lesson['id']]}")
+
+    standing = [each for each in aftermath.suspects if each["estado"] != "no_vigente"]
+    check_against_code(call, standing)
+    reasons = {lesson["id"]: _why_in_doubt(lesson, aftermath) for lesson in standing}
+    doubted = [lesson for lesson in standing if reasons[lesson["id"]]]
+    gone = [
+        each
+        for each in doubted
+        if any(n["clase"] in ("borrado", "ausente") for n in each["codigo"])
+    ]
+    if gone:
+        with contextlib.suppress(Unavailable):
+            transact(call, work, writing=True)
+    return [
+        {
+            "id": lesson["id"],
+            "texto": lesson["texto"],
+            "por": f"this job {reasons[lesson['id']]}",
+            "ordenes": [
+                suggest("retractar", lesson["id"], motivo=...).strip("`"),
+                suggest("leccion", ..., reemplaza=lesson["id"]).strip("`"),
+                suggest("confirmar", lesson["id"]).strip("`"),
+            ],
+        }
+        for lesson in doubted[:MOST_TO_REVIEW]
+    ]
 
 
 def _redirect_waits(tx: Tx, jobs: Collection[int], original: Node, cause: str) -> set[int]:
@@ -14989,11 +17920,26 @@ def retire(tx: Tx, node: Node, undo: bool) -> Card:
 
 
 def show_closing(result: Closing) -> list[str]:
-    lines = show_freed(result) + job_lines("No open part left in", result["sin_partes"])
-    copies = [f"{kept['nodo'].nombre} (#{kept['id']})" for kept in result.get("lecciones", ())]
-    if copies:
-        lines.append(f"  Lesson kept on {some(copies)}")
-    return lines
+    return show_freed(result) + job_lines("No open part left in", result["sin_partes"])
+
+
+def show_closed(result: Closed) -> Iterator[str]:
+    yield f"Closed {result['trabajo'].nombre}."
+    yield from show_closing(result)
+    for lesson in result["aprendidas"]:
+        yield from show_learned(lesson)
+    if result["confirmadas"]:
+        yield f"Confirmed {fact_numbers(each['id'] for each in result['confirmadas'])}."
+    for retraction in result["retractadas"]:
+        yield from retraction_lines(retraction)
+    if result["por_revisar"]:
+        yield Alert(
+            "Your work may have made these lessons false. Answer each now; it needs no job."
+        )
+    for doubted in result["por_revisar"]:
+        withdrawing, correcting, confirming = doubted["ordenes"]
+        yield f"  #{doubted['id']} ({doubted['por']}): {clip(doubted['texto'], 300)}"
+        yield f"    No longer true: `{withdrawing}`. Changed: `{correcting}`. Still true: `{confirming}`."
 
 
 def show_discard(result: Discarding) -> Iterator[str]:
@@ -15024,7 +17970,7 @@ def own_new_jobs(tx: Tx, trabajo: Sequence[str], con_partes: bool, **_: object) 
     return bool(jobs) and all(job.sin_empezar and may_correct(tx, job.id, job.alta) for job in jobs)
 
 
-@command("cerrar", DAY, GUARDED, headed("Closed {trabajo.nombre}.", show_closing))
+@command("cerrar", DAY, GUARDED, show_closed)
 def cmd_cerrar(
     call: GuardedCall,
     trabajo: str | None = arg(JOB),
@@ -15032,9 +17978,12 @@ def cmd_cerrar(
     leccion: tuple[str, ...] = LESSON,
     cuando: tuple[str, ...] = WHEN,
     fichero: tuple[File, ...] = ABOUT,
+    reemplaza: tuple[int, ...] = opt("The --leccion corrects this lesson. Repeatable.", FACT),
+    confirma: tuple[int, ...] = opt("This lesson proved true. Repeatable.", FACT),
+    retracta: tuple[int, ...] = opt("This lesson is wrong or outdated. Repeatable.", FACT),
     verificar: bool = opt("Run its measures first.", does=("runs programs",)),
     tiempo: float = TIME_LIMIT,
-) -> Closing:
+) -> Closed:
     """Close the active job, and name those it frees.
 
     It needs a result, no open blocker or part, a line of type verificacion if it follows a
@@ -15052,10 +18001,42 @@ def cmd_cerrar(
     def checks(tx: Tx) -> ClosingChecks:
         return ClosingChecks(tx, job_to_close(tx, trabajo), resultado, leccion).passed()
 
-    def work(tx: Tx) -> Closing:
-        return close_job(tx, checks(tx), triggers(tx, cuando, fichero, is_lesson=bool(leccion)))
+    def work(tx: Tx) -> tuple[Closed, Aftermath]:
+        def told(tx: Tx, closing: Closing) -> tuple[Closed, Aftermath]:
+            result: Closed = {
+                **closing,
+                "lecciones": kept,
+                "aprendidas": as_learned(tx, stored),
+                "confirmadas": confirmed,
+                "retractadas": withdrawn,
+                "por_revisar": [],
+            }
+            numbers = [each["id"] for each in confirmed]
+            return result, aftermath_of(tx, closing["trabajo"].id, checkout, numbers)
 
-    return leaving(call, work, checks)
+        about = triggers(tx, cuando, fichero, is_lesson=bool(leccion))
+        drafts = drafts_of(tx, leccion, checkout, about, reemplaza)
+        confirmed = judge_each(tx, confirma, confirm_lesson, confirm)
+        withdrawn = judge_each(tx, retracta, withdraw_lesson, retract)
+        closing, stored = close_job(tx, checks(tx), drafts)
+        nodes = load(tx, itertools.chain.from_iterable(draft.nodes for draft in drafts))
+        kept: list[Kept] = []
+        for each, draft in zip(stored, drafts, strict=True):
+            kept += [{"id": each.number, "nodo": nodes[node]} for node in draft.nodes]
+        return later(lambda tx: told(tx, closing))
+
+    if confirma or retracta:
+        call.reason = resultado
+    checkout = call.around.checkout()
+    result, aftermath = leaving(call, work, checks)
+    numbers = {lesson["id"] for lesson in result["aprendidas"]}
+    settle_learned(
+        call,
+        result["aprendidas"],
+        [each for each in aftermath.vouched if each["id"] not in numbers],
+    )
+    result["por_revisar"] = put_in_doubt(call, result["trabajo"], aftermath)
+    return result
 
 
 @command("descartar", WAITING, GUARDED, show_discard, unless=own_new_jobs)
@@ -15148,7 +18129,7 @@ class Description(Detailed, Particulars, Traces):
     alias: list[Row]  # id, texto and alcance
     fusionados: list[str]
     relaciones: list[Relation]
-    datos: list[Value]
+    datos: list[Value]  # its lessons among them have all the keys of a Lesson
     avisos: list[Reminder]
     avisos_hechos: list[Reminder]
     secretos: list[str]
@@ -15157,17 +18138,6 @@ class Description(Detailed, Particulars, Traces):
     omitidos: dict[Literal["bitacora", "relaciones", "historia"], int]
     mas_lecciones: bool
     ahora: datetime
-
-
-class Verdict(TypedDict):
-    """Something that later befell a fact."""
-
-    clase: Literal["confirmado", "reemplazado", "descartado", "retirado"]
-    por: int | None  # the fact that took its place
-    fecha: datetime
-    sesion: str
-    como: str | None
-    motivo: str | None
 
 
 @typing.final
@@ -15185,6 +18155,9 @@ class FactStory(Slotted):
     como: str | None
     trabajo: Node | None
     juicios: list[Verdict]
+    leccion: Listed | None  # if it is one
+    reemplaza: list[int]
+    sucesora: Lesson | None  # the lesson that stands in its place now
 
 
 @typing.final
@@ -15212,6 +18185,7 @@ class Entry(Card):
     partes: Parts | None
 
 
+@typing.final
 class Listing(TypedDict):
     tipo: NodeType
     nodos: list[Entry]
@@ -15265,7 +18239,8 @@ class Origins(TypedDict):
     commit: str | None
     trabajos: list[Author]
     decisiones: list[Decision]
-    lecciones: list[Value]
+    lecciones: list[Lesson]
+    antes: list[str]  # the file's other names
     total: int  # of the jobs
     ahora: datetime
 
@@ -15336,13 +18311,26 @@ def _reminders_on(
     return tx.rows(coming, [node.id]), finished
 
 
+def lessons_on(tx: Tx, node: Node, limit: int, archive: bool) -> tuple[list[Lesson], bool]:
+    """The newest that are kept on it, oldest first; and whether there are more."""
+    ask = f"""SELECT r.leccion {owned("dato")} AND r.predicado = 'leccion'
+        AND {HOLDS if archive else STANDS} GROUP BY r.leccion
+        ORDER BY MAX(r.id) DESC{at_most(limit and limit + 1)}"""
+    newest = tx.column(ask, [node.id])
+    return list(load_lessons(tx, up_to(limit, newest)[::-1]).values()), 0 < limit < len(newest)
+
+
+def lessons_among(values: Iterable[Value]) -> list[Lesson]:
+    return [cast(Lesson, value) for value in values if value["predicado"] == "leccion"]
+
+
 def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Description:
     archived = 0 if archive else tx.value(f"SELECT {archived_actions('%s')}", node.id)
     lines, line_total = read_log(tx, node, limit, archived)
     aliases = f"SELECT r.id, r.texto, r.alcance {owned('alias')} AND r.baja IS NULL ORDER BY r.id"
     merged = "SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id"
     relations, more_relations = relations_of(tx, node, limit)
-    values, more_lessons = present_values(tx, [node.id], limit)
+    lessons, more_lessons = lessons_on(tx, node, limit, archive)
     coming, finished = _reminders_on(tx, node, limit, archive)
     result: Description = {
         **contents(tx, node.card(), {"resumen": None, **node.cuerpo}),
@@ -15355,7 +18343,7 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
         "alias": tx.rows(aliases, [node.id]),
         "fusionados": tx.column(merged, node.id),
         "relaciones": relations,
-        "datos": values,
+        "datos": [*present_values(tx, [node.id]), *lessons],
         "avisos": coming,
         "avisos_hechos": finished,
         "secretos": secret_names(tx, [node.id])[node.id],
@@ -15370,14 +18358,22 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
     return result
 
 
+def _last_successor(tx: Tx, lesson: Lesson | None) -> Lesson | None:
+    successor = None
+    while lesson and lesson["reemplazada_por"]:
+        seen = lesson["id"]
+        lesson = successor = lesson_numbered(tx, lesson["reemplazada_por"])
+        if successor and successor["id"] < seen:  # a person picked an older one
+            break
+    return successor
+
+
 def fact_story(tx: Tx, number: int) -> FactStory:
-    fact = get_fact(tx, number)
-    who = f"c.fecha, c.sesion, {person_behind('c.id')}, c.motivo"
-    verdicts = f"""SELECT j.clase, j.por, {who} FROM juicio j JOIN cambio c ON c.id = j.alta
-            WHERE j.dato = %(fact)s
-        UNION SELECT 'retirado', NULL, {who} FROM dato d JOIN cambio c ON c.id = d.baja
-            WHERE d.id = %(fact)s
-        ORDER BY fecha"""
+    lesson = lesson_numbered(tx, number)
+    fact = get_fact(tx, lesson["id"] if lesson else number)
+    states = {fact.id: lesson["estado"]} if lesson else fact_states(tx, {fact.id: fact.nodo})
+    replaced = """SELECT DISTINCT COALESCE(d.leccion, d.id) FROM juicio j JOIN dato d ON d.id = j.dato
+        WHERE j.por = %s AND j.clase IN ('reemplazado', 'descartado')"""
     return {
         "registro": "dato",
         "id": fact.id,
@@ -15385,7 +18381,7 @@ def fact_story(tx: Tx, number: int) -> FactStory:
         "predicado": fact.predicado,
         "aspecto": fact.aspecto or None,
         "valor": fact.valor,
-        "estado": fact_states(tx, {fact.id: fact.nodo}).get(fact.id, "no_vigente"),
+        "estado": states.get(fact.id, "no_vigente"),
         "evidencia": fact.evidence(),
         "fuente": fact.fuente,
         "cita": fact.cita,
@@ -15393,8 +18389,19 @@ def fact_story(tx: Tx, number: int) -> FactStory:
         "sesion": fact.sesion,
         "como": fact.como,
         "trabajo": get(tx, fact.trabajo) if fact.trabajo else None,
-        "juicios": tx.rows(verdicts, fact=fact.id),
+        "juicios": verdicts_on(tx, fact.id),
+        "leccion": first_of(as_listed(tx, present([lesson]))),
+        "reemplaza": tx.column(replaced, fact.id),
+        "sucesora": _last_successor(tx, lesson),
     }
+
+
+def lessons_seen(seen: Iterable[Seen]) -> Iterator[Lesson]:
+    for each in seen:
+        if "registro" not in each:
+            yield from lessons_among(each["datos"])
+        elif each["registro"] == "dato" and each["leccion"]:
+            yield each["leccion"]
 
 
 def line_story(tx: Tx, number: int) -> LineStory:
@@ -15500,15 +18507,21 @@ def changes_since(tx: Tx, since: datetime, limit: int) -> Changes:
     return result
 
 
+def as_decisions(tx: Tx, rows: list[Row]) -> list[Decision]:
+    """Oldest first, with the one that stands after any that was superseded."""
+    lines = with_current(tx, rows, lambda current, old: current, newest_first=False)
+    return with_nodes(tx, lines, "nodo")
+
+
 def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     """The decisions on a node, and those of every job that worked with it or under it."""
     seeds = [node.id, *targets(links(tx, [node.id], ["rige"]))]
     source = f"""FROM ({reach(back=SCOPE)} SELECT id FROM w) k
         STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id
         STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"""
-    select = f"r.id, r.texto, r.fecha, r.sesion, n.raiz AS nodo, {person_behind('r.alta')}"
+    select = f"n.raiz AS nodo, {LINE_COLUMNS}"
     found, total = tx.page(select, source, "r.fecha DESC, r.id DESC", limit, seeds)
-    decisions = with_nodes(tx, found[::-1], "nodo")
+    decisions = as_decisions(tx, found[::-1])
     return Reasons(nodo=node, motivo=node.cuerpo.get("motivo"), decisiones=decisions, total=total)
 
 
@@ -15541,20 +18554,21 @@ def _commit_authors(tx: Tx, text: str) -> list[Authorship]:
     return authors
 
 
-def _file_authors(tx: Tx, files: Sequence[Trace]) -> tuple[Trace, list[Authorship]]:
-    """The first of these that any job changed, and those jobs. A folder stands for all in it."""
-    for file in files:
-        for pattern in (like(file.valor), f"{like(file.valor)}/%"):
-            if authors := _authors(tx, "fichero", pattern, file.repo):
-                return file, authors
+def _file_authors(
+    tx: Tx, files: Sequence[Sequence[Trace]]
+) -> tuple[Sequence[Trace], list[Authorship]]:
+    """The first of these that any job changed, and those jobs.
+
+    Each file comes with all its names. A folder stands for all that is in it.
+    """
+    for names, ending in itertools.product(files, ("", "/%")):
+        authors: dict[int, Authorship] = {}
+        for name in names:
+            for author in _authors(tx, "fichero", like(name.valor) + ending, name.repo):
+                authors.setdefault(author.job, author)
+        if authors:
+            return names, list(authors.values())
     return files[0], []
-
-
-def _lessons_learned_in(tx: Tx, jobs: Collection[int]) -> list[Value]:
-    ask = """SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
-        FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
-        WHERE c.trabajo IN %(jobs)s"""
-    return lessons_with(tx, [], tx.column(ask, jobs=jobs))
 
 
 def _as_authors(tx: Tx, authors: Sequence[Authorship]) -> Iterator[Author]:
@@ -15571,26 +18585,28 @@ def _as_authors(tx: Tx, authors: Sequence[Authorship]) -> Iterator[Author]:
         }
 
 
-def origins_of(tx: Tx, text: str, files: Sequence[File], limit: int) -> Origins | None:
+def origins_of(tx: Tx, text: str, files: Sequence[Sequence[File]], limit: int) -> Origins | None:
     """The jobs behind the commit that `text` names, or else behind one of `files`."""
-    file = None
+    names: Sequence[Trace] = ()
     authors = _commit_authors(tx, text)
     if not authors:
-        file, authors = _file_authors(tx, file_traces(tx, "sobre", files))
+        names, authors = _file_authors(tx, [file_traces(tx, "sobre", each) for each in files])
     jobs = [author.job for author in up_to(limit, authors)]
-    lessons = lessons_about(tx, [], present([file])) + _lessons_learned_in(tx, jobs)
+    repos = present(name.repo for name in names) or list(repositories(tx))
+    about = lessons_about(tx, [], names, Reach(repos)).best_first()
+    lessons = load_lessons(tx, up_to(limit, distinct(about + learned_in(tx, jobs))))
     if not (authors or lessons):
         return None
-    decisions = """SELECT id, texto, fecha, sesion, nodo FROM linea
-        WHERE nodo IN %s AND tipo = 'decision' ORDER BY id"""
-    by_text = {lesson["valor"]: lesson for lesson in lessons}
+    decisions = f"""SELECT r.nodo, {LINE_COLUMNS} FROM linea r
+        WHERE r.nodo IN %s AND r.tipo = 'decision' ORDER BY r.id"""
     return {
         "nodo": None,
-        "fichero": file.valor if file else None,
-        "commit": None if file else authors[0].value,
+        "fichero": names[0].valor if names else None,
+        "antes": [name.valor for name in names[1:]],
+        "commit": None if names else authors[0].value,
         "trabajos": list(_as_authors(tx, up_to(limit, authors))),
-        "decisiones": with_nodes(tx, tx.rows(decisions, jobs), "nodo"),
-        "lecciones": up_to(limit, list(by_text.values())),
+        "decisiones": as_decisions(tx, tx.rows(decisions, jobs)),
+        "lecciones": list(lessons.values()),
         "total": len(authors),
         "ahora": tx.now,
     }
@@ -15646,7 +18662,11 @@ def show_node(node: Description) -> Iterator[str]:
     yield from section("FICHEROS", [*where, *trace_lines(node)])
     if "pasos" in node:
         yield from section("PASOS", step_lines(node, "  "))
-    facts = list(value_lines(node["datos"], node["ahora"]))
+    others = (value for value in node["datos"] if value["predicado"] != "leccion")
+    facts = [
+        *value_lines(others, node["ahora"]),
+        *lessons_text(lessons_among(node["datos"]), size=0),
+    ]
     if node["mas_lecciones"]:
         facts.append(Aside("  … and older lessons; --limite 0 shows all."))
     yield from section("DATOS", facts)
@@ -15664,13 +18684,27 @@ def show_node(node: Description) -> Iterator[str]:
         yield from section("HISTORIA", left_out(omitted["historia"], "  ") + events)
 
 
-def _verdict_line(verdict: Verdict) -> str:
-    what = word_tables("history")["verdicts"][verdict["clase"]].format(other=verdict["por"])
-    line = f"  {what} [{writer_of(verdict)}, {when(verdict['fecha'])}]"
-    return f"{line}: {verdict['motivo']}" if verdict["motivo"] else line
+def show_lesson_story(story: FactStory, lesson: Listed) -> Iterator[str]:
+    whose = f"of {lesson['repositorio']}" if lesson["repositorio"] else "for every repository"
+    yield Heading(f"LECCIÓN #{lesson['id']}, {whose}; kept on {some(lesson['sobre'])}")
+    yield from lesson_lines(lesson, [learned_by(lesson)], size=0)
+    for near_copy in lesson["reparos"]:
+        if near_copy["clase"] == "parecida":
+            yield f'    {near_copy["texto"]}: "{near_copy["dice"]}"'
+    yield f"  {use_of(lesson)}"
+    if story["reemplaza"]:
+        yield f"  It replaced {fact_numbers(story['reemplaza'])}."
+    yield from (f"  {verdict_text(verdict)}" for verdict in story["juicios"])
+    if story["sucesora"]:
+        yield from section("IN ITS PLACE", lessons_text([story["sucesora"]]))
+    elif lesson["estado"] != "no_vigente":
+        yield HOW_TO_ANSWER
 
 
 def show_fact(fact: FactStory) -> Iterator[str]:
+    if fact["leccion"]:
+        yield from show_lesson_story(fact, fact["leccion"])
+        return
     node = fact["nodo"]
     yield Heading(f"#{fact['id']} {slot_name(fact)} of {node.tipo} {named(node)}")
     yield f"  {fact['valor']}"
@@ -15680,7 +18714,7 @@ def show_fact(fact: FactStory) -> Iterator[str]:
     yield f"  {fact['estado']} · {fact['evidencia']} · {noted}"
     if fact["fuente"]:
         yield ": ".join(present([f"  fuente {fact['fuente']}", fact["cita"]]))
-    yield from map(_verdict_line, fact["juicios"])
+    yield from (f"  {verdict_text(verdict)}" for verdict in fact["juicios"])
 
 
 def show_seen(seen: Seen) -> Iterator[str]:
@@ -15691,7 +18725,7 @@ def show_seen(seen: Seen) -> Iterator[str]:
     else:
         node = seen["nodo"]
         yield Heading(f"L{seen['id']} {seen['tipo']} of {node.tipo} {named(node)}")
-        yield f"  {when(seen['fecha'])} [{writer_of(seen)}]: {seen['texto']}"
+        yield f"  {when(seen['fecha'])} [{writer_of(seen)}]: {line_text(seen)}"
 
 
 def show_nodes(result: Seen | Descriptions) -> Iterator[str]:
@@ -15715,7 +18749,10 @@ def _listed_state(node: Entry, now: datetime) -> str:
     return ", ".join(present([*notes, deferral(node, now)]))
 
 
-def show_list(result: Listing) -> Iterator[str]:
+def show_list(result: Listing | LessonListing) -> Iterator[str]:
+    if "lecciones" in result:
+        yield from show_lesson_list(result)
+        return
     nodes = result["nodos"]
     if result["solo_nombres"]:
         yield from (node["nombre"] for node in nodes)
@@ -15735,9 +18772,18 @@ def show_list(result: Listing) -> Iterator[str]:
 
 
 def show_origins(result: Origins) -> Iterator[str]:
+    def decision_lines(lines: Iterable[Decision]) -> Iterator[str]:
+        for line in sorted(lines, key=lambda line: bool(line.get("reemplazada_por"))):
+            yield f"    L{line['id']} decision: {clip(line_text(line), 400)}"
+
     yield Heading(f"POR QUÉ {result['fichero'] or result['commit']}")
-    yield from value_lines(result["lecciones"], result["ahora"])
+    if result["antes"]:
+        yield Aside(f"  It has also been called {some(result['antes'])}.")
+    yield from lessons_text(result["lecciones"])
     decisions = grouped(result["decisiones"], lambda line: line["nodo"].id)
+    for other in decisions.keys() - {job["id"] for job in result["trabajos"]}:
+        yield f"  trabajo {clip(named(decisions[other][0]['nodo']), 200)} (it superseded one below)"
+        yield from decision_lines(decisions[other])
     for job in result["trabajos"]:
         head = f"  trabajo {clip(named(job), 200)}"
         if job["cerrado"]:
@@ -15745,8 +18791,7 @@ def show_origins(result: Origins) -> Iterator[str]:
         if job["dudoso"]:
             head += " (doubtful: this may be another's change)"
         yield head
-        for line in decisions[job["id"]]:
-            yield f"    L{line['id']} decision: {clip(line['texto'], 400)}"
+        yield from decision_lines(decisions[job["id"]])
         if job["resultado"]:
             yield f"    resultado: {clip(job['resultado'], 400)}"
     yield from left_out(result["total"] - len(result["trabajos"]), "  ")
@@ -15765,7 +18810,7 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
         if not are_all_its_own:
             yield f"  in {clip(named(node), 200)}"
         for line in lines:
-            yield f"    L{line['id']} {when(line['fecha'])} [{writer_of(line)}]: {line['texto']}"
+            yield f"    L{line['id']} {when(line['fecha'])} [{writer_of(line)}]: {line_text(line)}"
     if not result["decisiones"]:
         yield "  No decision has been logged on it, or by a job that worked with it."
 
@@ -15788,7 +18833,7 @@ def show_changes(result: Changes) -> Iterator[str]:
 
 @command("ver", LOOKING, READ, show_nodes)
 def cmd_ver(
-    tx: Tx,
+    call: GuardedCall,
     nodo: tuple[str, ...] = arg(NODES, required=True),
     historia: bool = opt("Add every version and change."),
     limite: int = rows_shown(200),
@@ -15802,7 +18847,8 @@ def cmd_ver(
     $ telar ver web1 --historia
     $ telar ver '#7' L42
     """
-    found = look_at(tx, nodo, limite, historia, archivo)
+    found = call.transact(lambda tx: look_at(tx, nodo, limite, historia, archivo))
+    check_against_code(call, lessons_seen(found), anywhere=True)
     return found[0] if len(nodo) == 1 else Descriptions(nodos=found)
 
 
@@ -15812,12 +18858,40 @@ STATES_HELP = (
 )
 
 
+A_TYPE_OR_LESSON = one_of("TIPO", (*NODE_TYPES, "leccion"), "a type of node")
+
+
+def _lessons_listed(call: GuardedCall) -> LessonListing:
+    """For `listar leccion`, by the values of that command's flags."""
+    given = given_values(call.values)
+    for name in sorted(given.keys() - {"tipo", "estado", "desde", "limite", "archivo", "todo"}):
+        raise BadInput(
+            f"Lessons are not listed by {flag_of(name)}.", "Use --desde, --estado or --todo."
+        )
+    usual = "archivado" if "archivo" in given else "vigente"
+    state = choose(given.get("estado", usual), LESSON_STATES, "a state of a lesson")
+    checkout = None if "todo" in given else call.around.checkout()
+
+    def work(tx: Tx) -> LessonListing:
+        since = maybe_moment(given.get("desde"), tx.now, DAY_START, back=True)
+        return list_lessons(tx, repository(tx, checkout).key, since, state, given.get("limite", 50))
+
+    result = call.transact(work)
+    check_against_code(call, result["lecciones"], anywhere=True)
+    return result
+
+
 @command(
-    "listar", LOOKING, READ, show_list, whole=lambda result: result["solo_nombres"], more=FILTERS
+    "listar",
+    LOOKING,
+    READ,
+    show_list,
+    whole=lambda result: result.get("solo_nombres"),
+    more=FILTERS,
 )
 def cmd_listar(
-    tx: Tx,
-    tipo: NodeType = arg(A_TYPE, default="trabajo"),
+    call: GuardedCall,
+    tipo: NodeType | Literal["leccion"] = arg(A_TYPE_OR_LESSON, default="trabajo"),
     estado: str | None = opt(STATES_HELP, Kind("STATE")),
     desde: str | None = opt("Only those made or closed since then.", DATE),
     aplazados: bool = opt("Only the jobs that are deferred or parked."),
@@ -15825,26 +18899,51 @@ def cmd_listar(
     limite: int | None = opt("Rows to show; 0 for all.  [default: 50]", ROWS),
     archivo: bool = ARCHIVE,
     **filters: Any,
-) -> Listing:
-    """List the jobs, or the nodes of another type.
+) -> Listing | LessonListing:
+    """List the jobs, the lessons, or the nodes of another type.
+
+    In a checkout, the lessons are that repository's and everyone's; --todo gives all.
 
     $ telar listar trabajos --estado bloqueado
     $ telar listar --parte-de checkout --estado cerrado --desde 7d
+    $ telar listar leccion --desde 7d
     """
-    if tipo != "trabajo" and (aplazados or filters["prioridad"] is not None):
-        message = f"A {english(tipo)} has no priority, and is not deferred."
+    if tipo == "leccion":
+        return _lessons_listed(call)
+    kind: NodeType = tipo
+    if kind != "trabajo" and (aplazados or filters["prioridad"] is not None):
+        message = f"A {english(kind)} has no priority, and is not deferred."
         raise BadInput(message, "Those filters are for jobs.")
-    chosen = Selection(tx, filters, of_jobs=tipo == "trabajo")
-    since = maybe_moment(desde, tx.now, DAY_START, back=True)
-    where = f"{in_state(tipo, estado, archivo)} AND {chosen.kept}"
-    if limite is None:
-        limite = 0 if nombres else 50
-    if nombres and chosen.default_tags:
-        tx.warn(f"Only those {chosen.words}; --todo lists all.")
-    found, total = list_nodes(tx, tipo, where, limite, since, aplazados)
-    return Listing(
-        tipo=tipo, nodos=found, total=total, filtro=chosen.words, solo_nombres=nombres, ahora=tx.now
-    )
+    usual_limit = 0 if nombres else 50
+    limit = usual_limit if limite is None else limite
+
+    def work(tx: Tx) -> Listing:
+        chosen = Selection(tx, filters, of_jobs=kind == "trabajo")
+        since = maybe_moment(desde, tx.now, DAY_START, back=True)
+        where = f"{in_state(kind, estado, archivo)} AND {chosen.kept}"
+        if nombres and chosen.default_tags:
+            tx.warn(f"Only those {chosen.words}; --todo lists all.")
+        found, total = list_nodes(tx, kind, where, limit, since, aplazados)
+        return Listing(
+            tipo=kind,
+            nodos=found,
+            total=total,
+            filtro=chosen.words,
+            solo_nombres=nombres,
+            ahora=tx.now,
+        )
+
+    return call.transact(work)
+
+
+def all_names_of(around: Surroundings, file: File) -> list[File]:
+    """A file under this name, those that it had, and the one that it has now if it was renamed."""
+    names = with_former_names([file])
+    if file.checkout and not file.checkout.has(file.path):
+        last = around.departures(file.checkout).fate(file.path)
+        if last and last.new_path:
+            names += with_former_names([file._replace(path=last.new_path)])
+    return distinct(names)
 
 
 @command("porque", LOOKING, READ, show_reasons)
@@ -15860,16 +18959,20 @@ def cmd_porque(
     """
     here = call.around.file(valid_path(nodo)) if nodo.strip() else File(None, "")
     from_top = here._replace(path=os.path.normpath(nodo))
+    files = [all_names_of(call.around, file) for file in distinct([here, from_top])]
 
     def work(tx: Tx) -> Reasons | Origins:
         if nodo.strip() and not lookup(tx, nodo):
-            if found := origins_of(tx, nodo, distinct([here, from_top]), limite):
+            if found := origins_of(tx, nodo, files, limite):
                 return found
             if "/" in nodo or "." in nodo or re.fullmatch(r"[0-9a-f]{7,64}", nodo):
                 raise unknown_origin(tx, nodo)
         return reasons_for(tx, find(tx, nodo), limite)
 
-    return call.transact(work)
+    result = call.transact(work)
+    if "lecciones" in result:
+        check_against_code(call, result["lecciones"])
+    return result
 
 
 @command("cambios", LOOKING, READ, show_changes, bulk=True)
@@ -15903,10 +19006,36 @@ class Chart(TypedDict):
     centro: Node | None
     nodos: list[Drawn]
     enlaces: list[Edge]
+    heredados: list[Edge]  # from a part, to what blocks it through a parent
+    cortados: list[int]  # the jobs that wait for something that is not drawn
     omitidos: int
     formato: str
     filtro: str | None
     ahora: datetime
+
+
+MOST_ON_THE_WAY = 1000
+
+
+def _way_to_work(tx: Tx, jobs: Sequence[int]) -> dict[int, list[int]]:
+    """For each of these jobs, and for all that they wait for however far: what it waits for itself.
+
+    That is its open blockers, those that it has through a parent, and a blocker's open parts.
+    """
+    waits: dict[int, list[int]] = {}
+    frontier = list(jobs)
+    while frontier and len(waits) < MOST_ON_THE_WAY:
+        standing = Standing(tx, frontier)
+        parents = [
+            job for job in frontier if job not in jobs and standing.nodes[job].partes_abiertas
+        ]
+        parts = linked_to(tx, parents, "parte_de", "n.cerrado IS NULL")
+        for job in frontier:
+            blockers = [] if standing.nodes[job].cerrado else standing.blockers(job)
+            waits[job] = ids_of(blockers + parts.get(job, []))
+        reached = itertools.chain.from_iterable(waits[job] for job in frontier)
+        frontier = [job for job in distinct(reached) if job not in waits]
+    return waits
 
 
 def _open_work(tx: Tx, chosen: Selection, limit: int) -> Page[int]:
@@ -15926,16 +19055,20 @@ def _open_work(tx: Tx, chosen: Selection, limit: int) -> Page[int]:
 
 
 def _surroundings(tx: Tx, centre: Node, chosen: Selection) -> dict[int, int]:
-    """What is within two links, each with the node that led to it; and then what blocks those jobs.
+    """All that the centre waits for, what is within two links, and then what blocks those jobs.
 
-    Of the jobs that the filters reject, only those on the way to another stay.
+    Each comes with the node that led to it. Of the jobs that the filters reject, only those on the
+    way to another stay.
     """
     through = neighbourhood(tx, [centre.id], 2)
     through.pop(centre.id, None)
     kept = chosen.among(tx, through)
     kept |= {node.id for node in load(tx, through).values() if node.tipo != "trabajo"}
     kept |= {through[node] for node in kept}
-    through = {node: way for node, way in through.items() if node in kept}
+    awaited: dict[int, int] = {}
+    for job, others in _way_to_work(tx, [centre.id]).items():
+        awaited |= {other: through.get(other, job) for other in others if other not in awaited}
+    through = awaited | {node: way for node, way in through.items() if node in kept}
     waits = links(tx, through, ["bloqueado_por"])
     blockers = load(tx, targets(waits))
     for edge in waits:
@@ -15969,10 +19102,20 @@ def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection)
     ids = up_to(limit, ids)
     nodes = load(tx, ids)
     counted = ids if centre else chosen.among(tx, ids_of(of_type("trabajo", nodes.values())))
+    blocked = [node.id for node in nodes.values() if node.estado == "bloqueado"]
+    standing = Standing(tx, blocked)
+    waits = [
+        Edge(origen=job, relacion="bloqueado_por", destino=blocker.id)
+        for job in blocked
+        for blocker in standing.blockers(job)
+    ]
+    edges = list(_edges_among(tx, nodes, list(RELATIONS) if centre else WAITS))
     return {
+        "heredados": [wait for wait in waits if wait["destino"] in nodes and wait not in edges],
+        "cortados": distinct(wait["origen"] for wait in waits if wait["destino"] not in nodes),
         "centro": centre,
         "nodos": [_drawn(nodes[node], holders(tx).get(node), through.get(node)) for node in ids],
-        "enlaces": list(_edges_among(tx, nodes, list(RELATIONS) if centre else WAITS)),
+        "enlaces": edges,
         "omitidos": total - len(counted),
         "formato": form,
         "filtro": chosen.words,
@@ -16276,6 +19419,7 @@ class AgentEvent(NamedTuple):
     conversation: Literal["fresh", "resumed", "cleared", "forked"] = "fresh"  # at a start or an end
     command: str | None = None  # before or after a tool: the shell line that it runs
     paths: Sequence[str] = ()  # or the files that it edits
+    details: str = ""  # all that an edit was given, by which a repeat is told from a mended one
     output: str = ""  # after a tool: what it printed
     failed: bool | None = None  # and whether it failed, if the client says
     last_message: str = ""  # at the end of a turn
@@ -16435,22 +19579,44 @@ class Act(NamedTuple):
     commands: list[list[str]]
     edits: list[File]
     operands: list[File]  # files that its commands may change
-    checkouts: set[str]  # the folders of those that it works in
+    folders: set[str]  # of the checkouts that it works in
+    fingerprint: str  # the same for a call that is repeated unchanged
+    checkouts: Sequence[Checkout] = ()
+    former_names: Sequence[File] = ()  # of those files
+    former_commands: Sequence[list[str]] = ()  # its commands, by the former names of their scripts
+
+
+def _former_commands(around: Surroundings, commands: Iterable[Argv]) -> Iterator[list[str]]:
+    for program, *rest in all_invocations(commands)[:5]:
+        script = around.file(program) if "/" in program and not os.path.isabs(program) else None
+        for former in with_former_names(present([script]), seconds=1)[1:]:
+            yield [os.path.join(".", former.path), *rest]
 
 
 def act_of(call: HookCall, shell: ShellCall | None) -> Act:
     around = call.around
     paths = [path for path in call.event.paths if 0 < len(path) < 4096 and path.isprintable()]
-    folders = paths + shell.folders if shell else paths
-    checkouts = set(present(map(around.top, folders or ["."])))
-    act = Act(shell.runs if shell else [], [], [], checkouts)
+    entered = paths + shell.folders if shell else paths
+    folders = set(present(map(around.top, entered or ["."])))
+    commands = shell.runs if shell else []
+    act = Act(commands, [], [], folders, digest(compact([commands, paths, call.event.details])))
     operands = []
     for word in shell.changes if shell else ():
         if os.path.isfile(os.path.join(around.folder or "", word)):
             operands.append(word)
-    with contextlib.suppress(Unavailable), within(1.5):  # this asks git, which may be slow
-        edits = list(map(around.file, paths))
-        act = act._replace(edits=edits, operands=list(map(around.file, operands)))
+    with contextlib.suppress(Unavailable), within(2):  # this asks git, which may be slow
+        act = act._replace(
+            edits=list(map(around.file, paths)),
+            operands=list(map(around.file, operands)),
+            checkouts=present(map(around.checkout, sorted(folders)[:3])),
+        )
+        files = [*act.edits, *act.operands]
+        act = act._replace(
+            former_names=[
+                file for file in with_former_names(files, seconds=1) if file not in files
+            ],
+            former_commands=list(_former_commands(around, commands)),
+        )
     return act
 
 
@@ -16475,10 +19641,8 @@ def possible_resource_names(commands: Iterable[Sequence[str]]) -> set[str]:
     return names
 
 
-def unlinked_resources(tx: Tx, lease: Lease, commands: Iterable[Sequence[str]]) -> list[Mention]:
-    """The resources that these commands name, and that have rules which the job lacks."""
-    nodes = named_by(tx, (), possible_resource_names(commands))
-    resources = [node for node in nodes if node.tipo == "recurso"]
+def unlinked_resources(tx: Tx, lease: Lease, resources: Sequence[Node]) -> list[Mention]:
+    """Those of these that have rules which the job lacks."""
     if not resources:
         return []
     known_rules = set(map(int, rule_versions(tx, lease.nodo)))
@@ -16551,23 +19715,103 @@ class FollowUp(NamedTuple):
     lapsing: bool  # whether any of its agent's leases is about to end
 
 
-def reasons_to_stop(tx: Tx, told: Told, act: Act, files: Sequence[Trace]) -> list[str]:
-    """The messages, rules and lessons that bear on an act, and that the agent has not had."""
-    lease = told.lease
-    reasons = messages_for(tx, lease)
-    for mention in unlinked_resources(tx, lease, act.commands):
-        heading = "  It names a resource with rules that you lack:"
-        reasons[f"recurso {mention['id']}"] = [heading, *mention_lines([mention])]
-    lessons = [
-        lesson
-        for lesson in lessons_about(tx, act.commands, files)
-        if (lesson["sesion"], lesson["trabajo"]) != (tx.session, lease.nodo)
-    ]
-    return told.news("parada", reasons) + untold_lessons(tx, told, "parada", lessons)
+LESSONS_IN_A_STOP = 3
+LESSONS_WEIGHED = 12  # of the best, in case the code shows that some no longer apply
 
 
-def judge_act(tx: Tx, act: Act) -> tuple[Reaction, FollowUp | None]:
-    """Refuse a call that acts, stop it once, or let it pass."""
+def reach_of(
+    tx: Tx, lease: Lease, checkouts: Iterable[Checkout], named_nodes: Iterable[Node] = ()
+) -> Reach:
+    """Whose lessons may come to a call: its checkouts', or if it has none its job's; and those on
+    whatever its job works with, or it names."""
+    ask = (
+        f"{reach(out=SCOPE)} SELECT n.id, n.tipo, n.repo FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
+    )
+    scope = tx.tuples(ask, [lease.nodo])
+    repos = [repository(tx, checkout).key for checkout in checkouts]
+    repos = repos or present(repo for _, _, repo in scope)
+    nodes = {node for node, kind, _ in scope if kind != "trabajo"} | set(ids_of(named_nodes))
+    if nodes:  # a repository's own lessons stay at home, though a job may use two
+        nodes -= {known.resource for key, known in repositories(tx).items() if key not in repos}
+    return Reach(repos, nodes)
+
+
+class Caution(NamedTuple):
+    lesson: Lesson
+    form: str
+
+
+class Judged(NamedTuple):
+    """What a first reading makes of a call that acts."""
+
+    lease: Lease
+    reasons: list[str]  # to stop it, beside lessons
+    cautions: list[Caution]  # the lessons that may stop it, best first
+    more: int  # and how many others might
+    notes: list[str]  # to tell its agent in any case
+    due: FollowUp
+
+
+class LessonsForCall:
+    """Picks the lessons that should stop a call, and learns from what follows a stop."""
+
+    def __init__(self, tx: Tx, told: Told, act: Act, found: Findings) -> None:
+        self.tx = tx
+        self.told = told
+        self.act = act
+        self.found = found
+        self.stops = stops_under(tx, told.lease)
+
+    def note_sequels(self) -> None:
+        for stop in self.stops:
+            sequel = sequel_of(
+                stop, self.act.fingerprint, self.found.bearings.get(stop.leccion, ())
+            )
+            if sequel > stop.desenlace:
+                note_stop(self.tx, stop, sequel)
+        heeded = [
+            number
+            for number, bearings in self.found.bearings.items()
+            if any(bearing.stance == "precaution" for bearing in bearings)
+        ]
+        self.told.note_lessons("hecha", heeded[:50])
+
+    def answers_a_stop(self) -> bool:
+        """Whether the call is one that was stopped, repeated or mended. That was promised to pass."""
+        for stop in self.stops:
+            is_mended = not stop.desenlace and self.found.bearings.get(stop.leccion)
+            if is_mended or stop.llamada == self.act.fingerprint:
+                return stop.leccion in self._known
+        return False
+
+    @functools.cached_property
+    def _known(self) -> set[int]:
+        return self.told.lessons("briefing", "parada", "hecha")
+
+    def cautions(self) -> tuple[list[Caution], int]:
+        """The best of those that are new to this conversation, and how many more there are."""
+        tx = self.tx
+        forms = {}
+        for number in self.found.best_first():
+            bearings = self.found.bearings[number]
+            warnings = [bearing for bearing in bearings if bearing.stance == "warns"]
+            if warnings and number not in self._known:
+                forms[number] = max(warnings, key=lambda bearing: bearing.fit).form
+        muted = worn_out(tx, forms)
+        passed_over = [number for number in forms if (number, digest(forms[number])) in muted]
+        ask = f"SELECT id FROM dato d WHERE id IN %s AND NOT {vouched_for('d.id', '0')}"
+        unwanted = set(tx.column(ask, passed_over)) if passed_over else set()
+        own = """SELECT r.leccion FROM dato r JOIN cambio c ON c.id = r.alta
+            WHERE r.leccion IN %s AND c.sesion = %s AND c.trabajo = %s"""
+        unwanted.update(tx.column(own, forms, tx.session, self.told.lease.nodo) if forms else ())
+        numbers = [number for number in forms if number not in unwanted]
+        lessons = load_lessons(tx, numbers[:LESSONS_WEIGHED])
+        cautions = [Caution(lesson, forms[number]) for number, lesson in lessons.items()]
+        return cautions, len(numbers) - len(cautions)
+
+
+def judge_act(tx: Tx, act: Act) -> Judged:
+    """Refuse a call that acts, or find what its agent should read first."""
     leases = agent_leases(tx)
     note_held(tx, first_of(usable_leases(tx, leases)))
     lease = admitting_lease(tx, leases)
@@ -16584,26 +19828,74 @@ def judge_act(tx: Tx, act: Act) -> tuple[Reaction, FollowUp | None]:
             recorded.add(file)
         else:
             clashes[f"{editor.nodo} {file.repo} {file.valor}"] = [clash_warning(editor, file)]
-    warnings = told.news("nota", clashes)
-    reasons = reasons_to_stop(tx, told, act, files)
-    since, has_acted = unlogged_work(tx, lease)
-    if not (reasons or has_acted):
-        Told(tx, lease, apart=False).note("acto", {since: None})
-    visited = {
-        visit.place["carpeta"] for visit in visits_of(tx, lease.nodo) if visit.reserva == lease.id
-    }
-    if tx.send_notes() and reasons:  # if they could not be noted, the repeat would be stopped too
-        return stopping(ONCE_ONLY, *reasons, *warnings), None
+    notes = told.news("nota", clashes)
 
+    resources = of_type("recurso", named_by(tx, (), possible_resource_names(act.commands)))
+    unread = messages_for(tx, lease)
+    for mention in unlinked_resources(tx, lease, resources):
+        heading = "  It names a resource with rules that you lack:"
+        unread[f"recurso {mention['id']}"] = [heading, *mention_lines([mention])]
+    reasons = told.news("parada", unread)
+
+    all_files = files + file_traces(tx, "fichero", act.former_names)
+    at_home = reach_of(tx, lease, act.checkouts, resources)
+    found = lessons_about(tx, [*act.commands, *act.former_commands], all_files, at_home)
+    lessons = LessonsForCall(tx, told, act, found)
+    lessons.note_sequels()
+    cautions, more = ([], 0) if found.texts and lessons.answers_a_stop() else lessons.cautions()
+    if not (reasons or cautions):
+        note_acted(tx, lease)
+
+    visits = (visit for visit in visits_of(tx, lease.nodo) if visit.reserva == lease.id)
+    entered = sorted(act.folders - {visit.place["carpeta"] for visit in visits})[:3]
     new_edits = [
         edit
         for edit, file in zip(act.edits, files, strict=False)
         if file not in recorded and not os.path.isabs(edit.path)
     ]
     lapsing = any(each.hasta - tx.now < RENEW_WITHIN for each in leases)
-    return telling(*warnings), FollowUp(
-        lease, new_edits, sorted(act.checkouts - visited)[:3], lapsing
-    )
+    due = FollowUp(lease, new_edits, entered, lapsing)
+    if not tx.send_notes():  # then the repeat would be stopped too
+        return Judged(lease, [], [], 0, notes, due)
+    return Judged(lease, reasons, cautions, more, notes, due)
+
+
+def note_acted(tx: Tx, lease: Lease) -> None:
+    since, has_acted = unlogged_work(tx, lease)
+    if not has_acted:
+        Told(tx, lease, apart=False).note("acto", [since])
+
+
+def stopping_lessons(call: HookCall, act: Act, judged: Judged) -> list[str]:
+    """The lines of the best few whose files are still there. Only those then count as told."""
+
+    def work(tx: Tx) -> bool:
+        lessons = [caution.lesson for caution in shown]
+        numbers = [*(lesson["id"] for lesson in lessons), *companions_of(lessons)]
+        told = Told(tx, judged.lease)
+        told.note_lessons("nota", numbers[len(lessons) :])
+        told.note_lessons("parada", numbers[: len(lessons)])
+        own = listener(tx.session, tx.agent)
+        for lesson, form in shown:
+            stop = Stop(
+                lesson["id"], tx.now, own, judged.lease.id, digest(form), act.fingerprint, 0
+            )
+            note_stop(tx, stop, Sequel.NOTHING)
+        if not (shown or judged.reasons):
+            note_acted(tx, judged.lease)
+        return tx.send_notes()
+
+    with contextlib.suppress(Unavailable), within(2):
+        check_against_code(call, (caution.lesson for caution in judged.cautions), anywhere=True)
+    applying = [caution for caution in judged.cautions if not caution.lesson["sin_ficheros"]]
+    shown = applying[:LESSONS_IN_A_STOP]
+    if not judged.cautions or not call.read(work) or not shown:
+        return []
+    lines = list(lessons_text([caution.lesson for caution in shown]))
+    more = len(applying) - len(shown) + judged.more
+    if more:
+        lines.insert(-1, f"  … and {more} more, which fit less: `telar buscar --lecciones WORDS`.")
+    return lines
 
 
 def follow_up(call: HookCall, due: FollowUp) -> None:
@@ -16619,7 +19911,7 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
         for checkout, place in entered:
             store_place(tx, due.lease, "paso", checkout, place)
 
-    with contextlib.suppress(TelarError), within(2.5):
+    with contextlib.suppress(TelarError), within(2):
         checkouts = present(map(call.around.checkout, due.entered))
         entered = [(checkout, starting_place(checkout, checkout.folder)) for checkout in checkouts]
         if entered or due.edits or due.lapsing:
@@ -16645,14 +19937,16 @@ def while_unreachable(call: HookCall, failure: Unreachable) -> Reaction:
 def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
     act = act_of(call, shell)
     try:
-        reaction, due = call.read(lambda tx: judge_act(tx, act))
+        judged = call.read(lambda tx: judge_act(tx, act))
+        reasons = judged.reasons + stopping_lessons(call, act, judged)
     except Unreachable as failure:
         return while_unreachable(call, failure)
     finally:
         keep_held(call)
-    if due:
-        follow_up(call, due)
-    return reaction
+    if reasons:
+        return stopping(ONCE_ONLY, *reasons, *judged.notes)
+    follow_up(call, judged.due)
+    return telling(*judged.notes)
 
 
 def read_shell(call: HookCall, text: str) -> ShellCall:
@@ -16690,20 +19984,57 @@ def before_tool(call: HookCall) -> Reaction:
     return guard_shell(call, call.event.command)
 
 
-def after_failure(call: HookCall) -> Reaction:
-    """Tell the agent the lessons that quote the error which it has just met."""
+def shell_result(event: AgentEvent, shell: ShellCall | None) -> ShellResult:
+    """A line of several commands exits as its last does, so its output must speak for the rest."""
+    commands = [words for words in shell.runs if words[0] != "cd"] if shell else []
+    is_code_sure = event.failed or (event.failed is False and shell and len(shell.commands) == 1)
+    error = None
+    if event.failed or not is_code_sure:
+        error = error_in(event.output, has_failed=bool(event.failed))
+    is_bad_report = not is_code_sure and re.search(
+        r"\b[1-9]\d* (?:failed|errors?)\b|\bFAIL", event.output
+    )
+    return ShellResult(commands, error, passed=not (event.failed or error or is_bad_report))
 
-    def work(tx: Tx) -> list[str]:
-        leases = usable_leases(tx, agent_leases(tx))
-        if not leases:
-            return []
-        lessons = lessons_quoting(tx, call.event.output)
-        return untold_lessons(tx, Told(tx, leases[0]), "nota", lessons)
 
-    lines = call.read(work) if call.event.failed else []
-    if not lines:
+def after_tool(call: HookCall) -> Reaction:
+    """Count a shell call's error, or what worked after one; and tell what is known of that error."""
+
+    def work(tx: Tx) -> tuple[Recurring | None, list[Lesson]]:
+        lease = first_of(usable_leases(tx, agent_leases(tx)))
+        if lease is None:
+            return None, []
+        told = Told(tx, lease)
+        recurring = None
+        if is_counted:
+            recurring = FailureCount(tx, lease, repository(tx, checkout).key, result).take_in()
+        if recurring and not told.news("nota", {f"fallo {recurring['id']}": [""]}):
+            recurring = None
+        numbers = []
+        if has_failed:
+            numbers = lessons_quoting(tx, event.output, reach_of(tx, lease, present([checkout])))
+        known = told.lessons("nota") if numbers else set()
+        fresh = [number for number in numbers if number not in known][:LESSONS_IN_A_STOP]
+        told.note_lessons("nota", fresh)
+        return recurring, list(load_lessons(tx, fresh).values())
+
+    event = call.event
+    shell = read_shell(call, event.command) if event.command else None
+    result = shell_result(event, shell)
+    has_failed = event.failed or (result.error and result.commands)
+    is_counted = result.commands and (result.error or result.passed)
+    if not (has_failed or is_counted):
         return Reaction()
-    return telling("telar: an earlier job met that error, and left this:", *lines)
+    checkout = call.around.checkout(first_of(reversed(shell.folders if shell else [])) or ".")
+    recurring, lessons = call.read(work)
+    with contextlib.suppress(Unavailable), within(2):
+        check_against_code(call, lessons)
+    lines = []
+    if recurring:
+        lines += ["telar: other jobs here have met that error.", recurring_line(recurring)]
+    if lessons:
+        lines += ["telar: an earlier job met that error, and left this:", *lessons_text(lessons)]
+    return telling(*lines)
 
 
 # --- An agent's conversation ---
@@ -16713,6 +20044,7 @@ WAITER_VARIABLE = "_TELAR_WAITER"  # set for the process that `on_end` leaves wa
 
 def forget(tx: Tx) -> None:
     """The agent has lost its context, so it must be told everything anew."""
+    forget_lessons(tx)
     for lease in usable_leases(tx, agent_leases(tx)):
         Told(tx, lease).forget()
 
@@ -16765,7 +20097,7 @@ def take_back(call: HookCall) -> list[str]:
 def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | None) -> list[str]:
     if tx.parent:
         lines = call.opening("helper_without_job")
-        lines += section("REGLAS", rule_lines(rules_of(tx, None)))
+        lines += section("REGLAS", rule_lines(general_rules(tx, repository(tx, checkout).key)))
         note = "`telar reglas` shows all"
     else:
         lines = call.opening("start", session=tx.session)
@@ -16776,14 +20108,15 @@ def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | 
     return call.within_room(lambda characters: fitted(lines, characters, note), room)
 
 
-def opening_with_job(tx: Tx, call: HookCall, room: int, lease: Lease) -> list[str]:
+def opening_with_job(
+    tx: Tx, call: HookCall, room: int, lease: Lease, result: Briefing | None
+) -> list[str]:
     """The briefing; for a sub-agent, only the rules. These count as loaded only if all fit."""
-    rules = rules_of(tx, lease.nodo)
-    result = None
-    if lease.sesion == tx.parent:
+    if result is None:
+        rules = rules_of(tx, lease.nodo)
         lines = call.opening("helper", job=lease.nombre) + section("REGLAS", rule_lines(rules))
     else:
-        result = briefing(tx, lease.nodo, lease, rules)
+        rules = result["reglas"]
         lines = call.opening("holder")
         left = room - call.size(lines)
         lines += call.within_room(
@@ -16801,12 +20134,19 @@ def opening_with_job(tx: Tx, call: HookCall, room: int, lease: Lease) -> list[st
 def on_start(call: HookCall) -> Reaction:
     """Open an agent's context with the briefing of its job, or else with the queue."""
 
-    def opening(tx: Tx) -> list[str]:
+    def held(tx: Tx) -> tuple[Lease | None, Briefing | None]:
         lease = working_lease(tx)
         if not is_resumed:
             forget(tx)
-        if lease and lease.live(tx.now):
-            return opening_with_job(tx, call, room, lease)
+        if not lease or not lease.live(tx.now):
+            return None, None
+        if lease.sesion == tx.parent:
+            return lease, None
+        return lease, briefing(tx, lease.nodo, lease, rules_of(tx, lease.nodo), checkout)
+
+    def opening(tx: Tx) -> list[str]:
+        if lease:
+            return opening_with_job(tx, call, room, lease, result)
         return opening_without_job(tx, call, room, checkout)
 
     is_resumed = call.event.conversation == "resumed"
@@ -16815,6 +20155,9 @@ def on_start(call: HookCall) -> Reaction:
     checkout = None
     with contextlib.suppress(Unavailable), within(1.5):
         checkout = call.around.checkout()
+    lease, result = call.read(held)
+    with contextlib.suppress(Unavailable), within(1.5):
+        check_against_code(call, lessons_in(result) if result else ())
     return telling(*taken_back, *call.read(opening))
 
 
@@ -16918,7 +20261,7 @@ def on_end(call: HookCall) -> Reaction:
 REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
     "start": on_start,
     "before_tool": before_tool,
-    "after_tool": after_failure,
+    "after_tool": after_tool,
     "compacted": after_compaction,
     "turn_end": on_turn_end,
     "end": on_end,
@@ -16955,6 +20298,8 @@ def answer_hook(client: Client, data: bytes, url: str | None, room: int) -> Hook
         reaction = REACTIONS[moment](call)
     except Refused as refusal:
         reaction = stopping(f"telar blocked this tool. {refusal.message}", refusal.remedy, *advice)
+        if moment == "after_tool":  # there is nothing left to refuse
+            reaction = Reaction()
     except Exception as error:
         reaction = hook_failure(moment, error)
     return client.reply(payload, reaction)
@@ -16999,6 +20344,7 @@ MatterType = Literal[
     "dejado",
     "completo",
     "aviso",
+    "leccion",
 ]
 QUIET = timedelta(minutes=45)  # after which a holder that has not been heard from may be stuck
 OFTEN = 3  # times that a job is given back, or that a lesson stops a call, before a person is told
@@ -17014,10 +20360,12 @@ class Pending(NamedTuple):
     persona: int | None = None
     sesion: str | None = None
     veces: int | None = None
+    clase: str | None = None  # what is wrong with a lesson
+    otra: int | None = None  # and the lesson that it stands against
 
     @property
     def key(self) -> str:
-        return f"{self.tipo} {self.nodo} {self.id}"
+        return " ".join(map(str, present([self.tipo, self.nodo, self.id, self.clase, self.otra])))
 
 
 class Matter(TypedDict):
@@ -17032,6 +20380,8 @@ class Matter(TypedDict):
     retiene: int  # the open jobs that wait on it, its own among them
     ultima: Line | None  # the last thing logged under a lease
     valores: list[Value]  # a contradiction's
+    lecciones: list[Lesson]  # the one in doubt, or the two to choose between
+    clave: str  # the same for as long as it is the same matter
     ordenes: list[str]
 
 
@@ -17068,6 +20418,32 @@ def _pending_contradictions(tx: Tx, person: Node | None) -> dict[Pending, Doubt]
     return found
 
 
+MOST_LESSON_MATTERS = 200  # of each kind, the newest
+
+
+def _pending_lessons(tx: Tx) -> Iterator[Pending]:
+    """One for each open pair, and one for each other lesson that is disputed or in doubt."""
+    pairs = open_pairs(tx, packaged_query("inbox", "lesson_pairs"))[-MOST_LESSON_MATTERS:]
+    ask = packaged_query("inbox", "lesson_doubts").format(
+        stands=stands("d.leccion"),
+        other_stands=stands("j.por"),
+        answered=vouched_for("d.leccion", "j.alta"),
+        most=MOST_LESSON_MATTERS,
+    )
+    doubted = {row["id"]: row for row in reversed(tx.rows(ask))}
+    homes = "SELECT d.id, n.raiz FROM dato d JOIN nodo n ON n.id = d.nodo WHERE d.id IN %s"
+    nodes = dict(tx.tuples(homes, [pair.leccion for pair in pairs])) if pairs else {}
+    for pair in pairs:
+        other = None if pair.clase in ("regla", "retirada") else pair.otra
+        for number in (pair.leccion, other):
+            if number in doubted and doubted[number]["clase"] == "en_duda":
+                del doubted[number]
+        yield Pending(
+            "leccion", nodes[pair.leccion], pair.leccion, pair.fecha, clase=pair.clase, otra=other
+        )
+    yield from (Pending("leccion", **row) for row in doubted.values())
+
+
 def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     """All that is this person's or anyone's; a contradiction with its doubt."""
     ask = packaged_query("inbox", "matters")
@@ -17075,7 +20451,7 @@ def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     for matter in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
         if not person or matter.persona in (None, person.id):
             found[matter] = None
-    return found | _pending_contradictions(tx, person)
+    return found | _pending_contradictions(tx, person) | dict.fromkeys(_pending_lessons(tx))
 
 
 def lesser_doubts(tx: Tx, contradictions: int) -> tuple[int, bool]:
@@ -17101,6 +20477,10 @@ def _worded(tx: Tx, pending: Pending, nodes: Mapping[int, Node], reader: Node | 
         "who": f"--como {actor.ref}" if actor else as_whom(tx),
     }
     words = word_tables("desk")["matters"][pending.tipo]
+    if pending.clase:
+        words = words[
+            "objetado_con_otra" if pending.otra and pending.clase == "objetado" else pending.clase
+        ]
     return {
         "tipo": pending.tipo,
         "id": pending.id,
@@ -17113,45 +20493,64 @@ def _worded(tx: Tx, pending: Pending, nodes: Mapping[int, Node], reader: Node | 
         "retiene": 0,
         "ultima": None,
         "valores": [],
+        "lecciones": [],
+        "clave": pending.key,
         "ordenes": [f"telar {line.format_map(fields)}" for line in words.get("commands", ())],
     }
 
 
-def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -> Inbox:
-    """Most costly first, without the matters whose keys were `seen`."""
+def worded_matters(
+    tx: Tx, found: Mapping[Pending, Doubt | None], reader: Node | None, limit: int
+) -> list[Matter]:
+    """The first of these, most costly first."""
 
     def cost(pending: Pending) -> int:
-        return 0 if pending.tipo == "aviso" else held_up.get(pending.nodo, 0)
+        return held_up.get(pending.nodo, 0) if pending in costly else 0
 
     def urgency(pending: Pending) -> tuple[int, int, datetime, int]:
         kind = typing.get_args(MatterType).index(pending.tipo)
         return -cost(pending), kind, pending.desde, pending.id
 
-    found = pending_matters(tx, person)
-    fresh = [pending for pending in found if pending.key not in seen]
-    costly = {pending.nodo for pending in fresh if pending.tipo != "aviso"}
-    held_up: dict[int, int] = dict(tx.tuples(packaged_query("inbox", "held_up"), costly))
-    shown = up_to(limit, sorted(fresh, key=urgency))
+    costly = {pending for pending in found if pending.tipo not in ("aviso", "leccion")}
+    ask = packaged_query("inbox", "held_up")
+    held_up: dict[int, int] = dict(tx.tuples(ask, {pending.nodo for pending in costly}))
+    shown = up_to(limit, sorted(found, key=urgency))
     subjects = [pending.nodo for pending in shown]
     nodes = load(tx, [*subjects, *(pending.persona for pending in shown)])
     logged = last_lines(tx, subjects)
+    sides = {each: present([each.otra, each.id]) for each in shown if each.tipo == "leccion"}
+    lessons = load_lessons(tx, itertools.chain.from_iterable(sides.values()))
     matters = []
     for pending in shown:
-        matter = _worded(tx, pending, nodes, person)
+        matter = _worded(tx, pending, nodes, reader)
         matter["retiene"] = cost(pending)
+        matter["lecciones"] = [lessons[number] for number in sorted(sides.get(pending, ()))]
         if pending.tipo in ("caducada", "callada", "devuelto", "dejado"):
             matter["ultima"] = logged.get(pending.nodo)
         if doubt := found[pending]:
             matter |= {"texto": None, "valores": doubt["valores"], "ordenes": doubt["ordenes"]}
         matters.append(matter)
+    return masked(tx, matters)
+
+
+def inbox_of(
+    tx: Tx, found: Mapping[Pending, Doubt | None], reader: Node | None, limit: int
+) -> Inbox:
     lesser, is_all = lesser_doubts(tx, len(present(found.values())))
     return {
-        "asuntos": masked(tx, matters),
-        "total": len(fresh),
-        "dudas": lesser,
+        "asuntos": worded_matters(tx, found, reader, limit),
+        "total": len(found),
+        "dudas": max(0, lesser),
         "dudas_exactas": is_all,
         "ahora": tx.now,
     }
+
+
+def inbox(tx: Tx, person: Node | None, limit: int, seen: Collection[str] = ()) -> Inbox:
+    """Without the matters whose keys were `seen`."""
+    found = pending_matters(tx, person)
+    fresh = {pending: doubt for pending, doubt in found.items() if pending.key not in seen}
+    return inbox_of(tx, fresh, person, limit)
 
 
 def await_matters(call: GuardedCall, name: str | None, limit: int, seconds: float | None) -> Inbox:
@@ -17167,8 +20566,8 @@ def await_matters(call: GuardedCall, name: str | None, limit: int, seconds: floa
             return keys, None
         return keys, inbox(tx, person, limit, set(seen))
 
-    listener = digest(f"{Database(call.caller.url).address} {call.caller.session} {name}")
-    path = os.path.join(private_folder(os.path.join(make_home(), "bandeja")), listener)
+    reader = digest(f"{Database(call.caller.url).address} {call.caller.session} {name}")
+    path = os.path.join(private_folder(os.path.join(make_home(), "bandeja")), reader)
     is_recent = os.path.exists(path) and time.time() - os.path.getmtime(path) < 600
     seen = (read_bytes(path) or b"").decode().splitlines() if is_recent else None
     deadline = time.monotonic() + (seconds or float("inf"))
@@ -17194,7 +20593,8 @@ def doubts_note(result: Inbox) -> str:
 def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
     node = matter["nodo"]
     label = word_tables("desk")["matters"][matter["tipo"]]["label"]
-    yield Alert(f"{label} · {clip(named(node), 200)}")
+    numbers = fact_numbers(lesson["id"] for lesson in matter["lecciones"])
+    yield Alert(f"{label} · {numbers or clip(named(node), 200)}")
     notes = [ago(matter["desde"], now)]
     itself = 1 if node.tipo == "trabajo" else 0
     if matter["retiene"] > itself:
@@ -17206,6 +20606,11 @@ def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
         yield shortened(_dated(matter["ultima"], now, "last logged "), 400)
     for line in value_lines(matter["valores"], now):
         yield shortened(line, 400)
+    for lesson in matter["lecciones"]:
+        beside = [each["id"] for each in matter["lecciones"]]
+        alone = [each for each in lesson["reparos"] if each["otra"] not in beside]
+        notes = present([lesson["repositorio"], learned_by(lesson)])
+        yield from lesson_lines({**lesson, "reparos": alone}, notes)
     for line in matter["ordenes"]:
         yield Aside(f"    {line}")
 
@@ -17231,7 +20636,8 @@ def cmd_bandeja(
     """Show what needs a person, most costly first.
 
     Approvals, questions, contradictions, leases that lapsed or went quiet, jobs that keep coming
-    back or fail a measure, parents whose parts are all closed, and overdue reminders.
+    back or fail a measure, parents whose parts are all closed, overdue reminders, and last the
+    lessons that are disputed or in doubt.
 
     $ telar bandeja --para ana
     $ telar bandeja --esperar | mail -s telar ana@example.com
@@ -17260,14 +20666,13 @@ class Doer(TypedDict):
     lecciones: int
 
 
-class Recalled(TypedDict):
+class Recalled(Heeding):
     """A lesson that was put in front of agents."""
 
     id: int
     texto: str
     vigente: bool
     veces: int
-    paradas: int  # those in which it stopped a call
     regla: str | None  # the command that would make a rule of it
 
 
@@ -17280,6 +20685,8 @@ class Report(TypedDict):
     lecciones: list[Happening]
     tropiezos: list[Happening]
     respuestas: list[Happening]  # what people approved, answered and resolved
+    retiradas: list[Happening]  # the lessons that were withdrawn or replaced
+    procedimientos: list[Happening]  # those that agents edited; `trabajo` is the procedure
     padres: list[Entry]
     personas: list[Doer]
     recordadas: list[Recalled]
@@ -17297,45 +20704,54 @@ def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -
     return entries_for(tx, [row["id"] for row in found]), total
 
 
-class Showing(NamedTuple):
-    """How many times a lesson was shown in one way."""
-
-    id: int
-    nodo: int
-    texto: str
-    clase: Telling
-    veces: int
-    vigente: bool
-
-
-def _as_rule(tx: Tx, copies: Sequence[Showing]) -> str | None:
-    """The command that would make a rule of a lesson, unless there is one already."""
-    title = clip(copies[0].texto, MAX_TITLE)
+def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
+    """What `nuevo` takes to make a rule of a lesson, unless there is one already."""
+    title = clip(lesson["texto"], MAX_TITLE).lstrip("- ")
     if of_type("regla", lookup(tx, title)):
         return None
-    keepers = load(tx, (copy.nodo for copy in copies)).values()
-    governed = [node.ref for node in keepers if node.tipo in ("recurso", "procedimiento")]
-    reason = f"Lesson {copies[0].id} kept stopping calls"
-    given = {"tipo": "regla", "titulo": title.lstrip("- "), "rige": governed, "motivo": reason}
-    return COMMANDS["nuevo"].line(given)
+    keepers = load(tx, (row.nodo for row in rows_of(tx, lesson))).values()
+    governed = [
+        node.ref
+        for node in keepers
+        if node.tipo == "procedimiento" or (node.tipo == "recurso" and not lesson["origen"])
+    ]
+    return {
+        "tipo": "regla",
+        "titulo": title,
+        "rige": governed,
+        "motivo": reason,
+        "de_leccion": lesson["id"],
+    }
 
 
-def recalled_lessons(tx: Tx, showings: Iterable[Showing]) -> list[Recalled]:
-    """The copies of one lesson count together."""
-    found = []
-    for text, copies in grouped(showings, lambda showing: showing.texto).items():
-        lesson: Recalled = {
-            "id": copies[0].id,
-            "texto": text,
-            "vigente": any(copy.vigente for copy in copies),
-            "veces": sum(copy.veces for copy in copies),
-            "paradas": sum(copy.veces for copy in copies if copy.clase == "parada"),
-            "regla": None,
-        }
-        if lesson["vigente"] and lesson["paradas"] >= OFTEN:
-            lesson["regla"] = _as_rule(tx, copies)
-        found.append(lesson)
-    return sorted(found, key=lambda lesson: (not lesson["regla"], -lesson["veces"], lesson["id"]))
+def recalled_lessons(
+    tx: Tx, times: Mapping[int, int], since: datetime, limit: int
+) -> list[Recalled]:
+    """Of those that were shown so many `times`, first those that agents heed enough for a rule."""
+
+    def is_heeded(number: int) -> bool:
+        count = counts[number]
+        return count["paradas"] >= OFTEN and count["atendida"] > count["ignorada"]
+
+    counts = heeding_of(tx, times, since)
+    numbers = sorted(times, key=lambda n: (not is_heeded(n), -counts[n]["paradas"], -times[n], n))
+    found: list[Recalled] = []
+    for number, lesson in load_lessons(tx, up_to(limit, numbers)).items():
+        is_standing = lesson["estado"] != "no_vigente"
+        rule = None
+        if is_standing and is_heeded(number):
+            rule = rule_from(tx, lesson, f"Agents heeded lesson {number}")
+        found.append(
+            {
+                **counts[number],
+                "id": number,
+                "texto": lesson["texto"],
+                "vigente": is_standing,
+                "veces": times[number],
+                "regla": COMMANDS["nuevo"].line(rule) if rule else None,
+            }
+        )
+    return found
 
 
 def report_query(name: str, chosen: Selection) -> str:
@@ -17364,8 +20780,8 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
     totals: dict[str, int] = {}
     after = change_before(tx, since)
     period = {"after": after, "since": since, "now": tx.now}
-    showings = tx.select(Showing, report_query("recordadas", chosen), **period)
-    recalled = recalled_lessons(tx, showings)
+    times_shown = dict(tx.tuples(report_query("recordadas", chosen), **period))
+    totals["recordadas"] = len(times_shown)
     parents, totals["padres"] = parents_in(tx, chosen, limit, since)
     return {
         "desde": since,
@@ -17376,10 +20792,12 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
         "lecciones": latest("lecciones"),
         "tropiezos": latest("tropiezos"),
         "respuestas": latest("respuestas"),
+        "retiradas": latest("retiradas"),
+        "procedimientos": latest("procedimientos"),
         "padres": parents,
         "personas": cut("personas", tx.rows(report_query("personas", chosen), **period)),
-        "recordadas": cut("recordadas", recalled),
-        "veces_recordadas": sum(lesson["veces"] for lesson in recalled),
+        "recordadas": recalled_lessons(tx, times_shown, since, limit),
+        "veces_recordadas": sum(times_shown.values()),
         "importaciones": cut("importaciones", imports_after(tx, after)),
         "totales": totals,
     }
@@ -17422,9 +20840,10 @@ def _recall_lines(result: Report) -> Iterator[str]:
         story += f", shown {plural(lesson['veces'], 'time')}"
         if lesson["paradas"]:
             story += f", and stopped {plural(lesson['paradas'], 'call')}"
+            story += f" ({lesson['atendida']} heeded, {lesson['ignorada']} passed over)"
         yield f"- {story}: {as_markdown(lesson['texto'])}"
         if lesson["regla"]:
-            yield from ("", "  It keeps stopping calls. To make it a rule:", "")
+            yield from ("", "  Agents heed it. To make it a rule:", "")
             yield from (f"      {lesson['regla']}", "")
 
 
@@ -17469,6 +20888,11 @@ def show_report(result: Report) -> Iterator[str]:
         "cerrados": ("Closed", _happening_lines(result["cerrados"])),
         "decisiones": ("Decisions", _happening_lines(result["decisiones"])),
         "lecciones": ("Lessons", _happening_lines(result["lecciones"])),
+        "retiradas": ("Lessons withdrawn or replaced", _happening_lines(result["retiradas"])),
+        "procedimientos": (
+            "Procedures that agents edited",
+            _happening_lines(result["procedimientos"]),
+        ),
         "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
         "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
         "recordadas": ("Lessons put to use", _recall_lines(result)),
@@ -17512,6 +20936,11 @@ class PageRequest(NamedTuple):
     """The fields in a page's address."""
 
     fields: Mapping[str, str]
+    person: str | None = None  # whose board it is
+
+    def number(self, name: str) -> int | None:
+        text = self.fields.get(name, "")
+        return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
 
     def limit(self, usual: int) -> int:
         text = self.fields.get("limite", "")
@@ -17529,26 +20958,45 @@ def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     held = holders(tx)
     jobs = load(tx, held)
     logged = last_lines(tx, held)
+    person = maybe_find(tx, asked.person, "persona")
+    found = pending_matters(tx, None)
+    theirs = {each: None for each in found if person and each.persona not in (None, person.id)}
+    ours = {each: doubt for each, doubt in found.items() if each not in theirs}
     return {
-        "inbox": inbox(tx, None, asked.limit(30)),
+        "inbox": inbox_of(tx, ours, person, asked.limit(30)),
+        "of_others": (
+            worded_matters(tx, theirs, person, asked.limit(10)) if theirs else [],
+            len(theirs),
+        ),
+        "keys": [each.key for each in found],  # of all that is pending, shown or not
         "working": [(jobs[job], lease, logged.get(job)) for job, lease in held.items()],
         "is_empty": tx.next_id("nodo") == 1,
     }
 
 
 def board_columns(tx: Tx, chosen: Selection, limit: int) -> dict[str, Page[Entry]]:
+    """Every job is in exactly one."""
+
+    def column(where: str, deferred: bool = False) -> Page[Entry]:
+        return list_nodes(tx, "trabajo", f"{where} AND {idle}", limit, None, deferred)
+
     held = holders(tx)
     taken = sorted(chosen.among(tx, held))
     idle = f"n.id NOT IN {id_list(held)} AND {chosen.kept}"
-    blocked = f"n.estado = 'bloqueado' AND (n.no_antes IS NULL OR n.no_antes <= %(now)s) AND {idle}"
+    may_start = "(n.no_antes IS NULL OR n.no_antes <= %(now)s)"
+    with_open_parts = "SELECT id FROM nodo FORCE INDEX (padres) WHERE partes_abiertas = 1"
+    not_offered = id_list([*tx.column(with_open_parts), *not_on_offer(tx)])
     closed = f"FROM nodo n FORCE INDEX (diferidos) WHERE n.cerrado IS NOT NULL AND {chosen.kept}"
     latest, closed_total = tx.page("n.id", closed, "n.cerrado DESC, n.id", limit)
-    free = free_jobs(tx, held, limit, chosen)
+    free = free_jobs(tx, not_on_offer(tx), limit, chosen)
     return {
-        "ready": (entries_for(tx, ids_of(free)), count_free(tx, held, chosen.kept)),
+        "ready": (entries_for(tx, ids_of(free)), count_free(tx, not_on_offer(tx), chosen.kept)),
         "held": (entries_for(tx, taken[:limit]), len(taken)),
-        "blocked": list_nodes(tx, "trabajo", blocked, limit, None, deferred=False),
-        "deferred": list_nodes(tx, "trabajo", idle, limit, None, deferred=True),
+        "waiting": column(
+            f"n.id IN {not_offered} AND n.estado IN ('pendiente', 'abierto') AND {may_start}"
+        ),
+        "blocked": column(f"n.estado = 'bloqueado' AND {may_start}"),
+        "deferred": column("TRUE", deferred=True),
         "closed": (entries_for(tx, [row["id"] for row in latest]), closed_total),
     }
 
@@ -17576,12 +21024,87 @@ def node_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     limit = asked.limit(60)
     description = describe(tx, node, limit, past=False, archive=False)
     page: dict[str, object] = {"node": description, "limit": limit}
+    # What a search hit leads to, which may be too old to be among the rest.
+    if line := asked.number("linea"):
+        page["found_line"] = line_story(tx, line)
+    if fact := asked.number("dato"):
+        page["found_fact"] = fact_story(tx, fact)
     rules = [] if node.tipo in ("regla", "persona") else rules_of(tx, node.id)
     if node.tipo != "trabajo":
         return page | {"rules": [rule for rule in rules if not rule["general"]]}
     brief = briefing(tx, node.id, holders(tx).get(node.id), rules)
     brief["completo"] = True
-    return page | {"brief": brief, "parts": progress_of(tx, [node.id]).get(node.id)}
+    taught = as_listed(tx, load_lessons(tx, learned_in(tx, [node.id])[-limit:]).values())
+    return page | {
+        "brief": brief,
+        "parts": progress_of(tx, [node.id]).get(node.id),
+        "taught": taught,
+    }
+
+
+def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    kind = choose(asked.fields.get("tipo") or "recurso", NODE_TYPES, "a type of node")
+    limit = asked.limit(100)
+    return {
+        "kind": kind,
+        "nodes": list_nodes(tx, kind, USUAL_STATES, limit, None, False),
+        "limit": limit,
+    }
+
+
+def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    """What is in doubt, what is new, and all: of one repository or found by some words, if asked."""
+
+    def listed_ones(state: str, since: datetime | None = None) -> Page[Listed]:
+        found = list_lessons(tx, repo, since, state, limit)
+        return found["lecciones"], found["total"]
+
+    limit = asked.limit(30)
+    repo = asked.fields.get("repo")
+    week_ago = tx.now - timedelta(days=7)
+    if words_of(query := asked.fields.get("q", "")):
+        hits = search(tx, query, "precisa", Filters(lecciones=True, archivo=True), limit)
+        found = load_lessons(tx, (hit["id"] for hit in hits["resultados"]))
+        kept = as_listed(
+            tx, (each for each in found.values() if not repo or each["repo"] in ("", repo))
+        )
+        everything = kept, len(kept) + hits["hay_mas"]
+    else:
+        everything = listed_ones("vigente")
+    pending = dict.fromkeys(_pending_lessons(tx))
+    return {
+        "in_doubt": (
+            worded_matters(tx, pending, maybe_find(tx, asked.person), limit),
+            len(pending),
+        ),
+        "keys": [each.key for each in pending],
+        "new": listed_ones("vigente", week_ago),
+        "all": everything,
+        "withdrawn": (
+            as_listed(tx, load_lessons(tx, lately_withdrawn(tx, week_ago, limit)).values())
+        ),
+        "failures": all_recurring(tx, repo or None),
+        "repositories": {key: known.name for key, known in repositories(tx).items()},
+        "limit": limit,
+    }
+
+
+def lately_withdrawn(tx: Tx, since: datetime, limit: int) -> list[int]:
+    ask = f"""SELECT d.leccion FROM dato d FORCE INDEX (baja)
+        WHERE d.baja > %s AND d.leccion IS NOT NULL AND {LESSON_STATES["retirado"]}
+        GROUP BY d.leccion ORDER BY MAX(d.baja) DESC{at_most(limit)}"""
+    return tx.column(ask, change_before(tx, since))
+
+
+def lessons_within(value: object) -> Iterator[Lesson]:
+    """Each lesson in a page's data, however deep."""
+    if isinstance(value, dict) and "sin_ficheros" in value:
+        yield cast(Lesson, value)
+    elif isinstance(value, dict):
+        yield from lessons_within(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from lessons_within(part)
 
 
 def graph_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
@@ -17601,11 +21124,15 @@ def search_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     limit = asked.limit(30)
     if not words_of(query):
         return {"hits": None, "limit": limit}
+    behind = None
+    if len(query.split()) == 1:  # it may be a commit or a path
+        with contextlib.suppress(NotFound):
+            behind = origins_of(tx, query.strip(), [[File(None, query.strip())]], limit)
     hits = search(tx, query, "precisa", Filters(), limit)
     for hit in hits["resultados"] + hits["parecidos"]:
         # A word that the snippet has cut may be half a secret, which could not be masked.
         hit["texto"] = re.sub(r"^…\S*|(?<!\S)\S*…$", "…", hit["texto"])
-    return {"hits": hits, "limit": limit}
+    return {"hits": hits, "origins": behind, "limit": limit}
 
 
 PAGES = {
@@ -17614,6 +21141,8 @@ PAGES = {
     "node": node_page,
     "graph": graph_page,
     "search": search_page,
+    "list": list_page,
+    "lessons": lessons_page,
 }
 
 
@@ -17635,7 +21164,7 @@ class BoardData:
         """For templates: the functions and the words with which the commands say things."""
         of_text = (ago, when, clip, some, plural, english, inert)
         of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
-        of_records = (writer_of,)
+        of_records = (writer_of, learned_by, support_of, code_note_text, verdict_text, line_text)
         functions = {
             function.__name__: function for function in (*of_text, *of_results, *of_records)
         }
@@ -17645,11 +21174,13 @@ class BoardData:
         """A page's data, with secrets masked. It raises only TelarError, masked too."""
 
         def work(tx: Tx) -> dict[str, object]:
-            return masked(tx, PAGES[page](tx, PageRequest(fields)) | {"now": tx.now})
+            return masked(tx, PAGES[page](tx, PageRequest(fields, self.person)) | {"now": tx.now})
 
         call = Call("tablero", self.caller)
         try:  # a page that refreshes by itself must not start a server that someone stopped
-            return transact(call, work, writing=False, retry=False, wake=False)
+            data = transact(call, work, writing=False, retry=False, wake=False)
+            check_against_code(call, lessons_within(data), anywhere=True)
+            return data
         except Exception as failure:
             error = hide_secrets(as_error(failure), fields.values(), self.caller.url)
         if isinstance(error, Unreachable) and not (self.caller.url or configured_url()):
@@ -17658,13 +21189,15 @@ class BoardData:
             )
         raise error
 
-    def act(self, name: str, params: Mapping[str, str]) -> tuple[Sequence[str], TelarError | None]:
-        """Run a command as the person. Returns its warnings, and its failure if it failed."""
+    def act(
+        self, name: str, params: Mapping[str, object]
+    ) -> tuple[Any, Sequence[str], TelarError | None]:
+        """Run a command as the person. Returns its result, its warnings, and any failure."""
         if not self.person:
             remedy = "To act, start it with `telar tablero --como PERSONA`."
-            return [], Refused("This board only reads.", remedy)
+            return None, [], Refused("This board only reads.", remedy)
         outcome = execute(name, {**params, "como": self.person}, self.caller)
-        return outcome.notices, outcome.error
+        return outcome.result, outcome.notices, outcome.error
 
 
 class BoardServer(Protocol):
@@ -18098,6 +21631,9 @@ def _clean_everywhere(
                 text = compact(cleaned) if column == "cuerpo" else cleaned
                 tx.write(f"UPDATE {name} SET {column} = %s WHERE id = %s", text, number)
                 touched[name].add(number)
+    for failure in () if change else select_failures(tx, "TRUE"):
+        if compact(clean(failure.cuerpo)) != compact(failure.cuerpo):
+            tx.write("DELETE FROM fallo WHERE numero = %s", failure.numero)
 
 
 def _blank_everywhere(
@@ -18122,6 +21658,7 @@ def _after_blanking(tx: Tx, touched: Touched) -> Blanked:
     reindex(tx, "nodo", nodes)
     reindex(tx, "dato", touched["dato"])
     reindex(tx, "linea", touched["linea"])
+    note_essences(tx)
     remember_all(tx)
     tx.warn(
         "Your own exports and backups, and the server's logs, may still hold it:"
@@ -18166,12 +21703,15 @@ def blank_record(tx: Tx, record: Reference) -> Blanked:
     if row["motivo"] and row["motivo"] in row["dicho"]:
         _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])
     copies = {record.id}
-    if row["orden"] in ("cerrar", "soltar"):  # which keep a lesson on each resource
-        siblings = tx.tuples(f"SELECT id, {columns[0]} FROM {table} WHERE alta = %s", row["alta"])
-        copies.update(other for other, text in siblings if text == row["dicho"])
+    if table == "dato" and row["leccion"]:
+        copies.update(tx.column("SELECT id FROM dato WHERE leccion = %s", row["leccion"]))
+        lesson = required_lesson(tx, record.id)
+        if lesson["estado"] != "no_vigente" and is_protected(tx, lesson):
+            require_person(tx, "Blanking a lesson that only a person can withdraw")
+    elif table == "dato":
+        fact = get_fact(tx, record.id)
+        require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
     if table == "dato":
-        for fact in load_facts(tx, "SELECT id FROM dato WHERE id IN %s", copies):
-            require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
         tx.close("dato", "id IN %s", copies)
     blanks = ", ".join(f"{column} = IF({column} IS NULL, NULL, '{BLANK}')" for column in columns)
     tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", copies)
@@ -18369,6 +21909,15 @@ class SpentReminder(TypedDict):
     texto: str
 
 
+class Pruned(TypedDict):
+    """A lesson that no longer serves, or may not."""
+
+    id: int
+    nodo: int
+    texto: str
+    por: str
+
+
 class Prune(TypedDict):
     id: NotRequired[int]  # once it is applied
     dias: int
@@ -18379,6 +21928,11 @@ class Prune(TypedDict):
     reglas_ociosas: list[Node]
     trabajos_callados: list[Node]
     secretos_sin_leer: list[str]
+    lecciones: list[Pruned]  # these are archived; the next three are for a person
+    lecciones_ignoradas: list[Pruned]
+    lecciones_parecidas: list[Pruned]
+    lecciones_de_ramas: list[Pruned]
+    fallos: int  # errors that never recurred, which are cleared
 
 
 class Unpruned(TypedDict):
@@ -18445,8 +21999,68 @@ def _idle_secrets(tx: Tx, since: datetime) -> list[str]:
     ]
 
 
-def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
-    """What a prune would archive, and what only a person should judge."""
+def _pruned(lesson: Lesson, why: str) -> Pruned:
+    return {"id": lesson["id"], "nodo": lesson["nodo"], "texto": lesson["texto"], "por": why}
+
+
+def lessons_of_repositories(tx: Tx) -> list[Lesson]:
+    ask = f"SELECT DISTINCT leccion FROM dato r WHERE repo <> '' AND {STANDS} ORDER BY 1"
+    return list(load_lessons(tx, tx.column(ask)).values())
+
+
+def _fileless(lessons: Iterable[Lesson], before: datetime) -> Iterator[Pruned]:
+    """Those whose files were all deleted, by commits made before then."""
+    for lesson in lessons:
+        notes = lesson["codigo"]
+        is_long_gone = (
+            note["clase"] == "borrado" and note["commit"] and (note["fecha"] or NEVER) <= before
+            for note in notes
+        )
+        if lesson["sin_ficheros"] and all(is_long_gone):
+            yield _pruned(lesson, code_note_text(notes[0]))
+
+
+def _from_dead_branches(lessons: Iterable[Lesson], before: datetime) -> Iterator[Pruned]:
+    for lesson in lessons:
+        for note in lesson["codigo"]:
+            if note["clase"] == "rama" and lesson["fecha"] <= before:
+                yield _pruned(lesson, code_note_text(note))
+
+
+def _always_passed_over(tx: Tx) -> Iterator[Pruned]:
+    ask = f"""SELECT leccion FROM parada p GROUP BY leccion
+        HAVING SUM(desenlace = {Sequel.REPEATED}) >= {PASSED_OVER} AND {stands("p.leccion")}"""
+    counts = heeding_of(tx, tx.column(ask))
+    unheeded = [
+        number for number in counts if counts[number]["ignorada"] > 3 * counts[number]["atendida"]
+    ]
+    for number, lesson in load_lessons(tx, unheeded).items():
+        count = counts[number]
+        yield _pruned(
+            lesson, f"passed over in {count['ignorada']} of {plural(count['paradas'], 'stop')}"
+        )
+
+
+def _near_copies(tx: Tx) -> Iterator[Pruned]:
+    pairs = open_pairs(tx, "SELECT * FROM pareja WHERE clase = 'parecida'")
+    lessons = load_lessons(tx, (pair.leccion for pair in pairs))
+    for pair in pairs:
+        yield _pruned(lessons[pair.leccion], f'nearly #{pair.otra}, "{clip(pair.dice, 100)}"')
+
+
+NEVER_RECURRED = "FROM fallo WHERE estado IN ('visto', 'curado') AND fecha < %s"
+
+
+def prune_plan(tx: Tx, days: int, idle_days: int, checked: Sequence[Lesson]) -> Prune:
+    """What a prune would archive, and what only a person should judge.
+
+    `checked` are the lessons that were compared with the code. One that has changed since is left.
+    """
+    fileless = {each["id"]: each for each in _fileless(checked, tx.now - timedelta(days))}
+    anchors = {lesson["id"]: lesson["ancla"] for lesson in checked}
+    for number, lesson in load_lessons(tx, list(fileless)).items():
+        if lesson["situacion"] not in ("vigente", "en_duda") or lesson["ancla"] != anchors[number]:
+            del fileless[number]
     old = tx.now - timedelta(days)
     idle = tx.now - timedelta(idle_days)
     needed = _needed_jobs(tx)
@@ -18461,6 +22075,11 @@ def prune_plan(tx: Tx, days: int, idle_days: int) -> Prune:
         "reglas_ociosas": _idle_rules(tx, in_use, idle),
         "trabajos_callados": _quiet_jobs(tx, old),
         "secretos_sin_leer": _idle_secrets(tx, idle),
+        "lecciones": list(fileless.values()),
+        "lecciones_ignoradas": list(_always_passed_over(tx)),
+        "lecciones_parecidas": list(_near_copies(tx)),
+        "lecciones_de_ramas": list(_from_dead_branches(checked, old)),
+        "fallos": tx.value(f"SELECT COUNT(*) {NEVER_RECURRED}", old),
     }
 
 
@@ -18472,6 +22091,10 @@ def apply_prune(tx: Tx, plan: Prune) -> Prune:
         mark(tx, reminder["nodo"], "aviso_archivado", reminder["id"])
     for node in plan["nodos"]:
         mark(tx, node.id, "archivado")
+    for lesson in plan["lecciones"]:
+        mark(tx, lesson["nodo"], "leccion_archivada", lesson["id"])
+    if plan["fallos"]:
+        tx.write(f"DELETE {NEVER_RECURRED}", tx.now - timedelta(plan["dias"]))
     update_node(tx, ids_of(plan["nodos"]), estado="archivado")
     return {**plan, "id": tx.open("poda")}
 
@@ -18497,7 +22120,14 @@ def show_prune(plan: Prune) -> Iterator[str]:
     def node_list(heading: str, nodes: Iterable[Node]) -> list[str]:
         return brief_list(heading, [clip(named(node), 76) for node in nodes])
 
-    count = plural(len(plan["acciones"]) + len(plan["avisos"]) + len(plan["nodos"]), "item")
+    def lesson_list(heading: str, lessons: Iterable[Pruned]) -> list[str]:
+        return brief_list(
+            heading,
+            [f"#{each['id']} {clip(each['texto'], 100)} ({each['por']})" for each in lessons],
+        )
+
+    archived = [*plan["acciones"], *plan["avisos"], *plan["nodos"], *plan["lecciones"]]
+    count = plural(len(archived), "item")
     if "id" in plan:
         yield f"Prune {plan['id']} archived {count}; `telar restaurar {plan['id']}` undoes it."
     else:
@@ -18512,7 +22142,20 @@ def show_prune(plan: Prune) -> Iterator[str]:
     yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
     yield from brief_list("Finished reminders", finished)
     yield from node_list(f"Not used or changed in {idle}", plan["nodos"])
+    yield from lesson_list(f"Lessons whose files have all been gone for {old}", plan["lecciones"])
+    if plan["fallos"]:
+        yield from (
+            "",
+            f"Cleared for good: {plural(plan['fallos'], 'error')} that did not recur in {old}.",
+        )
     left = "Left alone, for a person:"
+    yield from lesson_list(f"{left} lessons that agents pass over", plan["lecciones_ignoradas"])
+    yield from lesson_list(
+        f"{left} near copies; `telar resolver N` keeps one", plan["lecciones_parecidas"]
+    )
+    yield from lesson_list(
+        f"{left} lessons from branches that never merged", plan["lecciones_de_ramas"]
+    )
     idle_rules = plan["reglas_ociosas"]
     yield from node_list(f"{left} rules over nothing that was used in {idle}", idle_rules)
     yield from node_list(f"{left} jobs with no line in {old}", plan["trabajos_callados"])
@@ -18521,19 +22164,30 @@ def show_prune(plan: Prune) -> Iterator[str]:
 
 @command("poda", ADMIN, READ, show_prune, bulk=True)
 def cmd_poda(
-    tx: Tx,
+    call: GuardedCall,
     aplicar: bool = opt("Do it.", needs=FREE, does=("is a person's",)),
-    dias: int = opt("Archive the actions of jobs closed longer ago than this.", DAYS, default=90),
+    dias: int = opt(
+        "Archive the actions of jobs closed, and the lessons whose files went, longer ago than this.",
+        DAYS,
+        default=90,
+    ),
     dias_sin_uso: int = opt("Archive what nothing has used for this long.", DAYS, default=180),
 ) -> Prune:
     """Show what a prune would archive, or archive it.
 
-    Nothing is destroyed, and no request, decision, result, check or lesson is touched.
+    No record is destroyed, and no request, decision, result or check is touched. A lesson is
+    archived only when its files are gone, never for its age.
 
     $ telar poda --aplicar
     """
-    plan = prune_plan(tx, dias, dias_sin_uso)
-    return apply_prune(tx, plan) if aplicar else plan
+
+    def work(tx: Tx) -> Prune:
+        plan = prune_plan(tx, dias, dias_sin_uso, lessons)
+        return apply_prune(tx, plan) if aplicar else plan
+
+    lessons = call.transact(lessons_of_repositories, writing=False)
+    check_against_code(call, lessons, anywhere=True)
+    return call.transact(work)
 
 
 RESTORED = "Undid prune {id}, bringing back {restaurados} item(s)."
@@ -19037,6 +22691,7 @@ class Item:
         self.claims: list[Claim] = []
         self.aliases: list[str] = []
         self.traces: list[Trace] = []
+        self.files: list[str] = []  # those that it is about, from the top of its project
         self.secrets: dict[str, str] = {}  # for the vault, by the name of their column
         self.same_as: str | None = None  # a node of its type with this name is this item
         # A relation, `bloquea`, or `reemplaza` for its decisions; and another item's key.
@@ -19137,6 +22792,7 @@ class Reading:
         self.asked_columns: Sequence[str] = ()  # each --columna, as typed
         self.order: DateOrder | None = None  # --fechas; in the end, the order that any date needed
         self.list_name: str | None = None  # --lista
+        self.checkout: Checkout | None = None  # the one that its jobs and rules will belong to
         self.sample: Row = {}  # in JSON, the record by which to recognise the format
         # What a reader may set, at any time before its last item:
         self.source = ""  # the format's name, which stored ids depend on
@@ -19437,6 +23093,7 @@ class Updater:
         self.left: dict[tuple[str, str], list[str]] = {}  # fields, by node's name and reason
         self.jobs: set[int] = set()  # those whose state must be worked out again
         self.behind: set[int] = set()  # those of which something was left alone
+        self.dated: set[int] = set()  # those whose source's last date is known
         self.outdated: set[int] = set()  # those of which the file has an older copy
         asking = tx.column("SELECT nodo FROM aprobacion WHERE baja IS NULL AND NOT concedida")
         self.busy = dict.fromkeys(asking, "it waits for an approval here")
@@ -19487,7 +23144,9 @@ class Updater:
         """Apply what can be applied to one node, and return that."""
         item = self.pending[node.id]
         revision = sides.revision(node, item)
-        locked = self._why_locked(node) or self._why_not_reopened(node, item, revision)
+        locked = self._why_locked(node)
+        if not (locked or (item.updated and node.id in self.dated)):
+            locked = self._why_not_reopened(node, item, revision)
         is_of_another_day = item.created and item.created != node.creado
         if self.reading.ids == "local" and is_of_another_day and "titulo" in revision.fields:
             locked = "another title and date, so it may be another list's; --lista keeps them apart"
@@ -19512,6 +23171,7 @@ class Updater:
         sides = MergeSides.of(tx, self.pending)
         facts = set(tx.tuples("SELECT nodo, valor FROM dato WHERE nodo IN %s", self.pending))
         dates = dict(tx.tuples("SELECT id, origen_fecha FROM nodo WHERE id IN %s", self.pending))
+        self.dated.update(node for node, known in dates.items() if known)
         ruled = jobs_with_requirements(tx, self.pending)
         by_new_state: defaultdict[str | None, list[Node]] = defaultdict(list)
         for node in load(tx, self.pending).values():
@@ -19621,6 +23281,7 @@ class Known(NamedTuple):
     fingerprint: str = ""
     title_key: str = ""
     created: datetime | None = None
+    repo: str = ""
 
 
 def key_in_list(key: str) -> str:
@@ -19654,8 +23315,11 @@ def _imported_traits(tx: Tx, nodes: Mapping[str, Known]) -> dict[str, Traits]:
 class ListFinder:
     """Works out which of the lists that are here a file is a later copy of, if any."""
 
-    def __init__(self, reading: Reading, known: Mapping[str, Known], items: Iterable[Item]) -> None:
+    def __init__(
+        self, reading: Reading, known: Mapping[str, Known], items: Iterable[Item], repo: str
+    ) -> None:
         self.reading = reading
+        self.repo = repo
         format_id = digest(f"{reading.source} {reading.kind or 'trabajo'}")[:4]
         self.project_id = format_id + digest(reading.list_name or reading.project)[:4]
         self.lists: defaultdict[str, dict[str, Known]] = defaultdict(dict)
@@ -19696,6 +23360,10 @@ class ListFinder:
         return same / (len(shared) or 1)
 
     def _may_be(self, list_id: str, is_update: bool) -> bool:
+        repos = {node.repo for node in self.lists[list_id].values()}
+        is_kept_in_checkout = self.reading.ids == "places" or self.reading.source == "adr"
+        if is_kept_in_checkout and self.repo and repos.isdisjoint({"", self.repo}):
+            return False
         if not list_id.startswith(self.project_id):  # the project may have been renamed
             return self._agreement(list_id) >= 3 / 4
         shared = self.items.keys() & self.lists[list_id].keys()
@@ -19838,6 +23506,7 @@ class Importer:
         self.updater = Updater(tx, reading) if update else None
         self.tally = Tally()
         self.list_id = ""
+        self.repo = repository(tx, reading.checkout).key
         self.first_new = tx.next_id("nodo")
         self.names = Names(tx, numbers=self.is_plan)  # for links that go by name
         self.labels: dict[int, str] = {}  # what the report calls each of the file's nodes
@@ -19847,11 +23516,13 @@ class Importer:
         self.by_name: dict[str, Known] = {}
         self.known: dict[str, Known] = {}  # by stored id
         self.stored_ids_by_title: defaultdict[str, list[str | None]] = defaultdict(list)
-        ask = "SELECT raiz, tipo, clave, origen, origen_huella, clave_titulo, creado FROM nodo"
-        for number, kind, key, stored_id, fingerprint, title_key, created in tx.tuples(ask):
-            node = Known(number, kind, fingerprint, title_key, created)
+        ask = (
+            "SELECT clave, origen, raiz, tipo, origen_huella, clave_titulo, creado, repo FROM nodo"
+        )
+        for key, stored_id, *known in tx.tuples(ask):
+            node = Known(*known)
             self.by_name[key] = node
-            self.stored_ids_by_title[title_key].append(stored_id)
+            self.stored_ids_by_title[node.title_key].append(stored_id)
             if stored_id:
                 self.known[stored_id] = node
 
@@ -19866,7 +23537,7 @@ class Importer:
 
     def find_list(self, items: Iterable[Item]) -> None:
         """Settle which list the file is; and follow the nodes that have moved within it."""
-        finder = ListFinder(self.reading, self.known, items)
+        finder = ListFinder(self.reading, self.known, items, self.repo)
         self.list_id = finder.list_id(is_update=bool(self.updater))
         if self.reading.ids != "places":
             return
@@ -19978,6 +23649,8 @@ class Importer:
         }
         if item.kind == "trabajo":
             columns |= self._job_columns(item, created)
+        if item.kind == "trabajo" or (item.kind == "regla" and body.get("general")):
+            columns["repo"] = self.repo
         name = self._claim_name(item, title)
         node = sketch(
             store_node(tx, item.kind, name, title, body, **columns), item.kind, name, title
@@ -19988,9 +23661,11 @@ class Importer:
             store_imported_line(tx, node.id, line.kind, line.text, at, line.author or author)
         self.tally.lines += len(item.lines)
         self._store_names(node, item)
-        store_traces(tx, node.id, item.traces)
+        named_files = [Trace("fichero", self.repo, path) for path in item.files[:MOST_FILES]]
+        store_traces(tx, node.id, item.traces + storable(tx, named_files))
         for claim in item.claims:
-            fact = store_claim(tx, node.id, claim._replace(valor=valid_text(claim.valor)))
+            text = valid_text(claim.valor)
+            fact = store_claim(tx, node.id, claim._replace(valor=text, repo=self.repo))
             store_traces(tx, node.id, about_its_files(item.traces), fact)
         if item.closed:
             mark(tx, node.id, "descartado" if item.discarded else "cerrado")
@@ -20174,6 +23849,9 @@ class Linker:
             return
         origin = wanted.origin
         relation = wanted.word
+        if relation == "reemplaza":
+            self._supersede(target.id, origin.id)
+            return
         if relation == "bloquea":
             origin, target = target, origin
             relation = "bloqueado_por"
@@ -20183,6 +23861,23 @@ class Linker:
         elif self.importer.is_new(max(origin.id, target.id)):
             reason: Unmade = "circulares" if is_allowed else "sin_relacion"
             self._set_aside(reason, wanted.origin.id, wanted.word, wanted.key)
+
+    def _supersede(self, old: int, new: int) -> None:
+        """Mark the decisions of one job as superseded by the last of another's."""
+        tx = self.tx
+        ask = f"SELECT r.id, {SUCCESSOR} FROM linea r WHERE nodo = %s AND tipo = 'decision' ORDER BY id"
+        current = [line for line, successor in tx.tuples(ask, new) if successor is None]
+        is_circular = bool(
+            tx.value(
+                f"SELECT 1 FROM ({ask}) d WHERE reemplazada_por IN (SELECT id FROM linea WHERE nodo = %s)",
+                new,
+                old,
+            )
+        )
+        later_ones = current or tx.column(ask, new)
+        for line, successor in tx.tuples(ask, old):
+            if later_ones and successor is None and old != new and not is_circular:
+                mark(tx, old, "reemplazada", line, by=later_ones[-1])
 
     def _one_by_one(self) -> Iterator[WantedLink]:
         for wanted in self.importer.wanted:
@@ -20356,6 +24051,9 @@ def read_plan(importer: Importer, checkout: Checkout | None) -> Iterator[Item]:
                 cause = f"an earlier line has the name {echo(item.name)} too"
                 raise BadInput(cause, "Give each its own.")
         item.key = f"{key}:{seen[key]}"
+        known = importer.known.get(importer.stored_id(item.key))
+        if known and not item.name and importer.repo and known.repo not in ("", importer.repo):
+            item.key += f" in {importer.repo}"  # the same words, but another repository's work
         if not item.closed and not importer.recognise(item):
             if lease and lease.live(tx.now):
                 item.links.append(("nace_de", str(lease.nodo)))
@@ -20399,6 +24097,171 @@ def read_history(
     for commit in reversed(commits):
         if commit.sha not in known:
             yield _commit_item(tx, repo, commit)
+
+
+# --- Importing: a team's files of lessons ---
+
+MOST_LESSONS = 20_000  # in one import
+
+
+class ImportedLessons(Restored):
+    retiradas: int  # of those that were here already: withdrawn or replaced, and left so
+    repositorio: str | None
+    ficheros: list[str]
+    notas: list[str]
+    advertencias: list[str]
+
+
+class Blame(NamedTuple):
+    """The commit that wrote a line."""
+
+    sha: str
+    time: int
+
+
+def blame_of(checkout: Checkout, path: str) -> dict[int, Blame]:
+    """By the number of each committed line of a file."""
+    text = _without_filters(
+        checkout.folder, "blame", "--line-porcelain", "--no-textconv", "--", path
+    )
+    entry = r"(?m)^([0-9a-f]{40,64}) \d+ (\d+).*\n(?:[^\t\n].*\n)*?author-time (\d+)$"
+    return {
+        int(line): Blame(sha, int(moment))
+        for sha, line, moment in re.findall(entry, text or "")
+        if sha.strip("0")
+    }
+
+
+def with_their_commits(
+    around: Surroundings, found: Sequence[FoundLesson]
+) -> list[tuple[FoundLesson, list[str]]]:
+    """Each with its path from the top of its checkout, a date, and the files that it is likely about.
+
+    Those are the files of the commit that added it, if that changed few and added few lessons.
+    """
+    files = {path: around.file(path) for path in distinct(lesson.path for lesson in found)}
+    own_paths = {file.path for file in files.values()}
+    results = []
+    for path, lessons in grouped(found, lambda lesson: lesson.path).items():
+        checkout, relative = files[path]
+        blames = blame_of(checkout, relative) if checkout else {}
+        added = Counter(blames[lesson.line].sha for lesson in lessons if lesson.line in blames)
+        changed: dict[str, set[str]] = {}
+        for shas in chunks((sha for sha in added if added[sha] <= FEW_FILES), 500):
+            commits = (
+                read_commits(checkout.folder, "--no-walk", *shas, seconds=60) if checkout else []
+            )
+            changed |= {commit.sha: set(commit.files) - own_paths for commit in commits or ()}
+        for lesson in lessons:
+            sha, moment = blames.get(lesson.line, ("", 0))
+            written = EPOCH + timedelta(seconds=moment % 10**10) if moment else None
+            others = sorted(changed.get(sha, ()))
+            dated = lesson._replace(path=relative, date=lesson.date or written)
+            results.append((dated, others if len(others) <= FEW_FILES else []))
+    return results
+
+
+def _carrier(tx: Tx, repo: str, name: str | None) -> int:
+    """The resource on which a repository's imported lessons are kept."""
+    stored_id = digest(f"lecciones:{repo}")
+    if known := tx.value("SELECT raiz FROM nodo WHERE origen = %s", stored_id):
+        return int(known)
+    title = f"Imported lessons of {name}" if name else "Imported lessons"
+    own_name = made_name(title, "recurso", tx.next_id("nodo"), functools.partial(name_taken, tx))
+    return store_node(tx, "recurso", own_name, title, {}, autor="lecciones", origen=stored_id)
+
+
+def store_lessons(
+    tx: Tx, reading: Reading, found: Sequence[tuple[FoundLesson, list[str]]], simulate: bool
+) -> ImportedLessons:
+    """One that was ever stored here is left as it is now, even if that is withdrawn."""
+    tx.dry = simulate
+    repo = repository(tx, reading.checkout).key
+    name = reading.checkout and repository_name(reading.checkout.address)
+    ask = f"SELECT esencia, MAX({HOLDS}) FROM dato r WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY 1"
+    known = dict(tx.tuples(ask, repo))
+    counts: Counter[str] = Counter()
+    carrier = 0
+    for lesson, inferred in found:
+        text = without_credentials(tx, lesson.text)
+        if text != lesson.text:
+            reading.note(
+                f"A password or a token was replaced by {BLANK} in {lesson.path}. Change it."
+            )
+        if essence(text) in known:
+            counts["existentes"] += 1
+            counts["retiradas"] += not known[essence(text)]
+            continue
+        known[essence(text)] = True
+        counts["importados"] += 1
+        carrier = carrier or _carrier(tx, repo, name)
+        since = lesson.date if lesson.date and lesson.date < tx.now else None
+        with reading.input.blame(f"{lesson.path}, line {lesson.line}"):
+            number = store_claim(
+                tx, carrier, Claim("leccion", valid_text(text), desde=since, repo=repo)
+            )
+        traces = [Trace("origen", repo, f"{lesson.path}:{lesson.line}")]
+        for path in lesson.files[:50]:
+            is_glob = re.search(r"[*?{\[]", path)
+            traces.append(
+                Trace("patron" if is_glob else "sobre", repo, path.removeprefix("./").rstrip("/"))
+            )
+        traces += [Trace("sobre", repo, path, dudoso=True) for path in inferred]
+        store_traces(tx, carrier, storable(tx, traces), number)
+    return {
+        "formato": "lecciones",
+        "importados": counts["importados"],
+        "existentes": counts["existentes"],
+        "retiradas": counts["retiradas"],
+        "repositorio": name,
+        "ficheros": distinct(lesson.path for lesson, _ in found),
+        "notas": list(reading.notes),
+        "advertencias": list(reading.warnings),
+        "simulado": simulate,
+    }
+
+
+def import_lessons(call: GuardedCall, reading: Reading, simulate: bool) -> ImportedLessons:
+    reader: LessonReader = adapter("markdown_lessons")
+    found = list(itertools.islice(reader.read(reading), MOST_LESSONS + 1))
+    if not 0 < len(found) <= MOST_LESSONS:
+        amount = (
+            f"over the limit of {MOST_LESSONS} lessons"
+            if found
+            else "nothing that reads as a lesson"
+        )
+        remedy = "Give a file or a folder of Markdown, with an item or a heading for each."
+        raise BadInput(f"{reading.input.name} has {amount}.", remedy, list(reading.notes)[:5])
+    placed = with_their_commits(call.around, found)
+    return call.transact(
+        lambda tx: store_lessons(tx, reading, placed, simulate), writing=not simulate
+    )
+
+
+def note_sightings(reading: Reading, checkout: Checkout) -> None:
+    """Name the files of lessons and of decisions that a checkout has."""
+    try:
+        reader: LessonReader = adapter("markdown_lessons")
+    except (TelarError, ModuleNotFoundError):  # its history can be read without
+        return
+    for path, kind in reader.sightings(checkout.folder, listed_files(checkout)).items():
+        typed = os.path.normpath(os.path.join(reading.input.name, path))
+        line = command_line("importar", typed, **({"tipo": kind} if kind else {}))
+        reading.note(f"{path} may hold {'lessons' if kind else 'decisions'}: `{line}`")
+
+
+def show_imported_lessons(result: ImportedLessons) -> Iterator[str]:
+    verb = "Would import" if result["simulado"] else "Imported"
+    whose = f"for {result['repositorio']}" if result["repositorio"] else "for every repository"
+    yield f"{verb} {plural(result['importados'], 'lesson')} from {some(result['ficheros'], 3)}, {whose}."
+    if result["existentes"]:
+        yield f"  {result['existentes']} already here."
+    if result["retiradas"]:
+        yield f"  Of those, {result['retiradas']} withdrawn or replaced here, and left so."
+    yield from (Alert(f"  warning: {warning}") for warning in result["advertencias"])
+    yield from brief_list("NOTAS", result["notas"], 40)
+    if result["importados"] and not result["simulado"]:
+        yield Aside("`telar listar leccion` shows them, and what brings each back.")
 
 
 # --- Importing: the command ---
@@ -20448,7 +24311,16 @@ def recognise_format(reading: Reading) -> Reader | None:
     if not isinstance(reading.input, InputFile):
         reading.source = "git"
         is_checkout = os.path.exists(os.path.join(reading.input.name, ".git"))
-        return None if is_checkout else _ask_readers(reading, "folder")
+        reader = None if is_checkout else _ask_readers(reading, "folder")
+        if not (is_checkout or reader):
+            name = reading.input.name
+            message = (
+                f"{name} is not the top of a checkout, and holds no tasks or decision records."
+            )
+            raise BadInput(
+                message, f"If it holds lessons: {suggest('importar', name, tipo='leccion')}."
+            )
+        return reader
     file = reading.file
     if file.first_bytes(4) in ZIP_AND_XLS:
         message = f"{file.name} is a workbook or an archive."
@@ -20506,7 +24378,26 @@ def commits_of(call: GuardedCall, reading: Reading, limit: int) -> ItemSource:
         reading.note(
             f"These are its commits. {suggest('importar', tasks)} brings its Backlog.md tasks."
         )
+    note_sightings(reading, checkout)
     return functools.partial(read_history, checkout=checkout, commits=commits)
+
+
+RULES_ROOM = BRIEFING_SIZE * 2 // 3  # characters that imported rules may take of every briefing
+
+
+def refuse_too_many_rules(importer: Importer, items: Iterable[Item]) -> None:
+    """A briefing never cuts its rules, so a long list of them would crowd out all else."""
+    new = [item for item in items if item.kind == "regla" and not importer.recognise(item)]
+    size = sum(len(item.title) + len(item.body.get("resumen") or "") + 40 for item in new)
+    size += len(render(rule_lines(general_rules(importer.tx, importer.repo))))
+    if new and size > RULES_ROOM:
+        name = importer.reading.input.name
+        raise BadInput(
+            f"With the {plural(len(new), 'rule')} of {name}, every briefing would open with about"
+            f" {size} characters of rules, and {RULES_ROOM} is the most. Nothing was stored.",
+            f"{suggest('importar', name, tipo='leccion')} brings each back only where it matters."
+            " Keep as rules the few that hold for every job.",
+        )
 
 
 def store_items(
@@ -20519,6 +24410,8 @@ def store_items(
         importer = Importer(tx, reading, update)
         if reading.ids != "global":
             importer.find_list(items(importer))
+        if reading.kind == "regla" and not importer.is_plan:
+            refuse_too_many_rules(importer, items(importer))
         with call.console.progress("Checking" if tx.dry else "Importing") as progress:
             for done, item in enumerate(items(importer)):
                 importer.add(item)
@@ -20617,7 +24510,17 @@ def show_imported(result: Imported) -> Iterator[str]:
 def show_import(result: Restored) -> Iterator[str]:
     if result["formato"] == "telar":
         return show_restored(result)
+    if result["formato"] == "lecciones":
+        return show_imported_lessons(cast(ImportedLessons, result))
     return show_imported(cast(Imported, result))
+
+
+def checkout_of_input(around: Surroundings, handed: Input, kind: str | None) -> Checkout | None:
+    """Its own or, if it is in none, the caller's. But a file of rules from outside is everyone's."""
+    if handed.name == "stdin" or handed.name.startswith("/dev/"):
+        return around.checkout()
+    own = around.checkout(os.path.abspath(handed.name))
+    return own if own or kind == "regla" else around.checkout()
 
 
 AN_ORDER = one_of("ORDER", typing.get_args(DateOrder), "what a date starts with")
@@ -20630,8 +24533,9 @@ MAY_BE_A_PERSON = Need(takes_person=True, admit=identify)
 def cmd_importar(
     call: GuardedCall,
     fichero: Input = arg(FILE_OR_FOLDER),
-    tipo: NodeType | None = opt(
-        "A sheet: trabajo, recurso or persona. Markdown: regla or procedimiento.", A_TYPE
+    tipo: NodeType | Literal["leccion"] | None = opt(
+        "A sheet: trabajo, recurso or persona. Markdown: leccion, regla or procedimiento.",
+        A_TYPE_OR_LESSON,
     ),
     columna: tuple[str, ...] = opt(
         "A sheet: this column is that field; with no header, none is. Repeatable.",
@@ -20651,22 +24555,32 @@ def cmd_importar(
     ),
     simular: bool = opt("Report what it would do, and store nothing."),
 ) -> Restored:
-    """Import a backlog, a plan or a checkout's past.
+    """Import a backlog, lessons, a plan or a checkout's past.
 
     FICHERO is an export of Beads, GitHub, Jira, Linear, Asana, Azure DevOps, Redmine, Taskwarrior
     or telar; Task Master's tasks.json, a Backlog.md folder or a Markdown checklist; any CSV with a
     header row; or JSON Lines with titulo and the flags of nuevo as keys. - is stdin. A git
-    checkout's folder brings its commits as closed jobs. It is all or nothing, and a second run adds
-    nothing. An update closes a job whose rules are not met only with --como.
+    checkout's top folder brings its commits as closed jobs, and a folder of decision records those.
+    It is all or nothing, and a second run adds nothing. An update closes a job whose rules are not
+    met only with --como.
 
     $ telar importar jira.csv --simular
     $ telar importar plan.csv --columna titulo=What --columna estado=Stage --fechas mes
     $ telar importar specs/001-cart/tasks.md --actualizar
-    $ telar importar CLAUDE.md --tipo regla
+    $ telar importar tasks/lessons.md --tipo leccion
+    $ telar importar docs/adr
     $ telar importar . --limite 500
     $ echo '{"titulo": "Ship it", "bloqueado_por": "tests"}' | telar importar -
     """
-    reading = Reading(fichero, call.transact(lambda tx: tx.now, writing=False), tipo)
+    now = call.transact(lambda tx: tx.now, writing=False)
+    reading = Reading(fichero, now, None if tipo == "leccion" else tipo)
+    reading.checkout = checkout_of_input(call.around, fichero, tipo)
+    if tipo == "leccion":
+        for name in sorted(
+            given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}
+        ):
+            raise BadInput(f"A file of lessons takes no {flag_of(name)}.", "Leave it out.")
+        return import_lessons(call, reading, simular)
     reading.asked_columns = columna
     reading.order = fechas
     reading.list_name = lista
@@ -20678,7 +24592,8 @@ def cmd_importar(
         if reader:
             items = items_of(call, reading, reader)
         elif reading.source == PLAN:
-            items = functools.partial(read_plan, checkout=call.around.checkout())
+            reading.checkout = call.around.checkout() or reading.checkout
+            items = functools.partial(read_plan, checkout=reading.checkout)
         else:
             items = commits_of(call, reading, USUAL_COMMITS if limite is None else limite)
         report = store_items(call, reading, items, actualizar, simular)
@@ -20961,7 +24876,7 @@ def cmd_completar(call: GuardedCall, shell: str = arg(A_SHELL)) -> Script:
 # adapters/mcp.py serves these. That server runs outside its client's sandbox and permission
 # prompts, so nothing that reaches beyond the database is done for it.
 
-TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "cerrar", "buscar")
+TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar")
 
 
 class ToolField(NamedTuple):
@@ -20991,7 +24906,7 @@ def tool_of(declared: Command) -> Tool:
         if param.does or name == "tiempo":  # which bounds a program, and none is run
             continue
         holds: type[str | int | bool] = bool if param.kind is None else str
-        if param.kind in (NUMBER, ROWS, PRIORITY):
+        if param.kind in (NUMBER, ROWS, PRIORITY, FACT):
             holds = int
         words = param.kind.words if param.kind else ()
         is_list = param.many and param.help is not None  # an argument's words go as one text

@@ -96,7 +96,7 @@ def submit(data: BoardData, form: Mapping[str, str]) -> tuple[Sequence[str], Tel
     """
     name = form.get("orden", "")
     if not data.person:
-        return data.act(name, {})  # telar refuses, and says how to start a board that can act
+        return data.act(name, {})[1:]  # telar refuses, and says how to start a board that can act
     action = table("board")["actions"].get(name)
     if action is None or form.get("tipo") not in FORM_TYPES:
         return [], Refused("The board does not do that.", "Use the command line.")
@@ -104,7 +104,7 @@ def submit(data: BoardData, form: Mapping[str, str]) -> tuple[Sequence[str], Tel
     for field in action["takes"]:
         if field in form:
             params[field] = form[field].replace("\r\n", "\n")  # browsers send CRLF
-    warnings, error = data.act(name, params)
+    _, warnings, error = data.act(name, params)
     return [action["done"], *warnings], error
 
 

@@ -3,4 +3,4 @@ SELECT DISTINCT c.trabajo, c.fecha, {who} AS quien, 'leccion' AS clase, LEFT(r.v
 FROM {changes} STRAIGHT_JOIN dato r FORCE INDEX (alta) ON r.alta = c.id
 STRAIGHT_JOIN nodo n ON n.id = COALESCE(c.trabajo, r.nodo)
 WHERE r.predicado = 'leccion' AND r.baja IS NULL AND {kept}
-    AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase <> 'confirmado');
+    AND NOT EXISTS (SELECT 1 FROM juicio j WHERE j.dato = r.id AND j.clase IN ('reemplazado', 'descartado'));

@@ -78,7 +78,7 @@ def test_every_text_column_is_screened_for_leaks_or_declared_exempt():
     for table, declared in telar.TABLES.items():
         text = [column for column, kind in telar.schema()[table].items() if re.search("CHAR|TEXT", kind)]
         assert sorted([*declared.screened, *declared.exempt.split()]) == sorted(text), table
-    assert telar.schema().keys() == {"telar", "mostrado", *telar.TABLES, *telar.DERIVED}
+    assert telar.schema().keys() == {"telar", *telar.BOOKKEEPING, *telar.TABLES, *telar.DERIVED}
 
 
 @pytest.fixture
