@@ -19272,6 +19272,7 @@ READERS: dict[str, list[InputShape]] = {
     "taskwarrior": ["json"],
     "taskmaster": ["json"],
     "beads": ["json"],
+    "decision_records": ["folder", "text"],
     "backlog": ["folder", "text"],
     "markdown": ["text"],
     "sheets": ["text"],
