@@ -10,6 +10,7 @@ from telar import InputFile, Item, NodeType, Reading
 
 from .markdown_blocks import FRONT_MATTER, Document, parse
 from .markdown_checklists import read_checklist
+from .markdown_folders import is_markdown
 from .markdown_rules import read_rules
 from .markdown_runbooks import read_runbooks
 from .sheet_rows import find_header
@@ -22,7 +23,6 @@ READERS: dict[NodeType, Callable[[Reading, Document], Iterator[Item]]] = {
 FORMAT = "markdown"
 KINDS: Sequence[NodeType] = tuple(READERS)
 
-EXTENSIONS = (".md", ".markdown", ".mdc")
 LIST_MARK = r"(?:[-*+]|\d+[.)])"  # a bullet, or 1.
 LIST_ITEM = rf"(?m)^ *{LIST_MARK} +\S"
 CHECKLIST_ITEM = rf"(?m)^[ \t]*+{LIST_MARK} +\[.?\] [^,;\t\n]*$"  # with no sheet's delimiter in it
@@ -47,7 +47,7 @@ def recognises(reading: Reading) -> bool:
     name = reading.file.name.lower()
     if reading.asked_columns and name.endswith(".csv"):
         return False
-    if name.endswith(EXTENSIONS) or reading.kind in ("regla", "procedimiento"):
+    if is_markdown(name) or reading.kind in ("regla", "procedimiento"):
         return True
     return _looks_like_markdown(reading.file)
 

@@ -1,20 +1,25 @@
 """Markdown's structure: a file as a flat list of its headings, list items and other text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from telar import BadInput, Reading, clip, squeeze
+from telar import BadInput, InputFile, Reading, clip, squeeze
+
+from .agents_md import BEGIN, END
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
 MAX_MIB = 16
 FENCE = r"---[ \t]*"  # the line above and the line below a file's front matter
-FRONT_MATTER = re.compile(rf"\s*{FENCE}\n(?P<yaml>(?s:.{{0,20000}}?)\n){FENCE}(?:\n|$)")
+FRONT_MATTER = re.compile(rf"\s*+{FENCE}\n(?P<yaml>(?s:.{{0,20000}}?)\n){FENCE}(?:\n|$)")
 COMMENT = r"<!--[^<>]*-->"
 BULLET = r"(?m)^ *[-*+] "
+ITEM_START = r" *(?:[-*+]|\d+[.)]) "
+LEAD_IN = r"\S.{0,80}:\**|\*\*[^*]{1,60}\*\*"  # Do not:, or **Never**
+PROSE = r"\n|[.。]$|:\*\* |\*\*: "  # several lines, a full stop, or a bold label
 
 
 @dataclass(eq=False)
@@ -50,14 +55,16 @@ class Block:
 
 class Document(NamedTuple):
     title: str  # its first heading, if it has any
-    blocks: list[Block]  # without its front matter or its comments
+    blocks: list[Block]  # without its front matter, its comments or telar's own block
     lines: list[str]
+    matter: str  # its front matter, as it was written
 
 
 class Outline:
     """Gathers a parser's tokens into blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, lines: list[str]) -> None:
+        self.lines = lines
         self.blocks: list[Block] = []
         self.open_items: list[Block] = []  # outermost first
         self.headings: dict[int, str] = {}  # those in force, by level
@@ -86,10 +93,29 @@ class Outline:
             item.number = int(token.info)
         self.open_items.append(item)
 
+    def _ends_in_a_lead_in(self, token: "Token") -> bool:
+        """Markdown takes a `Don't:` right under one list for its end. It opens the next one."""
+        if token.type != "inline" or not token.map or "\n" not in token.content:
+            return False
+        last, *after = self.lines[token.map[1] - 1 : token.map[1] + 1]
+        return bool(re.fullmatch(LEAD_IN, last.rstrip()) and re.match(ITEM_START, "".join(after)))
+
+    def _is_prose_over_a_rule(self, token: "Token") -> bool:
+        """Markdown takes any text right above a `---` for a heading. A sentence is none."""
+        is_marked = token.map is None or self.lines[token.map[0]].lstrip("> ").startswith("#")
+        return not is_marked and bool(re.search(PROSE, token.content))
+
     def _add_text(self, token: "Token") -> None:
+        if self.open_items and self._ends_in_a_lead_in(token):
+            own, _, lead_in = token.content.rpartition("\n")
+            self.open_items[-1].texts.append(own)
+            block = self._new_block("text", token)
+            block.line = block.last_line
+            block.texts.append(lead_in)
+            return
         if self.open_items:
             block = self.open_items[-1]
-        elif self.level:
+        elif self.level and not self._is_prose_over_a_rule(token):
             outer = {level: text for level, text in self.headings.items() if level < self.level}
             self.headings = outer | {self.level: token.content}
             block = self._new_block("heading", token)
@@ -110,33 +136,57 @@ def _hides_a_list(token: "Token") -> bool:
     return is_html and bool(re.search(BULLET, token.content))
 
 
-def _text_of(reading: Reading) -> str:
-    """The file, with empty lines for its front matter, so that lines keep their numbers."""
-    limit = MAX_MIB << 20
-    text = reading.file.text(limit)
+def text_within(file: InputFile, mib: int) -> str:
+    """All of a file, unless it is larger than this."""
+    limit = mib << 20
+    text = file.text(limit)
     if len(text.encode()) > limit:
-        message = f"{reading.file.name} is over the limit of {MAX_MIB} MiB."
+        message = f"{file.name} is over the limit of {mib} MiB."
         raise BadInput(message, "Split it into smaller files.")
-    text = text.replace("\N{NO-BREAK SPACE}", " ")
-    if matter := FRONT_MATTER.match(text):
-        return "\n" * matter[0].count("\n") + text[matter.end() :]
     return text
 
 
-def parse(reading: Reading) -> Document:
+def _without_own_block(text: str) -> str:
+    """What telar wrote in an AGENTS.md is nothing for it to learn. Lines keep their numbers."""
+    first, *rest = text.split(BEGIN)
+    pieces = [first]
+    for piece in rest:
+        inside, end, after = piece.partition(END)
+        pieces.append("\n" * inside.count("\n") + after if end else BEGIN + piece)
+    return "".join(pieces)
+
+
+def _split_matter(text: str) -> tuple[str, str]:
+    """The front matter, and the text with empty lines in its place."""
+    found = FRONT_MATTER.match(text)
+    if not found:
+        return "", text
+    return found["yaml"], "\n" * found[0].count("\n") + text[found.end() :]
+
+
+def parse_text(text: str, warn: Callable[[str], None]) -> Document:
     from markdown_it import MarkdownIt
 
-    text = _text_of(reading)
+    text = _without_own_block(text.replace("\N{NO-BREAK SPACE}", " "))
+    matter, text = _split_matter(text)
+    if text.lstrip().startswith("---\ndescription:"):  # Cursor put its own above the writer's
+        second, text = _split_matter(text)
+        matter += second
     parser = MarkdownIt("commonmark", {"maxNesting": 200})
     parser.disable(["inline", "reference", "text_join"])  # text is kept as it was written
-    outline = Outline()
+    lines = text.split("\n")
+    outline = Outline(lines)
     for token in parser.parse(text):
         if token.map and _hides_a_list(token):
             line = token.map[0] + 1
-            reading.warn(f"Line {line} opens HTML or a comment, which hides the list inside it.")
+            warn(f"Line {line} opens HTML or a comment, which hides the list inside it.")
         outline.add(token)
     title = next((block.heading for block in outline.blocks if block.kind == "heading"), "")
-    return Document(title, outline.blocks, text.split("\n"))
+    return Document(title, outline.blocks, lines, matter)
+
+
+def parse(reading: Reading) -> Document:
+    return parse_text(text_within(reading.file, MAX_MIB), reading.warn)
 
 
 def note_left_out(reading: Reading, blocks: Iterable[Block]) -> None:

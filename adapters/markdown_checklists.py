@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from telar import BadInput, Item, Reading, clip, name_key, plural, slug, some
 
 from .markdown_blocks import Block, Document
+from .markdown_write_ups import refuse_write_up
 
 CHECKBOX = re.compile(r"\[(?P<mark>.?)\]\*? +(?P<text>\S.*)")  # [x] Done, or [ ]* Optional
 STATUSES = {"x": "done", "/": "started", " ": "open", "": "open"}  # by the mark in the box
@@ -186,9 +187,11 @@ def read_checklist(reading: Reading, document: Document) -> Iterator[Item]:
     if not checklist.jobs:
         raise BadInput(
             f"{reading.file.name} is Markdown with no checklist. Nothing was stored.",
-            "Write each job as `- [ ] title`."
-            " For a list of rules or a runbook, add --tipo regla or procedimiento.",
+            "For lessons, notes or advice, add --tipo leccion; for a list of rules or a runbook,"
+            " --tipo regla or procedimiento. For jobs, write each as `- [ ] title`.",
         )
+    if reading.kind is None:
+        refuse_write_up(reading.file.name, document, list(checklist.jobs.values()))
     checklist.link_from_prose()
     boxless = [block.line for block in checklist.prose if block.kind == "item"]
     if boxless:

@@ -1,55 +1,75 @@
 """The lists of a Markdown guide, such as a CLAUDE.md, as rules: one for each item.
 
-`Force-push` means the opposite under the heading `Never`, so a rule keeps what introduces it.
+`Force-push` means the opposite under the heading `Never`, so a rule's title opens with that.
 """
 
 import re
 from collections.abc import Iterator
 
-from telar import BadInput, Item, Reading, clip, fold, name_key
+from telar import BadInput, Item, Reading, clip, name_key
 
 from .markdown_blocks import Block, Document, note_left_out
+from .markdown_words import forbids, introduced, introduces, is_generic, says
 
-BAN = r"\b(never|don.?t|not|no|avoid|forbidden|anti.?patterns?|nunca|evita\w*|prohibid\w+)\b"
 CHECKBOX = r"^\[.?\] +"
-
-
-def _forbids(text: str) -> bool:
-    return bool(re.search(BAN, fold(text)))
-
-
-def _opens_a_list(block: Block) -> bool:
-    """Whether a heading or a paragraph introduces the list after it: `Always:`, or `**Never**`."""
-    is_short_ban = block.kind == "text" and len(block.lead) < 30 and _forbids(block.lead)
-    return block.ends_in_colon or is_short_ban
 
 
 def _is_only_a_title(block: Block) -> bool:
     """Whether an item with others inside it only names them: `Style:`, `1. Git` or `**Tests**`."""
     is_short = len(block.lead.split()) < 5
     stands_out = bool(block.number) or block.lead.endswith("**")
-    return block.ends_in_colon or (is_short and stands_out)
+    return block.ends_in_colon or (is_short and stands_out) or is_generic(block.lead, "bans")
+
+
+def _opening(block: Block, before: Block | None, opening: str) -> str:
+    """What introduces a list after this heading or text, given what did so until now.
+
+    Code does not end a `Never:`, and nor does a remark between it and its list.
+    """
+    if block.kind == "heading":
+        return ""
+    if block.lead.startswith("```"):
+        return opening
+    if introduces(block.lead):
+        return block.lead
+    is_a_remark = before is not None and before.lead == opening and forbids(opening)
+    return opening if is_a_remark else ""
+
+
+def _outer_items(block: Block) -> list[str]:
+    leads: list[str] = []
+    parent = block.parent
+    while parent:
+        leads.insert(0, parent.lead)
+        parent = parent.parent
+    return leads
 
 
 def _context(block: Block, opening: str) -> str:
-    """The headings above an item that forbid, what opens its list, and the items that it is in."""
-    outer_items: list[str] = []
-    parent = block.parent
-    while parent:
-        outer_items.insert(0, parent.lead)
-        parent = parent.parent
-    bans = [heading for heading in block.headings if _forbids(heading)]
-    parts = filter(None, [*bans, opening, *outer_items])
+    """The headings above an item that lead into it, what opens its list, and its outer items."""
+    headings = [above for above in block.headings if forbids(above) or above.endswith(":")]
+    parts = filter(None, [*headings, opening, *_outer_items(block)])
     return " ".join(dict.fromkeys(parts))
+
+
+def _title(block: Block, opening: str, text: str) -> str:
+    """An item's text, after all that is above it from the first ban or condition down."""
+    above = [*block.headings, opening, *_outer_items(block)]
+    for depth, lead in enumerate(above):
+        if forbids(lead) or says(lead, "conditions"):
+            return introduced(above[depth:], text)
+    return text
 
 
 def _rule(block: Block, opening: str) -> Item:
     context = _context(block, opening)
-    title = re.sub(CHECKBOX, "", block.lead)
-    key = name_key(f"{context}\n{title}")
-    rule = Item(block.line, key, title, [context, block.texts], "regla")
+    text = re.sub(CHECKBOX, "", block.lead)
+    title = _title(block, opening, text)
+    rule = Item(block.line, name_key(f"{context}\n{text}"), title, [context, block.texts], "regla")
     summary = block.texts[1:]
-    if context:
+    if title != text:
+        rule.depends_on(title)
+    elif context:
         summary.insert(0, f'Under "{clip(context, 400)}"')
     rule.body = {"general": True, "resumen": "\n".join(summary)}
     return rule
@@ -60,12 +80,14 @@ def read_rules(reading: Reading, document: Document) -> Iterator[Item]:
     rules = []
     opening = ""  # what introduces the list that is being read
     kept_openings = set()
+    before = None
     for block in document.blocks:
         if block.kind != "item":
-            opening = block.lead if _opens_a_list(block) else ""
+            opening = _opening(block, before, opening)
         elif block.texts and not (block in parents and _is_only_a_title(block)):
             rules.append(_rule(block, opening))
             kept_openings.add(opening)
+        before = block
     if not rules:
         message = f"{reading.file.name} has no list. Nothing was stored."
         raise BadInput(message, "Write each rule as `- its text`.")

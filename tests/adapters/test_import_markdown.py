@@ -1,3 +1,5 @@
+import pytest
+from harness import ROOT
 from trackers import standing
 
 PLAN = """# Tasks
@@ -54,7 +56,7 @@ def test_each_item_is_a_rule_and_keeps_what_turns_its_meaning(boss):
     assert rules == [
         ("Run `make test` before a push", None, True),
         ("Use tabs", 'Under "Style:"', True),
-        ("Force-push", 'Under "Never"', True),
+        ("Never: Force-push", None, True),
     ]
     assert boss("importar - --tipo regla", stdin=text)["importados"] == 0
 
@@ -114,7 +116,7 @@ def test_numbered_headings_are_steps(boss):
 
 def test_a_prohibition_holds_for_all_that_is_under_it(boss):
     boss("importar - --tipo regla", stdin="## Never\nReally.\n### Database\n- Drop tables\n## Always\n- Test")
-    assert [each.get("resumen") for each in boss("reglas")["reglas"]] == ['Under "Never"', None]
+    assert [each["titulo"] for each in boss("reglas")["reglas"]] == ["Never: Database: Drop tables", "Test"]
 
 
 def test_a_list_that_starts_again_is_another_procedure(boss):
@@ -129,3 +131,69 @@ def test_what_only_looks_like_an_id_or_a_dependency(boss):
     report = boss("importar -", stdin="".join(f"- [ ] {each}\n" for each in titles) + "\n<!--\n- [ ] Lost")
     assert standing(boss) == {each.removeprefix("T001 ").removeprefix("T002 "): "pendiente P2" for each in titles}
     assert "hides the list" in report["advertencias"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        ("## Never\n- Push to master.\n- Never skip review.", ["Never: Push to master.", "Never skip review."]),
+        ("Do not:\n- Push to master.", ["Do not: Push to master."]),
+        ("**Do:**\n- Rebase\n**Don’t:**\n- Merge", ["Rebase", "Don’t: Merge"]),
+        ("- Never\n  - Drop a table", ["Never: Drop a table"]),
+        ("You must never do any of the following.\n\n- Guess", ["You must never do any of the following: Guess"]),
+        ("## Prohibido\n- Tocar producción", ["Prohibido: Tocar producción"]),
+        ("## ❌\n- Sleep in a test", ["❌: Sleep in a test"]),
+        ("## Never\n### Exceptions\n- A hotfix", ["Never: Exceptions: A hotfix"]),
+        ("**Never**\n\nWe mean it.\n\n- Guess\n```\nx\n```\n- Hope", ["Never: Guess", "Never: Hope"]),
+        ("Ask first:\n- Add a dependency", ["Ask first: Add a dependency"]),
+    ],
+)
+def test_a_rules_title_says_what_its_heading_or_lead_in_said(boss, text, titles):
+    boss("importar - --tipo regla", stdin=text)
+    assert [rule["titulo"] for rule in boss("reglas")["reglas"]] == titles
+
+
+def test_telars_own_block_makes_no_rules(boss):
+    block = (ROOT / "adapters/agents-block.md").read_text()
+    report = boss("importar - --tipo regla", stdin=f"# Agents\n\n{block}\n- Use tabs\n")
+    assert [rule["titulo"] for rule in boss("reglas")["reglas"]] == ["Use tabs"] and report["notas"] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("outage.md", "# Post-mortem: the tills froze\n- [ ] Add an alarm"),
+        ("tills.md", "# The tills froze\n## Timeline\nAt noon.\n## Root cause\nA lock.\n- [ ] Add an alarm"),
+        ("hang.md", "---\nsymptoms: [a hang]\n---\n# Tasks hang\n- [ ] Add an alarm"),
+        ("PULL_REQUEST_TEMPLATE.md", "- [ ] Add an alarm"),
+        ("LESSONS.md", "- [ ] Add an alarm"),
+        ("form.md", "- [ ] Add an alarm\n- [ ] I have run the tests\n- [ ] My code is formatted"),
+    ],
+)
+def test_a_write_up_with_a_checklist_makes_jobs_only_when_asked(boss, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    run = boss.process(f"importar {tmp_path / name}")
+    assert run.code == 2 and "--tipo leccion" in run.err and "--tipo trabajo" in run.err
+    assert standing(boss) == {}
+    boss(f"importar {tmp_path / name} --tipo trabajo")
+    assert standing(boss)["Add an alarm"] == "pendiente P2"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("todo.md", "# The tills freeze\n## Problem\nA lock.\n## Solution\n- [ ] Add an alarm"),
+        ("feature.md", "# Tasks: a page of lessons\n- [ ] Add an alarm"),
+        ("next.md", "# After the post-mortem\n- [ ] T001 Add an alarm"),
+        ("tills.md", "# Tills\n## Context\nThey freeze.\n## Decision\nWatch them.\n## Work\n- [ ] Add an alarm"),
+    ],
+)
+def test_a_list_of_jobs_may_explain_itself(boss, tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    boss(f"importar {tmp_path / name}")
+    assert standing(boss) == {"Add an alarm": "pendiente P2"}
+
+
+def test_markdown_with_no_checklist_is_pointed_to_lessons_first(boss):
+    run = boss.process("importar -", stdin=b"# Notes\n- The cache is cold on Mondays\n")
+    assert run.code == 2 and run.err.index("--tipo leccion") < run.err.index("--tipo regla")
