@@ -1,0 +1,144 @@
+"""One entry of a file of lessons: its text, with the advice first, and its date and files."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from .markdown_tree import Part
+from .markdown_values import DATE, is_unfilled, paths_in
+from .markdown_words import bare, is_generic, opens_with, remembered, says
+
+# The fields of an entry, in the order in which its text gives them. What did not work is last.
+FIELDS = ("summary", "advice", "symptom", "problem", "cause", "detail", "failed")
+METADATA = ("date", "files", "status", "datum")
+NEVER_LESSONS = ("metadata", "contents", "template")
+
+LEADING_DATE = rf"^(?P<bold>\**)[\[(]?(?P<date>{DATE})[\])]?(?P<end>\**)(?: ?[-–—:|·] ?| |$)"
+ASIDE_DATE = rf" ?[(\[](?P<date>{DATE})[)\]]| [-–—] (?P<last>{DATE})$"  # … (2026-05-02)
+ENTRY_ID = r"^\[[A-Z]{2,5}-(\d{4})(\d\d)(\d\d)-\w{1,8}\] *"  # [LRN-20260410-001]
+NUMBERING = r"(?i)^(?:(?:lesson|lecci[oó]n|l)[ -]?#?\d{1,4}[.:)]?(?: [-–—])?|\d{1,3}[.)]) +"
+WRAPPED_LINE = r"(?<=[^\n.:。])\n(?=[a-z`(])"  # a sentence that goes on in the next line
+
+
+@dataclass
+class Entry:
+    line: int
+    text: str = ""
+    date: str = ""  # as it was written
+    files: list[str] = field(default_factory=list)
+    status: str = ""
+    is_filled: bool = True  # a template's entry has only blanks under its labels
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return opens_with(self.status, "withdrawn") or self.text.startswith("~~")
+
+
+def is_field(part: Part) -> bool:
+    """`## Problem` is a field, and `## Problem: uploads hang` is the title of an entry."""
+    return part.role in FIELDS and not (part.kind == "heading" and part.value)
+
+
+def is_metadata(part: Part) -> bool:
+    """`Tags: money` is, and `Tags: always sign them with the release key` is not."""
+    if part.role not in METADATA:
+        return part.role in NEVER_LESSONS and (not part.value or part.value.startswith("["))
+    if part.role == "status" and opens_with(part.content, "withdrawn"):
+        return True
+    words = part.content.replace("- ", "").split()
+    if part.role == "files" and 2 * len(paths_in(words)) >= len(words):
+        return True
+    is_a_series = part.content.count("|") + part.content.count(",") >= len(words) / 2
+    return (len(words) <= 3 and not says(part.content, "advice")) or is_a_series
+
+
+def names_lessons(text: str) -> bool:
+    """Whether it is a heading or a label such as `Learnings for future iterations`."""
+    return len(text.split()) <= 6 and says(text, "learned")
+
+
+def undated(text: str) -> tuple[str, str]:
+    """A heading or an item without the date that marks it; and that date."""
+    if found := re.match(LEADING_DATE, text):
+        still_bold = "" if found["end"] else found["bold"]
+        return still_bold + text[found.end() :].strip(), found["date"]
+    if found := re.search(ASIDE_DATE, text):
+        return text[: found.start()] + text[found.end() :], found["date"] or found["last"]
+    return text, ""
+
+
+@remembered
+def title_of(heading: str) -> tuple[str, str]:
+    """What a heading says, without its number, id or date; and that date."""
+    if found := re.match(ENTRY_ID, heading):
+        return heading[found.end() :], "-".join(found.groups())
+    title, date = undated(re.sub(NUMBERING, "", heading))
+    if not date and (found := re.search(DATE, title)):
+        date = found[0]
+    return re.sub(NUMBERING, "", title), date
+
+
+def _take_metadata(entry: Entry, parts: Sequence[Part]) -> list[Part]:
+    """Put what the metadata says in the entry, and return the other parts."""
+    rest = []
+    for part in parts:
+        if not (is_metadata(part) or (part.role == "date" and re.match(DATE, part.content))):
+            rest.append(part)
+            continue
+        for datum in part.walk():
+            if datum.role == "date":
+                entry.date = datum.content
+            elif datum.role == "status":
+                entry.status = datum.content
+            elif datum.role == "files":
+                entry.files += paths_in([datum.content])
+    return rest
+
+
+def _in_order(parts: list[Part]) -> list[Part]:
+    """Fields by their worth. Other text stays after the field that it followed, or first."""
+    ranks = {}
+    rank = -1
+    for part in parts:
+        if is_field(part):
+            rank = FIELDS.index(part.role)
+        elif part.kind == "heading":
+            rank = FIELDS.index("advice" if names_lessons(part.text) else "detail")
+        ranks[part] = rank
+    return sorted(parts, key=ranks.__getitem__)
+
+
+def _said(part: Part) -> str:
+    if part.role == "summary" and is_field(part):
+        return part.content
+    if part.kind == "heading" and not part.role:
+        return f"{bare(part.text)}:\n{replace(part, text='').content}"
+    return replace(part, kind="text").written if is_field(part) else part.written
+
+
+def entry_of(line: int, opening: str, parts: Sequence[Part], date: str = "") -> Entry:
+    """An entry that opens with its title or its own text, and goes on with these parts."""
+    entry = Entry(line, date=date)
+    body = [part for part in _take_metadata(entry, parts) if part.content]
+    filled = [part for part in body if not (is_field(part) and is_unfilled(part.content))]
+    texts = [re.sub(WRAPPED_LINE, " ", opening), *map(_said, _in_order(filled))]
+    entry.text = "\n".join(filter(None, texts))
+    has_only_blanks = bool(body) and all(is_unfilled(part.content) for part in body)
+    entry.is_filled = not (has_only_blanks or is_unfilled(entry.text))
+    return entry
+
+
+def entry_of_section(heading: Part, parts: Sequence[Part]) -> Entry:
+    title, date = title_of(heading.text)
+    has_summary = any(part.role == "summary" for part in parts)
+    if is_generic(title) or (has_summary and re.match(ENTRY_ID, heading.text)):
+        title = ""  # beside an id, there is only a category
+    return entry_of(heading.line, title, parts, date)
+
+
+def entry_of_item(item: Part) -> Entry:
+    """Of an item or a paragraph. `DATE | what went wrong | the rule` gives its rule first."""
+    text, date = undated(item.text)
+    if date and text.count(" | ") == 1 and item.text.index(" | ") < 30:
+        text = " | ".join(reversed(text.split(" | ")))
+    return entry_of(item.line, text, item.parts, date)

@@ -1,0 +1,59 @@
+"""Where a project keeps its lessons and its decision records, going only by names."""
+
+import functools
+import posixpath
+from collections.abc import Sequence
+
+from . import table
+from .markdown_folders import is_markdown, stem
+from .markdown_words import listed
+
+LESSON_FOLDERS = tuple(listed("places", "folders"))
+LESSON_FILES = {*listed("places", "files"), *listed("places", "guides")}
+RECORD_FOLDERS = tuple(table("decision_records")["folders"])
+MAX_PLACES = 60  # each is then read, so a large repository gives those nearest to its top
+
+
+@functools.lru_cache(maxsize=64)
+def _folder_among(path: str, names: tuple[str, ...]) -> str | None:
+    """A folder, or one above it, if it has one of these names, such as `.cursor/rules`."""
+    lowered = f"/{path.lower()}/"
+    for name in names:
+        start = lowered.find(f"/{name}/")
+        if start >= 0:
+            return "/".join(path.split("/")[: lowered.count("/", 0, start) + name.count("/") + 1])
+    return None
+
+
+def lesson_place(path: str) -> str | None:
+    """The file itself, or the folder to import it with, if lessons are kept in such a place."""
+    name = stem(path)
+    if is_markdown(path) and (folder := _folder_among(posixpath.dirname(path), LESSON_FOLDERS)):
+        return folder
+    is_text = is_markdown(path) or path.lower().endswith((".txt", "rules"))
+    if not is_text or name not in LESSON_FILES:
+        return None
+    if name != "memory":
+        return path
+    if not posixpath.basename(path).startswith("MEMORY"):  # memory.md may be a manual's page
+        return None
+    folder = posixpath.dirname(path)
+    return folder if posixpath.basename(folder).lower().lstrip(".") == "memory" else path
+
+
+def places_among(paths: Sequence[str]) -> dict[tuple[str, str], list[str]]:
+    """The files of each place that may be worth importing, by that place and its --tipo."""
+    foreign = set(listed("places", "foreign"))
+    places: dict[tuple[str, str], list[str]] = {}
+    for path in paths:
+        lowered = path.lower()
+        if not (is_markdown(path) or lowered.endswith((".txt", "rules"))):
+            continue
+        if not foreign.isdisjoint(lowered.split("/")):
+            continue
+        if place := lesson_place(path):
+            places.setdefault((place, "leccion"), []).append(path)
+        elif place := _folder_among(posixpath.dirname(path), RECORD_FOLDERS):
+            places.setdefault((place, ""), []).append(path)
+    nearest = sorted(places, key=lambda key: (key[0].count("/"), key))[:MAX_PLACES]
+    return {key: places[key] for key in nearest}
