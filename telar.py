@@ -6206,6 +6206,11 @@ def history(
     return with_nodes(tx, found[::-1], "nodo", "otro", "trabajo", "persona"), total
 
 
+def change_before(tx: Tx, since: datetime) -> int:
+    ask = "SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s"
+    return int(tx.value(ask, tx.last_change, since))
+
+
 def event_text(event: Event) -> str:
     """What one opening or closing of a record did, in the words of assets/history.toml."""
     phrases = word_tables("history")
@@ -8242,6 +8247,10 @@ def note_essences(tx: Tx) -> None:
             tx.write("UPDATE dato SET esencia = %s WHERE id = %s", essence(text), row)
 
 
+COMPLETIONS.append(complete_lessons)
+DERIVED_COLUMNS["esencia"] = note_essences
+
+
 def triggers(
     tx: Tx, commands: Sequence[str], files: Sequence[File], is_lesson: bool
 ) -> list[Trace]:
@@ -10081,7 +10090,7 @@ class Pair(NamedTuple):
     dice_nueva: str
 
 
-def stands(lesson: str) -> str:
+def is_standing(lesson: str) -> str:
     """SQL: the lesson with that number stands."""
     return f"EXISTS (SELECT 1 FROM dato r WHERE r.leccion = {lesson} AND {STANDS})"
 
@@ -10100,14 +10109,14 @@ def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
 
     One is settled when either side goes, or when a person has vouched for both.
     """
-    both = f"{stands('p.otra')} AND NOT ({vouched_for('p.leccion', 'p.alta')}"
+    both = f"{is_standing('p.otra')} AND NOT ({vouched_for('p.leccion', 'p.alta')}"
     ask = f"""SELECT p.leccion, p.clase, p.otra, c.fecha, COALESCE(g.titulo, o.valor) AS dice,
             (SELECT valor FROM dato WHERE id = p.leccion) AS dice_nueva
         FROM ({which}) p STRAIGHT_JOIN cambio c ON c.id = p.alta
         LEFT JOIN dato o ON p.clase <> 'regla' AND o.id = p.otra
         LEFT JOIN nodo n ON p.clase = 'regla' AND n.id = p.otra AND n.estado = 'vigente'
         LEFT JOIN version g ON g.nodo = n.id AND g.numero = n.version AND g.alta <= p.alta
-        WHERE {stands("p.leccion")} AND CASE p.clase
+        WHERE {is_standing("p.leccion")} AND CASE p.clase
             WHEN 'regla' THEN g.id IS NOT NULL AND NOT {vouched_for("p.leccion", "p.alta")}
             WHEN 'retirada' THEN NOT {vouched_for("p.leccion", "p.alta")}
             ELSE {both} AND {vouched_for("p.otra", "p.alta")}) END
@@ -10115,10 +10124,12 @@ def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
     return tx.select(Pair, ask, *values)
 
 
-def remark(kind: Any, other: int | None = None, says: str | None = None, **parts: object) -> Remark:
+def remark(
+    kind: Any, other: int | None = None, saying: str | None = None, **parts: object
+) -> Remark:
     """In the words of assets/lessons.toml."""
     text = word_tables("lessons")["remarks"][kind].format(other=other, **parts)
-    return {"clase": kind, "texto": text, "otra": other, "dice": says and clip(says, 300)}
+    return {"clase": kind, "texto": text, "otra": other, "dice": saying and clip(saying, 300)}
 
 
 def how_it_ended(tx: Tx, number: int) -> str:
@@ -10133,7 +10144,7 @@ def _pair_remarks(tx: Tx, numbers: Collection[int]) -> defaultdict[int, list[Rem
     remarks = defaultdict(list)
     for pair in open_pairs(tx, which, numbers, numbers):
         if pair.clase == "regla":
-            remarks[pair.leccion].append(remark("regla", says=pair.dice))
+            remarks[pair.leccion].append(remark("regla", saying=pair.dice))
         elif pair.clase == "retirada":
             fate = how_it_ended(tx, pair.otra)
             remarks[pair.leccion].append(remark("retirada", earlier=pair.otra, fate=fate))
@@ -11525,7 +11536,7 @@ class Pairing:
                 AND (o.repo IN ('', n.repo) OR n.repo = '')
             WHERE n.id IN %s AND (o.baja IS NOT NULL OR EXISTS (SELECT 1 FROM juicio
                 WHERE dato = o.id AND clase IN ('reemplazado', 'descartado')))
-            AND NOT {stands("o.leccion")} GROUP BY n.id, n.alta"""
+            AND NOT {is_standing("o.leccion")} GROUP BY n.id, n.alta"""
         return self.tx.tuples(ask, [lesson.number for lesson in lessons])
 
     def store(self) -> None:
@@ -11721,7 +11732,7 @@ def pick_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     """A person keeps it, and overrules each lesson that stands against it or repeats it."""
     require_standing(tx, lesson)
     objected = f"""SELECT d.leccion FROM juicio j JOIN dato d ON d.id = j.dato
-        WHERE j.por = %s AND j.clase = 'objetado' AND {stands("d.leccion")}"""
+        WHERE j.por = %s AND j.clase = 'objetado' AND {is_standing("d.leccion")}"""
     rivals = present(each["otra"] for each in lesson["reparos"]) + tx.column(objected, lesson["id"])
     if not rivals:
         message = f'#{lesson["id"]} "{clip(lesson["texto"], 200)}" is in no contradiction.'
@@ -11823,6 +11834,7 @@ def learning_repo(tx: Tx, checkout: Checkout | None) -> str:
 def keepers_of(tx: Tx, job: int) -> list[int]:
     """A job's procedures, and the resources that it or they use; or, if there are none, itself."""
     edges = links(tx, [job], ("sigue", "usa"), via=reach(out=("parte_de", "sigue")))
+    edges.sort(key=lambda edge: edge.relation)  # procedures first
     nodes = load(tx, targets(edges))
     return [node for node in distinct(targets(edges)) if nodes[node].estado != "retirado"] or [job]
 
@@ -12473,11 +12485,11 @@ def recurring_line(failure: Recurring) -> str:
 
 
 def show_failures(result: Failures) -> Iterator[str]:
-    places = grouped(result["fallos"], lambda each: (each["repositorio"], each["maquina"]))
-    for (repo, machine), failures in places.items():
+    by_place = grouped(result["fallos"], lambda each: (each["repositorio"], each["maquina"]))
+    for (repo, machine), failures in by_place.items():
         yield Heading(f"In {repo or 'no repository'}, on {machine}")
         yield from map(recurring_line, failures)
-    if not places:
+    if not by_place:
         yield "No failure keeps coming back."
     else:
         yield Aside(
@@ -13022,7 +13034,7 @@ def cmd_nuevo(
     tipo: NodeType = arg(A_TYPE),
     titulo: str = arg(TEXT),
     de_leccion: int | None = opt(
-        "regla: it takes this lesson's place, in its repository.", FACT, needs=GUARDED
+        "regla: it holds where this lesson does. With --como, it takes its place.", FACT
     ),
     **options: Any,
 ) -> Created:
@@ -13045,8 +13057,9 @@ def cmd_nuevo(
         if de_leccion is not None:
             lesson = required_lesson(tx, de_leccion)
             repo = lesson["repo"]
-            tx.reason = "it was made a rule"
-            withdraw_lesson(tx, lesson)
+            if tx.person:
+                tx.reason = "it was made a rule"
+                withdraw_lesson(tx, lesson)
         node = create_node(tx, tipo, titulo, options, repo)
         use_repository(tx, node, checkout)
         return describe_new(tx, node, options["encargo"])
@@ -18480,11 +18493,6 @@ def list_nodes(
     return entries_for(tx, [row["id"] for row in found]), total
 
 
-def change_before(tx: Tx, since: datetime) -> int:
-    ask = "SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s"
-    return int(tx.value(ask, tx.last_change, since))
-
-
 def imports_after(tx: Tx, change: int) -> list[Import]:
     ask = """SELECT id, fecha, sesion, (SELECT COUNT(*) FROM nodo WHERE alta = c.id) AS nodos
         FROM cambio c WHERE id > %s AND orden = 'importar' ORDER BY id"""
@@ -20425,8 +20433,8 @@ def _pending_lessons(tx: Tx) -> Iterator[Pending]:
     """One for each open pair, and one for each other lesson that is disputed or in doubt."""
     pairs = open_pairs(tx, packaged_query("inbox", "lesson_pairs"))[-MOST_LESSON_MATTERS:]
     ask = packaged_query("inbox", "lesson_doubts").format(
-        stands=stands("d.leccion"),
-        other_stands=stands("j.por"),
+        stands=is_standing("d.leccion"),
+        other_stands=is_standing("j.por"),
         answered=vouched_for("d.leccion", "j.alta"),
         most=MOST_LESSON_MATTERS,
     )
@@ -20710,6 +20718,7 @@ def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
     if of_type("regla", lookup(tx, title)):
         return None
     keepers = load(tx, (row.nodo for row in rows_of(tx, lesson))).values()
+    who = None if someone(tx) == SOMEONE else someone(tx)
     governed = [
         node.ref
         for node in keepers
@@ -20721,6 +20730,7 @@ def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
         "rige": governed,
         "motivo": reason,
         "de_leccion": lesson["id"],
+        "como": who,
     }
 
 
@@ -20737,16 +20747,16 @@ def recalled_lessons(
     numbers = sorted(times, key=lambda n: (not is_heeded(n), -counts[n]["paradas"], -times[n], n))
     found: list[Recalled] = []
     for number, lesson in load_lessons(tx, up_to(limit, numbers)).items():
-        is_standing = lesson["estado"] != "no_vigente"
+        does_stand = lesson["estado"] != "no_vigente"
         rule = None
-        if is_standing and is_heeded(number):
+        if does_stand and is_heeded(number):
             rule = rule_from(tx, lesson, f"Agents heeded lesson {number}")
         found.append(
             {
                 **counts[number],
                 "id": number,
                 "texto": lesson["texto"],
-                "vigente": is_standing,
+                "vigente": does_stand,
                 "veces": times[number],
                 "regla": COMMANDS["nuevo"].line(rule) if rule else None,
             }
@@ -22029,7 +22039,7 @@ def _from_dead_branches(lessons: Iterable[Lesson], before: datetime) -> Iterator
 
 def _always_passed_over(tx: Tx) -> Iterator[Pruned]:
     ask = f"""SELECT leccion FROM parada p GROUP BY leccion
-        HAVING SUM(desenlace = {Sequel.REPEATED}) >= {PASSED_OVER} AND {stands("p.leccion")}"""
+        HAVING SUM(desenlace = {Sequel.REPEATED}) >= {PASSED_OVER} AND {is_standing("p.leccion")}"""
     counts = heeding_of(tx, tx.column(ask))
     unheeded = [
         number for number in counts if counts[number]["ignorada"] > 3 * counts[number]["atendida"]
