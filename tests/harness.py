@@ -126,7 +126,9 @@ class Agent:
                 self.sql(f"UPDATE {table} SET {name} = {name} - INTERVAL %s SECOND WHERE YEAR({name}) < 9999", seconds)
 
     def empty(self):
-        self.sql(";".join(f"DELETE FROM {table}" for table in [*reversed(telar.TABLES), *telar.DERIVED, *telar.BOOKKEEPING]))
+        self.sql(
+            ";".join(f"DELETE FROM {table}" for table in [*reversed(telar.TABLES), *telar.DERIVED, *telar.BOOKKEEPING])
+        )
 
     def dump(self):
         return {table: self.sql(f"SELECT * FROM {table} ORDER BY id") for table in telar.TABLES}

@@ -28,3 +28,19 @@ def chores(count, **more):
 
 def jobs_in(briefing):
     return list(dict.fromkeys(names(each["trabajo"] for each in briefing["antecedentes"] if each["tipo"] != "leccion")))
+
+
+def teach(teacher, lesson, flags=""):
+    teacher("reservar", teacher("nuevo trabajo earlier")["id"])
+    return teacher(f"cerrar --resultado done {flags} --leccion", lesson)["aprendidas"][0]["id"]
+
+
+def conversation(someone, name, title="Unrelated"):
+    """An agent that is known by its client's id, and holds a new job."""
+    agent = someone.with_env(TELAR_SESION=None, CLAUDE_CODE_SESSION_ID=name)
+    agent("reservar --nuevo", title)
+    return agent
+
+
+def lessons_of(briefing):
+    return {each["texto"]: each for each in briefing["antecedentes"] if each["tipo"] == "leccion"}

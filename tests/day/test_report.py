@@ -5,6 +5,7 @@ import json
 import pytest
 from hook_events import bash
 from markdown_it import MarkdownIt
+from past_work import conversation
 from trackers import issue
 
 
@@ -51,14 +52,15 @@ def test_it_takes_the_filters_of_the_queue(week, boss):
     boss.fails(5, "informe --usa nowhere")
 
 
-def test_a_lesson_that_keeps_stopping_calls_is_offered_as_a_rule(shop, boss, agent):
+def test_a_lesson_that_agents_heed_is_offered_as_a_rule(shop, boss):
     boss("anotar web1 leccion --como ana", "Run `shopctl migrate` with --online; it's slow")
     for turn in range(3):
         assert [each["regla"] for each in boss("informe")["recordadas"]] == [None][:turn]
-        boss.jobs(f"job{turn}")
-        agent(f"reservar job{turn}")
-        assert bash(agent, "shopctl migrate x.sql").code == 2
+        agent = conversation(boss, f"s{turn}")
+        assert bash(agent, "shopctl migrate x.sql", session_id=f"s{turn}").code == 2
+        assert bash(agent, "shopctl migrate x.sql --online", session_id=f"s{turn}").code == 0
         agent("cerrar --resultado ok")
+    assert "3 heeded, 0 passed over" in boss.text("informe")
     (lesson,) = boss("informe")["recordadas"]
     assert (lesson["veces"], lesson["paradas"]) == (3, 3) and lesson["regla"] in boss.text("informe")
     assert boss.shell(lesson["regla"]).code == 0

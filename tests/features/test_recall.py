@@ -1,9 +1,11 @@
 """What a briefing brings back, though nobody linked it."""
 
 import json
+import os
 
 import pytest
-from past_work import MIGRATE, PUBLISH, chores, jobs_in, past, plan
+from checkouts import Checkout
+from past_work import MIGRATE, PUBLISH, TOPICS, chores, jobs_in, lessons_of, past, plan
 
 
 def briefed(agent, title, flags=""):
@@ -99,8 +101,7 @@ def test_copies_and_withdrawn_lessons_take_no_place(boss, one):
     one.do("first", close=" ".join(f"--leccion good{n}" for n in range(7)))
     wrong = one.do("second", close=" ".join(f"--leccion wrong{n}" for n in range(5)))["lecciones"]
     assert len(lessons_in(one("reservar now"))) == 12
-    for each in wrong:
-        one("retractar --motivo no", each["id"])
+    one("retractar --motivo no", *{each["id"] for each in wrong})
     assert sorted(lessons_in(one("contexto"))) == [f"good{n}" for n in range(7)]
     assert len(one("ver r0 --limite 7")["datos"]) == 7
 
@@ -157,3 +158,50 @@ def test_search_adds_partial_matches_and_can_keep_to_lessons(boss, one):
     for line in ("buscar zookeeper --lecciones", "buscar --lecciones"):
         assert [hit["texto"] for hit in boss(line)["resultados"]] == ["Restart zookeeper before kafka"]
     assert [hit["clase"] for hit in boss("buscar kafka quota --lecciones")["parecidos"]] == ["leccion"]
+
+
+def test_a_procedures_own_lesson_comes_before_any_number_on_the_repository(boss, one, tmp_path):
+    here = one.at(Checkout.new(tmp_path / "shop").path)
+    here("repo shop")
+    boss("nuevo procedimiento release --paso tag --comprobacion 'it installs'")
+    boss("anotar release leccion 'Sign the wheel'")
+    here("reservar --nuevo Notes")
+    for topic in [*TOPICS, "shipping", "banner", "ship"] * 4:
+        here("leccion", f"The {topic} note {os.urandom(4).hex()}")
+    here("cerrar --resultado done")
+    assert next(iter(lessons_of(here("reservar --nuevo 'Ship the banner' --sigue release")))) == "Sign the wheel"
+
+
+def test_a_procedure_that_a_job_names_is_offered(boss):
+    boss("nuevo procedimiento release --paso tag --comprobacion 'it installs'")
+    [offered] = boss("nuevo trabajo 'Release 0.11.0' --nombre next")["mencionados"]
+    assert offered["remedio"] == "telar enlazar next sigue release" and offered["remedio"] in boss.text("contexto next")
+    assert boss.shell(offered["remedio"]).code == 0 and boss("contexto next")["mencionados"] == []
+
+
+def test_every_job_that_this_one_names_is_shown_even_with_no_result(boss):
+    keys = [f"PAN-{number}" for number in range(20)]
+    plan(boss, *({"titulo": f"Work {key}", "nombre": key} for key in keys))
+    boss("nuevo trabajo Sequel --encargo", f"See {', '.join(keys)}")
+    assert sorted(jobs_in(boss("contexto sequel"))) == sorted(keys)
+    assert all(f"trabajo {key}:" in boss.text("contexto sequel") for key in keys)
+
+
+@pytest.mark.parametrize(
+    ("title", "earlier"),
+    [
+        ("Limit invoice lines", past("Quieter output", leccion="Log lines over 8 kB are cut")),
+        ("Limit invoice lines", past("Shorter log lines")),
+        ("Ship 0.12.0", past("Drop Debian 12 and Python 3.12.0")),
+        ("Upgrade to 12", past("Retry 12")),
+    ],
+)
+def test_one_common_word_or_a_number_is_no_guess(boss, title, earlier):
+    plan(boss, *chores(13, leccion="Mind the {}"), earlier)
+    assert boss("contexto", boss("nuevo trabajo", title)["id"])["antecedentes"] == []
+
+
+def test_a_strong_match_is_guessed_however_old_it_is(boss):
+    weak = [past(f"Tune the zebra crossing {number}") for number in range(8)]
+    plan(boss, past("Zebra crossing paint peels", nombre="old"), *chores(1500), *weak)
+    assert "old" in jobs_in(boss("contexto", boss("nuevo trabajo 'Zebra crossing paint again'")["id"]))

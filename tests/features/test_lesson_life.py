@@ -1,0 +1,224 @@
+"""A lesson is written, supported, disputed, replaced and withdrawn as one."""
+
+import pytest
+from hook_events import bash
+from past_work import chores, conversation, lessons_of, plan, teach
+
+ALWAYS = "Always run make clean before make test"
+NEVER = "Never run make clean before make test, because it takes an hour"
+
+
+@pytest.fixture(autouse=True)
+def ana(boss):
+    boss("nuevo persona Ana")
+
+
+def standing(someone):
+    return {each["id"]: each["texto"] for each in someone("listar leccion")["lecciones"]}
+
+
+def inbox(someone):
+    return [[lesson["id"] for lesson in matter["lecciones"]] for matter in someone("bandeja")["asuntos"]]
+
+
+def test_a_lesson_on_three_nodes_has_one_number_and_goes_as_one(boss, one, two):
+    for name in ("web1", "db1", "cdn"):
+        boss("nuevo recurso", name)
+    one("reservar --nuevo first --usa web1 --usa db1 --usa cdn")
+    assert one("leccion 'Warm the cache'")["sobre"] == ["web1", "db1", "cdn"]
+    assert standing(boss) == {1: "Warm the cache"} and [each["id"] for each in boss("ver cdn")["datos"]] == [1]
+    assert [hit["id"] for hit in boss("buscar cache")["resultados"]] == [1]
+    two("reservar --nuevo second --usa cdn")
+    assert two("leccion 'Purge the cache' --reemplaza 3")["reemplaza"] == [1]
+    assert [each["valor"] for each in boss("ver web1")["datos"]] == ["Purge the cache"]
+    story = boss.text("ver '#1'")
+    assert "replaced by #4 [two in second" in story and "Purge the cache" in story
+    two("retractar 4 --motivo wrong")
+    assert two("contexto")["antecedentes"] == [] and standing(boss) == {} and boss("doctor")["ok"]
+    told = [each["texto"] for each in boss("informe")["retiradas"]]
+    assert told == ['#1 "Warm the cache", by #4 "Purge the cache"', '#4 "Purge the cache", because: wrong']
+
+
+def test_a_lesson_needs_a_job_a_person_or_the_hour_after_closing(boss, one, two):
+    one.fails(3, "leccion early")
+    teach(two, "theirs")
+    one("reservar --nuevo mine")
+    one("cerrar --resultado done")
+    assert one("leccion late")["de_trabajo"] == "mine"
+    one("confirmar 1")
+    one("retractar 1 2 --motivo no")
+    boss.age(minutes=61)
+    one.fails(3, "leccion later")
+    assert boss("leccion 'By hand' --como ana")["de_persona"] == "ana"
+    assert "By hand" in lessons_of(one("reservar --nuevo next"))
+
+
+def test_cerrar_confirms_withdraws_and_replaces(boss, one, two):
+    for text in ("alpha holds", "beta holds", "gamma holds"):
+        teach(one, text)
+    two("reservar --nuevo check")
+    assert "--leccion" in two.fails(2, "cerrar --resultado x --reemplaza 3")
+    two("cerrar --resultado 'Checked them' --confirma 1 --retracta '#2' --reemplaza 3 --leccion 'delta does'")
+    assert standing(boss) == {4: "delta does", 1: "alpha holds"}
+    assert "withdrawn [two in check" in boss.text("ver '#2'") and "Checked them" in boss.text("ver '#2'")
+    text = one.text("reservar --nuevo next")
+    assert "confirmed by 1 later job" in text and "sin_comprobar" not in text and "--reemplaza N" in text
+
+
+def test_the_same_lesson_again_is_more_support(boss, one, two):
+    teach(one, "Reload nginx after certbot renew.")
+    assert teach(two, "reload NGINX, after `certbot renew`") == teach(one, "Reload nginx after certbot renew") == 1
+    [lesson] = boss("listar leccion")["lecciones"]
+    assert (lesson["texto"], lesson["confirmaciones"]) == ("Reload nginx after certbot renew.", 2)
+
+
+def test_a_near_copy_is_kept_and_its_writer_and_the_prune_are_shown_the_other(boss, one, two):
+    teach(one, "The staging database is wiped every night at three")
+    two("reservar --nuevo b")
+    told = two.text("leccion 'The staging database is wiped every night'")
+    assert "every night at three" in told and "telar retractar 1" in told
+    assert inbox(boss) == [] and [each["id"] for each in boss("poda")["lecciones_parecidas"]] == [2]
+    boss("resolver 1 --motivo fuller --como ana")
+    assert list(standing(boss)) == [1]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "opposed"),
+    [
+        (ALWAYS, NEVER, True),
+        ("Use --online with shopctl migrate; it does not lock", "Don't use --online with shopctl migrate", True),
+        ("Restart the worker before the deploy", "Restart the worker after the deploy", True),
+        ("Always squash", "Never squash", True),
+        ("Siempre reinicia nginx tras certbot", "Nunca reinicia nginx tras certbot", True),
+        ("Always run shopctl migrate with --online", "Never run shopctl migrate without --online", False),
+        ("Always deploy to eu", "Never deploy to us", False),
+        ("Always run the migration on staging", "Never run the migration on production", False),
+    ],
+)
+def test_likely_opposites_are_one_item_in_the_inbox(boss, one, first, second, opposed):
+    teach(one, first)
+    teach(one, second)
+    assert inbox(boss) == ([[1, 2]] if opposed else [])
+
+
+@pytest.mark.parametrize(("choice", "left"), [(0, [1]), (1, [2]), (2, [2, 1])])
+def test_opposites_come_together_until_a_person_settles_them(boss, one, choice, left):
+    teach(one, ALWAYS)
+    teach(one, NEVER, "--cuando 'make all'")
+    plan(boss, *chores(13, leccion="Mind the {}"))
+    stop = bash(conversation(boss, "s1"), "make all").err
+    assert NEVER in stop and ALWAYS in stop and "A guess" in stop
+    boss("nuevo trabajo waiting")
+    one("reservar waiting")
+    one("bloquear --por ana --motivo why")
+    question, pair = boss("bandeja")["asuntos"]
+    assert (question["tipo"], pair["tipo"]) == ("pregunta", "leccion")
+    assert boss.shell(pair["ordenes"][choice]).code == 0
+    assert [number for number in standing(boss) if number < 3] == left and inbox(boss) == [[]]
+
+
+@pytest.mark.parametrize("rule_first", [True, False])
+def test_a_lesson_and_a_rule_that_seem_to_disagree(boss, one, rule_first):
+    steps = [lambda: boss("nuevo regla 'Never push to main'"), lambda: teach(one, "Push to main for hotfixes")]
+    for step in steps if rule_first else reversed(steps):
+        step()
+    assert inbox(boss) == [[1]] and "Never push to main" in boss.text("listar leccion")
+    boss("retirar never-push-to-main --motivo old --como ana")
+    assert inbox(boss) == []
+
+
+def test_what_was_withdrawn_does_not_come_back_unmarked(boss, one, two):
+    teach(one, "The API is paged")
+    boss("retractar 1 --motivo 'It never was' --como ana")
+    two("reservar --nuevo b")
+    for text in (two.text("leccion 'the api is paged!'"), one.text("reservar --nuevo c")):
+        assert "withdrawn [ana" in text and "It never was" in text
+    assert inbox(boss) == [[2]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cited"),
+    [
+        ("Lessons #1 and #2 are outdated since 5799cf3", [1, 2]),
+        ("Lessons 1 and 2 confirmed: no lag", [1, 2]),
+        ("Tried #2: no stampede reported", [2]),
+        ("See PR #1, issue #2 and acme/shop#1; it took 2 tries", []),
+    ],
+)
+def test_a_lesson_that_cites_another_is_always_shown_with_it(boss, one, text, cited):
+    teach(one, "shopctl drain is needed")
+    teach(one, "shopctl flag is risky")
+    teach(one, text)
+    plan(boss, *chores(13, leccion="Mind the {}"))
+    assert inbox(boss) == [[number, 3] for number in cited]
+    agent = conversation(boss, "s1", "Is the shopctl flag risky?")
+    assert (text in lessons_of(agent("contexto"))) == (text in boss.text("buscar risky")) == (2 in cited)
+    assert (text in bash(conversation(boss, "s2"), "shopctl drain", session_id="s2").err) == (1 in cited)
+
+
+def test_an_agent_only_disputes_what_a_person_wrote_or_confirmed(boss, one, two):
+    boss("leccion 'Deploy on Tuesdays' --como ana")
+    teach(one, "The port is 22")
+    boss("confirmar 2 --como ana")
+    two("reservar --nuevo b")
+    assert two("retractar 1 --motivo 'Tuesdays are busy'")["objetada"] == "ana"
+    assert two("leccion 'The port is 2222' --reemplaza 2")["objeta"] == [2]
+    text = one.text("reservar --nuevo c")
+    assert all(part in text for part in ("Deploy on Tuesdays", "Tuesdays are busy", "port is 22\n", "port is 2222"))
+    one("confirmar 1")
+    assert inbox(boss) == [[1], [2, 3]]
+    boss("confirmar 1 --como ana")
+    boss("resolver 3 --motivo moved --como ana")
+    assert inbox(boss) == [] and list(standing(boss)) == [3, 1] and "Disputed" not in boss.text("listar leccion")
+
+
+def test_an_agents_confirmation_protects_nothing(boss, one, two):
+    teach(one, "The port is 22")
+    two("reservar --nuevo b")
+    two("confirmar 1")
+    three = boss.named("three")
+    three("reservar --nuevo c")
+    assert three("leccion 'The port is 2222' --reemplaza 1")["reemplaza"] == [1]
+
+
+def test_a_withdrawal_can_be_undone_and_the_lesson_keeps_its_number(boss, one):
+    teach(one, "It is slow", "--cuando 'make all'")
+    boss("retractar 1 --motivo oops --como ana")
+    assert [each["id"] for each in boss("listar leccion --estado retirado")["lecciones"]] == [1]
+    one.fails(3, "retractar 1 --deshacer --motivo mine")
+    boss("retractar 1 --deshacer --motivo 'It was right' --como ana")
+    [lesson] = boss("listar leccion")["lecciones"]
+    assert (lesson["id"], lesson["vuelve_con"]) == (1, ["running `make all`"])
+
+
+def test_listar_leccion_keeps_those_since_a_date(boss, one):
+    teach(one, "old")
+    boss.age(days=10)
+    teach(one, "new")
+    assert [each["texto"] for each in boss("listar lecciones --desde 7d")["lecciones"]] == ["new"]
+
+
+def test_the_report_has_the_procedures_that_agents_edited(shop, boss, one):
+    boss("editar deploy --cambia-paso 1 mine --como ana")
+    one("reservar release")
+    one("editar deploy --cambia-paso 2 reload --motivo 'A restart drops carts'")
+    [edit] = boss("informe")["procedimientos"]
+    assert (edit["trabajo"]["nombre"], edit["quien"]) == ("deploy", "one") and "drops carts" in edit["texto"]
+
+
+def test_a_superseded_decision_is_marked_and_the_current_one_comes_in_its_place(boss, one):
+    boss("nuevo recurso queue1")
+    one("reservar --nuevo 'Pick a broker' --usa queue1")
+    old = one("log decision 'RabbitMQ, for its routing'")["id"]
+    one("cerrar --resultado done")
+    one("reservar --nuevo Costs")
+    middle = one(f"log decision Kafka --reemplaza L{old}")["id"]
+    assert f"L{middle}" in one.fails(4, f"log decision again --reemplaza L{old}")
+    one.fails(2, f"log accion x --reemplaza L{middle}")
+    one(f"log decision 'A plain table' --reemplaza L{middle}")
+    one("cerrar --resultado done")
+    boss("nuevo trabajo next --usa queue1")
+    for line in ("contexto next", "porque queue1", "buscar routing"):
+        text = boss.text(line)
+        assert "A plain table" in text and "superseded by L" in text.partition("RabbitMQ")[0].splitlines()[-1], line
+    assert boss.text("contexto next").index("A plain table") < boss.text("contexto next").index("RabbitMQ")

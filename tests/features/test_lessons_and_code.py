@@ -1,0 +1,156 @@
+"""A lesson is checked against the code when it is shown, and pruned when its files are gone."""
+
+import time
+
+import pytest
+from checkouts import Checkout
+from hook_events import bash, edit
+from past_work import chores, conversation, plan, teach
+
+KEYS = "A new key also goes in config/fra1.toml"
+DRAIN = "Run ops/drain before ops/release"
+
+
+@pytest.fixture
+def repo(tmp_path):
+    checkout = Checkout.new(tmp_path / "shop", "config/fra1.toml", "ops/drain", "ops/release")
+    checkout.write("src/cart.py", text="".join(f"line {number}\n" for number in range(40)))
+    checkout.commit("Cart")
+    return checkout
+
+
+@pytest.fixture
+def here(boss, repo):
+    boss("nuevo persona Ana")
+    return boss.at(repo.path)
+
+
+def notes(someone, number=1):
+    return [(note["clase"], note["fichero"]) for note in someone("ver", f"#{number}")["leccion"]["codigo"]]
+
+
+def crowd(here):
+    """So that a briefing no longer has every lesson."""
+    plan(here, *chores(13, leccion="Mind the {}"))
+
+
+def test_the_job_that_deletes_a_lessons_file_is_asked_and_then_everyone_is_told(here, repo):
+    teach(here.named("one"), KEYS)
+    teach(here.named("one"), DRAIN)
+    two = here.named("two")
+    two("reservar --nuevo 'Leave Frankfurt' --nombre leave")
+    repo.git("rm", "config/fra1.toml", "ops/drain")
+    sha = repo.commit("Leave")
+    review = two("cerrar --resultado done")["por_revisar"]
+    assert {each["id"]: each["por"] for each in review} == {
+        1: "this job deleted config/fra1.toml",
+        2: "this job deleted ops/drain",
+    }
+    assert f"config/fra1.toml was deleted since, by the job leave (commit {sha[:10]})" in here.text(
+        "reservar --nuevo x"
+    )
+    assert [matter["id"] for matter in here("bandeja")["asuntos"]] == [1, 2]
+    crowd(here)
+    agent = conversation(here, "s1")
+    assert edit(agent, repo.path / "config/fra1.toml").code == 0
+    assert "ops/drain was deleted" in bash(agent, "ops/release", cwd=str(repo.path)).err
+    two("retractar 1 --motivo gone")
+    two("confirmar 2")
+    assert here("bandeja")["asuntos"] == [] and notes(here, 2) == []
+
+
+def test_a_lesson_that_says_that_a_file_is_gone_is_not_in_doubt_for_it(here, repo):
+    repo.git("rm", "ops/drain")
+    teach(here, "ops/drain is gone")
+    repo.commit("Drop")
+    assert notes(here) == []
+
+
+def test_a_small_edit_says_nothing_and_a_rewrite_names_its_commit(here, repo):
+    teach(here, "cart.py rounds twice")
+    repo.commit("Small", "src/cart.py")
+    assert notes(here) == []
+    (repo.path / "src/cart.py").write_text("all new\n")
+    assert "src/cart.py was rewritten since, and that is not committed" in here.text("porque src/cart.py")
+    sha = repo.commit("Rewrite")
+    repo.commit("Later", "src/cart.py")
+    assert f"was rewritten since, by commit {sha[:10]}" in here.text("listar leccion")
+
+
+def test_a_job_that_was_stopped_and_then_changed_the_file_is_asked(here, repo):
+    teach(here, "src/cart.py rounds twice")
+    teach(here, "ops/release is slow")
+    crowd(here)
+    agent = conversation(here, "s1")
+    assert [edit(agent, repo.path / "src/cart.py").code for _ in range(2)] == [2, 0]
+    repo.commit("Round once", "src/cart.py", "ops/release")
+    told = agent.text("cerrar --resultado Fixed")
+    assert "#1 (this job was stopped by it, and then changed src/cart.py)" in told and "#2" not in told
+    agent("retractar 1 --motivo fixed")
+
+
+@pytest.mark.parametrize("ending", ["unmerged", "merged", "squashed"])
+def test_a_lesson_from_a_branch_that_this_checkout_lacks_says_so(here, repo, ending):
+    repo.git("checkout", "-qb", "topic")
+    repo.commit("Try", "src/wallet.py")
+    teach(here, "src/wallet.py needs a lock")
+    repo.git("checkout", "-q", "main")
+    repo.commit("Meanwhile", "README.md")
+    if ending != "unmerged":
+        repo.git("merge", "-q", "--no-edit" if ending == "merged" else "--squash", "topic")
+        repo.commit("After", "README.md")
+    is_lacking = ending == "unmerged"
+    assert ("Learned on the branch topic" in here.text("reservar --nuevo x")) == is_lacking
+    plan_of_prune = here("poda --dias 0")
+    assert (plan_of_prune["lecciones"], len(plan_of_prune["lecciones_de_ramas"])) == ([], is_lacking)
+
+
+def test_renames_are_followed_for_lessons_and_for_porque(here, repo):
+    here("reservar --nuevo Rounding")
+    repo.commit("Round", "src/cart.py")
+    here("cerrar --resultado Rounded --leccion 'src/cart.py rounds twice' --leccion 'ops/release is slow'")
+    crowd(here)
+    assert edit(conversation(here, "s0"), repo.path / "README.md", session_id="s0").code == 0
+    for old, new in (("src/cart.py", "src/basket.py"), ("src", "app"), ("ops/release", "ops/ship")):
+        repo.git("mv", old, new)
+        repo.commit("Move")
+    agent = conversation(here, "s1")
+    assert "ops/release is now ops/ship" in bash(agent, "ops/ship", cwd=str(repo.path)).err
+    assert "src/cart.py is now app/basket.py" in edit(agent, repo.path / "app/basket.py").err
+    why = here("porque app/basket.py")
+    assert [job["nombre"] for job in why["trabajos"]] == ["rounding"] and why["lecciones"][0]["id"] == 1
+    assert here("poda --dias 0")["lecciones"] == []
+
+
+def test_the_prune_archives_a_lesson_whose_files_are_long_gone_and_no_other(boss, here, repo):
+    for lesson in (KEYS, DRAIN, "Legal must see the terms"):
+        teach(here, lesson)
+    boss.age(days=400)
+    repo.git("rm", "config/fra1.toml", "ops/drain")
+    assert here("poda --dias 0")["lecciones"] == []  # it is not committed
+    repo.commit("Leave")
+    assert here("poda")["lecciones"] == []
+    prune = boss("poda --aplicar --dias 0")  # from any folder, as cron runs it
+    assert [each["id"] for each in prune["lecciones"]] == [1]
+    assert KEYS not in here.text("reservar --nuevo x") + here.text("listar leccion") + here.text("buscar key")
+    assert KEYS in here.text("listar leccion --archivo")
+    boss("restaurar", prune["id"])
+    assert KEYS in here.text("contexto")
+
+
+def test_a_lesson_with_no_anchor_is_checked_by_its_date(here, repo):
+    repo.git("rm", "ops/drain")
+    repo.commit("Before")
+    time.sleep(1.1)
+    plan(here, {"titulo": "Old", "cerrado": True, "leccion": [KEYS, "ops/drain is gone"]})
+    repo.git("rm", "config/fra1.toml")
+    repo.commit("After")
+    assert (notes(here, 1), notes(here, 2)) == ([("borrado", "config/fra1.toml")], [])
+
+
+def test_a_file_that_git_ignores_is_never_missed(here, repo):
+    repo.write(".gitignore", text="dist/\n")
+    repo.write("dist/app.js")
+    teach(here, "Never edit dist/app.js")
+    (repo.path / "dist/app.js").unlink()
+    assert notes(here) == []
