@@ -2079,6 +2079,8 @@ CLIENTS = {
     "codex": ClientVariables(
         "CODEX_THREAD_ID", "CODEX_SESSION_ID", sandboxed="CODEX_SANDBOX_NETWORK_DISABLED"
     ),
+    "copilot": ClientVariables("COPILOT_AGENT_SESSION_ID"),
+    "gemini": ClientVariables(""),  # it gives its shells no id
 }
 HELPER_VARIABLE = "TELAR_SUBAGENTE"  # AGENT/HELPER, set by the hook where a client gives no id
 
