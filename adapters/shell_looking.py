@@ -59,9 +59,20 @@ GIT_OPTIONS = any_of(
     long_options("short", "porcelain", "branch", "show-(toplevel|current)"),
     long_options("verify", "quiet", "always"),
 )
+GH_OPTIONS = any_of(
+    r"-[a-vx-zA-Z]\d*",  # -c or -L5; not w, which opens a browser
+    # Which ones.
+    long_options("repo", "state", "status", "limit", "search", "label", "milestone", "draft"),
+    long_options("author", "assignee", "mention", "user", "app", "base", "head", "branch"),
+    long_options("workflow", "event", "commit", "created", "all", "job", "attempt", "required"),
+    # How they are shown.
+    long_options("json", "jq", "template", "color", "comments", "name-only", "patch", "verbose"),
+    long_options("log(-failed)?", "exit-status", "watch", "interval", "fail-fast"),
+)
 # These only look as long as they have no other options.
 LOOKING_OPTIONS = {
     "find": FIND_OPTIONS,
+    "gh": GH_OPTIONS,
     "git": GIT_OPTIONS,
     "rg": RG_OPTIONS,
     "sed": "-[nEr]+",
@@ -83,6 +94,13 @@ GIT_LISTING = any_of(
     "tag( -l| --list)?",
 )
 GIT_GREP_PAGER = "-[^-]*O"  # -Oless, or -GOless
+# With no other words, `git fetch` changes only git's copy of what a remote has.
+GIT_FETCH_WORD = any_of(
+    "-[pqtv]+",
+    "--(all|prune|tags|no-tags|quiet|verbose|dry-run)",
+    r"\w[\w./-]*",  # origin or main; with no colon, which makes a URL or names a branch to write
+)
+GH_LOOKING = any_of("pr (view|list|checks|diff)", "(issue|run) (view|list)")
 
 # Each `+` after a quantifier forbids going back, which on a long script could take for ever.
 SED_REGEX = r"/(?:[^/\\\[\n]|\\[^\nc])*+/"  # /^def /; no [ or \c, which could hide its end
@@ -99,6 +117,8 @@ def only_looks(words: Sequence[str], expandable: Collection[str] = ()) -> bool:
         return program in ALWAYS_LOOKING
     if program == "git":
         arguments = _from_git_command(arguments, expandable)
+        if arguments[:1] == ["fetch"]:
+            return all(re.fullmatch(GIT_FETCH_WORD, word) for word in arguments)
     if any(word in expandable and _may_become_option(word) for word in arguments):
         return False
     for option in filter(_is_option, arguments):
@@ -106,6 +126,8 @@ def only_looks(words: Sequence[str], expandable: Collection[str] = ()) -> bool:
             return False
     if program == "git":
         return _git_looks(arguments)
+    if program == "gh":
+        return bool(re.fullmatch(GH_LOOKING, " ".join(arguments[:2])))
     if program == "sed":
         return _sed_prints(arguments, expandable)
     if program == "uniq":
