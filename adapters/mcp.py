@@ -8,7 +8,7 @@ import re
 import shlex
 
 import anyio
-from mcp import types
+from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
@@ -26,6 +26,19 @@ INSTRUCTIONS = (
 
 JSON_TYPES = {str: "string", int: "integer", bool: "boolean"}
 
+
+def annotations(only_reads: bool, may_erase: bool = False) -> types.ToolAnnotations:
+    """No tool reaches anything but telar's database."""
+    if only_reads:
+        return types.ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    return types.ToolAnnotations(
+        read_only_hint=False,
+        destructive_hint=may_erase,
+        idempotent_hint=False,
+        open_world_hint=False,
+    )
+
+
 LINE_TOOL = types.Tool(
     name="telar",
     description=(
@@ -41,6 +54,7 @@ LINE_TOOL = types.Tool(
         },
         "required": ["orden"],
     },
+    annotations=annotations(only_reads=False, may_erase=True),  # as `tachar` does
 )
 
 
@@ -64,7 +78,7 @@ def described(tool: Tool) -> types.Tool:
         name=tool.name,
         description=tool.about,
         input_schema=input_schema(tool),
-        annotations=types.ToolAnnotations(read_only_hint=tool.only_reads),
+        annotations=annotations(tool.only_reads),
     )
 
 
@@ -109,7 +123,7 @@ def answer(tools: AgentTools, name: str, arguments: Row, meta: Row) -> ToolReply
     known = [tool.name for tool in tools.tools]
     if name not in known:
         remedy = f"Use {', '.join(known)}; or the tool telar, with any other command line as orden."
-        return tools.refusal(BadInput(f"{echo(name)} is not a tool.", remedy))
+        raise MCPError(types.INVALID_PARAMS, f"{echo(name)} is not a tool. {remedy}")
     return tools.call(name, arguments, agent, helper)
 
 

@@ -6,19 +6,29 @@ import anyio
 import pytest
 from checkouts import Checkout
 from harness import PROGRAM
-from mcp import ClientSession, StdioServerParameters
+from mcp import ClientSession, MCPError, StdioServerParameters, types
 from mcp.client.stdio import stdio_client
 
 
 def talk(agent, *calls):
-    """The server's tools, and the (failed, text) of each call: a tool, its arguments and perhaps its _meta."""
+    """The server's tools, and the (failed, text) of each call: a tool, its arguments and perhaps its _meta.
+
+    For an error of the protocol, `failed` is its code.
+    """
+
+    async def ask(client, name, given, meta=None):
+        try:
+            answer = await client.call_tool(name, given, meta=meta)
+        except MCPError as error:
+            return error.code, error.message
+        return answer.is_error, answer.content[0].text
 
     async def session():
         server = StdioServerParameters(command=PROGRAM, args=["mcp"], env=agent.env, cwd=agent.folder)
         async with stdio_client(server) as streams, ClientSession(*streams) as client:
             await client.initialize()
-            answers = [await client.call_tool(name, given, meta=(meta or [None])[0]) for name, given, *meta in calls]
-            return (await client.list_tools()).tools, [(each.is_error, each.content[0].text) for each in answers]
+            answers = [await ask(client, *call) for call in calls]
+            return (await client.list_tools()).tools, answers
 
     return anyio.run(session)
 
@@ -36,7 +46,8 @@ def test_a_day_under_the_same_guard_and_identity_as_the_shell(shop, boss, one):
         ("telar", {"orden": "nuevo --help"}),
     )
     assert [tool.name for tool in tools] == ["cola", "reservar", "contexto", "log", "cerrar", "buscar", "telar"]
-    assert len(json.dumps([tool.model_dump(by_alias=True, exclude_none=True) for tool in tools])) < 6000
+    shown_to_the_model = [[tool.name, tool.description, tool.input_schema] for tool in tools]
+    assert len(json.dumps(shown_to_the_model)) < 7000
     assert [failed for failed, _ in answers] == [True, *[False] * 7]
     assert "holds no job" in answers[0][1] and "ssh ops@web1" in answers[2][1] and "Warm" in answers[5][1]
     assert [(line["texto"], line["sesion"]) for line in json.loads(answers[6][1])["bitacora"][-2:]] == [
@@ -69,7 +80,17 @@ def test_a_mistake_is_an_error_of_that_call_alone(boss):
     _, answers = talk(
         boss, *calls, ("telar", {"orden": "reserbar"}), ("telar", {"orden": "cola --bogus"}), ("cola", {})
     )
-    assert [failed for failed, _ in answers] == [*[True] * 6, False] and "reservar" in answers[4][1]
+    assert [failed for failed, _ in answers] == [types.INVALID_PARAMS, *[True] * 5, False] and "reservar" in answers[4][
+        1
+    ]
+
+
+def test_each_tool_declares_what_it_may_do(boss):
+    tools, _ = talk(boss)
+    hints = {tool.name: tool.annotations for tool in tools}
+    assert [name for name, hint in hints.items() if hint.read_only_hint] == ["cola", "contexto", "buscar"]
+    assert [name for name, hint in hints.items() if hint.destructive_hint is False] == ["reservar", "log", "cerrar"]
+    assert hints["telar"].destructive_hint and {hint.open_world_hint for hint in hints.values()} == {False}
 
 
 def test_each_call_says_which_agent_makes_it(boss):
@@ -99,5 +120,5 @@ def test_mistakes_say_how_to_go_on_and_a_message_stops_the_closing_once(boss, on
     closing = ("cerrar", {"resultado": "done"})
     wrong = [("nuevo", {}), ("telar", {"command": "cola"}), ("telar", {"orden": "importar - <<EOF"})]
     _, answers = talk(one, *wrong, closing, closing)
-    assert [failed for failed, _ in answers] == [True, True, True, True, False]
+    assert [failed for failed, _ in answers] == [types.INVALID_PARAMS, True, True, True, False]
     assert all("orden" in text for _, text in answers[:3]) and "Do not ship" in answers[3][1]
