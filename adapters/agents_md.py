@@ -3,14 +3,16 @@
 import os
 import re
 
-from telar import Checkout, Editor
+from telar import Checkout, Editor, read_text
 
-from . import text_of
+from . import client_setup, text_of
 from .text_blocks import with_block, without_block
 
 BEGIN = "<!-- telar:begin -->"
 END = "<!-- telar:end -->"
 MARKED_BLOCK = re.compile(f"{BEGIN}.*?{END}\n?", re.DOTALL)
+IMPORT = r"@[./]*AGENTS\.md"  # @AGENTS.md or @../AGENTS.md
+CLAUDE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md")
 
 
 def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
@@ -18,12 +20,23 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
 
 
 def is_found(folder: str) -> bool:
-    """Any agent may read it."""
-    return True
+    """Any agent may read a project's, but none looks for one in the home folder."""
+    return not client_setup.is_home(folder)
 
 
 def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
-    return []
+    """Claude Code reads AGENTS.md only where there is no CLAUDE.md, or where that imports it."""
+    present = [name for name in CLAUDE_FILES if os.path.isfile(os.path.join(folder, name))]
+    if not present or any(_has_block(os.path.join(folder, name)) for name in present):
+        return []
+    line = "@" + os.path.relpath("AGENTS.md", os.path.dirname(present[0]) or ".")
+    return [f"Claude Code reads {present[0]}, not AGENTS.md: add the line `{line}` to it."]
+
+
+def _has_block(path: str) -> bool:
+    """Whether these instructions import AGENTS.md, or are a link to it or a copy."""
+    text = read_text(path)
+    return BEGIN in text or bool(re.search(IMPORT, text))
 
 
 def _edited_instructions(text: str, install: bool) -> str:

@@ -1,74 +1,117 @@
 """Claude Code: what its hooks can do beyond the common format, and where it looks for them."""
 
 import os
-import shlex
+import sys
 
-from telar import Checkout, Editor, HookReply, Reaction, Row
+from telar import AgentEvent, Checkout, Editor, HookReply, Reaction, Row, as_list, as_text
 
-from . import hook_events
+from . import client_notes, client_setup, hook_format, powershell
+from .hook_events import sender_of
+from .hook_format import object_at
 from .hook_settings import Hooks, read_settings
 from .text_blocks import with_block, without_block
 
 ROOM = 10_000
-size = len
 ADVICE = ""  # its agents reach telar through the shell
+size = len
 
+# Shell and Delete are tools of Cursor, which runs these hooks too.
+SHELL_TOOLS = ("Bash", "PowerShell", "Shell")
+EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit", "Delete")
 HOOKS = Hooks(
     client="claude",
-    tools=("Bash", "Shell", "Edit", "MultiEdit", "Write", "NotebookEdit"),
     timeouts={
         "SessionStart": 10,
         "PreToolUse": 10,
+        "PostToolUse": 10,
         "PostToolUseFailure": 10,
         "Stop": 10,
         "SubagentStart": 10,
         "SubagentStop": 10,
         "SessionEnd": 10,
     },
+    tools={
+        "PreToolUse": (*SHELL_TOOLS, "Monitor", *EDITING_TOOLS, "EnterWorktree", "ExitWorktree"),
+        "PostToolUse": SHELL_TOOLS,
+        "PostToolUseFailure": SHELL_TOOLS,
+    },
 )
 SHARED_SETTINGS = ".claude/settings.json"  # read only from the folder in which it starts
 LOCAL_SETTINGS = ".claude/settings.local.json"  # read from all of a checkout, and its worktrees
 GIT_EXCLUSION = f"# telar ganchos\n/{LOCAL_SETTINGS}\n"
+OWN_NOTES = "plans/[^/]+|projects/[^/]+/memory/.+"  # in its own folder
 
-NEXT_STEPS = (
-    "Start Claude Code again, so that it reads the hooks."
-    " `telar doctor` says whether a folder is guarded.",
-    "Commit .claude/settings.json. A settings.local.json stays out of git:"
-    " it covers this clone's subfolders and worktrees.",
-)
+NEXT_STEP = "Claude Code: start it again."
 ONLY_THIS_FOLDER = (
     "This is not the top of a git checkout, so Claude Code is guarded only when it starts in this"
-    " very folder. `--dir ~` covers every subfolder, worktree and project."
+    " very folder."
 )
+TELAR_EXCLUDED = ("telar *", "telar:*")  # a bare "telar" matches no line with arguments
+SHUT_IN = (
+    'its sandbox keeps its agents from the database; add "telar *" to sandbox.excludedCommands'
+    " in its settings, which also lets what `telar verificar` runs out of the sandbox"
+)
+
+
+def _home() -> str:
+    return os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
+
+
+def _settings_read_in(folder: str, main: str) -> list[str]:
+    """The later ones override the earlier. `main` is the folder's main checkout."""
+    return [f"{_home()}/settings.json", f"{folder}/{SHARED_SETTINGS}", f"{main}/{LOCAL_SETTINGS}"]
 
 
 # Answering its hooks
 
-read_event = hook_events.read_event
+
+def read_event(payload: Row) -> AgentEvent | None:
+    if other := sender_of(payload):
+        return other.read_event(payload)
+    event = hook_format.read_event(payload)
+    path = client_notes.sole_markdown_file(event)
+    if path and _is_own_note(path, payload):
+        return None
+    return event
+
+
+def _is_own_note(path: str, payload: Row) -> bool:
+    if client_notes.is_in_home(path, _home(), OWN_NOTES):
+        return True
+    if payload.get("permission_mode") != "plan":
+        return False
+    project = os.environ.get("CLAUDE_PROJECT_DIR") or as_text(payload.get("cwd"))
+    plans = ""
+    for settings in map(read_settings, _settings_read_in(project, project)):
+        plans = as_text(settings.get("plansDirectory", plans))
+    return client_notes.is_plan_in_project(path, project, plans)
 
 
 def reply(payload: Row, reaction: Reaction) -> HookReply:
-    return hook_events.reply_with(payload, reaction, _decision(payload, reaction))
+    if other := sender_of(payload):
+        return other.reply(payload, reaction)
+    return hook_format.reply_with(payload, reaction, _decision(payload, reaction))
 
 
 def _decision(payload: Row, reaction: Reaction) -> Row:
     """Spare a line the user's prompt, and put before it the variables that it needs.
 
-    This is only for a Bash line that spells telar out. The user's own rules still win.
+    This is only for a line that spells telar out. The user's own rules still win.
     """
-    if payload.get("tool_name") != "Bash" or not (reaction.needs_no_prompt or reaction.variables):
+    if not (reaction.needs_no_prompt or reaction.variables):
         return {}
-    line = hook_events.shell_line(payload)
+    line = hook_format.shell_line(payload)
     if "telar" not in line:
         return {}
+    tool = payload["tool_name"]
+    given = payload["tool_input"]
     decision: Row = {}
-    if reaction.needs_no_prompt:
+    # Only the user may let a command out of the sandbox.
+    if reaction.needs_no_prompt and tool == "Bash" and not given.get("dangerouslyDisableSandbox"):
         decision["permissionDecision"] = "allow"
     if reaction.variables:
-        exports = [
-            f"export {name}={shlex.quote(text)}" for name, text in reaction.variables.items()
-        ]
-        decision["updatedInput"] = payload["tool_input"] | {"command": "; ".join([*exports, line])}
+        exports = powershell.exports if tool == "PowerShell" else hook_format.exports
+        decision["updatedInput"] = given | {"command": exports(reaction.variables) + line}
     return decision
 
 
@@ -90,31 +133,46 @@ def _edited_exclusions(text: str, install: bool) -> str:
 
 
 def is_found(folder: str) -> bool:
-    return True
+    return client_setup.shows_signs("claude", [_home(), f"{folder}/.claude", f"{folder}/CLAUDE.md"])
 
 
 def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
-    is_top = checkout and checkout.folder == folder
-    is_home = folder == os.path.realpath(os.path.expanduser("~"))
-    if is_top or is_home:
-        return list(NEXT_STEPS)
-    return [*NEXT_STEPS, ONLY_THIS_FOLDER]
+    steps = client_setup.steps_left(NEXT_STEP, SHARED_SETTINGS, folder, checkout)
+    if not (client_setup.is_top(folder, checkout) or client_setup.is_home(folder)):
+        steps.append(ONLY_THIS_FOLDER)
+    if _is_shut_in(_settings_read_in(folder, checkout.main if checkout else folder)):
+        steps.append(f"Claude Code: {SHUT_IN}.")
+    return steps
 
 
 # Checking them
 
 
 def why_unguarded(folder: str, checkout: Checkout | None) -> str | None:
-    paths = _settings_read_in(folder, checkout)
+    paths = _settings_read_in(folder, checkout.main if checkout else folder)
     if cause := HOOKS.why_lacking(HOOKS.installed_in(paths)):
         return cause
     for path in paths:
         if read_settings(path).get("disableAllHooks"):
             return f"{path} has disableAllHooks"
-    return None
+    return SHUT_IN if _is_shut_in(paths) else None
 
 
-def _settings_read_in(folder: str, checkout: Checkout | None) -> list[str]:
-    home = os.environ.get("CLAUDE_CONFIG_DIR") or os.path.expanduser("~/.claude")
-    main = checkout.main if checkout else folder
-    return [f"{home}/settings.json", f"{folder}/{SHARED_SETTINGS}", f"{main}/{LOCAL_SETTINGS}"]
+def _is_shut_in(paths: list[str]) -> bool:
+    """Whether these settings turn the sandbox on, and leave telar no way to its database."""
+    is_enabled = False
+    for path in paths:
+        sandbox = object_at(read_settings(path), "sandbox")
+        if _lets_telar_through(sandbox):
+            return False
+        is_enabled = bool(sandbox.get("enabled", is_enabled))
+    return is_enabled
+
+
+def _lets_telar_through(sandbox: Row) -> bool:
+    network = object_at(sandbox, "network")
+    if network.get("allowAllUnixSockets"):
+        return True
+    if sys.platform == "darwin" and network.get("allowUnixSockets"):  # Linux ignores this list
+        return True
+    return any(rule in TELAR_EXCLUDED for rule in as_list(sandbox.get("excludedCommands")))

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from telar import Checkout, Editor, Row, compact
 
-from . import hook_events
-from .hook_settings import Hooks, InstalledHook, read_settings, telar_program, tool_guards
+from . import client_setup, hook_format
+from .hook_settings import Hooks, InstalledHook, read_settings, telar_program
 from .text_blocks import with_block, without_block
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tomlkit.container import Container
     from tomlkit.items import Table
 
-ROOM = 6_000  # it allows about 2,500 tokens
+ROOM = 6_000  # bytes; past 2,500 tokens of four bytes, it cuts out the middle
 ADVICE = (
     "The sandbox keeps the shell from telar's database. Use the tools of the MCP server `telar`"
     " instead: cola, reservar, contexto, log, cerrar and buscar, and `telar` for any other command"
@@ -31,16 +31,17 @@ ADVICE = (
 
 HOOKS = Hooks(
     client="codex",
-    tools=("Bash", "apply_patch"),
     timeouts={
         "SessionStart": 10,
         "PreToolUse": 10,
+        "PostToolUse": 10,
         "PostCompact": 10,
         "Stop": 10,
         "SubagentStart": 10,
         "SubagentStop": 10,
         "SessionEnd": 3,  # it allows no more, and warns of a longer one
     },
+    tools={"PreToolUse": ("Bash", "apply_patch"), "PostToolUse": ("Bash",)},
 )
 HOOKS_FILE = ".codex/hooks.json"
 CONFIG_FILE = ".codex/config.toml"
@@ -52,13 +53,12 @@ SERVER_VARIABLES = [
     "TELAR_ESPERA", "XDG_DATA_HOME", "XDG_CACHE_HOME", "TZ",
 ]  # fmt: skip
 
-NEXT_STEPS = (
-    "Open Codex here, trust the folder, and trust telar's hooks in /hooks."
-    " Until then it skips them in silence.",
-    "Commit .codex/, or a new worktree will have neither the hooks nor the MCP server.",
-    "Then `telar doctor` says whether a folder is guarded.",
-)
+NEXT_STEP = "Codex: open it here, and trust the folder, and the hooks in /hooks, or it skips them."
 INNER_CAPITAL = "(?<=.)([A-Z])"  # the T and the U of PreToolUse
+
+
+def _home() -> str:
+    return os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")
 
 
 # Answering its hooks
@@ -68,8 +68,8 @@ def size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-read_event = hook_events.read_event
-reply = hook_events.reply
+read_event = hook_format.read_event
+reply = hook_format.reply
 
 
 # Installing them
@@ -86,11 +86,11 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
 
 
 def is_found(folder: str) -> bool:
-    return True
+    return client_setup.shows_signs("codex", [_home(), f"{folder}/.codex"])
 
 
 def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
-    return list(NEXT_STEPS)
+    return client_setup.steps_left(NEXT_STEP, ".codex/", folder, checkout)
 
 
 # Its MCP server
@@ -207,7 +207,7 @@ def _places_for(folder: str, checkout: Checkout | None) -> Places:
     top = checkout.folder if checkout else folder
     way_down = itertools.accumulate(folder.removeprefix(top).split("/"), "{}/{}".format)
     return Places(
-        home=os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex"),
+        home=_home(),
         top=top,
         main=checkout.main if checkout else folder,
         levels=[level for level in way_down if os.path.isdir(f"{top}{level}/.codex")],
@@ -217,7 +217,7 @@ def _places_for(folder: str, checkout: Checkout | None) -> Places:
 def why_unguarded(folder: str, checkout: Checkout | None) -> str | None:
     places = _places_for(folder, checkout)
     hooks = HOOKS.installed_in(places.hook_files())
-    if not tool_guards(hooks) and _is_worktree_left_out(places):
+    if not HOOKS.guards_among(hooks) and _is_worktree_left_out(places):
         return "this worktree lacks .codex/; commit it in the main checkout, and merge that here"
     if cause := HOOKS.why_lacking(hooks):
         return cause

@@ -1,11 +1,10 @@
-"""The JSON in which Claude Code and Codex list their hooks: editing it, and checking it.
+"""The JSON in which the clients list their hooks: editing it, and checking it.
 
 Each event has groups of hooks, and a group may be only for the tools that its matcher names:
 
     {"hooks": {"PreToolUse": [{"matcher": "Bash|Edit", "hooks": [{"command": "lint"}]}]}}
 """
 
-import itertools
 import json
 import os
 import re
@@ -19,6 +18,8 @@ from telar import Row, TelarError, read_text
 TELAR_PROGRAM = "(.*/)?telar'?"  # telar, /opt/bin/telar or '/my tools/telar'
 TELAR_HOOK = f"{TELAR_PROGRAM} gancho( |$)"  # telar gancho --cliente codex
 FIRST_INDENT = r"\n([ \t]+)\S"
+JSON_STRING = r'"(?:[^"\\]|\\.)*+"'  # "https://example.com"
+COMMENT = r"//[^\n]*|/\*.*?\*/"
 
 
 class InstalledHook(NamedTuple):
@@ -43,14 +44,16 @@ class Hooks(NamedTuple):
     """Those that telar needs in one client."""
 
     client: str  # as --cliente names it
-    tools: Sequence[str]  # those of its tools that may act
-    timeouts: Mapping[str, int]  # for each event, in seconds
+    timeouts: Mapping[str, int]  # for each event; in seconds, for most clients
+    tools: Mapping[str, Sequence[str]]  # for the events around a tool, those that matter to telar
+    guard: str = "PreToolUse"  # the event that comes before a tool, and so can block it
+    allows_comments: bool = False  # in its settings; telar reads such a file, but cannot edit it
 
     def edit(self, text: str, install: bool) -> str:
         """The Editor of a settings file. Any `telar gancho` hook in it is replaced or removed."""
-        settings = parse_settings(text)
         if not install and "gancho" not in text:
             return text
+        settings = parse_settings(text)
         events = _without_telar(settings.get("hooks", {}))
         if install:
             for event in self.timeouts:
@@ -60,37 +63,40 @@ class Hooks(NamedTuple):
             del edited["hooks"]
         return text if edited == settings else _written_like(text, edited)
 
-    def _tools_at(self, event: str) -> Sequence[str]:
-        return self.tools if "ToolUse" in event else ()
-
     def _group_for(self, event: str) -> Row:
         command = f"{shlex.quote(telar_program())} gancho --cliente {self.client}"
-        if event == "PreToolUse":
+        if event == self.guard:
             command += " || exit 2"  # any other status lets the tool run, even if telar is missing
         group: Row = {}
-        if tools := self._tools_at(event):
+        if tools := self.tools.get(event):
             group["matcher"] = "|".join(tools)
         group["hooks"] = [{"type": "command", "command": command, "timeout": self.timeouts[event]}]
         return group
 
     def installed_in(self, paths: Iterable[str]) -> list[InstalledHook]:
         """telar's hooks in these files. One that does not name this client does not count."""
-        hooks = itertools.chain.from_iterable(map(_telar_hooks_in, paths))
+        read = read_commented if self.allows_comments else read_settings
+        hooks: list[InstalledHook] = []
+        for path in paths:
+            hooks += _telar_hooks_in(path, read(path))
         return [hook for hook in hooks if self._is_named_in(hook.command)]
 
     def _is_named_in(self, command: str) -> bool:
         return bool(re.search(rf"--cliente[ =]+{self.client}\b", command))
 
+    def guards_among(self, installed: Iterable[InstalledHook]) -> list[InstalledHook]:
+        return [hook for hook in installed if hook.event == self.guard]
+
     def why_lacking(self, installed: Sequence[InstalledHook]) -> str | None:
         """Why these hooks would not guard an agent, and what to do."""
-        guards = tool_guards(installed)
+        guards = self.guards_among(installed)
         if not guards:
             return self.install_again("it would find none of telar's hooks here")
         if not _can_start(guards[-1]):
             cause = "its hooks name a telar that is not there, so they block every tool"
             return self.install_again(cause)
         for event in self.timeouts:
-            tools = self._tools_at(event)
+            tools = self.tools.get(event, ())
             if not any(hook.event == event and hook.covers(tools) for hook in installed):
                 return self.install_again(f"its {event} hook is missing, or leaves out some tools")
         return None
@@ -146,6 +152,15 @@ def read_settings(path: str, parse: Callable[[str], Row] = parse_settings) -> Ro
         return {}
 
 
+def read_commented(path: str) -> Row:
+    """Copilot CLI and Gemini CLI allow comments in their JSON."""
+    return read_settings(path, lambda text: parse_settings(_without_comments(text)))
+
+
+def _without_comments(text: str) -> str:
+    return re.sub(f"({JSON_STRING})|{COMMENT}", r"\1", text, flags=re.DOTALL)
+
+
 def _is_telar_hook(entry: object) -> bool:
     return isinstance(entry, dict) and bool(re.match(TELAR_HOOK, str(entry.get("command"))))
 
@@ -179,17 +194,12 @@ def _written_like(original: str, settings: Row) -> str:
 # Checking
 
 
-def _telar_hooks_in(path: str) -> Iterator[InstalledHook]:
-    for event, groups in read_settings(path).get("hooks", {}).items():
+def _telar_hooks_in(path: str, settings: Row) -> Iterator[InstalledHook]:
+    for event, groups in settings.get("hooks", {}).items():
         for group_at, group in enumerate(groups):
             for entry_at, entry in enumerate(group.get("hooks", [])):
                 if _is_telar_hook(entry):
                     yield InstalledHook(path, event, f"{group_at}:{entry_at}", group, entry)
-
-
-def tool_guards(installed: Iterable[InstalledHook]) -> list[InstalledHook]:
-    """Those that run before a tool, and so can block it."""
-    return [hook for hook in installed if hook.event == "PreToolUse"]
 
 
 def _can_start(hook: InstalledHook) -> bool:
