@@ -29,7 +29,7 @@ class Run(NamedTuple):
 
 def clean_environment(home, **more):
     """This process's environment, without anything that could reach the user's own telar."""
-    hidden = ("TELAR_", "CLAUDE_", "CODEX_", "COLUMNS", "NO_COLOR")
+    hidden = ("TELAR_", "CLAUDE_", "CODEX_", "COPILOT_", "GEMINI_", "SANDBOX_", "COLUMNS", "NO_COLOR")
     env = {name: value for name, value in os.environ.items() if not name.startswith(hidden) or name == "TELAR_MYSQLD"}
     return env | {"TELAR_HOME": str(home), "TELAR_ZONA": "UTC", "PATH": f"{BIN}:{env['PATH']}", **more}
 

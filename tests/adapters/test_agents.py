@@ -216,7 +216,54 @@ def test_a_job_that_was_given_up_or_taken_away_is_not_taken_back(boss, agent, en
     assert boss.queue() == ["a"]
 
 
-@pytest.mark.parametrize("client", ["claude", "codex"])
+def test_a_quick_job_that_is_left_open_waits_in_the_inbox_for_its_conversation(boss, agent):
+    def left_open():
+        return [matter["nodo"]["nombre"] for matter in boss("bandeja")["asuntos"] if matter["tipo"] == "dejado"]
+
+    agent("reservar --nuevo typo")
+    hook(agent, "SessionEnd")
+    assert (boss.queue(), left_open()) == ([], ["typo"])
+    assert "taken back its job, typo" in hook(agent, "SessionStart", source="resume").out
+    assert bash(agent, "make").code == 0 and left_open() == []
+    agent("cerrar --resultado mended")
+    assert (boss.state("typo"), left_open()) == ("cerrado", [])
+
+
+def test_a_fork_is_told_how_to_get_the_originals_job(boss, agent):
+    boss.jobs("a")
+    agent("reservar a")
+    told = hook(agent, "SessionStart", CLAUDE, session_id="s2", source="fork").out
+    assert "is a fork" in told and "telar soltar" in told and bash(agent, "make", session_id="s2").code == 2
+    agent("soltar")
+    agent.with_env(CLAUDE_CODE_SESSION_ID="s2")("reservar a")
+    assert bash(agent, "make", session_id="s2").code == 0
+
+
+def test_claude_codes_other_tools_are_judged_by_what_they_are_given(boss, agent):
+    def answer(tool, **given):
+        return hook(agent, "PreToolUse", CLAUDE, tool_name=tool, tool_input=given)
+
+    passing = [
+        answer("Monitor", command="tail -f log"),
+        answer("Monitor", ws={}),
+        answer("ExitWorktree", action="keep"),
+    ]
+    passing += [answer(tool, command="telar reservar --nuevo 'A title'") for tool in ("Monitor", "PowerShell")]
+    assert passing == [(0, "", "")] * 5  # and no prompt is skipped
+    assert answer("Bash", command="telar cola", dangerouslyDisableSandbox=True) == (0, "", "")
+    assert answer("Monitor", command="make").code == answer("ExitWorktree", action="remove").code == 2
+    only_look_in_bash = ['echo "a\\"; ni x; \\""', "echo 'a’; ni x; ‘'", "cat <<'E'\nni x\nE"]
+    assert [line for line in only_look_in_bash if answer("Bash", command=line).code] == []
+    assert [line for line in only_look_in_bash if answer("PowerShell", command=line).code != 2] == []
+
+    agent("reservar --nuevo work")
+    persons = ["& telar aprobar a `\n --como ana", "$env:TELAR_PERSONA = 'ana'; telar aprobar a"]
+    assert [line for line in persons if "for a person" not in answer("PowerShell", command=line).err] == []
+    helping = hook(agent, "PreToolUse", CLAUDE, agent_id="h1", tool_name="PowerShell", tool_input={"command": "telar"})
+    assert "$env:TELAR_SUBAGENTE = 's1/h1'; telar" in helping.out
+
+
+@pytest.mark.parametrize("client", ["claude", "codex", "copilot", "gemini"])
 def test_in_a_checkout_all_that_is_installed_is_removed_again(boss, tmp_path, client):
     def files():
         return {path: path.read_bytes() for path in repo.path.rglob("*") if path.is_file() and path.name != "index"}

@@ -6,6 +6,8 @@ from harness import ROOT
 from hook_events import bash, hook
 from shell_lines import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
 
+import telar
+
 
 def test_what_passes_without_a_job_and_with_one(boss, agent):
     boss.jobs("a")
@@ -17,6 +19,52 @@ def test_what_passes_without_a_job_and_with_one(boss, agent):
     assert [line for line in PLAIN + NOT_PLAIN if bash(agent, line) != (0, "", "")] == []
     assert [line for line in PERSONS if "for a person" not in bash(agent, line).err] == []
     assert bash(agent, "make", session_id="s2").code == 2
+
+
+def test_looking_at_a_remote_needs_no_job(agent):
+    looking = [
+        *("git fetch", "git -C src fetch --all -p && git log origin/main", "git fetch -q origin feature/x-1"),
+        *("gh pr view 12 --comments", "gh pr list -L5 --state=open --json title -q '.[]'", "gh pr checks --watch"),
+        *("gh pr diff 3 | head", "gh issue view 4 -R ana/shop", "gh issue list", "gh run view 9 --log-failed"),
+        "gh run list --workflow ci.yml",
+    ]
+    acting = [
+        *("git fetch --upload-pack=mark origin", "git fetch --upload-p mark .", "git fetch origin main:main"),
+        *("git fetch origin +main", "git fetch 'ext::mark'", "git fetch --refmap=x origin", "git fetch -u origin"),
+        *("git fetch --set-upstream origin x", "git fetch --stdin", "git fetch -P", "git fetch origin $X", "git pull"),
+        *("gh pr view --web", "gh pr view -w", "gh issue view 4 -cw", "gh pr view $X", "gh pr checkout 3", "gh pr"),
+        *("gh pr merge 3", "gh issue close 4", "gh run rerun 9", "gh run download 9", "gh api user", "gh pr diff >f"),
+    ]
+    assert [line for line in looking if bash(agent, line) != (0, "", "")] == []
+    assert [line for line in acting if "holds no job" not in bash(agent, line).err] == []
+
+
+def test_a_line_that_is_too_long_to_read_is_refused_with_a_way_on(boss, agent, monkeypatch):
+    boss.jobs("a")
+    agent("reservar a")
+    monkeypatch.setattr(telar, "HOOK_DEADLINE", 0.2)
+    refused = bash(agent, "echo " + "word " * 500_000)
+    assert refused.code == 2 and "too long" in refused.err and "Write it to a script" in refused.err
+    assert "database" not in refused.err and "ganchos quitar" not in refused.err
+
+
+def test_in_codex_rules_in_chinese_are_whole_or_count_as_not_loaded(boss, agent):
+    def opening():
+        text = hook(agent, "SessionStart", "gancho --cliente codex", source="compact").out
+        assert len(text.encode()) <= 6000
+        return text
+
+    boss.jobs("a")
+    rules = [f"{number}{'不要在周五部署' * 70}" for number in range(5)]  # 1,471 bytes each
+    boss("log encargo --en a", "把门漆成红色" * 900)
+    for rule in rules[:2]:
+        boss("nuevo regla", rule)
+    agent("reservar a")
+    assert all(rule in opening() for rule in rules[:2]) and bash(agent, "make").code == 0
+    for rule in rules[2:]:
+        boss("nuevo regla", rule)
+    agent("reglas")
+    assert "not loaded" in opening() and bash(agent, "make").code == 2
 
 
 def test_tools_that_act_need_loaded_rules_and_reading_ones_do_not(boss, agent):
@@ -92,6 +140,13 @@ def test_session_start_gives_the_queue_or_the_briefing_within_its_limit(shop, bo
     agent.fails(3, "guardia")
 
 
+INSTALLED_IN = {
+    "claude": ".claude/settings.json",
+    "codex": ".codex/hooks.json",
+    "copilot": ".github/copilot/settings.json",
+    "gemini": ".gemini/settings.json",
+    "agents-md": "AGENTS.md",
+}
 SETTINGS = (
     '\ufeff{\r\n\t"model": "ñ", "n": 1.50,\r\n\t"hooks": {"Stop": [], "PreToolUse": [{"matcher": "Bash",'
     ' "hooks": [{"type": "command", "command": "lint"}]}]}}'
@@ -105,13 +160,16 @@ SETTINGS = (
         ("claude", ""),
         ("claude", SETTINGS),
         ("codex", SETTINGS),
+        ("copilot", SETTINGS),
+        ("gemini", None),
+        ("gemini", SETTINGS),
         ("agents-md", None),
         ("agents-md", "# Notes\r\nno final newline"),
     ],
 )
 def test_installing_twice_is_once_and_removing_gives_back_the_same_bytes(boss, tmp_path, kind, before):
     project, user = tmp_path / "project", boss.with_env(HOME=tmp_path)
-    path = project / {"claude": ".claude/settings.json", "codex": ".codex/hooks.json", "agents-md": "AGENTS.md"}[kind]
+    path = project / INSTALLED_IN[kind]
     (project if before is None else path.parent).mkdir(parents=True)
     if before is not None:
         path.write_bytes(before.encode())
