@@ -24,7 +24,7 @@ uninstall:
 	$(DEV)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# The pinned Claude Code and Codex, about 700 MB. Without them, `make test` skips their tests.
+# The pinned agent clients, about 1 GB. Without them, `make test` skips their tests.
 clients:
 	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund
 

@@ -1,6 +1,7 @@
-"""Tests that take `project` run once in each client. `claude` and `codex` are for what concerns only one."""
+"""Tests that take `project` run in Claude Code and in Codex. The other two clients have a few of their own."""
 
 import os
+import shutil
 import warnings
 
 import pytest
@@ -24,7 +25,7 @@ def clients():
     return CLIENTS
 
 
-@pytest.fixture(params=CLIENTS)
+@pytest.fixture(params=["claude", "codex"])
 def client(request):
     return request.param
 
@@ -55,3 +56,28 @@ def claude(new_project):
 @pytest.fixture
 def codex(new_project):
     return new_project("codex")
+
+
+@pytest.fixture
+def copilot(new_project):
+    return new_project("copilot")
+
+
+@pytest.fixture
+def gemini(new_project):
+    return new_project("gemini")
+
+
+@pytest.fixture
+def lessons(boss):
+    """One about a file, and one that quotes an error."""
+    boss("nuevo recurso db")
+    boss("anotar db leccion 'schema.sql is generated'")
+    boss("anotar db leccion 'ERROR 1205 means that a backup is running'")
+
+
+@pytest.fixture
+def sandbox():
+    for program in ("bwrap", "socat"):
+        if not shutil.which(program):
+            give_up(f"Claude Code's sandbox needs `{program}`")

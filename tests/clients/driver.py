@@ -1,4 +1,4 @@
-"""A scratch project with telar installed in it, and the real Claude Code or Codex at work there."""
+"""A scratch project with telar installed in it, and a real agent client at work there."""
 
 import json
 import os
@@ -152,6 +152,11 @@ class Project:
         assert code == 0, output
         return output
 
+    def guarded(self, cwd="."):
+        """What `telar doctor` says of this client."""
+        report = json.loads(self.sh("telar doctor --json", cwd))["ganchos"]
+        return next(each["detalle"] for each in report if each["cliente"] == self.client)
+
     def add_hook(self, event, command, path=None, matcher=None):
         """In the user's settings, unless `path` names another file."""
         path = path or self.home / self.user_settings
@@ -185,13 +190,16 @@ class Project:
         start, *rest = self.delegation(name)
         return [start | {"scripts": {name: spread(steps)}}, *rest]
 
-    def run(self, *steps, resume=None, cwd=".", env=None, flags=(), timeout=90):
-        """One non-interactive run. `resume` is an earlier Run; `cwd` is taken from the repository."""
+    def run(self, *steps, resume=None, fork=None, cwd=".", env=None, flags=(), timeout=90):
+        """One non-interactive run. `resume` or `fork` is an earlier Run; `cwd` is taken from the repository."""
         cwd, name = (self.repo / cwd).resolve(), f"main_{uuid.uuid4().hex[:8]}"
         if self.trusted:
             self.trust(cwd)
         self.spy.write_text("")
-        argv = self.command_line(model.cue(name), resume and resume.session, list(flags))
+        if fork:
+            argv = self.forking_line(model.cue(name), fork.session, list(flags))
+        else:
+            argv = self.command_line(model.cue(name), resume and resume.session, list(flags))
         plan = {"argv": argv, "cwd": str(cwd), "env": self.env | self.client_env | (env or {}), "timeout": timeout}
         record = isolated(plan | {"scripts": scripts_of(name, spread(steps))})
         write_file(self.folder / f"{name}.json", json.dumps(record, indent=1))  # to read when a test fails
@@ -206,11 +214,18 @@ class Claude(Project):
         "ANTHROPIC_BASE_URL": model.URL,
         "ANTHROPIC_API_KEY": "not-a-real-key",
         "CLAUDE_CODE_MAX_RETRIES": "0",
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
 
     def command_line(self, prompt, session, flags):
         return [self.program, "--print", prompt, *(["--resume", session] if session else []), *flags]
+
+    def forking_line(self, prompt, session, flags):
+        return self.command_line(prompt, session, ["--fork-session", *flags])
+
+    def configure(self, **settings):
+        """Add to the user's settings."""
+        path = self.home / self.user_settings
+        write_file(path, json.dumps(read_json(path) | settings))
 
     def trust(self, cwd):
         """Record a yes to the question about the folder."""
@@ -268,6 +283,9 @@ daemon_auto_start = false
     def command_line(self, prompt, session, flags):
         return [self.program, "exec", *flags, *(["resume", session] if session else []), prompt]
 
+    def forking_line(self, prompt, session, flags):
+        return [self.program, "exec", *flags, "fork", session, prompt]
+
     def known_hooks(self, cwd):
         """What /hooks would list in this folder."""
         hello = {"method": "initialize", "params": {"clientInfo": {"name": "tests", "version": "0"}}}
@@ -314,4 +332,69 @@ daemon_auto_start = false
         return [call("spawn_agent", task, "collaboration"), call("wait_agent", {}, "collaboration")]
 
 
-CLIENTS = {"claude": Claude, "codex": Codex}
+class Copilot(Project):
+    client, user_settings = "copilot", ".copilot/hooks/spy.json"
+    spied = ["SessionStart", "SessionEnd", "Stop", "SubagentStop", "PreToolUse", "PostToolUse", "PostToolUseFailure"]
+    client_env = {
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_PROVIDER_BASE_URL": model.URL,
+        "COPILOT_PROVIDER_TYPE": "anthropic",
+        "COPILOT_PROVIDER_API_KEY": "not-a-real-key",
+        "COPILOT_MODEL": "claude-sonnet-4.5",
+        "COPILOT_PKG_CACHE_HOME": str(HERE / "node_modules/.cache/copilot"),  # or each HOME gets 235 MB unpacked
+    }
+
+    def command_line(self, prompt, session, flags):
+        return [self.program, "--prompt", prompt, *([f"--resume={session}"] if session else []), *flags]
+
+    def trust(self, cwd):
+        """Record a yes to the question about the folder."""
+        write_file(self.home / ".copilot/config.json", json.dumps({"trustedFolders": [str(self.folder)]}))
+
+    def shell(self, command):
+        return call("bash", {"command": command, "description": "A step"})
+
+    def write(self, name, text="new\n"):
+        return call("create", {"path": str(self.repo / name), "file_text": text})
+
+    def delegation(self, name):
+        task = {"name": name, "description": name, "prompt": model.cue(name), "agent_type": "general-purpose"}
+        return [call("task", task | {"mode": "sync"})]
+
+
+class Gemini(Project):
+    client, user_settings = "gemini", ".gemini/settings.json"
+    spied = ["SessionStart", "SessionEnd", "AfterAgent", "BeforeTool", "AfterTool"]
+    client_env = {
+        "GOOGLE_GEMINI_BASE_URL": model.URL,
+        "GEMINI_API_KEY": "not-a-real-key",
+        "GEMINI_CLI_NO_RELAUNCH": "true",  # or it starts twice, to ask Node for more memory
+    }
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "model": {"name": model.GEMINI_MODEL},
+    }
+
+    def furnish(self):
+        write_file(self.home / self.user_settings, json.dumps(self.settings))
+        super().furnish()
+
+    def command_line(self, prompt, session, flags):
+        return [self.program, "--prompt", prompt, *(["--resume", session] if session else []), *flags]
+
+    def trust(self, cwd):
+        """Record a yes to the question about the folder."""
+        write_file(self.home / ".gemini/trustedFolders.json", json.dumps({str(self.folder): "TRUST_FOLDER"}))
+
+    def shell(self, command):
+        return call("run_shell_command", {"command": command})
+
+    def write(self, name, text="new\n"):
+        return call("write_file", {"file_path": str(self.repo / name), "content": text})
+
+    def delegation(self, name):
+        return [call("invoke_agent", {"agent_name": "generalist", "prompt": model.cue(name)})]
+
+
+CLIENTS = {"claude": Claude, "codex": Codex, "copilot": Copilot, "gemini": Gemini}

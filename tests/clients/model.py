@@ -47,7 +47,20 @@ def flatten(content):
 
 
 def history(request):
+    if "contents" in request:
+        return [as_claude_message(turn) for turn in request["contents"]]
     return request.get("messages", request.get("input", []))
+
+
+def as_claude_message(turn):
+    """One of Gemini's turns, in the shape that the other readers know."""
+    blocks = []
+    for part in turn["parts"]:
+        if result := part.get("functionResponse"):
+            text = "\n".join(map(str, result["response"].values()))
+            part = {"tool_use_id": re.search(r"toolu_\w+|$", result["id"])[0], "content": text}
+        blocks.append(part)
+    return {"role": "assistant" if turn["role"] == "model" else "user", "content": blocks}
 
 
 def texts_in(request):
@@ -102,16 +115,31 @@ def codex_item(call):
 
 def codex_events(name, step, tokens):
     yield {"type": "response.created", "response": {"id": name}}
+    items = [codex_item(call) for call in step.get("calls", [])]
     if "say" in step:
-        message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step["say"]}]}
-        yield {"type": "response.output_item.done", "item": message}
-    for call in step.get("calls", []):
-        yield {"type": "response.output_item.done", "item": codex_item(call)}
+        items = [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": step["say"]}]}]
+    for item in items:
+        yield {"type": "response.output_item.done", "item": item}
     usage = {"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1}
-    yield {"type": "response.completed", "response": {"id": name, "usage": usage}}
+    yield {"type": "response.completed", "response": {"id": name, "output": items, "usage": usage}}
 
 
-DIALECTS = {"/v1/messages": claude_events, "/v1/responses": codex_events}
+def gemini_events(name, step, tokens):
+    parts = [{"text": step["say"]}] if "say" in step else []
+    for call in step.get("calls", []):
+        parts.append({"functionCall": {"id": call["id"], "name": call["name"], "args": call["input"]}})
+    yield {
+        "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": tokens, "candidatesTokenCount": 1, "totalTokenCount": tokens + 1},
+    }
+
+
+GEMINI_MODEL = "gemini-2.5-pro"
+DIALECTS = {
+    "/v1/messages": claude_events,  # Copilot CLI is told to speak it too
+    "/v1/responses": codex_events,
+    f"/v1beta/models/{GEMINI_MODEL}:streamGenerateContent": gemini_events,
+}
 
 
 # --- Following the scripts ---
@@ -161,7 +189,9 @@ class Handler(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        self.wfile.write("".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in events).encode())
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
 
     def log_message(self, *ignored):
         pass

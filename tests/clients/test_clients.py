@@ -1,6 +1,5 @@
 """The real Claude Code and Codex, with their default permissions and sandbox, against a scripted model."""
 
-import json
 import time
 
 import pytest
@@ -22,11 +21,6 @@ def work(project, *steps, **options):
     return run
 
 
-def guarded(project, cwd="."):
-    report = json.loads(project.sh("telar doctor --json", cwd))["ganchos"]
-    return next(each["detalle"] for each in report if each["cliente"] == project.client)
-
-
 def test_an_agent_takes_works_and_closes_a_job(project, boss):
     boss.jobs("a")
     p, is_codex = project, project.client == "codex"
@@ -42,7 +36,7 @@ def test_an_agent_takes_works_and_closes_a_job(project, boss):
     assert "telar reservar" in run.told() and "print('hello')" in run.results[0] and "holds no job" in run.results[1]
     job = boss("ver a")
     assert (job["estado"], job["ficheros"], job["bitacora"][-1]["sesion"]) == ("cerrado", ["done.txt"], run.session)
-    assert not (p.repo / "early.txt").exists() and guarded(p) == "guarded"
+    assert not (p.repo / "early.txt").exists() and p.guarded() == "guarded"
 
 
 def test_telar_is_no_way_round_permissions_or_the_sandbox(project, boss):
@@ -83,17 +77,17 @@ def test_a_subfolder_and_a_worktree_are_guarded(project, cwd):
         project.sh("git add .codex && git commit --quiet --message Hooks")
     project.sh("git worktree add --quiet ../tree")
     run = work(project, project.shell("touch new.txt"), use(project, "cola"), cwd=cwd)
-    assert "holds no job" in run.results[0] and "COLA" in run.results[1] and guarded(project, cwd) == "guarded"
+    assert "holds no job" in run.results[0] and "COLA" in run.results[1] and project.guarded(cwd) == "guarded"
 
 
 def test_doctor_agrees_with_codex_on_what_is_not_guarded(new_project):
     codex = new_project("codex", trusted=False)
-    assert "trust this folder" in guarded(codex)
+    assert "trust this folder" in codex.guarded()
     codex.record(["projects", str(codex.repo)], "trust_level", "trusted")
-    assert "/hooks" in guarded(codex) and "holds no job" not in work(codex, codex.shell("touch x")).results[0]
+    assert "/hooks" in codex.guarded() and "holds no job" not in work(codex, codex.shell("touch x")).results[0]
     codex.trust(codex.repo)
     codex.sh("git worktree add --quiet ../tree")
-    assert (guarded(codex), "lacks .codex/" in guarded(codex, "../tree")) == ("guarded", True)
+    assert (codex.guarded(), "lacks .codex/" in codex.guarded("../tree")) == ("guarded", True)
     assert "holds no job" not in work(codex, codex.shell("touch x"), cwd="../tree").results[0]
 
 
@@ -206,7 +200,27 @@ def test_hooks_that_name_no_client_still_block_and_are_replaced_by_installing(ne
         p.add_hook(event, f"telar gancho {text}".strip(), path)
     run = work(p, p.write("a.txt"))
     assert "holds no job" in run.results[0] and "telar reservar" in run.told()
-    assert f"run `telar ganchos instalar {client}`" in guarded(p)
+    assert f"run `telar ganchos instalar {client}`" in p.guarded()
     p.sh(f"telar ganchos instalar {client}")
-    assert [len(groups) for groups in read_json(path)["hooks"].values()] == [1] * 7
-    assert "COLA" in work(p, use(p, "cola")).results[0] and guarded(p) == "guarded"
+    assert [len(groups) for groups in read_json(path)["hooks"].values()] == [1] * 8
+    assert "COLA" in work(p, use(p, "cola")).results[0] and p.guarded() == "guarded"
+
+
+def test_a_fork_is_told_why_it_has_no_job(project, boss):
+    boss.jobs("a")
+    first = work(project, project.say("Hello"))
+    boss("reservar a --sesion", first.session)
+    fork = work(project, project.write("a.txt"), fork=first)
+    assert "This conversation is a fork" in fork.told() and "holds no job" in fork.results[0]
+
+
+def test_rules_in_chinese_reach_codex_whole(codex, boss):
+    boss.jobs("a")
+    rules = [f"{number}{'不要在周五部署' * 50}" for number in range(3)]
+    for rule in rules:
+        boss("nuevo regla", rule)
+    boss("log encargo --en a", "把门漆成红色" * 900)
+    boss("reservar a")
+    run = work(codex, codex.write("a.txt"), env={"TELAR_SESION": "boss"})
+    assert all(rule in run.told() for rule in rules) and "tokens truncated" not in run.told()
+    assert (codex.repo / "a.txt").exists()
