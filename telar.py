@@ -108,7 +108,7 @@ __all__ = [
     "Item", "Reading", "InputFile", "DateOrder", "LINE_TYPES", "PREDICATES", "RELATIONS",
     "MIN_LEAK", "FoundLesson", "choose", "english",
     # For an agent client
-    "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text",
+    "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text", "git",
     # For the shell reader, MCP and the board
     "CommandLine", "ShellCall", "ShellCommand", "SHELLS", "AgentTools", "Tool", "ToolReply",
     "BoardData", "Chart", "Drawn",
@@ -2212,10 +2212,14 @@ class ClientVariables(NamedTuple):
 
 # The agent clients. Each has an adapter of its name, for its hooks.
 CLIENTS = {
-    "claude": ClientVariables("CLAUDE_CODE_SESSION_ID", pid="CLAUDE_PID"),
+    "claude": ClientVariables(
+        "CLAUDE_CODE_SESSION_ID", pid="CLAUDE_PID", sandboxed="SANDBOX_RUNTIME"
+    ),
     "codex": ClientVariables(
         "CODEX_THREAD_ID", "CODEX_SESSION_ID", sandboxed="CODEX_SANDBOX_NETWORK_DISABLED"
     ),
+    "copilot": ClientVariables("COPILOT_AGENT_SESSION_ID"),
+    "gemini": ClientVariables(""),  # it gives its shells no id
 }
 HELPER_VARIABLE = "TELAR_SUBAGENTE"  # AGENT/HELPER, set by the hook where a client gives no id
 
@@ -2817,6 +2821,8 @@ def _connect(connection: Connection[Cursor]) -> None:
         is_from_tls = hasattr(cause, "library")  # which numbers its errors in its own way
         if getattr(cause, "errno", None) == errno.EPERM and not is_from_tls:
             raise sandboxed() from None
+        if isinstance(cause, OSError) and is_sandboxed() and not connection.unix_socket:
+            raise sandboxed() from None  # a sandbox with a network of its own just finds no host
         raise
     except RuntimeError as error:  # PyMySQL lacks a package for this account's way of logging in
         raise pymysql.OperationalError(2059, str(error)) from None
@@ -19432,6 +19438,7 @@ class AgentEvent(NamedTuple):
     failed: bool | None = None  # and whether it failed, if the client says
     last_message: str = ""  # at the end of a turn
     was_made_to_go_on: bool = False  # a hook has already refused to let this turn end
+    stamp: str = ""  # the same in each copy of the hook, if a client may run several for one event
 
 
 class Reaction(NamedTuple):
@@ -19507,6 +19514,8 @@ class HookCall(Call):
 
     def __init__(self, event: AgentEvent, url: str | None, client: Client, room: int = 0) -> None:
         caller = agent_caller(event.agent, event.helper)
+        if event.known_by == "program" and running_client():  # its shells inherit that one's id
+            event = event._replace(known_by="flag")
         if event.known_by == "program":
             session = os.environ.get("TELAR_SESION") or calling_program()
             caller = caller._replace(session=valid_session(session))
@@ -20248,12 +20257,16 @@ def give_back(call: HookCall) -> None:
             os.unlink(last_words_path(call, lease))
 
 
-def leave_waiting(event: AgentEvent) -> None:
+def leave_waiting(call: HookCall) -> None:
     """Hand the end of a conversation to a process that outlives this one, and can wait an hour."""
+    event = call.event
     ending = AgentEvent(
         "end", event.agent, event.helper, event.folder, event.known_by, event.conversation
     )
-    run_apart(["gancho"], {"TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())})
+    variables = {"TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())}
+    if event.known_by == "program":  # which will not be that process's ancestor
+        variables["TELAR_SESION"] = call.caller.session
+    run_apart(["gancho"], variables)
 
 
 def on_end(call: HookCall) -> Reaction:
@@ -20262,7 +20275,7 @@ def on_end(call: HookCall) -> Reaction:
         with within(1.5):
             give_back(call)
     except Unavailable:
-        leave_waiting(call.event)
+        leave_waiting(call)
     return Reaction()
 
 
@@ -20274,6 +20287,25 @@ REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
     "turn_end": on_turn_end,
     "end": on_end,
 }
+
+
+def react_once(call: HookCall) -> Reaction:
+    """Only the first copy of a hook judges an event. The others do as it did, and tell nothing."""
+    react = REACTIONS[call.event.moment]
+    if not call.event.stamp:
+        return react(call)
+    folder = private_folder(os.path.join(make_home(), "eventos"))
+    for entry in os.scandir(folder):
+        with contextlib.suppress(OSError):  # another hook may have removed it
+            if entry.stat().st_mtime < time.time() - 60:
+                os.unlink(entry)
+    path = os.path.join(folder, digest(call.event.stamp))
+    with file_lock(path), open(path, "r+") as stream:
+        if judged := stream.read():
+            return Reaction(**json.loads(judged))
+        reaction = react(call)
+        json.dump(reaction._replace(tell="")._asdict(), stream)
+        return reaction
 
 
 def hook_failure(moment: Moment, error: Exception) -> Reaction:
@@ -20303,7 +20335,7 @@ def answer_hook(client: Client, data: bytes, url: str | None, room: int) -> Hook
         call = HookCall(event, url, client, room)
         CURRENT_CALL.set(call)
         advice = call.advice()
-        reaction = REACTIONS[moment](call)
+        reaction = react_once(call)
     except Refused as refusal:
         reaction = stopping(f"telar blocked this tool. {refusal.message}", refusal.remedy, *advice)
         if moment == "after_tool":  # there is nothing left to refuse
