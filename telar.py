@@ -5369,10 +5369,10 @@ def hide_secrets(error: TelarError, typed: Iterable[object], url: str | None = N
     return error
 
 
-def held_path(call: Call) -> str | None:
+def held_path(call: Call, session: str | None = None) -> str | None:
     """None for the private server, which any command can start."""
     url = call.caller.url or configured_url()
-    return home_path("reservas", digest(f"{url} {call.caller.session}")) if url else None
+    return home_path("reservas", digest(f"{url} {session or call.caller.session}")) if url else None
 
 
 def keep_held(call: Call) -> None:
@@ -9944,7 +9944,8 @@ class Mention(Card):
 def named_by(tx: Tx, identifiers: Iterable[str], phrases: Collection[str] = ()) -> list[Node]:
     """The jobs, resources and procedures that these name, newest first.
 
-    An identifier counts only as a name. A phrase also counts as an alias, or as any title but a job's.
+    An identifier counts only as a name. A phrase also counts as an alias, or as any title but a
+    job's.
     """
 
     def counts(text: str, match: NameMatch) -> bool:
@@ -10554,42 +10555,44 @@ def _with_option(argv: Argv, option: str) -> Quotation:
     return Quotation(f"{program_of(argv)} {option}", pattern, argv)
 
 
-def _by_path(argv: Argv) -> list[str]:
-    """The patterns for a program that is written with its folder, as ops/release or ./release."""
-    program = re.escape(program_of(argv))
-    folder = re.escape(os.path.basename(os.path.dirname(argv[0])))
-    written = (
-        rf"(?<![\w.-])(?:\.|{folder})/{program}"
-        if folder not in ("", r"\.")
-        else rf"(?<![\w.-])\./{program}"
-    )
-    if folder == r"\.":  # it may have been run from inside its folder
-        written = rf"(?<=[\w.])/{program}"
-    return [written + END_OF_WORD] if "/" in argv[0] else []
+def _by_path(argv: Argv) -> str | None:
+    """The pattern for a program that is run with its folder, as ops/release or ./release."""
+    if "/" not in argv[0]:
+        return None
+    program = re.escape(program_of(argv)) + END_OF_WORD
+    folder = os.path.basename(os.path.dirname(argv[0]))
+    if folder == ".":  # it may have been run from inside its folder
+        return rf"(?<=[\w.])/{program}"
+    return rf"(?<![\w.-])(?:\.|{re.escape(folder or '.')})/{program}"
 
 
-def _by_name_alone(argv: Argv, has_subcommand: bool) -> Quotation | None:
+# After one of these, a well-known program's name is that program being run.
+LEADS_TO_A_PROGRAM = (
+    "[.:;,] ", "[Rr]un ", "[Uu]se ", "running ", "before ", "after ", "instead of ", "rather than ",
+)  # fmt: skip
+
+
+def _known_program(program: str) -> str:
+    places = "|".join(f"(?<={lead})" for lead in LEADS_TO_A_PROGRAM)
+    return f"(?:^|{places}){_program_pattern(program)}{END_OF_WORD}"
+
+
+def _by_name_alone(argv: Argv, has_subcommand: bool) -> Quotation:
     """A program that is named with no subcommand. Plain English names none."""
     program = program_of(argv)
-    name = _program_pattern(program)
     exactly = rf"(?<![\w./-]){re.escape(program)}{END_OF_WORD}"
     forms = [rf"(?<=-m ){exactly}"]  # python -m build
-    for written in _by_path(argv):
+    if with_folder := _by_path(argv):
         prose = "|".join(sorted(word_list("prose")))
-        another_subcommand = rf"(?! (?!(?:{prose})\b|\w+(?:s|ed)\b)[a-z])"
-        forms.append(written + (another_subcommand if has_subcommand else ""))
+        no_other_subcommand = rf"(?! (?!(?:{prose})\b|\w+(?:s|ed)\b)[a-z])"
+        forms.append(with_folder + (no_other_subcommand if has_subcommand else ""))
     if re.search(r"\w\.\w", program) and program not in GROUPING:  # deploy.sh
-        forms.append(name + r"(?![\w-]|\.\w)")
+        forms.append(_program_pattern(program) + r"(?![\w-]|\.\w)")
     elif not has_subcommand and program not in FILE_TOOLS | SHELL_WORDS:
-        forms += [
-            rf"(?<=`){exactly}(?=`)",  # `pytest`
-            rf"{exactly}(?= +--?[a-z]| +[A-Z]{{2,}}\b)",  # pytest -x, or pytest FILE
-        ]
+        forms.append(rf"(?<=`){exactly}(?=`)")  # `pytest`
+        forms.append(rf"{exactly}(?= +--?[a-z]| +[A-Z]{{2,}}\b)")  # pytest -x, or pytest FILE
         if program in word_list("programs"):
-            not_running = r"(?<!need )(?<!needs )(?<!install )"
-            forms.append(
-                rf"(?:^|(?<=[.:;,] )|(?<=[Rr]un )|(?<=[Uu]se )|(?<=ning )|(?<=ore )|(?<=ter )){not_running}{name}{END_OF_WORD}"
-            )
+            forms.append(_known_program(program))
         elif "/" not in argv[0] and program not in ENGLISH_VERBS:
             forms += [f"^{exactly}", rf"(?<=\b[Rr]un ){exactly}"]
     return Quotation(program, "|".join(forms), argv)
@@ -10608,7 +10611,7 @@ def quotations(argv: Argv) -> list[Quotation]:
             found.append(_with_option(argv, word.partition("=")[0]))
     is_first = argv[1:2] == operands[:1]
     has_subcommand = bool(operands and is_first and re.fullmatch(r"[a-z][\w:-]*", operands[0]))
-    return found + present([_by_name_alone(argv, has_subcommand)])
+    return [*found, _by_name_alone(argv, has_subcommand)]
 
 
 class Setting(NamedTuple):
@@ -10632,10 +10635,11 @@ class Setting(NamedTuple):
 SETTING = (
     r"(?<![\w-])(?:(--?[A-Za-z][\w-]*)(?:[= ]([\w][\w:./-]*\w|\w))?|([A-Z][A-Z0-9_]+)=([\w:.-]*\w))"
 )
-END_OF_CLAUSE = r"[.!?;,:](?:\s|$)|\n| so | but | pero "
+END_OF_CLAUSE = r",? (?:so|but|pero) |[.!?;,:](?:\s|$)|\n"
 FORBIDDING = r"(?i)\b(?:never|not|don.t|avoid|instead of|rather than|nunca|no|evita)\b"
 EXCEPTING = r"(?i)\b(?:without|unless|until|sin|salvo)\b"
-ASKING = r"""(?ix) ^\W* (?:just\ |please\ )? (?:run|pass|add|give|set|prefer|it\ is|ejecuta|añade) \b
+ASKING = r"""(?ix)
+    ^\W* (?:just\ |please\ )? (?:run|pass|add|give|set|prefer|it\ is|ejecuta|añade) \b
     | \b (?:use|always|must|should|needs?|requires?|only\ works|usa|siempre|necesita) \b"""
 CONDITION = r"\bonly (?:after|when|if|on|with|in)\b"
 HARM = r"\W*(?:hang|fail|break|broke|delete|destroy|corrupt|lose|wipe|crash|drop|lock|is slow)"
@@ -10688,7 +10692,8 @@ class Passage(NamedTuple):
 
     def is_precaution(self) -> bool:
         """Whether the lesson says to run this command first, or in place of another."""
-        comes_first = r"(?: \S+){0,4}?`? (?:before|first|instead|rather|antes|primero)\b"
+        its_words = r"(?: (?!needs?\b|requires?\b|necesita\b)\S+){0,4}?"
+        comes_first = rf"{its_words}`? (?:before|first|instead|rather|antes|primero)\b"
         is_needed = r"(?i)\b(?:needs?|requires?|only after|necesita)(?: an?| running)? [`\w./-]*$"
         after_before = r"(?i)\b(?:before|antes de) [^.;]*, (?:always )?(?:run |ejecuta )?[`\w./-]*$"
         if self.is_forbidden or re.search(r"(?i)running [`\w./-]*$", self.before):
@@ -10838,19 +10843,24 @@ def _possible_commands(lesson: str) -> Iterator[list[str]]:
             yield [word for word in argv if word != "with"]
 
 
+def _as_shown(argv: Argv, length: int, form: str) -> str:
+    """The words of a command that matter to a lesson, which quotes the first `length` of them."""
+    last = argv[length - 1]
+    if last.startswith("-"):
+        takes_value = len(last) == 2 and ":" in "".join(argv[length : length + 1])
+        return " ".join(argv[: length + takes_value])
+    is_by_name = form == program_of(argv) or "/" in argv[0]
+    return argv[0] if is_by_name else " ".join(argv[:length])
+
+
 def commands_quoted_by(lesson: str) -> list[str]:
     """Those that can be told from its prose. Each was tried as a call, and brings it back."""
     found = []
     for argv in _possible_commands(lesson):
         for length in (*range(2, len(argv) + 1), 1):
-            call = argv[:length]
-            bearings = [
-                each for each in CommandsRun([call]).bearings(lesson) if each.stance == "warns"
-            ]
-            if bearings:
-                is_alone = bearings[0].form == program_of(call) and not call[-1].startswith("-")
-                is_script = "/" in call[0] and length > 1 and not call[-1].startswith("-")
-                found.append(call[0] if is_alone or is_script else " ".join(call))
+            bearings = CommandsRun([argv[:length]]).bearings(lesson)
+            if warning := first_of(each for each in bearings if each.stance == "warns"):
+                found.append(_as_shown(argv, length, warning.form))
                 break
     return distinct(found)
 
@@ -10868,7 +10878,7 @@ def paths_in(text: str) -> list[str]:
 
 
 def path_term(word: str) -> str:
-    """By which the index finds the lessons that have this word. An absolute path goes by its end."""
+    """The index's term for lessons that have this word. An absolute path goes by its end."""
     is_absolute = word.startswith("/") and not word.endswith("/")
     return f"p:/{os.path.basename(word)}" if is_absolute else f"p:{word}"
 
@@ -10941,7 +10951,10 @@ def what_brings_back(lesson: Lesson) -> list[str]:
     file_name = r"\.[a-z]\w{0,9}$|/$|file$|^[\w.-]+/[\w-]+/"
     written = [word for word in paths_in(text) if re.search(file_name, word) and word[0] != "/"]
     anchored = lesson["ancla"]["ficheros"] if lesson["ancla"] else ()
-    files = distinct([*lesson["ficheros"], *(anchored or written), *lesson["inferidos"]])
+    inferred = [] if commands else lesson["inferidos"]
+    files = distinct([*lesson["ficheros"], *(anchored or written), *inferred])
+    renamed = {note["fichero"]: note["ahora"] for note in lesson["codigo"] if note["ahora"]}
+    files = [renamed.get(path) or path for path in files]
     errors = error_codes(text) + re.findall(r"(?i)\b(?:error|exit|code|status) \d{3,}", text)
     return [
         *(f"running `{line}`" for line in commands[:5]),
@@ -10954,7 +10967,7 @@ def what_brings_back(lesson: Lesson) -> list[str]:
 
 
 class Reach(NamedTuple):
-    """Which lessons are at home: everyone's, those of some repositories, and those on some nodes."""
+    """Which lessons are at home: everyone's, some repositories', and those on some nodes."""
 
     repos: Collection[str]
     nodes: Collection[int] = ()
@@ -11031,7 +11044,10 @@ def _declared(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> Iterator[tup
     values = (folders, bool(files), bool(programs), "|".join(programs) or "^$")
     for lesson, kind, repo, value, is_inferred, text in tx.tuples(ask, *values):
         if kind == "sobre" and repo in ("", folders[value]):
-            yield lesson, Bearing(value, 0.5 if is_inferred else 3 + value.count("/") / 4)
+            if not is_inferred:
+                yield lesson, Bearing(value, 3 + value.count("/") / 4)
+            elif not commands_quoted_by(text):  # or it is about that command, not this file
+                yield lesson, Bearing(value, 0.5)
         elif kind == "patron" and any(matches_glob(file.valor, value) for file in files):
             yield lesson, Bearing(value, 1)
         elif kind == "cuando" and (argv := line.triggered(value)):
@@ -11045,7 +11061,7 @@ def lessons_about(
 ) -> Findings:
     """Those that quote one of these commands, name one of these files, or are about one.
 
-    No candidate is dropped before it is matched, so an old lesson is found behind any number of new.
+    No candidate is dropped before it is matched, so newer lessons never hide an old one.
     """
     line = CommandsRun(commands)
     declared = grouped(_declared(tx, line, files), lambda pair: int(pair[0]))
@@ -11108,7 +11124,8 @@ class Heeding(TypedDict):
     ignorada: int  # and those that were repeated unchanged
 
 
-STOPS_SO_FAR = """SELECT leccion, fecha, oyente, reserva, forma, llamada, MAX(desenlace) AS desenlace
+STOPS_SO_FAR = """SELECT leccion, fecha, oyente, reserva, forma, llamada,
+        MAX(desenlace) AS desenlace
     FROM parada WHERE {} GROUP BY leccion, fecha, oyente, reserva, forma, llamada ORDER BY fecha"""
 
 
@@ -11247,7 +11264,7 @@ class CodeCheck:
         return missing
 
     def _files_of(self, lesson: Lesson) -> dict[str, list[int]]:
-        """One with no anchor is about the files that it names, and that went after it was learned."""
+        """With no anchor, it is about the files that it names and that went after it came."""
         if lesson["ancla"]:
             return lesson["ancla"]["ficheros"]
         words = [*lesson["ficheros"], *lesson["inferidos"], *paths_in(lesson["texto"])]
@@ -11523,7 +11540,7 @@ class Pairing:
         cited = {lesson: cited_numbers(lesson.text) for lesson in lessons}
         wanted = set(itertools.chain.from_iterable(cited.values()))
         # In a team's own files, #32 is an issue.
-        ask = """SELECT d.id, d.leccion, d.repo FROM dato d WHERE d.id IN %s AND d.leccion IS NOT NULL
+        ask = """SELECT id, leccion, repo FROM dato WHERE id IN %s AND leccion IS NOT NULL
             UNION ALL SELECT dato, NULL, '' FROM rastro WHERE clase = 'origen' AND dato IN %s"""
         citing = [lesson.number for lesson in lessons if cited[lesson]]
         rows = self.tx.tuples(ask, wanted, citing) if wanted else []
@@ -11710,8 +11727,8 @@ def restore_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     last = "(SELECT MAX(baja) FROM dato WHERE leccion = %s)"
     if tx.value(f"SELECT persona FROM cambio WHERE id = {last}", number):
         require_person(tx, "Bringing back what a person withdrew")
-    ask = f"""SELECT DISTINCT nodo, predicado, aspecto, valor, fuente, cita, evidencia, leccion, repo,
-        esencia FROM dato WHERE leccion = %s AND baja = {last}"""
+    ask = f"""SELECT DISTINCT nodo, predicado, aspecto, valor, fuente, cita, evidencia, leccion,
+        repo, esencia FROM dato WHERE leccion = %s AND baja = {last}"""
     rows = tx.rows(ask, number, number)
     if not rows or rows[0]["valor"] == BLANK:
         raise Conflict(
@@ -11786,7 +11803,7 @@ def show_learned(lesson: Learned) -> Iterator[str]:
         yield f"  It comes back on {some(lesson['vuelve_con'])}."
     elif lesson["nueva"]:
         again = command_line("leccion", ..., reemplaza=number, cuando="COMMAND")
-        yield "  telar sees no command, file or error in it, so only a like title will bring it back."
+        yield "  It has no command, file or error in it, so only a like title will bring it back."
         yield Aside(f"  To tie it to a command: `{again}`; or --fichero PATH.")
     for each in lesson["reparos"][-MOST_REMARKS:]:
         yield Alert(f"  {each['texto']}" + (f': "{each["dice"]}"' if each["dice"] else "."))
@@ -12271,9 +12288,8 @@ def command_form(argv: Argv) -> str:
     if words[1:2] == ["-m"]:
         return " ".join([program, *words[1:3]])
     subcommand = list(itertools.takewhile(re.compile(r"[a-z][\w:-]*$").match, words[1:3]))
-    return " ".join(
-        [program, *(subcommand if subcommand[:1] and subcommand[0] in GROUPING else subcommand[:1])]
-    )
+    length = 2 if first_of(subcommand) in GROUPING else 1
+    return " ".join([program, *subcommand[:length]])
 
 
 def select_failures(tx: Tx, where: str, *values: object) -> list[KnownFailure]:
@@ -12320,7 +12336,7 @@ class ShellResult(NamedTuple):
 
 
 def is_stand_in(failed: str, argv: Argv) -> bool:
-    """Whether a command looks like another way to do what failed: the same operand, or a like name."""
+    """Whether it looks like another way to do what failed: the same operand, or a like name."""
     words = failed.split()
     shared = {word for word in words[1:] if not word.startswith("-") or word == "-"} & set(argv[1:])
     names = [name for name in words_of(command_form(argv)) if len(name) > 3]
@@ -12328,6 +12344,15 @@ def is_stand_in(failed: str, argv: Argv) -> bool:
     return bool(shared) or any(
         a != b and (a in b or b in a) for a, b in itertools.product(names, others)
     )
+
+
+def vote_for_fix(story: FailureStory, line: str, votes: int) -> None:
+    """Only the five forms with the most votes are kept."""
+    fixes = story["arreglos"]
+    form = command_form(line.split())
+    earlier, _ = fixes.get(form, (0, ""))
+    fixes[form] = (earlier + votes, line)
+    story["arreglos"] = dict(sorted(fixes.items(), key=lambda fix: -fix[1][0])[:5])
 
 
 class FailureCount:
@@ -12360,33 +12385,35 @@ class FailureCount:
     def _own_meeting(self, story: FailureStory) -> Meeting | None:
         return first_of(each for each in story["encuentros"] if each["trabajo"] == self.lease.nodo)
 
-    def _counted(self, failure: KnownFailure, meeting: Meeting) -> KnownFailure:
-        """With this job among those that met it. One that was cured recurs as soon as it is back."""
-        story = failure.cuerpo
-        story["trabajos"] += not meeting["cuenta"]
-        meeting["cuenta"] = True
+    def _recurs(self, story: FailureStory) -> bool:
         leases = {each["reserva"] for each in story["encuentros"] if each["cuenta"]}
-        if failure.estado == "visto" and len(leases) >= RECURRING[0][0]:
-            ask = """SELECT reserva FROM lugar FORCE INDEX (por_repo)
-                WHERE repo = %s AND clase = 'inicio'
-                AND JSON_UNQUOTE(JSON_EXTRACT(cuerpo, '$.maquina')) = %s ORDER BY id DESC LIMIT 20"""
-            recent = distinct([self.lease.id, *self.tx.column(ask, self.repo, machine_name())])
-            if not any(len(leases & set(recent[:last])) >= least for least, last in RECURRING):
-                return failure
-        elif failure.estado == "visto":
+        if len(leases) < min(least for least, _ in RECURRING):
+            return False
+        ask = """SELECT reserva FROM lugar FORCE INDEX (por_repo)
+            WHERE repo = %s AND clase = 'inicio'
+            AND JSON_UNQUOTE(JSON_EXTRACT(cuerpo, '$.maquina')) = %s ORDER BY id DESC LIMIT 20"""
+        recent = distinct([self.lease.id, *self.tx.column(ask, self.repo, machine_name())])
+        return any(len(leases.intersection(recent[:last])) >= least for least, last in RECURRING)
+
+    def _counted(self, failure: KnownFailure, meeting: Meeting) -> KnownFailure:
+        """With this job among those that met it. One that was cured recurs once it is back."""
+        if not meeting["cuenta"]:
+            meeting["cuenta"] = True
+            failure.cuerpo["trabajos"] += 1
+        if failure.estado == "visto" and not self._recurs(failure.cuerpo):
             return failure
         return failure._replace(estado="repetido")
 
-    def _met(self, error: str, known: KnownFailure | None) -> KnownFailure:
-        argv = self.result.culprit()
-        line = self._line(argv)
+    def _first_of_its_kind(self, error: str) -> KnownFailure:
         story = FailureStory(
-            error=error, orden=line, forma="", trabajos=0, encuentros=[], arreglos={}, pases=[]
+            error=error, orden="", forma="", trabajos=0, encuentros=[], arreglos={}, pases=[]
         )
-        new = KnownFailure(
-            0, self.repo, machine_name(), error_key(error), "visto", self.tx.now, story
-        )
-        failure = (known or new)._replace(fecha=self.tx.now)
+        key = error_key(error)
+        return KnownFailure(0, self.repo, machine_name(), key, "visto", self.tx.now, story)
+
+    def _met(self, error: str, known: KnownFailure | None) -> KnownFailure:
+        line = self._line(self.result.culprit())
+        failure = (known or self._first_of_its_kind(error))._replace(fecha=self.tx.now)
         story = failure.cuerpo
         story |= {"error": error, "orden": line, "forma": command_form(line.split()), "pases": []}
         meeting = self._own_meeting(story)
@@ -12418,22 +12445,17 @@ class FailureCount:
             if meeting and failure.estado == "visto":  # so it was this job's own doing
                 story["trabajos"] -= meeting["cuenta"]
                 story["encuentros"].remove(meeting)
-            return failure._replace(
-                estado="curado" if failure.estado == "repetido" else failure.estado
-            )
+            return failure._replace(estado="curado") if failure.estado == "repetido" else failure
         if not meeting or not meeting["quedan"]:
             return failure
         others = [line for line in lines if command_form(line.split()) != story["forma"]]
         alike = [line for line in others if is_stand_in(meeting["orden"], line.split())]
         is_next = meeting["quedan"] == TRIES_WATCHED
         meeting["quedan"] = 0 if alike else meeting["quedan"] - 1
-        for line in alike[-1:] or (others[-1:] if is_next else []):
-            form = command_form(line.split())
-            votes, _ = story["arreglos"].get(form, (0, ""))
-            story["arreglos"][form] = (votes + (2 if alike else 1), line)
-            story["arreglos"] = dict(
-                sorted(story["arreglos"].items(), key=lambda fix: -fix[1][0])[:5]
-            )
+        if alike:
+            vote_for_fix(story, alike[-1], 2)
+        elif others and is_next:
+            vote_for_fix(story, others[-1], 1)
         return self._counted(failure, meeting) if alike and failure.estado == "visto" else failure
 
     def take_in(self) -> Recurring | None:
@@ -12442,12 +12464,11 @@ class FailureCount:
         here = "repo = %s AND maquina = %s"
         if self.error:
             key = error_key(self.error)
-            known = first_of(
-                select_failures(tx, f"{here} AND clave = %s", self.repo, machine_name(), key)
-            )
-            was_recurring = (
-                as_recurring(tx, known) if known and known.estado == "repetido" else None
-            )
+            found = select_failures(tx, f"{here} AND clave = %s", self.repo, machine_name(), key)
+            known = first_of(found)
+            was_recurring = None
+            if known and known.estado == "repetido":
+                was_recurring = as_recurring(tx, known)
             self._save(self._met(self.error, known))
             return was_recurring
         watched = f"{here} AND (estado = 'repetido' OR (estado = 'visto' AND fecha > %s)) LIMIT 100"
@@ -16388,7 +16409,7 @@ NEWEST_ON_A_NODE = 40  # rows of lessons that are looked at, beside those that a
 def _outlines(
     tx: Tx, nodes: Collection[int], jobs: Collection[int], lessons: Collection[int]
 ) -> list[Outline]:
-    """Of the latest lessons on each of these nodes, those from these jobs, and these; newest first."""
+    """The latest lessons on each of these nodes, those of these jobs, and these; newest first."""
     on_each = [
         f"""(SELECT id FROM dato FORCE INDEX (por_nodo)
             WHERE nodo = {node} AND predicado = 'leccion' AND baja IS NULL
@@ -17730,7 +17751,8 @@ def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
             SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
             FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
             WHERE c.trabajo IN %(jobs)s
-        ) k STRAIGHT_JOIN dato r ON r.id = k.id WHERE r.leccion IS NOT NULL AND {STANDS} ORDER BY 1"""
+        ) k STRAIGHT_JOIN dato r ON r.id = k.id
+        WHERE r.leccion IS NOT NULL AND {STANDS} ORDER BY 1"""
     return distinct(tx.column(ask, jobs=jobs))
 
 
@@ -17958,7 +17980,8 @@ def show_closed(result: Closed) -> Iterator[str]:
     for doubted in result["por_revisar"]:
         withdrawing, correcting, confirming = doubted["ordenes"]
         yield f"  #{doubted['id']} ({doubted['por']}): {clip(doubted['texto'], 300)}"
-        yield f"    No longer true: `{withdrawing}`. Changed: `{correcting}`. Still true: `{confirming}`."
+        yield f"    No longer true: `{withdrawing}`. Changed: `{correcting}`."
+        yield f"    Still true: `{confirming}`."
 
 
 def show_discard(result: Discarding) -> Iterator[str]:
@@ -18391,7 +18414,8 @@ def fact_story(tx: Tx, number: int) -> FactStory:
     lesson = lesson_numbered(tx, number)
     fact = get_fact(tx, lesson["id"] if lesson else number)
     states = {fact.id: lesson["estado"]} if lesson else fact_states(tx, {fact.id: fact.nodo})
-    replaced = """SELECT DISTINCT COALESCE(d.leccion, d.id) FROM juicio j JOIN dato d ON d.id = j.dato
+    replaced = """SELECT DISTINCT COALESCE(d.leccion, d.id)
+        FROM juicio j JOIN dato d ON d.id = j.dato
         WHERE j.por = %s AND j.clase IN ('reemplazado', 'descartado')"""
     return {
         "registro": "dato",
@@ -19794,9 +19818,10 @@ class LessonsForCall:
         self.told.note_lessons("hecha", heeded[:50])
 
     def answers_a_stop(self) -> bool:
-        """Whether the call is one that was stopped, repeated or mended. That was promised to pass."""
+        """Whether it is a stopped call, repeated or mended. That was promised to pass."""
         for stop in self.stops:
-            is_mended = not stop.desenlace and self.found.bearings.get(stop.leccion)
+            bearings = self.found.bearings.get(stop.leccion, [])
+            is_mended = not stop.desenlace and self.act.commands and bearings
             if is_mended or stop.llamada == self.act.fingerprint:
                 return stop.leccion in self._known
         return False
@@ -19938,15 +19963,17 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
 
 def while_unreachable(call: HookCall, failure: Unreachable) -> Reaction:
     """An agent works on for as long as the lease that the server last spoke of."""
-    path = held_path(call)
-    kept = read_bytes(path) if path else None
-    if not path or not kept or os.path.getmtime(path) < time.time():
+    own = held_path(call)
+    paths = present([own, held_path(call, call.caller.parent)])  # a sub-agent may use its parent's
+    path = first_of(filter(os.path.exists, paths))
+    if not own or not path or os.path.getmtime(path) < time.time():
         raise failure
-    if kept.endswith(b"told"):
+    kept = read_bytes(path) or b""
+    if path == own and kept.endswith(b"told"):
         return Reaction()
     ends = os.path.getmtime(path)
-    write_bytes(path, kept + b"told")
-    os.utime(path, (ends, ends))
+    write_bytes(own, kept + b"told")
+    os.utime(own, (ends, ends))
     until = when(EPOCH + timedelta(seconds=ends), zoned=True)
     return telling(agent_text("unreachable", until=until))
 
@@ -20015,7 +20042,7 @@ def shell_result(event: AgentEvent, shell: ShellCall | None) -> ShellResult:
 
 
 def after_tool(call: HookCall) -> Reaction:
-    """Count a shell call's error, or what worked after one; and tell what is known of that error."""
+    """Count a shell call's error, or what worked after one; and tell what is known of it."""
 
     def work(tx: Tx) -> tuple[Recurring | None, list[Lesson]]:
         lease = first_of(usable_leases(tx, agent_leases(tx)))
@@ -21095,7 +21122,7 @@ def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
 
 
 def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    """What is in doubt, what is new, and all: of one repository or found by some words, if asked."""
+    """What is in doubt, what is new, and all; if asked, of one repository or with some words."""
 
     def listed_ones(state: str, since: datetime | None = None) -> Page[Listed]:
         found = list_lessons(tx, repo, since, state, limit)
@@ -21453,6 +21480,9 @@ class InstalledClient(Installer, Protocol):
 INSTALLERS = {**{name: name for name in CLIENTS}, "agents-md": "agents_md"}  # and their adapters
 
 
+ALWAYS_DIAGNOSED = ("claude", "codex")  # `doctor` tells of any other only where it is found
+
+
 class HookFile(TypedDict):
     fichero: str
     cambiado: bool
@@ -21468,6 +21498,16 @@ class Protection(TypedDict):
     cliente: str
     protegido: bool
     detalle: str
+
+
+def remove_empty_settings_folders(folder: str) -> None:
+    """Such as .claude, or .github/copilot and then .github. The project's own folder stays."""
+    parent = os.path.dirname(folder)
+    if os.path.basename(parent) == ".github" and not os.listdir(folder):
+        os.rmdir(folder)
+        folder = parent
+    if os.path.basename(folder).startswith(".") and not os.listdir(folder):
+        os.rmdir(folder)
 
 
 class ProjectFile:
@@ -21520,9 +21560,7 @@ class ProjectFile:
             self._write(self._encoded(text))
         else:
             os.unlink(self.path)
-            folder = os.path.dirname(self.path)
-            if os.path.basename(folder).startswith(".") and not os.listdir(folder):
-                os.rmdir(folder)
+            remove_empty_settings_folders(os.path.dirname(self.path))
 
 
 def edit_project_files(editors: Mapping[str, Editor], install: bool) -> list[HookFile]:
@@ -21549,6 +21587,8 @@ def protections(around: Surroundings) -> list[Protection]:
     for name in CLIENTS:
         try:
             client: InstalledClient = adapter(name)
+            if name not in ALWAYS_DIAGNOSED and not client.is_found(around.folder):
+                continue
             cause = client.why_unguarded(around.folder, around.checkout())
         except (TelarError, ModuleNotFoundError) as error:
             cause = as_error(error).message.rstrip(".")
@@ -21604,7 +21644,7 @@ def cmd_ganchos_instalar(
         left += installers[name].next_steps(dir, checkout)
     if fault := call.around.git_fault(dir):
         left = [fault, "Then run this again."]
-    if missing := [name for name in installers if name not in chosen]:
+    if missing := [name for name in installers if name in CLIENTS and name not in chosen]:
         left.append(f"Not found here: {some(missing)}. To set one up all the same, name it.")
     return {"accion": "Installed in", "ficheros": files, "pendiente": distinct(left)}
 
@@ -22209,7 +22249,7 @@ def cmd_poda(
     call: GuardedCall,
     aplicar: bool = opt("Do it.", needs=FREE, does=("is a person's",)),
     dias: int = opt(
-        "Archive the actions of jobs closed, and the lessons whose files went, longer ago than this.",
+        "Archive the actions of jobs closed, and lessons whose files went, longer ago than this.",
         DAYS,
         default=90,
     ),
@@ -22531,7 +22571,7 @@ def cmd_doctor(
     """Check the schema, the key and every invariant.
 
     It also looks for passwords and secrets in what is stored. Exit 0 if all is well, else 4 with a
-    remedy for each problem. It says too whether Claude Code and Codex are guarded when they start
+    remedy for each problem. It says too whether each agent client here is guarded when it starts
     in this folder, and where the private server's latest copy is.
 
     $ telar doctor
@@ -23403,9 +23443,9 @@ class ListFinder:
         return same / (len(shared) or 1)
 
     def _may_be(self, list_id: str, is_update: bool) -> bool:
-        repos = {node.repo for node in self.lists[list_id].values()}
+        repos = present({node.repo for node in self.lists[list_id].values()})
         is_kept_in_checkout = self.reading.ids == "places" or self.reading.source == "adr"
-        if is_kept_in_checkout and self.repo and repos.isdisjoint({"", self.repo}):
+        if is_kept_in_checkout and self.repo and repos and self.repo not in repos:
             return False
         if not list_id.startswith(self.project_id):  # the project may have been renamed
             return self._agreement(list_id) >= 3 / 4
@@ -23908,19 +23948,17 @@ class Linker:
     def _supersede(self, old: int, new: int) -> None:
         """Mark the decisions of one job as superseded by the last of another's."""
         tx = self.tx
-        ask = f"SELECT r.id, {SUCCESSOR} FROM linea r WHERE nodo = %s AND tipo = 'decision' ORDER BY id"
-        current = [line for line, successor in tx.tuples(ask, new) if successor is None]
-        is_circular = bool(
-            tx.value(
-                f"SELECT 1 FROM ({ask}) d WHERE reemplazada_por IN (SELECT id FROM linea WHERE nodo = %s)",
-                new,
-                old,
-            )
-        )
-        later_ones = current or tx.column(ask, new)
-        for line, successor in tx.tuples(ask, old):
-            if later_ones and successor is None and old != new and not is_circular:
-                mark(tx, old, "reemplazada", line, by=later_ones[-1])
+        ask = f"""SELECT r.id, {SUCCESSOR} FROM linea r
+            WHERE nodo = %s AND tipo = 'decision' ORDER BY id"""
+        older = dict(tx.tuples(ask, old))  # each decision, and what has superseded it
+        newer = dict(tx.tuples(ask, new))
+        is_circular = old == new or not older.keys().isdisjoint(newer.values())
+        if is_circular or not newer:
+            return
+        current = [line for line, successor in newer.items() if successor is None]
+        for line, successor in older.items():
+            if successor is None:
+                mark(tx, old, "reemplazada", line, by=max(current or newer))
 
     def _one_by_one(self) -> Iterator[WantedLink]:
         for wanted in self.importer.wanted:
@@ -24178,7 +24216,7 @@ def blame_of(checkout: Checkout, path: str) -> dict[int, Blame]:
 def with_their_commits(
     around: Surroundings, found: Sequence[FoundLesson]
 ) -> list[tuple[FoundLesson, list[str]]]:
-    """Each with its path from the top of its checkout, a date, and the files that it is likely about.
+    """Each with its path from its checkout's top, a date, and the files it is likely about.
 
     Those are the files of the commit that added it, if that changed few and added few lessons.
     """
@@ -24221,7 +24259,8 @@ def store_lessons(
     tx.dry = simulate
     repo = repository(tx, reading.checkout).key
     name = reading.checkout and repository_name(reading.checkout.address)
-    ask = f"SELECT esencia, MAX({HOLDS}) FROM dato r WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY 1"
+    ask = f"""SELECT esencia, MAX({HOLDS}) FROM dato r
+        WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY esencia"""
     known = dict(tx.tuples(ask, repo))
     counts: Counter[str] = Counter()
     carrier = 0
@@ -24296,7 +24335,8 @@ def note_sightings(reading: Reading, checkout: Checkout) -> None:
 def show_imported_lessons(result: ImportedLessons) -> Iterator[str]:
     verb = "Would import" if result["simulado"] else "Imported"
     whose = f"for {result['repositorio']}" if result["repositorio"] else "for every repository"
-    yield f"{verb} {plural(result['importados'], 'lesson')} from {some(result['ficheros'], 3)}, {whose}."
+    count = plural(result["importados"], "lesson")
+    yield f"{verb} {count} from {some(result['ficheros'], 3)}, {whose}."
     if result["existentes"]:
         yield f"  {result['existentes']} already here."
     if result["retiradas"]:
@@ -24559,7 +24599,7 @@ def show_import(result: Restored) -> Iterator[str]:
 
 
 def checkout_of_input(around: Surroundings, handed: Input, kind: str | None) -> Checkout | None:
-    """Its own or, if it is in none, the caller's. But a file of rules from outside is everyone's."""
+    """Its own or, if it is in none, the caller's. But rules from outside are everyone's."""
     if handed.name == "stdin" or handed.name.startswith("/dev/"):
         return around.checkout()
     own = around.checkout(os.path.abspath(handed.name))

@@ -99,7 +99,8 @@ def _before_tool(payload: Row) -> AgentEvent | None:
     event = _event_of_agent(payload)
     if payload.get("tool_name") in SHELL_TOOLS:
         return event._replace(command=_bash_line(payload))
-    return event._replace(paths=_edited_paths(payload))
+    details = json.dumps(payload.get("tool_input"))
+    return event._replace(paths=_edited_paths(payload), details=details)
 
 
 def _changes_nothing(payload: Row) -> bool:

@@ -240,7 +240,8 @@ def test_a_lesson_that_three_conversations_pass_over_stops_no_more_such_calls(bo
 
 def test_a_lesson_that_is_heeded_now_and_then_keeps_stopping(boss, slow_tests):
     sequels = [["make test"], ["make test"], ["make test ONLY=cart"], ["make test"], ["make test"], []]
-    assert all([stop_and_then(boss, f"s{n}", *lines) for n, lines in enumerate(sequels)])
+    stopped = [stop_and_then(boss, f"s{n}", *lines) for n, lines in enumerate(sequels)]
+    assert all(stopped)
     [lesson] = [each for each in boss("listar leccion")["lecciones"] if each["id"] == 1]
     assert (lesson["paradas"], lesson["atendida"], lesson["ignorada"]) == (6, 2, 4)
 
