@@ -10456,6 +10456,7 @@ FILE_TOOLS = {
 # In a lesson these are plain English: always, or when they open a sentence.
 SHELL_WORDS = {"set", "unset", "export", "source", "exit", "wait", "timeout"}
 ENGLISH_VERBS = {"make", "go", "date", "test", "find", "sleep"}
+GO_COMMANDS = {"build", "fmt", "generate", "get", "install", "mod", "run", "test", "vet"}
 
 Argv = Sequence[str]
 
@@ -10573,8 +10574,8 @@ LEADS_TO_A_PROGRAM = (
 
 
 def _known_program(program: str) -> str:
-    places = "|".join(f"(?<={lead})" for lead in LEADS_TO_A_PROGRAM)
-    return f"(?:^|{places}){_program_pattern(program)}{END_OF_WORD}"
+    leads = "|".join(f"(?<={lead})" for lead in LEADS_TO_A_PROGRAM)
+    return f"(?:^|{leads}){_program_pattern(program)}{END_OF_WORD}"
 
 
 def _by_name_alone(argv: Argv, has_subcommand: bool) -> Quotation:
@@ -10834,7 +10835,8 @@ def _possible_commands(lesson: str) -> Iterator[list[str]]:
                 break
         if not argv or argv[0].startswith("-") or argv[0].lower() in word_list("prose"):
             continue
-        is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS, "make", "go"}
+        is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS, "make"}
+        is_known |= argv[0] == "go" and not GO_COMMANDS.isdisjoint(argv[1:2])
         is_led = at > 0 and tokens[at - 1].lower() in ("run", "running", "-m") and argv[0].islower()
         is_marked = written.startswith(("`", "./")) or re.search(
             r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0]

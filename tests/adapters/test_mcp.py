@@ -45,7 +45,8 @@ def test_a_day_under_the_same_guard_and_identity_as_the_shell(shop, boss, one):
         ("telar", {"orden": "ver release --json"}),
         ("telar", {"orden": "nuevo --help"}),
     )
-    assert [tool.name for tool in tools] == ["cola", "reservar", "contexto", "log", "cerrar", "buscar", "telar"]
+    names = ["cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar", "telar"]
+    assert [tool.name for tool in tools] == names
     shown_to_the_model = [[tool.name, tool.description, tool.input_schema] for tool in tools]
     assert len(json.dumps(shown_to_the_model)) < 7000
     assert [failed for failed, _ in answers] == [True, *[False] * 7]
@@ -89,7 +90,12 @@ def test_each_tool_declares_what_it_may_do(boss):
     tools, _ = talk(boss)
     hints = {tool.name: tool.annotations for tool in tools}
     assert [name for name, hint in hints.items() if hint.read_only_hint] == ["cola", "contexto", "buscar"]
-    assert [name for name, hint in hints.items() if hint.destructive_hint is False] == ["reservar", "log", "cerrar"]
+    assert [name for name, hint in hints.items() if hint.destructive_hint is False] == [
+        "reservar",
+        "log",
+        "leccion",
+        "cerrar",
+    ]
     assert hints["telar"].destructive_hint and {hint.open_world_hint for hint in hints.values()} == {False}
 
 

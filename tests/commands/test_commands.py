@@ -51,6 +51,7 @@ EXITS = {
     "converger reading.jsonl reading.jsonl": ANY_SESSION,
     "dato web1 estado": ANY_SESSION,
     "dudas": ANY_SESSION,
+    "fallo listar": ANY_SESSION,
     "informe": ANY_SESSION,
     "listar": ANY_SESSION,
     "mapa": ANY_SESSION,
@@ -107,8 +108,11 @@ EXITS = {
     "descartar release --motivo Cancelled": A_JOB_OR_A_PERSON,
     "desenlazar deploy usa web1 --motivo Moved": A_JOB_OR_A_PERSON,
     "editar web1 --resumen Front": A_JOB_OR_A_PERSON,
+    "fallo descartar 1": A_JOB_OR_A_PERSON,
+    "fallo guardar 1": A_JOB_OR_A_PERSON,
     "foto comprobar web1": A_JOB_OR_A_PERSON,
     "foto tomar web1 --ruta talk.txt": A_JOB_OR_A_PERSON,
+    "leccion 'Mind the cache'": A_JOB_OR_A_PERSON,
     "log accion Swept --en chore": A_JOB_OR_A_PERSON,
     "proponer reading.jsonl --fuente talk": A_JOB_OR_A_PERSON,
     "retirar deploy --motivo Replaced": A_JOB_OR_A_PERSON,
@@ -187,6 +191,9 @@ def scene(shop, boss, two, line):
     boss("nuevo recurso Spare --nombre web2")
     boss("nuevo trabajo Chore --usa web1")
     boss("boveda guardar root", stdin="first value")
+    if line.startswith("fallo"):
+        story = {"error": "No module named pytest", "orden": "pytest", "forma": "pytest", "trabajos": 3, "arreglos": {}}
+        boss.sql("INSERT INTO fallo VALUES (1, '', 'vm', '', 'repetido', NOW(), %s)", json.dumps(story))
     for step in FIRST.get(line, []):
         two(step)
 

@@ -89,7 +89,8 @@ def test_inside_a_repository_the_jobs_of_others_are_left_out_and_counted(boss, t
     boss("nuevo trabajo anywhere")
     assert queue(shop) == ["cart", "both", "anywhere"] and queue(infra) == ["zone", "both", "anywhere"]
     assert shop("cola")["otros_repositorios"] == 1 and "1 free job of other repositories" in shop.text("cola")
-    assert queue(shop, "--todo") == queue(loose) == queue(boss) == ["zone", "cart", "both", "anywhere"]
+    assert queue(shop, "--todo") == queue(boss) == ["zone", "cart", "both", "anywhere"]
+    assert queue(loose) == ["anywhere"]
     assert queue(shop, "--usa infra") == ["zone", "both"]
     for job in ("cart", "both", "anywhere"):
         assert f" {job}\n" in (text := shop.named(job).text("reservar")) and "1 free job of other" in text

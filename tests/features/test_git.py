@@ -201,7 +201,8 @@ def test_importing_a_checkout_makes_its_past_part_of_the_first_briefing(repo, bo
     )
     repo.git("commit", "-q", "--allow-empty", "--allow-empty-message", "-m", "")
     assert boss("importar --limite 2 --simular", repo.path)["importados"] == 2
-    assert boss("importar", repo.path / "src")["importados"] == 3
+    assert "not the top of a checkout" in boss.fails(2, "importar", repo.path / "src")
+    assert boss("importar", repo.path)["importados"] == 3
     assert boss("importar", repo.path)["importados"] == 0 and boss.queue() == [] and boss("doctor")["ok"]
     (entry,) = boss("contexto", boss("nuevo trabajo 'The payment webhook fails'")["id"])["antecedentes"]
     assert entry["texto"] == "It timed out; the key was [root]."

@@ -7,8 +7,15 @@ from releases import fill_at_schema_4, next_release
 import telar
 
 
+def definition(url, table):
+    """Its columns in their order, and its keys in any."""
+    text = re.sub(r" AUTO_INCREMENT=\d+", "", sql(url, f"SHOW CREATE TABLE {table}")[0][1])
+    lines = [line.strip(" ,") for line in text.splitlines()]
+    return [line for line in lines if line.startswith("`")], sorted(lines)
+
+
 def tables(url):
-    return {name: sql(url, f"SHOW CREATE TABLE {name}")[0][1] for (name,) in sql(url, "SHOW TABLES")}
+    return {name: definition(url, name) for (name,) in sql(url, "SHOW TABLES")}
 
 
 def create(url):
