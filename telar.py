@@ -10642,14 +10642,17 @@ EXCEPTING = r"(?i)\b(?:without|unless|until|sin|salvo)\b"
 ASKING = r"""(?ix)
     ^\W* (?:just\ |please\ )? (?:run|pass|add|give|set|prefer|it\ is|ejecuta|añade) \b
     | \b (?:use|always|must|should|needs?|requires?|only\ works|usa|siempre|necesita) \b"""
+CURING = r"^\S+`? (?:prevents|avoids|fixes|solves|works|is safe|evita)\b"  # --keep prevents this
 CONDITION = r"\bonly (?:after|when|if|on|with|in)\b"
 HARM = r"\W*(?:hang|fail|break|broke|delete|destroy|corrupt|lose|wipe|crash|drop|lock|is slow)"
 
 
 def _setting(found: re.Match[str]) -> Setting:
     value = found[2] or found[4] or ""
-    is_prose = value.lower() in word_list("prose") or (found[2] and re.fullmatch(r"[A-Z_]+", value))
-    return Setting(found[1] or found[3], "" if is_prose or re.match(HARM, value) else value)
+    is_placeholder = found[2] and re.fullmatch(r"[A-Z_]+", value)
+    is_verb = re.match(HARM, value) or re.match(CURING, found[0])
+    is_prose = is_placeholder or is_verb or value.lower() in word_list("prose")
+    return Setting(found[1] or found[3], "" if is_prose else value)
 
 
 class Passage(NamedTuple):
@@ -10679,7 +10682,8 @@ class Passage(NamedTuple):
     @property
     def is_asked(self) -> bool:
         is_advised = re.search(ASKING, self.before) and not re.search(CONDITION, self.after)
-        return self.is_excepted or bool(is_advised and not self.is_forbidden)
+        is_a_cure = re.search(CURING, self.text[self.start : self.end] + self.after[:20])
+        return self.is_excepted or bool((is_advised or is_a_cure) and not self.is_forbidden)
 
     def warned_option(self) -> Setting | None:
         """The option that follows a command, if the lesson is only about that use of it."""
@@ -10864,7 +10868,8 @@ def commands_quoted_by(lesson: str) -> list[str]:
             if warning := first_of(each for each in bearings if each.stance == "warns"):
                 found.append(_as_shown(argv, length, warning.form))
                 break
-    return distinct(found)
+    shorter = tuple(f"{line} " for line in found)
+    return [line for line in distinct(found) if not line.startswith(shorter)]
 
 
 # --- Lessons: the files and errors that one names ---
@@ -10946,6 +10951,10 @@ def error_marks(error: str) -> Iterator[list[str]]:
             yield words[start : start + 4]
 
 
+def is_script_to_run(lesson: str, path: str) -> bool:
+    return "." not in path and bool(CommandsRun([[path]]).bearings(lesson))
+
+
 def what_brings_back(lesson: Lesson) -> list[str]:
     """In words. It is empty if nothing is sure to but a job with a like title."""
     text = lesson["texto"]
@@ -10956,7 +10965,8 @@ def what_brings_back(lesson: Lesson) -> list[str]:
     inferred = [] if commands else lesson["inferidos"]
     files = distinct([*lesson["ficheros"], *(anchored or written), *inferred])
     renamed = {note["fichero"]: note["ahora"] for note in lesson["codigo"] if note["ahora"]}
-    files = [renamed.get(path) or path for path in files]
+    scripts = [path for path in written + list(anchored) if is_script_to_run(text, path)]
+    files = [renamed.get(path) or path for path in files if path not in scripts]
     errors = error_codes(text) + re.findall(r"(?i)\b(?:error|exit|code|status) \d{3,}", text)
     return [
         *(f"running `{line}`" for line in commands[:5]),
@@ -11782,7 +11792,8 @@ def _settling_commands(lesson: Learned, each: Remark) -> str:
         return f"If yours is wrong: {dropping}. If not, a person will see it in the inbox."
     other = f"`{command_line('retractar', each['otra'], motivo=...)}`"
     if each["clase"] == "cita":
-        return f"If #{each['otra']} is wrong or outdated, withdraw it now: {other}."
+        instead = f"`{command_line('confirmar', each['otra'])}` and {dropping}"
+        return f"If that is wrong or outdated: {other}. If yours only confirms it: {instead}."
     return f"If yours replaces it: {other}. If yours is not needed: {dropping}."
 
 
@@ -16458,6 +16469,7 @@ class LessonChoice:
         self.general: list[Candidate] = []
         self.foreign: set[int] = set()
         outlines = _outlines(tx, near_nodes, jobs, {*self.ranking.best, *general})
+        self.taught = Counter(job for job, _ in {(row.job, row.lesson) for row in outlines})
         for lesson, rows in grouped(outlines, lambda outline: outline.lesson).items():
             self._consider(lesson, rows, is_general=lesson in general)
         for candidates_of_a_kind in (self.linked, self.guessed, self.general):
@@ -16476,7 +16488,8 @@ class LessonChoice:
             return Why("enlace", f"its job: {its_job.text}")
         if self.ranking.fit(lesson) and self.ranking.is_alike(lesson):
             return Why("parecido", self.ranking.reason(lesson))
-        return its_job and Why("parecido", f"its job {its_job.text}")
+        is_one_of_few = self.taught[rows[0].job] <= GUESSED_LESSONS  # of many, none is likelier
+        return Why("parecido", f"its job {its_job.text}") if its_job and is_one_of_few else None
 
     def _consider(self, lesson: int, rows: Sequence[Outline], is_general: bool) -> None:
         fit = self.ranking.fit(lesson)

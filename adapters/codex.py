@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 ROOM = 6_000  # bytes; past 2,500 tokens of four bytes, it cuts out the middle
 ADVICE = (
     "The sandbox keeps the shell from telar's database. Use the tools of the MCP server `telar`"
-    " instead: cola, reservar, contexto, log, cerrar and buscar, and `telar` for any other command"
-    " line."
+    " instead: cola, reservar, contexto, log, leccion, cerrar and buscar, and `telar` for any"
+    " other command line."
 )
 
 HOOKS = Hooks(

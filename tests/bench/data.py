@@ -29,8 +29,17 @@ def is_open(number):
     return number % 5 == 0
 
 
+def lesson(rng, number):
+    """One in ten quotes a command, and one in ten names a file. None is about the benchmark's own calls."""
+    subjects = {1: f"make {rng.choice(WORDS[20:])}", 2: f"src/{rng.randrange(20)}/old{number}.py"}
+    return f"{subjects.get(number // 5 % 10, '')} {sentence(rng, 12)}".strip()
+
+
 def items(count):
-    """Ten years of jobs. A fifth are not closed, and a tenth of those wait for another, and some have a part."""
+    """Ten years of jobs. A fifth are not closed, and a tenth of those wait for another, and some have a part.
+
+    Another fifth left a lesson.
+    """
     rng = random.Random(2)
     for number, title in enumerate(titles(count)):
         item = telar.Item(number, str(number), title, number)
@@ -41,6 +50,8 @@ def items(count):
         item.closed = None if is_open(number) else item.created + timedelta(days=1)
         for kind in LINE_TYPES:
             item.say("accion" if kind == "resultado" and not item.closed else kind, sentence(rng, 12))
+        if number % 5 == 1:
+            item.claims = [telar.Claim("leccion", lesson(rng, number))]
         if number == 7:
             item.lines[1] = telar.ItemLine("accion", f"went to {RARE}", None, None)
         item.links = [("bloqueado_por", str(number - 5))] * (number % 50 == 45)
@@ -48,8 +59,9 @@ def items(count):
         yield item
 
 
-def fill(tx, count):
-    reading = telar.Reading(telar.Input("made-up jobs"), tx.now)
+def fill(tx, count, checkout):
+    reading = telar.Reading(telar.InputFile("made-up jobs"), tx.now)
+    reading.checkout = checkout
     reading.source = "beads"
     importer = telar.Importer(tx, reading)
     for item in items(count):
@@ -75,4 +87,5 @@ def fill(tx, count):
 
 if __name__ == "__main__":
     call = telar.Call("importar", telar.Caller("bench"))
-    telar.transact(call, lambda tx: fill(tx, int(sys.argv[1])), writing=True, bulk=True)
+    here = telar.Surroundings(".").checkout()
+    telar.transact(call, lambda tx: fill(tx, int(sys.argv[1]), here), writing=True, bulk=True)

@@ -1,4 +1,4 @@
-"""The benchmark: `make bench`, or this with the parts to run (commands, peers, trips, vault, files, throughput)."""
+"""The benchmark: `make bench`, or this with the parts to run (commands, cost, peers, and the rest of PARTS)."""
 
 import contextlib
 import itertools
@@ -18,6 +18,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import backlogs
+import cost
 import data
 from boards import ServedBoard
 from checkouts import Checkout
@@ -51,16 +52,25 @@ PAGES = {
     "job": "node?nodo=job-0",
     "resource": "node?nodo=web1",
     "graph": "graph",
+    "lessons": "lessons",
     "search": "search?q=server",
 }
-HOOKED = {"gancho, acting": "make test", "gancho, reading": "git log --oneline | head -5 && grep -rn total src"}
+PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "throughput")
+HOOKED = {
+    "gancho, acting": ("PreToolUse", "make test"),
+    "gancho, reading": ("PreToolUse", "git log --oneline | head -5 && grep -rn total src"),
+    "gancho, after a failure": ("PostToolUseFailure", "python3 -m pytest"),
+    "gancho, after a pass": ("PostToolUse", "make test"),
+}
+ENDINGS = {"error": "Exit code 1\n/usr/bin/python3: No module named pytest", "tool_response": {"stdout": "ok"}}
 
 
 def timed(argv, env, memory=False, name=""):
     """Milliseconds for the whole process; with `memory`, also its peak in MB."""
     argv = [sys.executable, "-S", "-c", PEAK, *argv] if memory else argv
-    event = {"session_id": "x", "cwd": os.getcwd(), "hook_event_name": "PreToolUse", "tool_name": "Bash"}
-    stdin = json.dumps(event | {"tool_input": {"command": HOOKED.get(name)}})
+    moment, line = HOOKED.get(name, ("", ""))
+    event = {"session_id": "x", "cwd": os.getcwd(), "hook_event_name": moment, "tool_name": "Bash"}
+    stdin = json.dumps(event | ENDINGS | {"tool_input": {"command": line}})
     start = time.perf_counter()
     done = subprocess.run(argv, env=env, input=stdin, text=True, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     elapsed = 1000 * (time.perf_counter() - start)
@@ -81,6 +91,7 @@ def day(job):
         "log": "log decision 'reload the server, because a restart drops the client carts'",
         "guardia": "guardia",
         **dict.fromkeys(HOOKED, "gancho --cliente claude"),
+        "leccion": f"leccion '{data.sentence(random.Random(job), 12)}'",
         "cerrar": "cerrar --resultado done --leccion 'Run shopctl warm after a reload'",
         "cola, ten kept": "cola --etiqueta ten",
         "cola, most kept": "cola --etiqueta most --sin-etiqueta ten --prioridad 3",
@@ -90,6 +101,7 @@ def day(job):
         "descartar": "descartar --motivo 'Not needed'",
         "bandeja": "bandeja",
         "informe": "informe",
+        "listar leccion": "listar leccion",
         "ver": "ver job-6",
         "buscar, rare word": f"buscar {data.RARE}",
         "buscar, common word": "buscar server",
@@ -159,6 +171,10 @@ class Bench:
         headers = ["ms (× floor)", *(f"{size:,} jobs" for size in SIZES), "largest ÷ smallest", "MB"]
         report(f"Commands; the floor is {median['floor']:.0f} ms", headers, rows)
 
+    def cost(self):
+        rows = cost.usual_job(self.empty().at(self.checkout.path))
+        report("What a usual job costs an agent", ["", "characters", "extra turns"], rows)
+
     def peers(self):
         rows = defaultdict(list)
         for name, prepare in PEERS.items():
@@ -175,7 +191,7 @@ class Bench:
     def trips(self):
         agent, rows = self.of_size(SIZES[-1]), []
         with Proxy(agent.env["TELAR_URL"], delay=0.02) as proxy:
-            for name, line in list(day("far").items())[:8]:
+            for name, line in list(day("far").items())[:11]:
                 proxy.round_trips = 0
                 elapsed = timed([PROGRAM, *shlex.split(line)], agent.with_env(TELAR_URL=proxy.url).env, name=name)
                 rows.append([name, proxy.round_trips, f"{elapsed:.0f}"])
@@ -242,5 +258,5 @@ if __name__ == "__main__":
     py_compile.compile(telar.__file__)
     with contextlib.ExitStack() as stack:
         bench = Bench(stack)
-        for part in sys.argv[1:] or ("commands", "peers", "trips", "vault", "files", "throughput"):
+        for part in sys.argv[1:] or PARTS:
             getattr(bench, part)()

@@ -321,3 +321,17 @@ def test_a_failed_attempt_leaves_its_lessons_to_the_next_holder(agent, boss, two
     agent("anotar elsewhere leccion 'blip run is odd'")
     agent("soltar --leccion 'The API is paged'")
     assert {each["texto"] for each in two("reservar now")["antecedentes"]} == {"blip run is odd", "The API is paged"}
+
+
+@pytest.mark.parametrize(
+    ("lesson", "triggers", "passes"),
+    [
+        ("tools/seed wiped the data. tools/seed --keep prevents this.", ["running `tools/seed`"], "tools/seed --keep"),
+        ("tools/ship hurts; run tools/freeze first. tools/ship -h too", ["running `tools/ship`"], "tools/freeze"),
+    ],
+)  # fmt: skip
+def test_a_cure_that_a_lesson_names_is_no_trigger(agent, one, tmp_path, lesson, triggers, passes):
+    one = one.at(Checkout.new(tmp_path / "shop", "tools/seed", "tools/ship", "tools/freeze").path)
+    one("reservar --nuevo Earlier")
+    assert one("leccion --equipo", lesson)["vuelve_con"] == triggers
+    assert bash(agent, passes).code == 0

@@ -205,3 +205,11 @@ def test_a_strong_match_is_guessed_however_old_it_is(boss):
     weak = [past(f"Tune the zebra crossing {number}") for number in range(8)]
     plan(boss, past("Zebra crossing paint peels", nombre="old"), *chores(1500), *weak)
     assert "old" in jobs_in(boss("contexto", boss("nuevo trabajo 'Zebra crossing paint again'")["id"]))
+
+
+def test_a_guessed_job_brings_its_lessons_only_if_it_left_few(boss):
+    many = [f"Mind the {thing}" for thing in ("cache", "disk", "queue", "clock")]
+    plan(boss, {"titulo": "Payroll upload speed", "cerrado": True, "resultado": "Done", "leccion": many})
+    plan(boss, {"titulo": "Payroll upload columns", "cerrado": True, "resultado": "Done", "leccion": "Ask finance"})
+    plan(boss, *chores(13, leccion="Mind the {}"))
+    assert list(lessons_of(boss("reservar --nuevo 'The payroll upload hangs'"))) == ["Ask finance"]

@@ -31,7 +31,8 @@ def fill(boss, folder):
     one("verificar")
     one("boveda leer root")
     one("anotar web1 estado down --reemplaza 2")
-    one("log decision why")
+    first = one("log decision why")["id"]
+    one(f"log decision 'why not' --reemplaza L{first}")
     one("vocabulario tarifa")
     one("fuente price-list --autoridad web --fichero -", stdin="It costs 40 a month.")
     one("anotar web1 tarifa 40 --fuente price-list --cita '40 a month'")
