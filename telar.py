@@ -2186,9 +2186,7 @@ class Caller(NamedTuple):
     console: Console | None = None
     folder: str | None = None  # where it works; None for nowhere, and so for no checkout
     named: bool = False  # it gave --sesion, which the commands in a remedy must repeat
-    parent: str | None = (
-        None  # a sub-agent's: the sesion under whose job it works while it has none
-    )
+    parent: str | None = None  # a sub-agent works under this sesion's job while it has none
     tags: Sequence[str] = ()  # those of the jobs that it takes, unless it says otherwise
 
 
@@ -9843,11 +9841,8 @@ class Ranking:
         if len(shared) > 1 and self.scores[record] >= self.high_score:
             return self._shares_enough(record)
         has_several_words = len(shared & self.query.of_title) > 1
-        return (
-            has_several_words
-            and self._share_of_title(record) >= 1 / 3
-            and self._shares_enough(record)
-        )
+        has_much_of_title = has_several_words and self._share_of_title(record) >= 1 / 3
+        return has_much_of_title and self._shares_enough(record)
 
     def _share_of_title(self, record: int) -> float:
         words = self.shared(record) & self.query.of_title
@@ -10780,16 +10775,14 @@ class CommandsRun:
         passage = quote.passage
         argv = quote.quotation.argv
         shared = keywords(" ".join(argv)) & keywords(passage.text)
-        warning = Bearing(
-            quote.quotation.words, len(quote.quotation.words.split()) + len(shared) / 2
-        )
+        form = quote.quotation.words
+        warning = Bearing(form, fit=len(form.split()) + len(shared) / 2)
         has_options = self.has_what_is_asked(passage.text, argv)
         if passage.warned_option():
             return warning._replace(fit=warning.fit + 1)
         if passage.is_precaution():
-            is_lacking = has_options is False and re.search(
-                SETTING, passage.after.partition(" before")[0]
-            )
+            its_own_words = passage.after.partition(" before")[0]
+            is_lacking = has_options is False and re.search(SETTING, its_own_words)
             return warning if is_lacking else warning._replace(stance="precaution")
         for other in quotes:
             first, second = sorted([quote, other], key=lambda each: each.place)
@@ -10842,10 +10835,8 @@ def _possible_commands(lesson: str) -> Iterator[list[str]]:
         is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS, "make"}
         is_known |= argv[0] == "go" and not GO_COMMANDS.isdisjoint(argv[1:2])
         is_led = at > 0 and tokens[at - 1].lower() in ("run", "running", "-m") and argv[0].islower()
-        is_marked = written.startswith(("`", "./")) or re.search(
-            r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0]
-        )
-        if is_known or is_led or is_marked:
+        is_like_a_script = re.search(r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0])
+        if is_known or is_led or is_like_a_script or written.startswith(("`", "./")):
             yield [word for word in argv if word != "with"]
 
 
@@ -10879,9 +10870,8 @@ def paths_in(text: str) -> list[str]:
     """Its words that may be a file or a folder: app.py, src/app, migrations/ or Makefile."""
     words = re.findall(r"[\w.@+/-]*[\w/]", text[:20_000])
     looks_like_one = r"\w\.[A-Za-z]|^\.[a-z]|\w/|/\w|^[A-Z]\w*file$|^[A-Z]{4,}$"
-    return distinct(word.removeprefix("./") for word in words if re.search(looks_like_one, word))[
-        :60
-    ]
+    paths = [word.removeprefix("./") for word in words if re.search(looks_like_one, word)]
+    return distinct(paths)[:60]
 
 
 def path_term(word: str) -> str:
@@ -11044,9 +11034,8 @@ def _declared(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> Iterator[tup
     """The lessons that were recorded as about one of these commands or files, or their folders."""
     folders: dict[str, str] = {}  # and the files themselves, each with its repository
     for file in files:
-        folders |= dict.fromkeys(
-            itertools.accumulate(file.valor.split("/"), "{}/{}".format), file.repo
-        )
+        for path in itertools.accumulate(file.valor.split("/"), "{}/{}".format):
+            folders[path] = file.repo
     programs = {re.sub(r"\W", ".", program_of(argv)[:60]) for argv in line.calls}
     select = """SELECT d.leccion, t.clase, t.repo, t.valor, t.dudoso, LEFT(d.valor, 5000)
         FROM rastro t FORCE INDEX (por_valor) STRAIGHT_JOIN dato d ON d.id = t.dato"""
@@ -11257,10 +11246,8 @@ class CodeCheck:
 
     def _was_squashed(self, commit: str) -> bool:
         """Whether a file, just as that commit left it, has come here by another commit."""
-        changed = (
-            git(self.folder, "diff-tree", "-r", "--no-commit-id", "--no-renames", commit) or ""
-        )
-        blobs = re.findall(r"(?m)^:\d+ \d+ \w+ (\w+) [AM]", changed)[:5]
+        changed = git(self.folder, "diff-tree", "-r", "--no-commit-id", "--no-renames", commit)
+        blobs = re.findall(r"(?m)^:\d+ \d+ \w+ (\w+) [AM]", changed or "")[:5]
         finding = [f"--find-object={blob}" for blob in blobs]
         found = blobs and git(self.folder, "log", "-1", "-s", *finding, f"{commit}..HEAD", "--")
         return bool(found)
@@ -11850,10 +11837,10 @@ class LessonListing(TypedDict):
 def closed_lately(tx: Tx) -> bool:
     """Whether this sesion closed a job in the last hour. What it now writes is then that job's."""
     lease = own_lease(tx)
-    ending = ending_of(tx, lease) if lease else None
-    if not (
-        lease and lease.baja and ending and ending.orden == "cerrar" and just_made(tx, lease.baja)
-    ):
+    if not lease or not lease.baja:
+        return False
+    ending = ending_of(tx, lease)
+    if not ending or ending.orden != "cerrar" or not just_made(tx, lease.baja):
         return False
     tx.job = lease.nodo
     return True
@@ -11884,16 +11871,12 @@ def drafts_of(
     for_team: bool = False,
 ) -> list[Draft]:
     """One that replaces others takes their place: their repository, and what they were kept on."""
-    old = list(
-        {
-            each["id"]: each for each in map(functools.partial(required_lesson, tx), replaced)
-        }.values()
-    )
+    named_ones = [required_lesson(tx, number) for number in replaced]
+    old = list({lesson["id"]: lesson for lesson in named_ones}.values())  # two rows count as one
     if old and len(texts) not in (1, len(old)):
         message = "--reemplaza needs one --leccion, or one for each lesson that it replaces."
-        raise BadInput(
-            message, f"To withdraw a lesson, use {suggest('retractar', 'N', motivo=...)}."
-        )
+        remedy = f"To withdraw a lesson, use {suggest('retractar', 'N', motivo=...)}."
+        raise BadInput(message, remedy)
     drafts = []
     for at, text in enumerate(texts):
         replaces = old if len(texts) == 1 else old[at : at + 1]
@@ -11919,9 +11902,8 @@ def note_lesson(tx: Tx, node: Node, draft: Draft, contradicts: Lesson | None) ->
         row = first_of(row for row in rows_of(tx, old) if row.nodo == node.id)
         if row is None:
             message = f"#{old['id']} is not a line of leccion of {node.nombre}."
-            raise BadInput(
-                message, f"{suggest('ver', node.ref)} shows its facts with their numbers."
-            )
+            remedy = f"{suggest('ver', node.ref)} shows its facts with their numbers."
+            raise BadInput(message, remedy)
         rival = row if old is contradicts else None
     claim = draft.claim._replace(apart_from=[old["id"] for old in draft.replaces])
     noted = assert_fact(tx, node, claim, None, rival)
@@ -13328,12 +13310,8 @@ class Inspection:
         if count == 0:
             return 0
         is_whole = len(self.moves) < MOST_MOVES
-        if (
-            count
-            and is_whole
-            and count <= len(self.moves)
-            and self.moves[count - 1].sha == self.start
-        ):
+        is_in_reach = count and is_whole and count <= len(self.moves)
+        if count and is_in_reach and self.moves[count - 1].sha == self.start:
             return count
         second = int(self.began["desde"])
         earlier = [move for move in self.moves if move.time < second]
@@ -15724,10 +15702,10 @@ class Selection:
     def _of_this_repository(tx: Tx, checkout: Checkout | None, used: Iterable[Node]) -> str:
         """SQL that is false of the jobs that were made in, or use, only other repositories."""
         key, own = repository(tx, checkout)
-        others = (
-            {repo: known for repo, known in repositories(tx).items() if repo != key} if key else {}
-        )
-        resources = present(known.resource for known in others.values())
+        if not key:
+            return "TRUE"
+        others = [known for repo, known in repositories(tx).items() if repo != key]
+        resources = present(known.resource for known in others)
         if not others or any(node.id in resources for node in used):
             return "TRUE"
         in_any = "SELECT id FROM nodo WHERE repo <> ''"
@@ -15735,8 +15713,10 @@ class Selection:
         ours = has_trait([repo_trait(key)], f"{in_any} AND repo = '{key}'")
         if resources or own:
             routes = routes_to(tx, id_list(present([*resources, own])))
-            ours += f" OR {leads_to({own: routes.pop(own)})}" if own else ""
-            theirs += f" OR {leads_to(routes)}" if routes else ""
+            if own:
+                ours += f" OR {leads_to({own: routes.pop(own)})}"
+            if routes:
+                theirs += f" OR {leads_to(routes)}"
         return f"(NOT ({theirs}) OR {ours})"
 
     def among(self, tx: Tx, nodes: Collection[int]) -> set[int]:
@@ -16319,10 +16299,10 @@ def _guessed_jobs(
     unwanted = known | {job for job in foreign if not ranking.is_really_alike(job)}
     guessed = {}
     for job in ranking.guesses(unwanted):
-        whose = (
-            f"; of the repository {repositories(tx)[foreign[job]].name}" if job in foreign else ""
-        )
-        guessed[job] = Why("parecido", ranking.reason(job) + whose)
+        reason = ranking.reason(job)
+        if job in foreign:
+            reason += f"; of the repository {repositories(tx)[foreign[job]].name}"
+        guessed[job] = Why("parecido", reason)
     return guessed
 
 
@@ -16497,9 +16477,8 @@ class LessonChoice:
         if not own_rows:
             if fit and self.ranking.is_really_alike(lesson):
                 self.foreign.add(lesson)
-                self.guessed.append(
-                    Candidate(lesson, Why("parecido", self.ranking.reason(lesson)), fit / 2)
-                )
+                guess = Why("parecido", self.ranking.reason(lesson))
+                self.guessed.append(Candidate(lesson, guess, fit / 2))
             return
         if why := self._why(lesson, own_rows):
             group = self.guessed if why.is_guess else self.linked
@@ -16549,9 +16528,9 @@ def _lesson_entries(
         reasons.setdefault(number, why)
         for other in companions_of([lessons[number]]):
             beside = why._replace(text=f"shown with #{number}")
-            reasons.setdefault(
-                other, beside._replace(route="enlace") if why.route == "nodo" else beside
-            )
+            if why.route == "nodo":
+                beside = beside._replace(route="enlace")
+            reasons.setdefault(other, beside)
     jobs = load(tx, (lesson["trabajo"] for lesson in lessons.values()))
     for number, why in reasons.items():
         lesson = lessons[number]
@@ -16725,9 +16704,8 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
 
 
 def _dated(line: Written, now: datetime, label: str = "") -> str:
-    return (
-        f"  L{line['id']} {label}[{writer_of(line)}, {ago(line['fecha'], now)}]: {line_text(line)}"
-    )
+    signed = f"{writer_of(line)}, {ago(line['fecha'], now)}"
+    return f"  L{line['id']} {label}[{signed}]: {line_text(line)}"
 
 
 def _task_lines(result: Briefing) -> list[str]:
@@ -17782,9 +17760,8 @@ def close_job(
     tx: Tx, checked: ClosingChecks, drafts: Sequence[Draft]
 ) -> tuple[Closing, list[Stored]]:
     job = checked.job
-    if checked.written.isdisjoint({"decision", "leccion", "dato"}) and job.id not in tx.column(
-        QUICK_JOBS
-    ):
+    leaves_nothing = checked.written.isdisjoint({"decision", "leccion", "dato"})
+    if leaves_nothing and job.id not in tx.column(QUICK_JOBS):
         tx.warn(
             f"{job.nombre} leaves no decision, lesson or fact behind;"
             " later jobs will learn only its result."
@@ -19780,9 +19757,8 @@ def reach_of(
 ) -> Reach:
     """Whose lessons may come to a call: its checkouts', or if it has none its job's; and those on
     whatever its job works with, or it names."""
-    ask = (
-        f"{reach(out=SCOPE)} SELECT n.id, n.tipo, n.repo FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"
-    )
+    ask = f"""{reach(out=SCOPE)}
+        SELECT n.id, n.tipo, n.repo FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"""
     scope = tx.tuples(ask, [lease.nodo])
     repos = [repository(tx, checkout).key for checkout in checkouts]
     repos = repos or present(repo for _, _, repo in scope)
@@ -20050,9 +20026,8 @@ def shell_result(event: AgentEvent, shell: ShellCall | None) -> ShellResult:
     error = None
     if event.failed or not is_code_sure:
         error = error_in(event.output, has_failed=bool(event.failed))
-    is_bad_report = not is_code_sure and re.search(
-        r"\b[1-9]\d* (?:failed|errors?)\b|\bFAIL", event.output
-    )
+    some_failed = r"\b[1-9]\d* (?:failed|errors?)\b|\bFAIL"
+    is_bad_report = not is_code_sure and re.search(some_failed, event.output)
     return ShellResult(commands, error, passed=not (event.failed or error or is_bad_report))
 
 
@@ -22128,14 +22103,11 @@ def _always_passed_over(tx: Tx) -> Iterator[Pruned]:
     ask = f"""SELECT leccion FROM parada p GROUP BY leccion
         HAVING SUM(desenlace = {Sequel.REPEATED}) >= {PASSED_OVER} AND {is_standing("p.leccion")}"""
     counts = heeding_of(tx, tx.column(ask))
-    unheeded = [
-        number for number in counts if counts[number]["ignorada"] > 3 * counts[number]["atendida"]
-    ]
-    for number, lesson in load_lessons(tx, unheeded).items():
+    for number, lesson in load_lessons(tx, counts).items():
         count = counts[number]
-        yield _pruned(
-            lesson, f"passed over in {count['ignorada']} of {plural(count['paradas'], 'stop')}"
-        )
+        if count["ignorada"] > 3 * count["atendida"]:
+            stops = plural(count["paradas"], "stop")
+            yield _pruned(lesson, f"passed over in {count['ignorada']} of {stops}")
 
 
 def _near_copies(tx: Tx) -> Iterator[Pruned]:
@@ -22241,10 +22213,8 @@ def show_prune(plan: Prune) -> Iterator[str]:
     yield from node_list(f"Not used or changed in {idle}", plan["nodos"])
     yield from lesson_list(f"Lessons whose files have all been gone for {old}", plan["lecciones"])
     if plan["fallos"]:
-        yield from (
-            "",
-            f"Cleared for good: {plural(plan['fallos'], 'error')} that did not recur in {old}.",
-        )
+        yield ""
+        yield f"Cleared for good: {plural(plan['fallos'], 'error')} that did not recur in {old}."
     left = "Left alone, for a person:"
     yield from lesson_list(f"{left} lessons that agents pass over", plan["lecciones_ignoradas"])
     yield from lesson_list(
@@ -23614,9 +23584,8 @@ class Importer:
         self.by_name: dict[str, Known] = {}
         self.known: dict[str, Known] = {}  # by stored id
         self.stored_ids_by_title: defaultdict[str, list[str | None]] = defaultdict(list)
-        ask = (
-            "SELECT clave, origen, raiz, tipo, origen_huella, clave_titulo, creado, repo FROM nodo"
-        )
+        ask = """SELECT clave, origen, raiz, tipo, origen_huella, clave_titulo, creado, repo
+            FROM nodo"""
         for key, stored_id, *known in tx.tuples(ask):
             node = Known(*known)
             self.by_name[key] = node
@@ -24228,6 +24197,14 @@ def blame_of(checkout: Checkout, path: str) -> dict[int, Blame]:
     }
 
 
+def _files_of_commits(checkout: Checkout, shas: Iterable[str]) -> dict[str, set[str]]:
+    files = {}
+    for some_shas in chunks(shas, 500):
+        for commit in read_commits(checkout.folder, "--no-walk", *some_shas, seconds=60) or ():
+            files[commit.sha] = set(commit.files)
+    return files
+
+
 def with_their_commits(
     around: Surroundings, found: Sequence[FoundLesson]
 ) -> list[tuple[FoundLesson, list[str]]]:
@@ -24242,16 +24219,12 @@ def with_their_commits(
         checkout, relative = files[path]
         blames = blame_of(checkout, relative) if checkout else {}
         added = Counter(blames[lesson.line].sha for lesson in lessons if lesson.line in blames)
-        changed: dict[str, set[str]] = {}
-        for shas in chunks((sha for sha in added if added[sha] <= FEW_FILES), 500):
-            commits = (
-                read_commits(checkout.folder, "--no-walk", *shas, seconds=60) if checkout else []
-            )
-            changed |= {commit.sha: set(commit.files) - own_paths for commit in commits or ()}
+        telling_ones = [sha for sha in added if added[sha] <= FEW_FILES]
+        changed = _files_of_commits(checkout, telling_ones) if checkout else {}
         for lesson in lessons:
             sha, moment = blames.get(lesson.line, ("", 0))
             written = EPOCH + timedelta(seconds=moment % 10**10) if moment else None
-            others = sorted(changed.get(sha, ()))
+            others = sorted(changed.get(sha, set()) - own_paths)
             dated = lesson._replace(path=relative, date=lesson.date or written)
             results.append((dated, others if len(others) <= FEW_FILES else []))
     return results
@@ -24321,14 +24294,13 @@ def store_lessons(
 def import_lessons(call: GuardedCall, reading: Reading, simulate: bool) -> ImportedLessons:
     reader: LessonReader = adapter("markdown_lessons")
     found = list(itertools.islice(reader.read(reading), MOST_LESSONS + 1))
-    if not 0 < len(found) <= MOST_LESSONS:
-        amount = (
-            f"over the limit of {MOST_LESSONS} lessons"
-            if found
-            else "nothing that reads as a lesson"
-        )
+    if len(found) > MOST_LESSONS:
+        message = f"{reading.input.name} has over the limit of {MOST_LESSONS} lessons."
+        raise BadInput(message, "Import its parts one at a time.")
+    if not found:
+        message = f"{reading.input.name} has nothing that reads as a lesson."
         remedy = "Give a file or a folder of Markdown, with an item or a heading for each."
-        raise BadInput(f"{reading.input.name} has {amount}.", remedy, list(reading.notes)[:5])
+        raise BadInput(message, remedy, list(reading.notes)[:5])
     placed = with_their_commits(call.around, found)
     return call.transact(
         lambda tx: store_lessons(tx, reading, placed, simulate), writing=not simulate
@@ -24674,10 +24646,8 @@ def cmd_importar(
     reading = Reading(fichero, now, None if tipo == "leccion" else tipo)
     reading.checkout = checkout_of_input(call.around, fichero, tipo)
     if tipo == "leccion":
-        for name in sorted(
-            given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}
-        ):
-            raise BadInput(f"A file of lessons takes no {flag_of(name)}.", "Leave it out.")
+        if unfit := given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}:
+            raise BadInput(f"A file of lessons takes no {flag_of(min(unfit))}.", "Leave it out.")
         return import_lessons(call, reading, simular)
     reading.asked_columns = columna
     reading.order = fechas
