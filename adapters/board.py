@@ -1,8 +1,8 @@
 """HTTP and HTML: the board, as pages for a browser on this machine.
 
 telar gives each page's data, and runs the commands that its forms ask for. This module decides
-which requests get in, and fills the templates in board_files/. Their words, and the list of what
-a form may do, are in board.toml.
+which requests get in, and fills the templates in board_files/, whose words are in board.toml.
+board_forms.py has the forms, and board_graph.py the graph's geometry.
 
 Every address starts with a secret token, as in http://127.0.0.1:PORT/TOKEN/board. A cookie would
 not do, because the browser would also send it to every other port of this machine.
@@ -14,12 +14,11 @@ import hashlib
 import logging
 import os
 import secrets
-import shlex
 import sys
 import threading
 import time
 import webbrowser
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
@@ -27,20 +26,14 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import jinja2
 
-from telar import BoardData, CommandLine, Refused, Row, TelarError
+from telar import BoardData, Row, TelarError
 
-from . import beside, board_graph, table, text_of
+from . import beside, board_forms, board_graph, table, text_of
 
 FILES = "board_files"
 
 
 # --- From data to HTML ---
-
-
-def command_line(text: str) -> CommandLine:
-    """Read a command that the inbox suggests, such as `telar aprobar drop`, to make it a form."""
-    _program, *words = shlex.split(text)
-    return CommandLine(words)
 
 
 @functools.cache
@@ -66,8 +59,9 @@ def templates() -> jinja2.Environment:
         phrases,
         words=phrases["words"] | table("board"),
         urlencode=urlencode,
-        command_line=command_line,
-        figures_of=board_graph.figures_of,
+        command=board_forms.command,
+        form_of=board_forms.form_of,
+        drawing_of=board_graph.drawing_of,
         box_width=board_graph.BOX_WIDTH,
         box_height=board_graph.BOX_HEIGHT,
     )
@@ -81,31 +75,6 @@ def snapshot(page: Mapping[str, object]) -> str:
     style_hash = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     template = templates().get_template("snapshot.html")
     return template.render(page, style=style, style_hash=style_hash, asked={}, frozen=True)
-
-
-# --- Forms ---
-
-# All that a form's `tipo` may be: `log` only sends a message, and `nuevo` only adds a job.
-FORM_TYPES = (None, "encargo", "trabajo")
-
-
-def submit(data: BoardData, form: Mapping[str, str]) -> tuple[Sequence[str], TelarError | None]:
-    """Run a form's command, if board.toml lists it.
-
-    Returns what to say if it worked, and its failure if it did not.
-    """
-    name = form.get("orden", "")
-    if not data.person:
-        return data.act(name, {})[1:]  # telar refuses, and says how to start a board that can act
-    action = table("board")["actions"].get(name)
-    if action is None or form.get("tipo") not in FORM_TYPES:
-        return [], Refused("The board does not do that.", "Use the command line.")
-    params = {}
-    for field in action["takes"]:
-        if field in form:
-            params[field] = form[field].replace("\r\n", "\n")  # browsers send CRLF
-    _, warnings, error = data.act(name, params)
-    return [action["done"], *warnings], error
 
 
 # --- Answering a request ---
@@ -123,7 +92,15 @@ SECURITY_HEADERS = {
 }
 
 # The only files that are served as they are, each with its content type.
-STATIC_FILES = {"board.css": "text/css", "board.js": "text/javascript", "icon.svg": "image/svg+xml"}
+STATIC_FILES = {
+    "board.css": "text/css",
+    "icon.svg": "image/svg+xml",
+    "board.js": "text/javascript",
+    "aim.js": "text/javascript",
+    "drafts.js": "text/javascript",
+    "morph.js": "text/javascript",
+    "stale.js": "text/javascript",
+}
 
 STATUS_OF_EXIT_CODE = {
     2: HTTPStatus.BAD_REQUEST,
@@ -147,13 +124,20 @@ def status_of(error: TelarError | None) -> HTTPStatus:
     return STATUS_OF_EXIT_CODE.get(error.exit_code, HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
+def form_in(request: WSGIEnvironment) -> dict[str, str]:
+    body = request["wsgi.input"].read().decode(errors="replace")
+    return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body)}
+
+
 def page_response(data: BoardData, page: str, request: WSGIEnvironment) -> Response:
     """Act on the request's form, if it has one, and then show the page as that leaves it."""
-    told: Sequence[str] = []
+    done = None
     error = None
     if request["REQUEST_METHOD"] == "POST":
-        body = request["wsgi.input"].read().decode(errors="replace")
-        told, error = submit(data, dict(parse_qsl(body)))
+        try:
+            done = board_forms.submit(data, form_in(request))
+        except TelarError as failure:
+            error = failure
 
     asked = dict(parse_qsl(request.get("QUERY_STRING", "")))
     try:
@@ -170,7 +154,7 @@ def page_response(data: BoardData, page: str, request: WSGIEnvironment) -> Respo
         page=page,
         asked=asked,
         person=data.person,
-        told=told,
+        done=done,
         error=error,
     )
     return Response(status_of(error), html, "text/html")
