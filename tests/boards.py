@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-PAGES = ["", "board", "graph", "graph?nodo=web1", "node?nodo=paint", "node?nodo=web1", "search?q=coat"]
-PAGES += ["node?nodo=deploy", "node?nodo=ana", "search"]
+# Those that show the texts of the job `paint` or the resource `web1`, and then the rest.
+TEXT_PAGES = ["", "board", "graph", "graph?nodo=web1", "lessons", "list"]
+TEXT_PAGES += ["node?nodo=paint", "node?nodo=web1", "search?q=coat"]
+PAGES = [*TEXT_PAGES, "node?nodo=deploy", "node?nodo=drop", "node?nodo=ana", "search"]
 
 
 class Answer(NamedTuple):
@@ -43,6 +45,10 @@ class ServedBoard:
         found = Answer(response.status, dict(response.getheaders()), response.read().decode())
         connection.close()
         return found
+
+    def press(self, command, **fields):
+        """Send a form, as the button with that command does."""
+        return self.request(form={"command": f"telar {command}", **fields})
 
     def peak(self):
         """In MB."""

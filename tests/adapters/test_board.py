@@ -3,19 +3,14 @@
 import re
 import socket
 import time
+from urllib.parse import urlencode
 
 import pytest
 from boards import PAGES, ServedBoard
 from hook_events import bash
 from servers import Proxy
 
-APPROVE = {"orden": "aprobar", "trabajo": "drop"}
-
-
-@pytest.fixture
-def board(morning, boss):
-    with ServedBoard(boss, "--como ana") as served:
-        yield served
+APPROVE = {"command": "telar aprobar drop --peticion 1"}
 
 
 def test_it_lets_no_one_else_in(board, boss):
@@ -28,8 +23,8 @@ def test_it_lets_no_one_else_in(board, boss):
         board.request(Host=f"rebound.example:{port}"),
         board.request(Origin="http://other.example"),
         *(board.request(form=APPROVE, Origin=each) for each in ("http://127.0.0.1:1", "null", None)),
-        board.request(form={"orden": "boveda leer", "nombre": "root"}),
-        board.request(form={"orden": "nuevo", "tipo": "regla", "titulo": "x"}),
+        board.press("boveda leer root"),
+        board.press("nuevo regla x"),
     ]
     assert [each.status for each in refused] == [403] * 11 and boss.dump() == before
     assert not any(board.root in each.text for each in refused)
@@ -40,11 +35,24 @@ def test_it_lets_no_one_else_in(board, boss):
     assert "default-src 'none'" in policy and "unsafe" not in policy
 
 
+def test_a_form_that_does_not_say_what_it_is_about_is_refused(board, boss):
+    before = boss.dump()
+    vague = ["aprobar drop", "rechazar drop", "desbloquear colour", "soltar paint", "aprobar 'drop"]
+    assert [board.press(line, text="Why").status for line in vague] == [403] * 5
+    assert boss.dump() == before
+
+
+@pytest.mark.parametrize("text", ["", " \u200b\n", "-"])
+def test_a_blank_box_is_refused_in_the_pages_words(board, text):
+    answer = board.press("log encargo … --en paint", text=text)
+    assert answer.status == 400 and "Write your message" in answer.text
+
+
 def test_a_get_changes_nothing_even_for_a_holder(morning, two):
     with ServedBoard(two, "--como ana") as board:
         two.age(minutes=5)
         before = two.dump(), two.sql("SELECT * FROM mostrado")
-        assert {board.request(page).status for page in [*PAGES, "?orden=aprobar&trabajo=drop"]} == {200}
+        assert {board.request(page).status for page in [*PAGES, f"?{urlencode(APPROVE)}"]} == {200}
     assert (two.dump(), two.sql("SELECT * FROM mostrado")) == before and board.process.returncode == 0
 
 
@@ -52,6 +60,15 @@ def test_without_a_person_it_only_reads(morning, boss):
     with ServedBoard(boss) as board:
         assert not any('method="post"' in board.request(page).text for page in PAGES)
         assert "telar aprobar drop --como ana" in board.request().text
+        for page, command in {
+            "": "telar soltar",
+            "board": "telar nuevo trabajo",
+            "lessons": "telar retractar",
+            "node?nodo=paint": "telar editar",
+            "node?nodo=colour": "telar desbloquear colour",
+            "node?nodo=web1": "telar resolver",
+        }.items():
+            assert command in board.request(page).text, page
         assert board.request(form=APPROVE).status == 403 and boss.state("drop") == "bloqueado"
     boss.fails(5, "tablero --como nobody")
 
