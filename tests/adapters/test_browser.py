@@ -1,5 +1,6 @@
 """The board's pages in a real browser: a morning's work, and how everything is reached."""
 
+import pytest
 from boards import TEXT_PAGES
 from browsers import PHONE, card, press, refresh, send
 from checkouts import Checkout
@@ -161,7 +162,9 @@ def test_stored_text_stays_text_and_fits_a_phone(page, boss, two, tmp_path):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
 
 
-def test_it_is_light_or_dark_as_the_system_is(page):
+def test_it_is_light_or_dark_as_the_system_is(page, browser):
+    if browser.browser_type.name == "firefox":
+        pytest.skip("Playwright cannot change the theme of an ordinary Firefox")
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 245, 242)")
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(20, 21, 26)")
