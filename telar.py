@@ -6909,9 +6909,9 @@ def held_lease(tx: Tx) -> Lease:
     return lease
 
 
-# How something was told: in a briefing, by stopping a call, or beside one. The last three are
-# marks, for "the agent lost its context here", "it acted" and "it did what this lesson asks".
-Telling = Literal["briefing", "parada", "nota", "olvido", "acto", "hecha"]
+# How something was told: in a briefing, by stopping a call, or beside one. The rest are marks, for
+# "the agent lost its context here", "it acted", "it did what this lesson asks" and "it wrote it".
+Telling = Literal["briefing", "parada", "nota", "olvido", "acto", "hecha", "escrita"]
 
 
 def listener(session: str, agent: str | None) -> str:
@@ -11671,6 +11671,8 @@ def finish_lesson(tx: Tx, number: int, draft: Draft) -> Stored:
     """What follows the storing of its rows."""
     about = draft.about or inherited_triggers(tx, draft.replaces)
     store_traces(tx, draft.nodes[0], about, number)
+    if lease := working_lease(tx):
+        Told(tx, lease).note_lessons("escrita", [number])
     is_new = number in tx.new_lessons
     if not is_new:
         tx.close("marca", "clase = 'leccion_archivada' AND ref = %s", number)
@@ -15128,7 +15130,8 @@ def approve(tx: Tx, job: Node, person: Node, request: int | None) -> Answered:
     """Approve what was asked of this person or, if nothing was, the job as it stands."""
     require_open(job)
     theirs = [consent for consent in approvals(tx, job.id) if consent.persona == person.id]
-    require_current(job, request, [consent.id for consent in theirs], "approved")
+    # Request 0 stands for as long as nothing is asked.
+    require_current(job, request, [consent.id for consent in theirs] or [0], "approved")
     _refuse_approver(tx, job, person, was_asked=bool(theirs))
     if theirs and theirs[-1].concedida:
         remedy = f"{suggest('contexto', job.ref)} shows what."
@@ -15162,7 +15165,7 @@ def show_request(result: Holding) -> Iterator[str]:
     yield f"  They run {commands}. Then take it again: `{command_line('reservar', job.ref)}`."
 
 
-REQUEST = opt("Exit 4 unless this is still what it asks. `bandeja` gives the number.", NUMBER)
+REQUEST = opt("Exit 4 unless this is still what it asks; 0 for nothing. See `bandeja`.", NUMBER)
 
 
 @command("pedir", CHECKS, ACTIVE, show_request)
@@ -19819,7 +19822,7 @@ class LessonsForCall:
 
     @functools.cached_property
     def _known(self) -> set[int]:
-        return self.told.lessons("briefing", "parada", "hecha")
+        return self.told.lessons("briefing", "parada", "hecha", "escrita")
 
     def cautions(self) -> tuple[list[Caution], int]:
         """The best of those that are new to this conversation, and how many more there are."""
@@ -19834,9 +19837,6 @@ class LessonsForCall:
         passed_over = [number for number in forms if (number, digest(forms[number])) in muted]
         ask = f"SELECT id FROM dato d WHERE id IN %s AND NOT {vouched_for('d.id', '0')}"
         unwanted = set(tx.column(ask, passed_over)) if passed_over else set()
-        own = """SELECT r.leccion FROM dato r JOIN cambio c ON c.id = r.alta
-            WHERE r.leccion IN %s AND c.sesion = %s AND c.trabajo = %s"""
-        unwanted.update(tx.column(own, forms, tx.session, self.told.lease.nodo) if forms else ())
         numbers = [number for number in forms if number not in unwanted]
         lessons = load_lessons(tx, numbers[:LESSONS_WEIGHED])
         cautions = [Caution(lesson, forms[number]) for number, lesson in lessons.items()]
@@ -20761,18 +20761,29 @@ def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -
     return entries_for(tx, [row["id"] for row in found]), total
 
 
+def governed_by(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Node]]:
+    """For each lesson, what a rule that is made of it would govern."""
+    by_number = {lesson["id"]: lesson for lesson in lessons}
+    rows = list(itertools.chain.from_iterable(lesson["datos"] for lesson in by_number.values()))
+    ask = "SELECT d.id, n.raiz FROM dato d JOIN nodo n ON n.id = d.nodo WHERE d.id IN %s"
+    homes = dict(tx.tuples(ask, rows)) if rows else {}
+    nodes = load(tx, homes.values())
+    governed = {}
+    for number, lesson in by_number.items():
+        # The resource of an imported lesson stands only for its file.
+        kinds = ("procedimiento",) if lesson["origen"] else ("procedimiento", "recurso")
+        keepers = distinct_nodes(nodes[homes[row]] for row in lesson["datos"])
+        governed[number] = [node for node in keepers if node.tipo in kinds]
+    return governed
+
+
 def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
     """What `nuevo` takes to make a rule of a lesson, unless there is one already."""
     title = clip(lesson["texto"], MAX_TITLE).lstrip("- ")
     if of_type("regla", lookup(tx, title)):
         return None
-    keepers = load(tx, (row.nodo for row in rows_of(tx, lesson))).values()
     who = None if someone(tx) == SOMEONE else someone(tx)
-    governed = [
-        node.ref
-        for node in keepers
-        if node.tipo == "procedimiento" or (node.tipo == "recurso" and not lesson["origen"])
-    ]
+    governed = [node.ref for node in governed_by(tx, [lesson])[lesson["id"]]]
     return {
         "tipo": "regla",
         "titulo": title,
@@ -21098,7 +21109,20 @@ def node_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         "brief": brief,
         "parts": progress_of(tx, [node.id]).get(node.id),
         "taught": taught,
+        **asked_of_people(tx, node, maybe_find(tx, asked.person, "persona")),
     }
+
+
+def asked_of_people(tx: Tx, job: Node, reader: Node | None) -> dict[str, object]:
+    """The approvals and the questions that a job waits for, as the inbox has them."""
+    found: dict[Pending, Doubt | None] = {}
+    if job.estado == "bloqueado":
+        ask = packaged_query("inbox", "matters")
+        for each in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
+            if each.nodo == job.id and each.tipo in ("aprobacion", "pregunta"):
+                found[each] = None
+    matters = worded_matters(tx, found, reader, 0) if found else []
+    return {"matters": matters, "keys": [each.key for each in found]}
 
 
 def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
@@ -21131,11 +21155,13 @@ def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     else:
         everything = listed_ones("vigente")
     pending = dict.fromkeys(_pending_lessons(tx))
+    matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
+    doubted = as_listed(tx, (lesson for matter in matters for lesson in matter["lecciones"]))
+    with_use = {lesson["id"]: lesson for lesson in doubted}
+    for matter in matters:
+        matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
     return {
-        "in_doubt": (
-            worded_matters(tx, pending, maybe_find(tx, asked.person), limit),
-            len(pending),
-        ),
+        "in_doubt": (matters, len(pending)),
         "keys": [each.key for each in pending],
         "new": listed_ones("vigente", week_ago),
         "all": everything,
@@ -21223,7 +21249,7 @@ class BoardData:
         """For templates: the functions and the words with which the commands say things."""
         of_text = (ago, when, clip, some, plural, english, inert)
         of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
-        of_records = (writer_of, learned_by, support_of, code_note_text, verdict_text, line_text)
+        of_records = (writer_of, learned_by, support_of, code_note_text, verdict_text)
         functions = {
             function.__name__: function for function in (*of_text, *of_results, *of_records)
         }
@@ -21233,7 +21259,9 @@ class BoardData:
         """A page's data, with secrets masked. It raises only TelarError, masked too."""
 
         def work(tx: Tx) -> dict[str, object]:
-            return masked(tx, PAGES[page](tx, PageRequest(fields, self.person)) | {"now": tx.now})
+            data = PAGES[page](tx, PageRequest(fields, self.person))
+            governed = governed_by(tx, lessons_within(data))
+            return masked(tx, data | {"governed": governed, "now": tx.now})
 
         call = Call("tablero", self.caller)
         try:  # a page that refreshes by itself must not start a server that someone stopped

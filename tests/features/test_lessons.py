@@ -335,3 +335,13 @@ def test_a_cure_that_a_lesson_names_is_no_trigger(agent, one, tmp_path, lesson, 
     one("reservar --nuevo Earlier")
     assert one("leccion --equipo", lesson)["vuelve_con"] == triggers
     assert bash(agent, passes).code == 0
+
+
+def test_a_conversation_is_not_stopped_by_what_it_wrote_until_it_loses_its_context(boss):
+    plan(boss, *chores(13, leccion="Mind the {}"))
+    agent = conversation(boss, "s1")
+    agent("cerrar --resultado done --leccion", MIGRATE)
+    agent("reservar --nuevo Next")
+    assert bash(agent, "shopctl migrate x").code == 0
+    hook(agent, "SessionStart", source="compact")
+    assert MIGRATE in bash(agent, "shopctl migrate x").err
