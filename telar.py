@@ -10832,7 +10832,7 @@ def _possible_commands(lesson: str) -> Iterator[list[str]]:
                 break
         if not argv or argv[0].startswith("-") or argv[0].lower() in word_list("prose"):
             continue
-        is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS, "make"}
+        is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS} or argv[0] == "make"
         is_known |= argv[0] == "go" and not GO_COMMANDS.isdisjoint(argv[1:2])
         is_led = at > 0 and tokens[at - 1].lower() in ("run", "running", "-m") and argv[0].islower()
         is_like_a_script = re.search(r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0])
