@@ -5798,6 +5798,8 @@ class Names:
             raise BadInput("A node's name is empty.", f"Give its name or number; see {listing}.")
         names = near_names(self.tx, text)
         remedy = f"{near_hint(names)}See {listing}."
+        if text.isdecimal() and not types:
+            remedy += f" For a lesson or a fact, write '#{text[:20]}'."
         if "persona" in types:
             remedy += f" A person is added with {suggest('nuevo', 'persona', 'NAME')}."
         raise NotFound(f"No node is called {echo(text)}.", remedy, cercanos=names)
@@ -17759,12 +17761,23 @@ def _tie_lessons_to_files(tx: Tx, job: int) -> None:
         store_traces(tx, job, files, lesson)
 
 
+def is_first_empty_closing(tx: Tx) -> bool:
+    """A conversation is told only once a day that its job leaves nothing behind."""
+    key = "left nothing"
+    ask = "SELECT 1 FROM mostrado WHERE oyente = %s AND fecha > %s AND clave = %s"
+    if tx.value(ask, listener(tx.session, tx.agent), tx.now - timedelta(days=1), digest(key)):
+        return False
+    if lease := own_lease(tx):
+        Told(tx, lease).note("nota", [key])
+    return True
+
+
 def close_job(
     tx: Tx, checked: ClosingChecks, drafts: Sequence[Draft]
 ) -> tuple[Closing, list[Stored]]:
     job = checked.job
     leaves_nothing = checked.written.isdisjoint({"decision", "leccion", "dato"})
-    if leaves_nothing and job.id not in tx.column(QUICK_JOBS):
+    if leaves_nothing and job.id not in tx.column(QUICK_JOBS) and is_first_empty_closing(tx):
         tx.warn(
             f"{job.nombre} leaves no decision, lesson or fact behind;"
             " later jobs will learn only its result."

@@ -85,3 +85,13 @@ def test_what_waited_for_a_duplicate_waits_for_the_original(boss, one, two):
     one.fails(4, "descartar original --motivo mine")
     assert one("descartar --motivo same --duplicado-de original")["liberados"] == []
     assert names(two("cerrar --resultado ok")["liberados"]) == ["waits"]
+
+
+def test_a_conversation_is_told_only_once_that_it_leaves_nothing(boss, one, two):
+    boss.jobs("a", "b", "c")
+    warned = []
+    for agent in (one, one, two):
+        agent("reservar")
+        warned.append("leaves no decision" in agent.run("cerrar --resultado ok").err)
+    assert warned == [True, False, True]
+    assert "write '#34'" in boss.fails(5, "ver 34")
