@@ -29,10 +29,9 @@ The chapters and their sections, in order. Each uses only those above it.
 What speaks another program's language is in adapters/, and is loaded only when it is used.
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
-compiled or built where it is used.
+compiled or built where it is used. For the same reason annotations are not postponed: Python would
+compile each field of each record from its text.
 """
-
-from __future__ import annotations
 
 import binascii
 import bisect
@@ -336,7 +335,7 @@ def squeeze(text: str) -> str:
     return " ".join(normal("NFC", text).split())
 
 
-def sha256(data: bytes = b"") -> hashlib._Hash:
+def sha256(data: bytes = b"") -> "hashlib._Hash":
     import hashlib
 
     return hashlib.sha256(data)
@@ -1180,7 +1179,7 @@ REMARK = r"(?:```|//|#)[^\n]*+"
 ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be"]  # the likeliest first
 
 
-def decoded(data: bytes, what: str) -> CharsetMatch:
+def decoded(data: bytes, what: str) -> "CharsetMatch":
     """Bytes as text: `str` of the result is the text, and it also has `encoding` and `bom`.
 
     Of the encodings that the bytes can be, the one that gives the plainest text is taken. The
@@ -1188,7 +1187,7 @@ def decoded(data: bytes, what: str) -> CharsetMatch:
     """
     import charset_normalizer
 
-    def oddness(reading: CharsetMatch) -> tuple[bool, int, int]:
+    def oddness(reading: "CharsetMatch") -> tuple[bool, int, int]:
         unusual = len(re.findall(r"[^ -~\s]", str(reading)[:MIB]))
         return not reading.bom, unusual, ENCODINGS.index(reading.encoding)
 
@@ -1627,7 +1626,7 @@ GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.sho
 
 def run_git(
     folder: str, words: Sequence[str], seconds: float = 3
-) -> subprocess.CompletedProcess[bytes] | None:
+) -> "subprocess.CompletedProcess[bytes] | None":
     """None if it cannot be run, or takes too long."""
     import subprocess
 
@@ -2775,7 +2774,7 @@ def explain(error: BaseException, address: Address) -> TelarError:
     return TelarError(message, "Run `telar doctor`; TELAR_DEPURAR=1 shows more.")
 
 
-def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
+def tls_context(options: Mapping[str, str]) -> "ssl.SSLContext":
     import ssl
 
     mode = options["ssl_mode"]
@@ -2798,7 +2797,7 @@ def tls_context(options: Mapping[str, str]) -> ssl.SSLContext:
     return context
 
 
-def set_inside(connection: Connection[Cursor], name: str, value: object) -> None:
+def set_inside(connection: "Connection[Cursor]", name: str, value: object) -> None:
     """Set an attribute that PyMySQL does not promise. Were it gone, that would do nothing."""
     if name not in vars(connection):
         message = f"This PyMySQL has no Connection.{name}, which telar relies on."
@@ -2806,7 +2805,7 @@ def set_inside(connection: Connection[Cursor], name: str, value: object) -> None
     setattr(connection, name, value)
 
 
-def _connect(connection: Connection[Cursor]) -> None:
+def _connect(connection: "Connection[Cursor]") -> None:
     """Connect, and give each way of failing the number of a MySQL error, for `explain`."""
     import pymysql
 
@@ -2828,7 +2827,7 @@ def _connect(connection: Connection[Cursor]) -> None:
         raise pymysql.OperationalError(2003, f"no MySQL greeting: {type(error).__name__}") from None
 
 
-def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cursor]:
+def dial(address: Address, host: tuple[str, int], select: bool) -> "Connection[Cursor]":
     """A connection to one host. With `select`, to the telar's database on it."""
     import pymysql
     from pymysql.constants import CLIENT, FIELD_TYPE
@@ -2863,7 +2862,7 @@ def dial(address: Address, host: tuple[str, int], select: bool) -> Connection[Cu
     return connection
 
 
-def set_reply_timeout(connection: Connection[Cursor], seconds: float) -> None:
+def set_reply_timeout(connection: "Connection[Cursor]", seconds: float) -> None:
     """PyMySQL has one timeout, but a statement may rightly take longer than a greeting."""
     set_inside(connection, "_read_timeout", seconds)
 
@@ -2872,7 +2871,7 @@ class Writer(NamedTuple):
     """A host that takes writes."""
 
     identity: str  # two of a URL's hosts may be one server
-    connection: Connection[Cursor]
+    connection: "Connection[Cursor]"
 
 
 class Database:
@@ -2888,7 +2887,7 @@ class Database:
         self.wake = wake
         self.say = say
 
-    def connect(self, select: bool = True, writing: bool = False) -> Connection[Cursor]:
+    def connect(self, select: bool = True, writing: bool = False) -> "Connection[Cursor]":
         import pymysql
 
         hosts = self.address.hosts
@@ -2946,7 +2945,7 @@ class Database:
                     grace = 0.5 + time.monotonic() - start
         return [found[place] for place in sorted(found)]
 
-    def _find_primary(self, select: bool, writing: bool) -> Connection[Cursor]:
+    def _find_primary(self, select: bool, writing: bool) -> "Connection[Cursor]":
         """Reads go there too, since a secondary may be behind and give stale answers."""
 
         def vagueness(failure: Exception) -> tuple[bool, bool]:
@@ -3051,17 +3050,17 @@ def _records_by_name() -> dict[str, tuple[str, Record]]:
 RECORDS = _records_by_name()  # each with its table
 # What is worked out from the records, and never exported. The feature that owns each adds here how
 # to rebuild it: whole tables, and columns.
-DERIVED: dict[str, Callable[[Tx], None]] = {}
-DERIVED_COLUMNS: dict[str, Callable[[Tx], None]] = {}
+DERIVED: "dict[str, Callable[[Tx], None]]" = {}
+DERIVED_COLUMNS: "dict[str, Callable[[Tx], None]]" = {}
 # And how to bring it up to date with one transaction's change.
-AT_COMMIT: list[Callable[[Tx], None]] = []
+AT_COMMIT: "list[Callable[[Tx], None]]" = []
 # These fill in what the records of an earlier release lack, after an upgrade or a restore.
-COMPLETIONS: list[Callable[[Tx], None]] = []
+COMPLETIONS: "list[Callable[[Tx], None]]" = []
 # The tables that are neither records nor derived. Reads write them, and no export has them.
 BOOKKEEPING = ("mostrado", "parada", "fallo")
 
 
-def rebuild_derived(tx: Tx) -> None:
+def rebuild_derived(tx: "Tx") -> None:
     for rebuild in distinct([*COMPLETIONS, *DERIVED_COLUMNS.values(), *DERIVED.values()]):
         rebuild(tx)
 
@@ -3194,7 +3193,7 @@ def save_keys(*keys: bytes) -> None:
         write_bytes(path, "".join(lines).encode())
 
 
-def cipher(key: bytes) -> AESGCM:
+def cipher(key: bytes) -> "AESGCM":
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     return AESGCM(key)
@@ -3208,12 +3207,12 @@ def _binding(secret: Row) -> bytes:
     return f"telar:{name_key(secret['nombre'])}:{secret['version']}".encode()
 
 
-def seal(box: AESGCM, secret: Row, value: bytes) -> bytes:
+def seal(box: "AESGCM", secret: Row, value: bytes) -> bytes:
     nonce = os.urandom(NONCE_SIZE)
     return nonce + box.encrypt(nonce, value, _binding(secret))
 
 
-def unseal(box: AESGCM, secret: Row) -> bytes:
+def unseal(box: "AESGCM", secret: Row) -> bytes:
     from cryptography.exceptions import InvalidTag
 
     sealed = secret["cifrado"]
@@ -3313,10 +3312,10 @@ def spellings(value: bytes) -> list[bytes]:
     return distinct(present(forms))
 
 
-def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], T]:
+def once(read: "Callable[Concatenate[Tx, P], T]") -> "Callable[Concatenate[Tx, P], T]":
     """Remember the answer of `read` until its transaction ends."""
 
-    def remembered(tx: Tx, /, *args: P.args, **names: P.kwargs) -> T:
+    def remembered(tx: "Tx", /, *args: P.args, **names: P.kwargs) -> T:
         key = (read, *args, *names.items())
         if key not in tx.memo:
             tx.memo[key] = read(tx, *args, **names)
@@ -3326,7 +3325,7 @@ def once(read: Callable[Concatenate[Tx, P], T]) -> Callable[Concatenate[Tx, P], 
 
 
 @once
-def secret_values(tx: Tx) -> dict[bytes, str]:
+def secret_values(tx: "Tx") -> dict[bytes, str]:
     """The values that must not be stored or echoed, each with its secret's name.
 
     They are all the versions of each secret that is not retired.
@@ -3355,7 +3354,7 @@ def spelled_as_text(value: bytes) -> list[str]:
 
 
 @once
-def known_secrets(tx: Tx) -> dict[str, str]:
+def known_secrets(tx: "Tx") -> dict[str, str]:
     """Every spelling of every secret, each with that secret's name."""
     known: dict[str, str] = {}
     for value, name in secret_values(tx).items():
@@ -3370,7 +3369,7 @@ def with_slugs(secrets: Mapping[str, str]) -> dict[str, str]:
 
 
 @once
-def secret_clues(tx: Tx) -> dict[bytes, list[bytes]]:
+def secret_clues(tx: "Tx") -> dict[bytes, list[bytes]]:
     """For each value, pieces of which any spelling has one. They spare working those out."""
     clues = {}
     for value in secret_values(tx):
@@ -3379,7 +3378,7 @@ def secret_clues(tx: Tx) -> dict[bytes, list[bytes]]:
     return clues
 
 
-def stored_secret_in(tx: Tx, text: str) -> str | None:
+def stored_secret_in(tx: "Tx", text: str) -> str | None:
     """The name of one of the vault's secrets that a text holds, in any spelling."""
     if "\n" in text:  # base64 is often wrapped
         text += text.replace("\n", "")
@@ -3392,11 +3391,11 @@ def stored_secret_in(tx: Tx, text: str) -> str | None:
 
 
 @once
-def _secret_name_keys(tx: Tx) -> set[str]:
+def _secret_name_keys(tx: "Tx") -> set[str]:
     return set(tx.column("SELECT DISTINCT clave FROM secreto"))
 
 
-def unvaulted(tx: Tx, text: str, sure: bool = True) -> list[Credential]:
+def unvaulted(tx: "Tx", text: str, sure: bool = True) -> list[Credential]:
     """The credentials in a text; with `sure`, only those that surely are.
 
     A secret's name is none: "the password is web1-root" is how an agent should write it.
@@ -3422,7 +3421,7 @@ def _refusal_of(text: str, credentials: list[Credential]) -> BadInput:
     )
 
 
-def screen(tx: Tx, value: object) -> bool:
+def screen(tx: "Tx", value: object) -> bool:
     """Refuse any text in `value` that holds a secret, before it reaches the server or its logs.
 
     Returns whether one may hold a password, though not surely.
@@ -3439,7 +3438,7 @@ def screen(tx: Tx, value: object) -> bool:
     return is_suspect
 
 
-def warn_of_password(tx: Tx, table: str, number: int) -> None:
+def warn_of_password(tx: "Tx", table: str, number: int) -> None:
     keeping = suggest("boveda guardar", "NOMBRE")
     if table in ("linea", "dato"):
         record = Reference("linea" if table == "linea" else "dato", number)
@@ -3461,7 +3460,7 @@ class Masker:
         self.covered = 0  # how much of `held` a mask has already stood for
 
     @classmethod
-    def of_texts(cls, names: Mapping[str, str]) -> Masker:
+    def of_texts(cls, names: Mapping[str, str]) -> "Masker":
         return cls({text.encode(errors="replace"): name for text, name in names.items()})
 
     def _undecided(self, data: bytes) -> int:
@@ -3512,12 +3511,12 @@ class Masker:
         return cast(T, with_texts(value, hidden)) if inside else value
 
 
-def masked(tx: Tx, value: T) -> T:
+def masked(tx: "Tx", value: T) -> T:
     """For what is pasted or left on a screen: a secret may be older than its place in the vault."""
     return Masker.of_texts(with_slugs(known_secrets(tx))).mask(value)
 
 
-def without_credentials(tx: Tx, value: T, sure: bool = True) -> T:
+def without_credentials(tx: "Tx", value: T, sure: bool = True) -> T:
     """For what nobody typed for telar, and so cannot be refused: a file's text, or an output."""
 
     def blanked(text: str) -> str:
@@ -3528,13 +3527,13 @@ def without_credentials(tx: Tx, value: T, sure: bool = True) -> T:
     return cast(T, with_texts(value, blanked))
 
 
-def storable(tx: Tx, value: T) -> T:
+def storable(tx: "Tx", value: T) -> T:
     """What git or a program said, made fit to store: a secret or an odd byte must fail nothing."""
     readable: T = with_texts(value, lambda text: text.encode(errors="replace").decode())
     return without_credentials(tx, Masker.of_texts(known_secrets(tx)).mask(readable))
 
 
-def captured(tx: Tx, text: str) -> str:
+def captured(tx: "Tx", text: str) -> str:
     """An agent's last words. Nobody would hear a warning, so what may be a password goes too."""
     return without_credentials(tx, storable(tx, text), sure=False)
 
@@ -3547,7 +3546,7 @@ OUTPUT_KEPT = 2000  # bytes from the end of what a measure prints
 
 def launch(
     argv: Sequence[str], variables: Mapping[str, str], **settings: Any
-) -> subprocess.Popen[bytes]:
+) -> "subprocess.Popen[bytes]":
     import subprocess
 
     environment = {name: value for name, value in os.environ.items() if name != "TELAR_CLAVE"}
@@ -3581,7 +3580,7 @@ STDERR = 1
 
 
 def output_of(
-    child: subprocess.Popen[bytes], deadline: float = float("inf")
+    child: "subprocess.Popen[bytes]", deadline: float = float("inf")
 ) -> Iterator[tuple[int, bytes]]:
     """What it writes to each stream, as it comes; and then an empty piece for each.
 
@@ -3764,7 +3763,7 @@ def line_postings(text: str, line_type: str) -> str:
     return POST.format(",".join(rows))
 
 
-def entries_of(data: bytes) -> array[int]:
+def entries_of(data: bytes) -> "array[int]":
     entries = array("I", data)
     if sys.byteorder == "big":
         entries.byteswap()
@@ -3830,7 +3829,7 @@ def node_texts(name: str, title: str, body: Body) -> list[str]:
 # follow the order of commits. Reads take no lock and see one snapshot.
 
 
-def session_settings(connection: Connection[Cursor], idle: int) -> str:
+def session_settings(connection: "Connection[Cursor]", idle: int) -> str:
     """SQL that sets all that a server's defaults could change.
 
     After `idle` seconds of silence the server drops the client, so a stalled one loses the lock.
@@ -3880,10 +3879,10 @@ class NeedsLock(Exception):
 
 
 class Later(NamedTuple):
-    read: Callable[[Tx], Any]
+    read: "Callable[[Tx], Any]"
 
 
-def later(read: Callable[[Tx], T]) -> T:
+def later(read: "Callable[[Tx], T]") -> T:
     """For a write to return, if its result can be read after the commit, without the lock.
 
     `transact` then calls `read`, and returns what that gives.
@@ -3911,7 +3910,7 @@ def _bindable(value: object) -> object:
 class Tx:
     """One transaction. Writes wait in a buffer, and travel with the next read or the commit."""
 
-    def __init__(self, connection: Connection[Cursor], call: Call, writing: bool) -> None:
+    def __init__(self, connection: "Connection[Cursor]", call: Call, writing: bool) -> None:
         self.connection = connection
         self.call = call
         self.writing = writing
@@ -4003,7 +4002,7 @@ class Tx:
             message = f"This must send {size} bytes at once, and {limit}."
             raise Unavailable(message, "Send less text, or raise max_allowed_packet to 16M.")
 
-    def _send(self, last: str, cursor: Cursor | None = None) -> Cursor:
+    def _send(self, last: str, cursor: "Cursor | None" = None) -> "Cursor":
         """Send the buffer and then `last`, in one round trip. The cursor has the last's answer."""
         self._seal_inserts()
         statements = self._statements
@@ -4925,7 +4924,7 @@ class Need(NamedTuple):
 
     writes: bool = True
     takes_person: bool = False  # it accepts --como
-    admit: Callable[[Tx, GuardedCall], None] | None = None
+    admit: "Callable[[Tx, GuardedCall], None] | None" = None
     guarded: bool = False  # without --como, it is refused to whoever holds no job
 
 
@@ -4954,7 +4953,7 @@ class Kind(NamedTuple):
     words: Sequence[str] = ()
     nodes: Sequence[str] = ()  # the names of nodes of these types
     form: Form = "word"
-    parts: tuple[Kind, ...] = ()  # for an option that takes several values
+    parts: "tuple[Kind, ...]" = ()  # for an option that takes several values
 
 
 class Param(NamedTuple):
@@ -5092,8 +5091,9 @@ class Command(NamedTuple):
         params = {}
         for name, param in zip(names, self.function.__defaults__ or (), strict=True):
             hint = self.function.__annotations__[name]
-            is_many = hint.startswith("tuple")
-            is_optional = is_many or hint == "bool" or hint.endswith("| None")
+            origin: object = typing.get_origin(hint)
+            is_many = origin is tuple
+            is_optional = is_many or hint is bool or type(None) in typing.get_args(hint)
             is_required = param.required or (not is_optional and param.default is None)
             params[name] = param._replace(many=is_many, required=is_required)
         params |= self.more
@@ -5589,7 +5589,7 @@ class Card(TypedDict):
 
 class Detailed(Card, Contents, total=False):
     version: int
-    aprueba: list[Node]
+    aprueba: "list[Node]"
 
 
 class Node(NamedTuple):
@@ -5732,7 +5732,7 @@ class Names:
         is_number = self.numbers and re.fullmatch(r"[0-9]{1,18}", text.strip())
         return f"#{int(text)}" if is_number else name_key(text)
 
-    def read(self, texts: Iterable[str]) -> Names:
+    def read(self, texts: Iterable[str]) -> "Names":
         ask = f"""SELECT k.id AS numero, k.buscada, k.grado, {NODE_COLUMNS} FROM (
                 SELECT clave AS buscada, {Naming.NAME} AS grado, id FROM nodo
                     WHERE clave IN %(keys)s
@@ -7695,7 +7695,7 @@ class Fact(NamedTuple):
             return -1
         return AUTHORITIES.index(self.autoridad or "observacion")
 
-    def agrees_with(self, other: Fact) -> bool:
+    def agrees_with(self, other: "Fact") -> bool:
         return self.slot == other.slot and self.says == other.says
 
     def evidence(self, known: datetime = NEVER) -> Evidence:
@@ -8556,7 +8556,7 @@ class Hit(TypedDict):
     fecha: datetime
     texto: str
     estado: NotRequired[Certainty]  # a fact's
-    reparos: NotRequired[list[Remark]]  # a lesson's
+    reparos: NotRequired["list[Remark]"]  # a lesson's
     reemplazada_por: NotRequired[int]  # a decision's
     via: NotRequired[str]  # the hit that it is linked to
 
@@ -9574,8 +9574,9 @@ TASK_WORDS = """add fix update remove use make change create improve new set up 
     nuevo revisar"""
 ANY = "*"  # a term that every job and lesson has, and so counts them
 TEAM = "*team:"  # and a repository's key, if any: a term of the lessons that are for all its jobs
-# SQL: node n is a resource that an import made only to carry lessons, as for Beads' memories.
-IS_MEMORY = "(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor IN ('beads', 'lecciones'))"
+# These imports make a resource only to carry lessons, as for Beads' memories. In SQL, n is one.
+LESSON_IMPORTS = ("beads", "lecciones")
+IS_MEMORY = f"(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor IN {LESSON_IMPORTS})"
 MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
 AGE_WEIGHT = -0.18  # the power of the number of jobs since
@@ -9660,7 +9661,7 @@ JOB_TEXTS = """WITH j AS (SELECT id FROM nodo WHERE id IN %s AND tipo = 'trabajo
         FROM j STRAIGHT_JOIN dato r ON r.nodo = j.id
     UNION ALL SELECT j.id, 'leccion', r.id, LEFT(valor, 2000), alta
         FROM j STRAIGHT_JOIN cambio c FORCE INDEX (por_trabajo) ON c.trabajo = j.id
-        STRAIGHT_JOIN dato r ON r.alta = c.id AND r.predicado = 'leccion'
+        STRAIGHT_JOIN dato r FORCE INDEX (alta) ON r.alta = c.id AND r.predicado = 'leccion'
     UNION ALL SELECT nodo, 'fichero', r.id, CONCAT(repo, ':', valor), alta
         FROM j STRAIGHT_JOIN rastro r IGNORE INDEX (por_valor)
         ON r.nodo = j.id AND r.clase IN ('fichero', 'previsto')"""
@@ -10208,7 +10209,8 @@ def _lesson_records(
     """Those of these numbers that are lessons; and all their facts, with any declared rival's."""
     own = "SELECT id, contradice FROM dato WHERE leccion IN %s"
     with_rivals = f"""SELECT id FROM ({own}) o UNION SELECT contradice FROM ({own}) o
-        UNION SELECT x.id FROM ({own}) o JOIN dato x ON x.contradice = o.id"""
+        UNION SELECT x.id FROM ({own}) o
+            STRAIGHT_JOIN dato x FORCE INDEX (por_rival) ON x.contradice = o.id"""
     facts = load_facts(tx, with_rivals, numbers, numbers, numbers)
     ask = f"""SELECT t.id, d.leccion, t.clase, t.repo, t.valor, t.dudoso
             FROM dato d STRAIGHT_JOIN rastro t ON t.dato = d.id WHERE d.leccion IN %s
@@ -10443,7 +10445,7 @@ def lessons_text(lessons: Sequence[Lesson], size: int = LESSON_SIZE) -> Iterator
 # These need the next word to mean something, as in `npm run build`.
 GROUPING = {
     "run", "compose", "exec", "get", "pr", "issue", "stash", "remote", "pip", "tool", "mod", "s3",
-    "manage.py",
+    "manage.py", "system", "image", "volume", "container", "network",
 }  # fmt: skip
 # These mean only what their operand does, so their name alone quotes nothing.
 FILE_TOOLS = {
@@ -10593,7 +10595,7 @@ def _by_name_alone(argv: Argv, has_subcommand: bool) -> Quotation:
             forms.append(_known_program(program))
         elif "/" not in argv[0] and program not in ENGLISH_VERBS:
             forms += [f"^{exactly}", rf"(?<=\b[Rr]un ){exactly}"]
-    return Quotation(program, "|".join(forms), argv)
+    return Quotation(program if len(forms) > 1 else f"-m {program}", "|".join(forms), argv)
 
 
 def quotations(argv: Argv) -> list[Quotation]:
@@ -10682,6 +10684,11 @@ class Passage(NamedTuple):
         is_a_cure = re.search(CURING, self.text[self.start : self.end] + self.after[:20])
         return self.is_excepted or bool((is_advised or is_a_cure) and not self.is_forbidden)
 
+    @property
+    def is_preferred(self) -> bool:
+        """As X is in "use X, not Y", where Y is another command and no option."""
+        return bool(re.match(r"`?,? (?:and )?(?:not|never) `?\w", self.text[self.end :]))
+
     def warned_option(self) -> Setting | None:
         """The option that follows a command, if the lesson is only about that use of it."""
         lead = re.match(r"`?(?: with| con)? +`?", self.text[self.end :])
@@ -10708,7 +10715,7 @@ class Passage(NamedTuple):
             or re.search(after_before, lead)
         )
 
-    def comes_before(self, other: Passage) -> bool:
+    def comes_before(self, other: "Passage") -> bool:
         """Whether the lesson has this command run before that one."""
         if self.is_precaution():
             return "instead" not in self.after and "rather" not in self.after
@@ -10782,6 +10789,8 @@ class CommandsRun:
         has_options = self.has_what_is_asked(passage.text, argv)
         if passage.warned_option():
             return warning._replace(fit=warning.fit + 1)
+        if passage.is_preferred and passage.is_asked:
+            return warning._replace(stance="obeyed")
         if passage.is_precaution():
             its_own_words = passage.after.partition(" before")[0]
             is_lacking = has_options is False and re.search(SETTING, its_own_words)
@@ -10837,6 +10846,8 @@ def _possible_commands(lesson: str) -> Iterator[list[str]]:
         is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS} or argv[0] == "make"
         is_known |= argv[0] == "go" and not GO_COMMANDS.isdisjoint(argv[1:2])
         is_led = at > 0 and tokens[at - 1].lower() in ("run", "running", "-m") and argv[0].islower()
+        if re.fullmatch(r"\w[\w/-]*\.(?!sh$)\w+", " ".join(argv)):  # only a file's name
+            continue
         is_like_a_script = re.search(r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0])
         if is_known or is_led or is_like_a_script or written.startswith(("`", "./")):
             yield [word for word in argv if word != "with"]
@@ -10943,6 +10954,20 @@ def error_marks(error: str) -> Iterator[list[str]]:
             yield words[start : start + 4]
 
 
+def files_named_in(lesson: str) -> list[str]:
+    """Of the words that may be a path in its checkout, those that surely are."""
+    file_name = r"\w\w\.[a-z]\w{0,9}$|/$|file$|^[\w.-]+/[\w-]+/"
+    return [word for word in paths_in(lesson) if re.search(file_name, word) and word[0] != "/"]
+
+
+def is_about_its_jobs_files(lesson: str) -> bool:
+    """It is not if it has a command or a file of its own; unless that is one "also" to change."""
+    if commands_quoted_by(lesson):
+        return False
+    is_an_addition = re.search(r"(?i)\b(?:also|too|as well|también)\b", lesson)
+    return bool(is_an_addition) or not files_named_in(lesson)
+
+
 def is_script_to_run(lesson: str, path: str) -> bool:
     return "." not in path and bool(CommandsRun([[path]]).bearings(lesson))
 
@@ -10951,10 +10976,9 @@ def what_brings_back(lesson: Lesson) -> list[str]:
     """In words. It is empty if nothing is sure to but a job with a like title."""
     text = lesson["texto"]
     commands = distinct([*lesson["cuando"], *commands_quoted_by(text)])
-    file_name = r"\.[a-z]\w{0,9}$|/$|file$|^[\w.-]+/[\w-]+/"
-    written = [word for word in paths_in(text) if re.search(file_name, word) and word[0] != "/"]
+    written = files_named_in(text)
     anchored = lesson["ancla"]["ficheros"] if lesson["ancla"] else ()
-    inferred = [] if commands else lesson["inferidos"]
+    inferred = lesson["inferidos"] if is_about_its_jobs_files(text) else []
     files = distinct([*lesson["ficheros"], *(anchored or written), *inferred])
     renamed = {note["fichero"]: note["ahora"] for note in lesson["codigo"] if note["ahora"]}
     scripts = [path for path in written + list(anchored) if is_script_to_run(text, path)]
@@ -11049,7 +11073,7 @@ def _declared(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> Iterator[tup
         if kind == "sobre" and repo in ("", folders[value]):
             if not is_inferred:
                 yield lesson, Bearing(value, 3 + value.count("/") / 4)
-            elif not commands_quoted_by(text):  # or it is about that command, not this file
+            elif is_about_its_jobs_files(text):
                 yield lesson, Bearing(value, 0.5)
         elif kind == "patron" and any(matches_glob(file.valor, value) for file in files):
             yield lesson, Bearing(value, 1)
@@ -11428,7 +11452,8 @@ class Advice(NamedTuple):
 def advice_in(text: str) -> list[Advice]:
     opposites = word_tables("recall")["opposites"].split()
     turned = dict(zip(opposites[1::2], opposites[::2], strict=True))
-    clauses = re.split(r"[.!?;:](?:\s|$)|\n|,? (?:because|since|so|porque) |, or ", text[:1000])
+    before_a_reason = ",? (?:because|since|so|porque) |, (?:or|it|which|they) "
+    clauses = re.split(rf"[.!?;:](?:\s|$)|\n|{before_a_reason}", text[:1000])
     found = []
     for clause in present(clauses)[:4]:
         words = words_of(re.sub("['’]", "", clause))
@@ -11437,6 +11462,11 @@ def advice_in(text: str) -> list[Advice]:
         subject = frozenset(map(stem, rest - STOPS - word_list("emphasis")))
         found.append(Advice(subject, is_against=turns % 2 == 1))
     return found
+
+
+@functools.cache
+def filler_stems() -> frozenset[str]:
+    return frozenset(map(stem, word_list("emphasis")))
 
 
 class Saying:
@@ -11448,13 +11478,13 @@ class Saying:
         self.repo = repo
         self.change = change  # that brought it
         self.is_rule = is_rule
-        self.words = keywords(text)
+        self.words = keywords(text) - filler_stems()
 
     @functools.cached_property
     def advice(self) -> list[Advice]:
         return advice_in(self.text)
 
-    def opposes(self, other: Saying) -> bool:
+    def opposes(self, other: "Saying") -> bool:
         """Whether a clause of each is about the same, and only one of them is against it."""
         for (at, ours), (place, theirs) in itertools.product(
             enumerate(self.advice), enumerate(other.advice)
@@ -11466,7 +11496,7 @@ class Saying:
                 return ours.is_against != theirs.is_against
         return False
 
-    def relation_to(self, other: Saying) -> PairType | None:
+    def relation_to(self, other: "Saying") -> PairType | None:
         if self.repo and other.repo and self.repo != other.repo:
             return None
         alike = likeness(self.words, other.words)
@@ -12143,7 +12173,7 @@ def own_new_assertions(tx: Tx, n: Sequence[int], **_: object) -> bool:
 def cmd_retractar(
     tx: Tx,
     n: tuple[int, ...] = arg(FACT, required=True),
-    motivo: str = opt("Why it was wrong.", REASON),
+    motivo: str = opt("Why it was wrong; or, with --deshacer, right.", REASON),
     deshacer: bool = opt("Bring a withdrawn lesson back."),
 ) -> Judgement | Judgements:
     """Withdraw lessons or facts. What they had replaced does not come back.
@@ -13135,7 +13165,7 @@ class Place(TypedDict):
     incompleto: NotRequired[bool]  # there may have been more of those
     movimientos: NotRequired[int]  # how many entries its reflog had
     principal: NotRequired[str]  # the main checkout, if this is a worktree of it
-    submodulos: NotRequired[list[Place]]
+    submodulos: NotRequired["list[Place]"]
 
 
 class Visit(NamedTuple):
@@ -13909,7 +13939,7 @@ class Comparison:
         self.differences: list[Difference] = []
         self.other_names: defaultdict[str, list[str]] = defaultdict(list)
 
-    def run(self) -> Comparison:
+    def run(self) -> "Comparison":
         """The surest steps come first, and all of them first among subjects with the same name."""
         for same_name in (True, False):
             self._pair(same_name, self._identity, None)
@@ -14212,11 +14242,11 @@ def _weak_values(
             yield _doubt("antigua", node, question, _verdicts([value], person), value)
     known = {value["predicado"] for value in values}
     empty = [predicate for predicate in EXPECTED.get(node.tipo, ()) if predicate not in known]
-    if empty:
+    only_carries_lessons = node.autor in LESSON_IMPORTS and known <= {"leccion"}
+    if empty and not only_carries_lessons:
         commands = [command_line("anotar", node.ref, slot, ..., como=person) for slot in empty]
-        yield _doubt(
-            "vacio", node, f"Nothing is known of its {some(map(english, empty))}.", commands
-        )
+        question = f"Nothing is known of its {some(map(english, empty))}."
+        yield _doubt("vacio", node, question, commands)
 
 
 def _likeliest_twins(mine: Profile, earlier: Mapping[str, list[int]]) -> list[int]:
@@ -16417,7 +16447,7 @@ def _outlines(
     on_others = f"""(SELECT r.id {owned("dato")} AND (n.id <> n.raiz OR n.tipo = 'trabajo')
         AND r.predicado = 'leccion' ORDER BY r.id DESC LIMIT 500)"""
     from_jobs = """SELECT r.id FROM cambio c FORCE INDEX (por_trabajo)
-        STRAIGHT_JOIN dato r ON r.alta = c.id WHERE c.trabajo IN %s"""
+        STRAIGHT_JOIN dato r FORCE INDEX (alta) ON r.alta = c.id WHERE c.trabajo IN %s"""
     wanted = " UNION ".join(
         [*on_each, on_others, from_jobs, "SELECT id FROM dato WHERE leccion IN %s"]
     )
@@ -16888,6 +16918,8 @@ def _briefing_foot(result: Briefing) -> Iterator[str]:
     if lessons_in(result):
         yield HOW_TO_ANSWER
     if result["mas_antecedentes"]:
+        if not result["antecedentes"]:
+            yield from ("", Heading("ANTECEDENTES"))
         yield Aside(
             "  There is more:"
             " `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."
@@ -17598,7 +17630,8 @@ class ClosingChecks:
         ask = """SELECT DISTINCT tipo FROM linea l WHERE nodo = %(job)s
             AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)
             UNION SELECT IF(d.predicado = 'leccion', 'leccion', 'dato')
-            FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+            FROM cambio c FORCE INDEX (por_trabajo)
+            STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
             WHERE c.trabajo = %(job)s AND d.baja IS NULL"""
         # The types of line that it has; and `leccion` or `dato`, if it leaves any.
         self.written: set[str] = set(tx.column(ask, job=job))
@@ -17665,7 +17698,7 @@ class ClosingChecks:
         yield from missing_measures(self.tx, self.job.id, rules)
         yield from self._unmet_demands(rules)
 
-    def passed(self) -> ClosingChecks:
+    def passed(self) -> "ClosingChecks":
         """Refuse with all that is missing at once. The first cause gives the exit code."""
         missing = list(self._missing())
         if not missing:
@@ -17747,7 +17780,8 @@ def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
     """The standing lessons that these jobs wrote, or said again."""
     ask = f"""SELECT r.leccion FROM (
             SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
-            FROM cambio c FORCE INDEX (por_trabajo) STRAIGHT_JOIN dato d ON d.alta = c.id
+            FROM cambio c FORCE INDEX (por_trabajo)
+            STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
             WHERE c.trabajo IN %(jobs)s
         ) k STRAIGHT_JOIN dato r ON r.id = k.id
         WHERE r.leccion IS NOT NULL AND {STANDS} ORDER BY 1"""
@@ -17802,8 +17836,9 @@ class Aftermath(NamedTuple):
 
 
 def aftermath_of(
-    tx: Tx, job: int, checkout: Checkout | None, confirmed: Iterable[int]
+    tx: Tx, job: int, checkout: Checkout | None, confirmed: Iterable[int], loaded: Iterable[Lesson]
 ) -> Aftermath:
+    """`loaded` are lessons that need not be read again."""
     if checkout is None:
         return Aftermath([], [], (), [])
     repo = repository(tx, checkout).key
@@ -17819,7 +17854,9 @@ def aftermath_of(
         WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
     suspects = [*about_deleted[:50], *sorted(stopped)]
     settled = {*own, *(tx.column(answered, job) if suspects else ())}
-    lessons = load_lessons(tx, [*own, *(number for number in suspects if number not in settled)])
+    wanted = [*own, *(number for number in suspects if number not in settled)]
+    lessons = {lesson["id"]: lesson for lesson in loaded if lesson["id"] in own}
+    lessons |= load_lessons(tx, (number for number in wanted if number not in lessons))
     vouched = [lesson for number, lesson in lessons.items() if number in own]
     others = [lesson for number, lesson in lessons.items() if number not in own]
     return Aftermath(vouched, others, stopped, changed)
@@ -18062,7 +18099,8 @@ def cmd_cerrar(
                 "por_revisar": [],
             }
             numbers = [each["id"] for each in confirmed]
-            return result, aftermath_of(tx, closing["trabajo"].id, checkout, numbers)
+            job = closing["trabajo"].id
+            return result, aftermath_of(tx, job, checkout, numbers, result["aprendidas"])
 
         about = triggers(tx, cuando, fichero, is_lesson=bool(leccion))
         drafts = drafts_of(tx, leccion, checkout, about, reemplaza)
@@ -20950,7 +20988,8 @@ def _doer_lines(doers: Iterable[Doer]) -> Iterator[str]:
 def _import_lines(imports: Iterable[Import]) -> Iterator[str]:
     for made in imports:
         who = as_markdown(made["sesion"], 60)
-        yield f"- {who} imported {plural(made['nodos'], 'node')} on {when(made['fecha'])}."
+        what = plural(made["nodos"], "node") if made["nodos"] else "lessons or changes"
+        yield f"- {who} imported {what} on {when(made['fecha'])}."
 
 
 def _report_summary(result: Report) -> str:
@@ -22808,7 +22847,7 @@ class Item:
         self.extras: Row = {}  # what has no place in telar, and is kept in its log
 
     @classmethod
-    def of_record(cls, at: Position, record: Row, key: str, title: str) -> Item:
+    def of_record(cls, at: Position, record: Row, key: str, title: str) -> "Item":
         """From a JSON object, given the names of its id and its title.
 
         Every other field starts among the extras, so that one that nobody takes is still kept.
@@ -23076,7 +23115,7 @@ class Revision(NamedTuple):
     def reopens(self) -> bool:
         return "estado" in self.fields and not self.fields["estado"]
 
-    def without_closing(self) -> Revision:
+    def without_closing(self) -> "Revision":
         fields = {field: value for field, value in self.fields.items() if field != "estado"}
         lines = [line for line in self.lines if line.kind != "resultado"]
         return self._replace(fields=fields, lines=lines)
@@ -23104,7 +23143,7 @@ class MergeSides:
         self.was_blanked = False
 
     @classmethod
-    def of(cls, tx: Tx, nodes: Collection[int]) -> dict[int, MergeSides]:
+    def of(cls, tx: Tx, nodes: Collection[int]) -> "dict[int, MergeSides]":
         """Replay the versions, lines and marks of these nodes, noting which an import wrote."""
         sides = {node: cls() for node in nodes}
         changes = "r JOIN cambio c ON c.id = r.alta"
@@ -23836,7 +23875,7 @@ class Importer:
             editing = command_line("editar", "-", desaparcar=True, como=someone(self.tx))
             yield (
                 f"{plural(count, 'job')} parked and tagged {tag}, since the source does not offer"
-                f" such work. To release: `{listing} | {editing}`"
+                f" such work. To release them and their parts: `{listing} | {editing}`"
             )
         if self.tally.blanked:
             where = some(self.tally.blanked)
@@ -24265,7 +24304,8 @@ def with_their_commits(
         for lesson in lessons:
             sha, moment = blames.get(lesson.line, ("", 0))
             written = EPOCH + timedelta(seconds=moment % 10**10) if moment else None
-            others = sorted(changed.get(sha, set()) - own_paths)
+            beside = changed.get(sha, set()) - own_paths
+            others = sorted(path for path in beside if not path.endswith((".md", ".mdc")))
             dated = lesson._replace(path=relative, date=lesson.date or written)
             results.append((dated, others if len(others) <= FEW_FILES else []))
     return results
@@ -24819,7 +24859,7 @@ def completions(kind: Kind, typed: str) -> list[str]:
     return [word for word in kind.words if word.startswith(typed)]
 
 
-def click_parameter(name: str, param: Param) -> click.Parameter:
+def click_parameter(name: str, param: Param) -> "click.Parameter":
     import click
 
     kind = param.kind
@@ -24841,7 +24881,7 @@ def click_parameter(name: str, param: Param) -> click.Parameter:
     return click.Option(flags, metavar=kind.metavar, multiple=param.many, nargs=count, **settings)
 
 
-def click_parameters(params: Mapping[str, Param]) -> list[click.Parameter]:
+def click_parameters(params: Mapping[str, Param]) -> "list[click.Parameter]":
     return [click_parameter(name, param) for name, param in params.items()]
 
 
@@ -24849,11 +24889,11 @@ def english_command(word: str) -> str:
     return english_for(word, "commands")[0]
 
 
-def click_command(name: str) -> click.Command:
+def click_command(name: str) -> "click.Command":
     import click
 
     class Verb(click.Command):
-        def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        def parse_args(self, ctx: "click.Context", args: list[str]) -> list[str]:
             options = options_of(name)
             marked = []
             for word in args:
@@ -24861,7 +24901,7 @@ def click_command(name: str) -> click.Command:
                 marked.append(NOT_AN_OPTION + word if is_dashed_text else word)
             return super().parse_args(ctx, marked)
 
-        def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        def format_epilog(self, ctx: "click.Context", formatter: "click.HelpFormatter") -> None:
             with formatter.section("Example"):
                 formatter.write("".join(f"  {example}\n" for example in examples))
 
@@ -24873,7 +24913,7 @@ def click_command(name: str) -> click.Command:
     return Verb(name.split()[-1], params=params, help=text)
 
 
-def click_group(path: str = "", in_json: bool = False) -> click.Group:
+def click_group(path: str = "", in_json: bool = False) -> "click.Group":
     """telar itself, or a family of its commands such as `aviso`."""
     import click
 
@@ -24892,10 +24932,10 @@ def click_group(path: str = "", in_json: bool = False) -> click.Group:
             context.exit()
 
     class Verbs(click.Group):
-        def list_commands(self, ctx: click.Context) -> list[str]:
+        def list_commands(self, ctx: "click.Context") -> list[str]:
             return list(group_of)
 
-        def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        def get_command(self, ctx: "click.Context", cmd_name: str) -> "click.Command | None":
             word = next_word(path, cmd_name)
             if word:
                 name = f"{path} {word}".strip()
@@ -24908,7 +24948,7 @@ def click_group(path: str = "", in_json: bool = False) -> click.Group:
                 message += f" Did you mean {' or '.join(guesses[:3])}?"
             raise click.UsageError(message, ctx)
 
-        def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        def format_commands(self, ctx: "click.Context", formatter: "click.HelpFormatter") -> None:
             words = distinct([*word_tables("help")["first"], *group_of])
             for group in GROUPS:
                 rows = [self._row(ctx, word) for word in words if group_of.get(word) == group]
@@ -24916,7 +24956,7 @@ def click_group(path: str = "", in_json: bool = False) -> click.Group:
                     with formatter.section("Commands" if path else group):
                         formatter.write_dl(rows)
 
-        def _row(self, ctx: click.Context, word: str) -> tuple[str, str]:
+        def _row(self, ctx: "click.Context", word: str) -> tuple[str, str]:
             spellings_of_it = ", ".join(distinct([word, english_command(word)]))
             built = self.get_command(ctx, word)
             assert built

@@ -89,6 +89,7 @@ class Harvest:
         self.left_out: list[tuple[Reason, str]] = []  # each with its place
 
     def _entries(self, path: str, text: str) -> list[Entry]:
+        text = re.sub(r"(?m)^@[\w./-]+$", "", text)  # an import, which would join the item above it
         document = parse_text(text, lambda warning: self.reading.warn(f"{path}: {warning}"))
         matter = Matter(document.matter)
         top = tree_of(document, ROLES)

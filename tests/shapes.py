@@ -1,7 +1,6 @@
 """Holds every result of the suite to its declared type. mypy cannot see the columns of a query or a view's template."""
 
 import functools
-import re
 import types
 import typing
 
@@ -20,13 +19,15 @@ def faults(value, kind, where):
         return []
     if origin in (typing.Union, types.UnionType, typing.NotRequired):
         return min((faults(value, each, where) for each in args), key=len)
+    if origin is telar.Outcome:
+        return faults(value, args[0], where)
     if origin is typing.Literal:
         return [] if value in args else [f"{where} is {value!r}"]
     if typing.is_typeddict(kind):
         if not isinstance(value, dict):
             return [f"{where} is {value!r}, not {kind}"]
         declared = hints(kind)
-        missing = [f"{where} lacks {key}" for key in required(kind) - value.keys()]
+        missing = [f"{where} lacks {key}" for key in kind.__required_keys__ - value.keys()]
         return missing + [
             each
             for key in declared.keys() & value.keys()
@@ -41,15 +42,9 @@ def faults(value, kind, where):
     return [fault for each in value for fault in faults(each, args[0], f"{where}[]")] if origin is list else []
 
 
-def required(kind):
-    """With annotations left as text, `__required_keys__` does not see a NotRequired."""
-    return {key for key in kind.__required_keys__ if typing.get_origin(hints(kind)[key]) is not typing.NotRequired}
-
-
 def checked(name, params, caller, execute=telar.execute):
     outcome = execute(name, params, caller)
     if outcome.result is not None:
-        returned = telar.COMMANDS[name].function.__annotations__["return"]
-        kind = eval(re.sub(r"Outcome\[(\w+)\]", r"\1", returned), vars(telar))
+        kind = hints(telar.COMMANDS[name].function)["return"]
         assert faults(outcome.result, kind, name) == []
     return outcome

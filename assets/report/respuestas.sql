@@ -7,6 +7,6 @@ SELECT h.* FROM (
     FROM {changes} STRAIGHT_JOIN enlace r FORCE INDEX (baja) ON r.baja = c.id WHERE c.orden = 'desbloquear'
     UNION
     SELECT r.nodo, c.fecha, {who}, c.orden, (SELECT LEFT(valor, 5000) FROM dato WHERE id = r.por)
-    FROM {changes} STRAIGHT_JOIN juicio r ON r.alta = c.id WHERE c.orden = 'resolver'
+    FROM {changes} STRAIGHT_JOIN juicio r ON r.alta = c.id WHERE c.orden = 'resolver' AND r.por IS NOT NULL
 ) h STRAIGHT_JOIN nodo n ON n.id = h.trabajo
 WHERE {kept};

@@ -2,7 +2,8 @@
 SELECT h.* FROM (
     SELECT c.trabajo, c.fecha, {who} AS quien, 'retiro' AS clase,
         CONCAT('#', r.leccion, ' "', LEFT(r.valor, 180), '"', COALESCE(CONCAT(', because: ', LEFT(c.motivo, 1000)), '')) AS texto
-    FROM {changes} STRAIGHT_JOIN dato r FORCE INDEX (baja) ON r.baja = c.id WHERE r.leccion IS NOT NULL
+    FROM {changes} STRAIGHT_JOIN dato r FORCE INDEX (baja) ON r.baja = c.id
+    WHERE r.leccion IS NOT NULL AND NOT EXISTS (SELECT 1 FROM dato back WHERE back.leccion = r.leccion AND back.alta > c.id)
     UNION
     SELECT c.trabajo, c.fecha, {who}, 'reemplazo',
         CONCAT('#', r.leccion, ' "', LEFT(r.valor, 180), '", by #', j.por, ' "', LEFT(o.valor, 1000), '"')

@@ -1,6 +1,7 @@
 """Seeded, made-up work for the benchmark. Run as a program, it fills the telar in TELAR_URL."""
 
 import itertools
+import os
 import random
 import sys
 from datetime import datetime, timedelta
@@ -60,7 +61,7 @@ def items(count):
 
 
 def fill(tx, count, checkout):
-    reading = telar.Reading(telar.InputFile("made-up jobs"), tx.now)
+    reading = telar.Reading(telar.InputFile(os.devnull), tx.now)
     reading.checkout = checkout
     reading.source = "beads"
     importer = telar.Importer(tx, reading)

@@ -222,3 +222,30 @@ def test_a_superseded_decision_is_marked_and_the_current_one_comes_in_its_place(
         text = boss.text(line)
         assert "A plain table" in text and "superseded by L" in text.partition("RabbitMQ")[0].splitlines()[-1], line
     assert boss.text("contexto next").index("A plain table") < boss.text("contexto next").index("RabbitMQ")
+
+
+@pytest.mark.parametrize(
+    ("second", "kind"),
+    [
+        ("Never use shopctl migrate --online, it corrupts the table", "opuesta"),
+        ("Run shopctl migrate with --online or the table will lock", "parecida"),
+    ],
+)
+def test_a_lesson_in_other_words_is_still_compared(boss, second, kind):
+    boss("reservar --nuevo Work")
+    boss("leccion 'Use shopctl migrate FILE --online, or the table locks'")
+    assert [each["clase"] for each in boss("leccion", second)["reparos"]] == [kind]
+
+
+def test_the_report_marks_what_no_longer_holds_and_counts_a_lesson_once(boss):
+    boss("reservar --nuevo Work")
+    old = boss("log decision 'Free text'")["id"]
+    new = boss(f"log decision E.164 --reemplaza L{old}")["id"]
+    for text in ("Mind the cache", "mind the cache!", "Mind the disk"):
+        number = boss("leccion", text)["id"]
+    boss("retractar", number, "--motivo", "Wrong")
+    boss("retractar", number, "--motivo", "Right", "--deshacer")
+    report = boss("informe")
+    assert {each["texto"] for each in report["decisiones"]} == {"E.164", f"(superseded by L{new}) Free text"}
+    assert [each["texto"] for each in report["lecciones"]].count("Mind the cache") == 1
+    assert report["retiradas"] == []

@@ -345,3 +345,27 @@ def test_a_conversation_is_not_stopped_by_what_it_wrote_until_it_loses_its_conte
     assert bash(agent, "shopctl migrate x").code == 0
     hook(agent, "SessionStart", source="compact")
     assert MIGRATE in bash(agent, "shopctl migrate x").err
+
+
+@pytest.mark.parametrize(
+    ("lesson", "stopped", "passes"),
+    [
+        ("Use `npm ci`, not `npm install`, in CI", "npm install", "npm ci"),
+        ("Never run docker system prune on the runner", "docker system prune -a", "docker system df"),
+    ],
+)
+def test_a_like_command_that_is_harmless_passes(agent, one, lesson, stopped, passes):
+    teach(one, lesson)
+    assert bash(agent, passes).code == 0 and lesson in bash(agent, stopped).err
+
+
+def test_a_lesson_that_names_its_file_is_not_about_the_others_of_its_job(agent, one, tmp_path):
+    shop = Checkout.new(tmp_path / "shop")
+    one = one.at(shop.path)
+    one("reservar --nuevo Tax")
+    shop.commit("Tax", "tax.py", "customer.py", "fra1.toml")
+    lessons = ["`tax.py` caches the rates", "A new key also goes in fra1.toml"]
+    one("cerrar --resultado done --leccion", lessons[0], "--leccion", lessons[1])
+    stopped = edit(agent, shop.path / "customer.py").err
+    assert [lesson in stopped for lesson in lessons] == [False, True]
+    assert one("listar leccion")["lecciones"][1]["vuelve_con"] == ["editing tax.py"]

@@ -91,3 +91,15 @@ def test_only_a_checkouts_top_is_its_history_and_that_names_what_else_it_has(her
     assert "not the top of a checkout" in here.fails(2, "importar src")
     report = here.text("importar .")
     assert "`telar importar tasks/lessons.md --tipo leccion`" in report and "`telar importar docs/adr`" in report
+
+
+def test_a_files_introduction_its_imports_and_the_notes_committed_with_it_are_no_part_of_a_lesson(boss, tmp_path):
+    shop = Checkout.new(tmp_path / "notes")
+    text = "# Lessons\n\nThings that bit us. Add new ones at the top.\n\n## Money\n- Keep prices in cents\n@AGENTS.md\n"
+    shop.write("LESSONS.md", text=text)
+    shop.write("docs/adr/0001.md")
+    shop.commit("Notes")
+    here = boss.at(shop.path)
+    here("importar LESSONS.md --tipo leccion")
+    [lesson] = here("listar leccion")["lecciones"]
+    assert lesson["texto"].endswith("cents") and lesson["inferidos"] == [] and here("dudas")["total"] == 0
