@@ -42,7 +42,9 @@ def usual_job(agent):
     def hook(name, **more):
         event = {"session_id": "x", "cwd": str(agent.folder), "hook_event_name": name, **more}
         run = agent.run("gancho --cliente claude", stdin=json.dumps(event))
-        told = json.loads(run.out)["hookSpecificOutput"].get("additionalContext", "") if run.out else ""
+        told = run.out
+        if told.startswith("{"):
+            told = json.loads(told)["hookSpecificOutput"].get("additionalContext", "")
         return told + run.err, run.code != 0
 
     def typed(line):

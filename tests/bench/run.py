@@ -145,7 +145,7 @@ class Bench:
         for turn in range(ROUNDS):
             for (name, page), (size, board) in itertools.product(PAGES.items(), boards.items()):
                 start = time.perf_counter()
-                assert board.request(page).status == 200
+                assert (reply := board.request(page)).status == 200, reply
                 times[f"page: {name}", size].append(1000 * (time.perf_counter() - start))
             for name, line in day(f"turn-{turn}").items():
                 if name == "cerrar":
