@@ -211,7 +211,7 @@ def test_importing_a_checkout_makes_its_past_part_of_the_first_briefing(repo, bo
         == names(boss("porque", sha)["trabajos"])
         == [f"commit-{sha[:7]}"]
     )
-    assert "no git checkout" in boss.fails(2, "importar .")
+    assert "not the top of a checkout" in boss.fails(2, "importar .")
 
 
 @pytest.mark.parametrize("merged", [False, True])
