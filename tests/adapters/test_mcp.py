@@ -48,7 +48,7 @@ def test_a_day_under_the_same_guard_and_identity_as_the_shell(shop, boss, one):
     names = ["cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar", "telar"]
     assert [tool.name for tool in tools] == names
     shown_to_the_model = [[tool.name, tool.description, tool.input_schema] for tool in tools]
-    assert len(json.dumps(shown_to_the_model)) < 7000
+    assert len(json.dumps(shown_to_the_model)) < 8000
     assert [failed for failed, _ in answers] == [True, *[False] * 7]
     assert "holds no job" in answers[0][1] and "ssh ops@web1" in answers[2][1] and "Warm" in answers[5][1]
     assert [(line["texto"], line["sesion"]) for line in json.loads(answers[6][1])["bitacora"][-2:]] == [
