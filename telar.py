@@ -1661,6 +1661,7 @@ class Checkout(NamedTuple):
     main: str  # the checkout that a worktree belongs to; else its own folder
     # What its repository is known by, the surest first: its first commit, its remote, its folder.
     identifiers: tuple[str, ...]
+    is_merging: bool  # a merge was begun in it, and is not finished
 
     @property
     def address(self) -> str:
@@ -1682,6 +1683,7 @@ class Commit(NamedTuple):
     author: str
     message: str
     files: list[str]
+    parent: str | None
 
 
 # https://user:token@host:443/team/shop.git
@@ -1747,17 +1749,24 @@ def folders_of_repositories() -> dict[str, str]:
 
 def read_checkout(top: str) -> Checkout | None:
     of_repository = ("--show-toplevel", "--git-common-dir", "--is-shallow-repository")
+    of_merge = ("--git-path", "MERGE_HEAD")
     of_head = ("HEAD", "--abbrev-ref", "HEAD")  # which fail before the first commit
-    answers = git(top, "rev-parse", *of_repository, *of_head, partly=True) or ""
+    answers = git(top, "rev-parse", *of_repository, *of_merge, *of_head, partly=True) or ""
     try:
-        folder, store, is_shallow, *rest = answers.splitlines()
+        folder, store, is_shallow, merge_head, *rest = answers.splitlines()
         head, branch = rest if len(rest) == 2 else (None, None)
         store = os.path.realpath(os.path.join(top, store))
         identifiers = _identifiers(top, store, has_root=is_shallow == "false" and bool(head))
     except (OSError, ValueError):
         return None
-    main_folder = store.removesuffix("/.git") if store.endswith("/.git") else folder
-    return Checkout(folder, None if branch == "HEAD" else branch, head, main_folder, identifiers)
+    return Checkout(
+        folder=folder,
+        branch=None if branch == "HEAD" else branch,
+        head=head,
+        main=store.removesuffix("/.git") if store.endswith("/.git") else folder,
+        identifiers=identifiers,
+        is_merging=os.path.exists(os.path.join(top, merge_head)),
+    )
 
 
 def _without_filters(folder: str, *words: str) -> str | None:
@@ -1813,7 +1822,7 @@ def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] |
         files = [path.lstrip("\n") for path in paths if path.strip()]
         if not parents and _has_parent(folder, sha):
             files = []
-        commits.append(Commit(sha, int(made), author, message, files))
+        commits.append(Commit(sha, int(made), author, message, files, first_of(parents)))
     return commits
 
 
@@ -11262,10 +11271,15 @@ class CodeCheck:
         return set(filter(self.checkout.has, listed_files(self.checkout)))
 
     def anchor(self, lesson: Lesson) -> Anchor:
-        may_have_files = lesson["ficheros"] or lesson["inferidos"] or paths_in(lesson["texto"])
-        files = files_meant(lesson, self._present) if may_have_files else []
-        samples = {path: line_sample(self.checkout, path) for path in files}
+        paths = set(filter(self.checkout.has, lesson["inferidos"]))
+        if lesson["ficheros"] or paths_in(lesson["texto"]):  # which may be folders, or endings
+            paths = self._present
+        samples = {path: line_sample(self.checkout, path) for path in files_meant(lesson, paths)}
         return {"rama": self.checkout.branch, "commit": self.checkout.head, "ficheros": samples}
+
+    @functools.cached_property
+    def _edited(self) -> set[str]:
+        return differing_files(self.folder, "HEAD") or set()
 
     def _shas(self, *which: str) -> set[str]:
         return set((git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split())
@@ -11311,13 +11325,13 @@ class CodeCheck:
             "--no-textconv",
         )
         only = ("--", f":(literal){path}")
-        log = git(self.folder, "log", *flags, f"{since}..HEAD", *only) if since else None
+        has_moved = since not in (None, self.checkout.head)
+        log = git(self.folder, "log", *flags, f"{since}..HEAD", *only) if has_moved else None
         changes = re.findall(r"\0(\w+) (\d+)\s+\d+\t([1-9]\d*)\t", log or "")
         if changes:
             sha, moment, _ = max(changes, key=lambda change: int(change[2]))
             return code_note("reescrito", path, None, sha, int(moment))
-        is_dirty = path in (differing_files(self.folder, "HEAD") or ())
-        return code_note("reescrito", path) if is_dirty else None
+        return code_note("reescrito", path) if path in self._edited else None
 
     def _note_on(self, path: str, sample: list[int], since: str | None) -> CodeNote | None:
         if self.checkout.has(path):
@@ -13399,16 +13413,24 @@ class Inspection:
             found += new
         return found
 
+    def _are_the_whole_way(self, commits: Sequence[Commit]) -> bool:
+        """Whether they lead, one on another, from where the lease began to where it is now."""
+        parents = [commit.parent for commit in commits]
+        shas = [commit.sha for commit in commits]
+        return self.began_here and [*parents, self.checkout.head] == [self.start, *shas]
+
     def _commits(self, shas: Iterable[str]) -> list[Commit]:
         """Those of these that can be reached now, and could not when the lease began."""
         made = distinct(shas)[-MOST_FILES:]
         if not made:
             return []
+        commits = read_commits(self.folder, "--ignore-missing", "--no-walk=unsorted", *made) or []
+        if self._are_the_whole_way(commits):
+            return commits
         lost = self._shas(*made, "--not", "HEAD", "--branches", "--tags", "--remotes")
         first = self.began["commit"]
         old = set(made) - set(self._shas(*made, f"^{first}")) if first else set()
-        kept = [sha for sha in made if sha not in lost and sha not in old]
-        commits = (read_commits(self.folder, "--no-walk=unsorted", *kept) or []) if kept else []
+        commits = [commit for commit in commits if commit.sha not in {*lost, *old}]
         if commits and self.start and self._shas("-n1", self.start, f"^{commits[-1].sha}"):
             return list(map(self._without_older_work, commits))
         return commits
@@ -13432,17 +13454,16 @@ class Inspection:
             self.doubtful.add(path)
         return now == ["gone"] or int(now[1]) >= self.began["desde"] * 10**9
 
-    def _files(self, states: Mapping[str, str]) -> list[str]:
-        """Of the uncommitted ones, with git's letters for each."""
+    def _files(self, states: Mapping[str, str], commits: Sequence[Commit]) -> list[str]:
+        """Of the uncommitted ones, with git's letters for each. `commits` are the lease's own."""
         tracked = [path for path, state in states.items() if state != "??"]
         others = set()
-        if tracked:
-            # In a merge that is not finished, those that the other side changed are its work.
+        if tracked and self.checkout.is_merging:  # those that the other side changed are its work
             others = differing_files(self.folder, "HEAD...MERGE_HEAD") or set()
             contested = {path for path in others & set(tracked) if states[path][1] != " "}
             self.doubtful |= contested
             others -= contested
-        if tracked and self.start and self.start != self.checkout.head:  # after a `reset --soft`
+        if tracked and self.start and not self._are_the_whole_way(commits):  # as by `reset --soft`
             differing = differing_files(self.folder, self.start)
             others |= set() if differing is None else set(tracked) - differing
         return [path for path in states if path not in others and self._has_changed(path)]
@@ -13455,11 +13476,11 @@ class Inspection:
     def work(self) -> Iterator[Work]:
         """Commits on a branch that the checkout has left are given apart."""
         states = uncommitted(self.checkout)
-        files = self._files(states or {})
+        commits = self._commits([*self._made_in_removed_worktrees(), *self._made_here()])
+        files = self._files(states or {}, commits)
         place = place_of(self.checkout, self.folder)
         place["pendientes"] = dict.fromkeys(files[:1], "")  # it only matters whether there are any
         place["incompleto"] = states is None
-        commits = self._commits([*self._made_in_removed_worktrees(), *self._made_here()])
         if commits and commits[-1].sha != self.checkout.head:
             last = commits[-1].sha
             ask = ("for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
