@@ -93,6 +93,9 @@ if TYPE_CHECKING:
     from pymysql.connections import Connection
     from pymysql.cursors import Cursor
 
+# Defining all that follows makes many objects and no garbage. The last lines end this pause.
+gc.disable()
+
 __version__ = "0.1.0"
 
 # All that an adapter may use. docs/adapters.md says what each is for.
@@ -1376,11 +1379,10 @@ class JsonObjects:
 @contextlib.contextmanager
 def replacing(path: str, mode: int = 0o600) -> Iterator[IO[bytes]]:
     """Write a file whole and durably, or leave the earlier one as it was."""
-    import tempfile
-
     path = os.path.realpath(path)
-    folder = os.path.dirname(path)
-    handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{os.path.basename(path)}.")
+    folder, name = os.path.split(path)
+    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
+    handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
         with open(handle, "wb") as stream:
             os.fchmod(handle, mode)
@@ -1436,6 +1438,12 @@ def word_tables(name: str) -> Row:
     import tomllib
 
     return tomllib.loads(packaged_text("assets", f"{name}.toml"))
+
+
+@functools.cache
+def listed_words(name: str) -> list[str]:
+    """Those of assets/words/NAME.txt, in order. A line that starts with # says what they are."""
+    return re.sub(r"(?m)^#.*", "", packaged_text("assets", "words", f"{name}.txt")).split()
 
 
 def meaning(word: str, meanings: Mapping[str, Sequence[str]]) -> str | None:
@@ -3849,7 +3857,7 @@ def session_settings(connection: "Connection[Cursor]", idle: int) -> str:
     return f"""SET sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00',
         autocommit = 0, completion_type = 'NO_CHAIN', foreign_key_checks = 1, unique_checks = 1,
         sql_select_limit = 18446744073709551615, sql_safe_updates = 0, sql_big_selects = 1,
-        sql_auto_is_null = 0, max_sort_length = 1024,
+        sql_auto_is_null = 0, max_sort_length = 1024, group_concat_max_len = {64 * MIB},
         lock_wait_timeout = {LOCK_WAIT}, innodb_lock_wait_timeout = {LOCK_WAIT},
         wait_timeout = {idle}, net_write_timeout = {idle}, {own}"""
 
@@ -6658,9 +6666,9 @@ def governing() -> str:
 @once
 def rule_versions(tx: Tx, job: int) -> dict[str, int]:
     """The version of each of a job's rules, as a lease keeps those that it has read."""
-    ask = f"""{governing()} SELECT n.id, n.version FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla
-        WHERE n.estado = 'vigente'"""
-    return {str(rule): version for rule, version in tx.tuples(ask, [job])}
+    ask = f"""{governing()} SELECT JSON_OBJECTAGG(n.id, n.version)
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"""
+    return dict(json.loads(tx.value(ask, [job]) or "{}"))
 
 
 @once
@@ -9604,8 +9612,7 @@ def task_roots() -> frozenset[str]:
 
 @functools.cache
 def word_list(name: str) -> frozenset[str]:
-    """One of those in assets/recall.toml."""
-    return frozenset(word_tables("recall")[name].split())
+    return frozenset(listed_words(name))
 
 
 @functools.cache
@@ -9790,7 +9797,6 @@ class Ranking:
     """How well the jobs, or the lessons, fit a query. It reads nothing."""
 
     def __init__(self, query: Query, bearers: Mapping[str, Bearers], ageing: float) -> None:
-        import heapq
         import math
 
         self.query = query
@@ -9802,14 +9808,23 @@ class Ranking:
         self.scores: defaultdict[int, float] = defaultdict(float)
         for wanted, weight in query.weights.items():
             self.rarity[wanted] = math.log((self.total + 10) / (bearers[wanted].total or 1))
+            worth = weight * self.rarity[wanted]
             for record in self.having[wanted]:
-                self.scores[record] += weight * self.rarity[wanted]
+                self.scores[record] += worth
         # A score that speaks for itself, even under a vague title.
         self.high_score = 2.5 * math.log(self.total + 10)
-        self.best = heapq.nlargest(100, self.scores, key=lambda record: (self.fit(record), record))
-        self.strongest = heapq.nlargest(  # whatever their age
-            20, self.scores, key=lambda record: (self.scores[record], record)
-        )
+        by_score = sorted(sorted(self.scores), key=self.scores.__getitem__)[::-1]
+        self.strongest = by_score[:20]  # whatever their age
+        self.best = self._fittest(by_score, 100)
+
+    def _fittest(self, by_score: Iterable[int], count: int) -> list[int]:
+        """Age only lowers a score, so none that scores under the last of these need be weighed."""
+        fits: list[tuple[float, int]] = []
+        for record in by_score:
+            if len(fits) >= count and (self.scores[record], record) < fits[-count]:
+                break
+            bisect.insort(fits, (self.fit(record), record))
+        return [record for _, record in reversed(fits[-count:])]
 
     def freshness(self, record: int) -> float:
         """1 for the newest, and less the more have come since."""
@@ -9884,7 +9899,6 @@ class Ranking:
 class BucketEnd(NamedTuple):
     """The newest entries of one row of the index, and how many bytes the whole row has."""
 
-    clase: int
     cubo: int
     bloque: int
     size: int
@@ -9894,46 +9908,47 @@ class BucketEnd(NamedTuple):
 def bearers_of(hashed: int, newest_first: Iterable[BucketEnd]) -> Bearers:
     """From the rows of a term's bucket. What is not read is counted by its size."""
     low = hashed & -RECALL_BLOCK
+    high = low + RECALL_BLOCK
     total = 0
     records: set[int] = set()
     for row in newest_first:
         if len(records) >= POSTINGS_READ:
             total += row.size // ENTRY_BYTES
             continue
-        own = [entry for entry in entries_of(row.entries) if low <= entry < low + RECALL_BLOCK]
+        shift = row.bloque * RECALL_BLOCK - low  # from an entry to its record's id
+        own = [entry + shift for entry in entries_of(row.entries) if low <= entry < high]
         total += len(own) * row.size // len(row.entries)
-        records.update(row.bloque * RECALL_BLOCK + entry - low for entry in own)
+        records.update(own)
     return Bearers(total, records)
 
 
-class Rankings(NamedTuple):
-    jobs: Ranking
-    lessons: Ranking
-    general: list[int]  # the newest of the lessons for every job of those repositories
-
-
-def rankings(tx: Tx, query: Query, repos: Collection[str] = ()) -> Rankings:
-    """All from one read of the index."""
-
-    def bearers(kind: str) -> dict[str, Bearers]:
-        return {
-            wanted: bearers_of(hashed, by_bucket[INDEXED.index(kind), hashed % RECALL_BUCKETS])
-            for wanted, hashed in hashes.items()
-        }
-
-    teams = [TEAM + repo for repo in ("", *repos)]
-    hashes = {wanted: stem_term(wanted) for wanted in (*query.weights, ANY, *teams)}
+def read_bearers(tx: Tx, kind: str, terms: Iterable[str]) -> dict[str, Bearers]:
+    """Of each of these terms, and of ANY, in one class of the index."""
+    hashes = {wanted: stem_term(wanted) for wanted in (*terms, ANY)}
     buckets = {hashed % RECALL_BUCKETS for hashed in hashes.values()}
-    ask = """SELECT clase, cubo, bloque, LENGTH(claves) AS size, RIGHT(claves, %s) AS entries
-        FROM indice WHERE cubo IN %s AND clase IN %s"""
-    rows = tx.select(BucketEnd, ask, ENTRY_BYTES * POSTINGS_READ, buckets, RECALL_CLASSES)
-    by_bucket = grouped(sorted(rows, reverse=True), lambda row: (row.clase, row.cubo))
-    lessons = bearers("leccion")
-    return Rankings(
-        jobs=Ranking(query, bearers("legado"), AGE_WEIGHT),
-        lessons=Ranking(query, lessons, ageing=0),
-        general=sorted(set().union(*(lessons[team].newest for team in teams))),
-    )
+    ask = """SELECT cubo, bloque, LENGTH(claves) AS size, RIGHT(claves, %s) AS entries
+        FROM indice WHERE cubo IN %s AND clase = %s"""
+    rows = tx.select(BucketEnd, ask, ENTRY_BYTES * POSTINGS_READ, buckets, INDEXED.index(kind))
+    by_bucket = grouped(sorted(rows, reverse=True), lambda row: row.cubo)
+    return {
+        wanted: bearers_of(hashed, by_bucket[hashed % RECALL_BUCKETS])
+        for wanted, hashed in hashes.items()
+    }
+
+
+def rank_jobs(tx: Tx, query: Query) -> Ranking:
+    return Ranking(query, read_bearers(tx, "legado", query.weights), AGE_WEIGHT)
+
+
+def rank_lessons(tx: Tx, query: Query) -> Ranking:
+    return Ranking(query, read_bearers(tx, "leccion", query.weights), ageing=0)
+
+
+def general_lessons(tx: Tx, repos: Iterable[str]) -> set[int]:
+    """The newest of those that are for every job of these repositories, or for everyone's."""
+    teams = [TEAM + repo for repo in ("", *repos)]
+    bearers = read_bearers(tx, "leccion", teams)
+    return set().union(*(bearers[team].newest for team in teams))
 
 
 # --- Recall: what a text names ---
@@ -11054,7 +11069,7 @@ def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
     terms: set[int] = set()
     for path in paths:
         terms.update(stem_term(path_term(way)) for way in [*ways_to_name(path), f"/{path}"])
-    ask = """SELECT clase, cubo, bloque, LENGTH(claves) AS size, claves AS entries
+    ask = """SELECT cubo, bloque, LENGTH(claves) AS size, claves AS entries
         FROM indice WHERE cubo IN %s AND clase = %s"""
     buckets = {hashed % RECALL_BUCKETS for hashed in terms}
     numbers: set[int] = set()
@@ -11464,7 +11479,7 @@ class Advice(NamedTuple):
 
 
 def advice_in(text: str) -> list[Advice]:
-    opposites = word_tables("recall")["opposites"].split()
+    opposites = listed_words("opposites")
     turned = dict(zip(opposites[1::2], opposites[::2], strict=True))
     before_a_reason = ",? (?:because|since|so|porque) |, (?:or|it|which|they) "
     clauses = re.split(rf"[.!?;:](?:\s|$)|\n|{before_a_reason}", text[:1000])
@@ -11556,7 +11571,7 @@ class Pairing:
         texts = tx.column("SELECT valor FROM dato WHERE id IN %s", lessons) if lessons else []
         likely = set(lessons)
         for text in [*texts, *(rule.text for rule in self.new_rules)]:
-            likely.update(rankings(tx, Query(text, text, ())).lessons.best[:30])
+            likely.update(rank_lessons(tx, Query(text, text, ())).best[:30])
         return tx.select(Saying, SAYINGS.format("r.leccion IN %s"), likely) if likely else []
 
     def _nearest(self, saying: Saying) -> list[Saying]:
@@ -11992,19 +12007,20 @@ def list_lessons(
     tx: Tx, repo: str | None, since: datetime | None, state: str, limit: int
 ) -> LessonListing:
     """Newest first. With a repository, its own and everyone's."""
-    rows = "dato d" if state == "retirado" else "dato r"
-    own = rows[-1]
-    where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state]}"
+    own = "d" if state == "retirado" else "r"
+    source = f"FROM dato {own} WHERE {own}.leccion IS NOT NULL AND {LESSON_STATES[state]}"
     if since:
-        where += f" AND {own}.alta > {change_before(tx, since)}"
-    ask = f"""SELECT {own}.leccion, MAX({own}.repo IN ('', %s)) FROM {rows} WHERE {where}
-        GROUP BY {own}.leccion ORDER BY 1 DESC"""
-    found = tx.tuples(ask, repo or "")
-    numbers = [number for number, is_at_home in found if is_at_home or not repo]
+        source += f" AND {own}.alta > {change_before(tx, since)}"
+    is_at_home = f"(%(repo)s = '' OR {own}.repo IN ('', %(repo)s))"
+    newest = f"SELECT DISTINCT leccion {source} AND {is_at_home} ORDER BY 1 DESC{at_most(limit)}"
+    numbers = tx.column(newest, repo=repo or "")
+    counting = f"""SELECT COUNT(DISTINCT leccion), COUNT(DISTINCT IF({is_at_home}, leccion, NULL))
+        {source}"""
+    [(everywhere, at_home)] = tx.tuples(counting, repo=repo or "")
     return {
-        "lecciones": as_listed(tx, load_lessons(tx, up_to(limit, numbers)).values()),
-        "total": len(numbers),
-        "otros_repositorios": len(found) - len(numbers),
+        "lecciones": as_listed(tx, load_lessons(tx, numbers).values()),
+        "total": at_home,
+        "otros_repositorios": everywhere - at_home,
     }
 
 
@@ -16489,17 +16505,19 @@ class LessonChoice:
         tx: Tx,
         near_nodes: Mapping[int, Why],
         jobs: Mapping[int, Why],
-        ranked: Rankings,
+        ranking: Ranking,
         at_home: Reach,
     ) -> None:
         """Lessons on `near_nodes` are linked, and those from `jobs` are as sure as their job."""
         self.near_nodes = near_nodes
         self.jobs = jobs
-        self.ranking = ranked.lessons
+        self.ranking = ranking
         self.at_home = at_home
+        general = general_lessons(tx, at_home.repos)
         # Withdrawn ones count too, so a long list may still be of few lessons.
-        self.knows_general = len(ranked.general) <= 200
-        general = set(ranked.general) if self.knows_general else set()
+        self.knows_general = len(general) <= 200
+        if not self.knows_general:
+            general.clear()
         self.linked: list[Candidate] = []
         self.guessed: list[Candidate] = []
         self.general: list[Candidate] = []
@@ -16609,13 +16627,13 @@ class Background(NamedTuple):
 def _background(
     tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int], repos: list[str]
 ) -> Background:
-    ranked = rankings(tx, query, repos)
-    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, ranked.jobs, repos)
+    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, rank_jobs(tx, query), repos)
     with_this_one = jobs | {scope.job: Why("enlace", "this one")}
     shared = {known.resource for known in repositories(tx).values()}
     followed = [node.id for node in cited if node.tipo != "trabajo" and node.id not in shared]
     at_home = Reach(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
-    choice = LessonChoice(tx, _near_nodes(tx, scope, cited, people), with_this_one, ranked, at_home)
+    near_nodes = _near_nodes(tx, scope, cited, people)
+    choice = LessonChoice(tx, near_nodes, with_this_one, rank_lessons(tx, query), at_home)
     chosen, has_more_lessons = choice.chosen()
     lines, has_more_lines = _job_entries(tx, jobs, scope.nodes | load(tx, jobs))
     entries = [*_lesson_entries(tx, chosen, choice.foreign), *lines]
@@ -18591,7 +18609,12 @@ def list_nodes(
 
 
 def imports_after(tx: Tx, change: int) -> list[Import]:
-    ask = """SELECT id, fecha, sesion, (SELECT COUNT(*) FROM nodo WHERE alta = c.id) AS nodos
+    """The nodes of one change have consecutive ids, so there is no need to count them."""
+    made = (
+        "SELECT id FROM nodo FORCE INDEX (alta) WHERE alta = c.id ORDER BY alta {0}, id {0} LIMIT 1"
+    )
+    count = f"COALESCE(({made.format('DESC')}) - ({made.format('ASC')}) + 1, 0)"
+    ask = f"""SELECT id, fecha, sesion, {count} AS nodos
         FROM cambio c WHERE id > %s AND orden = 'importar' ORDER BY id"""
     return tx.rows(ask, change)
 
@@ -25239,6 +25262,9 @@ def run() -> None:
     gc.freeze()
     sys.exit(code)
 
+
+gc.freeze()  # so that no collection looks at what this file has defined
+gc.enable()
 
 if __name__ == "__main__":
     sys.modules["telar"] = sys.modules[__name__]  # so that an adapter imports this very copy
