@@ -12060,7 +12060,9 @@ def retraction_lines(result: Judgement) -> Iterator[str]:
     elif "restaurada" in result:
         yield f"#{result['id']} stands again."
     else:
-        yield f"Withdrew #{result['id']} from {result['nodo'].nombre}."
+        node = result["nodo"]  # a job only carries a lesson, which is about its repository
+        source = "" if node.tipo == "trabajo" else f" from {node.nombre}"
+        yield f"Withdrew #{result['id']}{source}."
     for value in result["valores"][-10:]:
         yield f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
 
@@ -12248,7 +12250,7 @@ def cmd_confirmar(
     return done[0] if len(n) == 1 else Judgements(datos=done)
 
 
-@command("resolver", RECORD, PERSON, says("#{id} stands for {nodo.nombre}: {valor}"))
+@command("resolver", RECORD, PERSON, says("#{id} stands: {valor}"))
 def cmd_resolver(
     tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", REASON)
 ) -> Judgement:
@@ -21250,7 +21252,10 @@ def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         everything = kept, len(kept) + hits["hay_mas"]
     else:
         everything = listed_ones("vigente")
-    pending = dict.fromkeys(_pending_lessons(tx))
+    everywhere = list(_pending_lessons(tx))
+    withdrawn = lately_withdrawn(tx, week_ago, limit)
+    wanted = lessons_at_home(tx, [*withdrawn, *(each.id for each in everywhere)], repo)
+    pending = dict.fromkeys(each for each in everywhere if each.id in wanted)
     matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
     doubted = as_listed(tx, (lesson for matter in matters for lesson in matter["lecciones"]))
     with_use = {lesson["id"]: lesson for lesson in doubted}
@@ -21258,16 +21263,24 @@ def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
     return {
         "in_doubt": (matters, len(pending)),
-        "keys": [each.key for each in pending],
+        "keys": [each.key for each in everywhere],
         "new": listed_ones("vigente", week_ago),
         "all": everything,
-        "withdrawn": (
-            as_listed(tx, load_lessons(tx, lately_withdrawn(tx, week_ago, limit)).values())
+        "withdrawn": as_listed(
+            tx, load_lessons(tx, filter(wanted.__contains__, withdrawn)).values()
         ),
         "failures": all_recurring(tx, repo or None),
         "repositories": {key: known.name for key, known in repositories(tx).items()},
         "limit": limit,
     }
+
+
+def lessons_at_home(tx: Tx, numbers: Collection[int], repo: str | None) -> set[int]:
+    """Of these, that repository's and everyone's; or, with none, all."""
+    if not repo:
+        return set(numbers)
+    ask = "SELECT leccion FROM dato WHERE leccion IN %s AND repo IN ('', %s)"
+    return set(tx.column(ask, numbers, repo))
 
 
 def lately_withdrawn(tx: Tx, since: datetime, limit: int) -> list[int]:
@@ -22877,6 +22890,7 @@ class Item:
         self.started = False
         self.closed: datetime | None = None
         self.discarded = False
+        self.is_one_decision = False  # so what it says now supersedes what it said before
         self.withheld: str | None = None  # why its source does not offer it as work
         self.lines: list[ItemLine] = []
         self.claims: list[Claim] = []
@@ -23354,9 +23368,27 @@ class Updater:
             revision = revision.without_closing()
         if revision.names():
             self._apply(node, sides, revision)
+        if item.is_one_decision:
+            self._supersede_its_past(node, item)
         if item.updated:
             update_node(self.tx, [node.id], origen_fecha=item.updated)
         return revision
+
+    def _supersede_its_past(self, node: Node, item: Item) -> None:
+        """By its present decision; or, if it no longer has one, by its title, which says why."""
+        tx = self.tx
+        decided = first_of(line.text for line in item.lines if line.kind == "decision")
+        text = decided or item.title
+        ask = f"""SELECT r.texto, r.id, {SUCCESSOR} FROM linea r JOIN cambio c ON c.id = r.alta
+            WHERE r.nodo = %s AND r.tipo = 'decision' AND c.orden = 'importar'
+            HAVING reemplazada_por IS NULL"""
+        standing = {said: line for said, line, _ in tx.tuples(ask, node.id)}
+        current = standing.pop(text, None)
+        if standing and current is None:
+            current = tx.next_id("linea")
+            store_imported_line(tx, node.id, "decision", text, tx.now, self.reading.source)
+        for line in standing.values():
+            mark(tx, node.id, "reemplazada", line, by=current)
 
     def flush(self) -> None:
         tx = self.tx

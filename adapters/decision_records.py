@@ -180,6 +180,7 @@ def _job(reading: Reading, record: Record, state: str) -> Item:
     job.created = date_in(reading, record.field("date") or f"{record.status} {stem(record.path)}")
     job.closed = job.created or reading.now
     job.discarded = state in NEVER_IN_FORCE
+    job.is_one_decision = True
     job.tags.append("adr")
     job.say("encargo", record.section("context"))
     decision = record.section("decision")

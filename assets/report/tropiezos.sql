@@ -1,4 +1,4 @@
--- What went wrong. Of the runs of one measure that failed, the last.
+-- What went wrong. Of the runs of one measure that failed, the last. To wait for something outside is no setback.
 SELECT h.* FROM (
     SELECT l.nodo AS trabajo, l.fecha, l.sesion AS quien, 'verificar' AS clase, LEFT(l.texto, 5000) AS texto
     FROM (
@@ -9,6 +9,7 @@ SELECT h.* FROM (
     SELECT r.nodo, c.fecha, {who}, c.orden, LEFT(c.motivo, 5000)
     FROM {changes} STRAIGHT_JOIN reserva r ON r.baja = c.id
     WHERE c.orden IN ('soltar', 'gancho', 'bloquear') AND r.hasta > c.fecha
+        AND NOT EXISTS (SELECT 1 FROM marca WHERE nodo = r.nodo AND clase = 'espera' AND alta = c.id)
     UNION ALL
     SELECT r.nodo, r.hasta, r.sesion, 'caducada', NULL
     FROM reserva r LEFT JOIN cambio c ON c.id = r.baja

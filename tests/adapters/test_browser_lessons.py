@@ -122,3 +122,18 @@ def test_repeated_failures_are_kept_as_lessons_or_dismissed(page, boss):
     card(page, "shopctl").get_by_role("textbox").fill("Use bin/shop")
     press(card(page, "shopctl"), "Keep as a lesson", "Kept as a lesson")
     assert standing(boss)[0] == "Use bin/shop" and boss("fallo listar --todo")["fallos"] == []
+
+
+def test_one_repositorys_page_leaves_out_anothers_doubts(page, one, repo, tmp_path):
+    other = Checkout.new(tmp_path / "bakery")
+    one.at(other.path)("reservar --nuevo bake")
+    for text in (ALWAYS, NEVER):
+        one.at(other.path)("leccion", text)
+    one.at(repo.path)("leccion", "Tag before you build")
+    page.keyboard.press("l")
+    for name, doubts in {"bakery": 1, "shop": 0}.items():
+        page.get_by_label("Repository").select_option(label=name)
+        with page.expect_navigation():
+            page.get_by_role("button", name="Find").click()
+        expect(page.locator(".matter")).to_have_count(doubts)
+        expect(page.locator("main")).to_contain_text(NEVER if doubts else "Tag before you build")

@@ -184,3 +184,22 @@ def test_a_backlog_task_or_a_sheet_that_speaks_of_a_decision_is_no_record(boss, 
     (tmp_path / "jobs.csv").write_text(f'title,priority,description\nDoor,high,"\n{body}"\n')
     assert boss(f"importar {tmp_path}/tasks")["formato"] == "backlog"
     assert boss(f"importar {tmp_path}/jobs.csv")["formato"] == "csv"
+
+
+def test_an_update_supersedes_what_a_record_used_to_decide(boss, folder):
+    def in_force():
+        lines = [line for line in boss("ver adr-1")["bitacora"] if line["tipo"] == "decision"]
+        return [line["texto"] for line in lines if not line["reemplazada_por"]]
+
+    records = folder()
+    boss(f"importar {records}")
+    boss(f"importar {folder(old='Deprecated')} --actualizar --simular")
+    assert in_force() == ["Keep euros in `shop/prices.py`."]
+    boss(f"importar {folder(old='Deprecated')} --actualizar")
+    assert in_force() == ["Deprecated: Prices in euros"]
+    boss(f"importar {folder()} --actualizar")
+    assert in_force() == ["Keep euros in `shop/prices.py`."]
+    (records / "0001-euros.md").write_text(NYGARD.format(status="Accepted").replace("Keep euros", "Keep yen"))
+    boss(f"importar {records} --actualizar")
+    assert in_force() == ["Keep yen in `shop/prices.py`."]
+    assert boss("doctor")["ok"]

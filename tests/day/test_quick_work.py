@@ -50,6 +50,7 @@ def test_a_job_waits_for_something_outside_with_no_question(boss, one, by_script
     one.fails(2, "bloquear --motivo 'For what?'")
     one("bloquear --hasta 30m --motivo 'CI is running'")
     assert boss.queue() == [] and boss("bandeja")["asuntos"] == [] and boss("cola")["avisos"] == []
+    assert boss("informe")["tropiezos"] == []
     if by_script:
         boss("desbloquear ship --motivo 'CI passed'")
     else:
