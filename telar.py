@@ -80,7 +80,6 @@ from typing import (
     TypeVar,
     cast,
 )
-from urllib.parse import quote, unquote, unquote_to_bytes
 
 if TYPE_CHECKING:
     import hashlib
@@ -643,6 +642,7 @@ def words_of(text: str) -> list[str]:
     return words
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def stem(word: str) -> str:
     """One form for singular and plural, in Spanish and English."""
     if not word.isalpha():
@@ -1571,6 +1571,8 @@ def _url_host(text: str) -> tuple[str, int]:
 
 
 def _url_options(query: str) -> dict[str, str]:
+    from urllib.parse import unquote_to_bytes
+
     options = {}
     for pair in present(query.split("&")):
         name, _, escaped = pair.partition("=")
@@ -1588,6 +1590,8 @@ def _url_options(query: str) -> dict[str, str]:
 
 
 def _address(credentials: str, location: str) -> Address:
+    from urllib.parse import unquote, unquote_to_bytes
+
     found = re.fullmatch(r"([^/@?#]*)/([^/@?#\s]+)(?:\?(.*))?", location)
     if not found:
         raise ValueError("it needs a host and a database name")
@@ -2518,6 +2522,8 @@ class PrivateServer:
 
     @property
     def url(self) -> str:
+        from urllib.parse import quote
+
         return f"mysql://root@localhost/telar?socket={quote(os.fsencode(self.socket))}"
 
     def _command(self, settings: ServerProgram, data: str) -> list[str]:
@@ -4139,7 +4145,8 @@ class Tx:
         self.stored.add(table)
         if table in SEARCHED and (not is_automatic or TELLING in row["texto"]):
             self.index(table, number, row[screened[0]], row.get("tipo"))
-        if table in RECALLED_TABLES and row.get("tipo") not in ROUTINE_LINES:
+        is_of_a_lesson = table == "rastro" and row["dato"]
+        if table in RECALLED_TABLES and row.get("tipo") not in ROUTINE_LINES and not is_of_a_lesson:
             self.touched.add(row["nodo"])
         return number
 
@@ -5892,10 +5899,10 @@ def reach(
     the link. With `apart`, w.semilla tells from which of the given nodes each was reached.
     """
     selects = [f"SELECT {'id' if apart else '0'}, id FROM nodo WHERE id IN %s"]
-    for relations, is_back in ((out, False), (back, True)):
-        if relations:
-            step = hop("w.id", relations, is_back)
-            selects.append(f"SELECT w.semilla, there.raiz FROM w {step} WHERE {only}")
+    steps = [hop("w.id", out)] if out else []
+    # Thousands of links may come into a node. One relation at a time, the index finds just those.
+    steps += [hop("w.id", [relation], back=True) for relation in back]
+    selects += [f"SELECT w.semilla, there.raiz FROM w {step} WHERE {only}" for step in steps]
     return f"WITH RECURSIVE w (semilla, id) AS ({' UNION '.join(selects)}) "
 
 
@@ -6130,6 +6137,49 @@ def named(node: Node | Card) -> str:
 
 def job_lines(label: str, jobs: Iterable[Node]) -> list[str]:
     return [f"  {label}: {clip(named(job), 200)}" for job in jobs]
+
+
+class Scope:
+    """A job and what it works with: its parents, and the procedures and resources of them all."""
+
+    def __init__(self, tx: Tx, job: int) -> None:
+        self.job = job
+        edges = links(tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=reach(out=SCOPE))
+        self.nodes = load(tx, [job, *targets(edges)])
+        self.edges = grouped(edges, lambda edge: edge.origin)
+        # Nearest first, each with the node through which it was reached.
+        self.through: dict[int, int | None] = {job: None}
+        pending = [job]
+        for current in pending:
+            for node in self.linked(current, *SCOPE):
+                if node.id not in self.through:
+                    self.through[node.id] = current
+                    pending.append(node.id)
+
+    def linked(self, node: int, *relations: str) -> list[Node]:
+        """Those that a node has these links to."""
+        return [self.nodes[edge.target] for edge in self.edges[node] if edge.relation in relations]
+
+    def of(self, *types: NodeType) -> list[Node]:
+        return [self.nodes[node] for node in self.through if self.nodes[node].tipo in types]
+
+    def via(self, node: Node) -> str | None:
+        """The name of the node through which it is reached, unless that is the job itself."""
+        source = self.through[node.id]
+        return None if source is None or source == self.job else self.nodes[source].nombre
+
+    def direct(self) -> list[Node]:
+        """Its procedures and resources, without those that a resource merely rests on."""
+        found = []
+        for user in self.of("trabajo", "procedimiento"):
+            found += self.linked(user.id, "sigue", "usa")
+        return distinct_nodes(found)
+
+
+@once
+def scope_of(tx: Tx, job: int) -> Scope:
+    """For a command that changes none of its links."""
+    return Scope(tx, job)
 
 
 # --- History ---
@@ -9816,14 +9866,18 @@ class Ranking:
         by_score = sorted(sorted(self.scores), key=self.scores.__getitem__)[::-1]
         self.strongest = by_score[:20]  # whatever their age
         self.best = self._fittest(by_score, 100)
+        self.shared = functools.cache(self._shared)
+        self._title_worth = self._worth(query.of_title) or 1
 
     def _fittest(self, by_score: Iterable[int], count: int) -> list[int]:
-        """Age only lowers a score, so none that scores under the last of these need be weighed."""
+        """Of those that score the same, once one is too old to place, so are all after it."""
         fits: list[tuple[float, int]] = []
-        for record in by_score:
-            if len(fits) >= count and (self.scores[record], record) < fits[-count]:
-                break
-            bisect.insort(fits, (self.fit(record), record))
+        for _, newest_first in itertools.groupby(by_score, self.scores.__getitem__):
+            for record in newest_first:
+                fit = (self.fit(record), record)
+                if len(fits) >= count and fit < fits[-count]:
+                    break
+                bisect.insort(fits, fit)
         return [record for _, record in reversed(fits[-count:])]
 
     def freshness(self, record: int) -> float:
@@ -9842,7 +9896,7 @@ class Ranking:
             return self.fit(record)
         return 0
 
-    def shared(self, record: int) -> set[str]:
+    def _shared(self, record: int) -> set[str]:
         return {wanted for wanted, records in self.having.items() if record in records}
 
     def reason(self, record: int) -> str:
@@ -9873,7 +9927,7 @@ class Ranking:
 
     def _share_of_title(self, record: int) -> float:
         words = self.shared(record) & self.query.of_title
-        return self._worth(words) / (self._worth(self.query.of_title) or 1)
+        return self._worth(words) / self._title_worth
 
     def is_alike(self, record: int) -> bool:
         """A recent one needs less in common."""
@@ -9940,15 +9994,12 @@ def rank_jobs(tx: Tx, query: Query) -> Ranking:
     return Ranking(query, read_bearers(tx, "legado", query.weights), AGE_WEIGHT)
 
 
-def rank_lessons(tx: Tx, query: Query) -> Ranking:
-    return Ranking(query, read_bearers(tx, "leccion", query.weights), ageing=0)
-
-
-def general_lessons(tx: Tx, repos: Iterable[str]) -> set[int]:
-    """The newest of those that are for every job of these repositories, or for everyone's."""
-    teams = [TEAM + repo for repo in ("", *repos)]
-    bearers = read_bearers(tx, "leccion", teams)
-    return set().union(*(bearers[team].newest for team in teams))
+def rank_lessons(tx: Tx, query: Query, repos: Iterable[str] = ()) -> tuple[Ranking, set[int]]:
+    """Also the newest of those that are for every job of these repositories."""
+    teams = [TEAM + repo for repo in repos]
+    bearers = read_bearers(tx, "leccion", [*query.weights, *teams])
+    general = set[int]().union(*(bearers[team].newest for team in teams))
+    return Ranking(query, bearers, ageing=0), general
 
 
 # --- Recall: what a text names ---
@@ -10171,7 +10222,7 @@ def _pair_remarks(tx: Tx, numbers: Collection[int]) -> defaultdict[int, list[Rem
     which = """SELECT * FROM pareja WHERE leccion IN %s
         UNION SELECT * FROM pareja FORCE INDEX (por_otra) WHERE otra IN %s AND clase <> 'regla'"""
     remarks = defaultdict(list)
-    for pair in open_pairs(tx, which, numbers, numbers):
+    for pair in open_pairs(tx, which, numbers, numbers) if numbers else ():
         if pair.clase == "regla":
             remarks[pair.leccion].append(remark("regla", saying=pair.dice))
         elif pair.clase == "retirada":
@@ -10239,9 +10290,11 @@ def _lesson_records(
     ask = f"""SELECT t.id, d.leccion, t.clase, t.repo, t.valor, t.dudoso
             FROM dato d STRAIGHT_JOIN rastro t ON t.dato = d.id WHERE d.leccion IN %s
         UNION ALL SELECT id, ref, 'archivada', '', 'yes', 0 FROM {ARCHIVED_LESSON} AND ref IN %s
+        UNION SELECT 0, leccion, 'pareja', '', 'yes', 0 FROM pareja WHERE leccion IN %s
+        UNION SELECT 0, otra, 'pareja', '', 'yes', 0 FROM pareja WHERE otra IN %s
         ORDER BY id"""
     traces = defaultdict(list)
-    for _, number, *trace in tx.tuples(ask, numbers, numbers):
+    for _, number, *trace in tx.tuples(ask, numbers, numbers, numbers, numbers):
         traces[number].append(Trace(*trace))
     rows = grouped(facts, lambda fact: fact.number)
     found = {n: LessonRecords(rows[n], traces[n], tx.now) for n in numbers if n in rows}
@@ -10312,7 +10365,7 @@ def load_lessons(tx: Tx, numbers: Iterable[int]) -> dict[int, Lesson]:
     lessons = {}
     for part in chunks(distinct(numbers), 2000):
         found, facts = _lesson_records(tx, part)
-        remarks = _pair_remarks(tx, part)
+        remarks = _pair_remarks(tx, [number for number in found if found[number].values("pareja")])
         wanted: list[int | None] = []
         for fact in facts:
             wanted += [fact.nodo, fact.trabajo, *(ruling.trabajo for ruling in fact.juicios)]
@@ -10867,7 +10920,8 @@ def _possible_commands(lesson: str) -> Iterator[list[str]]:
                 break
         if not argv or argv[0].startswith("-") or argv[0].lower() in word_list("prose"):
             continue
-        is_known = argv[0].lower() in {*word_list("programs"), *FILE_TOOLS} or argv[0] == "make"
+        program = argv[0].lower()
+        is_known = program in word_list("programs") or program in FILE_TOOLS or argv[0] == "make"
         is_known |= argv[0] == "go" and not GO_COMMANDS.isdisjoint(argv[1:2])
         is_led = at > 0 and tokens[at - 1].lower() in ("run", "running", "-m") and argv[0].islower()
         if re.fullmatch(r"\w[\w/-]*\.(?!sh$)\w+", " ".join(argv)):  # only a file's name
@@ -11388,11 +11442,10 @@ def _checks_for(
     by_repo = grouped(lessons, lambda lesson: lesson["repo"])
     by_repo.pop("", None)
     own = around.checkout() if by_repo else None
-    others = folders_of_repositories() if by_repo and anywhere else {}
     for repo, its_lessons in by_repo.items():
         checkout = own if own and repo in map(digest, own.identifiers) else None
-        if not checkout and repo in others:
-            checkout = around.checkout(others[repo])
+        if not checkout and anywhere and (folder := folders_of_repositories().get(repo)):
+            checkout = around.checkout(folder)
         if checkout:
             yield CodeCheck(checkout, around.departures(checkout)), its_lessons
 
@@ -11571,7 +11624,8 @@ class Pairing:
         texts = tx.column("SELECT valor FROM dato WHERE id IN %s", lessons) if lessons else []
         likely = set(lessons)
         for text in [*texts, *(rule.text for rule in self.new_rules)]:
-            likely.update(rank_lessons(tx, Query(text, text, ())).best[:30])
+            ranking, _ = rank_lessons(tx, Query(text, text, ()))
+            likely.update(ranking.best[:30])
         return tx.select(Saying, SAYINGS.format("r.leccion IN %s"), likely) if likely else []
 
     def _nearest(self, saying: Saying) -> list[Saying]:
@@ -11751,7 +11805,10 @@ def learn(tx: Tx, draft: Draft) -> Stored:
 
 
 def as_learned(tx: Tx, stored: Sequence[Stored]) -> list[Learned]:
-    lessons = load_lessons(tx, (each.number for each in stored))
+    return with_outcomes(load_lessons(tx, (each.number for each in stored)), stored)
+
+
+def with_outcomes(lessons: Mapping[int, Lesson], stored: Sequence[Stored]) -> list[Learned]:
     return [
         {
             **lessons[each.number],
@@ -11919,10 +11976,8 @@ def learning_repo(tx: Tx, checkout: Checkout | None) -> str:
 
 def keepers_of(tx: Tx, job: int) -> list[int]:
     """A job's procedures, and the resources that it or they use; or, if there are none, itself."""
-    edges = links(tx, [job], ("sigue", "usa"), via=reach(out=("parte_de", "sigue")))
-    edges.sort(key=lambda edge: edge.relation)  # procedures first
-    nodes = load(tx, targets(edges))
-    return [node for node in distinct(targets(edges)) if nodes[node].estado != "retirado"] or [job]
+    in_use = [node for node in scope_of(tx, job).direct() if node.estado != "retirado"]
+    return ids_of(of_type("procedimiento", in_use) + of_type("recurso", in_use)) or [job]
 
 
 def drafts_of(
@@ -12008,14 +12063,15 @@ def list_lessons(
 ) -> LessonListing:
     """Newest first. With a repository, its own and everyone's."""
     own = "d" if state == "retirado" else "r"
-    source = f"FROM dato {own} WHERE {own}.leccion IS NOT NULL AND {LESSON_STATES[state]}"
+    where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state]}"
     if since:
-        source += f" AND {own}.alta > {change_before(tx, since)}"
+        where += f" AND {own}.alta > {change_before(tx, since)}"
     is_at_home = f"(%(repo)s = '' OR {own}.repo IN ('', %(repo)s))"
-    newest = f"SELECT DISTINCT leccion {source} AND {is_at_home} ORDER BY 1 DESC{at_most(limit)}"
+    newest = f"""SELECT DISTINCT leccion FROM dato {own} FORCE INDEX (por_leccion)
+        WHERE {where} AND {is_at_home} ORDER BY leccion DESC{at_most(limit)}"""
     numbers = tx.column(newest, repo=repo or "")
     counting = f"""SELECT COUNT(DISTINCT leccion), COUNT(DISTINCT IF({is_at_home}, leccion, NULL))
-        {source}"""
+        FROM dato {own} USE INDEX (alta) WHERE {where}"""
     [(everywhere, at_home)] = tx.tuples(counting, repo=repo or "")
     return {
         "lecciones": as_listed(tx, load_lessons(tx, numbers).values()),
@@ -16146,43 +16202,6 @@ class Why(NamedTuple):
         return {"via": self.route, "por": self.text, "supuesto": self.is_guess}
 
 
-class Scope:
-    """A job and what it works with: its parents, and the procedures and resources of them all."""
-
-    def __init__(self, tx: Tx, job: int) -> None:
-        self.job = job
-        edges = links(tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=reach(out=SCOPE))
-        self.nodes = load(tx, [job, *targets(edges)])
-        self.edges = grouped(edges, lambda edge: edge.origin)
-        # Nearest first, each with the node through which it was reached.
-        self.through: dict[int, int | None] = {job: None}
-        pending = [job]
-        for current in pending:
-            for node in self.linked(current, *SCOPE):
-                if node.id not in self.through:
-                    self.through[node.id] = current
-                    pending.append(node.id)
-
-    def linked(self, node: int, *relations: str) -> list[Node]:
-        """Those that a node has these links to."""
-        return [self.nodes[edge.target] for edge in self.edges[node] if edge.relation in relations]
-
-    def of(self, *types: NodeType) -> list[Node]:
-        return [self.nodes[node] for node in self.through if self.nodes[node].tipo in types]
-
-    def via(self, node: Node) -> str | None:
-        """The name of the node through which it is reached, unless that is the job itself."""
-        source = self.through[node.id]
-        return None if source is None or source == self.job else self.nodes[source].nombre
-
-    def direct(self) -> list[Node]:
-        """Its procedures and resources, without those that a resource merely rests on."""
-        found = []
-        for user in self.of("trabajo", "procedimiento"):
-            found += self.linked(user.id, "sigue", "usa")
-        return distinct_nodes(found)
-
-
 def _log_for_briefing(tx: Tx, scope: Scope) -> list[Line]:
     """What it and its parents ask, its outcomes, its latest steps, and why it was given back."""
     select = f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r"
@@ -16507,15 +16526,14 @@ class LessonChoice:
         tx: Tx,
         near_nodes: Mapping[int, Why],
         jobs: Mapping[int, Why],
-        ranking: Ranking,
+        query: Query,
         at_home: Reach,
     ) -> None:
         """Lessons on `near_nodes` are linked, and those from `jobs` are as sure as their job."""
         self.near_nodes = near_nodes
         self.jobs = jobs
-        self.ranking = ranking
+        self.ranking, general = rank_lessons(tx, query, ["", *at_home.repos])
         self.at_home = at_home
-        general = general_lessons(tx, at_home.repos)
         # Withdrawn ones count too, so a long list may still be of few lessons.
         self.knows_general = len(general) <= 200
         if not self.knows_general:
@@ -16635,7 +16653,7 @@ def _background(
     followed = [node.id for node in cited if node.tipo != "trabajo" and node.id not in shared]
     at_home = Reach(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
     near_nodes = _near_nodes(tx, scope, cited, people)
-    choice = LessonChoice(tx, near_nodes, with_this_one, rank_lessons(tx, query), at_home)
+    choice = LessonChoice(tx, near_nodes, with_this_one, query, at_home)
     chosen, has_more_lessons = choice.chosen()
     lines, has_more_lines = _job_entries(tx, jobs, scope.nodes | load(tx, jobs))
     entries = [*_lesson_entries(tx, chosen, choice.foreign), *lines]
@@ -17665,7 +17683,7 @@ class ClosingChecks:
 
     def __init__(self, tx: Tx, job: int, result: str | None, lessons: Sequence[str]) -> None:
         self.tx = tx
-        self.scope = Scope(tx, job)
+        self.scope = scope_of(tx, job)
         self.job = self.scope.nodes[job]
         self.result = result or ""
         ask = """SELECT DISTINCT tipo FROM linea l WHERE nodo = %(job)s
@@ -17829,10 +17847,10 @@ def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
     return distinct(tx.column(ask, jobs=jobs))
 
 
-def _tie_lessons_to_files(tx: Tx, job: int) -> None:
+def _tie_lessons_to_files(tx: Tx, job: int, lessons: Iterable[int]) -> None:
     """All that a job learned is also about the files that it changed, if they are few."""
     files = about_its_files(traces_of(tx, job))
-    for lesson in learned_in(tx, [job]) if files else ():
+    for lesson in lessons:
         store_traces(tx, job, files, lesson)
 
 
@@ -17849,7 +17867,8 @@ def is_first_empty_closing(tx: Tx) -> bool:
 
 def close_job(
     tx: Tx, checked: ClosingChecks, drafts: Sequence[Draft]
-) -> tuple[Closing, list[Stored]]:
+) -> tuple[Closing, list[Stored], list[int]]:
+    """Also returns how each draft was stored, and the numbers of all the job's lessons."""
     job = checked.job
     leaves_nothing = checked.written.isdisjoint({"decision", "leccion", "dato"})
     if leaves_nothing and job.id not in tx.column(QUICK_JOBS) and is_first_empty_closing(tx):
@@ -17859,9 +17878,19 @@ def close_job(
         )
     add_line(tx, job.id, "resultado", checked.result)
     stored = [learn(tx, draft) for draft in drafts]
-    if "leccion" in checked.written:
-        _tie_lessons_to_files(tx, job.id)
-    return _shut(tx, [job.id], f"{job.nombre} was closed", discarded=False), stored
+    learned = learned_in(tx, [job.id]) if "leccion" in checked.written else []
+    if learned:
+        _tie_lessons_to_files(tx, job.id, learned)
+    return _shut(tx, [job.id], f"{job.nombre} was closed", discarded=False), stored, learned
+
+
+def _kept_on(
+    tx: Tx, job: Node, stored: Sequence[Stored], drafts: Sequence[Draft]
+) -> Iterator[Kept]:
+    nodes = scope_of(tx, job.id).nodes | {job.id: job}
+    for lesson, draft in zip(stored, drafts, strict=True):
+        nodes |= load(tx, set(draft.nodes) - nodes.keys())  # those of a lesson that it replaces
+        yield from (Kept(id=lesson.number, nodo=nodes[node]) for node in draft.nodes)
 
 
 MOST_TO_REVIEW = 5
@@ -17870,20 +17899,18 @@ MOST_TO_REVIEW = 5
 class Aftermath(NamedTuple):
     """The lessons that a closing bears on."""
 
-    vouched: list[Lesson]  # those that the job wrote or confirmed
+    vouched: dict[int, Lesson]  # those that the job wrote or confirmed
     suspects: list[Lesson]  # those about a file that it changed
     stopped: Collection[int]  # those of these that stopped it
     changed: list[Trace]
 
 
-def aftermath_of(
-    tx: Tx, job: int, checkout: Checkout | None, confirmed: Iterable[int], loaded: Iterable[Lesson]
-) -> Aftermath:
-    """`loaded` are lessons that need not be read again."""
+def aftermath_of(tx: Tx, job: int, checkout: Checkout | None, own: Iterable[int]) -> Aftermath:
+    """`own` are the lessons that the job wrote or confirmed."""
+    vouched = load_lessons(tx, own)
     if checkout is None:
-        return Aftermath([], [], (), [])
+        return Aftermath(vouched, [], (), [])
     repo = repository(tx, checkout).key
-    own = [*learned_in(tx, [job]), *confirmed]
     changed = [trace for trace in traces_of(tx, job) if trace[:2] == ("fichero", repo)]
     deleted = [file for file in changed if not checkout.has(file.valor)]
     ask = """SELECT DISTINCT p.leccion FROM reserva r STRAIGHT_JOIN parada p ON p.reserva = r.id
@@ -17894,13 +17921,9 @@ def aftermath_of(
         STRAIGHT_JOIN juicio j ON j.alta = c.id STRAIGHT_JOIN dato d ON d.id = j.dato
         WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
     suspects = [*about_deleted[:50], *sorted(stopped)]
-    settled = {*own, *(tx.column(answered, job) if suspects else ())}
-    wanted = [*own, *(number for number in suspects if number not in settled)]
-    lessons = {lesson["id"]: lesson for lesson in loaded if lesson["id"] in own}
-    lessons |= load_lessons(tx, (number for number in wanted if number not in lessons))
-    vouched = [lesson for number, lesson in lessons.items() if number in own]
-    others = [lesson for number, lesson in lessons.items() if number not in own]
-    return Aftermath(vouched, others, stopped, changed)
+    settled = {*vouched, *(tx.column(answered, job) if suspects else ())}
+    others = load_lessons(tx, (number for number in suspects if number not in settled))
+    return Aftermath(vouched, list(others.values()), stopped, changed)
 
 
 def _why_in_doubt(lesson: Lesson, aftermath: Aftermath) -> str | None:
@@ -18130,40 +18153,36 @@ def cmd_cerrar(
         return ClosingChecks(tx, job_to_close(tx, trabajo), resultado, leccion).passed()
 
     def work(tx: Tx) -> tuple[Closed, Aftermath]:
-        def told(tx: Tx, closing: Closing) -> tuple[Closed, Aftermath]:
-            result: Closed = {
-                **closing,
-                "lecciones": kept,
-                "aprendidas": as_learned(tx, stored),
-                "confirmadas": confirmed,
-                "retractadas": withdrawn,
-                "por_revisar": [],
-            }
-            numbers = [each["id"] for each in confirmed]
-            job = closing["trabajo"].id
-            return result, aftermath_of(tx, job, checkout, numbers, result["aprendidas"])
-
         about = triggers(tx, cuando, fichero, is_lesson=bool(leccion))
         drafts = drafts_of(tx, leccion, checkout, about, reemplaza)
         confirmed = judge_each(tx, confirma, confirm_lesson, confirm)
         withdrawn = judge_each(tx, retracta, withdraw_lesson, retract)
-        closing, stored = close_job(tx, checks(tx), drafts)
-        nodes = load(tx, itertools.chain.from_iterable(draft.nodes for draft in drafts))
-        kept: list[Kept] = []
-        for each, draft in zip(stored, drafts, strict=True):
-            kept += [{"id": each.number, "nodo": nodes[node]} for node in draft.nodes]
-        return later(lambda tx: told(tx, closing))
+        closing, stored, learned = close_job(tx, checks(tx), drafts)
+        job = closing["trabajo"]
+
+        def told(tx: Tx) -> tuple[Closed, Aftermath]:
+            own = [lesson.number for lesson in stored] + learned
+            own += [judgement["id"] for judgement in confirmed]
+            aftermath = aftermath_of(tx, job.id, checkout, own)
+            result = Closed(
+                **closing,
+                lecciones=list(_kept_on(tx, job, stored, drafts)),
+                aprendidas=with_outcomes(aftermath.vouched, stored),
+                confirmadas=confirmed,
+                retractadas=withdrawn,
+                por_revisar=[],
+            )
+            return result, aftermath
+
+        return later(told)
 
     if confirma or retracta:
         call.reason = resultado
     checkout = call.around.checkout()
     result, aftermath = leaving(call, work, checks)
     numbers = {lesson["id"] for lesson in result["aprendidas"]}
-    settle_learned(
-        call,
-        result["aprendidas"],
-        [each for each in aftermath.vouched if each["id"] not in numbers],
-    )
+    others = [lesson for number, lesson in aftermath.vouched.items() if number not in numbers]
+    settle_learned(call, result["aprendidas"], others if checkout else ())
     result["por_revisar"] = put_in_doubt(call, result["trabajo"], aftermath)
     return result
 
@@ -25255,9 +25274,11 @@ def main(argv: Sequence[str]) -> int:
         return report_failure(hide_secrets(as_error(error), line.strays), [], line.json)
 
 
-# PyMySQL imports these, which is a third of a command's time. It needs them only for TLS, to send
-# a password without TLS, or to tell why it could not connect.
+# Other modules import these, which is a third of a command's time, and seldom use them. PyMySQL
+# needs its own only for TLS, to send a password without TLS, or to tell why it could not connect.
 POSTPONED = (
+    "ipaddress",  # by urllib.parse
+    "locale",  # by subprocess
     "ssl",
     "traceback",
     "cryptography.hazmat.primitives.serialization",

@@ -1,7 +1,6 @@
 """The benchmark: `make bench`, or this with the parts to run (commands, cost, peers, and the rest of PARTS)."""
 
 import contextlib
-import itertools
 import json
 import os
 import py_compile
@@ -137,26 +136,37 @@ class Bench:
         return self.filled[size]
 
     def commands(self):
-        """Every size, and the floor, take turns within each round, so that drift hits all alike."""
-        agents, times = {size: self.of_size(size) for size in SIZES}, defaultdict(list)
-        floor = [sys.executable, "-c", FLOOR, self.server.socket]
+        """A machine's speed drifts within seconds, so each time is divided by that of a floor run just before it."""
+
+        def floor():
+            floors.append(timed([sys.executable, "-c", FLOOR, self.server.socket], os.environ))
+
+        def note(name, size, elapsed):
+            times[name, size].append(elapsed)
+            ratios[name, size].append(elapsed / floors[-1])
+
+        floors, times, ratios = [], defaultdict(list), defaultdict(list)
+        agents = {size: self.of_size(size) for size in SIZES}
         servers = {size: self.stack.enter_context(McpServer(agent)) for size, agent in agents.items()}
         boards = {size: self.stack.enter_context(ServedBoard(agent, "--como ana")) for size, agent in agents.items()}
         for turn in range(ROUNDS):
-            for (name, page), (size, board) in itertools.product(PAGES.items(), boards.items()):
-                start = time.perf_counter()
-                assert (reply := board.request(page)).status == 200, reply
-                times[f"page: {name}", size].append(1000 * (time.perf_counter() - start))
+            for name, page in PAGES.items():
+                floor()
+                for size, board in boards.items():
+                    start = time.perf_counter()
+                    assert (reply := board.request(page)).status == 200, reply
+                    note(f"page: {name}", size, 1000 * (time.perf_counter() - start))
             for name, line in day(f"turn-{turn}").items():
                 if name == "cerrar":
                     self.checkout.commit("Work", f"src/0/file{20 * turn}.py")
                     self.checkout.write("README.md")
-                times["floor"].append(timed(floor, os.environ))
                 for size, agent in agents.items():
-                    times[name, size].append(timed([PROGRAM, *shlex.split(line)], agent.env, name=name))
+                    floor()
+                    note(name, size, timed([PROGRAM, *shlex.split(line)], agent.env, name=name))
                     if name == "log":
-                        times[MCP_LOG, size].append(servers[size].log())
+                        note(MCP_LOG, size, servers[size].log())
         median = {key: statistics.median(values) for key, values in times.items()}
+        ratio = {key: statistics.median(values) for key, values in ratios.items()}
         peaks = {
             name: timed([PROGRAM, *shlex.split(line)], agents[SIZES[-1]].env, True, name)[1]
             for name, line in day("memory").items()
@@ -164,12 +174,12 @@ class Bench:
         peaks[MCP_LOG] = servers[SIZES[-1]].peak()
         peaks |= {f"page: {name}": boards[SIZES[-1]].peak() for name in PAGES}
         rows = [
-            [name, *(f"{median[name, size]:.0f} ({median[name, size] / median['floor']:.2f})" for size in SIZES)]
-            + [f"{median[name, SIZES[-1]] / median[name, SIZES[0]]:.2f}", f"{peak:.0f}"]
+            [name, *(f"{median[name, size]:.0f} ({ratio[name, size]:.2f})" for size in SIZES)]
+            + [f"{ratio[name, SIZES[-1]] / ratio[name, SIZES[0]]:.2f}", f"{peak:.0f}"]
             for name, peak in peaks.items()
         ]
         headers = ["ms (× floor)", *(f"{size:,} jobs" for size in SIZES), "largest ÷ smallest", "MB"]
-        report(f"Commands; the floor is {median['floor']:.0f} ms", headers, rows)
+        report(f"Commands; the floor is {statistics.median(floors):.0f} ms", headers, rows)
 
     def cost(self):
         rows = cost.usual_job(self.empty().at(self.checkout.path))

@@ -30,12 +30,12 @@ def test_a_module_that_is_already_loaded_is_left_alone():
     assert python_prints(script) == ["True"]
 
 
-def test_pymysql_does_not_wake_what_was_postponed():
+def test_no_library_wakes_what_was_postponed():
     script = """if True:
         import sys, telar
         for name in telar.POSTPONED:
             telar.postpone_import(name)
-        import pymysql
+        import pymysql, subprocess, urllib.parse
         print(*(name for name in telar.POSTPONED if "__file__" in vars(sys.modules[name])))"""
     assert python_prints(script) == []
 
@@ -48,3 +48,7 @@ def test_a_private_attribute_of_pymysql_that_is_gone_fails_loudly(attribute):
     delattr(connection, attribute)
     with pytest.raises(telar.TelarError, match=attribute):
         telar.set_inside(connection, attribute, 7)
+
+
+def test_the_collector_runs_again_once_telar_is_imported():
+    assert python_prints("import gc, telar; print(gc.isenabled())") == ["True"]
