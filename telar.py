@@ -656,12 +656,13 @@ def keywords(text: str) -> frozenset[str]:
     return frozenset(map(stem, set(words_of(text[:5000])) - STOPS))
 
 
-class Likeness(NamedTuple):
+class Likeness:
     """How alike two texts are, by the keywords that they share."""
 
-    shared: int
-    of_all: float  # as a share of all the words that either has
-    of_shorter: float  # and of those of the one that has fewer
+    def __init__(self, shared: int, of_all: float, of_shorter: float) -> None:
+        self.shared = shared
+        self.of_all = of_all  # as a share of all the words that either has
+        self.of_shorter = of_shorter  # and of those of the one that has fewer
 
 
 def likeness(one: frozenset[str], other: frozenset[str]) -> Likeness:
@@ -2305,12 +2306,13 @@ def calling_from(caller: Caller, console: Console, session: str | None) -> Calle
     return caller._replace(console=console, tags=default_tags())
 
 
-class HeldJob(NamedTuple):
+class HeldJob:
     """The job that the server last said a caller holds."""
 
-    name: str
-    until: datetime  # by the database's clock
-    seconds_left: float
+    def __init__(self, name: str, until: datetime, seconds_left: float) -> None:
+        self.name = name
+        self.until = until  # by the database's clock
+        self.seconds_left = seconds_left
 
 
 class Call:
@@ -2890,11 +2892,12 @@ def set_reply_timeout(connection: "Connection[Cursor]", seconds: float) -> None:
     set_inside(connection, "_read_timeout", seconds)
 
 
-class Writer(NamedTuple):
+class Writer:
     """A host that takes writes."""
 
-    identity: str  # two of a URL's hosts may be one server
-    connection: "Connection[Cursor]"
+    def __init__(self, identity: str, connection: "Connection[Cursor]") -> None:
+        self.identity = identity  # two of a URL's hosts may be one server
+        self.connection = connection
 
 
 class Database:
@@ -3155,9 +3158,10 @@ def parse_key(text: str, where: str) -> bytes:
     )
 
 
-class KeyFile(NamedTuple):
-    keys: list[bytes]  # all that this machine has had, oldest first: old exports need them
-    is_damaged: bool  # whether any line is no key
+class KeyFile:
+    def __init__(self, keys: list[bytes], is_damaged: bool) -> None:
+        self.keys = keys  # all that this machine has had, oldest first: old exports need them
+        self.is_damaged = is_damaged  # whether any line is no key
 
 
 def read_key_file() -> KeyFile:
@@ -3901,8 +3905,9 @@ class NeedsLock(Exception):
     """What began without the write lock cannot end so. It is run again, with it."""
 
 
-class Later(NamedTuple):
-    read: "Callable[[Tx], Any]"
+class Later:
+    def __init__(self, read: "Callable[[Tx], Any]") -> None:
+        self.read = read
 
 
 def later(read: "Callable[[Tx], T]") -> T:
@@ -5730,9 +5735,10 @@ class Naming(IntEnum):
     TITLE = 2
 
 
-class NameMatch(NamedTuple):
-    naming: Naming
-    node: Node
+class NameMatch:
+    def __init__(self, naming: Naming, node: Node) -> None:
+        self.naming = naming
+        self.node = node
 
 
 MOST_NAMESAKES = 20  # of the nodes of one type and title; more add nothing to "it is ambiguous"
@@ -6617,12 +6623,13 @@ def open_parts(tx: Tx, job: int) -> list[Node]:
     return linked_to(tx, [job], "parte_de", "n.cerrado IS NULL")[job]
 
 
-class StateChange(NamedTuple):
+class StateChange:
     """A job whose stored state is not the one that its links give."""
 
-    before: Node
-    after: Node
-    blockers: list[Node]
+    def __init__(self, before: Node, after: Node, blockers: list[Node]) -> None:
+        self.before = before
+        self.after = after
+        self.blockers = blockers
 
     @property
     def blocks(self) -> bool:
@@ -7304,9 +7311,10 @@ def repository(tx: Tx, checkout: Checkout | None) -> KnownRepository:
     return KnownRepository(key, resource)
 
 
-class NamedRepository(NamedTuple):
-    name: str
-    resource: int | None
+class NamedRepository:
+    def __init__(self, name: str, resource: int | None) -> None:
+        self.name = name
+        self.resource = resource
 
 
 @once
@@ -8248,13 +8256,13 @@ class StandingLessons:
         self.is_whole = False
 
     def _read(self, key: str) -> None:
-        ask = f"SELECT DISTINCT esencia, leccion, repo, valor FROM dato r WHERE {HOLDS} AND esencia"
+        ask = f"SELECT esencia, leccion, repo, valor FROM dato r WHERE {HOLDS} AND esencia"
         self.is_whole = len(self.by_essence) > 20
         if self.is_whole:
             rows = self.tx.select(Wording, f"{ask} IS NOT NULL")
         else:
             rows = self.tx.select(Wording, f"{ask} = %s", key)
-        self.by_essence = grouped(rows, lambda row: row.esencia) | self.by_essence
+        self.by_essence = grouped(distinct(rows), lambda row: row.esencia) | self.by_essence
 
     def wording_of(self, claim: Claim) -> Wording:
         """That of the lesson which says the same where this one holds; else its own, as new."""
@@ -9836,11 +9844,12 @@ class Query:
         return "; ".join(reasons)
 
 
-class Bearers(NamedTuple):
+class Bearers:
     """The jobs, or the lessons, that have one term."""
 
-    total: int
-    newest: set[int]
+    def __init__(self, total: int, newest: set[int]) -> None:
+        self.total = total
+        self.newest = newest
 
 
 class Ranking:
@@ -10596,12 +10605,13 @@ def operands_of(argv: Argv) -> list[str]:
     ]
 
 
-class Quotation(NamedTuple):
+class Quotation:
     """One way in which a lesson may quote a command."""
 
-    words: str  # those that it must have, by which the index finds it
-    pattern: str
-    argv: Argv  # the command itself
+    def __init__(self, words: str, pattern: str, argv: Argv) -> None:
+        self.words = words  # those that it must have, by which the index finds it
+        self.pattern = pattern
+        self.argv = argv  # the command itself
 
 
 END_OF_WORD = r"(?![\w/-]|\.\w)"
@@ -10691,11 +10701,12 @@ def quotations(argv: Argv) -> list[Quotation]:
     return [*found, _by_name_alone(argv, has_subcommand)]
 
 
-class Setting(NamedTuple):
+class Setting:
     """An option or a variable in a lesson, with the word after it."""
 
-    name: str
-    value: str
+    def __init__(self, name: str, value: str) -> None:
+        self.name = name
+        self.value = value
 
     def is_in(self, words: Argv, loosely: bool = False) -> bool:
         """Whether a command has it, with no other value. `loosely`, -f is --force."""
@@ -10731,12 +10742,13 @@ def _setting(found: re.Match[str]) -> Setting:
     return Setting(found[1] or found[3], "" if is_prose else value)
 
 
-class Passage(NamedTuple):
+class Passage:
     """A stretch of a lesson, and what its clause says round it."""
 
-    text: str
-    start: int
-    end: int
+    def __init__(self, text: str, start: int, end: int) -> None:
+        self.text = text
+        self.start = start
+        self.end = end
 
     @property
     def before(self) -> str:
@@ -10823,12 +10835,13 @@ class Bearing(NamedTuple):
     stance: Literal["warns", "obeyed", "precaution"] = "warns"
 
 
-class Quoted(NamedTuple):
+class Quoted:
     """Where a lesson quotes one of the commands of a line."""
 
-    place: int  # of that command in the line
-    quotation: Quotation
-    passage: Passage
+    def __init__(self, place: int, quotation: Quotation, passage: Passage) -> None:
+        self.place = place  # of that command in the line
+        self.quotation = quotation
+        self.passage = passage
 
 
 class CommandsRun:
@@ -10941,7 +10954,8 @@ def _as_shown(argv: Argv, length: int, form: str) -> str:
     return argv[0] if is_by_name else " ".join(argv[:length])
 
 
-def commands_quoted_by(lesson: str) -> list[str]:
+@functools.lru_cache(maxsize=256)
+def commands_quoted_by(lesson: str) -> Sequence[str]:
     """Those that can be told from its prose. Each was tried as a call, and brings it back."""
     found = []
     for argv in _possible_commands(lesson):
@@ -11072,16 +11086,18 @@ def what_brings_back(lesson: Lesson) -> list[str]:
 # --- Lessons: finding those that bear on a call ---
 
 
-class Reach(NamedTuple):
+class Reach:
     """Which lessons are at home: everyone's, some repositories', and those on some nodes."""
 
-    repos: Collection[str]
-    nodes: Collection[int] = ()
+    def __init__(self, repos: Collection[str], nodes: Collection[int] = ()) -> None:
+        self.repos = repos
+        self.nodes = nodes
 
 
-class Findings(NamedTuple):
-    texts: dict[int, str]  # by number, each lesson that bears on something
-    bearings: defaultdict[int, list[Bearing]]
+class Findings:
+    def __init__(self, texts: dict[int, str], bearings: defaultdict[int, list[Bearing]]) -> None:
+        self.texts = texts  # by number, each lesson that bears on something
+        self.bearings = bearings
 
     def best_first(self) -> list[int]:
         """Of those that fit alike, the newest."""
@@ -11524,11 +11540,12 @@ def cited_numbers(text: str) -> list[int]:
     return distinct(int(number) for number in numbers if len(number) < 12)[:10]
 
 
-class Advice(NamedTuple):
+class Advice:
     """One clause of a lesson or a rule: what it is about, and whether it is for or against."""
 
-    subject: frozenset[str]
-    is_against: bool
+    def __init__(self, subject: frozenset[str], is_against: bool) -> None:
+        self.subject = subject
+        self.is_against = is_against
 
 
 def advice_in(text: str) -> list[Advice]:
@@ -16481,12 +16498,13 @@ class Outline(NamedTuple):
     repo: str
 
 
-class Candidate(NamedTuple):
+class Candidate:
     """A lesson that may go into a briefing."""
 
-    lesson: int
-    why: Why
-    fit: float
+    def __init__(self, lesson: int, why: Why, fit: float) -> None:
+        self.lesson = lesson
+        self.why = why
+        self.fit = fit
 
 
 NEWEST_ON_A_NODE = 40  # rows of lessons that are looked at, beside those that are alike
@@ -16611,9 +16629,7 @@ def _near_nodes(
     return near_nodes | dict.fromkeys(people, Why("operador", "an operator's"))
 
 
-def _lesson_entries(
-    tx: Tx, chosen: Mapping[int, Why], foreign: Collection[int]
-) -> Iterator[Precedent]:
+def _lessons_to_show(tx: Tx, chosen: Mapping[int, Why]) -> list[tuple[Lesson, Why]]:
     """In the order chosen, each followed by any that must be shown with it."""
     lessons = load_lessons(tx, chosen)
     lessons |= load_lessons(tx, companions_of(lessons.values()).keys() - lessons.keys())
@@ -16625,11 +16641,12 @@ def _lesson_entries(
             if why.route == "nodo":
                 beside = beside._replace(route="enlace")
             reasons.setdefault(other, beside)
-    jobs = load(tx, (lesson["trabajo"] for lesson in lessons.values()))
-    for number, why in reasons.items():
-        lesson = lessons[number]
-        entry = {**lesson, **why.as_fields(), "tipo": "leccion", "ajena": number in foreign}
-        yield cast(Precedent, entry | {"trabajo": jobs.get(lesson["trabajo"] or 0)})
+    return [(lessons[number], why) for number, why in reasons.items()]
+
+
+def _lesson_entry(lesson: Lesson, why: Why, job: Node | None, is_foreign: bool) -> Precedent:
+    own = {"tipo": "leccion", "ajena": is_foreign, "trabajo": job}
+    return cast(Precedent, {**lesson, **why.as_fields(), **own})
 
 
 def lessons_in(result: Briefing) -> list[Lesson]:
@@ -16639,14 +16656,10 @@ def lessons_in(result: Briefing) -> list[Lesson]:
 # --- The briefing: putting it together ---
 
 
-class Background(NamedTuple):
-    entries: list[Precedent]  # links come before guesses
-    has_more: bool
-
-
 def _background(
     tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int], repos: list[str]
-) -> Background:
+) -> tuple[list[Precedent], bool]:
+    """What earlier jobs left, links before guesses; and whether there is more."""
     jobs, has_more_jobs = earlier_jobs(tx, scope, cited, rank_jobs(tx, query), repos)
     with_this_one = jobs | {scope.job: Why("enlace", "this one")}
     shared = {known.resource for known in repositories(tx).values()}
@@ -16655,10 +16668,18 @@ def _background(
     near_nodes = _near_nodes(tx, scope, cited, people)
     choice = LessonChoice(tx, near_nodes, with_this_one, query, at_home)
     chosen, has_more_lessons = choice.chosen()
-    lines, has_more_lines = _job_entries(tx, jobs, scope.nodes | load(tx, jobs))
-    entries = [*_lesson_entries(tx, chosen, choice.foreign), *lines]
+    lessons = _lessons_to_show(tx, chosen)
+    nodes = load(tx, [*jobs, *(lesson["trabajo"] for lesson, _ in lessons)])
+    lines, has_more_lines = _job_entries(tx, jobs, nodes)
+    entries = [
+        _lesson_entry(
+            lesson, why, nodes.get(lesson["trabajo"] or 0), lesson["id"] in choice.foreign
+        )
+        for lesson, why in lessons
+    ]
+    entries += lines
     entries.sort(key=lambda entry: entry["via"] in ("parecido", "equipo"))
-    return Background(entries, has_more_jobs or has_more_lessons or has_more_lines)
+    return entries, has_more_jobs or has_more_lessons or has_more_lines
 
 
 def repos_of(tx: Tx, scope: Scope, visits: Sequence[Visit]) -> list[str]:
@@ -16694,7 +16715,7 @@ def briefing(
     people = ids_of(itertools.chain.from_iterable(operators.values()))
     visits = visits_of(tx, job)
     repos = repos_of(tx, scope, visits) or present([repository(tx, checkout).key])
-    background = _background(tx, scope, cited, query, people, repos)
+    precedents, has_more = _background(tx, scope, cited, query, people, repos)
     known_rules = {rule["id"] for rule in rules}
     places_worked = work_places(visits, lease.id if lease else None)
     facts = present_values(tx, [*ids_of(scope.of("recurso")), *people]) if operators else []
@@ -16716,8 +16737,8 @@ def briefing(
         "recursos": list(_resources(tx, scope, operators, facts)),
         "mencionados": mentions(tx, node, cited, known_rules),
         "compartidos": list(_sharing(tx, scope)),
-        "antecedentes": background.entries,
-        "mas_antecedentes": background.has_more,
+        "antecedentes": precedents,
+        "mas_antecedentes": has_more,
         "fallos_repetidos": recurring_here(tx, first_of(repos) or ""),
         "ahora": tx.now,
         "completo": False,
@@ -16944,12 +16965,17 @@ def cut_note(result: Briefing) -> str:
     return f"`telar contexto{job} --completo` shows all"
 
 
-class Part(NamedTuple):
+class Part:
     """A section of a briefing that may be cut."""
 
-    heading: str
-    weight: int  # its share of the room, when not all fits
-    lines: list[str]
+    def __init__(self, heading: str, weight: int, lines: list[str]) -> None:
+        self.heading = heading
+        self.weight = weight  # its share of the room, when not all fits
+        self.lines = lines
+
+    @functools.cached_property
+    def size(self) -> int:
+        return len(render(self.lines))
 
 
 def _briefing_parts(result: Briefing) -> list[Part]:
@@ -16992,15 +17018,15 @@ def _briefing_foot(result: Briefing) -> Iterator[str]:
 
 def _least_room(part: Part, note: str) -> int:
     """Enough for all of it, or to say that it was cut."""
-    return min(len(render(part.lines)), len(note) + CUT_NOTICE)
+    return min(part.size, len(note) + CUT_NOTICE)
 
 
 def _cut_parts(parts: Sequence[Part], budget: int, note: str) -> Iterator[Part]:
     least = [_least_room(part, note) for part in parts]
-    wanted = [len(render(part.lines)) - _least_room(part, note) for part in parts]
+    wanted = [part.size - room for part, room in zip(parts, least, strict=True)]
     extra = shares(wanted, [part.weight for part in parts], budget - sum(least))
     for part, room, more in zip(parts, least, extra, strict=True):
-        yield part._replace(lines=fitted(part.lines, room + more, note))
+        yield Part(part.heading, part.weight, fitted(part.lines, room + more, note))
 
 
 def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
@@ -21119,11 +21145,12 @@ def cmd_informe(
 # adapters/board.py serves it. Each page is one read, made here.
 
 
-class PageRequest(NamedTuple):
+class PageRequest:
     """The fields in a page's address."""
 
-    fields: Mapping[str, str]
-    person: str | None = None  # whose board it is
+    def __init__(self, fields: Mapping[str, str], person: str | None = None) -> None:
+        self.fields = fields
+        self.person = person  # whose board it is
 
     def number(self, name: str) -> int | None:
         text = self.fields.get(name, "")
@@ -22743,9 +22770,10 @@ class Restored(TypedDict):
     medidas: NotRequired[list[Measure]]  # the commands that an export brings
 
 
-class ExportSummary(NamedTuple):
-    rows: int
-    digest: str  # of their checks
+class ExportSummary:
+    def __init__(self, rows: int, digest: str) -> None:
+        self.rows = rows
+        self.digest = digest  # of their checks
 
 
 def _is_intact(record: Row, previous: str, tables: Mapping[str, Mapping[str, str]]) -> bool:
