@@ -3105,7 +3105,11 @@ def packaged_query(folder: str, name: str) -> str:
 
 def table_definitions() -> dict[str, str]:
     """Each table's CREATE statement, in the order of schema.sql."""
-    creating = [each for each in sql_statements("schema.sql") if each.startswith("CREATE TABLE")]
+    creating = [
+        statement
+        for statement in sql_statements("schema.sql")
+        if statement.startswith("CREATE TABLE")
+    ]
     return {statement.split()[2]: statement for statement in creating}
 
 
@@ -3598,8 +3602,8 @@ def on_stop_signals(handler: Callable[[int], object]) -> Iterator[None]:
     try:
         yield
     finally:
-        for number, each in earlier.items():
-            signal.signal(number, each)
+        for number, restored in earlier.items():
+            signal.signal(number, restored)
 
 
 STDOUT = 0  # a place in any pair of things that are kept for a program's two streams
@@ -6451,9 +6455,8 @@ def with_current(
     found: dict[int, T] = {}
     for number in own if newest_first else reversed(own):
         if successor := current.get(number):
-            found.setdefault(
-                successor["id"], own.get(successor["id"]) or shaped(successor, own[number])
-            )
+            standing = own.get(successor["id"]) or shaped(successor, own[number])
+            found.setdefault(successor["id"], standing)
         found.setdefault(number, own[number])
     return list(found.values() if newest_first else reversed(found.values()))
 
@@ -7298,7 +7301,7 @@ def repository(tx: Tx, checkout: Checkout | None) -> KnownRepository:
     identifiers = distinct(map(digest, checkout.identifiers))
     rows = tx.rows(ask, identifiers)
     key_of = {row["signo"]: row["repo"] for row in rows}
-    keys_themselves = [each for each in identifiers if key_of.get(each) == each]
+    keys_themselves = [sign for sign in identifiers if key_of.get(sign) == sign]
     key = key_of.get(identifiers[0]) or [*keys_themselves, identifiers[0]][0]
     for identifier in identifiers:
         if tx.writing and key_of.get(identifier) != key:
@@ -7769,6 +7772,9 @@ class Fact(NamedTuple):
         if self.evidencia == "no_verificada":
             return -1
         return AUTHORITIES.index(self.autoridad or "observacion")
+
+    def holds_at(self, moment: datetime) -> bool:
+        return any(start <= moment < end for start, end in self.spans())
 
     def agrees_with(self, other: "Fact") -> bool:
         return self.slot == other.slot and self.says == other.says
@@ -8745,7 +8751,7 @@ class IndexSlice:
         """Each query is a set of terms. Of each, only the rarer ones are read."""
         ask = """SELECT cubo, SUM(LENGTH(claves)) FROM indice
             WHERE cubo IN %s AND clase IN %s GROUP BY cubo"""
-        buckets = {each % BUCKETS for each in itertools.chain.from_iterable(queries)}
+        buckets = {hashed % BUCKETS for hashed in itertools.chain.from_iterable(queries)}
         self.sizes = dict(tx.tuples(ask, buckets, list(map(INDEXED.index, kinds))))
         wanted = set(itertools.chain.from_iterable(map(self._affordable, queries)))
         self.blocks = postings(tx, wanted, kinds)
@@ -8815,9 +8821,9 @@ class Clause:
         self.words = words_of(text)
         self.pattern = " " + "".join(f"(?:{'|'.join(inflections(word))}) " for word in self.words)
         self.literals: list[str] = []
-        for typed in fold(text).split() if literal else ():
+        for typed in fold(text).split():
             bare = typed.lstrip("(¿¡'").rstrip(".,;:!?)'")
-            if words_of(bare) not in ([], [bare]):
+            if literal and words_of(bare) not in ([], [bare]):
                 self.literals.append(bare)
         single = list(map(term, self.words))
         self.terms = set(pair_terms(single) or single)
@@ -10213,7 +10219,7 @@ def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
     return tx.select(Pair, ask, *values)
 
 
-def remark(
+def new_remark(
     kind: Any, other: int | None = None, saying: str | None = None, **parts: object
 ) -> Remark:
     """In the words of assets/lessons.toml."""
@@ -10230,17 +10236,18 @@ def how_it_ended(tx: Tx, number: int) -> str:
 def _pair_remarks(tx: Tx, numbers: Collection[int]) -> defaultdict[int, list[Remark]]:
     which = """SELECT * FROM pareja WHERE leccion IN %s
         UNION SELECT * FROM pareja FORCE INDEX (por_otra) WHERE otra IN %s AND clase <> 'regla'"""
+    pairs = open_pairs(tx, which, numbers, numbers) if numbers else []
     remarks = defaultdict(list)
-    for pair in open_pairs(tx, which, numbers, numbers) if numbers else ():
+    for pair in pairs:
         if pair.clase == "regla":
-            remarks[pair.leccion].append(remark("regla", saying=pair.dice))
+            remarks[pair.leccion].append(new_remark("regla", saying=pair.dice))
         elif pair.clase == "retirada":
             fate = how_it_ended(tx, pair.otra)
-            remarks[pair.leccion].append(remark("retirada", earlier=pair.otra, fate=fate))
+            remarks[pair.leccion].append(new_remark("retirada", earlier=pair.otra, fate=fate))
         else:
             back = "citada" if pair.clase == "cita" else pair.clase
-            remarks[pair.leccion].append(remark(pair.clase, pair.otra, pair.dice))
-            remarks[pair.otra].append(remark(back, pair.leccion, pair.dice_nueva))
+            remarks[pair.leccion].append(new_remark(pair.clase, pair.otra, pair.dice))
+            remarks[pair.otra].append(new_remark(back, pair.leccion, pair.dice_nueva))
     return remarks
 
 
@@ -10250,7 +10257,7 @@ class LessonRecords:
     def __init__(self, rows: list[Fact], traces: list[Trace], now: datetime) -> None:
         self.rows = rows
         self.traces = traces
-        self.holding = [row for row in rows if any(a <= now < b for a, b in row.spans())]
+        self.holding = [row for row in rows if row.holds_at(now)]
         self.rulings = distinct(itertools.chain.from_iterable(row.juicios for row in rows))
         # Each time that it was said again, or confirmed.
         self.vouchers: list[Ruling] = [
@@ -10272,7 +10279,9 @@ class LessonRecords:
             later_ones = [voucher for voucher in self.vouchers if voucher.fecha > doubt.fecha]
             return any(voucher.como or doubt.clase == "en_duda" for voucher in later_ones)
 
-        doubts_raised = [each for each in self.rulings if each.clase in ("objetado", "en_duda")]
+        doubts_raised = [
+            ruling for ruling in self.rulings if ruling.clase in ("objetado", "en_duda")
+        ]
         return [doubt for doubt in doubts_raised if not is_answered(doubt)]
 
     def successor(self) -> int | None:
@@ -10284,7 +10293,7 @@ class LessonRecords:
             return "reemplazada" if self.successor() else "retirada"
         if self.values("archivada"):
             return "archivada"
-        return "en_duda" if any(each["clase"] != "parecida" for each in remarks) else "vigente"
+        return "en_duda" if any(remark["clase"] != "parecida" for remark in remarks) else "vigente"
 
 
 def _lesson_records(
@@ -10314,13 +10323,13 @@ def _ruling_remarks(tx: Tx, records: LessonRecords, nodes: Mapping[int, Node]) -
     for doubt in records.open_doubts()[-3:]:
         who = doubt.sesion + (f" in {nodes[doubt.trabajo].nombre}" if doubt.trabajo else "")
         if doubt.clase == "en_duda":
-            yield remark("en_duda", why=doubt.texto)
+            yield new_remark("en_duda", why=doubt.texto)
         elif doubt.por is None:
-            yield remark("objetada", None, doubt.texto, who=who, instead="")
+            yield new_remark("objetada", None, doubt.texto, who=who, instead="")
         elif text := tx.value(
             f"SELECT valor FROM dato r WHERE leccion = %s AND {STANDS}", doubt.por
         ):
-            yield remark("objetada", doubt.por, text, who=who, instead=f", with #{doubt.por}")
+            yield new_remark("objetada", doubt.por, text, who=who, instead=f", with #{doubt.por}")
 
 
 def _as_lesson(
@@ -10328,13 +10337,13 @@ def _as_lesson(
 ) -> Lesson:
     first = records.rows[0]
     rows = records.holding or records.rows
-    is_disputed = any(each["clase"] == "contradice" for each in remarks)
+    is_disputed = any(remark["clase"] == "contradice" for remark in remarks)
     value = _value([Held(row, *ALWAYS) for row in rows], is_disputed, NEVER)
     repo = min(row.repo or "" for row in rows)
     job = first_of(
         of_type("trabajo", (nodes[node] for node in present([first.trabajo, first.nodo])))
     )
-    later_ones = [each for each in records.vouchers if each.fecha > first.registrado]
+    later_ones = [voucher for voucher in records.vouchers if voucher.fecha > first.registrado]
     on_nodes = {nodes[row.nodo].nombre: row.id for row in reversed(rows)}
     anchors = records.values("ancla")
     return {
@@ -10359,8 +10368,8 @@ def _as_lesson(
         "cuando": records.values("cuando"),
         "ficheros": records.values("sobre", "patron"),
         "inferidos": records.values("sobre", inferred=True),
-        "de_persona": first_of(present(each.como for each in records.vouchers)),
-        "confirmaciones": len({each.trabajo for each in later_ones} - {None, first.trabajo}),
+        "de_persona": first_of(present(voucher.como for voucher in records.vouchers)),
+        "confirmaciones": len({voucher.trabajo for voucher in later_ones} - {None, first.trabajo}),
         "reparos": remarks if records.holding else [],
         "codigo": [],
         "sin_ficheros": False,
@@ -10385,7 +10394,7 @@ def load_lessons(tx: Tx, numbers: Iterable[int]) -> dict[int, Lesson]:
             for row in records.holding:
                 rivals = rivalries.during(row, (tx.now, datetime.max))
                 for other, text in {held.fact.number: held.fact.valor for held in rivals}.items():
-                    remarks[number].append(remark("contradice", other, text))
+                    remarks[number].append(new_remark("contradice", other, text))
             lessons[number] = _as_lesson(tx, records, remarks[number], nodes)
     return lessons
 
@@ -10408,9 +10417,9 @@ def companions_of(lessons: Iterable[Lesson]) -> dict[int, Remark]:
     """The other lessons that must be shown with these."""
     found: dict[int, Remark] = {}
     for lesson in lessons:
-        for each in lesson["reparos"][-MOST_REMARKS:]:
-            if each["otra"] and each["clase"] != "parecida":
-                found.setdefault(each["otra"], each)
+        for remark in lesson["reparos"][-MOST_REMARKS:]:
+            if remark["otra"] and remark["clase"] != "parecida":
+                found.setdefault(remark["otra"], remark)
     return found
 
 
@@ -10439,7 +10448,9 @@ def verdicts_on(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[Verdic
         UNION SELECT 'repetido', NULL, {who}, c.motivo FROM {rows} JOIN cambio c ON c.id = d.alta
             WHERE d.alta > (SELECT alta FROM dato WHERE id = %(fact)s)
         ORDER BY fecha"""
-    return [each for each in tx.rows(ask, fact=number) if not kinds or each["clase"] in kinds]
+    return [
+        verdict for verdict in tx.rows(ask, fact=number) if not kinds or verdict["clase"] in kinds
+    ]
 
 
 def verdict_text(verdict: Verdict) -> str:
@@ -10491,9 +10502,10 @@ def code_note_text(note: CodeNote) -> str:
 
 def remark_lines(remarks: Sequence[Remark], beside: Collection[int] = ()) -> Iterator[str]:
     """The other lesson is quoted, unless it is among those that are shown `beside` this one."""
-    for each in [each for each in remarks if each["clase"] != "parecida"][-MOST_REMARKS:]:
-        is_quoted = each["dice"] and each["otra"] not in beside
-        yield Alert(f"    ! {each['texto']}" + (f': "{each["dice"]}"' if is_quoted else "."))
+    warnings = [remark for remark in remarks if remark["clase"] != "parecida"]
+    for remark in warnings[-MOST_REMARKS:]:
+        is_quoted = remark["dice"] and remark["otra"] not in beside
+        yield Alert(f"    ! {remark['texto']}" + (f': "{remark["dice"]}"' if is_quoted else "."))
 
 
 def lesson_lines(
@@ -10513,7 +10525,9 @@ def lesson_lines(
         yield Alert(f"    ! {code_note_text(note)}.")
     doubts_are_told = bool(lesson["codigo"])  # a job's doubt is of those same files
     remarks = [
-        each for each in lesson["reparos"] if each["clase"] != "en_duda" or not doubts_are_told
+        remark
+        for remark in lesson["reparos"]
+        if remark["clase"] != "en_duda" or not doubts_are_told
     ]
     yield from remark_lines(remarks, beside)
 
@@ -10849,7 +10863,8 @@ class CommandsRun:
 
     def __init__(self, commands: Sequence[Argv]) -> None:
         self.calls = all_invocations(commands)[:50]
-        self.variables = [word for words in commands for word in words if re.match(r"\w+=", word)]
+        words = itertools.chain.from_iterable(commands)
+        self.variables = [word for word in words if re.match(r"\w+=", word)]
         self.ways = [quotations(argv) for argv in self.calls]
 
     def _quoted_in(self, lesson: str) -> Iterator[Quoted]:
@@ -10886,7 +10901,7 @@ class CommandsRun:
             is_lacking = has_options is False and re.search(SETTING, its_own_words)
             return warning if is_lacking else warning._replace(stance="precaution")
         for other in quotes:
-            first, second = sorted([quote, other], key=lambda each: each.place)
+            first, second = sorted([quote, other], key=lambda quoted_one: quoted_one.place)
             if first.place != second.place and first.passage.comes_before(second.passage):
                 return warning._replace(stance="obeyed")
         is_outright = passage.is_forbidden and not re.search(EXCEPTING, passage.after)
@@ -10961,7 +10976,7 @@ def commands_quoted_by(lesson: str) -> Sequence[str]:
     for argv in _possible_commands(lesson):
         for length in (*range(2, len(argv) + 1), 1):
             bearings = CommandsRun([argv[:length]]).bearings(lesson)
-            if warning := first_of(each for each in bearings if each.stance == "warns"):
+            if warning := first_of(bearing for bearing in bearings if bearing.stance == "warns"):
                 found.append(_as_shown(argv, length, warning.form))
                 break
     shorter = tuple(f"{line} " for line in found)
@@ -10997,11 +11012,12 @@ def ways_to_name(path: str) -> list[str]:
 def file_bearing(lesson: str, path: str) -> Bearing | None:
     """A lesson that has the whole path fits best, and one that has only a folder least."""
     ways = ways_to_name(path)
-    found = [
-        Bearing(word, (1 if word.endswith("/") else 3) + word.count("/") / 4)
-        for word in paths_in(lesson)
-        if word in ways or (word.startswith("/") and word.endswith(f"/{path}"))
-    ]
+    found = []
+    for word in paths_in(lesson):
+        is_its_absolute_path = word.startswith("/") and word.endswith(f"/{path}")
+        if word in ways or is_its_absolute_path:
+            fit = 1 if word.endswith("/") else 3
+            found.append(Bearing(word, fit + word.count("/") / 4))
     return max(found, key=lambda bearing: bearing.fit, default=None)
 
 
@@ -11011,7 +11027,7 @@ def matches_glob(path: str, glob: str) -> bool:
 
     if choice := re.search(r"\{([^{}]*)\}", glob):
         options = choice[1].split(",")[:20] if glob.count("{") < 4 else []
-        return any(matches_glob(path, glob.replace(choice[0], each, 1)) for each in options)
+        return any(matches_glob(path, glob.replace(choice[0], option, 1)) for option in options)
     parts = path.split("/")
     patterns = glob.removeprefix("./").strip("/").split("/")
     if len(patterns) == 1:
@@ -11139,11 +11155,13 @@ def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
     terms: set[int] = set()
     for path in paths:
         terms.update(stem_term(path_term(way)) for way in [*ways_to_name(path), f"/{path}"])
+    if not terms:
+        return set()
     ask = """SELECT cubo, bloque, LENGTH(claves) AS size, claves AS entries
         FROM indice WHERE cubo IN %s AND clase = %s"""
     buckets = {hashed % RECALL_BUCKETS for hashed in terms}
     numbers: set[int] = set()
-    for row in tx.select(BucketEnd, ask, buckets, INDEXED.index("leccion")) if terms else ():
+    for row in tx.select(BucketEnd, ask, buckets, INDEXED.index("leccion")):
         for hashed in terms:
             if hashed % RECALL_BUCKETS == row.cubo:
                 numbers |= bearers_of(hashed, [row]).newest
@@ -11192,7 +11210,7 @@ def lessons_about(
     found = Findings({}, defaultdict(list))
     for number, text in standing_texts(tx, rows, numbers, at_home).items():
         bearings = line.bearings(text)
-        is_followed = bool(bearings) and all(each.stance == "obeyed" for each in bearings)
+        is_followed = bool(bearings) and all(bearing.stance == "obeyed" for bearing in bearings)
         bearings += present(file_bearing(text, file.valor) for file in files)
         for _, bearing in declared[number]:
             bearings.append(bearing._replace(stance="obeyed") if is_followed else bearing)
@@ -11284,11 +11302,13 @@ def worn_out(tx: Tx, lessons: Collection[int]) -> set[tuple[int, str]]:
 
 def heeding_of(tx: Tx, lessons: Collection[int], since: datetime = EPOCH) -> dict[int, Heeding]:
     """A stop that nothing followed counts as heeded once its lease has ended."""
+    if not lessons:
+        return {}
     stops = STOPS_SO_FAR.format("leccion IN %s AND fecha >= %s")
     ask = f"""SELECT s.leccion, s.desenlace, r.baja IS NOT NULL
         FROM ({stops}) s LEFT JOIN reserva r ON r.id = s.reserva"""
     counts = {lesson: Heeding(paradas=0, atendida=0, ignorada=0) for lesson in lessons}
-    for lesson, sequel, has_ended in tx.tuples(ask, lessons, since) if lessons else ():
+    for lesson, sequel, has_ended in tx.tuples(ask, lessons, since):
         counts[lesson]["paradas"] += 1
         if sequel == Sequel.REPEATED:
             counts[lesson]["ignorada"] += 1
@@ -11379,9 +11399,11 @@ class CodeCheck:
 
     def lacking(self, anchors: Iterable[Anchor]) -> set[str]:
         """Of the commits of other branches among these, those whose work this checkout lacks."""
-        elsewhere = (each for each in anchors if each["rama"] not in (None, self.checkout.branch))
+        elsewhere = (
+            anchor for anchor in anchors if anchor["rama"] not in (None, self.checkout.branch)
+        )
         missing: set[str] = set()
-        for commits in chunks(set(present(each["commit"] for each in elsewhere)), 500):
+        for commits in chunks(set(present(anchor["commit"] for anchor in elsewhere)), 500):
             unmerged = self._shas(*commits, "--not", "HEAD").intersection(commits)
             missing |= set(commits) - self._shas("--no-walk", *commits)
             missing |= {commit for commit in unmerged if not self._was_squashed(commit)}
@@ -11412,10 +11434,11 @@ class CodeCheck:
         only = ("--", f":(literal){path}")
         has_moved = since not in (None, self.checkout.head)
         log = git(self.folder, "log", *flags, f"{since}..HEAD", *only) if has_moved else None
-        changes = re.findall(r"\0(\w+) (\d+)\s+\d+\t([1-9]\d*)\t", log or "")
-        if changes:
-            sha, moment, _ = max(changes, key=lambda change: int(change[2]))
-            return code_note("reescrito", path, None, sha, int(moment))
+        entry = r"\0(?P<sha>\w+) (?P<time>\d+)\s+\d+\t(?P<removed>[1-9]\d*)\t"
+        changes = re.finditer(entry, log or "")
+        largest = max(changes, key=lambda change: int(change["removed"]), default=None)
+        if largest:
+            return code_note("reescrito", path, None, largest["sha"], int(largest["time"]))
         return code_note("reescrito", path) if path in self._edited else None
 
     def _note_on(self, path: str, sample: list[int], since: str | None) -> CodeNote | None:
@@ -11439,9 +11462,12 @@ class CodeCheck:
                 lesson["sin_ficheros"] = bool(files) and not any(map(self.checkout.has, files))
                 continue
             notes = present(self._note_on(path, sample, commit) for path, sample in files.items())
-            gone = [note for note in notes if note["clase"] in ("borrado", "ausente")]
             lesson["codigo"] = notes
-            lesson["sin_ficheros"] = bool(files) and len(gone) == len(files)
+            lesson["sin_ficheros"] = bool(files) and len(missing_files(notes)) == len(files)
+
+
+def missing_files(notes: Iterable[CodeNote]) -> list[str]:
+    return present(note["fichero"] for note in notes if note["clase"] in ("borrado", "ausente"))
 
 
 def code_note(
@@ -11466,13 +11492,12 @@ def _checks_for(
             yield CodeCheck(checkout, around.departures(checkout)), its_lessons
 
 
-def _name_jobs(tx: Tx, lessons: Sequence[Lesson]) -> None:
-    """Say which job made each commit, or left each uncommitted change, that their notes tell of."""
-    notes = list(itertools.chain.from_iterable(lesson["codigo"] for lesson in lessons))
+def _name_jobs(tx: Tx, notes: Sequence[CodeNote]) -> None:
+    """Say which job made the commit that each tells of."""
     ask = """SELECT t.valor, n.nombre FROM rastro t FORCE INDEX (por_valor)
         STRAIGHT_JOIN nodo n ON n.id = t.nodo
         WHERE t.clase = 'commit' AND t.valor IN %s AND NOT t.dudoso AND n.origen IS NULL"""
-    makers = dict(tx.tuples(ask, present(note["commit"] for note in notes)))
+    makers = dict(tx.tuples(ask, [note["commit"] for note in notes]))
     for note in notes:
         note["trabajo"] = makers.get(note["commit"])
 
@@ -11482,10 +11507,11 @@ def check_against_code(call: Call, lessons: Iterable[Lesson], anywhere: bool = F
     standing = [lesson for lesson in lessons if lesson["estado"] != "no_vigente"]
     for check, its_lessons in _checks_for(call.around, standing, anywhere):
         check.check(its_lessons)
-    changed = [each for each in standing if any(note["commit"] for note in each["codigo"])]
-    if changed:
+    notes = itertools.chain.from_iterable(lesson["codigo"] for lesson in standing)
+    committed = [note for note in notes if note["commit"]]
+    if committed:
         with contextlib.suppress(Unavailable):
-            transact(call, lambda tx: _name_jobs(tx, changed), writing=False, retry=False)
+            transact(call, lambda tx: _name_jobs(tx, committed), writing=False, retry=False)
 
 
 def anchor_lessons(call: Call, lessons: Sequence[Lesson]) -> None:
@@ -11630,7 +11656,7 @@ class Pairing:
             self.known = tx.select(Saying, SAYINGS.format("TRUE"))
         else:
             self.known = self._read_likely(lessons)
-        self.new = [each for each in self.known if lessons is None or each.number in lessons]
+        self.new = [saying for saying in self.known if lessons is None or saying.number in lessons]
         self.by_word: defaultdict[str, list[Saying]] = defaultdict(list)
         for saying in (*self.known, *self.rules):
             for word in saying.words:
@@ -11655,12 +11681,11 @@ class Pairing:
 
     def _by_likeness(self) -> Iterator[tuple[Saying, PairType, Saying]]:
         for lesson in self.new:
-            found = [
-                (lesson, kind, other)
-                for other in self._nearest(lesson)
-                if (other.is_rule or other.number < lesson.number)
-                and (kind := lesson.relation_to(other))
-            ]
+            found = []
+            for other in self._nearest(lesson):
+                came_before = other.is_rule or other.number < lesson.number
+                if came_before and (kind := lesson.relation_to(other)):
+                    found.append((lesson, kind, other))
             yield from found[:MOST_REMARKS]
         for rule in self.new_rules:
             for lesson in self._nearest(rule):
@@ -11822,19 +11847,19 @@ def learn(tx: Tx, draft: Draft) -> Stored:
 
 
 def as_learned(tx: Tx, stored: Sequence[Stored]) -> list[Learned]:
-    return with_outcomes(load_lessons(tx, (each.number for each in stored)), stored)
+    return with_outcomes(load_lessons(tx, (outcome.number for outcome in stored)), stored)
 
 
 def with_outcomes(lessons: Mapping[int, Lesson], stored: Sequence[Stored]) -> list[Learned]:
     return [
         {
-            **lessons[each.number],
-            "nueva": each.is_new,
-            "reemplaza": each.replaced,
-            "objeta": each.disputed,
+            **lessons[outcome.number],
+            "nueva": outcome.is_new,
+            "reemplaza": outcome.replaced,
+            "objeta": outcome.disputed,
             "vuelve_con": [],
         }
-        for each in stored
+        for outcome in stored
     ]
 
 
@@ -11892,7 +11917,9 @@ def pick_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     require_standing(tx, lesson)
     objected = f"""SELECT d.leccion FROM juicio j JOIN dato d ON d.id = j.dato
         WHERE j.por = %s AND j.clase = 'objetado' AND {is_standing("d.leccion")}"""
-    rivals = present(each["otra"] for each in lesson["reparos"]) + tx.column(objected, lesson["id"])
+    rivals = present(remark["otra"] for remark in lesson["reparos"]) + tx.column(
+        objected, lesson["id"]
+    )
     if not rivals:
         message = f'#{lesson["id"]} "{clip(lesson["texto"], 200)}" is in no contradiction.'
         raise Conflict(message, f"{suggest('confirmar', lesson['id'])} vouches for it.")
@@ -11909,14 +11936,14 @@ def pick_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     }
 
 
-def _settling_commands(lesson: Learned, each: Remark) -> str:
+def _settling_commands(lesson: Learned, remark: Remark) -> str:
     own = lesson["id"]
     dropping = f"`{command_line('retractar', own, motivo=...)}`"
-    if each["otra"] is None:
+    if remark["otra"] is None:
         return f"If yours is wrong: {dropping}. If not, a person will see it in the inbox."
-    other = f"`{command_line('retractar', each['otra'], motivo=...)}`"
-    if each["clase"] == "cita":
-        instead = f"`{command_line('confirmar', each['otra'])}` and {dropping}"
+    other = f"`{command_line('retractar', remark['otra'], motivo=...)}`"
+    if remark["clase"] == "cita":
+        instead = f"`{command_line('confirmar', remark['otra'])}` and {dropping}"
         return f"If that is wrong or outdated: {other}. If yours only confirms it: {instead}."
     return f"If yours replaces it: {other}. If yours is not needed: {dropping}."
 
@@ -11942,10 +11969,10 @@ def show_learned(lesson: Learned) -> Iterator[str]:
         again = command_line("leccion", ..., reemplaza=number, cuando="COMMAND")
         yield "  It has no command, file or error in it, so only a like title will bring it back."
         yield Aside(f"  To tie it to a command: `{again}`; or --fichero PATH.")
-    for each in lesson["reparos"][-MOST_REMARKS:]:
-        yield Alert(f"  {each['texto']}" + (f': "{each["dice"]}"' if each["dice"] else "."))
+    for remark in lesson["reparos"][-MOST_REMARKS:]:
+        yield Alert(f"  {remark['texto']}" + (f': "{remark["dice"]}"' if remark["dice"] else "."))
         if lesson["nueva"]:
-            yield f"    {_settling_commands(lesson, each)}"
+            yield f"    {_settling_commands(lesson, remark)}"
 
 
 # --- Lessons: their commands, and those of facts ---
@@ -12017,8 +12044,8 @@ def drafts_of(
         replaces = old if len(texts) == 1 else old[at : at + 1]
         home = tx.job or tx.person or 0
         if replaces:
-            repo = min(each["repo"] for each in replaces)
-            rows = itertools.chain.from_iterable(rows_of(tx, each) for each in replaces)
+            repo = min(lesson["repo"] for lesson in replaces)
+            rows = itertools.chain.from_iterable(rows_of(tx, lesson) for lesson in replaces)
             nodes = load(tx, (row.nodo for row in rows)).values()
             keepers = [node.id for node in nodes if node.tipo in ("recurso", "procedimiento")]
         else:
@@ -12079,7 +12106,7 @@ def list_lessons(
     tx: Tx, repo: str | None, since: datetime | None, state: str, limit: int
 ) -> LessonListing:
     """Newest first. With a repository, its own and everyone's."""
-    own = "d" if state == "retirado" else "r"
+    own = "d" if state == "retirado" else "r"  # as LESSON_STATES calls the row
     where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state]}"
     if since:
         where += f" AND {own}.alta > {change_before(tx, since)}"
@@ -12271,7 +12298,9 @@ def lessons_just_after_closing(tx: Tx, n: Sequence[int], **_: object) -> bool:
 
 
 def own_new_assertions(tx: Tx, n: Sequence[int], **_: object) -> bool:
-    return lessons_just_after_closing(tx, n) or all(own_new_record(tx, "dato", each) for each in n)
+    return lessons_just_after_closing(tx, n) or all(
+        own_new_record(tx, "dato", number) for number in n
+    )
 
 
 @command("retractar", RECORD, GUARDED, each_judgement(retraction_lines), unless=own_new_assertions)
@@ -12404,7 +12433,8 @@ def error_in(output: str, has_failed: bool) -> str | None:
         return None
     lines = [line for line in lines if not re.search(failure_pattern("wrapping"), line)]
     signs = failure_pattern("likely" if has_failed else "sure")
-    errors = [line for line in (lines if has_failed else lines[-3:]) if re.search(signs, line)]
+    likely = lines if has_failed else lines[-3:]
+    errors = [line for line in likely if re.search(signs, line)]
     if has_failed and not errors and len(lines) <= 2:
         errors = lines
     error = re.sub(failure_pattern("places"), "", errors[-1]) if errors else ""
@@ -12449,7 +12479,9 @@ def as_recurring(tx: Tx, failure: KnownFailure) -> Recurring:
 def recurring_here(tx: Tx, repo: str) -> list[Recurring]:
     """Those that have met the most jobs."""
     here = "repo = %s AND maquina = %s AND estado = 'repetido' ORDER BY fecha DESC LIMIT 20"
-    found = [as_recurring(tx, each) for each in select_failures(tx, here, repo, machine_name())]
+    found = [
+        as_recurring(tx, failure) for failure in select_failures(tx, here, repo, machine_name())
+    ]
     return sorted(found, key=lambda failure: -failure["trabajos"])[:MOST_FAILURES]
 
 
@@ -12517,10 +12549,12 @@ class FailureCount:
             self.tx.note(insert, (failure.repo, failure.maquina, failure.clave, *row))
 
     def _own_meeting(self, story: FailureStory) -> Meeting | None:
-        return first_of(each for each in story["encuentros"] if each["trabajo"] == self.lease.nodo)
+        return first_of(
+            meeting for meeting in story["encuentros"] if meeting["trabajo"] == self.lease.nodo
+        )
 
     def _recurs(self, story: FailureStory) -> bool:
-        leases = {each["reserva"] for each in story["encuentros"] if each["cuenta"]}
+        leases = {meeting["reserva"] for meeting in story["encuentros"] if meeting["cuenta"]}
         if len(leases) < min(least for least, _ in RECURRING):
             return False
         ask = """SELECT reserva FROM lugar FORCE INDEX (por_repo)
@@ -12646,7 +12680,9 @@ def recurring_line(failure: Recurring) -> str:
 
 
 def show_failures(result: Failures) -> Iterator[str]:
-    by_place = grouped(result["fallos"], lambda each: (each["repositorio"], each["maquina"]))
+    by_place = grouped(
+        result["fallos"], lambda failure: (failure["repositorio"], failure["maquina"])
+    )
     for (repo, machine), failures in by_place.items():
         yield Heading(f"In {repo or 'no repository'}, on {machine}")
         yield from map(recurring_line, failures)
@@ -12798,11 +12834,11 @@ def _edited_steps(old: list[str], given: Row) -> list[str]:
 def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
     values = {}
     for text in present(texts):
-        pair = re.fullmatch(r"\s*([\w.-]{1,60})\s*=(.*\S.*)", text, re.DOTALL)
-        if not pair or fold(pair[1]) in values:
+        pair = re.fullmatch(r"\s*(?P<name>[\w.-]{1,60})\s*=(?P<value>.*\S.*)", text, re.DOTALL)
+        if not pair or fold(pair["name"]) in values:
             remedy = 'For example: --medida "visits=./count.sh" --minimo visits=100.'
             raise BadInput(f"--{flag} takes NAME=VALUE, once for each name.", remedy)
-        values[fold(pair[1])] = pair[2].strip()
+        values[fold(pair["name"])] = pair["value"].strip()
     return values
 
 
@@ -13539,7 +13575,8 @@ class Inspection:
             return True
         now = stamp(os.path.join(self.folder, path), with_content=before is not None).split()
         if before is not None:
-            size_and_date, content = before.split()[:2], before.split()[2:]
+            size_and_date = before.split()[:2]
+            content = before.split()[2:]
             return now[:2] != size_and_date and not (content and now[2:] == content)
         if self.began_here:
             self.doubtful.add(path)
@@ -14294,8 +14331,10 @@ def _contradictions(node: Node, facts: list[Fact], now: datetime, person: str) -
     """Those of now, and then those of other times that bring in another value."""
     for (_, predicate, aspect), slot in grouped(facts, lambda fact: fact.slot).items():
         starts = _contradiction_starts(slot)
+        if not starts:
+            continue
         asked_about: set[str] = set()
-        for moment in [now, *starts] if starts else ():
+        for moment in (now, *starts):
             values = [value for value in resolve(slot, moment) if value["estado"] == CONTRADICTED]
             if asked_about.issuperset(value["valor"] for value in values):
                 continue
@@ -14901,11 +14940,11 @@ def cmd_boveda_ejecutar(
     """
     variables = {}
     for setting in env:
-        pair = re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=(.+)", setting)
-        if not pair or pair[1] in variables:
+        pair = re.fullmatch(r"(?P<variable>[A-Za-z_][A-Za-z0-9_]*)=(?P<secret>.+)", setting)
+        if not pair or pair["variable"] in variables:
             message = "--env takes VAR=NOMBRE, once for each variable."
             raise BadInput(message, "See `telar boveda ejecutar --help`.")
-        variables[pair[1]] = pair[2]
+        variables[pair["variable"]] = pair["secret"]
     values = revealed(call, variables.values())
     if call.console.raw:
         streams = (call.console.out, call.console.err)
@@ -16561,7 +16600,8 @@ class LessonChoice:
         self.general: list[Candidate] = []
         self.foreign: set[int] = set()
         outlines = _outlines(tx, near_nodes, jobs, {*self.ranking.best, *general})
-        self.taught = Counter(job for job, _ in {(row.job, row.lesson) for row in outlines})
+        teachings = {(row.job, row.lesson) for row in outlines}
+        self.taught = Counter(job for job, _ in teachings)
         for lesson, rows in grouped(outlines, lambda outline: outline.lesson).items():
             self._consider(lesson, rows, is_general=lesson in general)
         for candidates_of_a_kind in (self.linked, self.guessed, self.general):
@@ -17954,12 +17994,9 @@ def aftermath_of(tx: Tx, job: int, checkout: Checkout | None, own: Iterable[int]
 
 def _why_in_doubt(lesson: Lesson, aftermath: Aftermath) -> str | None:
     changed = {file.valor for file in aftermath.changed}
-    for note in lesson["codigo"]:
-        path = note["fichero"] or ""
-        is_ours = path in changed or any(
-            path.endswith("/") and each.startswith(path) for each in changed
-        )
-        if note["clase"] in ("borrado", "ausente") and is_ours:
+    for path in missing_files(lesson["codigo"]):
+        is_their_folder = path.endswith("/") and any(file.startswith(path) for file in changed)
+        if path in changed or is_their_folder:
             return f"deleted {path}"
     files = [path for path in files_meant(lesson, changed) if not path.endswith("/")]
     moved = {note["fichero"] for note in lesson["codigo"] if note["clase"] == "renombrado"}
@@ -17977,15 +18014,11 @@ def put_in_doubt(call: Call, job: Node, aftermath: Aftermath) -> list[ToReview]:
             for row in rows_of(tx, lesson)[:1]:
                 rule_on(tx, row, "en_duda", why=f"{job.nombre} {reasons[lesson['id']]}")
 
-    standing = [each for each in aftermath.suspects if each["estado"] != "no_vigente"]
+    standing = [lesson for lesson in aftermath.suspects if lesson["estado"] != "no_vigente"]
     check_against_code(call, standing)
     reasons = {lesson["id"]: _why_in_doubt(lesson, aftermath) for lesson in standing}
     doubted = [lesson for lesson in standing if reasons[lesson["id"]]]
-    gone = [
-        each
-        for each in doubted
-        if any(n["clase"] in ("borrado", "ausente") for n in each["codigo"])
-    ]
+    gone = [lesson for lesson in doubted if missing_files(lesson["codigo"])]
     if gone:
         with contextlib.suppress(Unavailable):
             transact(call, work, writing=True)
@@ -18105,7 +18138,7 @@ def show_closed(result: Closed) -> Iterator[str]:
     for lesson in result["aprendidas"]:
         yield from show_learned(lesson)
     if result["confirmadas"]:
-        yield f"Confirmed {fact_numbers(each['id'] for each in result['confirmadas'])}."
+        yield f"Confirmed {fact_numbers(judgement['id'] for judgement in result['confirmadas'])}."
     for retraction in result["retractadas"]:
         yield from retraction_lines(retraction)
     if result["por_revisar"]:
@@ -18572,11 +18605,11 @@ def fact_story(tx: Tx, number: int) -> FactStory:
 
 
 def lessons_seen(seen: Iterable[Seen]) -> Iterator[Lesson]:
-    for each in seen:
-        if "registro" not in each:
-            yield from lessons_among(each["datos"])
-        elif each["registro"] == "dato" and each["leccion"]:
-            yield each["leccion"]
+    for record in seen:
+        if "registro" not in record:
+            yield from lessons_among(record["datos"])
+        elif record["registro"] == "dato" and record["leccion"]:
+            yield record["leccion"]
 
 
 def line_story(tx: Tx, number: int) -> LineStory:
@@ -18765,7 +18798,9 @@ def origins_of(tx: Tx, text: str, files: Sequence[Sequence[File]], limit: int) -
     names: Sequence[Trace] = ()
     authors = _commit_authors(tx, text)
     if not authors:
-        names, authors = _file_authors(tx, [file_traces(tx, "sobre", each) for each in files])
+        names, authors = _file_authors(
+            tx, [file_traces(tx, "sobre", names_of_one) for names_of_one in files]
+        )
     jobs = [author.job for author in up_to(limit, authors)]
     repos = present(name.repo for name in names) or list(repositories(tx))
     about = lessons_about(tx, [], names, Reach(repos)).best_first()
@@ -19279,11 +19314,10 @@ def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection)
     counted = ids if centre else chosen.among(tx, ids_of(of_type("trabajo", nodes.values())))
     blocked = [node.id for node in nodes.values() if node.estado == "bloqueado"]
     standing = Standing(tx, blocked)
-    waits = [
-        Edge(origen=job, relacion="bloqueado_por", destino=blocker.id)
-        for job in blocked
-        for blocker in standing.blockers(job)
-    ]
+    waits = []
+    for job in blocked:
+        for blocker in standing.blockers(job):
+            waits.append(Edge(origen=job, relacion="bloqueado_por", destino=blocker.id))
     edges = list(_edges_among(tx, nodes, list(RELATIONS) if centre else WAITS))
     return {
         "heredados": [wait for wait in waits if wait["destino"] in nodes and wait not in edges],
@@ -19778,10 +19812,8 @@ def act_of(call: HookCall, shell: ShellCall | None) -> Act:
     folders = set(present(map(around.top, entered or ["."])))
     commands = shell.runs if shell else []
     act = Act(commands, [], [], folders, digest(compact([commands, paths, call.event.details])))
-    operands = []
-    for word in shell.changes if shell else ():
-        if os.path.isfile(os.path.join(around.folder or "", word)):
-            operands.append(word)
+    changed = shell.changes if shell else []
+    operands = [word for word in changed if os.path.isfile(os.path.join(around.folder or "", word))]
     with contextlib.suppress(Unavailable), within(2):  # this asks git, which may be slow
         act = act._replace(
             edits=list(map(around.file, paths)),
@@ -19990,7 +20022,7 @@ def judge_act(tx: Tx, act: Act) -> Judged:
     leases = agent_leases(tx)
     note_held(tx, first_of(usable_leases(tx, leases)))
     lease = admitting_lease(tx, leases)
-    unseen = [each.id for each in leases if tx.now - each.visto > timedelta(seconds=5)]
+    unseen = [held.id for held in leases if tx.now - held.visto > timedelta(seconds=5)]
     if unseen:
         tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, unseen)
 
@@ -20028,7 +20060,7 @@ def judge_act(tx: Tx, act: Act) -> Judged:
         for edit, file in zip(act.edits, files, strict=False)
         if file not in recorded and not os.path.isabs(edit.path)
     ]
-    lapsing = any(each.hasta - tx.now < RENEW_WITHIN for each in leases)
+    lapsing = any(held.hasta - tx.now < RENEW_WITHIN for held in leases)
     due = FollowUp(lease, new_edits, entered, lapsing)
     if not tx.send_notes():  # then the repeat would be stopped too
         return Judged(lease, [], [], 0, notes, due)
@@ -20717,7 +20749,11 @@ def worded_matters(
     subjects = [pending.nodo for pending in shown]
     nodes = load(tx, [*subjects, *(pending.persona for pending in shown)])
     logged = last_lines(tx, subjects)
-    sides = {each: present([each.otra, each.id]) for each in shown if each.tipo == "leccion"}
+    sides = {
+        pending: present([pending.otra, pending.id])
+        for pending in shown
+        if pending.tipo == "leccion"
+    }
     lessons = load_lessons(tx, itertools.chain.from_iterable(sides.values()))
     matters = []
     for pending in shown:
@@ -20806,8 +20842,8 @@ def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
     for line in value_lines(matter["valores"], now):
         yield shortened(line, 400)
     for lesson in matter["lecciones"]:
-        beside = [each["id"] for each in matter["lecciones"]]
-        alone = [each for each in lesson["reparos"] if each["otra"] not in beside]
+        beside = [side["id"] for side in matter["lecciones"]]
+        alone = [remark for remark in lesson["reparos"] if remark["otra"] not in beside]
         notes = present([lesson["repositorio"], learned_by(lesson)])
         yield from lesson_lines({**lesson, "reparos": alone}, notes)
     for line in matter["ordenes"]:
@@ -21174,15 +21210,17 @@ def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     logged = last_lines(tx, held)
     person = maybe_find(tx, asked.person, "persona")
     found = pending_matters(tx, None)
-    theirs = {each: None for each in found if person and each.persona not in (None, person.id)}
-    ours = {each: doubt for each, doubt in found.items() if each not in theirs}
+    theirs = {
+        matter: None for matter in found if person and matter.persona not in (None, person.id)
+    }
+    ours = {matter: doubt for matter, doubt in found.items() if matter not in theirs}
     return {
         "inbox": inbox_of(tx, ours, person, asked.limit(30)),
         "of_others": (
             worded_matters(tx, theirs, person, asked.limit(10)) if theirs else [],
             len(theirs),
         ),
-        "keys": [each.key for each in found],  # of all that is pending, shown or not
+        "keys": [matter.key for matter in found],  # of all that is pending, shown or not
         "working": [(jobs[job], lease, logged.get(job)) for job, lease in held.items()],
         "is_empty": tx.next_id("nodo") == 1,
     }
@@ -21262,11 +21300,11 @@ def asked_of_people(tx: Tx, job: Node, reader: Node | None) -> dict[str, object]
     found: dict[Pending, Doubt | None] = {}
     if job.estado == "bloqueado":
         ask = packaged_query("inbox", "matters")
-        for each in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
-            if each.nodo == job.id and each.tipo in ("aprobacion", "pregunta"):
-                found[each] = None
+        for pending in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
+            if pending.nodo == job.id and pending.tipo in ("aprobacion", "pregunta"):
+                found[pending] = None
     matters = worded_matters(tx, found, reader, 0) if found else []
-    return {"matters": matters, "keys": [each.key for each in found]}
+    return {"matters": matters, "keys": [pending.key for pending in found]}
 
 
 def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
@@ -21293,23 +21331,23 @@ def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         hits = search(tx, query, "precisa", Filters(lecciones=True, archivo=True), limit)
         found = load_lessons(tx, (hit["id"] for hit in hits["resultados"]))
         kept = as_listed(
-            tx, (each for each in found.values() if not repo or each["repo"] in ("", repo))
+            tx, (lesson for lesson in found.values() if not repo or lesson["repo"] in ("", repo))
         )
         everything = kept, len(kept) + hits["hay_mas"]
     else:
         everything = listed_ones("vigente")
     everywhere = list(_pending_lessons(tx))
     withdrawn = lately_withdrawn(tx, week_ago, limit)
-    wanted = lessons_at_home(tx, [*withdrawn, *(each.id for each in everywhere)], repo)
-    pending = dict.fromkeys(each for each in everywhere if each.id in wanted)
+    wanted = lessons_at_home(tx, [*withdrawn, *(doubt.id for doubt in everywhere)], repo)
+    pending = dict.fromkeys(doubt for doubt in everywhere if doubt.id in wanted)
     matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
-    doubted = as_listed(tx, (lesson for matter in matters for lesson in matter["lecciones"]))
-    with_use = {lesson["id"]: lesson for lesson in doubted}
+    doubted = itertools.chain.from_iterable(matter["lecciones"] for matter in matters)
+    with_use = {lesson["id"]: lesson for lesson in as_listed(tx, doubted)}
     for matter in matters:
         matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
     return {
         "in_doubt": (matters, len(pending)),
-        "keys": [each.key for each in everywhere],
+        "keys": [doubt.key for doubt in everywhere],
         "new": listed_ones("vigente", week_ago),
         "all": everything,
         "withdrawn": as_listed(
@@ -21831,7 +21869,7 @@ def cmd_ganchos_quitar(
     $ telar ganchos quitar
     """
     editors: dict[str, Editor] = {}
-    for name in [agente] if agente else INSTALLERS:
+    for name in present([agente]) or INSTALLERS:
         installer: Installer = adapter(INSTALLERS[name])
         editors |= installer.files(dir, call.around.checkout(dir))
     files = edit_project_files(editors, install=False)
@@ -21856,7 +21894,9 @@ Touched = defaultdict[str, set[int]]  # the rows that were blanked, by table
 def screened_texts(tx: Tx, name: str, where: str = "TRUE") -> Iterator[tuple[int, str, object]]:
     """Of each row of a table: its id, and each column that someone typed, with its value."""
     columns = TABLES[name].screened
-    for rows in _in_batches(tx, name, ", ".join(columns), where) if columns else ():
+    if not columns:
+        return
+    for rows in _in_batches(tx, name, ", ".join(columns), where):
         for number, *values in rows:
             for column, value in zip(columns, values, strict=True):
                 if value is not None:
@@ -21879,14 +21919,17 @@ def _clean_everywhere(
     for name, table in TABLES.items():
         if change and not table.quotes:
             continue
-        where = f"{'id' if name == 'cambio' else 'alta'} = {change:d}" if change else "TRUE"
+        made_by = "id" if name == "cambio" else "alta"
+        where = f"{made_by} = {change:d}" if change else "TRUE"
         for number, column, value in screened_texts(tx, name, where):
             cleaned = clean(value)
             if cleaned != value:
                 text = compact(cleaned) if column == "cuerpo" else cleaned
                 tx.write(f"UPDATE {name} SET {column} = %s WHERE id = %s", text, number)
                 touched[name].add(number)
-    for failure in () if change else select_failures(tx, "TRUE"):
+    if change:
+        return
+    for failure in select_failures(tx, "TRUE"):
         if compact(clean(failure.cuerpo)) != compact(failure.cuerpo):
             tx.write("DELETE FROM fallo WHERE numero = %s", failure.numero)
 
@@ -22308,7 +22351,7 @@ def prune_plan(tx: Tx, days: int, idle_days: int, checked: Sequence[Lesson]) -> 
 
     `checked` are the lessons that were compared with the code. One that has changed since is left.
     """
-    fileless = {each["id"]: each for each in _fileless(checked, tx.now - timedelta(days))}
+    fileless = {entry["id"]: entry for entry in _fileless(checked, tx.now - timedelta(days))}
     anchors = {lesson["id"]: lesson["ancla"] for lesson in checked}
     for number, lesson in load_lessons(tx, list(fileless)).items():
         if lesson["situacion"] not in ("vigente", "en_duda") or lesson["ancla"] != anchors[number]:
@@ -22375,7 +22418,10 @@ def show_prune(plan: Prune) -> Iterator[str]:
     def lesson_list(heading: str, lessons: Iterable[Pruned]) -> list[str]:
         return brief_list(
             heading,
-            [f"#{each['id']} {clip(each['texto'], 100)} ({each['por']})" for each in lessons],
+            [
+                f"#{lesson['id']} {clip(lesson['texto'], 100)} ({lesson['por']})"
+                for lesson in lessons
+            ],
         )
 
     archived = [*plan["acciones"], *plan["avisos"], *plan["nodos"], *plan["lecciones"]]
@@ -22770,10 +22816,9 @@ class Restored(TypedDict):
     medidas: NotRequired[list[Measure]]  # the commands that an export brings
 
 
-class ExportSummary:
-    def __init__(self, rows: int, digest: str) -> None:
-        self.rows = rows
-        self.digest = digest  # of their checks
+class ExportSummary(NamedTuple):
+    rows: int
+    digest: str  # of their checks
 
 
 def _is_intact(record: Row, previous: str, tables: Mapping[str, Mapping[str, str]]) -> bool:
@@ -23277,7 +23322,8 @@ class MergeSides:
 
     def _add_line(self, number: int, kind: str, text: str, imported: bool) -> None:
         self.written.add((kind, text))
-        for side in (self.here, self.base) if imported else (self.here,):
+        sides = [self.here, self.base] if imported else [self.here]
+        for side in sides:
             if kind == "encargo" and number >= (side.get("encargo_desde") or 0):
                 side["encargo"].append(text)
 
@@ -23600,12 +23646,13 @@ class ListFinder:
         # Of the file's items, by `key_in_list`:
         self.items: dict[str, Traits] = {}
         self.created: dict[str, datetime | None] = {}
-        for item in items if self.lists else ():
+        if not self.lists:  # there is nothing to compare them with
+            return
+        for item in items:
+            key = key_in_list(item.key)
             tags = frozenset(present(squeeze(as_text(tag)) for tag in item.tags))
-            self.items[key_in_list(item.key)] = Traits(
-                name_key(item.title), tags, bool(item.closed)
-            )
-            self.created[key_in_list(item.key)] = item.created
+            self.items[key] = Traits(name_key(item.title), tags, bool(item.closed))
+            self.created[key] = item.created
 
     def _namesakes(self, list_id: str) -> Iterator[tuple[list[str], list[str]]]:
         """For each title in the file, the keys of its items and those of the list's nodes."""
