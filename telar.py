@@ -15903,7 +15903,7 @@ class Selection:
                 ours += f" OR {leads_to({own: routes.pop(own)})}"
             if routes:
                 theirs += f" OR {leads_to(routes)}"
-        return f"(NOT ({theirs}) OR {ours})"
+        return f"({ours} OR NOT ({theirs}))"
 
     def among(self, tx: Tx, nodes: Collection[int]) -> set[int]:
         """Those of these nodes that it keeps."""
