@@ -857,6 +857,10 @@ def _tabled_credentials(text: str) -> Iterator[Credential | None]:
             start += len(cell) + 1
 
 
+TABLE_HINTS = "pass pw contrase secret token key clave"  # "key" is a private key's too
+ALL_HINTS = " ".join([*TOKEN_SHAPES, *SAID_BY, TABLE_HINTS]).split()
+
+
 def credentials_in(text: str) -> list[Credential]:
     """In order. To compile every pattern would cost more than all else, hence the hints."""
 
@@ -864,6 +868,8 @@ def credentials_in(text: str) -> list[Credential]:
         return any(hint in lower for hint in hints.split())
 
     lower = text.lower()
+    if not any(map(lower.__contains__, ALL_HINTS)):
+        return []
     found: list[Credential | None] = []
     shapes = [f"(?i){shape}" for hints, shape in TOKEN_SHAPES.items() if has_any(hints)]
     if "PRIVATE KEY" in text:
@@ -875,7 +881,7 @@ def credentials_in(text: str) -> list[Credential]:
     for hints, (said, pattern) in SAID_BY.items():
         if has_any(hints):
             found += _stated_credentials(text, said, pattern)
-    if "|" in text and has_any("pass pw contrase secret token key clave"):
+    if "|" in text and has_any(TABLE_HINTS):
         found += _tabled_credentials(text)
     return sorted(present(found))
 
