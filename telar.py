@@ -1386,10 +1386,11 @@ class JsonObjects:
 @contextlib.contextmanager
 def replacing(path: str, mode: int = 0o600) -> Iterator[IO[bytes]]:
     """Write a file whole and durably, or leave the earlier one as it was."""
+    import tempfile
+
     path = os.path.realpath(path)
-    folder, name = os.path.split(path)
-    draft = os.path.join(folder, f".{name}.{os.urandom(4).hex()}")
-    handle = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    folder = os.path.dirname(path)
+    handle, draft = tempfile.mkstemp(dir=folder, prefix=f".{os.path.basename(path)}.")
     try:
         with open(handle, "wb") as stream:
             os.fchmod(handle, mode)
@@ -11382,9 +11383,10 @@ class CodeCheck:
         return set(filter(self.checkout.has, listed_files(self.checkout)))
 
     def anchor(self, lesson: Lesson) -> Anchor:
-        paths = set(filter(self.checkout.has, lesson["inferidos"]))
         if lesson["ficheros"] or paths_in(lesson["texto"]):  # which may be folders, or endings
             paths = self._present
+        else:
+            paths = set(filter(self.checkout.has, lesson["inferidos"]))
         samples = {path: line_sample(self.checkout, path) for path in files_meant(lesson, paths)}
         return {"rama": self.checkout.branch, "commit": self.checkout.head, "ficheros": samples}
 
@@ -11490,10 +11492,11 @@ def _checks_for(
     by_repo = grouped(lessons, lambda lesson: lesson["repo"])
     by_repo.pop("", None)
     own = around.checkout() if by_repo else None
+    others = folders_of_repositories() if by_repo and anywhere else {}
     for repo, its_lessons in by_repo.items():
         checkout = own if own and repo in map(digest, own.identifiers) else None
-        if not checkout and anywhere and (folder := folders_of_repositories().get(repo)):
-            checkout = around.checkout(folder)
+        if not checkout and repo in others:
+            checkout = around.checkout(others[repo])
         if checkout:
             yield CodeCheck(checkout, around.departures(checkout)), its_lessons
 
@@ -13563,7 +13566,8 @@ class Inspection:
         lost = self._shas(*made, "--not", "HEAD", "--branches", "--tags", "--remotes")
         first = self.began["commit"]
         old = set(made) - set(self._shas(*made, f"^{first}")) if first else set()
-        commits = [commit for commit in commits if commit.sha not in {*lost, *old}]
+        excluded = old.union(lost)
+        commits = [commit for commit in commits if commit.sha not in excluded]
         if commits and self.start and self._shas("-n1", self.start, f"^{commits[-1].sha}"):
             return list(map(self._without_older_work, commits))
         return commits
