@@ -10200,13 +10200,14 @@ def bearers_of(hashed: int, newest_first: Iterable[BucketEnd]) -> Bearers:
     total = 0
     records: set[int] = set()
     for row in newest_first:
-        if len(records) >= POSTINGS_READ:
+        room = POSTINGS_READ - len(records)
+        if not room:
             total += row.size // ENTRY_BYTES
             continue
         shift = row.bloque * RECALL_BLOCK - low  # from an entry to its record's id
         own = [entry + shift for entry in entries_of(row.entries) if low <= entry < high]
         total += len(own) * row.size // len(row.entries)
-        records.update(own)
+        records.update(own[-room:])
     return Bearers(total, records)
 
 

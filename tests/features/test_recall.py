@@ -7,6 +7,8 @@ import pytest
 from checkouts import Checkout
 from past_work import MIGRATE, PUBLISH, TOPICS, chores, jobs_in, lessons_of, past, plan
 
+import telar
+
 
 def briefed(agent, title, flags=""):
     return agent("contexto", agent(f"nuevo trabajo {flags}", title)["nombre"])
@@ -205,6 +207,20 @@ def test_a_strong_match_is_guessed_however_old_it_is(boss):
     weak = [past(f"Tune the zebra crossing {number}") for number in range(8)]
     plan(boss, past("Zebra crossing paint peels", nombre="old"), *chores(1500), *weak)
     assert "old" in jobs_in(boss("contexto", boss("nuevo trabajo 'Zebra crossing paint again'")["id"]))
+
+
+def test_a_common_term_counts_all_its_jobs_and_scores_the_newest_600():
+    hashed = telar.stem_term("deploy")
+    postings = telar.Postings()
+    jobs = range(telar.RECALL_BLOCK - 500, telar.RECALL_BLOCK + 400)  # they fill two rows of the index
+    for job in jobs:
+        postings.post("legado", job, [hashed], telar.RECALL_BUCKETS, telar.RECALL_BLOCK)
+    rows = []
+    for (bucket, _, block), entries in sorted(postings.entries.items(), reverse=True):
+        stored = telar.entries_of(entries.tobytes()).tobytes()
+        rows.append(telar.BucketEnd(bucket, block, len(stored), stored))
+    bearers = telar.bearers_of(hashed, rows)
+    assert (bearers.total, bearers.newest) == (900, set(jobs[300:]))
 
 
 def test_a_guessed_job_brings_its_lessons_only_if_it_left_few(boss):
