@@ -26043,6 +26043,7 @@ def main(argv: Sequence[str]) -> int:
 POSTPONED = (
     "ipaddress",  # by urllib.parse
     "locale",  # by subprocess
+    "signal",  # likewise
     "ssl",
     "traceback",
     "cryptography.hazmat.primitives.serialization",
