@@ -6067,8 +6067,11 @@ def reach(
     """
     selects = [f"SELECT {'id' if apart else '0'}, id FROM nodo WHERE id IN %s"]
     steps = [hop("w.id", out)] if out else []
-    # Thousands of links may come into a node. One relation at a time, the index finds just those.
-    steps += [hop("w.id", [relation], back=True) for relation in back]
+    if only != "TRUE":
+        # Thousands of links may come into a node. One relation at a time, the index skips them.
+        steps += [hop("w.id", [relation], back=True) for relation in back]
+    elif back:
+        steps.append(hop("w.id", back, back=True))
     selects += [f"SELECT w.semilla, there.raiz FROM w {step} WHERE {only}" for step in steps]
     return f"WITH RECURSIVE w (semilla, id) AS ({' UNION '.join(selects)}) "
 
