@@ -1675,34 +1675,45 @@ MOST_FILES = 500  # that are recorded of one job
 GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false")
 
 
-def run_git(
-    folder: str, words: Sequence[str], seconds: float = 3
-) -> "subprocess.CompletedProcess[bytes] | None":
-    """Run git in a folder. The result is None if it cannot be run, or takes too long."""
-    import subprocess
+class GitRun:
+    """A git command that is started at once. Another can be run before its end is waited for."""
 
-    withheld = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
-    environment = {name: value for name, value in os.environ.items() if name not in withheld}
-    # A partial clone would fetch what it lacks, through whatever program its settings name.
-    environment["GIT_ALLOW_PROTOCOL"] = ""
-    try:
-        return subprocess.run(
-            ["git", "-C", folder, *GIT_FLAGS, *words],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=seconds,
-        )
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return None
+    def __init__(self, folder: str, *words: str) -> None:
+        import subprocess
+
+        withheld = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
+        environment = {name: value for name, value in os.environ.items() if name not in withheld}
+        # A partial clone would fetch what it lacks, through whatever program its settings name.
+        environment["GIT_ALLOW_PROTOCOL"] = ""
+        self.complaint = b""  # its standard error, once it has ended
+        self._process = None
+        with contextlib.suppress(OSError, ValueError):
+            self._process = subprocess.Popen(
+                ["git", "-C", folder, *GIT_FLAGS, *words],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+
+    def output(self, seconds: float = 3, partly: bool = False) -> str | None:
+        """What it prints, or None if it fails or is slow. With `partly`, a failure's output too."""
+        import subprocess
+
+        if self._process is None:
+            return None
+        with self._process as process:
+            try:
+                printed, self.complaint = process.communicate(timeout=seconds)
+            except subprocess.TimeoutExpired:
+                return None
+            finally:
+                process.kill()
+        return printed.decode(errors="replace") if partly or not process.returncode else None
 
 
 def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
-    """What a git command prints, or None if it fails. With `partly`, a failure's output too."""
-    done = run_git(folder, words, seconds)
-    if done is None or (done.returncode and not partly):
-        return None
-    return done.stdout.decode(errors="replace")
+    return GitRun(folder, *words).output(seconds, partly)
 
 
 class Checkout(NamedTuple):
@@ -2063,8 +2074,9 @@ class Surroundings:
         loss = (
             "telar records no files or commits there, and hooks cover only the folder they are in"
         )
-        done = run_git(top, ["rev-parse", "--git-dir"])
-        if not done or b"safe.directory" not in done.stderr:
+        asking = GitRun(top, "rev-parse", "--git-dir")
+        asking.output()
+        if b"safe.directory" not in asking.complaint:
             return f"git cannot read {top}, so {loss}. `git status` says why."
         refusal = f"git refuses {top}, which another user owns"
         trusting = f"git config --global --add safe.directory {shell_word(top)}"
@@ -13864,13 +13876,14 @@ def starting_place(checkout: Checkout | None, folder: str) -> Place:
     place["pendientes"] = {}
     if checkout is None:
         return place
+    counting = GitRun(checkout.folder, "rev-list", "--walk-reflogs", "--count", "HEAD", "--")
     files = uncommitted(checkout)
     for count, path in enumerate(itertools.islice(files or (), MOST_STAMPS)):
         whole_path = os.path.join(checkout.folder, path)
         place["pendientes"][path] = stamp(whole_path, with_content=count < MOST_FILES)
     place["incompleto"] = files is None or len(files) > MOST_STAMPS
     place["principal"] = checkout.main
-    moves = git(checkout.folder, "rev-list", "--walk-reflogs", "--count", "HEAD", "--")
+    moves = counting.output()
     if moves or not checkout.head:
         place["movimientos"] = int(moves or 0)
     inner = submodules(checkout)[:MOST_SUBMODULES]
@@ -13953,10 +13966,14 @@ class HeadMove(NamedTuple):
     subject: str
 
 
-def head_moves(folder: str) -> list[HeadMove]:
-    """The latest entries of a checkout's reflog, oldest first."""
+def read_reflog(folder: str) -> GitRun:
     flags = ("--walk-reflogs", f"-n{MOST_MOVES}", "--date=unix", "--format=%H %gd %gs")
-    log = git(folder, "log", *flags, "HEAD", "--") or ""
+    return GitRun(folder, "log", *flags, "HEAD", "--")
+
+
+def head_moves(reflog: GitRun) -> list[HeadMove]:
+    """The latest entries of a checkout's reflog, oldest first."""
+    log = reflog.output() or ""
     moves = []
     for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log, re.MULTILINE):
         act, _, subject = what.partition(": ")
@@ -13975,8 +13992,12 @@ class Inspection:
         self.gone = gone
         self.began_here = began["carpeta"] == checkout.folder
         self.start = began["commit"] if self.began_here else None
-        self.moves = head_moves(checkout.folder)
+        self._reflog = read_reflog(checkout.folder)  # while `git status` runs
         self.doubtful: set[str] = set()
+
+    @functools.cached_property
+    def moves(self) -> list[HeadMove]:
+        return head_moves(self._reflog)
 
     def _shas(self, *which: str) -> list[str]:
         return (git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split()
@@ -14025,7 +14046,8 @@ class Inspection:
         made: set[str] = set()
         for folder in re.findall(r"(?m)^worktree (.*)", listing):
             making = f"{MAKES_A_COMMIT}|{REPLAYS_ONE}"
-            made.update(move.sha for move in head_moves(folder) if re.match(making, move.act))
+            moves = head_moves(read_reflog(folder))
+            made.update(move.sha for move in moves if re.match(making, move.act))
         return made
 
     def _made_in_removed_worktrees(self) -> list[str]:
