@@ -18817,9 +18817,6 @@ def cmd_cerrar(
     $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after certbot renew"
     $ telar cerrar buy-the-domain --resultado "Bought" --como ana
     """
-    if verificar:
-        measured, _ = verify(call, tiempo, lambda tx: job_to_close(tx, trabajo))
-        call.warnings += map(measure_text, failures_in(measured))
 
     @once
     def checks(tx: Tx) -> ClosingChecks:
@@ -18852,6 +18849,9 @@ def cmd_cerrar(
     for number in sorted(set(confirma) & {*retracta, *reemplaza}):
         message = f"#{number} cannot be confirmed, and also withdrawn or replaced."
         raise BadInput(message, "Give it only one answer.")
+    if verificar:
+        measured, _ = verify(call, tiempo, lambda tx: job_to_close(tx, trabajo))
+        call.warnings += map(measure_text, failures_in(measured))
     if resultado and (confirma or retracta):
         call.reason = f"on closing, with the result: {resultado}"
     checkout = call.around.checkout()

@@ -9,6 +9,15 @@ def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def test_a_closing_that_contradicts_itself_is_refused_before_its_measures_run(boss, one, tmp_path):
+    boss("nuevo regla Checked --medida 'ok=touch ran'")
+    one("reservar --nuevo chore")
+    one.fails(2, "cerrar --verificar --resultado done --confirma 1 --retracta 1")
+    assert not (tmp_path / "ran").exists()
+    one("cerrar --verificar --resultado done")
+    assert (tmp_path / "ran").exists()
+
+
 def test_half_the_visits_are_robots_and_three_measures_refuse_the_close(boss, one, tmp_path):
     boss.jobs("report")
     boss(
