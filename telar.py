@@ -18616,8 +18616,13 @@ def _why_in_doubt(lesson: Lesson, aftermath: Aftermath) -> str | None:
     return None
 
 
-def put_in_doubt(call: Call, job: Node, aftermath: Aftermath) -> list[ToReview]:
-    """Name the lessons that a job's work may have made false. One whose file is gone is marked."""
+def put_in_doubt(
+    call: Call, job: Node, suspects: Iterable[Lesson], aftermath: Aftermath
+) -> list[ToReview]:
+    """Name those of these lessons that a job's work may have made false.
+
+    They have been checked against the code. One whose file is gone is also marked as in doubt.
+    """
 
     def work(tx: Tx) -> None:
         tx.job = job.id
@@ -18625,8 +18630,7 @@ def put_in_doubt(call: Call, job: Node, aftermath: Aftermath) -> list[ToReview]:
             for row in rows_of(tx, lesson)[:1]:
                 rule_on(tx, row, "en_duda", why=f"{job.nombre} {reasons[lesson['id']]}")
 
-    standing = [lesson for lesson in aftermath.suspects if lesson["estado"] != "no_vigente"]
-    check_against_code(call, standing)
+    standing = [lesson for lesson in suspects if lesson["estado"] != "no_vigente"]
     reasons = {lesson["id"]: _why_in_doubt(lesson, aftermath) for lesson in standing}
     doubted = [lesson for lesson in standing if reasons[lesson["id"]]]
     gone = [lesson for lesson in doubted if missing_files(lesson["codigo"])]
@@ -18860,8 +18864,9 @@ def cmd_cerrar(
         result, aftermath = leaving(call, work, checks)
         intact, overtaken = own_lessons_now(call, result, aftermath) if checkout else ([], [])
         settle_learned(call, result["aprendidas"], intact)
-        aftermath.suspects.extend(overtaken)
-        result["por_revisar"] = put_in_doubt(call, result["trabajo"], aftermath)
+        check_against_code(call, aftermath.suspects)
+        suspects = aftermath.suspects + overtaken
+        result["por_revisar"] = put_in_doubt(call, result["trabajo"], suspects, aftermath)
     return result
 
 
