@@ -377,7 +377,7 @@ def english(word: str) -> str:
     return first_of(english_for(word)) or word
 
 
-def choose(text: str, words: Collection[Word], what: str) -> Word:
+def word_spelt(text: str, words: Collection[Word]) -> Word | None:
     """The one of `words` that `text` spells, in Spanish or English, singular or plural."""
     typed = token(text)
     endings = ("", "s", "es")
@@ -387,8 +387,16 @@ def choose(text: str, words: Collection[Word], what: str) -> Word:
     for ending, word in itertools.product(endings, words):
         if any(typed == token(translation) + ending for translation in english_for(token(word))):
             return word
-    choices = ", ".join(words) or "(there are none)"
-    raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {choices}.")
+    return None
+
+
+def choose(text: str, words: Collection[Word], what: str) -> Word:
+    """The one of `words` that `text` spells. If none, the error says that it is not `what`."""
+    word = word_spelt(text, words)
+    if word is None:
+        choices = ", ".join(words) or "(there are none)"
+        raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {choices}.")
+    return word
 
 
 def slug(title: str) -> str:
@@ -11686,7 +11694,7 @@ def line_sample(checkout: Checkout, path: str) -> list[int]:
 def files_meant(lesson: Lesson, paths: Collection[str]) -> list[str]:
     """Of these paths and their folders, those that a lesson is about.
 
-    The files that were merely changed with it count only if it names no file and no command.
+    The files that were merely changed with it count only if none of its own is among them.
     """
 
     def meant_by(word: str) -> list[str]:
@@ -11702,9 +11710,7 @@ def files_meant(lesson: Lesson, paths: Collection[str]) -> list[str]:
         return distinct(itertools.chain.from_iterable(map(meant_by, words)))[:MOST_ANCHORED]
 
     files = found_for([*lesson["ficheros"], *paths_in(lesson["texto"])])
-    if files or lesson["cuando"] or not lesson["inferidos"] or commands_quoted_by(lesson["texto"]):
-        return files
-    return found_for(lesson["inferidos"])
+    return files or found_for(inferred_files(lesson))
 
 
 class CodeCheck:
@@ -12773,7 +12779,8 @@ def cmd_anotar(
     if reemplaza is not None and contradice is not None:
         raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
     checkout = call.around.checkout()
-    departures = departures_for(call, checkout, reemplaza)
+    replaces_a_lesson = reemplaza and word_spelt(predicado, PREDICATES) == "leccion"
+    departures = departures_for(call, checkout, replaces_a_lesson)
     noted = call.transact(work)
     settle_learned(call, present([noted["leccion"]]))
     return noted

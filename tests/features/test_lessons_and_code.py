@@ -221,3 +221,26 @@ def test_a_file_that_git_ignores_is_never_missed(here, repo):
     teach(here, "Never edit dist/app.js")
     (repo.path / "dist/app.js").unlink()
     assert notes(here) == []
+
+
+def test_a_lesson_that_names_a_file_which_is_not_there_is_not_about_its_jobs_files(here, repo):
+    here("reservar --nuevo Round")
+    repo.commit("Round once", "src/cart.py")
+    [lesson] = here("cerrar --resultado done --leccion 'Never edit gen/prices.py by hand'")["aprendidas"]
+    assert lesson["vuelve_con"] == ["editing gen/prices.py"]
+    repo.git("rm", "src/cart.py")
+    repo.commit("Drop the cart")
+    assert notes(here) == []
+
+
+def test_anotar_reads_the_history_of_files_only_to_correct_a_lesson(here, repo, tmp_path):
+    here("nuevo recurso web1 --acceso 'ssh web1'")
+    here("anotar web1 leccion 'src/cart.py must stay sorted' --como ana")
+    repo.git("mv", "src/cart.py", "src/basket.py")
+    repo.commit("Tidy")
+    trace = tmp_path / "git.log"
+    traced = here.with_env(GIT_TRACE=trace)
+    traced("anotar web1 acceso 'ssh -p 2222 web1' --reemplaza 1 --como ana")
+    assert "git rev-parse" in trace.read_text() and "git log" not in trace.read_text()
+    corrected = traced("anotar web1 lesson 'Sorting is no longer needed' --reemplaza 2 --como ana")
+    assert corrected["leccion"]["vuelve_con"] == ["editing src/basket.py"]
