@@ -3556,12 +3556,13 @@ def unvaulted(tx: "Tx", text: str, sure: bool = True) -> list[Credential]:
 
     A secret's name is none: "the password is web1-root" is how an agent should write it.
     """
-    return [
-        found
-        for found in credentials_in(text)
-        if (found.is_sure or not sure)
-        and name_key(text[found.start : found.end]) not in _secret_name_keys(tx)
-    ]
+    credentials = []
+    for found in credentials_in(text):
+        if sure and not found.is_sure:
+            continue
+        if name_key(text[found.start : found.end]) not in _secret_name_keys(tx):
+            credentials.append(found)
+    return credentials
 
 
 def _refusal_of(text: str, credentials: list[Credential]) -> BadInput:
@@ -6828,6 +6829,11 @@ class StateChange:
     def unblocks(self) -> bool:
         return self.before.estado == "bloqueado" and self.after.estado != "bloqueado"
 
+    @property
+    def ends_its_parts(self) -> bool:
+        """Whether the job is now free because its last open part has closed."""
+        return self.after.libre and not self.before.libre and not self.unblocks
+
 
 def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[StateChange]:
     having_parts = f"""{reach()} SELECT w.id, MAX(there.cerrado IS NULL)
@@ -8160,6 +8166,12 @@ def get_fact(tx: Tx, number: int) -> Fact:
     return found[0]
 
 
+def nodes_of_facts(tx: Tx, facts: Collection[int]) -> dict[int, int]:
+    """The node that each of these facts, or rows of a lesson, is kept on."""
+    ask = "SELECT d.id, n.raiz FROM dato d JOIN nodo n ON n.id = d.nodo WHERE d.id IN %s"
+    return dict(tx.tuples(ask, facts)) if facts else {}
+
+
 def present_values(tx: Tx, nodes: Collection[int]) -> list[Value]:
     """What holds now of these nodes, but for their lessons, of which there may be thousands."""
     ids = f"SELECT r.id {owned('dato')} AND r.predicado <> 'leccion' AND {MAY_HOLD}"
@@ -8683,6 +8695,19 @@ def _replace(tx: Tx, outgoing: list[Fact], new: Fact) -> list[Replaced]:
     return replaced
 
 
+def _refuse_unless_rivals(new: Fact, old: Fact) -> None:
+    if not Rivalries([old]).of(new):
+        cause = "the value is the same, or the aspect or period is not"
+        remedy = "Give it the same aspect and an overlapping period, or ask a person to replace it."
+        raise BadInput(f"That would not contradict {quoted(old)}: {cause}.", remedy)
+
+
+def _siblings(new: Fact, others: Iterable[Fact], now: datetime) -> list[Value]:
+    """The different values that stand beside a new one, in a slot that holds many."""
+    standing = [value for value in resolve(others, now) if value["id"] != new.id]
+    return [value for value in standing if squeeze(value["valor"]) != new.says]
+
+
 def assert_fact(
     tx: Tx,
     node: Node,
@@ -8709,12 +8734,7 @@ def assert_fact(
         contradicts = replaces
     if contradicts:
         new = new._replace(rival=contradicts.valor)
-        if not Rivalries([contradicts]).of(new):
-            cause = "the value is the same, or the aspect or period is not"
-            remedy = (
-                "Give it the same aspect and an overlapping period, or ask a person to replace it."
-            )
-            raise BadInput(f"That would not contradict {quoted(contradicts)}: {cause}.", remedy)
+        _refuse_unless_rivals(new, contradicts)
     else:
         _refuse_collision(node, new, outgoing, facts)
 
@@ -8725,12 +8745,7 @@ def assert_fact(
     noted["reemplaza"] = [fact.id for fact in outgoing]
     noted["reemplazados"] = replaced
     if new.accumulates and not old:
-        standing = resolve(others, tx.now)
-        noted["hermanos"] = [
-            value
-            for value in standing
-            if squeeze(value["valor"]) != new.says and value["id"] != new.id
-        ]
+        noted["hermanos"] = _siblings(new, others, tx.now)
     return noted
 
 
@@ -11118,11 +11133,12 @@ class Passage:
 
 def asked_settings(lesson: str) -> list[Setting]:
     """The options and variables that a lesson says to use."""
-    return [
-        _setting(found)
-        for found in re.finditer(SETTING, lesson)
-        if Passage(lesson, *found.span()).is_asked and found[1] != "-m"
-    ]
+    settings = []
+    for found in re.finditer(SETTING, lesson):
+        is_asked = Passage(lesson, *found.span()).is_asked
+        if is_asked and found[1] != "-m":  # in `python -m`, that names the program
+            settings.append(_setting(found))
+    return settings
 
 
 class Bearing(NamedTuple):
@@ -11575,11 +11591,13 @@ def lessons_quoting(tx: Tx, error: str, at_home: Reach) -> list[int]:
         error = f"{error[:500]}\n{error[-1000:]}"
     marks = distinct(" ".join(words) for words in error_marks(error))
     rows = _rows_with(tx, [Clause(words, literal=False).terms for words in marks])
-    counts = {}
+    quoting = []
     for number, text in standing_texts(tx, rows, (), at_home).items():
         said = f" {' '.join(words_of(text))} "
-        counts[number] = sum(f" {words} " in said for words in marks)
-    return sorted((n for n in counts if counts[n]), key=lambda n: (counts[n], n), reverse=True)
+        marks_quoted = sum(f" {words} " in said for words in marks)
+        if marks_quoted:
+            quoting.append((marks_quoted, number))
+    return [number for _, number in sorted(quoting, reverse=True)]
 
 
 # --- Lessons: what agents do after a stop ---
@@ -12926,12 +12944,15 @@ def error_in(output: str, has_failed: bool) -> str | None:
     if any(re.search(failure_pattern("reports"), line) for line in lines):
         return None
     lines = [line for line in lines if not re.search(failure_pattern("wrapping"), line)]
-    signs = failure_pattern("likely" if has_failed else "sure")
-    likely = lines if has_failed else lines[-3:]
-    errors = [line for line in likely if re.search(signs, line)]
-    if has_failed and not errors and len(lines) <= 2:
-        errors = lines
-    error = re.sub(failure_pattern("places"), "", errors[-1]) if errors else ""
+    if has_failed:
+        errors = [line for line in lines if re.search(failure_pattern("likely"), line)]
+        if not errors and len(lines) <= 2:  # it said nothing else, so that is its error
+            errors = lines
+    else:
+        errors = [line for line in lines[-3:] if re.search(failure_pattern("sure"), line)]
+    if not errors:
+        return None
+    error = re.sub(failure_pattern("places"), "", errors[-1])
     return error if len(error) >= 12 else None
 
 
@@ -18461,11 +18482,7 @@ def _shut(
     share_quick_jobs(tx, jobs)
     changes = _settle_around(tx, jobs, cause, also)
     first = next(change.after for change in changes if change.after.id == jobs[0])
-    emptied = [
-        change.after
-        for change in changes
-        if change.after.libre and not change.before.libre and not change.unblocks
-    ]
+    emptied = [change.after for change in changes if change.ends_its_parts]
     return {"trabajo": first, "liberados": freed_jobs(changes), "sin_partes": emptied}
 
 
@@ -18673,6 +18690,12 @@ def _redirect_waits(tx: Tx, jobs: Collection[int], original: Node, cause: str) -
     return waiters
 
 
+def _open_parts_below(tx: Tx, jobs: Collection[int]) -> list[Node]:
+    """The open parts of these jobs, at any depth, but for the jobs themselves."""
+    below = load(tx, walk(tx, jobs, back=["parte_de"]) - set(jobs))
+    return [part for part in below.values() if not part.cerrado]
+
+
 def discard(
     tx: Tx, jobs: Sequence[Node], reason: str, original: Node | None = None, whole: bool = False
 ) -> Discarding:
@@ -18680,10 +18703,11 @@ def discard(
     for job in jobs:
         require_open(job)
     asked = ids_of(jobs)
-    below = load(tx, walk(tx, asked, back=["parte_de"]) - set(asked))
-    parts = [part for part in below.values() if not part.cerrado]
-    going = {job.id: job for job in ([*jobs, *parts] if whole else jobs)}
-    staying = [part for part in parts if part.id not in going]
+    going = {job.id: job for job in jobs}
+    staying = _open_parts_below(tx, asked)
+    if whole:
+        going |= {part.id: part for part in staying}
+        staying = []
     for lease in holders(tx).values():
         if lease.nodo in going and lease.sesion != tx.session:
             raise held_error(tx, going[lease.nodo], lease)
@@ -18694,10 +18718,13 @@ def discard(
     for job in going.values():
         add_line(tx, job.id, "resultado", f"{job.nombre} was {fate}: {reason}")
     cause = f"{names_of(jobs, 3)} {'was' if len(jobs) == 1 else 'were'} {fate}"
-    waiters = _redirect_waits(tx, asked, original, cause) if original else set()
+    waiters = set()
+    original_id = None
+    if original:
+        waiters = _redirect_waits(tx, asked, original, cause)
+        original_id = original.id
     if staying and any(job.no_antes and job.no_antes > tx.now for job in jobs):
         tx.warn("Its open parts are no longer deferred with it, and may now be handed out.")
-    original_id = original.id if original else None
     closing = _shut(tx, list(going), cause, discarded=True, original=original_id, also=waiters)
     discarded = load(tx, going)
     return {**closing, "trabajos": [discarded[job] for job in going], "partes_abiertas": staying}
@@ -19432,9 +19459,8 @@ def origins_of(tx: Tx, text: str, files: Sequence[Sequence[File]], limit: int) -
     names: Sequence[Trace] = ()
     authors = _commit_authors(tx, text)
     if not authors:
-        names, authors = _file_authors(
-            tx, [file_traces(tx, "sobre", names_of_one) for names_of_one in files]
-        )
+        traces = [file_traces(tx, "sobre", names_of_one) for names_of_one in files]
+        names, authors = _file_authors(tx, traces)
     jobs = [author.job for author in up_to(limit, authors)]
     repos = present(name.repo for name in names) or list(repositories(tx))
     about = lessons_about(tx, [], names, Reach(repos)).best_first()
@@ -20443,11 +20469,15 @@ def _former_commands(around: Surroundings, commands: Iterable[Argv]) -> Iterator
 def act_of(call: HookCall, shell: ShellCall | None) -> Act:
     around = call.around
     paths = [path for path in call.event.paths if 0 < len(path) < 4096 and path.isprintable()]
-    entered = paths + shell.folders if shell else paths
+    entered = list(paths)
+    commands = []
+    changed = []
+    if shell:
+        entered += shell.folders
+        commands = shell.runs
+        changed = shell.changes
     folders = set(present(map(around.top, entered or ["."])))
-    commands = shell.runs if shell else []
     act = Act(commands, [], [], folders, digest(compact([commands, paths, call.event.details])))
-    changed = shell.changes if shell else []
     operands = [word for word in changed if os.path.isfile(os.path.join(around.folder or "", word))]
     with contextlib.suppress(Unavailable), within(2):  # this asks git, which may be slow
         act = act._replace(
@@ -20456,12 +20486,9 @@ def act_of(call: HookCall, shell: ShellCall | None) -> Act:
             checkouts=present(map(around.checkout, sorted(folders)[:3])),
         )
         files = [*act.edits, *act.operands]
-        act = act._replace(
-            former_names=[
-                file for file in with_former_names(files, seconds=1) if file not in files
-            ],
-            former_commands=list(_former_commands(around, commands)),
-        )
+        former_names = [file for file in with_former_names(files, seconds=1) if file not in files]
+        former_commands = list(_former_commands(around, commands))
+        act = act._replace(former_names=former_names, former_commands=former_commands)
     return act
 
 
@@ -20613,11 +20640,10 @@ class LessonsForCall:
             )
             if sequel > stop.desenlace:
                 note_stop(self.tx, stop, sequel)
-        heeded = [
-            number
-            for number, bearings in self.found.bearings.items()
-            if any(bearing.stance == "precaution" for bearing in bearings)
-        ]
+        heeded = []
+        for number, bearings in self.found.bearings.items():
+            if any(bearing.stance == "precaution" for bearing in bearings):
+                heeded.append(number)
         self.told.note_lessons("hecha", heeded[:50])
 
     def answers_a_stop(self) -> bool:
@@ -20635,21 +20661,24 @@ class LessonsForCall:
 
     def cautions(self) -> tuple[list[Caution], int]:
         """The best lessons that are new to this conversation, and how many more there are."""
-        tx = self.tx
         forms = {}
         for number in self.found.best_first():
             bearings = self.found.bearings[number]
             warnings = [bearing for bearing in bearings if bearing.stance == "warns"]
             if warnings and number not in self._known:
                 forms[number] = max(warnings, key=lambda bearing: bearing.fit).form
-        muted = worn_out(tx, forms)
-        passed_over = [number for number in forms if (number, digest(forms[number])) in muted]
-        ask = f"SELECT id FROM dato d WHERE id IN %s AND NOT {vouched_for('d.id', '0')}"
-        unwanted = set(tx.column(ask, passed_over)) if passed_over else set()
-        numbers = [number for number in forms if number not in unwanted]
-        lessons = load_lessons(tx, numbers[:LESSONS_WEIGHED])
+        silenced = self._silenced(forms)
+        numbers = [number for number in forms if number not in silenced]
+        lessons = load_lessons(self.tx, numbers[:LESSONS_WEIGHED])
         cautions = [Caution(lesson, forms[number]) for number, lesson in lessons.items()]
         return cautions, len(numbers) - len(cautions)
+
+    def _silenced(self, forms: dict[int, str]) -> set[int]:
+        """Which of these lessons keep being passed over in that form, and are no person's."""
+        worn = worn_out(self.tx, forms)
+        passed_over = [number for number, form in forms.items() if (number, digest(form)) in worn]
+        ask = f"SELECT id FROM dato d WHERE id IN %s AND NOT {vouched_for('d.id', '0')}"
+        return set(self.tx.column(ask, passed_over)) if passed_over else set()
 
 
 def _note_seen(tx: Tx, leases: Iterable[Lease]) -> None:
@@ -21357,11 +21386,10 @@ def _pending_lessons(tx: Tx) -> Iterator[Pending]:
         most=MOST_LESSON_MATTERS,
     )
     doubted = {(row["id"], row["otra"]): row for row in reversed(tx.rows(ask))}
-    homes = "SELECT d.id, n.raiz FROM dato d JOIN nodo n ON n.id = d.nodo WHERE d.id IN %s"
-    nodes = dict(tx.tuples(homes, [pair.leccion for pair in pairs])) if pairs else {}
+    nodes = nodes_of_facts(tx, [pair.leccion for pair in pairs])
     for pair in pairs:
         other = None if pair.clase in ("regla", "retirada") else pair.otra
-        for number in (pair.leccion, other):
+        for number in (pair.leccion, other):  # settling the pair answers a mere doubt too
             if (number, None) in doubted and doubted[number, None]["clase"] == "en_duda":
                 del doubted[number, None]
         yield Pending(
@@ -21443,11 +21471,10 @@ def worded_matters(
     subjects = [pending.nodo for pending in shown]
     nodes = load(tx, [*subjects, *(pending.persona for pending in shown)])
     logged = last_lines(tx, [pending.nodo for pending in shown if pending.tipo in ABOUT_A_LEASE])
-    sides = {
-        pending: present([pending.otra, pending.id])
-        for pending in shown
-        if pending.tipo == "leccion"
-    }
+    sides = {}  # the one or two lessons of each matter that is about lessons
+    for pending in shown:
+        if pending.tipo == "leccion":
+            sides[pending] = present([pending.otra, pending.id])
     lessons = load_lessons(tx, itertools.chain.from_iterable(sides.values()))
     matters = []
     for pending in shown:
@@ -21637,8 +21664,7 @@ def governed_by(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Node]]:
     """For each lesson, what a rule that is made of it would govern."""
     by_number = {lesson["id"]: lesson for lesson in lessons}
     rows = list(itertools.chain.from_iterable(lesson["datos"] for lesson in by_number.values()))
-    ask = "SELECT d.id, n.raiz FROM dato d JOIN nodo n ON n.id = d.nodo WHERE d.id IN %s"
-    homes = dict(tx.tuples(ask, rows)) if rows else {}
+    homes = nodes_of_facts(tx, rows)
     nodes = load(tx, homes.values())
     governed = {}
     for number, lesson in by_number.items():
@@ -21908,16 +21934,17 @@ def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     logged = last_lines(tx, held)
     person = maybe_find(tx, asked.person, "persona")
     found = pending_matters(tx, None)
-    theirs = {
-        matter: None for matter in found if person and matter.persona not in (None, person.id)
-    }
-    ours = {matter: doubt for matter, doubt in found.items() if matter not in theirs}
+    ours = {}
+    theirs: dict[Pending, Doubt | None] = {}
+    for matter, doubt in found.items():
+        if person and matter.persona not in (None, person.id):
+            theirs[matter] = None
+        else:
+            ours[matter] = doubt
+    of_others = worded_matters(tx, theirs, person, asked.limit(10)) if theirs else []
     return {
         "inbox": inbox_of(tx, ours, person, asked.limit(30)),
-        "of_others": (
-            worded_matters(tx, theirs, person, asked.limit(10)) if theirs else [],
-            len(theirs),
-        ),
+        "of_others": (of_others, len(theirs)),
         "keys": [matter.key for matter in found],  # of all that is pending, shown or not
         "working": [(jobs[job], lease, logged.get(job)) for job, lease in held.items()],
         "is_empty": tx.next_id("nodo") == 1,
@@ -22015,6 +22042,20 @@ def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     }
 
 
+def _doubts_of_repository(
+    tx: Tx, everywhere: Sequence[Pending], repo: str, asked: PageRequest, limit: int
+) -> Page[Matter]:
+    """Those of these matters whose lessons hold in a repository, each lesson with its use."""
+    at_home = lessons_at_home(tx, [doubt.id for doubt in everywhere], repo)
+    pending = dict.fromkeys(doubt for doubt in everywhere if doubt.id in at_home)
+    matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
+    doubted = itertools.chain.from_iterable(matter["lecciones"] for matter in matters)
+    with_use = {lesson["id"]: lesson for lesson in as_listed(tx, doubted)}
+    for matter in matters:
+        matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
+    return matters, len(pending)
+
+
 def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     """What is in doubt, what is new, and all; if asked, of one repository or with some words."""
 
@@ -22034,15 +22075,8 @@ def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         everything = listed_ones("vigente")
     everywhere = list(_pending_lessons(tx))
     withdrawn = load_lessons(tx, lately_withdrawn(tx, repo, week_ago, limit))
-    wanted = lessons_at_home(tx, [doubt.id for doubt in everywhere], repo)
-    pending = dict.fromkeys(doubt for doubt in everywhere if doubt.id in wanted)
-    matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
-    doubted = itertools.chain.from_iterable(matter["lecciones"] for matter in matters)
-    with_use = {lesson["id"]: lesson for lesson in as_listed(tx, doubted)}
-    for matter in matters:
-        matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
     return {
-        "in_doubt": (matters, len(pending)),
+        "in_doubt": _doubts_of_repository(tx, everywhere, repo, asked, limit),
         "keys": [doubt.key for doubt in everywhere],
         "new": listed_ones("vigente", week_ago),
         "all": everything,
@@ -22532,9 +22566,8 @@ def cmd_ganchos_instalar(
     $ telar ganchos instalar
     $ telar ganchos instalar claude
     """
-    installers: dict[str, Installer] = {
-        name: adapter(INSTALLERS[name]) for name in ([agente] if agente else INSTALLERS)
-    }
+    names = [agente] if agente else list(INSTALLERS)
+    installers: dict[str, Installer] = {name: adapter(INSTALLERS[name]) for name in names}
     chosen = [name for name, installer in installers.items() if agente or installer.is_found(dir)]
     checkout = call.around.checkout(dir)
     editors: dict[str, Editor] = {}
@@ -23048,13 +23081,13 @@ def prune_plan(tx: Tx, days: int, idle_days: int, checked: Sequence[Lesson]) -> 
 
     `checked` are the lessons that were compared with the code. One that has changed since is left.
     """
-    fileless = {entry["id"]: entry for entry in _fileless(checked, tx.now - timedelta(days))}
+    old = tx.now - timedelta(days)
+    idle = tx.now - timedelta(idle_days)
+    fileless = {entry["id"]: entry for entry in _fileless(checked, old)}
     anchors = {lesson["id"]: lesson["ancla"] for lesson in checked}
     for number, lesson in load_lessons(tx, list(fileless)).items():
         if lesson["situacion"] not in IN_FORCE or lesson["ancla"] != anchors[number]:
             del fileless[number]
-    old = tx.now - timedelta(days)
-    idle = tx.now - timedelta(idle_days)
     needed = _needed_jobs(tx)
     in_use = _in_use(tx, needed, idle)
     things = select_nodes(tx, f"n.tipo IN {WORKS_WITH} AND n.estado = 'vigente' ORDER BY n.id")
@@ -24954,11 +24987,10 @@ class Linker:
             importer.names.read(wanted.key for wanted in all_wanted)
         for wanted in all_wanted:
             self._consider(wanted)
-        among_old = {
-            edge: self.from_job.pop(edge)
-            for edge in list(self.from_job)
-            if not importer.is_new(max(edge.origin, edge.target))
-        }
+        among_old = {}
+        for edge in list(self.from_job):
+            if not importer.is_new(edge.origin) and not importer.is_new(edge.target):
+                among_old[edge] = self.from_job.pop(edge)
         updates = {}
         if importer.updater:
             old_nodes = {node for node in importer.labels if not importer.is_new(node)}
@@ -25170,6 +25202,33 @@ def _files_of_commits(checkout: Checkout, shas: Iterable[str]) -> dict[str, set[
 FEW_ADDED = 4  # lessons; a commit that adds more says nothing of what each is about
 
 
+def _with_blame(
+    file: File, lessons: Sequence[FoundLesson], sources: Collection[str]
+) -> Iterator[tuple[FoundLesson, list[str]]]:
+    """As `with_their_commits`, for one file. `sources` are all the files that lessons came from."""
+
+    def is_code(path: str) -> bool:
+        return path not in sources and not path.endswith((".md", ".mdc"))
+
+    blames = {}
+    changed = {}
+    if file.checkout:
+        blames = blame_of(file.checkout, file.path)
+        added = Counter(blames[lesson.line].sha for lesson in lessons if lesson.line in blames)
+        small_commits = [sha for sha, count in added.items() if count <= FEW_ADDED]
+        changed = _files_of_commits(file.checkout, small_commits)
+    for lesson in lessons:
+        date_written = lesson.date
+        about = []
+        if blame := blames.get(lesson.line):
+            about = sorted(filter(is_code, changed.get(blame.sha, ())))
+            if blame.time and not date_written:
+                date_written = git_moment(blame.time)
+        if len(about) > FEW_FILES:
+            about = []
+        yield lesson._replace(path=file.path, date=date_written), about
+
+
 def with_their_commits(
     around: Surroundings, found: Sequence[FoundLesson]
 ) -> list[tuple[FoundLesson, list[str]]]:
@@ -25177,22 +25236,12 @@ def with_their_commits(
 
     Those are the files of the commit that added it, if that changed few and added few lessons.
     """
-    files = {path: around.file(path) for path in distinct(lesson.path for lesson in found)}
-    own_paths = {file.path for file in files.values()}
-    results = []
-    for path, lessons in grouped(found, lambda lesson: lesson.path).items():
-        checkout, relative = files[path]
-        blames = blame_of(checkout, relative) if checkout else {}
-        added = Counter(blames[lesson.line].sha for lesson in lessons if lesson.line in blames)
-        small_commits = [sha for sha, count in added.items() if count <= FEW_ADDED]
-        changed = _files_of_commits(checkout, small_commits) if checkout else {}
-        for lesson in lessons:
-            sha, moment = blames.get(lesson.line, ("", 0))
-            written = git_moment(moment) if moment else None
-            beside = changed.get(sha, set()) - own_paths
-            others = sorted(path for path in beside if not path.endswith((".md", ".mdc")))
-            dated = lesson._replace(path=relative, date=lesson.date or written)
-            results.append((dated, others if len(others) <= FEW_FILES else []))
+    by_path = grouped(found, lambda lesson: lesson.path)
+    files = {path: around.file(path) for path in by_path}
+    sources = {file.path for file in files.values()}
+    results: list[tuple[FoundLesson, list[str]]] = []
+    for path, lessons in by_path.items():
+        results += _with_blame(files[path], lessons, sources)
     return results
 
 

@@ -129,8 +129,11 @@ def _is_one_entry(heading: str, parts: Sequence[Part]) -> bool:
     if is_generic(title, "bans") or (names_lessons(title) and ":" not in title):
         return False
     items = [part for part in parts if part.kind == "item"]
-    led = sum(inner.kind == "item" for part in parts if part.kind == "text" for inner in part.parts)
-    if len(items) + led > MOST_DETAILS:
+    details = len(items)
+    for part in parts:
+        if part.kind == "text":  # a paragraph may lead a list of its own
+            details += sum(inner.kind == "item" for inner in part.parts)
+    if details > MOST_DETAILS:
         return _belong_together(title, items)
     if any(part.kind == "table" and not part.text for part in parts):
         return False

@@ -24,8 +24,11 @@ def _phrase(phrase: str) -> str:
     pattern = re.escape(fold(phrase.removesuffix("*")))
     if phrase[0] >= UNSPACED:
         return pattern
-    ending = r"\w*" if phrase.endswith("*") else r"(?![\w-])" if phrase[-1].isalnum() else ""
-    return pattern + ending
+    if phrase.endswith("*"):
+        return pattern + r"\w*"
+    if phrase[-1].isalnum():
+        return pattern + r"(?![\w-])"
+    return pattern
 
 
 def any_of(phrases: Iterable[str]) -> re.Pattern[str]:
