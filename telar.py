@@ -1264,12 +1264,16 @@ class Input:
         return BadInput(f"{self.name}, line {at}: {ending}", remedy, linea=at)
 
     @contextlib.contextmanager
-    def blame(self, at: Position) -> Iterator[None]:
-        """Add this position to any bad input that is found inside the block."""
+    def blame(self, at: Position, name: str | None = None) -> Iterator[None]:
+        """Add this position to any bad input that is found inside the block.
+
+        `name` says which record is meant, since many may start on one line.
+        """
         try:
             yield
         except (BadInput, NotFound) as error:
-            raise self.fault(at, error.message, error.remedy) from None
+            cause = f"in {echo(name)}: {error.message}" if name else error.message
+            raise self.fault(at, cause, error.remedy) from None
 
 
 class InputFile(Input):
@@ -24237,7 +24241,7 @@ class Updater:
             item = self.pending[node.id]
             if item.updated and dates[node.id] and item.updated < dates[node.id]:
                 self.outdated.add(node.id)
-            with self.reading.input.blame(item.at):
+            with self.reading.input.blame(item.at, item.name):
                 revision = self._update(node, sides[node.id], node.id in ruled)
             if revision and "estado" in revision.fields:
                 by_new_state[revision.fields["estado"]].append(node)
@@ -24650,7 +24654,7 @@ class Importer:
         if is_news and item.rewrite(functools.partial(without_credentials, self.tx)):
             self.tally.blanked.append(item.name or clip(item.title, 40))
         if node is None:
-            with self.reading.input.blame(item.at):
+            with self.reading.input.blame(item.at, item.name):
                 node = Known(self._store(item), item.kind, item.fingerprint)
             self.known[self.stored_id(item.key)] = node
         else:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from telar import BadInput, Item, NodeType, Reading, Row, as_list, as_text, token
+from telar import Item, NodeType, Reading, Row, as_list, as_text, token
 
 from .records import bare_keys, is_surely_beads, members, one_or_many
 
@@ -57,8 +57,7 @@ def read(reading: Reading) -> Iterator[Item]:
     reading.ids = "places"  # moving a task renumbers it
     for line, record in reading.file.objects():
         for tag, tasks in _tasks_by_tag(record).items():
-            with reading.file.blame(line):
-                yield from _jobs(reading, tasks, Place(line, tag.lower()))
+            yield from _jobs(reading, tasks, Place(line, tag.lower()))
 
 
 def _tasks_by_tag(record: Row) -> dict[str, list[Row]]:
@@ -128,9 +127,16 @@ def _job(reading: Reading, task: Row, place: Place) -> Item:
     item = Item.of_record(place.line, task, key="id", title="title")
     if not (item.key and item.title):
         owner = place.parent.name if place.parent else place.tag
-        raise BadInput(f"a task of {owner} has no id or no title", "Give it both.")
+        cause = f"a task of {owner} has no id or no title"
+        raise reading.file.fault(place.line, cause, "Give it both.")
     item.key = place.key_of(_own_number(item.key))
     item.name = _name(item.key)
+    with reading.file.blame(place.line, item.name):  # the whole file is one object
+        _take_fields(reading, item, place)
+    return item
+
+
+def _take_fields(reading: Reading, item: Item, place: Place) -> None:
     if place.tag != DEFAULT_TAG:
         item.tags.append(place.tag)
     item.tags += as_list(item.take("tags"))
@@ -141,7 +147,6 @@ def _job(reading: Reading, task: Row, place: Place) -> Item:
     for field, label in TEXTS.items():
         item.say("encargo", item.take(field), label=label)
     _link(item, place)
-    return item
 
 
 def _set_state(reading: Reading, item: Item, parent: Item | None) -> None:

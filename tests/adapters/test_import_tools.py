@@ -256,6 +256,19 @@ def test_task_masters_different_subtasks_with_one_id_all_come_in(boss):
         subtasks.reverse()
 
 
+@pytest.mark.parametrize("fault", ["date", "size"])
+def test_an_error_names_its_record_when_many_share_a_line(boss, fault):
+    huge = "long " * 250_000
+    bad = {"createdAt": "soonish"} if fault == "date" else {"description": huge, "body": huge}
+    tasks = [{"id": n, "title": f"Task {n}", "status": "pending"} for n in (1, 2)]
+    issues = [{"number": n, "title": f"Issue {n}", "state": "OPEN"} for n in (7, 8)]
+    tasks[1] |= bad
+    issues[1] |= bad
+    assert "line 1: in 'taskmaster-2': " in boss.fails(2, "importar -", stdin=json.dumps({"tasks": tasks}))
+    assert re.search(r"line 1: in '(github-)?8': ", boss.fails(2, "importar -", stdin=json.dumps(issues)))
+    assert boss("listar")["total"] == 0
+
+
 def test_a_beads_template_is_no_work(boss):
     issues = [{"id": "t", "title": "Release {{v}}", "status": "open", "priority": 0, "is_template": True}]
     boss("importar -", stdin=json.dumps([*issues, {"id": "w", "title": "Work", "status": "open"}]))
