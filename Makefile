@@ -4,7 +4,7 @@ SOAK_SECONDS ?= 180
 DEV := .venv/bin
 CROWDED := tests/store/test_races.py tests/store/test_faults.py
 
-.PHONY: install uninstall clients test suite soak bench recall demo reference
+.PHONY: install uninstall clients lint check test suite soak bench recall demo reference
 
 install:
 	$(PYTHON) -m venv --clear "$(PREFIX)/lib/telar-cli"
@@ -28,10 +28,15 @@ uninstall:
 clients:
 	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund
 
-test: .venv/ready
+lint: .venv/ready
 	$(DEV)/ruff check .
 	$(DEV)/ruff format --check .
 	$(DEV)/mypy
+
+check: lint
+	$(DEV)/pytest --numprocesses 3 --ignore=tests/project/test_package.py tests/project tests/commands/test_english.py
+
+test: lint
 	$(MAKE) suite
 
 # The tests that start dozens of processes run alone, or they would starve those that have a deadline.

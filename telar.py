@@ -16448,14 +16448,17 @@ def routes_to(tx: Tx, resources: str) -> dict[int, list[int]]:
 
 
 class Selection:
-    """What some filters keep, as SQL over a node n. A part has its parents' tags and resources."""
+    """What some filters keep. A part has its parents' tags and resources.
+
+    Three of its attributes are SQL conditions on a node n: `asked`, that it passes the filters;
+    `here`, that it is no other repository's; and `kept`, which is both. `words` tells the first.
+    """
 
     def __init__(
         self, tx: Tx, options: Row, checkout: Checkout | None = None, of_jobs: bool = True
     ) -> None:
-        """With a checkout, other repositories' jobs are not kept."""
+        """`options` has the values of the FILTERS. With a checkout, only its jobs are kept."""
         given = {name: listed(options.get(name)) for name in FILTERS if name != "todo"}
-        self.is_asked = any(given.values())
         takes_default = of_jobs and not given["etiqueta"] and not options.get("todo")
         self.default_tags = tx.call.caller.tags if takes_default else ()
         self._conditions: dict[str, str] = {}  # each filter's SQL, by what it keeps in words
@@ -17827,7 +17830,7 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None, chosen: Selectio
     if reminder is not None:
         job = job_from_reminder(tx, reminder)
     if job:
-        if chosen.is_asked and not chosen.among(tx, [job.id]):
+        if not chosen.among(tx, [job.id]):
             remedy = "Name a job or give filters, not both."
             raise Conflict(f"{job.nombre} is not {chosen.words}.", remedy)
         return job
