@@ -558,14 +558,23 @@ def inert(text: str, in_json: bool = False) -> str:
     return re.sub(f"(?P<shaping>{'|'.join(SHAPING)})|[{CONTROLS}{INVISIBLE}]", spelled, text)
 
 
+def truncated(text: str, room: int, measure: Callable[[str], int], sign: str) -> str:
+    """The longest start of `text` that, with a `sign` of the cut after it, fits in `room`."""
+
+    def size_up_to(last: int) -> int:
+        return measure(text[: last + 1] + sign)
+
+    fitting = bisect.bisect_right(range(len(text)), room, key=size_up_to)
+    return text[:fitting].rstrip() + sign
+
+
 def clip(text: str, columns: int) -> str:
     """`text` on one line of at most `columns`."""
     enough = columns * 20  # characters, however many of them are spaces or marks
     line = inert(" ".join(text[:enough].split()))
     if width(line) <= columns and len(text) <= enough:
         return line
-    fitting = bisect.bisect_left(range(len(line)), columns, key=lambda at: width(line[: at + 1]))
-    return line[:fitting].rstrip() + "…"
+    return truncated(line, columns, width, "…")
 
 
 def echo(text: str) -> str:
@@ -4971,14 +4980,9 @@ def rendered_size(line: str) -> int:
 
 def shortened(line: str, size: int) -> str:
     """`line`, cut so that it takes at most `size` characters once rendered."""
-    mark_of_cut = " […]"
     if len(line) < size and rendered_size(line) <= size:
         return line
-    kept = line[:size]
-    while kept and rendered_size(kept) + len(mark_of_cut) > size:
-        excess = rendered_size(kept) + len(mark_of_cut) - size
-        kept = kept[: -max(1, excess // 9)]  # one character may render as nine
-    return type(line)(kept.rstrip() + mark_of_cut)
+    return type(line)(truncated(line[:size], size, rendered_size, " […]"))
 
 
 CUT_NOTICE = 45  # characters of the line that tells of a cut, beside its note
