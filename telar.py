@@ -10040,7 +10040,8 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
             n.tipo = 'trabajo' OR {IS_MEMORY}
             OR (n.tipo = 'persona' AND c.orden IN ('leccion', 'fallo guardar')) AS general
         FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
-        LEFT JOIN rastro t IGNORE INDEX (por_valor) ON t.dato = r.leccion AND t.clase = 'sobre'
+        LEFT JOIN rastro t IGNORE INDEX (por_valor)
+            ON t.dato = r.leccion AND t.clase = 'sobre' AND t.alta >= r.alta
         WHERE r.predicado = 'leccion' AND {where} ORDER BY r.id"""
     for lesson, rows in grouped(tx.rows(ask, *values), lambda row: int(row["leccion"])).items():
         terms = [ANY, *terms_of("leccion", rows[0]["valor"])]
