@@ -22421,14 +22421,13 @@ class Installer(Protocol):
 
 
 class InstalledClient(Installer, Protocol):
+    ALWAYS_DIAGNOSED: bool  # or else `doctor` tells of it only where it is found
+
     def why_unguarded(self, folder: str, checkout: Checkout | None) -> str | None:
         """Why an agent that starts in this folder would not be guarded, and what to do."""
 
 
 INSTALLERS = {**{name: name for name in CLIENTS}, "agents-md": "agents_md"}  # and their adapters
-
-
-ALWAYS_DIAGNOSED = ("claude", "codex")  # `doctor` tells of any other only where it is found
 
 
 class HookFile(TypedDict):
@@ -22535,7 +22534,7 @@ def protections(around: Surroundings) -> list[Protection]:
     for name in CLIENTS:
         try:
             client: InstalledClient = adapter(name)
-            if name not in ALWAYS_DIAGNOSED and not client.is_found(around.folder):
+            if not client.ALWAYS_DIAGNOSED and not client.is_found(around.folder):
                 continue
             cause = client.why_unguarded(around.folder, around.checkout())
         except (TelarError, ModuleNotFoundError) as error:

@@ -11,6 +11,7 @@ from .hook_format import object_at
 from .hook_settings import Hooks, read_settings
 from .text_blocks import with_block, without_block
 
+ALWAYS_DIAGNOSED = True
 ROOM = 10_000
 ADVICE = ""  # its agents reach telar through the shell
 size = len

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tomlkit.container import Container
     from tomlkit.items import Table
 
+ALWAYS_DIAGNOSED = True
 ROOM = 6_000  # bytes; past 2,500 tokens of four bytes, it cuts out the middle
 ADVICE = (
     "The sandbox keeps the shell from telar's database. Use the tools of the MCP server `telar`"

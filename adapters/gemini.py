@@ -13,6 +13,7 @@ from . import client_notes, client_setup, hook_format
 from .hook_format import json_reply, object_at
 from .hook_settings import Hooks, read_commented
 
+ALWAYS_DIAGNOSED = False
 ROOM = 10_000
 ADVICE = ""  # its agents reach telar through the shell
 size = len
