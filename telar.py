@@ -1729,7 +1729,8 @@ class GitRun:
             except subprocess.TimeoutExpired:
                 return None
             finally:
-                process.kill()
+                if process.returncode is None:  # it is slow, or telar has been interrupted
+                    process.kill()
         return printed.decode(errors="replace") if partly or not process.returncode else None
 
 

@@ -35,7 +35,8 @@ def test_no_library_wakes_what_was_postponed():
         import sys, telar
         for name in telar.POSTPONED:
             telar.postpone_import(name)
-        import pymysql, subprocess, urllib.parse
+        import pymysql, urllib.parse
+        assert telar.git(".", "--version")
         print(*(name for name in telar.POSTPONED if "__file__" in vars(sys.modules[name])))"""
     assert python_prints(script) == []
 
