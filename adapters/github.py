@@ -95,7 +95,8 @@ def read(reading: Reading) -> Iterator[Item]:
             pull_requests += 1
             continue
         _report_gaps(reading, record)
-        with reading.file.blame(line, as_text(record.get("number"))):  # gh writes only one line
+        name = f"issue {as_text(record.get('number'))}".strip()
+        with reading.file.blame(line, name):  # gh writes only one line
             item = _job(reading, line, record, Home(_repository(record), has_several))
         if _has_unseen_blocker(record, in_file):
             item.withhold("blocked")

@@ -265,7 +265,7 @@ def test_an_error_names_its_record_when_many_share_a_line(boss, fault):
     tasks[1] |= bad
     issues[1] |= bad
     assert "line 1: in 'taskmaster-2': " in boss.fails(2, "importar -", stdin=json.dumps({"tasks": tasks}))
-    assert re.search(r"line 1: in '(github-)?8': ", boss.fails(2, "importar -", stdin=json.dumps(issues)))
+    assert re.search(r"line 1: in '(github-|issue )8': ", boss.fails(2, "importar -", stdin=json.dumps(issues)))
     assert boss("listar")["total"] == 0
 
 
