@@ -18589,33 +18589,49 @@ MOST_TO_REVIEW = 5
 
 
 class Aftermath(NamedTuple):
-    """The lessons that a closing bears on."""
+    """What a closed job did that bears on lessons."""
 
-    vouched: dict[int, Lesson]  # those that the job wrote or confirmed
-    suspects: list[Lesson]  # those about a file that it changed
-    stopped: Collection[int]  # those of these that stopped it
+    vouched: dict[int, Lesson]  # those that it wrote or confirmed
+    stopped: Collection[int]  # those that stopped it, if it changed any file
     changed: list[Trace]
 
 
 def aftermath_of(tx: Tx, job: int, checkout: Checkout | None, own: Iterable[int]) -> Aftermath:
-    """Read the lessons that a closing bears on. `own` are those that the job wrote or confirmed."""
+    """`own` are the numbers of the lessons that the job wrote or confirmed."""
     vouched = load_lessons(tx, own)
     if checkout is None:
-        return Aftermath(vouched, [], (), [])
+        return Aftermath(vouched, (), [])
     repo = repository(tx, checkout).key
     changed = [trace for trace in traces_of(tx, job) if trace[:2] == ("fichero", repo)]
-    deleted = [file for file in changed if not checkout.has(file.valor)]
     ask = """SELECT DISTINCT p.leccion FROM reserva r STRAIGHT_JOIN parada p ON p.reserva = r.id
         WHERE r.nodo = %s"""
     stopped = set(tx.column(ask, job)) if changed else set()
-    about_deleted = lessons_about(tx, [], deleted, Reach([repo])).best_first() if deleted else []
+    return Aftermath(vouched, stopped, changed)
+
+
+def deleted_files(call: Call, checkout: Checkout, changed: Iterable[Trace]) -> dict[str, str]:
+    """The last name of each of these files that is gone, by every name that it has had."""
+    last_names: dict[str, str] = {}
+    for file in changed:
+        if not checkout.has(file.valor):
+            former = call.around.departures(checkout).former_names(file.valor)
+            last_names |= dict.fromkeys([file.valor, *former], file.valor)
+    return last_names
+
+
+def suspect_lessons(
+    tx: Tx, job: int, checkout: Checkout, aftermath: Aftermath, deleted: Iterable[str]
+) -> list[Lesson]:
+    """The lessons that stopped a job or are about a file that it deleted, and that it left open."""
+    repo = repository(tx, checkout).key
+    files = [Trace("fichero", repo, path) for path in deleted]
+    about_deleted = lessons_about(tx, [], files, Reach([repo])).best_first() if files else []
     answered = """SELECT d.leccion FROM cambio c FORCE INDEX (por_trabajo)
         STRAIGHT_JOIN juicio j ON j.alta = c.id STRAIGHT_JOIN dato d ON d.id = j.dato
         WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
-    suspects = [*about_deleted[:50], *sorted(stopped)]
-    settled = {*vouched, *(tx.column(answered, job) if suspects else ())}
-    others = load_lessons(tx, (number for number in suspects if number not in settled))
-    return Aftermath(vouched, list(others.values()), stopped, changed)
+    settled = {*aftermath.vouched, *tx.column(answered, job)}
+    suspects = [*about_deleted[:50], *sorted(aftermath.stopped)]
+    return list(load_lessons(tx, (number for number in suspects if number not in settled)).values())
 
 
 def own_lessons_now(
@@ -18640,12 +18656,14 @@ def own_lessons_now(
     return intact, overtaken
 
 
-def _why_in_doubt(lesson: Lesson, aftermath: Aftermath) -> str | None:
-    changed = {file.valor for file in aftermath.changed}
+def _why_in_doubt(lesson: Lesson, aftermath: Aftermath, deleted: Mapping[str, str]) -> str | None:
     for path in missing_files(lesson["codigo"]):
-        is_their_folder = path.endswith("/") and any(file.startswith(path) for file in changed)
-        if path in changed or is_their_folder:
+        if deleted.get(path, path) != path:
+            return f"deleted {deleted[path]}, which was {path}"
+        is_their_folder = path.endswith("/") and any(file.startswith(path) for file in deleted)
+        if path in deleted or is_their_folder:
             return f"deleted {path}"
+    changed = {file.valor for file in aftermath.changed}
     files = [path for path in files_meant(lesson, changed) if not path.endswith("/")]
     moved = {note["fichero"] for note in lesson["codigo"] if note["clase"] == "renombrado"}
     if lesson["id"] in aftermath.stopped and set(files) - moved:
@@ -18654,12 +18672,15 @@ def _why_in_doubt(lesson: Lesson, aftermath: Aftermath) -> str | None:
 
 
 def put_in_doubt(
-    call: Call, job: Node, suspects: Iterable[Lesson], aftermath: Aftermath
+    call: Call, job: Node, checkout: Checkout, aftermath: Aftermath, overtaken: list[Lesson]
 ) -> list[ToReview]:
-    """Name those of these lessons that a job's work may have made false.
+    """Name the lessons that a job's work may have made false. One whose file is gone is marked.
 
-    They have been checked against the code. One whose file is gone is also marked as in doubt.
+    `overtaken` are those of its own to consider, which have been checked against the code.
     """
+
+    def read(tx: Tx) -> list[Lesson]:
+        return suspect_lessons(tx, job.id, checkout, aftermath, deleted)
 
     def work(tx: Tx) -> None:
         tx.job = job.id
@@ -18667,8 +18688,14 @@ def put_in_doubt(
             for row in rows_of(tx, lesson)[:1]:
                 rule_on(tx, row, "en_duda", why=f"{job.nombre} {reasons[lesson['id']]}")
 
-    standing = [lesson for lesson in suspects if lesson["estado"] != "no_vigente"]
-    reasons = {lesson["id"]: _why_in_doubt(lesson, aftermath) for lesson in standing}
+    deleted = deleted_files(call, checkout, aftermath.changed)
+    suspects = []
+    if deleted or aftermath.stopped:
+        with contextlib.suppress(Unavailable):  # the job is closed all the same
+            suspects = transact(call, read, writing=False)
+    check_against_code(call, suspects)
+    standing = [lesson for lesson in suspects + overtaken if lesson["estado"] != "no_vigente"]
+    reasons = {lesson["id"]: _why_in_doubt(lesson, aftermath, deleted) for lesson in standing}
     doubted = [lesson for lesson in standing if reasons[lesson["id"]]]
     gone = [lesson for lesson in doubted if missing_files(lesson["codigo"])]
     if gone:
@@ -18911,9 +18938,9 @@ def cmd_cerrar(
         result, aftermath = leaving(call, work, checks)
         intact, overtaken = own_lessons_now(call, result, aftermath) if checkout else ([], [])
         settle_learned(call, result["aprendidas"], intact)
-        check_against_code(call, aftermath.suspects)
-        suspects = aftermath.suspects + overtaken
-        result["por_revisar"] = put_in_doubt(call, result["trabajo"], suspects, aftermath)
+        if checkout:
+            job = result["trabajo"]
+            result["por_revisar"] = put_in_doubt(call, job, checkout, aftermath, overtaken)
     return result
 
 

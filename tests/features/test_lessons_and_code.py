@@ -244,3 +244,20 @@ def test_anotar_reads_the_history_of_files_only_to_correct_a_lesson(here, repo, 
     assert "git rev-parse" in trace.read_text() and "git log" not in trace.read_text()
     corrected = traced("anotar web1 lesson 'Sorting is no longer needed' --reemplaza 2 --como ana")
     assert corrected["leccion"]["vuelve_con"] == ["editing src/basket.py"]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_the_job_that_deletes_a_lessons_file_under_a_later_name_is_asked(here, repo, committed):
+    teach(here.named("one"), "Keep src/cart.py sorted")
+    two = here.named("two")
+    two("reservar --nuevo Rename")
+    repo.git("mv", "src/cart.py", "src/basket.py")
+    repo.commit("Rename")
+    assert two("cerrar --resultado done")["por_revisar"] == []
+    two("reservar --nuevo Remove")
+    repo.git("rm", "src/basket.py")
+    if committed:
+        repo.commit("Remove")
+    [review] = two("cerrar --resultado done")["por_revisar"]
+    assert review["por"] == "this job deleted src/basket.py, which was src/cart.py"
+    assert [matter["id"] for matter in here("bandeja")["asuntos"]] == [1]
