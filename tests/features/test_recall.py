@@ -196,6 +196,7 @@ def test_every_job_that_this_one_names_is_shown_even_with_no_result(boss):
         ("Limit invoice lines", past("Shorter log lines")),
         ("Ship 0.12.0", past("Drop Debian 12 and Python 3.12.0")),
         ("Upgrade to 12", past("Retry 12")),
+        ("Fold prices into totals", past("Split the parser into layers")),
     ],
 )
 def test_one_common_word_or_a_number_is_no_guess(boss, title, earlier):
