@@ -102,11 +102,11 @@ def test_no_table_export_error_or_output_has_the_plaintext(vault, boss, one, two
     assert [text for text in shown if "c0rrect" in text or base64.b64encode(VALUE.encode()).decode() in text] == []
 
 
-def test_an_import_that_holds_a_secret_is_refused_by_line(vault, boss):
-    line = telar.compact({"id": "b", "title": "t", "custom": VALUE})
-    assert "line 2: That text holds the secret root" in boss.fails(
-        2, "importar -", stdin='{"id":"a","title":"t"}\n' + line
-    )
+@pytest.mark.parametrize("field, named", [("custom", "b"), ("id", "[root]")])
+def test_an_import_that_holds_a_secret_is_refused_by_line(vault, boss, field, named):
+    line = telar.compact({"id": "b", "title": "t", field: VALUE})
+    refusal = boss.fails(2, "importar -", stdin='{"id":"a","title":"t"}\n' + line)
+    assert f"line 2: in '{named}': That text holds the secret root" in refusal and "c0rrect" not in refusal
 
 
 def test_tampering_and_a_wrong_key_fail_clearly(vault, boss):
