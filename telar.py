@@ -1735,6 +1735,7 @@ class GitRun:
 
 
 def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
+    """Run a git command to its end, and give its `GitRun.output`."""
     return GitRun(folder, *words).output(seconds, partly)
 
 
@@ -11722,7 +11723,7 @@ def line_sample(checkout: Checkout, path: str) -> list[int]:
 def files_meant(lesson: Lesson, paths: Collection[str]) -> list[str]:
     """Of these paths and their folders, those that a lesson is about.
 
-    The files that were merely changed with it count only if none of its own is among them.
+    They are those that it names or was given; or, failing any, its `inferred_files`.
     """
 
     def meant_by(word: str) -> list[str]:
@@ -16463,7 +16464,7 @@ class Selection:
     def __init__(
         self, tx: Tx, options: Row, checkout: Checkout | None = None, of_jobs: bool = True
     ) -> None:
-        """`options` has the values of the FILTERS. With a checkout, only its jobs are kept."""
+        """`options` has the values of the FILTERS. A checkout leaves out other repositories."""
         given = {name: listed(options.get(name)) for name in FILTERS if name != "todo"}
         takes_default = of_jobs and not given["etiqueta"] and not options.get("todo")
         self.default_tags = tx.call.caller.tags if takes_default else ()
