@@ -354,8 +354,9 @@ CREATE TABLE foto (
     FOREIGN KEY (baja) REFERENCES cambio (id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
--- A sign by which a git repository is known: the digest of its first commit, of its remote or of
--- its folder. The signs of one repository share `repo`. nodo is the recurso that `telar repo` made of it.
+-- A sign by which a git repository is known. Those of one repository share `repo`. By clase, signo is the digest of a first
+-- commit (raiz), a remote (remoto), a clone's stamp (clon) or its folder (carpeta); with no clase, of any but a stamp. A row
+-- may instead give the recurso that `telar repo` made (recurso), or a repository whose rules this one obeys (pariente).
 CREATE TABLE repositorio (
     id BIGINT NOT NULL PRIMARY KEY,
     signo CHAR(32) NOT NULL,
@@ -363,6 +364,8 @@ CREATE TABLE repositorio (
     nodo BIGINT NULL,
     alta BIGINT NOT NULL,
     nombre VARCHAR(200) NULL,                 -- the last part of its address
+    clase VARCHAR(16) NOT NULL DEFAULT '',
+    baja BIGINT NULL,
     KEY por_signo (signo),
     KEY por_repo (repo),
     FOREIGN KEY (nodo) REFERENCES nodo (id),

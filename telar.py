@@ -284,6 +284,10 @@ class Busy(Unavailable):
     """Another holds the write lock. The database can still be read."""
 
 
+class Outdated(Unavailable):
+    """The private server's data needs an upgrade, which this call cannot wait for."""
+
+
 class NoJob(Refused):
     """The guard's refusal of a caller that holds no job."""
 
@@ -730,48 +734,101 @@ KEY_END = rf"(?:{KEY_GAP}-{{4,5}} ?END [A-Z0-9 ]{{0,60}}-{{4,5}})?"
 PRIVATE_KEY = rf"{KEY_HEADER}(?:{KEY_GAP}{KEY_FIELD}){{0,4}}{KEY_GAP}{KEY_LINES}{KEY_END}"
 
 # What a value is said to be. "Token" and "key" also mean other things, so after those a value must
-# look more like chance. In a URL, hardly anything but a password can stand.
-Said = Literal["password", "token", "url"]
-
+# always look like chance.
+Said = Literal["password", "token"]
 PASSWORD_WORD = r"(?:password|passwd|passphrase|contrase[ñn]a|(?<![a-z])pwd|(?<=[_-])(?:pass|pw))"
 KEY_WORD = r"(?:api|access|secret|private|signing|encryption|master|account)[_ -]?key"
 TOKEN_WORD = rf"(?:secret|token|{KEY_WORD}|(?<![a-z])(?:clave|pass(?==)|(?-i:[Pp]ass)))"
-STAGE = r"(?:_(?:base|prod|production|staging|dev|test|[0-9]+))?(?![\w-])"  # DB_PASSWORD_PROD
+STAGE = r"(?:_(?:base|prod|production|staging|dev|test|[0-9]+))?(?!-|_*[^\W_])"  # DB_PASSWORD_PROD
 MARKUP = r"[*_`\"'\\]{0,4}+"  # round a word or a value: bold, code or quotes
-WHOSE = r"(?: (?:for|of|on|del?|para) [^\s:=]{1,40}(?: [^\s:=]{1,40}){0,4}?| \([^()\n]{1,40}\))??"
-EQUALS = r"[ \t]{0,30}+(?:=>|:=|[:=|→—–](?![:=]))"
-IS = r" (?:is|was|es|era|(?:(?:is|was|has been) )?(?:re)?(?:set|changed) to|to)(?: now| still)?:?"
-SECRET_VALUE = r"(?P<value>[^\s|`\"'][^\s|`\"]{2,199}+)"
-# password: X, **Password:** `X`, | password | X |, the password for ana is X, --password X
-STATED = rf"{STAGE}{MARKUP}(?P<verb>{WHOSE}(?:{EQUALS}|{IS}(?=\s))|(?= )){MARKUP}[ \t]{{0,30}}+"
-SAID_BY: dict[str, tuple[Said, str]] = {
-    "pass pwd _pw -pw contrase": ("password", rf"{PASSWORD_WORD}{STATED}{MARKUP}{SECRET_VALUE}"),
-    "secret token key clave pass": ("token", rf"{TOKEN_WORD}{STATED}{MARKUP}{SECRET_VALUE}"),
-    # Authorization: Bearer X
-    "bearer authorization": ("token", rf"(?:\bbearer|authorization: ?basic) {SECRET_VALUE}"),
-    # postgres://ana:X@db1
-    "://": ("url", r"://(?P<user>[^\s:/@]{0,99}):(?P<value>[^\s/]{2,99})@(?=[\w\[$<{])"),
+PASSWORD_HINTS = "pass pwd _pw -pw contrase"
+
+# Where the syntax says that a value is a password, any literal is one.
+# A password may hold its own quote. So the last one in a word ends it, or one before another field.
+LAST_QUOTE = r"(?:(?!(?P=quote))\S){0,300}+(?:\s|$)"
+NEXT_FIELD = r"[\])}]*[,;&][{\[]*(?:\w+=)?(?P=quote)|/?><|\\n"  # ,"user" or ;user=" or /><
+QUOTED = (
+    r"(?P<quote>\\?[\"'`])(?P<quoted>[^\n]{0,300}?)(?P=quote)"
+    rf"(?={LAST_QUOTE}|{NEXT_FIELD})"
+)
+BARE = r"(?P<bare>[^\s]{1,300}+)"
+LITERAL = rf"(?:{QUOTED}|{BARE})"
+PASSWORD_NAME = rf"{PASSWORD_WORD}{STAGE}"
+LITERAL_FORMS = {
+    PASSWORD_HINTS: (
+        # DB_PASSWORD=X; but not password==given
+        rf"{PASSWORD_NAME}=(?![=>](?:[\s\"'=]|[A-Za-z_.]+\b(?![^\s:,)]))){LITERAL}",
+        # "password": "X", password = 'X', or __Password__: "X"
+        rf"{PASSWORD_NAME}{MARKUP}\]? {{0,30}}+(?:=>|:=|[:=])[*_]{{0,2}} {{0,30}}+{QUOTED}",
+        # A whole line of YAML. A name that is one word with a capital opens a sentence.
+        rf"(?m)^[ \t-]{{0,40}}+(?-i:(?![A-Z][a-z]+:))[\w.-]{{0,60}}?{PASSWORD_NAME}: +{BARE}"
+        r"(?=[ \t]*+(?:#[^\n]*)?\r?$)",
+        # <password>X</password>
+        rf"{PASSWORD_NAME}>(?:<!\[CDATA\[)?(?P<quoted>[^\n]{{0,300}}?)(?:\]\]>)?"
+        rf"</[\w.:-]{{0,60}}?{PASSWORD_NAME}>",
+        # <add key="Password" value="X"/>
+        rf"{PASSWORD_NAME}[\"'] +value={QUOTED}",
+        # CREATE ROLE ana WITH PASSWORD 'X'
+        rf"\b(?:(?:create|alter) (?:user|role) \S+|with|login|encrypted) password +(?='){QUOTED}",
+    ),
+    # CREATE USER ana IDENTIFIED BY 'X'
+    "identified": (rf"\bidentified (?:with \w+ )?by +{QUOTED}",),
+    # postgres://ana:X@db1; but not http://localhost:8080/@scope, or docker://shop:2@sha256:…
+    "://": (
+        r"://(?P<user>[^\s:/@\[]{0,99}):(?!\d{2,5}[/?#])(?P<quoted>\S{1,200})@(?!sha256:)[\w\[$<{]",
+    ),
     # mysql -u ana -pX
     "mysql mariadb": (
-        "password",
-        rf"\b(?:mysql|mariadb)[\w-]{{0,12}}(?: [^\n|;&]{{0,200}}?)? (?-i:-p){MARKUP}{SECRET_VALUE}",
+        rf"\b(?:mysql|mariadb)[\w-]{{0,12}}(?: [^\n|;&]{{0,200}}?)? '?(?-i:-p){LITERAL}",
     ),
     # curl -u ana:X
     "curl": (
-        "password",
-        rf"\bcurl\b[^\n|;&]{{0,300}}? (?:-[a-z]{{0,5}}u ?|--user[ =])[^\s:]{{1,99}}:{SECRET_VALUE}",
+        rf"\bcurl\b[^\n|;&]{{0,300}}? (?:-[a-z]{{0,5}}u ?|--user[ =])[^\s:]{{1,99}}:{LITERAL}",
     ),
-    # sshpass -p X
-    "sshpass": ("password", rf"\bsshpass +-p ?{MARKUP}{SECRET_VALUE}"),
+    # sshpass -p X, or docker login -p X
+    "sshpass login": (rf"\b(?:sshpass|docker login[^\n|;&]{{0,200}}?) +(?-i:-p) ?{LITERAL}",),
+    # redis-cli -a X
+    "redis-cli": (rf"\bredis-cli\b[^\n|;&]{{0,200}}? -a {LITERAL}",),
 }
+# What stands for a password, even between quotes. Each is narrow, since chance must not match it.
+PLACEHOLDERS = (
+    r"\$(?:[A-Z_\d]+|[a-z_][a-z\d_]*|[A-Za-z_]+(?:[.:][A-Za-z_]+)*)",  # $TOKEN, or $env:Token
+    r"[$#]\{.*\}|\$\(.*\)|\{\{.*\}\}",  # ${TOKEN}, $(pass db), or {{ token }}
+    r"%[A-Z_\d]+%|%(?:\(\w+\))?s|[:@][a-z_]+|\{[\w.\[\]'\"]*\}",  # %TOKEN%, %(pw)s, :pw, or {pw}
+    r"<[\w .-]+>|\[[\w .@:+/-]+\]",  # <your token>, or [db-root]
+    r"(?i:.*(?:\*{3}|x{4}|\.\.\.|…|•|your|placeholder|redacted|change_?me).*|x+)",
+    r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+",  # DB_PASSWORD
+    r"(?i:(?=.* ).*\b(?:password|contraseña)\b.*)",  # a message, such as "Enter your password"
+)
+# And what does, where nothing quotes it.
+EXPRESSIONS = (
+    r"(?:\$\{|\$\(|\{\{|<)[a-z{]*|[!*][a-z_]+",  # the start of a placeholder; YAML's !vault or *pw
+    r"[a-z][a-z0-9]*(?:_[a-z]+)+|[a-z]{2,}(?:[A-Z][a-z]{2,})+",  # db_password, or dbPassword
+    r"[A-Za-z_]{2,}(?:(?:\.|::|->)[A-Za-z_]{2,})+(?:[(\[].*)?",  # cfg.password, or os.getenv("PW")
+    r"(?:[a-z_]{3,}|(?:[A-Z][a-z]{2,})+)[(\[].*",  # getpass(), or Optional[str]
+    r"(?:\.{0,2}|~)/[a-z.][a-z\d._-]*(?:/[\w.-]*)*|--?[a-z-]+",  # a path, or an option
+)
 
-# What follows a password word and is no secret.
+# In prose, only a value that looks like chance is a credential.
+WHOSE = r"(?: (?:for|of|on|del?|para) [^\s:=]{1,40}(?: [^\s:=]{1,40}){0,4}?| \([^()\n]{1,40}\))??"
+EQUALS = r"[ \t]{0,30}+(?:=>|:=|[:=|→—–](?![:=]))"
+IS = r" (?:is|was|es|era|(?:(?:is|was|has been) )?(?:re)?(?:set|changed) to)(?: now| still)?:?"
+SECRET_VALUE = r"(?P<value>[^\s|`\"'][^\s|`\"]{2,199}+)"
+# password: X, **Password:** `X`, | password | X |, the password for ana is X, --password X
+VERB = rf"(?P<verb>{WHOSE}(?:{EQUALS}|{IS}(?=\s))|(?= ))(?: to(?= ))?"
+STATED = rf"{STAGE}{MARKUP}{VERB}{MARKUP}[ \t]{{0,30}}+"
+SAID_BY: dict[str, tuple[Said, str]] = {
+    PASSWORD_HINTS: ("password", rf"{PASSWORD_WORD}{STATED}{MARKUP}{SECRET_VALUE}"),
+    "secret token key clave pass": ("token", rf"{TOKEN_WORD}{STATED}{MARKUP}{SECRET_VALUE}"),
+    # Authorization: Bearer X
+    "bearer authorization": ("token", rf"(?:\bbearer|authorization: ?basic) {SECRET_VALUE}"),
+}
+# What follows a password word in prose, and is no secret.
 NO_SECRET = (
-    r"\$[\w./:-]+|\$[{(].*|%[\w(]+[%)s].*",  # $TOKEN, ${TOKEN}, %TOKEN%
-    r"[<{\[(\\].*|#\d+",  # <token>, {{ token }}, [db-root], or a fact
-    r"(?i:.*(?:\*{3}|x{4}|\.\.\.|…|•|your|placeholder|redacted|change_?me).*)",
-    r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[a-z][a-z0-9]*(?:_[a-z]+)+",  # DB_PASSWORD, db_password
-    r"[A-Za-z_][\w.:>-]*[(\[].*|[A-Za-z_]+(?:(?:\.|::|->)[A-Za-z_]+)+",  # getpass(), cfg.password
+    *PLACEHOLDERS,
+    *EXPRESSIONS,
+    r"\$[\w./:-]+|\$[{(].*|%[\w(]+[%)s].*|[<{\[(\\].*|#\d+",  # part of a placeholder, or a fact
+    r"[A-Za-z_][\w.:>-]*[(\[].*",  # decode64(x)
     r"(?:\.{0,2}|~)/[\w./-]*|[a-z+]+://.*|[\w./-]+\.[a-z]{1,4}(?::\d+)?",  # a path, URL or file
     r"[a-z_-]+(?:/[a-z_-]+)+|-.*|[a-z_]+=.*",  # reset/change, an option, or the next setting
     r"v?\d+(?:\.\d+)+.*|\d{4}-\d\d-\d\d.*|\d+(?:[-+]\d*)?-?[a-z]{0,10}",  # 1.2.3, a date, 12-char
@@ -793,47 +850,80 @@ class Credential(NamedTuple):
     is_sure: bool  # else it is a plain word, where a password would stand
 
 
-def _looks_made_up(value: str, said: Said, is_stated: bool) -> bool:
-    """Whether a value is no ordinary word. It `is_stated` if more than a space leads to it."""
+def _is_any_of(forms: Iterable[str], value: str) -> bool:
+    """Whether a value is a stand-in, or has one of these forms."""
+    return value.lower() in STAND_INS.split() or any(re.fullmatch(form, value) for form in forms)
+
+
+def _value_group(found: re.Match[str]) -> str:
+    return "bare" if found.groupdict().get("quoted") is None else "quoted"
+
+
+def _literal(found: re.Match[str]) -> Credential | None:
+    """The password in a match of one of the LITERAL_FORMS, unless it only stands for one."""
+    group = _value_group(found)
+    start = found.start(group)
+    value = found[group]
+    if group == "bare":
+        next_setting = r"[;&][A-Za-z_]{3,}=.*"  # Password=X;Database=shop
+        whole = re.sub(next_setting, "", value)
+        value = re.sub(r"[.,;:`'\"]+$", "", whole)
+        unbracketed = re.sub(r"[.,;:`'\")\]]+$", "", whole)
+        is_argument = unbracketed.isalpha() and whole.endswith((",", ")"))  # connect(password=pw)
+        if is_argument or _is_any_of(EXPRESSIONS + PLACEHOLDERS, unbracketed):
+            return None
+    is_everyones = value == found.groupdict().get("user")  # guest:guest
+    if len(value) < 4 or is_everyones or _is_any_of(PLACEHOLDERS, value):
+        return None
+    is_other_pass = re.search(r"_pass\b", found[0]) and value.isalpha() and value.islower()
+    return Credential(start, start + len(value), is_sure=not is_other_pass)  # first_pass="lexer"
+
+
+def _looks_made_up(value: str, said: Said, verb: str, is_last: bool) -> bool:
+    """Whether a value is no ordinary word or name. The plainer its `verb`, the less that takes."""
     changes_of_case = len(re.findall(r"[a-z](?=[A-Z])", value))
     is_base64 = re.fullmatch(r"[A-Za-z0-9+/]{40,}=*", value)
     if (is_base64 and changes_of_case) or (len(value) >= 16 and changes_of_case > len(value) / 6):
         return True
     meetings = len(re.findall(r"\d(?=[^\W\d_])|[^\W\d_](?=\d)", value))  # of a letter and a digit
+    has_inner_sign = bool(re.search(r"\w[!@#$%^&*+~?]+\w", value))
     if said == "token":
         runs = re.findall(r"[^\W_]{8,}", value)
         has_mixed_run = any(not part.isalpha() and not part.isdigit() for part in runs)
-        return len(value) >= (8 if is_stated else 20) and (has_mixed_run or meetings > 2)
-    has_both = re.search(r"\d", value) and re.search(r"[^\W\d_]", value)
-    has_sign = re.search(r"[!@#$%^&*+~?]", value)
+        is_numbered_name = re.fullmatch(r"[A-Za-z]+\d{1,4}", value) and not verb.endswith("=")
+        is_jumbled = has_inner_sign and meetings + changes_of_case > 1
+        is_odd = (has_mixed_run and not is_numbered_name) or meetings > 2 or is_jumbled
+        return len(value) >= (8 if verb else 20) and is_odd
+    digits = len(re.findall(r"\d", value))
+    has_both = digits and re.search(r"[^\W\d_]", value)
+    is_mixed = has_both and (digits > 1 or meetings > 1 or (verb and is_last))
     is_phrase = re.fullmatch(r"[a-z]{18,}|[a-z]+(?:-[a-z]+){3,}", value)
-    return len(value) >= 6 and bool(has_both or (is_stated and (has_sign or is_phrase)))
+    return len(value) >= 6 and bool(
+        is_mixed or ((verb or is_last) and (has_inner_sign or is_phrase))
+    )
 
 
-def _stands_apart(text: str, start: int, end: int, verb: str) -> bool:
-    """Whether a plain word is given as a value: it is assigned or quoted, or nothing follows it."""
-    if verb.endswith("=") or text[start - 1 : start] in tuple("`'\"*"):
-        return True
-    is_last = re.match(r"[^\w\n]{0,10}(?:\n|$)|[.;] ", text[end : end + 12])
-    describes = re.search(r"(?:ed|ing|ble|ly|d[oa])$", text[start:end])  # expired, caducada
-    return bool(is_last and not describes)
+def _stands_apart(text: str, start: int, end: int) -> bool:
+    """Whether a word is given as a value: it is quoted, or nothing follows it in its sentence."""
+    is_quoted = text[start - 1 : start] in tuple("`'\"*")
+    return is_quoted or bool(re.match(r"[^\w\n]{0,10}(?:\n|$)|[.,;] ", text[end : end + 12]))
 
 
 def _judged(text: str, start: int, end: int, said: Said, verb: str = "=") -> Credential | None:
-    """What the value at that place is, given what it was said to be and by what `verb`."""
-    value = text[start:end]
-    if said != "url":
-        punctuation = r"(?<!\.\.)[.,;:)}\]?]?(?:\*{1,2}|['_\\])?[.,;:)}\]]*$|\)\]\(.*"
-        value = re.sub(punctuation, "", value, count=1)
-        end = start + len(value)
+    """What the value at that place is, given what prose said it to be and by what `verb`."""
+    punctuation = r"(?<!\.\.)[.,;:)}\]?]?(?:\*{1,2}|['_\\])?[.,;:)}\]]*$|\)\]\(.*"
+    value = re.sub(punctuation, "", text[start:end], count=1)
+    end = start + len(value)
     is_stated_password = said == "password" and bool(verb) and len(value) >= 6
     if is_stated_password and value.isdigit():
         return Credential(start, end, is_sure=True)
-    if value.lower() in STAND_INS.split() or any(re.fullmatch(form, value) for form in NO_SECRET):
+    if _is_any_of(NO_SECRET, value):
         return None
-    if said == "url" or _looks_made_up(value, said, is_stated=bool(verb)):
+    is_apart = _stands_apart(text, start, end)
+    if _looks_made_up(value, said, verb, is_apart):
         return Credential(start, end, is_sure=True)
-    if is_stated_password and _stands_apart(text, start, end, verb):
+    describes = re.search(r"(?:ed|ing|ble|ly|d[oa]|!)$", value)  # expired, caducada, or wrong!
+    if is_stated_password and is_apart and not describes:
         return Credential(start, end, is_sure=False)
     return None
 
@@ -843,13 +933,11 @@ def _stated_credentials(text: str, said: Said, pattern: str) -> Iterator[Credent
     position = 0
     while found := compiled.search(text, position):
         position = found.start("value")  # which may itself be a password word
-        parts = found.groupdict()
-        verb = parts.get("verb", "=")
+        verb = found.groupdict().get("verb", "=")
         is_option_or_code = text.endswith("--", 0, found.start()) or text[position - 1] == "`"
         if not verb and said == "password" and is_option_or_code:
             verb = " "
-        if parts.get("user") != found["value"]:  # guest:guest is everyone's
-            yield _judged(text, *found.span("value"), said, verb)
+        yield _judged(text, *found.span("value"), said, verb)
 
 
 def _secret_columns(headings: str) -> dict[int, Said]:
@@ -880,7 +968,7 @@ def _tabled_credentials(text: str) -> Iterator[Credential | None]:
 
 
 TABLE_HINTS = "pass pw contrase secret token key clave"  # "key" is a private key's too
-ALL_HINTS = " ".join([*TOKEN_SHAPES, *SAID_BY, TABLE_HINTS]).split()
+ALL_HINTS = " ".join([*TOKEN_SHAPES, *LITERAL_FORMS, *SAID_BY, TABLE_HINTS]).split()
 
 
 def credentials_in(text: str) -> list[Credential]:
@@ -904,12 +992,19 @@ def credentials_in(text: str) -> list[Credential]:
         for match in re.finditer(shape, text):
             if not re.search(r"(?i)x{12}|your", match[0][:50]):  # ghp_xxxxxxxxxxxx…
                 found.append(Credential(*match.span(), is_sure=True))
+    literals: list[re.Match[str]] = []
+    for hints, forms in LITERAL_FORMS.items():
+        for form in forms if has_any(hints) else ():
+            literals += re.finditer(form, text, re.IGNORECASE)
+    found += map(_literal, literals)
+    judged = {literal.start(_value_group(literal)) for literal in literals}
     for hints, (said, pattern) in SAID_BY.items():
         if has_any(hints):
-            found += _stated_credentials(text, said, pattern)
+            stated = present(_stated_credentials(text, said, pattern))
+            found += [credential for credential in stated if credential.start not in judged]
     if "|" in text and has_any(TABLE_HINTS):
         found += _tabled_credentials(text)
-    return sorted(present(found))
+    return sorted(set(present(found)))
 
 
 def with_blanks(text: str, credentials: Iterable[Credential]) -> str:
@@ -1243,6 +1338,20 @@ def decoded(data: bytes, what: str) -> "CharsetMatch":
     return min(readings, key=oddness)
 
 
+def encoding_note(reading: "CharsetMatch", what: str) -> str | None:
+    """How some bytes were read, if that was not as UTF-8. One stray byte is enough for that."""
+    if reading.encoding == "utf_8":
+        return None
+    if reading.encoding != "cp1252":
+        return f"{what} is not UTF-8, and was read as UTF-16."
+    before_fault = reading.raw.decode(errors="replace").partition("\ufffd")[0]
+    line = before_fault.count("\n") + 1
+    return (
+        f"{what} is not UTF-8 (see its line {line}), so all of it was read as Windows-1252."
+        " Check its accents."
+    )
+
+
 def read_bytes(path: str) -> bytes | None:
     """A file's content, or None if there is no such file."""
     try:
@@ -1289,9 +1398,15 @@ class InputFile(Input):
     """A file, or stdin for `-`. It can be read many times, however it was saved."""
 
     def __init__(
-        self, path: str, stdin: Callable[[], IO[bytes]] = io.BytesIO, limit: int = MAX_IMPORT
+        self,
+        path: str,
+        stdin: Callable[[], IO[bytes]] = io.BytesIO,
+        limit: int = MAX_IMPORT,
+        on_odd_encoding: Callable[[str], None] = lambda note: None,
     ) -> None:
+        """`on_odd_encoding` is given the `encoding_note` of a file that is not UTF-8."""
         super().__init__("stdin" if path == "-" else path)
+        self.on_odd_encoding = on_odd_encoding
         try:
             self.stream = stdin() if path == "-" else open(path, "rb")  # noqa: SIM115
             if path == "-" or not os.path.isfile(path):  # a pipe can be read only once
@@ -1322,7 +1437,10 @@ class InputFile(Input):
 
     @functools.cached_property
     def encoding(self) -> str:
-        return decoded(self.first_bytes(self.size), self.name).encoding
+        reading = decoded(self.first_bytes(self.size), self.name)
+        if note := encoding_note(reading, self.name):
+            self.on_odd_encoding(note)
+        return reading.encoding
 
     def lines(self) -> Iterator[str]:
         """Each line, with LF for any line end."""
@@ -1739,19 +1857,27 @@ def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> s
     return GitRun(folder, *words).output(seconds, partly)
 
 
+class Signs(NamedTuple):
+    """What a clone is known by. `repository` says how they are weighed."""
+
+    clone: str  # see `clone_stamp`
+    roots: tuple[str, ...]  # its first commits, the oldest first; none if it is empty or shallow
+    remote: str | None
+    folder: str
+
+    @property
+    def address(self) -> str:
+        """How a person would name its repository."""
+        return self.remote or self.folder
+
+
 class Checkout(NamedTuple):
     folder: str
     branch: str | None
     head: str | None
     main: str  # the checkout that a worktree belongs to; else its own folder
-    # What its repository is known by, the surest first: its first commit, its remote, its folder.
-    identifiers: tuple[str, ...]
+    signs: Signs
     is_merging: bool  # a merge was begun in it, and is not finished
-
-    @property
-    def address(self) -> str:
-        """The surest identifier that a person can read: its remote, or else its folder."""
-        return next(name for name in self.identifiers if not re.fullmatch("[0-9a-f]{40,}", name))
 
     def has(self, path: str) -> bool:
         return os.path.lexists(os.path.join(self.folder, path))
@@ -1794,44 +1920,74 @@ def _main_remote(folder: str) -> str | None:
     return urls.get("origin") or first_of(urls.values())
 
 
-def _identifiers(folder: str, store: str, has_root: bool) -> tuple[str, ...]:
-    """What a repository is known by: its first commit, its remote and its folder.
+def clone_stamp(store: str) -> str:
+    """What tells a clone from any other, even from an earlier one in the same folder.
 
-    Finding the first commit reads all history, so they are kept until its config changes.
+    It is the inode of git's folder, and when git made the file `description` there, which it never
+    writes again. Both outlast a move, and any change of branch, history or remote. It is empty for
+    a clone that was made without that file.
     """
-    settings = os.stat(os.path.join(store, "config"))
-    state = [settings.st_ino, settings.st_ctime_ns, has_root]
-    kept = home_path("repos", digest(store))
+    try:
+        return f"{os.stat(store).st_ino} {os.stat(os.path.join(store, 'description')).st_mtime_ns}"
+    except FileNotFoundError:
+        return ""
+
+
+def _first_commits(folder: str) -> list[str] | None:
+    """Those of the present branch and of the main one, which differ on an orphan branch."""
+    branches = ("HEAD", "refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master")
+    flags = ("--max-parents=0", "--first-parent", "--reverse", "--ignore-missing")
+    roots = git(folder, "rev-list", *flags, *branches, "--", seconds=60)
+    return None if roots is None else roots.split()
+
+
+class KeptSigns(NamedTuple):
+    """What a file under repos/, in telar's home, keeps of a clone."""
+
+    state: str  # of the clone, when its signs were read
+    store: str  # git's folder
+    signs: Signs
+
+
+def _kept_signs(path: str) -> KeptSigns | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
-        kept_state, identifiers, _ = json.loads(read_bytes(kept) or b"")
-        if kept_state == state:
-            return tuple(identifiers)
-    roots: str | None = ""
-    if has_root:
-        roots = git(
-            folder, "rev-list", "--max-parents=0", "--first-parent", "HEAD", "--", seconds=60
-        )
-    identifiers = (roots or "").split()[:1]
-    identifiers += [
-        remote_identifier(url, folder) for url in present([_main_remote(folder), store])
-    ]
+        state, store, (clone, roots, remote, folder) = json.loads(read_bytes(path) or b"")
+        return KeptSigns(state, store, Signs(clone, tuple(roots), remote, folder))
+    return None
+
+
+def _signs(folder: str, store: str, has_root: bool) -> Signs:
+    """Finding the first commits reads all history, so they are kept until the config changes."""
+    settings = os.stat(os.path.join(store, "config"))
+    state = f"{settings.st_ino} {settings.st_ctime_ns} {has_root}"
+    path = home_path("repos", digest(store))
+    kept = _kept_signs(path)
+    if kept and kept.state == state:
+        return kept.signs
+    roots = _first_commits(folder) if has_root else []
+    remote = _main_remote(folder)
+    signs = Signs(
+        clone=clone_stamp(store),
+        roots=tuple(roots or ()),
+        remote=remote and remote_identifier(remote, folder),
+        folder=remote_identifier(store, folder),
+    )
     if roots is not None:
         with contextlib.suppress(OSError, TelarError):
-            write_scratch(kept, compact([state, identifiers, store]).encode())
-    return tuple(identifiers)
+            write_scratch(path, compact(KeptSigns(state, store, signs)).encode())
+    return signs
 
 
-def folders_of_repositories() -> dict[str, str]:
-    """Each main checkout that telar has seen on this machine, by each identifier's digest."""
+def clones_on_this_machine() -> dict[str, Signs]:
+    """The main checkouts that telar has seen and that are still there, the latest last."""
     import glob
 
-    folders: dict[str, str] = {}
+    clones = {}
     for path in sorted(glob.glob(home_path("repos", "*")), key=os.path.getmtime):
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            _, identifiers, store = json.loads(read_bytes(path) or b"")
-            if store.endswith("/.git") and os.path.isdir(store):
-                folders |= dict.fromkeys(map(digest, identifiers), os.path.dirname(store))
-    return folders
+        kept = _kept_signs(path)
+        if kept and kept.store.endswith("/.git") and os.path.isdir(kept.store):
+            clones[os.path.dirname(kept.store)] = kept.signs
+    return clones
 
 
 def read_checkout(top: str) -> Checkout | None:
@@ -1843,7 +1999,7 @@ def read_checkout(top: str) -> Checkout | None:
         folder, store, is_shallow, merge_head, *rest = answers.splitlines()
         head, branch = rest if len(rest) == 2 else (None, None)
         store = os.path.realpath(os.path.join(top, store))
-        identifiers = _identifiers(top, store, has_root=is_shallow == "false" and bool(head))
+        signs = _signs(top, store, has_root=is_shallow == "false" and bool(head))
     except (OSError, ValueError):
         return None
     return Checkout(
@@ -1851,7 +2007,7 @@ def read_checkout(top: str) -> Checkout | None:
         branch=None if branch == "HEAD" else branch,
         head=head,
         main=store.removesuffix("/.git") if store.endswith("/.git") else folder,
-        identifiers=identifiers,
+        signs=signs,
         is_merging=os.path.exists(os.path.join(top, merge_head)),
     )
 
@@ -2070,6 +2226,7 @@ class Surroundings:
         self.folder = folder and os.path.realpath(folder)
         self._read = functools.cache(read_checkout)
         self.departures = functools.cache(Departures)
+        self.repository_keys: dict[Checkout, str] = {}  # those that a transaction has found
 
     def _joined(self, typed: str) -> str:
         return os.path.join(self.folder or "", typed.replace("\0", ""))
@@ -2223,7 +2380,10 @@ def _ask_ps(pid: int) -> Process | None:
 
     ask = ["ps", "-o", "ppid=,tty=,lstart=,command=", "-p", str(pid)]
     fixed = {**os.environ, "LC_ALL": "C", "TZ": "UTC"}  # or the start would follow the user's zone
-    words = subprocess.run(ask, capture_output=True, text=True, env=fixed).stdout.split()
+    try:
+        words = subprocess.run(ask, capture_output=True, text=True, env=fixed).stdout.split()
+    except OSError:  # a sandbox may forbid it
+        return None
     if len(words) < 8:
         return None
     parent, terminal, *rest = words
@@ -2240,12 +2400,14 @@ def ancestors() -> Iterator[Process]:
 
 
 def calling_program() -> str:
-    """The nearest ancestor that outlives one command, by host, pid and start time."""
+    """The nearest ancestor that outlives one command, by host, pid and start time.
+
+    Where processes cannot be looked at, it is the leader of this process's session.
+    """
     line = ancestors()
     found = next(line, None)
     if found is None:
-        remedy = "Name it with --sesion or TELAR_SESION."
-        raise BadInput("Cannot tell which program is calling.", remedy)
+        return f"terminal@{machine_name()}:{os.getsid(0)}"
     for parent in line:
         if parent.program in SUPERVISORS:
             break
@@ -2397,13 +2559,15 @@ def calling_from(caller: Caller, console: Console, session: str | None) -> Calle
     return caller._replace(console=console, tags=default_tags())
 
 
-class HeldJob:
+class HeldJob(NamedTuple):
     """The job that the server last said a caller holds."""
 
-    def __init__(self, name: str, until: datetime, seconds_left: float) -> None:
-        self.name = name
-        self.until = until  # by the database's clock
-        self.seconds_left = seconds_left
+    lease: int
+    name: str
+    until: str  # by the database's clock
+    ends: float  # and by this machine's, in seconds since 1970
+    has_unread_rules: bool = False
+    knows_of_outage: bool = False
 
 
 class SpareConnection:
@@ -2438,6 +2602,7 @@ class Call:
 
     appends = False  # whether it writes without having begun with the lock
     patient = False  # whether it can wait for an upgrade; a hook or a completion cannot
+    needs_present_schema = True
 
     def __init__(self, verb: str, caller: Caller) -> None:
         self.verb = verb
@@ -2450,6 +2615,7 @@ class Call:
         self.news: dict[int, list[str]] = {}
         self.was_admitted = False  # whether the server has said which job it holds, if any
         self.held: HeldJob | None = None
+        self.has_unread_rules: bool | None = None  # of that job; None unless that was looked at
         self.spare: SpareConnection | None = None  # see `one_connection`
 
     def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
@@ -2917,6 +3083,10 @@ def explain(error: BaseException, address: Address) -> TelarError:
     """A MySQL error as one of telar's, with its remedy from assets/mysql-errors.toml."""
     number = error_number(error)
     said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
+    if "cte_max_recursion_depth" in str(error.args[-1]):
+        message = f"The {address} is not supported: it cannot follow long chains of links ({said})."
+        remedy = "Use MySQL 8.0 or later, or MariaDB 10.11. Vitess and PlanetScale will not do."
+        return Unavailable(message, remedy)
     known = word_tables("mysql-errors")
     read_only = known["READ_ONLY"] | {"numbers": READ_ONLY}
     lost = known["LOST"] | {"numbers": LOST}
@@ -3133,7 +3303,7 @@ class Database:
 
 # --- The tables ---
 
-SCHEMA_VERSION = 7
+SCHEMA_VERSION = 8
 
 
 class Record(NamedTuple):
@@ -3196,7 +3366,7 @@ TABLES = {
     "medicion": Table(),
     "aprobacion": Table(("texto",), "", (APPROVAL,), quotes=True),
     "foto": Table(("cuerpo",), "huella", quotes=True),
-    "repositorio": Table(("nombre",), "signo repo"),
+    "repositorio": Table(("nombre",), "clase signo repo"),
     "lugar": Table(("cuerpo",), "clase repo"),
     "rastro": Table(("valor",), "clase repo"),
 }
@@ -3691,14 +3861,14 @@ def masked(tx: "Tx", value: T) -> T:
     return Masker.of_texts(with_slugs(known_secrets(tx))).mask(value)
 
 
-def without_credentials(tx: "Tx", value: T, sure: bool = True) -> T:
+def without_credentials(tx: "Tx", value: T) -> T:
     """A value with its credentials blanked.
 
     It is for what nobody typed for telar, and so cannot be refused: a file's text, or an output.
     """
 
     def blanked(text: str) -> str:
-        while found := unvaulted(tx, text, sure):  # a blank may bring a word and a value together
+        while found := unvaulted(tx, text):  # a blank may bring a word and a value together
             text = with_blanks(text, found)
         return text
 
@@ -3709,14 +3879,6 @@ def storable(tx: "Tx", value: T) -> T:
     """What git or a program said, made fit to store: a secret or an odd byte must fail nothing."""
     readable: T = with_texts(value, lambda text: text.encode(errors="replace").decode())
     return without_credentials(tx, Masker.of_texts(known_secrets(tx)).mask(readable))
-
-
-def captured(tx: "Tx", text: str) -> str:
-    """What an agent said or ran, made fit to store.
-
-    Nobody would hear a warning, so what only may be a password is blanked too.
-    """
-    return without_credentials(tx, storable(tx, text), sure=False)
 
 
 # --- Running other programs ---
@@ -4094,6 +4256,7 @@ class Tx:
 
     def __init__(self, connection: "Connection[Cursor]", call: Call, writing: bool) -> None:
         self.connection = connection
+        self._quoter = connection.cursor()  # it sends nothing
         self.call = call
         self.writing = writing
         self.dry = False  # it drops what it is given to write
@@ -4167,7 +4330,7 @@ class Tx:
         """Fill each %s with one of `values`, or each %(name)s from `names`."""
         by_name = {name: _bindable(value) for name, value in names.items()}
         arguments = by_name or list(map(_bindable, values)) or None
-        return str(self.connection.cursor().mogrify(sql, arguments))
+        return self._quoter.mogrify(sql, arguments)
 
     def _seal_inserts(self) -> None:
         """Turn the buffered rows into statements, each table after those that it refers to."""
@@ -4287,7 +4450,7 @@ class Tx:
         """Buffer a row exactly as given."""
         if self.dry:
             return
-        literal = f"({','.join(map(self.connection.escape, row.values()))})"
+        literal = self._quoter.mogrify(f"({','.join(['%s'] * len(row))})", tuple(row.values()))
         self._inserts.setdefault((table, ",".join(row)), []).append(literal)
         self._count_buffered(literal)
 
@@ -4535,14 +4698,21 @@ def start_daily_copy() -> None:
                 run_apart(["servidor", "copiar", "--sesion", "copia"], {}, errors)
 
 
+def remove_drafts_of_copies() -> None:
+    """Those that a killed copy left. The caller holds `copies_lock`, so none is being written."""
+    for name in os.listdir(home_path("copias")):
+        if name.startswith("."):
+            os.unlink(home_path("copias", name))
+
+
 def make_daily_copy(tx: Tx) -> None:
     with replacing(todays_copy()) as stream:
         export(tx, stream, lambda done, total: None)
     for old in copies_in_home("diaria-")[:-DAILY_COPIES]:
         os.unlink(old)
-    for name in os.listdir(home_path("copias")):
-        if name.startswith(".") or name == "intento":  # the first, if a copy was killed
-            os.unlink(home_path("copias", name))
+    remove_drafts_of_copies()
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(copy_attempt())
 
 
 # --- Migrations ---
@@ -4789,12 +4959,17 @@ class Attempts(Generic[T]):
             set_reply_timeout(connection, 3600 if self.bulk else LOCK_WAIT + self.patience / 3 + 1)
             tx = Tx(connection, self.call, writing)
             tx.begin(idle=600 if self.bulk else 20)
-            if tx.schema < SCHEMA_VERSION and self.database.private and self.call.patient:
+            is_behind = tx.schema < SCHEMA_VERSION and self.call.needs_present_schema
+            if is_behind and self.database.private:
+                if not self.call.patient:
+                    message = "The private server's data is from an earlier telar."
+                    raise Outdated(message, "Any command upgrades it, such as `telar cola`.")
                 connection.rollback()
                 migrate(self.database, self.call)
                 self.earlier_warnings = len(self.call.warnings)
                 return self._once()
-            check_version(tx.schema)
+            if self.call.needs_present_schema:
+                check_version(tx.schema)
             if writing:
                 tx.name_holder(self.bulk)
             result = self._result(tx)
@@ -5414,6 +5589,7 @@ class GuardedCall(Call):
         self.person: str | None = None  # as --como gave it
         self.reason: str | None = None
         self.files = contextlib.ExitStack()
+        self.encoding_notes: list[str] = []  # warnings that outlast a retry
         self._has_read_stdin = False
 
     def _from_stdin(self, label: str) -> str:
@@ -5424,7 +5600,9 @@ class GuardedCall(Call):
         data = self.console.stdin().read(most + 1)
         if len(data) > most:
             raise too_long(label, MAX_TEXT)
-        return str(decoded(data, "stdin"))
+        text = decoded(data, "stdin")
+        self.encoding_notes += present([encoding_note(text, "stdin")])
+        return str(text)
 
     def _names(self, given: object) -> list[object]:
         words = listed(given)
@@ -5462,7 +5640,8 @@ class GuardedCall(Call):
         if kind is FILE_OR_FOLDER and text != "-" and os.path.isdir(text):
             return Input(text)
         if kind.form == "input":
-            return self.files.enter_context(contextlib.closing(InputFile(text, self.console.stdin)))
+            file = InputFile(text, self.console.stdin, on_odd_encoding=self.encoding_notes.append)
+            return self.files.enter_context(contextlib.closing(file))
         if kind.form == "tracked":
             return self.around.file(valid_path(text))
         if kind.form in ("text", "erasable", "reason"):
@@ -5592,18 +5771,31 @@ def held_path(call: Call, session: str | None = None) -> str | None:
     return home_path("reservas", digest(f"{url} {session or call.caller.session}")) if url else None
 
 
+def read_held(path: str | None) -> HeldJob | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return HeldJob(**json.loads(read_bytes(path or "") or b""))
+    return None
+
+
+def write_held(path: str, held: HeldJob) -> None:
+    write_scratch(path, compact(held._asdict()).encode())
+
+
 def keep_held(call: Call) -> None:
     """Keep the server's last word on the caller's job, for when it cannot be reached."""
     with contextlib.suppress(OSError, TelarError):
         path = held_path(call) if call.was_admitted else None
-        if path and not call.held:
+        if path is None:
+            return
+        if call.held is None:
             os.unlink(path)
-        elif path and call.held:
-            lease = f"{call.held.until} {call.held.name}\n".encode()
-            if read_bytes(path) != lease:
-                write_scratch(path, lease)
-                ends = time.time() + call.held.seconds_left
-                os.utime(path, (ends, ends))  # its date is the lease's end, by this machine's clock
+            return
+        held = call.held._replace(has_unread_rules=bool(call.has_unread_rules))
+        kept = read_held(path)
+        if kept and kept.lease == held.lease and call.has_unread_rules is None:
+            held = held._replace(has_unread_rules=kept.has_unread_rules)
+        if kept is None or held._replace(ends=kept.ends) != kept:
+            write_held(path, held)
 
 
 def _outcome_of(call: GuardedCall) -> Outcome[object]:
@@ -5626,14 +5818,15 @@ def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[
         return Outcome(error=BadInput(f"No such command {echo(name)}.", "See `telar --help`."))
     call = GuardedCall(COMMANDS[name], caller, params)
     outcome = _outcome_of(call)
-    if not (outcome.error and call.held):  # else what it says of its job may have been undone
+    may_be_undone = outcome.error and call.held and not isinstance(outcome.error, UnreadRules)
+    if not may_be_undone:
         keep_held(call)
     if outcome.error:
         call.complete(outcome.error)
         typed = itertools.chain.from_iterable(map(listed, params.values()))
         hide_secrets(outcome.error, typed, caller.url)
     notices = list(itertools.chain.from_iterable(call.news.values()))
-    notices += [Alert(f"warning: {warning}") for warning in call.warnings]
+    notices += [Alert(f"warning: {warning}") for warning in call.encoding_notes + call.warnings]
     return outcome._replace(notices=notices)
 
 
@@ -6908,21 +7101,37 @@ class Rule(Detailed):
 
 
 def governing() -> str:
-    """SQL for table `g`: each rule over the jobs in one parameter, and the node that brings it.
+    """SQL for table `g`: each rule over the %(jobs)s, and the node that brings it.
 
-    A general rule that belongs to a repository governs the jobs that are made or worked there.
+    A general rule that belongs to a repository governs the jobs that are made or worked there, or
+    are about to be worked in %(repo)s. A repository also obeys the rules of its unsettled kin.
     """
     general = "x.tipo = 'regla' AND x.estado = 'vigente' AND x.general = 1"
-    return f"""{reach(out=SCOPE, apart=True)}, g AS (
-        SELECT w.semilla, there.raiz AS regla, w.id AS por FROM w {hop("w.id", ["rige"], back=True)}
-        WHERE there.estado <> 'retirado'
-        UNION ALL SELECT NULL, id, NULL FROM nodo x WHERE {general} AND x.repo = ''
-        UNION ALL SELECT w.semilla, x.id, NULL
-        FROM nodo x FORCE INDEX (estados) STRAIGHT_JOIN w STRAIGHT_JOIN nodo j ON j.id = w.id
-        WHERE {general} AND x.repo <> '' AND (j.repo = x.repo
-            OR EXISTS (SELECT 1 FROM lugar IGNORE INDEX (por_repo)
-                WHERE nodo = w.semilla AND repo = x.repo)
-            OR EXISTS (SELECT 1 FROM repositorio WHERE nodo = j.id AND repo = x.repo))) """
+    return f"""WITH RECURSIVE w (semilla, id) AS (
+            SELECT id, id FROM nodo WHERE id IN %(jobs)s
+            UNION SELECT w.semilla, there.raiz FROM w {hop("w.id", SCOPE)}
+        ), homes (semilla, repo) AS (
+            SELECT w.semilla, j.repo FROM w STRAIGHT_JOIN nodo j ON j.id = w.id
+            UNION SELECT w.semilla, r.repo FROM w STRAIGHT_JOIN repositorio r ON r.nodo = w.id
+            UNION SELECT nodo, repo FROM lugar IGNORE INDEX (por_repo) WHERE nodo IN %(jobs)s
+            UNION SELECT id, %(repo)s FROM nodo WHERE id IN %(jobs)s
+        ), kin (semilla, repo) AS (
+            SELECT h.semilla, r.signo FROM homes h STRAIGHT_JOIN repositorio r ON r.repo = h.repo
+            WHERE r.clase = 'pariente' AND r.baja IS NULL
+        ), of_kin (semilla, id) AS (
+            SELECT k.semilla, n.raiz FROM kin k STRAIGHT_JOIN repositorio r ON r.repo = k.repo
+                STRAIGHT_JOIN nodo n ON n.id = r.nodo
+            UNION SELECT of_kin.semilla, there.raiz FROM of_kin {hop("of_kin.id", SCOPE)}
+        ), g AS (
+            SELECT u.semilla, there.raiz AS regla, u.id AS por
+                FROM (SELECT * FROM w UNION ALL SELECT * FROM of_kin) u
+                {hop("u.id", ["rige"], back=True)} WHERE there.estado <> 'retirado'
+            UNION ALL SELECT NULL, id, NULL FROM nodo x WHERE {general} AND x.repo = ''
+            UNION ALL SELECT h.semilla, x.id, NULL
+                FROM (SELECT * FROM homes UNION ALL SELECT * FROM kin) h
+                STRAIGHT_JOIN nodo x FORCE INDEX (estados) ON {general} AND x.repo = h.repo
+                WHERE h.repo <> ''
+        ) """
 
 
 @once
@@ -6930,7 +7139,7 @@ def rule_versions(tx: Tx, job: int) -> dict[str, int]:
     """The version of each of a job's rules, as a lease keeps those that it has read."""
     ask = f"""{governing()} SELECT JSON_OBJECTAGG(n.id, n.version)
         FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente'"""
-    return dict(json.loads(tx.value(ask, [job]) or "{}"))
+    return dict(json.loads(tx.value(ask, jobs=[job], repo="") or "{}"))
 
 
 @once
@@ -6975,20 +7184,18 @@ def rules_of(tx: Tx, job: int, repo: str = "") -> list[Rule]:
 
     There may be hundreds, so they are not read as whole nodes.
     """
-    of_repo = """SELECT id, NULL FROM nodo FORCE INDEX (estados)
-        WHERE tipo = 'regla' AND estado = 'vigente' AND general = 1 AND repo = %s AND repo <> ''"""
     ask = f"""{governing()} SELECT {RULE_COLUMNS}, p.nombre AS por
-        FROM (SELECT regla, por FROM g UNION ALL {of_repo}) g
-        STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION}
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION}
         LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente'"""
-    return _rules(tx, tx.rows(ask, [job], repo))
+    return _rules(tx, tx.rows(ask, jobs=[job], repo=repo))
 
 
-def general_rules(tx: Tx, repo: str) -> list[Rule]:
-    """Everyone's, and that repository's."""
+def general_rules(tx: Tx, checkout: Checkout | None) -> list[Rule]:
+    """Everyone's, and those that hold in a checkout."""
+    known = repository(tx, checkout)
     ask = f"""SELECT {RULE_COLUMNS}, NULL AS por FROM nodo n FORCE INDEX (estados) {WITH_VERSION}
-        WHERE n.tipo = 'regla' AND n.estado = 'vigente' AND n.general = 1 AND n.repo IN ('', %s)"""
-    return _rules(tx, tx.rows(ask, repo))
+        WHERE n.tipo = 'regla' AND n.estado = 'vigente' AND n.general = 1 AND n.repo IN %s"""
+    return _rules(tx, tx.rows(ask, ["", known.key, *known.kin]))
 
 
 def enforced_rules(tx: Tx, job: int) -> list[Rule]:
@@ -7007,7 +7214,7 @@ def rules_on_started_jobs(tx: Tx, jobs: Collection[int]) -> set[tuple[str, str]]
     ask = f"""{governing()} SELECT j.nombre, n.nombre
         FROM g STRAIGHT_JOIN nodo j ON j.id = g.semilla
         STRAIGHT_JOIN nodo n ON n.id = g.regla WHERE n.estado = 'vigente' AND NOT n.general"""
-    return set(tx.tuples(ask, set(jobs)))
+    return set(tx.tuples(ask, jobs=set(jobs), repo=""))
 
 
 def bounds(measure: Measure) -> str:
@@ -7285,6 +7492,7 @@ def check_rules_loaded(tx: Tx, lease: Lease) -> None:
             continue
         if lease.sesion != tx.parent or f"{rule} v{version}" not in told:
             unread.append(int(rule))
+    tx.call.has_unread_rules = bool(unread)
     if not unread:
         return
     rules = list(load(tx, unread).values())
@@ -7309,6 +7517,7 @@ def versions_of(rules: Iterable[Rule]) -> dict[str, int]:
 def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
     """Note that the caller has been shown these rules. A sub-agent does not read for its parent."""
     versions = versions_of(rules)
+    tx.call.has_unread_rules = False
     if lease.sesion == tx.parent:
         keys = [f"{rule} v{version}" for rule, version in versions.items()]
         Told(tx, lease).note("briefing", keys)
@@ -7335,7 +7544,8 @@ def note_held(tx: Tx, lease: Lease | None) -> None:
     tx.call.was_admitted = True
     tx.call.held = None
     if lease and lease.live(tx.now):
-        tx.call.held = HeldJob(lease.nombre, lease.hasta, (lease.hasta - tx.now).total_seconds())
+        ends = time.time() + (lease.hasta - tx.now).total_seconds()
+        tx.call.held = HeldJob(lease.id, lease.nombre, str(lease.hasta), ends)
 
 
 def close_leases(tx: Tx, where: str, *values: object) -> None:
@@ -7465,7 +7675,7 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 
 # A job's; and then a lesson's. schema.sql explains them.
 TraceType = Literal[
-    "fichero", "previsto", "commit", "sobre", "patron", "cuando", "origen", "ancla"
+    "fichero", "previsto", "commit", "sobre", "patron", "cuando", "origen", "ancla", "tachada"
 ]  # fmt: skip
 
 
@@ -7488,40 +7698,139 @@ class Traces(TypedDict):
 
 
 def repository_name(address: str) -> str:
-    return os.path.basename(address)[:MAX_NAME] or "repository"
+    """The last name in an address, which a fork shares."""
+    return os.path.basename(address).removesuffix(".git")[:MAX_NAME] or "repository"
 
 
 class KnownRepository(NamedTuple):
     key: str  # empty outside a checkout
-    resource: int | None  # the node that `telar repo` made for it
+    resource: int | None = None  # the node that `telar repo` made for it
+    # Those that have its first commit, and whose rules it obeys until a person says which it is.
+    kin: Sequence[str] = ()
+
+
+class SignRow(NamedTuple):
+    """A row of table `repositorio`. schema.sql explains the classes."""
+
+    clase: str
+    signo: str
+    repo: str
+    nombre: str | None
+    recurso: int | None
+
+
+class Recognition:
+    """Which of the known repositories a clone is of."""
+
+    def __init__(self, tx: Tx, signs: Signs) -> None:
+        self.signs = signs
+        # With no stamp, only its first commit tells it from an earlier clone in its folder.
+        self.clone = digest(signs.clone or f"{signs.folder} {signs.roots[:1]}")
+        self.roots = list(map(digest, signs.roots))
+        self.remote = signs.remote and digest(signs.remote)
+        self.folder = digest(signs.folder)
+        ask = """SELECT r.clase, r.signo, r.repo, r.nombre,
+                IF(n.estado = 'retirado', NULL, n.raiz) AS recurso
+            FROM repositorio r LEFT JOIN nodo n ON n.id = r.nodo
+            WHERE r.repo IN (SELECT repo FROM repositorio WHERE signo IN %s) AND r.baja IS NULL
+            ORDER BY r.id"""
+        own = present([self.clone, *self.roots, self.remote, self.folder])
+        self.rows = tx.select(SignRow, ask, own)
+
+    def _having(self, *signs: str | None) -> list[str]:
+        """The repositories that have any of these signs, in the order in which they got it."""
+        return distinct(
+            row.repo for row in self.rows if row.signo in signs and row.clase != "pariente"
+        )
+
+    def _by_folder(self) -> str | None:
+        """For a clone that was last seen before clones had stamps, when its folder stood for it."""
+        in_folder = [row for row in self.rows if row.signo == self.folder]
+        if any(row.clase == "carpeta" for row in in_folder):
+            return None
+        agreeing = [*self._having(*self.roots), *self._having(self.remote), self.folder]
+        return first_of(repo for repo in agreeing if repo in self._having(self.folder))
+
+    def _by_remote(self) -> str | None:
+        """The repository with this remote; or with this first commit and the same last name."""
+        related = self._having(*self.roots)
+        if self.signs.remote is None:
+            return first_of(related)
+        name = repository_name(self.signs.remote).casefold()
+        namesakes = []
+        for row in self.rows:
+            if row.repo in related and repository_name(row.nombre or "").casefold() == name:
+                namesakes.append(row.repo)
+        return first_of([*reversed(self._having(self.remote)), *namesakes])
+
+    def repository(self) -> KnownRepository:
+        key = first_of(reversed(self._having(self.clone))) or self._by_folder() or self._by_remote()
+        if key:
+            own = [row for row in self.rows if row.repo == key]
+            resource = first_of(present(row.recurso for row in reversed(own)))
+            return KnownRepository(key, resource, [r.signo for r in own if r.clase == "pariente"])
+        if kin := self._having(*self.roots):
+            return KnownRepository(digest(f"{self.roots[0]} {self.remote}"), None, kin)
+        return KnownRepository(first_of(self.roots) or self.remote or self.clone)
+
+    def unrecorded(self, key: str) -> list[tuple[str, str]]:
+        """The class and digest of each sign that repository `key` is yet to be known by.
+
+        A clone that changes its remote to another repository's does not take that one's clones.
+        """
+        wanted = [("raiz", root) for root in self.roots if key not in self._having(root)]
+        if key in self._having(self.clone):
+            wanted = [(kind, root) for kind, root in wanted if not self._having(root)]
+        else:
+            wanted.append(("clon", self.clone))
+        if self.remote and not self._having(self.remote):
+            wanted.append(("remoto", self.remote))
+        folders = [row.repo for row in self.rows if row[:2] == ("carpeta", self.folder)]
+        if folders[-1:] != [key]:
+            wanted.append(("carpeta", self.folder))
+        return wanted
+
+
+def record_signs(tx: Tx, signs: Signs, key: str, new: Iterable[tuple[str, str]]) -> None:
+    for kind, sign in new:
+        name = storable(tx, repository_name(signs.address))
+        tx.open("repositorio", clase=kind, signo=sign, repo=key, nodo=None, nombre=name)
 
 
 @once
 def repository(tx: Tx, checkout: Checkout | None) -> KnownRepository:
-    """The repository that a checkout is of. A write also records any new identifier of it.
+    """The repository that a checkout is of. A write also records any new sign of it.
 
-    Its key is the surest identifier that it had when first seen. One that was first seen shallow
-    or empty keeps that weaker key when a whole clone turns up.
+    A known clone keeps its repository, whatever becomes of its branches and its remotes. A new one
+    joins the repository that has its remote. It joins one that has its first commit if it has no
+    remote, or one with the same last name. Any other is a repository of its own.
     """
     if checkout is None:
-        return KnownRepository("", None)
-    ask = """SELECT r.signo, r.repo, n.raiz AS recurso, n.estado
-        FROM repositorio r LEFT JOIN nodo n ON n.id = r.nodo
-        WHERE r.repo IN (SELECT repo FROM repositorio WHERE signo IN %s) ORDER BY r.id"""
-    identifiers = distinct(map(digest, checkout.identifiers))
-    rows = tx.rows(ask, identifiers)
-    key_of = {row["signo"]: row["repo"] for row in rows}
-    keys_themselves = [sign for sign in identifiers if key_of.get(sign) == sign]
-    key = key_of.get(identifiers[0]) or [*keys_themselves, identifiers[0]][0]
-    for identifier in identifiers:
-        if tx.writing and key_of.get(identifier) != key:
-            name = storable(tx, repository_name(checkout.address))
-            tx.open("repositorio", signo=identifier, repo=key, nodo=None, nombre=name)
-    resource = None
-    for row in rows:
-        if row["recurso"] and row["repo"] == key and row["estado"] != "retirado":
-            resource = row["recurso"]
-    return KnownRepository(key, resource)
+        return KnownRepository("")
+    recognition = Recognition(tx, checkout.signs)
+    known = recognition.repository()
+    tx.call.around.repository_keys[checkout] = known.key
+    if tx.writing:
+        new = recognition.unrecorded(known.key)
+        if all(row.repo != known.key for row in recognition.rows):
+            new += [("pariente", other) for other in known.kin]
+            warn_of_kin(tx, known)
+        record_signs(tx, checkout.signs, known.key, new)
+    return known
+
+
+def warn_of_kin(tx: Tx, known: KnownRepository) -> None:
+    """Say so, if it is not settled which repository a checkout is of."""
+    if not known.kin:
+        return
+    names = [repositories(tx)[key].name for key in known.kin]
+    joining = command_line("repo", names[0], como=someone(tx))
+    parting = command_line("repo", aparte=True, como=someone(tx))
+    tx.warn(
+        f"This checkout has the first commit of {some(names)}, and another remote. It has jobs and"
+        " lessons of its own, and obeys the rules there too, until a person says that it is the"
+        f" same repository (`{joining}`) or another (`{parting}`)."
+    )
 
 
 class NamedRepository:
@@ -7535,7 +7844,7 @@ def repositories(tx: Tx) -> defaultdict[str, NamedRepository]:
     """All the known repositories, by key."""
     ask = """SELECT r.repo, COALESCE(n.nombre, r.nombre), n.id FROM repositorio r
         LEFT JOIN nodo m ON m.id = r.nodo LEFT JOIN nodo n ON n.id = m.raiz
-        ORDER BY n.id IS NOT NULL, r.id"""
+        WHERE r.baja IS NULL ORDER BY n.id IS NOT NULL, r.id"""
     found: defaultdict[str, NamedRepository] = defaultdict(lambda: NamedRepository("unnamed", None))
     for key, name, resource in tx.tuples(ask):
         found[key] = NamedRepository(name or found[key].name, resource)
@@ -8460,6 +8769,11 @@ def essence(text: str) -> str:
     """What makes two lessons the same: their words, whatever their case or punctuation."""
     spelled = text.replace("<", " under ").replace(">", " over ").replace("++", " plus ")
     return digest(" ".join(words_of(re.sub("['’]", "", spelled))) or text)
+
+
+# Of the essence of a lesson that was blanked: enough to know it again, and too few to work out a
+# long password from.
+BARRED_DIGITS = 10
 
 
 # SQL: row r of a lesson holds now. The lesson stands if any of its rows does.
@@ -11860,25 +12174,41 @@ def code_note(
     return CodeNote(clase=kind, fichero=path, ahora=now, commit=sha, fecha=at, trabajo=None)
 
 
-def _checks_for(
-    around: Surroundings, lessons: Iterable[Lesson], anywhere: bool
-) -> Iterator[tuple[CodeCheck, list[Lesson]]]:
-    """Group lessons by the checkout to check them against.
+def _checkouts_of(call: Call, repos: Collection[str], anywhere: bool) -> dict[str, Checkout]:
+    """A checkout of each of these repositories that has one at hand.
 
-    That is the caller's, for its repository's lessons. With `anywhere`, this machine's other
-    checkouts serve for the rest.
+    That is the caller's; and with `anywhere`, any other that telar has seen on this machine.
     """
+
+    def keys_of(clones: Mapping[str, Signs]) -> dict[str, str]:
+        def read(tx: Tx) -> dict[str, str]:
+            return {Recognition(tx, clones[path]).repository().key: path for path in clones}
+
+        with contextlib.suppress(Unavailable):
+            return transact(call, read, writing=False, retry=False, wake=False) if clones else {}
+        return {}
+
+    around = call.around
+    folders: dict[str, str] = {}
+    if own := around.checkout():
+        key = around.repository_keys.get(own)
+        folders = {key: own.folder} if key else keys_of({own.folder: own.signs})
+    if anywhere and not folders.keys() >= set(repos):
+        folders = keys_of(clones_on_this_machine()) | folders
+    found = {repo: around.checkout(folders[repo]) for repo in repos if repo in folders}
+    return {repo: checkout for repo, checkout in found.items() if checkout}
+
+
+def _checks_for(
+    call: Call, lessons: Iterable[Lesson], anywhere: bool
+) -> Iterator[tuple[CodeCheck, list[Lesson]]]:
+    """Group lessons by the checkout to check them against."""
     by_repo = grouped(lessons, lambda lesson: lesson["repo"])
     by_repo.pop("", None)
-    own = around.checkout() if by_repo else None
-    at_hand = set(map(digest, own.identifiers)) if own else set()
-    others = folders_of_repositories() if anywhere and by_repo.keys() - at_hand else {}
-    for repo, its_lessons in by_repo.items():
-        checkout = own if repo in at_hand else None
-        if not checkout and repo in others:
-            checkout = around.checkout(others[repo])
-        if checkout:
-            yield CodeCheck(checkout, around.departures(checkout)), its_lessons
+    if not by_repo:
+        return
+    for repo, checkout in _checkouts_of(call, by_repo, anywhere).items():
+        yield CodeCheck(checkout, call.around.departures(checkout)), by_repo[repo]
 
 
 def _name_jobs(tx: Tx, notes: Sequence[CodeNote]) -> None:
@@ -11894,7 +12224,7 @@ def _name_jobs(tx: Tx, notes: Sequence[CodeNote]) -> None:
 def check_against_code(call: Call, lessons: Iterable[Lesson], anywhere: bool = False) -> None:
     """Add to each standing lesson what has become of its files and its branch."""
     standing = [lesson for lesson in lessons if lesson["estado"] != "no_vigente"]
-    for check, its_lessons in _checks_for(call.around, standing, anywhere):
+    for check, its_lessons in _checks_for(call, standing, anywhere):
         check.check(its_lessons)
     for lesson in standing:
         if lesson["codigo"] and "vuelve_con" in lesson:
@@ -11918,7 +12248,7 @@ def anchor_lessons(call: Call, lessons: Sequence[Lesson]) -> None:
             store_traces(tx, lesson["nodo"], [Trace("ancla", lesson["repo"], text)], lesson["id"])
 
     anchored = []
-    for check, its_lessons in _checks_for(call.around, lessons, anywhere=True):
+    for check, its_lessons in _checks_for(call, lessons, anywhere=True):
         for lesson in its_lessons:
             anchor = check.anchor(lesson)
             if anchor != lesson["ancla"]:
@@ -12982,6 +13312,117 @@ def command_form(argv: Argv) -> str:
     return " ".join([program, *subcommand[:length]])
 
 
+DROPPED = "…"
+PLAIN_WORD = r"[a-z]{1,20}(?:[-_:.][a-z]{1,20})?"  # install, test-unit, or lint:fix
+PLAIN_PATH = r"[a-z_.-]*(?:/[a-z_.-]*)+(?<![^/])[a-z_-]*\.?[a-z]{0,4}"  # tests/test_cart.py
+PROGRAM = r"(?:[a-z\d_.~/-]*/)?[a-z][a-z\d_.+-]{0,30}"  # python3.11, or /usr/bin/g++
+# After such an option, even a plain word may be a password.
+SECRET_OPTION = r"-[paw]|(?i:.*(?:pass|pw|secret|token|key|auth).*)"
+
+
+class Redaction:
+    """What may be kept of a shell line that nobody typed for telar.
+
+    Any program may take a password, in any place. So only these are kept: the program, the names of
+    its options, paths in the checkout, and plain lower-case words.
+    """
+
+    def __init__(self, folders: Sequence[str] = ()) -> None:
+        """`folders` are those that a path may start from."""
+        self.folders = folders
+        self.dropped: set[str] = set()
+
+    def _is_path(self, word: str) -> bool:
+        if not word.isprintable() or not word.strip("./"):
+            return word.isprintable()
+        for folder in self.folders:
+            path = os.path.normpath(os.path.join(folder, word))
+            if path.startswith(f"{self.folders[0]}/") and os.path.lexists(path):
+                return True
+        return False
+
+    def _drop(self, value: str) -> str:
+        self.dropped.add(value)
+        return DROPPED
+
+    def _value(self, word: str, option: str) -> str:
+        """A word that is no option, as it is kept. `option` is any that comes just before it."""
+        path, in_test, _ = word.partition("::")  # tests/test_cart.py::test_total
+        if self._is_path(path):
+            return path + in_test + DROPPED if in_test else word
+        is_plain = re.fullmatch(f"{PLAIN_WORD}|{PLAIN_PATH}|-+", word)
+        return word if is_plain and not re.fullmatch(SECRET_OPTION, option) else self._drop(word)
+
+    def _word(self, word: str, before: str) -> str:
+        option = before if re.fullmatch(r"-[^=]+", before) else ""
+        if setting := re.fullmatch(r"(?s)(--[a-z][a-z\d-]*|[A-Z][A-Z\d_]*)=(.*)", word):
+            return f"{setting[1]}={self._value(setting[2], setting[1])}"
+        if re.fullmatch(r"--[a-z][a-z\d-]*|-[A-Za-z]{1,3}", word):  # --online, -x, or -rf
+            return word
+        if re.match(r"-[A-Za-z]", word):
+            self._drop(word)
+            return word[:2] + self._drop(word[2:])
+        return self._value(word, option)
+
+    def line(self, argv: Argv) -> str:
+        """A command, with … for what is dropped."""
+        programs = {words[0] for words in invocations(argv)}
+        programs.update(itertools.islice((word for word in argv if "=" not in word), 1))
+        kept: list[str] = []
+        for before, word in itertools.pairwise(["", *argv[:40]]):
+            is_program = word in programs and re.fullmatch(PROGRAM, word)
+            is_own_option = re.fullmatch(SECRET_OPTION, before) and before.startswith("-")
+            shown = word if is_program and not is_own_option else self._word(word, before)
+            if [shown] != kept[-1:] or shown != DROPPED:
+                kept.append(shown)
+        return clip(" ".join(kept), FAILURE_TEXT)
+
+    def masked(self, error: str) -> str:
+        """An error without what was dropped from its commands, or any odd piece of that."""
+        hidden = {value for value in self.dropped if len(value) >= 4}
+        for value in self.dropped:
+            for piece in re.split(r"[\s'\"(),;:@=/]+", value):
+                if len(piece) >= 4 and not re.fullmatch(r"[A-Z]?[a-z_.-]+|[A-Z_]+", piece):
+                    hidden.add(piece)
+        for value in sorted(hidden, key=len, reverse=True):
+            error = error.replace(value, DROPPED)
+        return error
+
+
+def redact_stored_failures(tx: Tx) -> None:
+    """Drop from the failures that an earlier release stored all that is no longer kept."""
+
+    def redacted(line: str) -> str:
+        import shlex
+
+        try:
+            return redaction.line(shlex.split(line))
+        except ValueError:  # it was cut inside a quote
+            return redaction.line([word.strip("'") for word in line.split()])
+
+    for failure in select_failures(tx, "TRUE"):
+        redaction = Redaction()
+        story = failure.cuerpo
+        story["orden"] = redacted(story["orden"])
+        story["forma"] = command_form(story["orden"].split())
+        for meeting in story["encuentros"]:
+            meeting["orden"] = redacted(meeting["orden"])
+        fixes = list(story["arreglos"].values())
+        story["arreglos"] = {}
+        for votes, line in fixes:
+            vote_for_fix(story, redacted(line), votes)
+        error = without_credentials(tx, redaction.masked(story["error"]))
+        key = failure.clave if error == story["error"] else error_key(error)
+        story["error"] = error
+        tx.write("DELETE FROM fallo WHERE numero = %s", failure.numero)
+        row = tuple(failure._replace(clave=key))[:-1]
+        insert = f"INSERT IGNORE INTO fallo ({', '.join(KnownFailure._fields)}) VALUES %s"
+        tx.write(insert, (*row, compact(story)))
+
+
+COMPLETIONS.append(redact_stored_failures)
+
+
 def select_failures(tx: Tx, where: str, *values: object) -> list[KnownFailure]:
     rows = tx.rows(f"SELECT {', '.join(KnownFailure._fields)} FROM fallo WHERE {where}", *values)
     return [KnownFailure(**row | {"cuerpo": json.loads(row["cuerpo"])}) for row in rows]
@@ -13017,6 +13458,8 @@ class ShellResult(NamedTuple):
     commands: Sequence[Argv]  # those of it that act
     error: str | None
     passed: bool
+    others: Sequence[Argv] = ()  # the rest, which may have fed those a password
+    folders: Sequence[str] = ()  # its checkout, and then the folders in which it ran
 
     def culprit(self) -> Argv:
         """The command that the error names, or else the last."""
@@ -13030,7 +13473,8 @@ class ShellResult(NamedTuple):
 def is_stand_in(failed: str, argv: Argv) -> bool:
     """Whether it looks like another way to do what failed: the same operand, or a like name."""
     words = failed.split()
-    shared = {word for word in words[1:] if not word.startswith("-") or word == "-"} & set(argv[1:])
+    operands = {word for word in words[1:] if not word.startswith("-") or word == "-"}
+    shared = operands.intersection(argv[1:]) - {DROPPED}
     names = [name for name in words_of(command_form(argv)) if len(name) > 3]
     others = [name for name in words_of(command_form(words)) if len(name) > 3]
     return bool(shared) or any(
@@ -13055,13 +13499,15 @@ class FailureCount:
         self.lease = lease
         self.repo = repo
         self.result = result
-        # It is cut with no mark, so that it is still a piece of what was printed.
-        self.error = captured(tx, result.error)[:FAILURE_TEXT] if result.error else None
+        self.redaction = Redaction(result.folders)
+        for argv in (*result.commands, *result.others):
+            self.redaction.line(argv)
+        self.error = None
+        if result.error:  # it is cut with no mark, so that it is still a piece of what was printed
+            self.error = self.redaction.masked(storable(tx, result.error))[:FAILURE_TEXT]
 
     def _line(self, argv: Argv) -> str:
-        import shlex
-
-        return clip(captured(self.tx, shlex.join(argv)), FAILURE_TEXT)
+        return self.redaction.line(storable(self.tx, list(argv)))
 
     def _save(self, failure: KnownFailure) -> None:
         row = (failure.estado, failure.fecha, compact(failure.cuerpo))
@@ -13131,7 +13577,7 @@ class FailureCount:
         if not meeting and self.lease.nodo not in story["pases"]:
             story["pases"] = [*story["pases"][-2:], self.lease.nodo]
         is_missing_tool = story["forma"].split()[-1].rpartition("/")[2] in story["error"]
-        same_line = line in (story["orden"], meeting and meeting["orden"])
+        same_line = line in (story["orden"], meeting and meeting["orden"]) and DROPPED not in line
         return same_line or is_missing_tool or len(story["pases"]) >= 3
 
     def _after_a_pass(self, failure: KnownFailure) -> KnownFailure:
@@ -13888,7 +14334,7 @@ def place_of(checkout: Checkout | None, folder: str) -> Place:
     place = Place(maquina=machine_name(), carpeta=folder, repositorio=None, rama=None, commit=None)
     if checkout:
         place["carpeta"] = checkout.folder
-        place["repositorio"] = checkout.address
+        place["repositorio"] = checkout.signs.address
         place["rama"] = checkout.branch
         place["commit"] = checkout.head
     return place
@@ -14380,8 +14826,54 @@ def leaving(
     return call.transact(recorded)
 
 
-def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Repository:
+def join_repositories(tx: Tx, key: str, into: str) -> None:
+    """Make one repository part of another, with all that is stored of it."""
+    tx.close("repositorio", "clase = 'pariente' AND %s IN (repo, signo)", key)
+    for table in ("repositorio", "nodo", "dato", "lugar", "rastro"):
+        tx.write(f"UPDATE {table} SET repo = %s WHERE repo = %s", into, key)
+    tx.write("DELETE FROM fallo WHERE repo = %s", key)
+    rebuild_derived(tx)
+
+
+def set_apart(tx: Tx, checkout: Checkout, known: KnownRepository) -> KnownRepository:
+    """Make a clone, with its remote, a repository of its own. What is stored stays where it is."""
+    if known.kin:
+        tx.close("repositorio", "clase = 'pariente' AND repo = %s", known.key)
+        return known._replace(kin=())
+    own = Recognition(tx, checkout.signs)
+    key = digest(f"{own.clone} {tx.change}")
+    signs = [("clon", own.clone), ("carpeta", own.folder), *(("raiz", root) for root in own.roots)]
+    if own.remote:
+        signs.append(("remoto", own.remote))
+    record_signs(tx, checkout.signs, key, signs)
+    return KnownRepository(key)
+
+
+def settle_repository(
+    tx: Tx, checkout: Checkout, name: str | None, is_apart: bool
+) -> KnownRepository:
+    """Take a person's word on which repository a checkout is of, if they give any.
+
+    To name one of its kin is to join that. With any other name, or none, it stands apart.
+    """
     known = repository(tx, checkout)
+    if is_apart:
+        require_person(tx, "Setting a checkout apart")
+    named_kin = [
+        key for key in known.kin if name and name_key(name) == name_key(repositories(tx)[key].name)
+    ]
+    if named_kin and not is_apart:
+        require_person(tx, "Saying which repository a checkout is of")
+        join_repositories(tx, known.key, named_kin[0])
+        return KnownRepository(named_kin[0], repositories(tx)[named_kin[0]].resource)
+    if is_apart or (known.kin and tx.person):
+        return set_apart(tx, checkout, known)
+    return known
+
+
+def register_repository(
+    tx: Tx, checkout: Checkout, known: KnownRepository, name: str | None
+) -> Repository:
     asked = first_of(lookup(tx, name)) if name else None
     if known.resource:
         node = get(tx, known.resource)
@@ -14392,18 +14884,12 @@ def register_repository(tx: Tx, checkout: Checkout, name: str | None) -> Reposit
     if asked:
         node = usable(tx, find(tx, str(asked.id), "recurso"))
     else:
-        address = storable(tx, checkout.address)
+        address = storable(tx, checkout.signs.address)
         title = name or os.path.basename(address) or "repository"
         summary = f"The git repository {address}"
         options = {"nombre": name, "resumen": summary, "etiqueta": ["repositorio"]}
         node = create_node(tx, "recurso", title, options)
-    tx.open(
-        "repositorio",
-        signo=digest(checkout.identifiers[0]),
-        repo=known.key,
-        nodo=node.id,
-        nombre=None,
-    )
+    tx.open("repositorio", clase="recurso", signo="", repo=known.key, nodo=node.id, nombre=None)
     return {**node.card(), "nuevo": True}
 
 
@@ -14423,16 +14909,30 @@ def required_checkout(around: Surroundings, path: str = ".") -> Checkout:
     raise BadInput(f"{where} is in no git checkout that `git` can read.", remedy)
 
 
-@command("repo", GRAPH, FREE, show_repository)
-def cmd_repo(call: GuardedCall, nombre: str | None = arg(RESOURCE)) -> Repository:
+@command("repo", GRAPH, FREE, show_repository, bulk=True)
+def cmd_repo(
+    call: GuardedCall,
+    nombre: str | None = arg(RESOURCE),
+    aparte: bool = opt("It is not the repository that telar took it for.", does=("is a person's",)),
+) -> Repository:
     """Make this checkout's repository a resource.
 
     From then on, jobs made or reserved inside it use it. NOMBRE may be a resource that exists.
+    When a checkout shares its first commit with another repository, a person names that one to
+    join it, or gives --aparte.
 
     $ telar repo shop
+    $ telar repo blog --aparte --como ana
     """
+
+    def work(tx: Tx) -> Repository:
+        known = settle_repository(tx, checkout, nombre, aparte)
+        call.warnings.clear()  # any that it is unsettled
+        warn_of_kin(tx, known)
+        return register_repository(tx, checkout, known, nombre)
+
     checkout = required_checkout(call.around)
-    return call.transact(lambda tx: register_repository(tx, checkout, nombre))
+    return call.transact(work)
 
 
 # --- Extraction: an agent's reading of a source ---
@@ -16497,7 +16997,7 @@ class Selection:
     @staticmethod
     def _of_this_repository(tx: Tx, checkout: Checkout | None, used: Iterable[Node]) -> str:
         """SQL that is false of the jobs that were made in, or use, only other repositories."""
-        key, own = repository(tx, checkout)
+        key, own, _ = repository(tx, checkout)
         if not key:
             return "TRUE"
         others = [known for repo, known in repositories(tx).items() if repo != key]
@@ -16762,8 +17262,13 @@ def cmd_cola(call: GuardedCall, limite: int = rows_shown(20), **filters: Any) ->
 
     $ telar cola --etiqueta ops --prioridad 1
     """
+
+    def work(tx: Tx) -> Queue:
+        warn_of_kin(tx, repository(tx, checkout))
+        return queue(tx, limite, Selection(tx, filters, checkout))
+
     checkout = call.around.checkout()
-    return call.transact(lambda tx: queue(tx, limite, Selection(tx, filters, checkout)))
+    return call.transact(work)
 
 
 # --- The briefing ---
@@ -16817,6 +17322,17 @@ class Precedent(Written):
     ajena: NotRequired[bool]  # the lesson is another repository's
 
 
+class Instruction(TypedDict):
+    """Something that a person said on a job."""
+
+    fecha: datetime
+    sesion: str
+    como: str | None  # None for an answer that an agent passed on
+    orden: str  # the command with which it was said
+    texto: str
+    pregunta: str | None  # the question or the request that it answers
+
+
 class OwnLog(TypedDict):
     encargo: str | None
     encargos: list[Line]
@@ -16836,6 +17352,7 @@ class Briefing(OwnLog, Traces):
     partes_abiertas: list[Node]
     reglas: list[Rule]
     aprobaciones: list[Approval]
+    indicaciones: list[Instruction]  # oldest first
     procedimientos: list[Reached]
     recursos: list[Resource]
     lugares: list[Place]  # where its work is, if it was started
@@ -16911,6 +17428,53 @@ def _own_log(tx: Tx, scope: Scope, lines: Sequence[Line]) -> OwnLog:
         "resultados": by_type["resultado"],
         "relevos": [line for line in lines if line["auto"]],
     }
+
+
+def _reasons_given(tx: Tx, job: int) -> list[Instruction]:
+    """The answers to a job's questions and requests, and the reasons for what people did to it."""
+    ask = f"""SELECT c.fecha, c.sesion, {person_behind("c.id")}, c.orden, c.motivo AS texto,
+            COALESCE(
+                (SELECT texto FROM aprobacion
+                    WHERE nodo = %(job)s AND c.id IN (alta, baja)
+                    AND c.orden IN ('aprobar', 'rechazar')
+                    ORDER BY persona = c.persona DESC, id DESC LIMIT 1),
+                (SELECT asked.motivo FROM enlace e JOIN cambio asked ON asked.id = e.alta
+                    WHERE e.origen = %(job)s AND e.relacion = 'bloqueado_por' AND e.baja = c.id
+                    AND asked.orden = 'bloquear' ORDER BY e.id DESC LIMIT 1),
+                (SELECT asked.motivo FROM marca m JOIN cambio asked ON asked.id = m.alta
+                    WHERE m.nodo = %(job)s AND m.clase = 'espera' AND m.baja = c.id
+                    ORDER BY m.id DESC LIMIT 1)
+            ) AS pregunta
+        FROM (
+            SELECT alta FROM linea WHERE nodo = %(job)s AND tipo = 'accion' AND auto = 1
+            UNION SELECT alta FROM version WHERE nodo = %(job)s
+            UNION SELECT baja FROM enlace WHERE origen = %(job)s
+        ) k STRAIGHT_JOIN cambio c ON c.id = k.alta
+        WHERE c.motivo IS NOT NULL AND (c.persona IS NOT NULL OR c.orden = 'desbloquear')
+        AND c.orden NOT IN ('cerrar', 'tachar')"""
+    return tx.rows(ask, job=job)
+
+
+def _lines_by_people(tx: Tx, job: Node) -> list[Instruction]:
+    """The lines that people logged on a job, and that no other part of its briefing keeps.
+
+    They are its steps, and what was asked of it before an agent rewrote its encargo.
+    """
+    ask = f"""SELECT r.fecha, r.sesion, {person_behind("c.id")}, c.orden, r.texto, NULL AS pregunta
+        FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta
+        WHERE r.nodo = %(job)s AND r.auto = 0 AND c.orden = 'log' AND c.persona IS NOT NULL
+        AND (r.tipo IN ('accion', 'verificacion') OR (
+            r.tipo = 'encargo' AND r.id < %(present)s AND NOT EXISTS (
+                SELECT 1 FROM linea rewritten JOIN cambio edit ON edit.id = rewritten.alta
+                WHERE rewritten.nodo = r.nodo AND rewritten.tipo = 'encargo' AND rewritten.id > r.id
+                AND edit.orden = 'editar' AND edit.persona IS NOT NULL)))"""
+    return tx.rows(ask, job=job.id, present=job.cuerpo.get("encargo_desde", 0))
+
+
+def instructions_on(tx: Tx, job: Node) -> list[Instruction]:
+    """All that people have said on a job, beside its encargo and its decisions."""
+    said = _reasons_given(tx, job.id) + _lines_by_people(tx, job)
+    return sorted(said, key=lambda instruction: instruction["fecha"])
 
 
 def summarised(tx: Tx, node: Node) -> Detailed:
@@ -17395,6 +17959,7 @@ def briefing(
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
+        "indicaciones": instructions_on(tx, node),
         **own,
         **shown_traces(traces),
         "lugares": list(map(public, places_worked)),
@@ -17503,6 +18068,26 @@ def _task_lines(result: Briefing) -> list[str]:
     return lines or ["  None was written; the title is all there is."]
 
 
+# What a person did in saying something, by the command.
+SAID_WITH = {
+    "aprobar": "approved",
+    "rechazar": "rejected",
+    "desbloquear": "answered",
+    "desenlazar": "unlinked it",
+    "editar": "edited it",
+    "reabrir": "reopened it",
+    "soltar": "gave it back",
+}
+
+
+def _instruction_lines(result: Briefing) -> Iterator[str]:
+    for said in reversed(result["indicaciones"]):
+        act = SAID_WITH.get(said["orden"], "said")
+        if question := said["pregunta"]:
+            act += f' "{question if result["completo"] else clip(question, 300)}"'
+        yield f"  [{writer_of(said)}, {ago(said['fecha'], result['ahora'])}] {act}: {said['texto']}"
+
+
 def _reached_line(node: Reached, how: str) -> str:
     line = f"  {node['tipo']} {named(node)}"
     return f"{line} ({how} {node['por']})" if node["por"] else line
@@ -17541,8 +18126,10 @@ def _handover_lines(result: Briefing) -> Iterator[str]:
         verdict, _, output = failure["texto"].partition("\n")  # the end of an output says the most
         short: Failure = {**failure, "texto": f"{verdict}\n{output[-400:]}"}
         yield Alert(_dated(short, now, where))
+    already_shown = {said["fecha"] for said in result["indicaciones"]}
     for line in present([result["ultima_accion"], *reversed(result["relevos"])]):
-        yield _dated(line, now)
+        if line["fecha"] not in already_shown:
+            yield _dated(line, now)
     if result["resultados"]:
         yield _dated(result["resultados"][-1], now, "resultado ")
 
@@ -17648,6 +18235,7 @@ def _briefing_parts(result: Briefing) -> list[Part]:
     decisions = [_dated(line, result["ahora"]) for line in reversed(result["decisiones"])]
     parts = [
         Part("ENCARGO", 4, _task_lines(result)),
+        Part("INDICACIONES (from people, latest first)", 30, list(_instruction_lines(result))),
         Part("ÚLTIMA ACCIÓN", 2, list(_handover_lines(result))),
         Part("FICHEROS", 1, list(trace_lines(result))),
         Part("DECISIONES", 2, decisions),
@@ -17782,7 +18370,7 @@ def cmd_reglas(
 
     def work(tx: Tx) -> Rules:
         if trabajo is None and tx.job is None:
-            return {"trabajo": None, "reglas": general_rules(tx, repository(tx, checkout).key)}
+            return {"trabajo": None, "reglas": general_rules(tx, checkout)}
         job, lease, rules = job_and_rules(tx, trabajo)
         if nuevas and lease and lease.sesion in (tx.session, tx.parent):
             read = json.loads(lease.reglas)
@@ -17968,21 +18556,38 @@ def _set_start(tx: Tx, job: Node, start: datetime | None) -> Node:
     return get(tx, job.id)
 
 
+def planned_start(tx: Tx, job: Node) -> datetime | None:
+    """When a job was told that it may start, leaving aside the waits of `bloquear --hasta`."""
+    ask = """SELECT JSON_UNQUOTE(JSON_EXTRACT(v.cuerpo, '$.no_antes')), c.orden
+        FROM version v JOIN cambio c ON c.id = v.alta WHERE v.nodo = %s ORDER BY v.numero"""
+    planned = None
+    previous = None
+    for start, verb in tx.tuples(ask, job.id):
+        if start != previous and verb not in ("bloquear", "desbloquear"):
+            planned = start
+        previous = start
+    return datetime.fromisoformat(planned) if planned else None
+
+
 def wait_outside(tx: Tx, lease: Lease, until: datetime) -> Blocked:
-    """Give a job back until then. It waits for nobody, so nobody is asked or chased."""
-    mark(tx, lease.nodo, "espera")
-    share_quick_jobs(tx, [lease.nodo])
+    """Give a job back until then, or until any later start that it was given.
+
+    It waits for nobody, so nobody is asked or chased.
+    """
+    job = get(tx, lease.nodo)
+    start = max(until, planned_start(tx, job) or until)
+    mark(tx, job.id, "espera")
+    share_quick_jobs(tx, [job.id])
     end_lease(tx, lease, f"Released by {lease.holder}, to wait until {when(until, zoned=True)}")
-    return {"trabajo": _set_start(tx, get(tx, lease.nodo), until), "por": None, "aviso": None}
+    return {"trabajo": _set_start(tx, job, start), "por": None, "aviso": None}
 
 
 def _waits_outside(tx: Tx, job: Node) -> bool:
-    """Whether `bloquear --hasta` has put it off, and nobody has changed that date since."""
-    ask = """SELECT JSON_UNQUOTE(JSON_EXTRACT(v.cuerpo, '$.no_antes'))
-        FROM marca m JOIN version v ON v.nodo = m.nodo AND v.alta = m.alta
-        WHERE m.nodo = %s AND m.clase = 'espera' AND m.baja IS NULL"""
-    is_deferred = job.no_antes and job.no_antes > tx.now
-    return bool(is_deferred) and job.cuerpo.get("no_antes") in tx.column(ask, job.id)
+    """Whether it is `bloquear --hasta` that keeps a job from starting."""
+    if "no_antes" not in job.cuerpo:
+        return False
+    start = datetime.fromisoformat(job.cuerpo["no_antes"])
+    return start > tx.now and start != planned_start(tx, job)
 
 
 def unblock(tx: Tx, job: Node, person: Node | None, request: int | None) -> JobChange:
@@ -17990,8 +18595,10 @@ def unblock(tx: Tx, job: Node, person: Node | None, request: int | None) -> JobC
     if not person and request is None and _waits_outside(tx, job):
         tx.close("marca", "clase = 'espera' AND nodo = %s", job.id)
         add_note(tx, job.id, "Its wait ended")
-        job = _set_start(tx, job, None)
-        return {"trabajo": job, "liberados": [job] if job.libre else []}
+        job = _set_start(tx, job, planned_start(tx, job))
+        if delay := deferral(job.card(), tx.now):
+            tx.warn(f"{job.nombre} stays out of the queue, as it was before its wait: {delay}.")
+        return {"trabajo": job, "liberados": [job] if job.libre and not delay else []}
     waits = links(tx, [job.id], ["bloqueado_por"])
     require_current(job, request, [edge.id for edge in waits], "answered")
     waits = [edge for edge in waits if request in (None, edge.id)]
@@ -18017,6 +18624,8 @@ def show_block(result: Blocked) -> Iterator[str]:
     if result["por"] and result["aviso"]:
         yield f"{job.nombre} waits for {result['por'].nombre}, and is no longer yours."
         yield reminder_line(result["aviso"])
+    elif job.no_antes == NEVER:
+        yield f"{job.nombre} stays parked, and is no longer yours."
     elif job.no_antes:
         yield f"{job.nombre} waits until {when(job.no_antes)}, and is no longer yours."
         yield Aside(
@@ -18103,6 +18712,7 @@ def cmd_reservar(
             chosen = Selection(tx, {"todo": True})
             job = quick_job(tx, nuevo, options, checkout)
         lease, rules = reserve(tx, job, end, checkout, place)
+        warn_of_kin(tx, repository(tx, checkout))
         return later(briefed)
 
     _refuse_mixed_flags(call)
@@ -18378,16 +18988,22 @@ class ClosingChecks:
         self.scope = scope_of(tx, job)
         self.job = self.scope.nodes[job]
         self.result = result or ""
-        ask = """SELECT DISTINCT tipo FROM linea l WHERE nodo = %(job)s
-            AND NOT EXISTS (SELECT 1 FROM medicion m WHERE m.linea = l.id AND NOT m.pasa)
-            UNION SELECT IF(d.predicado = 'leccion', 'leccion', 'dato')
-            FROM cambio c FORCE INDEX (por_trabajo)
-            STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
-            WHERE c.trabajo = %(job)s AND d.baja IS NULL"""
-        # The types of line that it has; and `leccion` or `dato`, if it leaves any.
-        self.written: set[str] = set(tx.column(ask, job=job))
+        ask = """SELECT tipo, MAX(alta) FROM linea l WHERE nodo = %(job)s
+                AND NOT EXISTS (SELECT 1 FROM medicion WHERE linea = l.id) GROUP BY tipo
+            UNION ALL SELECT IF(d.predicado = 'leccion', 'leccion', 'dato'), MAX(c.id)
+                FROM cambio c FORCE INDEX (por_trabajo)
+                STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
+                WHERE c.trabajo = %(job)s AND d.baja IS NULL GROUP BY 1
+            UNION ALL SELECT 'reabierto', COALESCE(MAX(baja), 0) FROM marca
+                WHERE nodo = %(job)s AND clase IN ('cerrado', 'descartado')"""
+        last_change: dict[str, int] = dict(tx.tuples(ask, job=job))
+        reopened = last_change.pop("reabierto")
         if lessons:
-            self.written.add("leccion")
+            last_change["leccion"] = reopened + 1
+        # The types of line that it has, but for its measures'; and `leccion` or `dato`, if it
+        # leaves any. What let it close before it was reopened is not `fresh`.
+        self.written = set(last_change)
+        self.fresh = {kind for kind, change in last_change.items() if change > reopened}
 
     def _open_waits(self) -> Iterator[TelarError]:
         blockers = blockers_of(self.tx, self.job)
@@ -18401,7 +19017,7 @@ class ClosingChecks:
             yield Conflict(f"it has open parts: {names_of(parts)}", "Close or discard them first.")
 
     def _unverified_procedures(self) -> Iterator[Refused]:
-        if "verificacion" in self.written:
+        if "verificacion" in self.fresh:
             return
         for procedure in self.scope.linked(self.job.id, "sigue"):
             noting = log_command(self.tx, "verificacion")
@@ -18412,9 +19028,9 @@ class ClosingChecks:
     def _unmet(self, demand: str) -> tuple[str, str] | None:
         """What is lacking of a rule's demand, and the remedy."""
         tx = self.tx
-        if demand == "decision" and demand not in self.written:
+        if demand == "decision" and demand not in self.fresh:
             return "a decision", f"Log one with {log_command(tx, 'decision')}."
-        if demand == "leccion" and demand not in self.written:
+        if demand == "leccion" and demand not in self.fresh:
             return "a lesson", 'Add --leccion "…".'
         resources = ids_of(self.scope.of("recurso"))
         if demand == "foto" and not snapshots_pass(tx, self.job.id, resources):
@@ -18464,7 +19080,7 @@ def jobs_with_requirements(tx: Tx, jobs: Collection[int]) -> set[int]:
     """Those of these that follow a procedure, or that a rule asks something of."""
     ask = f"""{governing()} SELECT g.semilla
         FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} WHERE {IS_ENFORCED}"""
-    governed = set(tx.column(ask, jobs))
+    governed = set(tx.column(ask, jobs=jobs, repo=""))
     if None in governed:  # a general rule
         return set(jobs)
     return governed | set(origins(links(tx, jobs, ["sigue"])))
@@ -20304,6 +20920,7 @@ def needs_no_permission(shell: ShellCall) -> bool:
 Moment = Literal["start", "before_tool", "after_tool", "compacted", "turn_end", "end"]
 
 HOOK_DEADLINE = 4  # seconds; the client's own limit is 10, and past that it lets the tool run
+UPGRADE_WAIT = 3  # of those seconds
 RENEW_WITHIN = timedelta(minutes=30)  # a lease that ends sooner is renewed when its agent acts
 RENEW_FOR = timedelta(hours=1)
 HOOK_OFF = (
@@ -20427,8 +21044,20 @@ class HookCall(Call):
         return {"sesion": self.caller.session} if self.event.known_by == "flag" else {}
 
     def read(self, work: Callable[[Tx], T]) -> T:
+        """Read, in the time that a hook has. An upgrade that is due is started, and waited for."""
+        give_up = time.monotonic() + UPGRADE_WAIT
+        is_upgrading = False
         with within(HOOK_DEADLINE):
-            return transact(self, work, writing=False, retry=False)
+            while True:
+                try:
+                    return transact(self, work, writing=False, retry=False)
+                except Outdated:
+                    if not is_upgrading:
+                        run_apart(["migrar", "--sesion", "gancho"], {})
+                        is_upgrading = True
+                    if time.monotonic() > give_up:
+                        raise
+                    time.sleep(0.1)
 
     def advice(self) -> list[str]:
         """How its agent reaches telar, if not by the plain command."""
@@ -20591,20 +21220,22 @@ def unlogged_work(tx: Tx, lease: Lease) -> tuple[str, bool]:
 
 
 def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
-    """What others have asked of the holder during this lease, or withdrawn their approval of.
+    """What others have asked of the holder during this lease, and people's word on its approval.
 
     Each goes by the key under which it is told.
     """
-    lines = f"SELECT {LINE_COLUMNS} FROM linea r WHERE nodo = %(job)s AND alta > %(began)s"
-    ask = f"""{lines} AND tipo = 'encargo' AND sesion NOT IN %(own)s
-        UNION ALL {lines} AND tipo = 'accion' AND auto = 1
-            AND (SELECT orden FROM cambio WHERE id = r.alta) = 'rechazar'
-        ORDER BY id DESC LIMIT 10"""
+    ask = f"""SELECT r.id, r.texto, r.sesion, {person_behind("c.id")}, c.orden
+        FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta
+        WHERE r.nodo = %(job)s AND r.alta > %(began)s AND (
+            (r.tipo = 'encargo' AND r.sesion NOT IN %(own)s)
+            OR (r.tipo = 'accion' AND r.auto = 1
+                AND c.orden IN ('aprobar', 'rechazar') AND c.motivo IS NOT NULL))
+        ORDER BY r.id DESC LIMIT 10"""
     found = tx.rows(ask, job=lease.nodo, began=lease.alta, own=[lease.sesion, tx.session])
     messages = {}
     for line in reversed(found):
         text = f"  A message for {lease.nombre}, from {writer_of(line)}: {line['texto']}"
-        if line["auto"]:
+        if line["orden"] == "rechazar":
             text = f"  {lease.nombre} is no longer approved. Do not go ahead. {line['texto']}"
         messages[f"message {line['id']}"] = [shortened(text, 1500)]
     return messages
@@ -20871,23 +21502,43 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
 
 
 def while_unreachable(call: HookCall, failure: Unreachable) -> Reaction:
-    """Answer a hook while the server is down.
+    """Answer a hook while the server is down, by what the server last said.
 
-    An agent works on until the end of the lease that the server last spoke of, and is told so once.
+    An agent that it let work goes on until the end of that lease, and is told so once.
     """
-    own = held_path(call)
-    paths = present([own, held_path(call, call.caller.parent)])  # a sub-agent may use its parent's
-    path = first_of(filter(os.path.exists, paths))
-    if not own or not path or os.path.getmtime(path) < time.time():
+    path = held_path(call)
+    own = read_held(path)
+    held = own or read_held(held_path(call, call.caller.parent))  # a sub-agent may use its parent's
+    if path is None or held is None or held.ends < time.time():
         raise failure
-    kept = read_bytes(path) or b""
-    if path == own and kept.endswith(b"told"):
+    if held.has_unread_rules:
+        message = f"{held.name} has rules that you have not read. {failure.message}"
+        raise UnreadRules(message, f"When it is back, read them with {suggest('reglas')}.")
+    if own and own.knows_of_outage:
         return Reaction()
-    ends = os.path.getmtime(path)
-    write_scratch(own, kept + b"told")
-    os.utime(own, (ends, ends))
-    until = when(EPOCH + timedelta(seconds=ends), zoned=True)
+    write_held(path, held._replace(knows_of_outage=True))
+    until = when(EPOCH + timedelta(seconds=held.ends), zoned=True)
     return telling(agent_text("unreachable", until=until))
+
+
+def forget_parents_job(call: HookCall) -> None:
+    """A sub-agent is refused for want of a job only if its parent has none either."""
+    if path := call.caller.parent and held_path(call, call.caller.parent):
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def while_upgrading(call: HookCall) -> Reaction:
+    """Let an agent that holds a job work on, while a long upgrade runs. Its rules must wait."""
+
+    def work(tx: Tx) -> None:
+        if not usable_leases(tx, agent_leases(tx)):
+            active_lease(tx)
+
+    call.needs_present_schema = False
+    with within(2):
+        transact(call, work, writing=False, retry=False)
+    return telling(agent_text("upgrading"))
 
 
 def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
@@ -20897,6 +21548,11 @@ def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
         reasons = judged.reasons + stopping_lessons(call, act, judged)
     except Unreachable as failure:
         return while_unreachable(call, failure)
+    except Outdated:
+        return while_upgrading(call)
+    except NoJob:
+        forget_parents_job(call)
+        raise
     finally:
         keep_held(call)
     if reasons:
@@ -20973,7 +21629,13 @@ def after_tool(call: HookCall) -> Reaction:
     is_counted = result.commands and (result.error or result.passed)
     if not (has_failed or is_counted):
         return Reaction()
-    checkout = call.around.checkout(first_of(reversed(shell.folders if shell else [])) or ".")
+    entered = shell.folders if shell else []
+    checkout = call.around.checkout(first_of(reversed(entered)) or ".")
+    if shell:
+        result = result._replace(others=[step.words for step in shell.commands])
+    if checkout and call.around.folder:
+        ran_in = [os.path.join(call.around.folder, folder) for folder in ("", *entered)]
+        result = result._replace(folders=[checkout.folder, *ran_in])
 
     def work(tx: Tx) -> tuple[Recurring | None, list[Lesson]]:
         lease = first_of(usable_leases(tx, agent_leases(tx)))
@@ -21061,7 +21723,7 @@ def take_back(call: HookCall) -> list[str]:
 def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | None) -> list[str]:
     if tx.parent:
         lines = call.opening("helper_without_job")
-        lines += section("REGLAS", rule_lines(general_rules(tx, repository(tx, checkout).key)))
+        lines += section("REGLAS", rule_lines(general_rules(tx, checkout)))
         note = "`telar reglas` shows all"
     else:
         lines = call.opening("start", session=tx.session)
@@ -21088,6 +21750,7 @@ def opening_with_job(
         )
     if call.size(lines) > room:
         load_rules(tx, lease, [])
+        call.has_unread_rules = True
         return call.opening("too_many_rules", job=lease.nombre)
     load_rules(tx, lease, rules)
     if result:
@@ -21100,6 +21763,7 @@ def on_start(call: HookCall) -> Reaction:
 
     def held(tx: Tx) -> tuple[Lease | None, Briefing | None]:
         lease = working_lease(tx)
+        note_held(tx, lease)
         if not is_resumed:
             forget(tx)
         if not lease or not lease.live(tx.now):
@@ -21122,7 +21786,9 @@ def on_start(call: HookCall) -> Reaction:
     lease, result = call.read(held)
     with contextlib.suppress(Unavailable), within(1.5):
         check_against_code(call, lessons_in(result) if result else ())
-    return telling(*taken_back, *call.read(opening))
+    lines = call.read(opening)
+    keep_held(call)
+    return telling(*taken_back, *lines)
 
 
 def last_words_path(call: HookCall, lease: Lease) -> str:
@@ -21151,7 +21817,7 @@ def on_turn_end(call: HookCall) -> Reaction:
         if has_acted and may_stop:
             text = agent_text("reminder", job=lease.nombre)
             reminder = Told(tx, lease).news("parada", {f"reminded: {since}": [text]})
-        words = captured(tx, call.event.last_message)
+        words = storable(tx, call.event.last_message)
         return lease, words, reminder if tx.send_notes() else []
 
     may_stop = not call.event.was_made_to_go_on
@@ -21188,7 +21854,7 @@ def give_back(call: HookCall) -> None:
             return
         words = (read_bytes(last_words_path(call, lease)) or b"").decode(errors="ignore")
         if words:
-            tx.reason = f'its last message was "{captured(tx, words)}"'
+            tx.reason = f'its last message was "{storable(tx, words)}"'
         record_work(tx, lease, found)
         end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
 
@@ -21284,7 +21950,7 @@ def answer_hook(client: Client, data: bytes, url: str | None, room: int) -> Hook
         payload = json_object(data, "The event", "Check the hook's settings.")
         event = client.read_event(payload)
         if event is None:
-            return HookReply()
+            return client.reply(payload, Reaction())
         moment = event.moment
         call = HookCall(event, url, client, room)
         CURRENT_CALL.set(call)
@@ -22720,6 +23386,7 @@ def _after_blanking(tx: Tx, touched: Touched) -> Blanked:
     reindex(tx, "nodo", nodes)
     reindex(tx, "dato", touched["dato"])
     reindex(tx, "linea", touched["linea"])
+    _bar_from_imports(tx, touched["dato"])
     note_essences(tx)
     remember_all(tx)
     tx.warn(
@@ -22752,6 +23419,27 @@ def _blank_in_approvals(tx: Tx, line: Row, touched: Touched) -> None:
                 _blank_everywhere(tx, copied, touched, change)
 
 
+def _blank_triggers(tx: Tx, lesson: Lesson, touched: Touched) -> None:
+    """Blank the commands that a lesson was given, and those that its corrections took from it."""
+    ask = """WITH RECURSIVE heirs (leccion) AS (
+            SELECT id FROM dato WHERE id = %s
+            UNION SELECT j.por FROM heirs h JOIN dato d ON d.leccion = h.leccion
+                JOIN juicio j ON j.dato = d.id AND j.clase IN ('reemplazado', 'objetado'))
+        SELECT t.id, t.valor FROM heirs h JOIN rastro t ON t.dato = h.leccion
+        WHERE t.clase = 'cuando'"""
+    for trace, line in tx.tuples(ask, lesson["id"]):
+        if line in lesson["cuando"] or line in lesson["texto"]:
+            tx.write("UPDATE rastro SET valor = %s WHERE id = %s", BLANK, trace)
+            touched["rastro"].add(trace)
+
+
+def _bar_from_imports(tx: Tx, rows: Collection[int]) -> None:
+    """Keep a sign of what each of these lessons said, so that no import brings it back."""
+    ask = "SELECT nodo, id, repo, esencia FROM dato WHERE id IN %s AND id = leccion"
+    for node, lesson, repo, said in tx.tuples(ask, rows):
+        store_traces(tx, node, [Trace("tachada", repo, said[:BARRED_DIGITS])], lesson)
+
+
 def blank_record(tx: Tx, record: Reference) -> Blanked:
     """Blank a log line or a fact, and the copies that the same command made of it."""
     table = record.table
@@ -22767,12 +23455,15 @@ def blank_record(tx: Tx, record: Reference) -> Blanked:
         _blank_in_approvals(tx, row, touched)
     if row["motivo"] and row["motivo"] in row["dicho"]:
         _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])
+    elif row["motivo"] and row["dicho"] in row["motivo"] and row["orden"] == "cerrar":
+        _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])  # it quotes the result
     copies = {record.id}
     if table == "dato" and row["leccion"]:
         copies.update(tx.column("SELECT id FROM dato WHERE leccion = %s", row["leccion"]))
         lesson = required_lesson(tx, record.id)
         if lesson["estado"] != "no_vigente" and is_protected(tx, lesson):
             require_person(tx, "Blanking a lesson that only a person can withdraw")
+        _blank_triggers(tx, lesson, touched)
     elif table == "dato":
         fact = get_fact(tx, record.id)
         require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
@@ -22901,6 +23592,7 @@ def blank_in_copies(call: GuardedCall) -> None:
         return
     blanked = transact(call, blanked_rows, writing=False, bulk=True)
     with copies_lock():  # which waits for one that is being made
+        remove_drafts_of_copies()
         for path in copies_in_home():
             try:
                 blank_in_copy(path, blanked)
@@ -23426,13 +24118,12 @@ class Checkup:
         tx = self.tx
         credentials = []
         secrets = defaultdict(list)
-        for table in TABLES:
-            for number, _, value in screened_texts(tx, table):
-                for text in texts_in(value):
-                    if name := stored_secret_in(tx, text):
-                        secrets[name].append(_row_label(table, number))
-                    elif unvaulted(tx, text):
-                        credentials.append(_row_label(table, number))
+        for label, value in _all_that_was_said(tx):
+            for text in texts_in(value):
+                if name := stored_secret_in(tx, text):
+                    secrets[name].append(label)
+                elif unvaulted(tx, text):
+                    credentials.append(label)
         for name, rows in secrets.items():
             blanking = suggest("tachar", secreto=name, motivo=..., como=someone(tx))
             remedy = f"Blank it with {blanking}, and then change it."
@@ -23466,6 +24157,15 @@ class Checkup:
 
 def _row_label(table: str, number: int) -> str:
     return {"linea": f"L{number}", "dato": f"#{number}"}.get(table, f"{table} {number}")
+
+
+def _all_that_was_said(tx: Tx) -> Iterator[tuple[str, object]]:
+    """Each stored text that someone typed or a program printed, with the name of its row."""
+    for table in TABLES:
+        for number, _, value in screened_texts(tx, table):
+            yield _row_label(table, number), value
+    for failure in select_failures(tx, "TRUE"):
+        yield f"fallo {failure.numero}", failure.cuerpo
 
 
 def _stale_heads(tx: Tx) -> dict[int, Row]:
@@ -23964,6 +24664,7 @@ class FoundLesson(NamedTuple):
     line: int  # where it starts there
     date: datetime | None = None
     files: Sequence[str] = ()  # the paths or globs that it says it is about, from the project's top
+    is_local: bool = False  # it holds only in the folder of its file, as in a nested AGENTS.md
 
 
 class LessonReader(Protocol):
@@ -25301,10 +26002,11 @@ def store_lessons(
     """Store imported lessons. One that was ever here is left as it is, even if withdrawn."""
     tx.dry = simulate
     repo = repository(tx, reading.checkout).key
-    name = reading.checkout and repository_name(reading.checkout.address)
+    name = reading.checkout and repository_name(reading.checkout.signs.address)
     ask = f"""SELECT esencia, MAX({HOLDS}) FROM dato r
         WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY esencia"""
     known = dict(tx.tuples(ask, repo))
+    barred = set(tx.column("SELECT valor FROM rastro WHERE clase = 'tachada'"))
     counts: Counter[str] = Counter()
     carrier = 0
     for lesson, inferred in found:
@@ -25313,6 +26015,8 @@ def store_lessons(
             reading.note(
                 f"A password or a token was replaced by {BLANK} in {lesson.path}. Change it."
             )
+        if essence(text)[:BARRED_DIGITS] in barred:
+            known.setdefault(essence(text), False)
         if essence(text) in known:
             counts["existentes"] += 1
             counts["retiradas"] += not known[essence(text)]
@@ -25517,7 +26221,7 @@ def refuse_too_many_rules(importer: Importer, items: Iterable[Item]) -> None:
     """
     new = [item for item in items if item.kind == "regla" and not importer.recognise(item)]
     size = sum(len(item.title) + len(item.body.get("resumen") or "") + 40 for item in new)
-    size += len(render(rule_lines(general_rules(importer.tx, importer.repo))))
+    size += len(render(rule_lines(general_rules(importer.tx, importer.reading.checkout))))
     if new and size > RULES_ROOM:
         name = importer.reading.input.name
         raise BadInput(
@@ -25709,6 +26413,8 @@ def cmd_importar(
     """
     now = call.transact(lambda tx: tx.now, writing=False)
     reading = Reading(fichero, now, None if tipo == "leccion" else tipo)
+    if isinstance(fichero, InputFile):
+        fichero.on_odd_encoding = reading.warn
     reading.checkout = checkout_of_input(call.around, fichero, tipo)
     if tipo == "leccion":
         if unfit := given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}:
@@ -26059,7 +26765,8 @@ def execute_as_tool(line: CommandLine, caller: Caller) -> Outcome[object]:
             remedy = "Ask a person to run it in their own terminal."
         raise Refused(f"`{effects[effect]}` {effect}, which is not done through MCP.", remedy)
     if line.name == "cerrar":  # no hook sees this call
-        messages = transact(Call(line.name, caller), unread_messages, writing=False)
+        reading = GuardedCall(COMMANDS[line.name], caller, {})
+        messages = transact(reading, unread_messages, writing=False)
         if messages:
             causes = [message.strip() for message in messages]
             raise Refused("The job has an unread message.", ONCE_ONLY, causes)

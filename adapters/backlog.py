@@ -58,7 +58,7 @@ def recognises(reading: Reading) -> bool:
     """A folder with a task among its first files, or the file of one task."""
     if not isinstance(reading.input, InputFile):
         first_paths = _task_paths(reading.input.name)[:20]
-        return any(_task_matter(_text_at(path)) for path in first_paths)
+        return any(_task_matter(_text_at(reading, path)) for path in first_paths)
     if reading.kind not in (None, "trabajo"):
         return False
     return bool(_task_matter(reading.file.text(30_000))) and markdown.recognises(reading)
@@ -92,8 +92,8 @@ def _task_paths(folder: str) -> list[str]:
     return paths
 
 
-def _text_at(path: str) -> str:
-    with contextlib.closing(InputFile(path, limit=MAX_FILE)) as file:
+def _text_at(reading: Reading, path: str) -> str:
+    with contextlib.closing(InputFile(path, limit=MAX_FILE, on_odd_encoding=reading.warn)) as file:
         return file.text(MAX_FILE)
 
 
@@ -103,7 +103,7 @@ def _files(reading: Reading) -> Iterator[tuple[str, str]]:
         yield reading.file.name, reading.file.text(MAX_FILE)
     else:
         for path in _task_paths(reading.input.name):
-            yield path, _text_at(path)
+            yield path, _text_at(reading, path)
 
 
 def _task_matter(text: str) -> re.Match[str] | None:

@@ -102,7 +102,7 @@ def _texts(reading: Reading) -> Iterator[tuple[str, str]]:
         return
     folder = reading.input.name
     for path in within_limits(folder, filter(is_markdown, files_under(folder))):
-        yield path, text_at(path)
+        yield path, text_at(path, reading.warn)
 
 
 def _records(reading: Reading) -> dict[str, Record]:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from telar import BadInput, InputFile
 
@@ -57,6 +57,7 @@ def within_limits(folder: str, paths: Iterator[str]) -> list[str]:
     return list(found.values())
 
 
-def text_at(path: str) -> str:
-    with contextlib.closing(InputFile(path, limit=MAX_FILE_MIB << 20)) as file:
+def text_at(path: str, warn: Callable[[str], None] = lambda note: None) -> str:
+    file = InputFile(path, limit=MAX_FILE_MIB << 20, on_odd_encoding=warn)
+    with contextlib.closing(file):
         return text_within(file, MAX_FILE_MIB)

@@ -135,7 +135,7 @@ class Harvest:
             if isinstance(given, InputFile) and path == given.name:
                 yield from self._lessons_of(path, text_within(given, MAX_FILE_MIB))
             else:
-                yield from self._lessons_of(path, text_at(path))
+                yield from self._lessons_of(path, text_at(path, self.reading.warn))
         for reason, found in grouped(self.left_out, lambda left: left[0]).items():
             places = some((place for _, place in found), 5)
             self.reading.note(f"Left out as {reason}: {places}.")

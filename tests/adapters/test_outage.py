@@ -64,3 +64,23 @@ def test_a_sub_agent_works_on_under_its_parents_job(remote, proxy):
     assert bash(remote, "make", agent_id="h1").code == 0
     proxy.down = True
     assert bash(remote, "make", agent_id="h1").code == 0
+
+
+def test_a_call_that_was_refused_for_unread_rules_stays_refused(boss, remote, proxy):
+    boss("nuevo regla 'No deploys today'")
+    assert "No deploys today" in bash(remote, "make deploy").err
+    remote("cola")
+    proxy.down = True
+    assert "rules that you have not read" in bash(remote, "make deploy").err
+    proxy.down = False
+    remote("reglas")
+    proxy.down = True
+    assert bash(remote, "make deploy").code == 0
+
+
+def test_a_sub_agent_that_was_refused_stays_refused(boss, remote, proxy):
+    boss("nuevo persona Ana")
+    boss("soltar a --como ana --motivo mine")
+    assert bash(remote, "make", agent_id="h1").code == 2
+    proxy.down = True
+    assert bash(remote, "make", agent_id="h1").code == 2

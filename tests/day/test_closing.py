@@ -95,3 +95,24 @@ def test_a_conversation_is_told_only_once_that_it_leaves_nothing(boss, one, two)
         warned.append("leaves no decision" in agent.run("cerrar --resultado ok").err)
     assert warned == [True, False, True]
     assert "write '#34'" in boss.fails(5, "ver 34")
+
+
+def test_a_measure_that_passes_is_not_a_procedures_final_check(shop, boss, one):
+    boss("nuevo regla 'Tests pass' --medida tests=true")
+    one("reservar release")
+    assert "answers 200" in one.fails(3, "cerrar --resultado done --verificar")
+    one("log verificacion 'It answers 200'")
+    one("cerrar --resultado done")
+
+
+def test_a_reopened_job_needs_its_check_and_its_demands_anew(shop, boss, one):
+    boss("nuevo regla 'Say why' --exige decision")
+    one.do("release", "log verificacion 200", "log decision 'blue-green'")
+    boss("reabrir release --motivo 'It answers 500'")
+    one("reservar release")
+    refusal = one.fails(3, "cerrar --resultado again")
+    assert "answers 200" in refusal
+    assert "demands a decision" in refusal
+    one("log verificacion 200")
+    one("log decision 'roll forward'")
+    one("cerrar --resultado again")

@@ -121,3 +121,37 @@ def test_recording_never_fails_a_call(shop):
     agent = shop.with_env(TELAR_SESION=None, CLAUDE_CODE_SESSION_ID="s1")
     assert ended(agent, *NO_PYTEST) == ""  # it holds no job
     assert ended(agent.with_env(TELAR_URL="mysql://root@localhost/x?socket=/nowhere"), *NO_PYTEST) == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        ("mysqldump -u root -p'{}' shop", "mysqldump -u root -p… shop"),
+        ("redis-cli -a {} ping", "redis-cli -a … ping"),
+        ("docker login -u ana -p {} registry.example.com", "docker login -u ana -p …"),
+        ("ldapsearch -x -w {}", "ldapsearch -x -w …"),
+        ("MY_SECRET={} shopctl login --as=ana README.md", "MY_SECRET=… shopctl login --as=ana README.md"),
+        ("echo {} | shopctl login", "shopctl login"),
+    ],
+)
+@pytest.mark.parametrize("password", ["Zq8wN3xT", "sunshine"])
+def test_no_password_of_a_command_is_kept(boss, job, line, kept, password):
+    if line.startswith("echo") and password.isalpha():
+        password = "Sun-Shine"  # a plain word, where nothing says that it is a password, is kept
+    for _ in range(3):
+        job((line.format(password), f"fatal: access denied with {password} here"))
+    [(error, command, _, _)] = job()
+    assert command == kept
+    assert password not in str(boss.sql("SELECT cuerpo FROM fallo"))
+    assert error.startswith("fatal: access denied with")
+
+
+def test_what_an_earlier_release_stored_is_found_and_cleaned(boss, job):
+    for _ in range(3):
+        job(NO_PYTEST, WORKS)
+    leak = "mysqldump ''-pZq8wN3xT'' shop"
+    boss.sql(f"UPDATE fallo SET cuerpo = REPLACE(cuerpo, '{NO_PYTEST[0]}', '{leak}')")
+    assert boss.report(4, "doctor")["problemas"][0]["casos"][0].startswith("fallo")
+    boss.sql("UPDATE telar SET esquema = 7")
+    boss("migrar")
+    assert job() == [("No module named pytest", "mysqldump -p… shop", WORKS[0], 3)]

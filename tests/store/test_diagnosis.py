@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import Agent, clean_environment, sql
+from hook_events import bash
 from servers import own_server
 
 import telar
@@ -160,3 +161,17 @@ def test_on_a_mac_the_sesion_outlives_a_change_of_network_or_zone(tmp_path, monk
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     monkeypatch.setattr(os, "uname", lambda: os.uname_result((system[0], "cafe-wifi", *system[2:])))
     assert telar.calling_program() == before
+
+
+def test_where_no_process_can_be_looked_at_the_day_and_the_hook_still_work(boss, tmp_path, monkeypatch):
+    (tmp_path / "ps").write_text("")  # it is found, and may not be run
+    monkeypatch.setattr(telar, "has_proc", lambda: False)
+    sandboxed = boss.with_env(TELAR_SESION=None, PATH=tmp_path)
+    sandboxed("reservar --nuevo Work")
+    sandboxed("cerrar --resultado done")
+    assert "holds no job" in bash(sandboxed, "make").err
+
+
+def test_a_server_that_rejects_recursion_is_said_to_be_unsupported(boss, monkeypatch):
+    monkeypatch.setattr(telar, "session_settings", lambda *_: "SET @@no_cte_max_recursion_depth = 1")
+    assert "Vitess" in boss.fails(6, "cola")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, Agent, clean_environment, finish, race, sql
+from hook_events import bash
 from releases import fill_at_schema_4, next_release
 
 import telar
@@ -73,13 +74,27 @@ def test_the_first_command_of_a_newer_telar_saves_an_export_and_upgrades(user, m
     user = fill_at_schema_4(user, url)
     next_release(monkeypatch, "ALTER TABLE linea ADD COLUMN serie BIGINT NULL")
     assert "telar migrar" in user.with_env(TELAR_URL=url).fails(6, "cola")  # by its URL, it may be anyone's
-    event = '{"session_id": "s", "hook_event_name": "PreToolUse", "tool_name": "Write"}'
-    assert "schema version" in user.run("gancho", stdin=event).err  # a hook has no time for an upgrade
     first = user.run("buscar señal")
     (saved,) = Path(user.env["TELAR_HOME"], "copias").glob("esquema-*")
     assert first.code == 0 and "web1" in first.out and str(saved) in first.err
     assert saved.read_bytes() == (ROOT / "tests/exports/schema-4.jsonl").read_bytes()
     assert user.run("cola").err == ""
+
+
+def test_after_an_upgrade_the_hook_lets_a_working_agent_go_on_and_upgrades(user):
+    user("init")
+    url = user("servidor estado")["url"]
+    agent = user.with_env(TELAR_SESION=None, CLAUDE_CODE_SESSION_ID="s1")
+    agent("reservar --nuevo Work")
+    sql(url, "UPDATE telar SET esquema = esquema - 1")
+    with telar.Database(url).connect() as slow:  # it keeps the upgrade from ending
+        slow.cursor().execute("BEGIN; SELECT * FROM telar FOR UPDATE")
+        during = bash(agent, "make")
+        assert (during.code, "being upgraded" in during.out) == (0, True)
+        assert "holds no job" in bash(agent, "make", session_id="s2").err
+    while sql(url, "SELECT esquema FROM telar") != [(telar.SCHEMA_VERSION,)]:
+        time.sleep(0.1)
+    assert bash(agent, "make") == (0, "", "")
 
 
 def test_a_mistake_starts_no_server_and_a_damaged_setting_is_named(user):

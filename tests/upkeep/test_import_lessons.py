@@ -103,3 +103,13 @@ def test_a_files_introduction_its_imports_and_the_notes_committed_with_it_are_no
     here("importar LESSONS.md --tipo leccion")
     [lesson] = here("listar leccion")["lecciones"]
     assert lesson["texto"].endswith("cents") and lesson["inferidos"] == [] and here("dudas")["total"] == 0
+
+
+def test_a_file_that_is_not_utf8_says_how_it_was_read(boss, tmp_path):
+    file = tmp_path / "notes/LESSONS.md"
+    file.parent.mkdir()
+    file.write_bytes("- Never deploy to Málaga.\n".encode() + b"- Always ask \x93why\x94 first.\n")
+    for source in (file, file.parent):
+        [warning] = boss("importar --simular --tipo leccion", source)["advertencias"]
+        assert "line 2" in warning
+        assert "Windows-1252" in warning

@@ -29,6 +29,17 @@ INNOCENT = [
     *("postgres://user:password@host/db", "amqp://guest:guest@mq", "PWD=/home/a1/b", "--- PASS: TestFoo123Bar (0s)"),
     *("mysql -u app -p shop", "mysql -h db -P3306", 'mysql -p"$PW"', "curl -u app:$TOKEN x", "sshpass -p $PW ssh a"),
     *("npm_config_cache is set", "Bearer tokens expire", "bypass=always", "ghp_" + "x" * 36),
+    *("Pass the password to psycopg2", "The password is wrong!", "CI pass: ubuntu22", "Pass: python311 and node20"),
+    *(
+        "connect(password=pw, host=db)",
+        "password = getpass()",
+        'password: "{{ vault_db_password }}"',
+        "password: !vault |",
+    ),
+    *("Password=$PW;Database=shop", "(with `password=${PW}`)", 'PASSWORD="$(pass show db)"', "PASSWORD=$(cat /run/pw)"),
+    *("http://localhost:8080/@scope/pkg", "postgres://app:${DB_PASSWORD}@db", "<password>${env.PW}</password>"),
+    *("IDENTIFIED BY '<password>'", '"password": "Enter your password"', 'password=""', "if password==given:"),
+    *("the password psycopg2 expects", "password: userPassword", "DB_PASSWORD=[tachado]"),
     "-----BEGIN RSA PRIVATE KEY-----\n[...]\n-----END RSA PRIVATE KEY-----",
 ]
 
@@ -61,8 +72,23 @@ def test_talk_of_passwords_is_none(text):
     assert telar.credentials_in(text) == []
 
 
-@pytest.mark.parametrize("text", ["password=sunshine", "the password is sunshine.", "password: `sunshine` for now"])
+@pytest.mark.parametrize("text", ["the password is sunshine.", "Password: sunshine", "password = sunshine"])
 def test_a_plain_word_in_a_passwords_place_is_only_suspected(text):
     assert [(text[found.start : found.end], found.is_sure) for found in telar.credentials_in(text)] == [
         ("sunshine", False)
     ]
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "password={}",
+        "password: {}",
+        "password: `{}` for now",
+        "mysqldump '-p{}' shop",
+        "redis-cli -a {} ping",
+        "docker login -u ana -p {}",
+    ],
+)
+def test_a_plain_word_is_a_password_where_the_syntax_says_so(place):
+    assert without_the_sure_ones(place.format("sunshine")) == place.format("[tachado]")
