@@ -112,7 +112,7 @@ __all__ = [
     "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text", "git",
     # For the shell reader, MCP and the board
     "CommandLine", "ShellCall", "ShellCommand", "SHELLS", "AgentTools", "Tool", "ToolReply",
-    "BoardData", "Chart", "Drawn",
+    "BoardData", "Chart", "Drawn", "tree_lines",
 ]  # fmt: skip
 
 

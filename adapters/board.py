@@ -61,6 +61,8 @@ def templates() -> jinja2.Environment:
         urlencode=urlencode,
         command=board_forms.command,
         form_of=board_forms.form_of,
+        can_draw=board_graph.can_draw,
+        tree_of=board_graph.tree_of,
         drawing_of=board_graph.drawing_of,
         box_width=board_graph.BOX_WIDTH,
         box_height=board_graph.BOX_HEIGHT,

@@ -1,16 +1,18 @@
 """SVG's geometry: where the board's graph page puts each box, and how each arrow curves.
 
 Nodes that are linked to each other make one figure. Graphviz lays each figure out, and routes its
-arrows round the boxes. It is given only numbers: the template draws the text.
+arrows round the boxes. It is given only numbers: the template draws the text. Where
+Graphviz is not installed, the page has the tree that `telar mapa` prints.
 """
 
 import functools
+import importlib
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from telar import Chart, Drawn, depth_first
+from telar import Chart, Drawn, depth_first, tree_lines
 
 # Sizes, in pixels. To Graphviz a pixel is a point, and it takes sizes in inches.
 BOX_WIDTH = 196
@@ -145,3 +147,24 @@ def drawing_of(chart: Chart) -> Drawing:
         inside = {arrow for arrow in arrows if arrow.tail in group}
         figures.append(figure_of(tuple(group), tuple(sorted(inside))))
     return Drawing(cards, figures)
+
+
+# --- Without Graphviz ---
+
+
+@functools.cache
+def can_draw() -> bool:
+    """Whether the optional extra `graph` is installed, and loads."""
+    try:
+        importlib.import_module("pygraphviz")
+    except ImportError:
+        return False
+    return True
+
+
+def tree_of(chart: Chart) -> str:
+    """Only the nodes: the page has its own words for what was filtered or left out."""
+    nodes_only = chart.copy()
+    nodes_only["omitidos"] = 0
+    nodes_only["filtro"] = ""
+    return "\n".join(tree_lines(nodes_only))

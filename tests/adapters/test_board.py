@@ -56,6 +56,16 @@ def test_a_get_changes_nothing_even_for_a_holder(morning, two):
     assert (two.dump(), two.sql("SELECT * FROM mostrado")) == before and board.process.returncode == 0
 
 
+def test_without_pygraphviz_the_graph_is_a_tree_and_says_how_to_get_the_picture(boss, tmp_path):
+    (tmp_path / "pygraphviz.py").write_text("raise ModuleNotFoundError")
+    boss.jobs("shop", "'<b>Cart</b>' --nombre cart --parte-de shop", "till --bloqueado-por cart")
+    with ServedBoard(boss.with_env(PYTHONPATH=tmp_path)) as board:
+        whole, around = board.request("graph"), board.request("graph?nodo=till")
+    assert whole.status == around.status == 200
+    assert "└─ cart" in whole.text and "waits for cart" in whole.text and "&lt;b&gt;Cart" in whole.text
+    assert "bloqueado_por → cart" in around.text and ".[graph]" in around.text
+
+
 def test_without_a_person_it_only_reads(morning, boss):
     with ServedBoard(boss) as board:
         assert not any('method="post"' in board.request(page).text for page in PAGES)

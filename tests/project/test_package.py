@@ -1,9 +1,11 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import pytest
 from harness import ROOT, Agent
+from packaging.requirements import Requirement
 
 
 def call(*command, **settings):
@@ -43,3 +45,14 @@ def test_installed_outside_the_checkout_a_day_works(blank, tmp_path, source):
         run = user.process(line)
         assert run.code == 0, run
     assert "cerrado" in run.out
+
+
+@pytest.mark.parametrize(("machine", "gets_the_newest"), [("x86_64", False), ("arm64", True)])
+def test_only_an_intel_mac_is_held_to_the_last_cryptography_with_a_wheel_for_it(machine, gets_the_newest):
+    mac = {"sys_platform": "darwin", "platform_machine": machine}
+    allowed = ["48.0.1", "49.0.0"]
+    for line in tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]:
+        needed = Requirement(line)
+        if needed.name == "cryptography" and (needed.marker is None or needed.marker.evaluate(mac)):
+            allowed = list(needed.specifier.filter(allowed))
+    assert "48.0.1" in allowed and ("49.0.0" in allowed) == gets_the_newest
