@@ -7,13 +7,7 @@ CROWDED := tests/store/test_races.py tests/store/test_faults.py
 .PHONY: install uninstall clients lint check test suite soak bench recall demo reference
 
 install:
-	$(PYTHON) -m venv --clear "$(PREFIX)/lib/telar-cli"
-	"$(PREFIX)/lib/telar-cli/bin/pip" install --quiet .
-	mkdir -p "$(PREFIX)/bin"
-	ln -sf "$(PREFIX)/lib/telar-cli/bin/telar" "$(PREFIX)/bin/telar"
-	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) echo "Installed. Next: telar init" ;; \
-	*) echo 'Installed. Next: $(PREFIX)/bin/telar init'; \
-	   echo 'To call it as telar, put this in your shell profile: export PATH="$(PREFIX)/bin:$$PATH"' ;; esac
+	@sh install.sh "$(PYTHON)" "$(PREFIX)"
 
 # The data, in TELAR_HOME, stays.
 uninstall:
