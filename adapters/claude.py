@@ -1,9 +1,11 @@
 """Claude Code: what its hooks can do beyond the common format, and where it looks for them."""
 
+import functools
 import os
+import re
 import sys
 
-from telar import AgentEvent, Checkout, Editor, HookReply, Reaction, Row, as_list, as_text
+from telar import AgentEvent, Checkout, Editor, HookReply, Reaction, Row, as_list, as_text, git
 
 from . import client_notes, client_setup, hook_format, powershell
 from .hook_events import sender_of
@@ -47,6 +49,10 @@ ONLY_THIS_FOLDER = (
     "This is not the top of a git checkout, so Claude Code is guarded only when it starts in this"
     " very folder."
 )
+ONLY_THE_TOP = (
+    "in a worktree of a bare repository, it finds the project's hooks only when it starts at the"
+    " top; start it there, or guard every folder with `telar ganchos instalar claude --dir ~`"
+)
 TELAR_EXCLUDED = ("telar *", "telar:*")  # a bare "telar" matches no line with arguments
 SHUT_IN = (
     'its sandbox keeps its agents from the database; add "telar *" to sandbox.excludedCommands'
@@ -61,6 +67,12 @@ def _home() -> str:
 def _settings_read_in(folder: str, main: str) -> list[str]:
     """The later ones override the earlier. `main` is the folder's main checkout."""
     return [f"{_home()}/settings.json", f"{folder}/{SHARED_SETTINGS}", f"{main}/{LOCAL_SETTINGS}"]
+
+
+def _settings_for(folder: str, checkout: Checkout | None) -> list[str]:
+    if checkout is None or client_setup.lacks_main_checkout(checkout):
+        return _settings_read_in(folder, folder)
+    return _settings_read_in(folder, checkout.main)
 
 
 # Answering its hooks
@@ -123,14 +135,23 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
     editors: dict[str, Editor] = {os.path.join(folder, SHARED_SETTINGS): HOOKS.edit}
     if checkout and checkout.folder == folder:
         editors[os.path.join(checkout.main, LOCAL_SETTINGS)] = HOOKS.edit
-        git_info = os.path.join(checkout.main, ".git/info")
-        if os.path.isdir(git_info):
-            editors[os.path.join(git_info, "exclude")] = _edited_exclusions
+        if exclusions := client_setup.git_path(folder, "--git-path", "info/exclude"):
+            editors[exclusions] = functools.partial(_edited_exclusions, checkout)
     return editors
 
 
-def _edited_exclusions(text: str, install: bool) -> str:
-    return with_block(text, GIT_EXCLUSION) if install else without_block(text, GIT_EXCLUSION)
+def _edited_exclusions(checkout: Checkout, text: str, install: bool) -> str:
+    if install:
+        return with_block(text, GIT_EXCLUSION)
+    return text if _has_sibling_with_hooks(checkout) else without_block(text, GIT_EXCLUSION)
+
+
+def _has_sibling_with_hooks(checkout: Checkout) -> bool:
+    """A bare repository's worktrees each have their own local settings, but share exclusions."""
+    listing = git(checkout.folder, "worktree", "list", "--porcelain") or ""
+    worktrees = map(os.path.realpath, re.findall("^worktree (.+)", listing, re.MULTILINE))
+    others = [f"{top}/{LOCAL_SETTINGS}" for top in worktrees if top != checkout.main]
+    return bool(HOOKS.installed_in(others))
 
 
 def is_found(folder: str) -> bool:
@@ -141,7 +162,9 @@ def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
     steps = client_setup.steps_left(NEXT_STEP, SHARED_SETTINGS, folder, checkout)
     if not (client_setup.is_top(folder, checkout) or client_setup.is_home(folder)):
         steps.append(ONLY_THIS_FOLDER)
-    if _is_shut_in(_settings_read_in(folder, checkout.main if checkout else folder)):
+    elif checkout and client_setup.lacks_main_checkout(checkout):
+        steps.append(f"Claude Code: {ONLY_THE_TOP}.")
+    if _is_shut_in(_settings_for(folder, checkout)):
         steps.append(f"Claude Code: {SHUT_IN}.")
     return steps
 
@@ -150,8 +173,11 @@ def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
 
 
 def why_unguarded(folder: str, checkout: Checkout | None) -> str | None:
-    paths = _settings_read_in(folder, checkout.main if checkout else folder)
-    if cause := HOOKS.why_lacking(HOOKS.installed_in(paths)):
+    paths = _settings_for(folder, checkout)
+    hooks = HOOKS.installed_in(paths)
+    if not hooks and checkout and HOOKS.installed_in([f"{checkout.main}/{LOCAL_SETTINGS}"]):
+        return ONLY_THE_TOP
+    if cause := HOOKS.why_lacking(hooks):
         return cause
     for path in paths:
         if read_settings(path).get("disableAllHooks"):

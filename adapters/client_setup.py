@@ -28,6 +28,22 @@ def is_within(folder: str, outer: object) -> bool:
     return os.path.commonpath([folder, top]) == top
 
 
+def git_path(folder: str, *question: str) -> str | None:
+    """A path that `git rev-parse` gives, in full.
+
+    A checkout's .git need not be a folder: it is not in a submodule, or in a worktree.
+    """
+    answer = git(folder, "rev-parse", *question)
+    return os.path.realpath(os.path.join(folder, answer.removesuffix("\n"))) if answer else None
+
+
+def lacks_main_checkout(checkout: Checkout) -> bool:
+    """Whether it is a worktree that belongs to no other checkout, as a bare repository's do."""
+    if checkout.main != checkout.folder:
+        return False
+    return git_path(checkout.folder, "--git-dir") != git_path(checkout.folder, "--git-common-dir")
+
+
 def shows_signs(program: str, paths: Iterable[str]) -> bool:
     """Whether a client's program is on the PATH, or any of these paths exists."""
     import shutil

@@ -62,6 +62,20 @@ def _home() -> str:
     return os.environ.get("CODEX_HOME") or os.path.expanduser("~/.codex")
 
 
+def _main_of(checkout: Checkout) -> str:
+    """The folder from which it takes hooks, even in a worktree.
+
+    A bare repository has no main checkout. But if it is shop/.bare, and the file shop/.git leads to
+    it, Codex takes shop for one.
+    """
+    store = client_setup.git_path(checkout.folder, "--git-common-dir")
+    if store and client_setup.lacks_main_checkout(checkout):
+        above = os.path.dirname(store)
+        if os.path.isfile(f"{above}/.git") and client_setup.git_path(above, "--git-dir") == store:
+            return above
+    return checkout.main
+
+
 # Answering its hooks
 
 
@@ -82,7 +96,7 @@ def files(folder: str, checkout: Checkout | None) -> dict[str, Editor]:
         os.path.join(folder, CONFIG_FILE): _edited_config,
     }
     if checkout and checkout.folder == folder:  # a worktree's hooks are its main checkout's
-        editors[os.path.join(checkout.main, HOOKS_FILE)] = HOOKS.edit
+        editors[os.path.join(_main_of(checkout), HOOKS_FILE)] = HOOKS.edit
     return editors
 
 
@@ -210,7 +224,7 @@ def _places_for(folder: str, checkout: Checkout | None) -> Places:
     return Places(
         home=_home(),
         top=top,
-        main=checkout.main if checkout else folder,
+        main=_main_of(checkout) if checkout else folder,
         levels=[level for level in way_down if os.path.isdir(f"{top}{level}/.codex")],
     )
 

@@ -121,3 +121,52 @@ def test_the_doctor_adds_up_claude_codes_sandbox_settings(person, repo, home, us
     repo.write(".claude/settings.json", text=json.dumps({"sandbox": projects}))
     assert ("excludedCommands" in left(person, "claude")[-1]) == is_shut_in
     assert ("excludedCommands" in verdict(person, "claude")) == is_shut_in
+
+
+@pytest.fixture
+def worktrees(repo, tmp_path):
+    """Two of the bare repository shop/.bare, to which the file shop/.git leads."""
+    bare = repo.clone(tmp_path / "shop/.bare", "--bare")
+    Checkout(tmp_path / "shop").write(".git", text="gitdir: ./.bare\n")
+    return [bare.worktree(tmp_path / "shop" / name, name) for name in ("cart", "till")]
+
+
+def test_a_bare_repositorys_worktrees_keep_local_settings_out_of_git_until_the_last_has_none(person, worktrees):
+    cart, till = worktrees
+    exclusions = cart.path / "../.bare/info/exclude"
+    before = exclusions.read_text()
+    for worktree in worktrees:
+        person.at(worktree.path)("ganchos instalar claude")
+        assert untracked(worktree) == [".claude/settings.json"]
+
+    person.at(cart.path)("ganchos quitar")
+    assert not (cart.path / ".claude").exists() and untracked(till) == [".claude/settings.json"]
+    person.at(till.path)("ganchos quitar")
+    assert not (till.path / ".claude").exists() and exclusions.read_text() == before
+
+
+def test_in_a_bare_repositorys_worktree_claude_code_is_said_to_be_guarded_only_at_the_top(person, worktrees):
+    cart = worktrees[0]
+    cart.write("src/app.py")
+    assert "--dir ~" in left(person.at(cart.path), "claude")[-1]
+    assert verdict(person.at(cart.path), "claude") == "guarded"
+    assert "--dir ~" in verdict(person.at(cart.path / "src"), "claude")
+
+
+def test_codex_gets_its_hooks_beside_the_bare_repository_and_loses_them_again(person, worktrees):
+    cart = worktrees[0]
+    person.at(cart.path)("ganchos instalar codex")
+    assert "gancho" in (cart.path.parent / ".codex/hooks.json").read_text()
+    person.at(cart.path)("ganchos quitar")
+    assert sorted(path.name for path in cart.path.parent.iterdir()) == [".bare", ".git", "cart", "till"]
+
+
+@pytest.mark.parametrize("flag", ["--separate-git-dir={}/store", "--template="])
+def test_local_settings_stay_out_of_git_wherever_its_exclusions_are_and_if_it_has_none(person, repo, tmp_path, flag):
+    clone = repo.clone(tmp_path / "clone", flag.format(tmp_path))
+    person.at(clone.path)("ganchos instalar claude")
+    assert untracked(clone) == [".claude/settings.json"]
+    person.at(clone.path)("ganchos quitar")
+    assert not (clone.path / ".claude").exists()
+    clone.write(".claude/settings.local.json")
+    assert untracked(clone) == [".claude/settings.local.json"]

@@ -80,6 +80,17 @@ def test_a_subfolder_and_a_worktree_are_guarded(project, cwd):
     assert "holds no job" in run.results[0] and "COLA" in run.results[1] and project.guarded(cwd) == "guarded"
 
 
+def test_doctor_agrees_with_the_client_in_a_worktree_of_a_bare_repository(new_project, client):
+    project = new_project(client, install=False)
+    project.sh("git clone --quiet --bare . ../shop/.bare && echo 'gitdir: ./.bare' > ../shop/.git")
+    project.sh("git -C ../shop worktree add --quiet tree")
+    project.repo = project.folder / "shop/tree"
+    project.sh(f"telar ganchos instalar {client}")
+    for cwd, is_guarded in {".": True, "src": client == "codex"}.items():
+        run = work(project, project.shell("touch new.txt"), cwd=cwd)
+        assert ("holds no job" in run.results[0]) == (project.guarded(cwd) == "guarded") == is_guarded
+
+
 def test_doctor_agrees_with_codex_on_what_is_not_guarded(new_project):
     codex = new_project("codex", trusted=False)
     assert "trust this folder" in codex.guarded()
