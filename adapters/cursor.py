@@ -21,6 +21,9 @@ COMMON_EVENTS = {
     "sessionEnd": "SessionEnd",
 }
 TOOL_MOMENTS = ("before_tool", "after_tool")
+# Cursor may take silence for a broken hook, and block the call. This is valid after any event, and
+# unlike {"permission": "allow"} it cannot stand in for the user's own approval.
+NO_OPINION = HookReply(out="{}\n")
 
 
 def recognises(payload: Row) -> bool:
@@ -83,4 +86,4 @@ def reply(payload: Row, reaction: Reaction) -> HookReply:
         return json_reply({"followup_message": reaction.stop})
     if reaction.tell and name != "PreToolUse":  # there, only a refusal reaches the model
         return json_reply({"additional_context": reaction.tell})
-    return HookReply()
+    return NO_OPINION
