@@ -1,14 +1,14 @@
 """An event whose sender is not known: `gancho` was given no --cliente, or another client's name.
 
-Copilot CLI and Cursor run the hooks in Claude Code's settings, but speak and are known in their own
-ways. So the event itself says which adapter is to answer it.
+Copilot CLI, Cursor and VS Code run the hooks in Claude Code's settings, but speak and are known in
+their own ways. So the event itself says which adapter is to answer it.
 """
 
 from typing import Protocol
 
 from telar import AgentEvent, HookReply, Reaction, Row
 
-from . import copilot, cursor, gemini, hook_format
+from . import copilot, cursor, gemini, hook_format, vscode
 
 ROOM = 10_000
 ADVICE = ""
@@ -23,7 +23,7 @@ class Sender(Protocol):
     def reply(self, payload: Row, reaction: Reaction) -> HookReply: ...
 
 
-SENDERS: tuple[Sender, ...] = (cursor, gemini, copilot)
+SENDERS: tuple[Sender, ...] = (cursor, gemini, copilot, vscode)
 
 
 def sender_of(payload: Row) -> Sender | None:

@@ -1,6 +1,7 @@
 """What each client says after a shell command, and what its adapter makes of that.
 
-The payloads are as the real clients send them, but for Cursor's, which are from its documentation.
+The payloads are as the real clients send them, but for Cursor's and VS Code's, which are from their documentation and
+VS Code's source.
 """
 
 import json
@@ -30,6 +31,13 @@ def cursor(name, **more):
     return "claude", {"hook_event_name": name, "conversation_id": "s1", "tool_name": "Shell", **more}
 
 
+def vscode(text):
+    call = {"tool_name": "run_in_terminal", "tool_response": text}
+    return "claude", {"hook_event_name": "PostToolUse", "timestamp": "2026", **call}
+
+
+FAILED = f"{PRINTED}\n\nCommand exited with code 3"
+OTHER_COMMAND = "the command to `make`, and this is the output of running that command instead:\n"
 CODEX = "codex", {"hook_event_name": "PostToolUse", "tool_name": "Bash", "tool_response": PRINTED}
 ENDED = [
     (claude("PostToolUseFailure", error=f"Exit code 3\n{PRINTED}", is_interrupt=False), PRINTED, True),
@@ -43,8 +51,13 @@ ENDED = [
     (cursor("postToolUse", tool_output=json.dumps({"exitCode": 0, "stdout": PRINTED})), PRINTED, False),
     (cursor("postToolUse", tool_output=PRINTED), PRINTED, None),
     (cursor("postToolUseFailure", error_message=PRINTED, failure_type="error"), PRINTED, True),
+    (vscode(FAILED), PRINTED, True),
+    (vscode(f"Note: The tool simplified {OTHER_COMMAND}{FAILED}"), PRINTED, True),
+    (vscode(f"{FAILED}\n\n<PreToolUse-context>\nA warning\n</PreToolUse-context>"), PRINTED, True),
 ]
 NOT_ENDED = [
+    vscode("Command is running in terminal with ID=7"),
+    vscode(f"Note: The user manually edited {OTHER_COMMAND}{FAILED}"),
     claude("PostToolUseFailure", error="Interrupted", is_interrupt=True),
     claude("PostToolUse", tool_response={"stdout": "", "backgroundTaskId": "b3w28ytz2"}),
     claude("PostToolUseFailure", tool_name="Edit", error="No such file"),
@@ -72,4 +85,5 @@ def test_anything_else_is_nothing_to_telar(sent):
 def test_the_reply_never_blocks_even_to_an_event_that_cannot_be_read(agent):
     for (client, payload), _, _ in ENDED:
         damaged = {"session_id": "s1", "tool_input": {"command": 7}, **payload}
-        assert agent.run(f"gancho --cliente {client}", stdin=json.dumps(damaged)) == (0, "", "")
+        nothing = "{}\n" if "conversation_id" in payload else ""  # Cursor is always sent JSON
+        assert agent.run(f"gancho --cliente {client}", stdin=json.dumps(damaged)) == (0, nothing, "")
