@@ -12,7 +12,8 @@ from telar import BadInput, Item, Reading, clip, name_key, plural, slug, some
 from .markdown_blocks import Block, Document
 from .markdown_write_ups import refuse_write_up
 
-CHECKBOX = re.compile(r"\[(?P<mark>.?)\]\*? +(?P<text>\S.*)")  # [x] Done, or [ ]* Optional
+OPTIONAL = r"\\?\*"  # Kiro's star after a box, which a formatter may have escaped
+CHECKBOX = re.compile(rf"\[(?P<mark>.?)\](?P<optional>{OPTIONAL})? +(?P<text>\S.*)")  # [x] Done
 STATUSES = {"x": "done", "/": "started", " ": "open", "": "open"}  # by the mark in the box
 LABELS = re.compile(r"(?:\[[\w -]{1,12}\] +)*")  # [P] [US1]
 
@@ -103,7 +104,9 @@ class Checklist:
         owner = self.owners.get(block.parent) if block.parent else None
         if box := _checkbox(block):
             job = self._job(block, box["mark"], box["text"])
-            self._place(job, block, owner)
+            self._place(job, block, owner, is_optional=bool(box["optional"]))
+            if box["optional"]:
+                self._set_aside(job)
             self.owners[block] = job
         elif owner:  # a plain item under a job says more of what is asked
             detail = "\n\n".join(block.texts)
@@ -147,12 +150,23 @@ class Checklist:
         status = STATUSES.get(mark.lower(), "open")
         self.reading.set_status(job, "cancelled" if is_struck_out else status)
 
-    def _place(self, job: Item, block: Block, owner: Item | None) -> None:
-        """Give a job its parent, its heading as a tag, and a key that no other has."""
+    def _set_aside(self, job: Item) -> None:
+        job.withhold("optional")
+        if not job.closed:
+            self.reading.note(
+                "A box with a star, [ ]*, is an optional task. Such a job is parked, and is not a"
+                " part of the task above it, which can close without it."
+            )
+
+    def _place(self, job: Item, block: Block, owner: Item | None, is_optional: bool) -> None:
+        """Give a job its parent, its heading as a tag, and a key that no other has.
+
+        A parent cannot close while a part is open, so an optional job only comes out of it.
+        """
         parent = owner or self.jobs.get(job.key.rpartition(".")[0])  # 2.1 is a part of 2
         parent_key = parent.key if parent else ""
         if parent:
-            job.links.append(("parte_de", parent_key))
+            job.links.append(("nace_de" if is_optional else "parte_de", parent_key))
         if block.heading != self.title:
             job.tags.append(slug(block.heading))
         key = job.key or name_key(f"{parent_key}\n{job.title}")

@@ -39,6 +39,37 @@ def test_a_checklist_with_nesting_ranges_and_a_section_of_dependencies(boss):
     assert boss.log_of("nail") == ["Use the long ones"] and "made no links" in report["advertencias"][0]
 
 
+WITH_OPTIONAL_TASKS = r"""# Plan
+
+- [ ] 1. Build the feeder
+  - [x] 1.1 Nail the walls
+  - [ ]* 1.2 Paint the roof
+  - [ ]\* 1.3 Carve a name
+  - [x]* 1.4 Sand the perch
+"""
+
+
+def test_an_optional_task_is_not_handed_out_and_its_parent_closes_without_it(boss, one):
+    report = boss.text("importar -", stdin=WITH_OPTIONAL_TASKS)
+    assert "2 jobs parked and tagged optional" in report and "can close without it" in report
+    assert standing(boss) == {
+        "Build the feeder": "pendiente P2",
+        "Nail the walls": "cerrado P2, parte_de Build the feeder",
+        "Paint the roof": "aparcado P2, nace_de Build the feeder",
+        "Carve a name": "aparcado P2, nace_de Build the feeder",
+        "Sand the perch": "cerrado P2, nace_de Build the feeder",
+    }
+    assert boss.queue() == ["build-the-feeder"]
+    one.do("build-the-feeder")
+    assert boss.queue() == []
+
+
+def test_an_optional_task_that_loses_its_star_becomes_required(boss):
+    boss("importar -", stdin=WITH_OPTIONAL_TASKS)
+    boss("importar - --actualizar", stdin=WITH_OPTIONAL_TASKS.replace("[ ]* 1.2", "[ ] 1.2"))
+    assert boss.queue() == ["paint-the-roof"] and boss("ver paint-the-roof")["etiquetas"] == []
+
+
 def test_another_feature_with_the_same_ids_is_another_list(boss):
     other = "# Tasks\n- [ ] T001 Dig\n- [ ] T002 Plant (depends on T001)\n"
     boss("importar -", stdin=PLAN)
