@@ -1,6 +1,7 @@
-"""Where the entries of a file of lessons begin and end.
+"""Where the entries of a file of lessons begin and end, going by its layout and its labels.
 
 A section with fields or prose is one entry. In a section that is a list, each item is one.
+Nothing here can tell `Never` from `Testing`, so an entry opens with all that stood over it.
 """
 
 import re
@@ -8,69 +9,71 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+from telar import clip
+
 from .markdown_entry import (
     Entry,
     entry_of_item,
     entry_of_section,
+    is_collection,
+    is_date,
     is_field,
     is_metadata,
-    names_lessons,
+    is_struck_out,
     title_of,
 )
-from .markdown_tree import BOLD_LABEL, DATED_LINE, PLAIN_LABEL, Part
-from .markdown_words import forbids, introduced, is_generic, opens_with, says
+from .markdown_tree import DATED_LINE, Part
+from .markdown_words import bare
 
-# What a file is: all lessons; an editor's rules; a guide, which also describes its project; or a
-# log of work, with some lessons in it.
-Layout = Literal["lessons", "rules", "guide", "log"]
+Layout = Literal[
+    "lessons",  # such as LESSONS.md, which may open with an introduction and a template
+    "guide",  # such as AGENTS.md, whose title only names the project
+    "log",  # Ralph's progress.txt, where lessons stand under a label
+    "other",
+]
 Reason = Literal[
     "a template",
-    "an index or metadata",
+    "a link",
+    "metadata",
     "an introduction",
-    "a description, with no advice",
-    "work that was done",
+    "an empty heading",
+    "a log of work",
     "withdrawn",
 ]
 
 TROUBLE = {"symptom", "problem", "cause"}
 ONLY_A_LINK = r"\**\[[^\]]{1,300}\]\([^)]{1,300}\)\**|@[\w./-]+"  # or an import, as @AGENTS.md
-SENTENCE_WORDS = 6  # a heading of this length states a lesson; a shorter one names a subject
+BLANK_DATE = r"(?i)\W*(?:[a-z]{3}-)?(?:yyyy|aaaa)"  # YYYY-MM-DD, or [LRN-YYYYMMDD-XXX]
+FULL_STOPS = (".", "。")
 MOST_DETAILS = 6  # a longer list is not the detail of one lesson
-MOST_CODE = 400  # characters; more code than this, with no prose, is only a reference
+MOST_STEPS = 12
+MAX_LEAD = 200  # characters that a heading or a paragraph may add to each entry under it
+LONE_HEADING_WORDS = 3  # a heading this long is an entry even with nothing under it
 
 
 class Above(NamedTuple):
-    """What a part gets from the headings and lead-ins that it is under."""
+    """What an entry gets from the headings and paragraphs that it is under."""
 
     leads: tuple[str, ...] = ()
     date: str = ""
-    promises_advice: bool = False
 
-    def under(self, lead: str, is_heading: bool = True) -> "Above":
-        """A heading takes the place of those before it, unless they forbid."""
-        title, date = title_of(lead)
+    def under(self, part: Part) -> "Above":
+        title, date = title_of(part.text)
+        lead = bare(title)
+        if len(lead) > MAX_LEAD:
+            lead = clip(lead.rpartition(". ")[2], MAX_LEAD)
+        leads = (*self.leads, lead) if lead and not is_collection(part) else self.leads
+        return Above(leads, date or self.date)
+
+    def before(self, text: str) -> str:
+        """`Never: Push to master.` An entry that opens with its last lead does not repeat it."""
         leads = self.leads
-        if not is_generic(title):
-            is_needed = not is_heading or any(map(forbids, leads))
-            leads = (*leads, title) if is_needed else (title,)
-        return Above(leads, date or self.date, self.promises_advice or _heads_advice(title))
+        if leads and text.lower().startswith(f"{leads[-1].lower()} "):
+            leads = leads[:-1]
+        return ": ".join([*leads, text])
 
 
 NOTHING_ABOVE = Above()
-
-
-def _heads_advice(title: str) -> bool:
-    is_short = len(title.split()) < SENTENCE_WORDS
-    return names_lessons(title) or (is_short and (says(title, "guidance") or forbids(title)))
-
-
-def _gives_advice(text: str) -> bool:
-    return forbids(text) or says(text, "advice") or opens_with(text, "commands")
-
-
-def _states_a_lesson(heading: str) -> bool:
-    """Whether a heading says enough with nothing under it."""
-    return len(heading.split()) > 3 and not is_generic(heading, "bans") and _gives_advice(heading)
 
 
 def _has_fields(parts: Sequence[Part]) -> bool:
@@ -85,17 +88,11 @@ def _has_fields(parts: Sequence[Part]) -> bool:
 def _is_a_record(section: Part) -> bool:
     """Whether its inner headings are the fields of one entry, as `Problem` and `Solution` are."""
     inner = [part for part in section.parts if part.kind == "heading"]
-    roles = {part.role for part in inner if is_field(part)}
     if any(_has_fields(part.parts) for part in inner if not is_field(part)):
         return False
-    if roles & TROUBLE:
-        return len(roles) > 1 or 2 * len(roles) >= len(inner)
-    return bool(roles) and section.level > 1 and _has_fields(inner)
-
-
-def _is_an_example(section: Part) -> bool:
-    """Whether it is a `Good` or a `Bad` that shows, in code, what the heading above it means."""
-    return opens_with(section.text, "examples") and not _holds_a_list(section)
+    is_the_whole_file = section.level <= 1
+    has_trouble = any(part.role in TROUBLE for part in inner)
+    return _has_fields(inner) and (has_trouble or not is_the_whole_file)
 
 
 def _records(parts: Sequence[Part]) -> list[list[Part]]:
@@ -112,212 +109,179 @@ def _records(parts: Sequence[Part]) -> list[list[Part]]:
     return records
 
 
-def _belong_together(lead: str, items: Sequence[Part]) -> bool:
-    """Whether a list is the steps of one task, examples, or a few words that end a sentence."""
-    if items and opens_with(items[0].text, "verdicts"):
-        return True
-    if _heads_advice(lead) or not items:
-        return False
-    if items[0].number is not None and says(lead, "sequences"):
-        return True
-    return sum(len(item.content) for item in items) < 18 * len(items)
-
-
-def _is_one_entry(heading: str, parts: Sequence[Part]) -> bool:
-    """Whether a heading and what is directly under it are one lesson."""
-    title, date = title_of(heading)
-    if is_generic(title, "bans") or (names_lessons(title) and ":" not in title):
-        return False
-    items = [part for part in parts if part.kind == "item"]
-    details = len(items)
+def _items(parts: Sequence[Part]) -> list[Part]:
+    """The items among these parts, and those of any list that a paragraph among them opens."""
+    items = []
     for part in parts:
-        if part.kind == "text":  # a paragraph may lead a list of its own
-            details += sum(inner.kind == "item" for inner in part.parts)
-    if details > MOST_DETAILS:
-        return _belong_together(title, items)
-    if any(part.kind == "table" and not part.text for part in parts):
+        if part.kind == "item":
+            items.append(part)
+        else:
+            items += _items(part.parts)
+    return items
+
+
+def _are_steps(items: Sequence[Part]) -> bool:
+    """Whether a list is numbered and short. Items with a title in bold each stand alone."""
+    if not 0 < len(items) <= MOST_STEPS or any(item.number is None for item in items):
         return False
-    if parts[0].kind != "item":
-        return sum(bool(DATED_LINE.match(part.text)) for part in parts) < 2
-    is_a_sentence = len(title.split()) >= SENTENCE_WORDS and not title.endswith(":")
-    return bool(date) or is_a_sentence or _belong_together(title, items)
+    return not all(item.text.lstrip("~").startswith("**") for item in items)
 
 
-def _only_leads(part: Part) -> bool:
-    """Whether an item or a paragraph is no more than the lead-in of separate lessons."""
-    if part.kind == "table" and not part.text:  # its rows are items
-        return True
-    items = [inner for inner in part.parts if inner.kind == "item"]
-    if not items or len(items) < len(part.parts) or _has_fields(items):
-        return False
-    title = title_of(part.text)[0]
-    if is_generic(title, "bans") or (names_lessons(title) and title.rstrip("*").endswith(":")):
-        return True
-    is_a_series = items[0].number is not None or _belong_together(title, items)
-    return part.kind == "text" and not is_a_series
-
-
-def _statements(paragraph: Part) -> list[Part]:
-    """A paragraph; or its lines, where each is a whole statement."""
-    lines = paragraph.text.split("\n")
-    if paragraph.parts or not all(line.endswith((".", "。")) for line in lines):
-        return [paragraph]
-    if paragraph.role or paragraph.text.startswith("**"):
-        return [paragraph]
-    return [Part("text", at, line) for at, line in enumerate(lines, paragraph.line)]
-
-
-def _explains_entries(lead_in: Part) -> bool:
-    """Whether the list under a lead-in tells how to keep the file, or shows an entry's fields."""
-    if says(lead_in.text, "about_the_file"):
-        return _has_fields(lead_in.parts) or "entry" in lead_in.text
-    return sum(says(part.text, "about_the_file") for part in lead_in.parts) > 1
-
-
-def _holds_a_list(part: Part) -> bool:
-    return any(inner.kind == "item" for inner in part.walk())
-
-
-def _is_a_pointer(part: Part) -> bool:
+def _is_a_link(part: Part) -> bool:
     """Whether it only sends the reader elsewhere, as a line of a table of contents does."""
     return part.kind != "heading" and all(
         re.fullmatch(ONLY_A_LINK, inner.text) for inner in part.walk()
     )
 
 
+def _is_one_entry(heading: Part, parts: Sequence[Part]) -> bool:
+    """Whether a heading and what is directly under it are one lesson."""
+    title, date = title_of(heading.text)
+    if not title or is_collection(heading) or all(map(_is_a_link, parts)):
+        return False
+    has_rows = any(part.kind == "table" and not part.text for part in parts)
+    if has_rows or sum(bool(DATED_LINE.match(part.text)) for part in parts) > 1:
+        return False
+    items = _items(parts)
+    if _are_steps(items):
+        return True
+    is_dated = bool(date) or any(map(is_date, parts))
+    return len(items) <= MOST_DETAILS and (is_dated or parts[0].kind != "item")
+
+
+def _opens_a_list(part: Part) -> bool:
+    """Whether the items that it holds are entries of their own."""
+    items = [inner for inner in part.parts if inner.kind == "item"]
+    if not items:
+        return False
+    if is_collection(part) or (part.kind == "table" and not part.text):  # a row is an item
+        return True
+    return part.kind == "text" and not _has_fields(items) and not _are_steps(items)
+
+
+def _statements(paragraph: Part) -> list[Part]:
+    """A paragraph; or its lines, where each ends in a full stop."""
+    lines = paragraph.text.split("\n")
+    if paragraph.parts or not all(line.endswith(FULL_STOPS) for line in lines):
+        return [paragraph]
+    if paragraph.role or paragraph.text.startswith("**"):
+        return [paragraph]
+    return [Part("text", at, line) for at, line in enumerate(lines, paragraph.line)]
+
+
+def _has_introduction(title: Part) -> bool:
+    """Whether one plain paragraph stands between a file's title and its lists or sections."""
+    if not title.text or len(title.parts) < 2:
+        return False
+    first, *rest = title.parts
+    if first.kind != "text" or first.role or first.parts or DATED_LINE.match(first.text):
+        return False
+    if rest[0].kind == "item":
+        return first.text.rstrip("*_").endswith(FULL_STOPS)
+    return any(part.kind == "heading" for part in rest)
+
+
 class EntryFinder:
     """Goes through one document's tree, and sorts its parts into entries and what is left out."""
 
-    def __init__(self, layout: Layout, lines: Sequence[str]) -> None:
+    def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self.lines = lines
         self.entries: list[Entry] = []
         self.left_out: list[tuple[Reason, int]] = []  # each with its line
 
     def read(self, top: Part) -> None:
         if self.layout == "log":
             self._search_log(top, NOTHING_ABOVE)
-        else:
-            self._section(top, NOTHING_ABOVE, is_top=True)
+            return
+        if self.layout == "lessons" and _has_introduction(top):
+            self.left_out.append(("an introduction", top.parts[0].line))
+            top = replace(top, parts=top.parts[1:])
+        self._section(top, NOTHING_ABOVE, is_top=True)
 
     def keep(self, entry: Entry, above: Above = NOTHING_ABOVE) -> None:
-        is_wanted = self.layout != "guide" or above.promises_advice or _gives_advice(entry.text)
         if not entry.is_filled:
             self.left_out.append(("a template", entry.line))
         elif entry.is_withdrawn:
             self.left_out.append(("withdrawn", entry.line))
-        elif not is_wanted:
-            self.left_out.append(("a description, with no advice", entry.line))
         else:
-            text = introduced(above.leads, entry.text)
+            self.left_out += [("metadata", line) for line in entry.unused_lines]
+            text = above.before(entry.text)
             self.entries.append(replace(entry, text=text, date=entry.date or above.date))
 
-    def _is_template(self, part: Part) -> bool:
-        if part.role == "format":
-            return self.layout == "lessons" and (part.kind != "item" or "|" in part.text)
-        return part.role == "template" or opens_with(part.text, "blanks")
-
     def _section(self, section: Part, above: Above, is_top: bool = False) -> None:
-        # An entry has a title of its own, so it needs no heading before it but a ban.
-        outer = above if any(map(forbids, above.leads)) else above._replace(leads=())
         if _is_a_record(section):
-            self._keep_records(section, section.parts, outer)
+            self._keep_records(section, section.parts, above)
             return
         own = [part for part in section.parts if part.kind != "heading"]
         inner = [part for part in section.parts if part.kind == "heading"]
-        within = above.under(section.text)
-        if is_top and inner and self.layout == "guide" and not forbids(section.text):
-            within = above  # its title only names the project
-        said = [part for part in own if not is_metadata(part)]
-        is_a_collection = is_top and (inner or any(_holds_a_list(part) for part in said))
-        if inner and all(map(self._is_quoted, said)) and self.layout == "lessons":
-            is_a_collection = True
-        if inner and not is_top and all(map(_is_an_example, inner)):
-            self.keep(entry_of_section(section, section.parts), outer)
-            return
-        if not section.parts and _states_a_lesson(section.text) and not is_top:
-            self.keep(entry_of_section(section, []), outer)
-        elif _has_fields(own):
-            self._keep_records(section, own, outer)
-        elif said and not is_a_collection and _is_one_entry(section.text, said):
-            self._keep_prose(section, own, outer._replace(promises_advice=within.promises_advice))
+        within = above.under(section)
+        holds_many = is_top and bool(inner or _items(own) or not own)
+        if _has_fields(own):
+            self._keep_records(section, own, above)
+        elif not holds_many and _is_one_entry(section, own):
+            self.keep(entry_of_section(section, own), above)
         else:
-            self._each(own, within, is_opening=is_top or bool(inner))
-        self._each(inner, within)
+            self._each(own, within)
+        title_names_the_file = is_top and self.layout != "other"
+        self._each(inner, above if title_names_the_file else within)
 
     def _keep_records(self, section: Part, parts: Sequence[Part], above: Above) -> None:
         for index, record in enumerate(_records(parts)):
             entry = entry_of_section(section, record)
             entry.line = record[0].line if index else section.line
-            is_learned = any(part.role in (*TROUBLE, "advice") for part in record)
-            self.keep(entry, above._replace(promises_advice=above.promises_advice or is_learned))
+            stands_alone = any(part.role in ("summary", "remedy") for part in record)
+            self.keep(entry, Above(date=above.date) if stands_alone else above)
 
-    def _keep_prose(self, section: Part, parts: Sequence[Part], above: Above) -> None:
-        entry = entry_of_section(section, parts)
-        has_prose = any(part.kind in ("text", "item") for part in parts)
-        has_table = any(part.kind == "table" for part in parts)
-        is_short_code = not has_table and len(entry.text) <= MOST_CODE
-        if has_prose or is_short_code or _gives_advice(entry.text if has_table else section.text):
-            self.keep(entry, above)
-        else:
-            self.left_out.append(("a description, with no advice", section.line))
+    def _why_no_entry(self, part: Part) -> Reason | None:
+        if part.role == "template" and self.layout == "lessons" and part.kind != "item":
+            return "a template"
+        if _is_a_link(part):
+            return "a link"
+        if part.kind != "heading":
+            return "metadata" if is_date(part) else None
+        if re.match(BLANK_DATE, part.text):
+            return "a template"
+        if is_struck_out(title_of(part.text)[0]):
+            return "withdrawn"
+        is_short = len(part.text.split()) < LONE_HEADING_WORDS or is_collection(part)
+        return "an empty heading" if is_short and not part.parts else None
 
-    def _is_quoted(self, part: Part) -> bool:
-        return self.lines[part.line - 1].lstrip().startswith(">")
-
-    def _is_introduction(self, paragraph: Part, is_opening: bool) -> bool:
-        """`is_opening` says that it stands under a heading that has others, before any list."""
-        if DATED_LINE.match(paragraph.text):
-            return False
-        if says(paragraph.text, "about_the_file"):
-            return True
-        if not is_opening or self.layout != "lessons":
-            return False
-        if self._is_quoted(paragraph) or _explains_entries(paragraph):
-            return True
-        return not paragraph.parts and names_lessons(" ".join(paragraph.text.split()[:3]))
-
-    def _each(self, parts: Sequence[Part], above: Above, is_opening: bool = False) -> None:
+    def _each(self, parts: Sequence[Part], above: Above) -> None:
         """Take each of these parts as an entry, or as a group of them."""
+        above_items = above  # a list is also under the paragraph before it
         for part in parts:
-            is_opening = is_opening and part.kind != "item"
-            if self._is_template(part):
-                self.left_out.append(("a template", part.line))
-            elif is_metadata(part) or _is_a_pointer(part):
-                self.left_out.append(("an index or metadata", part.line))
-            elif part.kind == "heading":
+            if reason := self._why_no_entry(part):
+                self.left_out.append((reason, part.line))
+            elif part.kind == "heading" and part.parts:
                 self._section(part, above)
-            elif part.kind == "text" and self._is_introduction(part, is_opening):
-                self.left_out.append(("an introduction", part.line))
-                if not _explains_entries(part):
-                    self._each(part.parts, above.under(part.text) if forbids(part.text) else above)
-            elif _only_leads(part):
-                self._each(part.parts, above.under(part.text, is_heading=False))
-            elif part.kind in ("code", "table") and not any(map(forbids, above.leads)):
-                self.left_out.append(("a description, with no advice", part.line))
-            else:
-                for statement in _statements(part) if part.kind == "text" else [part]:
+            elif part.kind == "heading":
+                self.keep(entry_of_section(part, []), above)
+            elif _opens_a_list(part):
+                if len(part.text) > MAX_LEAD:  # its items get only the end of it
+                    self.keep(entry_of_item(replace(part, parts=[])), above)
+                self._each(part.parts, above.under(part))
+            elif part.kind == "text":
+                for statement in _statements(part):
                     self.keep(entry_of_item(statement), above)
+                above_items = above.under(statement)
+            else:
+                self.keep(entry_of_item(part), above_items)
 
-    def _search_log(self, part: Part, above: Above) -> None:
+    def _search_log(self, section: Part, above: Above) -> None:
         """In a log of work, only what stands under a label such as `Learnings` is a lesson."""
-        above = Above(date=title_of(part.text)[1] or above.date)
+        above = Above(date=title_of(section.text)[1] or above.date)
         lessons_follow = False  # after an item `Learnings:` whose list was not indented
-        for inner in part.parts:
-            label = BOLD_LABEL.match(inner.text) or PLAIN_LABEL.match(inner.text)
-            name = label["label"] if label else inner.text
-            is_a_label = bool(label) or inner.kind == "heading" or bool(inner.parts)
-            if is_a_label and names_lessons(name) and not re.search(r"\d", name):
-                rest = inner.text[label.end() :].strip() if label else ""
-                lessons = (
-                    [Part("item", inner.line, rest, parts=inner.parts)] if rest else inner.parts
-                )
-                self._each(lessons, above.under(name))
+        for part in section.parts:
+            if part.role == "collection":
+                lessons = part.parts
+                if part.value and part.kind != "heading":
+                    lessons = [Part("item", part.line, part.value, parts=part.parts)]
+                self._each(lessons, above)
                 lessons_follow = not lessons
-            elif lessons_follow and inner.kind == "item" and not label:
-                self._each([inner], above)
+            elif lessons_follow and part.kind == "item" and not part.role:
+                self._each([part], above)
             else:
                 lessons_follow = False
-                if inner.kind == "heading":
-                    self.left_out.append(("work that was done", inner.line))
-                self._search_log(inner, above)
+                if section.kind == "heading" and part.kind != "heading":
+                    self.left_out.append(("a log of work", part.line))
+                self._search_log(part, above)

@@ -1,23 +1,23 @@
-"""One entry of a file of lessons: its text, with the advice first, and its date and files."""
+"""One entry of a file of lessons: its text, with the remedy first, and its date and files."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from .markdown_tree import Part
-from .markdown_values import DATE, is_unfilled, paths_in
-from .markdown_words import bare, is_generic, opens_with, remembered, says
+from .markdown_values import ANY_DATE, DATE, is_unfilled, paths_in
+from .markdown_words import bare, opens_with, remembered
 
 # The fields of an entry, in the order in which its text gives them. What did not work is last.
-FIELDS = ("summary", "advice", "symptom", "problem", "cause", "detail", "failed")
+FIELDS = ("summary", "remedy", "symptom", "problem", "cause", "detail", "failed")
 METADATA = ("date", "files", "status", "datum")
-NEVER_LESSONS = ("metadata", "contents", "template")
 
 LEADING_DATE = rf"^(?P<bold>\**)[\[(]?(?P<date>{DATE})[\])]?(?P<end>\**)(?: ?[-–—:|·] ?| |$)"
 ASIDE_DATE = rf" ?[(\[](?P<date>{DATE})[)\]]| [-–—] (?P<last>{DATE})$"  # … (2026-05-02)
 ENTRY_ID = r"^\[[A-Z]{2,5}-(\d{4})(\d\d)(\d\d)-\w{1,8}\] *"  # [LRN-20260410-001]
 NUMBERING = r"(?i)^(?:(?:lesson|lecci[oó]n|l)[ -]?#?\d{1,4}[.:)]?(?: [-–—])?|\d{1,3}[.)]) +"
 WRAPPED_LINE = r"(?<=[^\n.:。])\n(?=[a-z`(])"  # a sentence that goes on in the next line
+STRUCK_OUT = r"~~[^~]+~~"
 
 
 @dataclass
@@ -28,10 +28,17 @@ class Entry:
     files: list[str] = field(default_factory=list)
     status: str = ""
     is_filled: bool = True  # a template's entry has only blanks under its labels
+    unused_lines: list[int] = field(default_factory=list)  # where its other metadata stood
 
     @property
     def is_withdrawn(self) -> bool:
-        return opens_with(self.status, "withdrawn") or self.text.startswith("~~")
+        return opens_with(self.status, "withdrawn", "statuses") or is_struck_out(self.text)
+
+
+def is_struck_out(text: str) -> bool:
+    """Whether all of it is. `~~Use npm~~ Use pnpm` is a correction, and still holds."""
+    rest = re.sub(STRUCK_OUT, "", text)
+    return rest != text and not re.search(r"[^\W_]", rest)
 
 
 def is_field(part: Part) -> bool:
@@ -39,22 +46,29 @@ def is_field(part: Part) -> bool:
     return part.role in FIELDS and not (part.kind == "heading" and part.value)
 
 
+def is_collection(part: Part) -> bool:
+    """Whether it is only a label such as `Lessons`, which adds nothing to those under it."""
+    return part.role == "collection" and not part.value
+
+
+def is_date(part: Part) -> bool:
+    """Whether it is a line such as `Date: 2026-03-09`."""
+    return part.role == "date" and bool(re.fullmatch(ANY_DATE, part.content))
+
+
 def is_metadata(part: Part) -> bool:
-    """`Tags: money` is, and `Tags: always sign them with the release key` is not."""
+    """Among fields, `Tags: money` is, and `Tags: sign them with the release key` is not."""
     if part.role not in METADATA:
-        return part.role in NEVER_LESSONS and (not part.value or part.value.startswith("["))
-    if part.role == "status" and opens_with(part.content, "withdrawn"):
+        return part.role == "metadata" and not part.value
+    if part.role == "date":
+        return bool(re.match(ANY_DATE, part.content)) or is_unfilled(part.content)
+    if part.role == "status" and opens_with(part.content, "withdrawn", "statuses"):
         return True
     words = part.content.replace("- ", "").split()
-    if part.role == "files" and 2 * len(paths_in(words)) >= len(words):
-        return True
+    if part.role == "files":
+        return 2 * len(paths_in(words)) >= len(words)
     is_a_series = part.content.count("|") + part.content.count(",") >= len(words) / 2
-    return (len(words) <= 3 and not says(part.content, "advice")) or is_a_series
-
-
-def names_lessons(text: str) -> bool:
-    """Whether it is a heading or a label such as `Learnings for future iterations`."""
-    return len(text.split()) <= 6 and says(text, "learned")
+    return len(words) <= 3 or is_a_series
 
 
 def undated(text: str) -> tuple[str, str]:
@@ -82,7 +96,7 @@ def _take_metadata(entry: Entry, parts: Sequence[Part]) -> list[Part]:
     """Put what the metadata says in the entry, and return the other parts."""
     rest = []
     for part in parts:
-        if not (is_metadata(part) or (part.role == "date" and re.match(DATE, part.content))):
+        if not is_metadata(part):
             rest.append(part)
             continue
         for datum in part.walk():
@@ -92,6 +106,8 @@ def _take_metadata(entry: Entry, parts: Sequence[Part]) -> list[Part]:
                 entry.status = datum.content
             elif datum.role == "files":
                 entry.files += paths_in([datum.content])
+            elif datum.kind != "heading":
+                entry.unused_lines.append(datum.line)
     return rest
 
 
@@ -103,7 +119,7 @@ def _in_order(parts: list[Part]) -> list[Part]:
         if is_field(part):
             rank = FIELDS.index(part.role)
         elif part.kind == "heading":
-            rank = FIELDS.index("advice" if names_lessons(part.text) else "detail")
+            rank = FIELDS.index("remedy" if is_collection(part) else "detail")
         ranks[part] = rank
     return sorted(parts, key=ranks.__getitem__)
 
@@ -116,10 +132,17 @@ def _said(part: Part) -> str:
     return replace(part, kind="text").written if is_field(part) else part.written
 
 
-def entry_of(line: int, opening: str, parts: Sequence[Part], date: str = "") -> Entry:
-    """An entry that opens with its title or its own text, and goes on with these parts."""
+def entry_of(
+    line: int, opening: str, parts: Sequence[Part], date: str = "", is_a_record: bool = False
+) -> Entry:
+    """An entry that opens with its title or its own text, and goes on with these parts.
+
+    Only a record has metadata. Anywhere else, `Commit: sign it` is a line like any other.
+    """
     entry = Entry(line, date=date)
-    body = [part for part in _take_metadata(entry, parts) if part.content]
+    if is_a_record or any(is_field(part) or is_date(part) for part in parts):
+        parts = _take_metadata(entry, parts)
+    body = [part for part in parts if part.content]
     filled = [part for part in body if not (is_field(part) and is_unfilled(part.content))]
     texts = [re.sub(WRAPPED_LINE, " ", opening), *map(_said, _in_order(filled))]
     entry.text = "\n".join(filter(None, texts))
@@ -131,7 +154,7 @@ def entry_of(line: int, opening: str, parts: Sequence[Part], date: str = "") -> 
 def entry_of_section(heading: Part, parts: Sequence[Part]) -> Entry:
     title, date = title_of(heading.text)
     has_summary = any(part.role == "summary" for part in parts)
-    if is_generic(title) or (has_summary and re.match(ENTRY_ID, heading.text)):
+    if is_collection(heading) or (has_summary and re.match(ENTRY_ID, heading.text)):
         title = ""  # beside an id, there is only a category
     return entry_of(heading.line, title, parts, date)
 

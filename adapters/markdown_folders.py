@@ -25,6 +25,11 @@ def is_markdown(path: str) -> bool:
     return path.lower().endswith(EXTENSIONS)
 
 
+def is_guide(path: str) -> bool:
+    """Whether an agent's client loads it unasked. Case counts: agents.md may be a manual's page."""
+    return os.path.basename(path) in listed("places", "guides")
+
+
 def is_index(path: str) -> bool:
     return stem(path) in listed("places", "indexes")
 

@@ -9,15 +9,16 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from telar import BadInput, FoundLesson, InputFile, Reading, grouped, plural, some
+from telar import BadInput, FoundLesson, InputFile, Reading, grouped, plain_word, plural, some
 
 from . import decision_records, table
-from .markdown_blocks import Document, parse_text, text_within
+from .markdown_blocks import parse_text, text_within
 from .markdown_entries import EntryFinder, Layout, Reason
-from .markdown_entry import Entry, entry_of, title_of
+from .markdown_entry import FIELDS, Entry, entry_of, is_collection, title_of
 from .markdown_folders import (
     MAX_FILE_MIB,
     files_under,
+    is_guide,
     is_index,
     is_markdown,
     is_template,
@@ -29,22 +30,43 @@ from .markdown_matter import Matter
 from .markdown_places import lesson_place, places_among
 from .markdown_tree import Part, roles_of, tree_of
 from .markdown_values import date_in, is_unfilled, paths_in
-from .markdown_words import bare, listed, says
+from .markdown_words import bare, listed
 
 ROLES = roles_of(table("markdown_words")["labels"])
+# A guide has no metadata: its `Priority: ask first` is an order.
+GUIDE_ROLES = {label: role for label, role in ROLES.items() if role in (*FIELDS, "collection")}
 INDEX_LINE = re.compile(r"\[[^\]\n]{1,300}\]\((?P<file>[\w./ -]{1,200}\.md)\)")  # [Title](note.md)
 MAX_LESSON = 20_000  # characters
 MOST_TRIED = 10  # files of a folder, to see whether it is worth importing
 
 
-def _layout(path: str, document: Document, matter: Matter) -> Layout:
-    if stem(path) in listed("places", "guides"):
+def _folder_name(path: str) -> str:
+    return os.path.basename(os.path.dirname(os.path.abspath(path))).lower()
+
+
+def _is_ralphs_log(path: str, top: Part) -> bool:
+    """A progress.md may be one too, if it has Ralph's labels."""
+    if not stem(path).endswith("progress"):
+        return False
+    labels = {part.label.lower() for part in top.walk()}
+    return not is_markdown(path) or not labels.isdisjoint(listed("ralph", "labels"))
+
+
+def _layout(path: str, top: Part) -> Layout:
+    if is_guide(path) or _folder_name(path) == "memory-bank":
         return "guide"
-    is_titled_so = len(document.title.split()) <= 4 and says(document.title, "progress_logs")
-    if stem(path).endswith("progress") or (is_titled_so and "log" in document.title.lower()):
+    if _is_ralphs_log(path, top):
         return "log"
-    has_scope = matter.has("globs", "paths", "applyto", "alwaysapply")
-    return "rules" if has_scope or "rules" in path.split(os.sep) else "lessons"
+    if stem(path).startswith("lessons") or ROLES.get(plain_word(stem(path))) == "collection":
+        return "lessons"
+    is_a_journal = _folder_name(path) in listed("places", "journals")
+    return "lessons" if is_a_journal or is_collection(top) else "other"
+
+
+def _is_local(path: str) -> bool:
+    """A guide holds in its folder. But .claude/CLAUDE.md, say, speaks for the whole project."""
+    place = f"{_folder_name(path)}/{os.path.basename(path)}"
+    return is_guide(path) and place not in listed("places", "project_guides")
 
 
 def _is_one_lesson(path: str, matter: Matter) -> bool:
@@ -73,7 +95,7 @@ def _whole_file(top: Part, matter: Matter) -> Entry:
     ]
     if symptoms:
         parts.append(Part("text", 1, "", "Symptoms", "symptom", parts=symptoms))
-    entry = entry_of(1, opening, parts, date)
+    entry = entry_of(1, opening, parts, date, is_a_record=True)
     entry.status = entry.status or matter.text("status")
     entry.is_filled = entry.is_filled and not (title and is_unfilled(title))
     return entry
@@ -92,9 +114,11 @@ class Harvest:
         text = re.sub(r"(?m)^@[\w./-]+$", "", text)  # an import, which would join the item above it
         document = parse_text(text, lambda warning: self.reading.warn(f"{path}: {warning}"))
         matter = Matter(document.matter)
-        top = tree_of(document, ROLES)
-        finder = EntryFinder(_layout(path, document, matter), document.lines)
-        if _is_one_lesson(path, matter):
+        top = tree_of(document, GUIDE_ROLES if is_guide(path) else ROLES)
+        if os.path.basename(path) in top.text:  # or `# CLAUDE.md` would open its lessons
+            top.text = ""
+        finder = EntryFinder(_layout(path, top))
+        if _is_one_lesson(path, matter) and not is_guide(path):
             finder.keep(_whole_file(top, matter))
         else:
             finder.read(top)
@@ -127,7 +151,7 @@ class Harvest:
                 entry.text = f"{entry.text[:MAX_LESSON]}…\n(The rest is in {path}.)"
                 self.reading.note(f"Entries of over {MAX_LESSON} characters were cut.")
             date = date_in(self.reading, entry.date)
-            yield FoundLesson(entry.text, path, entry.line, date, entry.files)
+            yield FoundLesson(entry.text, path, entry.line, date, entry.files, _is_local(path))
 
     def lessons(self) -> Iterator[FoundLesson]:
         given = self.reading.input
@@ -142,19 +166,35 @@ class Harvest:
 
 
 def _may_hold_lessons(path: str) -> bool:
-    return is_markdown(path) or lesson_place(os.path.basename(path)) is not None
+    return is_markdown(path) or is_guide(path) or bool(lesson_place(os.path.basename(path)))
 
 
 def _is_about_the_others(path: str) -> bool:
     return is_index(path) or is_template(path)
 
 
+def _in_usual_places(reading: Reading, paths: Iterator[str]) -> Iterator[str]:
+    """Of a checkout's files, those where lessons are usually kept."""
+    top = reading.input.name
+    reading.note(f"{top} is a checkout, so only the usual places for lessons were read.")
+    guides = []
+    for path in paths:
+        if is_guide(path):
+            guides.append(path)
+        elif lesson_place(os.path.relpath(path, top)):
+            yield path
+    if guides:
+        reading.note(
+            f"Left out what agents' clients load themselves: {some(guides, 5)}."
+            " To import such a file, name it."
+        )
+
+
 def _paths_in_folder(reading: Reading) -> list[str]:
     folder = reading.input.name
-    paths = filter(_may_hold_lessons, files_under(folder))
+    paths: Iterator[str] = filter(_may_hold_lessons, files_under(folder))
     if os.path.exists(os.path.join(folder, ".git")):
-        reading.note(f"{folder} is a checkout, so only the usual places for lessons were read.")
-        paths = filter(lambda path: lesson_place(os.path.relpath(path, folder)), paths)
+        paths = _in_usual_places(reading, paths)
     found = within_limits(folder, paths)
     if skipped := list(filter(_is_about_the_others, found)):
         count = plural(len(skipped), "file")
@@ -185,7 +225,7 @@ def _gives_a_lesson(path: str) -> bool:
 def sightings(folder: str, paths: Sequence[str]) -> dict[str, str]:
     """Names pick the candidates, and then a few files of each are read, to be sure."""
     found = {}
-    seen = set()  # real paths, since CLAUDE.md may be a link to AGENTS.md
+    seen = set()  # real paths, since one place may be a link to another
     for (place, kind), inside in places_among(paths).items():
         files = [os.path.join(folder, path) for path in inside if not _is_about_the_others(path)]
         real = os.path.realpath(os.path.join(folder, place))

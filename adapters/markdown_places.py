@@ -5,11 +5,11 @@ import posixpath
 from collections.abc import Sequence
 
 from . import table
-from .markdown_folders import is_markdown, stem
+from .markdown_folders import is_guide, is_markdown, stem
 from .markdown_words import listed
 
 LESSON_FOLDERS = tuple(listed("places", "folders"))
-LESSON_FILES = {*listed("places", "files"), *listed("places", "guides")}
+LESSON_FILES = set(listed("places", "files"))
 RECORD_FOLDERS = tuple(table("decision_records")["folders"])
 MAX_PLACES = 60  # each is then read, so a large repository gives those nearest to its top
 
@@ -25,13 +25,20 @@ def _folder_among(path: str, names: tuple[str, ...]) -> str | None:
     return None
 
 
+def _is_text(path: str) -> bool:
+    return is_markdown(path) or path.lower().endswith(".txt")
+
+
 def lesson_place(path: str) -> str | None:
     """The file itself, or the folder to import it with, if lessons are kept in such a place."""
+    if is_guide(path):
+        return None
     name = stem(path)
     if is_markdown(path) and (folder := _folder_among(posixpath.dirname(path), LESSON_FOLDERS)):
         return folder
-    is_text = is_markdown(path) or path.lower().endswith((".txt", "rules"))
-    if not is_text or name not in LESSON_FILES:
+    if not _is_text(path) or name not in LESSON_FILES:
+        return None
+    if name == "progress" and is_markdown(path):  # Ralph's is progress.txt
         return None
     if name != "memory":
         return path
@@ -46,10 +53,7 @@ def places_among(paths: Sequence[str]) -> dict[tuple[str, str], list[str]]:
     foreign = set(listed("places", "foreign"))
     places: dict[tuple[str, str], list[str]] = {}
     for path in paths:
-        lowered = path.lower()
-        if not (is_markdown(path) or lowered.endswith((".txt", "rules"))):
-            continue
-        if not foreign.isdisjoint(lowered.split("/")):
+        if not _is_text(path) or not foreign.isdisjoint(path.lower().split("/")):
             continue
         if place := lesson_place(path):
             places.setdefault((place, "leccion"), []).append(path)

@@ -4,21 +4,57 @@
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from telar import BadInput, Item, Reading, clip, name_key
 
 from .markdown_blocks import Block, Document, note_left_out
-from .markdown_words import forbids, introduced, introduces, is_generic, says
+from .markdown_words import bare, introduces, opens_with, says
 
 CHECKBOX = r"^\[.?\] +"
+MAX_LEAD = 200  # characters that a heading or a lead-in may add to each item under it
+
+
+def _forbids(text: str) -> bool:
+    return says(text, "bans", "rules")
+
+
+def _is_a_bare_ban(lead: str) -> bool:
+    """`Never` and `Do not` are, and `Not on Fridays` is not."""
+    words = lead.split()
+    return 0 < len(words) <= 2 and _forbids(words[-1])
+
+
+def _leads_on(paragraph: str) -> bool:
+    """Whether a paragraph leads into the list after it, as `Never do these.` does."""
+    is_unfinished = len(paragraph) < 60 and not paragraph.endswith((".", "。", "!"))
+    points_on = len(paragraph) < 30 or is_unfinished or says(paragraph, "pointers", "rules")
+    return introduces(paragraph) or (points_on and _forbids(paragraph))
+
+
+def _shortened(lead: str) -> str:
+    """A long lead-in, cut to the sentences that forbid and the one that leads on."""
+    if len(lead) <= MAX_LEAD:
+        return lead
+    *earlier, last = lead.split(". ")
+    return ". ".join([*filter(_forbids, earlier), last if _forbids(last) else clip(last, MAX_LEAD)])
+
+
+def _introduced(leads: Sequence[str], text: str) -> str:
+    """A text after what stands over it, but for a `Never` before an item that says so itself."""
+    kept = []
+    for lead in dict.fromkeys(map(bare, leads)):
+        is_repeated = _is_a_bare_ban(lead) and opens_with(text, "own_bans", "rules")
+        if lead and not is_repeated:
+            kept.append(_shortened(lead))
+    return ": ".join([*kept, text])
 
 
 def _is_only_a_title(block: Block) -> bool:
     """Whether an item with others inside it only names them: `Style:`, `1. Git` or `**Tests**`."""
-    is_short = len(block.lead.split()) < 5
-    stands_out = bool(block.number) or block.lead.endswith("**")
-    return block.ends_in_colon or (is_short and stands_out) or is_generic(block.lead, "bans")
+    words = len(block.lead.split())
+    stands_out = words == 1 or bool(block.number) or block.lead.endswith("**")
+    return block.ends_in_colon or (words < 5 and stands_out) or _is_a_bare_ban(block.lead)
 
 
 def _opening(block: Block, before: Block | None, opening: str) -> str:
@@ -30,9 +66,9 @@ def _opening(block: Block, before: Block | None, opening: str) -> str:
         return ""
     if block.lead.startswith("```"):
         return opening
-    if introduces(block.lead):
+    if _leads_on(block.lead):
         return block.lead
-    is_a_remark = before is not None and before.lead == opening and forbids(opening)
+    is_a_remark = before is not None and before.lead == opening and _forbids(opening)
     return opening if is_a_remark else ""
 
 
@@ -47,7 +83,7 @@ def _outer_items(block: Block) -> list[str]:
 
 def _context(block: Block, opening: str) -> str:
     """The headings above an item that lead into it, what opens its list, and its outer items."""
-    headings = [above for above in block.headings if forbids(above) or above.endswith(":")]
+    headings = [above for above in block.headings if _forbids(above) or above.endswith(":")]
     parts = filter(None, [*headings, opening, *_outer_items(block)])
     return " ".join(dict.fromkeys(parts))
 
@@ -56,8 +92,8 @@ def _title(block: Block, opening: str, text: str) -> str:
     """An item's text, after all that is above it from the first ban or condition down."""
     above = [*block.headings, opening, *_outer_items(block)]
     for depth, lead in enumerate(above):
-        if forbids(lead) or says(lead, "conditions"):
-            return introduced(above[depth:], text)
+        if _forbids(lead) or says(lead, "conditions", "rules"):
+            return _introduced(above[depth:], text)
     return text
 
 

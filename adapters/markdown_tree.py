@@ -25,7 +25,7 @@ CELL_END = r"(?<!\\)\|"
 CHECKBOX = r"^\[[ xX]?\] +"
 LONE_TAG = r"(?m)^ *</?[\w-]{1,30}(?: [^<>\n]{0,100})?> *$"  # <rules>, on a line of its own
 # A list after a paragraph with one of these roles belongs to it, with or without a colon.
-ROLES_WITH_LISTS = ("advice", "problem", "cause", "symptom", "failed", "context", "decision")
+ROLES_WITH_LISTS = ("remedy", "problem", "cause", "symptom", "failed", "context", "decision")
 
 Kind = Literal["heading", "item", "text", "code", "table"]
 

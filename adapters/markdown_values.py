@@ -12,12 +12,14 @@ TIME = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?(?:Z|[+-]\d\d:\d\d)?"  # T09:00:00
 DATE = rf"{YEAR_FIRST}(?:{TIME})?"
 YEAR_LAST = r"(?<!\d)(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?!\d)"  # 13/02/2016
 IN_WORDS = r"[A-Za-z]{3,9} \d\d?,? \d{4}|\d\d? [A-Za-z]{3,9},? \d{4}"  # May 3, 2026
+ANY_DATE = rf"{DATE}|{YEAR_LAST}|{IN_WORDS}"
 WORD_FORMATS = ("%B %d %Y", "%b %d %Y", "%d %B %Y", "%d %b %Y")
 
 GLOB = r"(?:\{[^{}]{0,200}\}|[^,;\s])+"  # a comma between braces does not end it
 CHOICE = r"\{([^{}]*)\}"  # {ts,tsx}
 MAX_PATHS = 100
 BLANK = r"\[[^\[\]]{0,400}\](?!\()|<[^<>]{0,400}>|\{[^{}]{0,400}\}"  # [Describe it], or {title}
+ASIDE = r"[\s*_]*+\([^()]*\)[\s*_]*"  # (none yet)
 
 
 def _day_in(reading: Reading, text: str) -> str:
@@ -81,6 +83,8 @@ def paths_in(lists: Iterable[str]) -> list[str]:
 
 
 def is_unfilled(text: str) -> bool:
-    """Whether it holds nothing but blanks to fill in, or a word for nothing."""
+    """Whether it holds nothing but blanks to fill in, an aside, or a word for nothing."""
+    if re.fullmatch(ASIDE, text):
+        return True
     rest = re.sub(BLANK, "", text[:4000]).strip(" \n.…-_*()").lower()
     return rest in ("none", "n/a", "tbd", "todo") or not re.search(r"[^\W_]|`", rest)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from telar import BadInput, Item
 
 from .markdown_blocks import Document
-from .markdown_folders import stem
+from .markdown_folders import is_guide, stem
 from .markdown_matter import Matter
 from .markdown_words import listed, opens_with, says
 
@@ -36,8 +36,7 @@ def _sign(path: str, document: Document, jobs: Sequence[Item]) -> str:
         return "its front matter"
     if _is_a_list(path, document, jobs):
         return ""
-    name = stem(path)
-    if name in listed("places", "guides") or says(name.replace("-", " "), "names", "write_ups"):
+    if is_guide(path) or says(stem(path).replace("-", " "), "names", "write_ups"):
         return "its name"
     if says(document.title, "names", "write_ups"):
         return "its title"

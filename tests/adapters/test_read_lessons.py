@@ -56,15 +56,18 @@ def test_each_item_is_a_lesson_with_its_nested_lines_and_its_date(project):
     ("text", "lesson"),
     [
         ("## Never\n- Restart the till at noon.", "Never: Restart the till at noon."),
-        ("## Never\nRestart the till at noon.", "Never: Restart the till at noon."),
+        ("## Never\nRestart the till at noon.", "Never\nRestart the till at noon."),
         ("## Never\n- Never restart the till.", "Never restart the till."),
         ("## Never\n### Tills\n- Restart one while it is open.", "Never: Tills: Restart one while it is open."),
         ("## Anti-patterns\n### One queue\nAll mail waits.", "Anti-patterns: One queue\nAll mail waits."),
         ("## Anti-patterns\n- Not closing the file.", "Anti-patterns: Not closing the file."),
         ("Do not:\n- Restart the till at noon.", "Do not: Restart the till at noon."),
+        ("## Tills\n- Count it.\n\nNone of these.\n\n- Restart it.", "Tills: None of these: Restart it."),
         ("Do not:\n\nRestart the till at noon.", "Do not:\nRestart the till at noon."),
         ("- Rebase often.\n**Don't:**\n- Merge main into a branch.", "Don't: Merge main into a branch."),
-        ("- Avoid:\n  - Sleeping in a test.", "Avoid: Sleeping in a test."),
+        ("- Avoid:\n  - Sleeping in a test.", "Avoid:\n- Sleeping in a test."),
+        ("## Älä\n### Kassa\n- Käynnistä uudelleen.", "Älä: Kassa: Käynnistä uudelleen."),
+        ("## Git\nNone of this is allowed.\n" + "- Rebase.\n" * 7, "Git: None of this is allowed: Rebase."),
         ("## Qué no hacer\n- Reiniciar la caja a mediodía.", "Qué no hacer: Reiniciar la caja a mediodía."),
         ("## Älä koskaan\n- Käynnistä kassa uudelleen.", "Älä koskaan: Käynnistä kassa uudelleen."),
         ("## Never restart a till at noon\n## Misc", "Never restart a till at noon"),
@@ -93,9 +96,33 @@ def test_an_entry_gives_its_rule_before_its_story_however_it_is_laid_out(project
     assert "lessons.md:3" in notes
 
 
-def test_good_and_bad_examples_stay_with_what_they_show(project):
-    project({"style.md": "## Imports\n### Bad\n```\nimport *\n```\n### Good\n```\nimport till\n```\n"})
-    assert texts("style.md") == ["Imports\nBad:\n```\nimport *\n```\nGood:\n```\nimport till\n```"]
+def test_a_title_opens_each_lesson_unless_the_files_name_says_what_it_is(project):
+    text = "# Bad habits\n## Imports\n- A star import\n"
+    project({"habits.md": text, "AGENTS.md": text, "CLAUDE.md": "# CLAUDE.md\n- Use tabs"})
+    assert texts("habits.md") == ["Bad habits: Imports: A star import"]
+    assert texts("AGENTS.md") == ["Imports: A star import"]
+    assert texts("CLAUDE.md") == ["Use tabs"]
+
+
+@pytest.mark.parametrize(
+    ("text", "lessons"),
+    [
+        ("## Release\n1. Tag\n2. Push", ["Release\n1. Tag\n2. Push"]),
+        ("## Release\nBy hand:\n\n1. Tag\n2. Push", ["Release\nBy hand:\n1. Tag\n2. Push"]),
+        ("## Faults\n1. **Ink** fades\n2. **Paper** jams", ["Faults: **Ink** fades", "Faults: **Paper** jams"]),
+        ("# Lessons\n1. Ink fades\n2. Paper jams", ["Ink fades", "Paper jams"]),
+    ],
+)
+def test_numbered_steps_stay_together_and_numbered_entries_do_not(project, text, lessons):
+    project({"notes.md": text})
+    assert texts("notes.md") == lessons
+
+
+def test_only_what_is_struck_out_whole_is_withdrawn(project):
+    text = "- ~~Use npm~~ Use pnpm\n- ~~Use yarn~~.\n- ~~Tabs~~ Spaces, ~~two~~\n## ~~Pin node~~\nIt broke once.\n"
+    project({"lessons.md": text})
+    assert texts("lessons.md") == ["~~Use npm~~ Use pnpm", "~~Tabs~~ Spaces, ~~two~~"]
+    assert "withdrawn: lessons.md:2, lessons.md:4" in read("lessons.md")[1]
 
 
 def test_rows_and_runs_of_fields_are_entries(project):
@@ -139,6 +166,7 @@ Use the old linker.
     [lesson], notes = read(".learnings/")
     assert lesson.text == "The build needs the new linker.\nError:\n```\nld: unknown option: --no_gaps [x_86]\n```"
     assert (day(lesson), lesson.files) == ("2026-03-09", ["tools/link.sh", "Makefile"])
+    assert "metadata: .learnings/ERRORS.md:3" in notes
     assert "withdrawn: .learnings/ERRORS.md:17" in notes and "FEATURE_REQUESTS.md" in notes
 
 
@@ -216,24 +244,58 @@ def test_a_memory_and_its_line_in_the_index_are_one(project, given):
     assert texts(given) == ["Prices include tax.", "Test on till #2\n- It is idle.\n- It is near."]
 
 
-def test_a_guide_gives_its_advice_and_not_its_map_or_telars_block(project):
+def test_a_guide_gives_all_but_its_links_and_telars_block(project):
     text = """# Tills
+We sell tills.
 ## Contents
 - [Layout](#layout)
 ## Layout
 - `ui/` has the screens of the till
-- `gen/` is generated: never edit it
-## Gotchas
-- The printer sleeps after a minute.
+- Wrap each screen in a frame
+## Tickets
+- Summary: one line
+- Priority: ask Ana
+## Template
+Each entry of this file is reviewed.
+## Build
+```
+make till
+```
 
 """
     project({"AGENTS.md": text + (ROOT / "adapters/agents-block.md").read_text()})
-    lessons, notes = read("AGENTS.md")
-    assert [lesson.text for lesson in lessons] == [
-        "Layout: `gen/` is generated: never edit it",
-        "The printer sleeps after a minute.",
+    assert texts("AGENTS.md") == [
+        "Tills: We sell tills.",
+        "Layout: `ui/` has the screens of the till",
+        "Layout: Wrap each screen in a frame",
+        "Tickets: Summary: one line",
+        "Tickets: Priority: ask Ana",
+        "Template\nEach entry of this file is reviewed.",
+        "Build\n```\nmake till\n```",
     ]
-    assert "AGENTS.md:2" in notes and "AGENTS.md:5" in notes
+    assert read("AGENTS.md")[1] == "Left out as a link: AGENTS.md:4."
+
+
+@pytest.mark.parametrize(
+    ("name", "is_local"),
+    [
+        ("ui/AGENTS.md", True),
+        ("ui/GEMINI.md", True),
+        ("ui/LESSONS.md", False),
+        ("docs/agents.md", False),
+        (".claude/CLAUDE.md", False),
+        (".github/copilot-instructions.md", False),
+    ],
+)
+def test_a_guide_holds_in_its_own_folder(project, name, is_local):
+    project({name: "- Use the grid."})
+    assert [lesson.is_local for lesson in read(name)[0]] == [is_local]
+
+
+def test_a_memory_banks_progress_is_no_log_of_work(project):
+    text = "# Progress: tills\n## What Works\n- Refunds\n## Known Issues\n- The drawer sticks.\n"
+    project({"memory-bank/progress.md": text})
+    assert texts("memory-bank/") == ["What Works: Refunds", "Known Issues: The drawer sticks."]
 
 
 def test_a_file_that_nobody_has_filled_in_gives_nothing(project):
@@ -271,14 +333,18 @@ def test_what_is_too_large_or_no_markdown_is_refused(project):
 
 def test_a_checkouts_top_folder_gives_only_the_usual_places(project):
     project({"shop/.git/HEAD": "", "shop/CHANGES.md": "- Added a logo", "shop/tasks/lessons.md": "- Lock one row."})
+    project({"shop/CLAUDE.md": "- Use tabs.", "shop/ui/AGENTS.md": "- Use the grid."})
     assert texts("shop/") == ["Lock one row."]
+    assert "load themselves: shop/CLAUDE.md, shop/ui/AGENTS.md" in read("shop/")[1]
+    assert texts("shop/ui/") == ["Use the grid."]
 
 
 def test_sightings_name_only_what_would_give_something(project, tmp_path):
     files = {
         "CLAUDE.md": "- Never restart a till at noon.",
-        "AGENTS.md": (ROOT / "adapters/agents-block.md").read_text(),
-        "ui/CLAUDE.md": "# Screens\nThe screens of the till.",
+        "ui/AGENTS.md": "- Use the grid.",
+        ".github/copilot-instructions.md": "- Use tabs.",
+        ".jules/bolt.md": "## 2026-03-09 - Slow totals\n**Learning:** Sums repeat.\n**Action:** Cache them.",
         "tasks/lessons.md": "# Lessons\n(none yet)",
         "ralph/progress.txt": "## Story 1\n- Added a logo",
         "ui/.cursor/rules/style/css.mdc": "- Use the grid.",
@@ -290,5 +356,5 @@ def test_sightings_name_only_what_would_give_something(project, tmp_path):
     paths = [*files, "gone/LESSONS.md", *(f"docs/part{number // 50}/page{number}.md" for number in range(100_000))]
     start = time.process_time()
     found = reader.sightings(str(tmp_path), paths)
-    assert found == {"CLAUDE.md": "leccion", "ui/.cursor/rules": "leccion", "docs/adr": ""}
+    assert found == {".jules": "leccion", "ui/.cursor/rules": "leccion", "docs/adr": ""}
     assert time.process_time() - start < 5
