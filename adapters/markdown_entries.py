@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from telar import clip
-
 from .markdown_entry import (
     Entry,
     entry_of_item,
@@ -23,7 +21,7 @@ from .markdown_entry import (
     title_of,
 )
 from .markdown_tree import DATED_LINE, Part
-from .markdown_words import bare
+from .markdown_words import MAX_LEAD, introduced
 
 Layout = Literal[
     "lessons",  # such as LESSONS.md, which may open with an introduction and a template
@@ -47,7 +45,6 @@ BLANK_DATE = r"(?i)\W*(?:[a-z]{3}-)?(?:yyyy|aaaa)"  # YYYY-MM-DD, or [LRN-YYYYMM
 FULL_STOPS = (".", "。")
 MOST_DETAILS = 6  # a longer list is not the detail of one lesson
 MOST_STEPS = 12
-MAX_LEAD = 200  # characters that a heading or a paragraph may add to each entry under it
 LONE_HEADING_WORDS = 3  # a heading this long is an entry even with nothing under it
 
 
@@ -59,18 +56,8 @@ class Above(NamedTuple):
 
     def under(self, part: Part) -> "Above":
         title, date = title_of(part.text)
-        lead = bare(title)
-        if len(lead) > MAX_LEAD:
-            lead = clip(lead.rpartition(". ")[2], MAX_LEAD)
-        leads = (*self.leads, lead) if lead and not is_collection(part) else self.leads
+        leads = self.leads if is_collection(part) else (*self.leads, title)
         return Above(leads, date or self.date)
-
-    def before(self, text: str) -> str:
-        """`Never: Push to master.` An entry that opens with its last lead does not repeat it."""
-        leads = self.leads
-        if leads and text.lower().startswith(f"{leads[-1].lower()} "):
-            leads = leads[:-1]
-        return ": ".join([*leads, text])
 
 
 NOTHING_ABOVE = Above()
@@ -205,7 +192,7 @@ class EntryFinder:
             self.left_out.append(("withdrawn", entry.line))
         else:
             self.left_out += [("metadata", line) for line in entry.unused_lines]
-            text = above.before(entry.text)
+            text = introduced(above.leads, entry.text)
             self.entries.append(replace(entry, text=text, date=entry.date or above.date))
 
     def _section(self, section: Part, above: Above, is_top: bool = False) -> None:

@@ -2,13 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from telar import fold, squeeze
+from telar import clip, fold, squeeze
 
 from . import table
 
 UNSPACED = "\u2600"  # from here on are signs, and scripts that put no space between words
+MAX_LEAD = 200  # characters that a heading or a paragraph may add to each item under it
 
 # Every item of a list asks the same about its headings.
 remembered = functools.lru_cache(maxsize=256)
@@ -49,7 +50,6 @@ def comparable(text: str) -> str:
     return fold(text[:4000]).replace("’", "'").replace("*", "").replace("_", " ")
 
 
-@remembered
 def says(text: str, name: str, group: str) -> bool:
     return bool(_pattern(group, name).search(comparable(text)))
 
@@ -70,3 +70,19 @@ def introduces(paragraph: str) -> bool:
 def bare(lead: str) -> str:
     """A heading or a lead-in without its emphasis and its last sign."""
     return squeeze(lead[:4000].replace("**", "")).rstrip(":：.… ")
+
+
+def _shortened(lead: str) -> str:
+    """A long paragraph leads into a list with its last sentence."""
+    return lead if len(lead) <= MAX_LEAD else clip(lead.rpartition(". ")[2], MAX_LEAD)
+
+
+def introduced(leads: Sequence[str], text: str) -> str:
+    """A text after what stands over it: `Never: Push to master.`
+
+    A text that opens with its last lead, as `Never push` does, does not repeat it.
+    """
+    kept = [_shortened(lead) for lead in map(bare, leads) if lead]
+    if kept and text.lower().startswith(f"{kept[-1].lower()} "):
+        kept.pop()
+    return ": ".join([*kept, text])

@@ -80,13 +80,13 @@ def test_another_feature_with_the_same_ids_is_another_list(boss):
 
 
 def test_each_item_is_a_rule_and_keeps_what_turns_its_meaning(boss):
-    text = "# Guide\n\nWe make tills.\n\n- Run `make test`\n  before a push\n"
+    text = "We make tills.\n\n## Work\n\n- Run `make test`\n  before a push\n"
     text += "- Style:\n  - Use tabs\n\n## Never\n\n* Force-push\n"
-    assert boss("importar - --tipo regla", stdin=text)["notas"] == ["Line 3 was left out: We make tills."]
+    assert boss("importar - --tipo regla", stdin=text)["notas"] == ["Line 1 was left out: We make tills."]
     rules = [(each["titulo"], each.get("resumen"), each["general"]) for each in boss("reglas")["reglas"]]
     assert rules == [
-        ("Run `make test` before a push", None, True),
-        ("Use tabs", 'Under "Style:"', True),
+        ("Work: Run `make test` before a push", None, True),
+        ("Work: Style: Use tabs", None, True),
         ("Never: Force-push", None, True),
     ]
     assert boss("importar - --tipo regla", stdin=text)["importados"] == 0
@@ -147,7 +147,7 @@ def test_numbered_headings_are_steps(boss):
 
 def test_a_prohibition_holds_for_all_that_is_under_it(boss):
     boss("importar - --tipo regla", stdin="## Never\nReally.\n### Database\n- Drop tables\n## Always\n- Test")
-    assert [each["titulo"] for each in boss("reglas")["reglas"]] == ["Never: Database: Drop tables", "Test"]
+    assert [each["titulo"] for each in boss("reglas")["reglas"]] == ["Never: Database: Drop tables", "Always: Test"]
 
 
 def test_a_list_that_starts_again_is_another_procedure(boss):
@@ -169,10 +169,13 @@ def test_what_only_looks_like_an_id_or_a_dependency(boss):
     [
         ("## Never\n- Push to master.\n- Never skip review.", ["Never: Push to master.", "Never skip review."]),
         ("Do not:\n- Push to master.", ["Do not: Push to master."]),
-        ("**Do:**\n- Rebase\n**Don’t:**\n- Merge", ["Rebase", "Don’t: Merge"]),
+        ("**Do:**\n- Rebase\n**Don’t:**\n- Merge", ["Do: Rebase", "Don’t: Merge"]),
         ("- Never\n  - Drop a table", ["Never: Drop a table"]),
         ("You must never do any of the following.\n\n- Guess", ["You must never do any of the following: Guess"]),
         ("## Prohibido\n- Tocar producción", ["Prohibido: Tocar producción"]),
+        ("# Älä\n## Kassa\n- Käynnistä", ["Älä: Kassa: Käynnistä"]),
+        ("- Do not\n  - Guess", ["Do not: Guess"]),
+        ("## Web\n- Test it\n## Till\n- Test it", ["Web: Test it", "Till: Test it"]),
         ("## ❌\n- Sleep in a test", ["❌: Sleep in a test"]),
         ("## Never\n### Exceptions\n- A hotfix", ["Never: Exceptions: A hotfix"]),
         ("**Never**\n\nWe mean it.\n\n- Guess\n```\nx\n```\n- Hope", ["Never: Guess", "Never: Hope"]),
@@ -184,9 +187,10 @@ def test_a_rules_title_says_what_its_heading_or_lead_in_said(boss, text, titles)
     assert [rule["titulo"] for rule in boss("reglas")["reglas"]] == titles
 
 
-def test_telars_own_block_makes_no_rules(boss):
+def test_a_guides_title_and_telars_own_block_are_no_part_of_its_rules(boss, tmp_path):
     block = (ROOT / "adapters/agents-block.md").read_text()
-    report = boss("importar - --tipo regla", stdin=f"# Agents\n\n{block}\n- Use tabs\n")
+    (tmp_path / "AGENTS.md").write_text(f"# Agents\n\n{block}\n- Use tabs\n")
+    report = boss("importar --tipo regla", tmp_path / "AGENTS.md")
     assert [rule["titulo"] for rule in boss("reglas")["reglas"]] == ["Use tabs"] and report["notas"] == []
 
 
