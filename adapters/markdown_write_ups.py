@@ -43,10 +43,7 @@ def _sign(path: str, document: Document, jobs: Sequence[Item]) -> str:
     folders = listed("write_ups", "folders") + listed("places", "write_ups")
     if os.path.basename(os.path.dirname(os.path.abspath(path))).lower() in folders:
         return "its folder"
-    if len(_telling_headings(document)) > 1:
-        return "its headings"
-    pledges = [job for job in jobs if opens_with(job.title, "pledges", "write_ups")]
-    return "what its boxes say" if len(pledges) > 1 else ""
+    return "its headings" if len(_telling_headings(document)) > 1 else ""
 
 
 def refuse_write_up(path: str, document: Document, jobs: Sequence[Item]) -> None:

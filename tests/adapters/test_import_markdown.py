@@ -202,7 +202,6 @@ def test_a_guides_title_and_telars_own_block_are_no_part_of_its_rules(boss, tmp_
         ("hang.md", "---\nsymptoms: [a hang]\n---\n# Tasks hang\n- [ ] Add an alarm"),
         ("PULL_REQUEST_TEMPLATE.md", "- [ ] Add an alarm"),
         ("LESSONS.md", "- [ ] Add an alarm"),
-        ("form.md", "- [ ] Add an alarm\n- [ ] I have run the tests\n- [ ] My code is formatted"),
     ],
 )
 def test_a_write_up_with_a_checklist_makes_jobs_only_when_asked(boss, tmp_path, name, text):
