@@ -215,7 +215,7 @@ CREATE TABLE dato (
     -- A lesson has a row for each node that it is kept on, and for each time that it is said. These three are a lesson's.
     leccion BIGINT NULL,                      -- its one number: the id of its first row
     repo VARCHAR(32) NULL,                    -- where it was learned; empty for everyone's
-    esencia CHAR(32) NULL,                    -- digest of its words, without case or punctuation; derived
+    esencia CHAR(32) NULL,                    -- digest of its text, by which a repeat is known; derived
     KEY por_nodo (nodo, predicado),
     KEY novedades (nodo, alta),
     KEY por_rival (contradice),
@@ -389,8 +389,9 @@ CREATE TABLE lugar (
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
 -- A file that a job changed (fichero) or is likely to (previsto), or a commit that it made. With dato,
--- the file (sobre), glob (patron) or command (cuando) that a lesson is about; the file that it was imported from
--- (origen); or, in JSON, how the code was when it was last vouched for (ancla).
+-- the file (sobre), glob (patron) or command (cuando) that a lesson is about; a folder outside which it does not hold
+-- (ambito); the file that it was imported from (origen); a sign of what it said before it was blanked (tachada); or, in JSON,
+-- how the code was when it was last vouched for (ancla).
 CREATE TABLE rastro (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,
@@ -445,10 +446,10 @@ CREATE TABLE fallo (
     KEY por_estado (repo, maquina, estado, fecha)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
--- Two texts that a person may have to choose between: a lesson, and an older one or a rule. It is derived.
+-- Two texts that a person may have to choose between: a lesson, and an older one. It is derived.
 CREATE TABLE pareja (
     leccion BIGINT NOT NULL,
-    clase VARCHAR(16) NOT NULL,               -- opuesta, parecida, cita, retirada or regla
+    clase VARCHAR(16) NOT NULL,               -- cita or retirada
     otra BIGINT NOT NULL,
     alta BIGINT NOT NULL,                     -- the change that brought the later of the two
     PRIMARY KEY (leccion, clase, otra, alta),

@@ -111,7 +111,8 @@ __all__ = [
     # For an agent client
     "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text", "git",
     # For the shell reader, MCP and the board
-    "CommandLine", "ShellCall", "ShellCommand", "SHELLS", "AgentTools", "Tool", "ToolReply",
+    "CommandLine", "ShellCall", "ShellCommand", "SHELLS",
+    "all_invocations", "AgentTools", "Tool", "ToolReply",
     "BoardData", "Chart", "Drawn", "tree_lines",
 ]  # fmt: skip
 
@@ -138,7 +139,8 @@ State = Literal[
 ]
 Evidence = Literal["no_verificada", "sin_comprobar", "citada", "confirmada"]  # weakest first
 Certainty = Literal["resuelto", "desconocido", "no_vigente", "UNKNOWN_CONTRADICTED"]
-Situation = Literal["vigente", "en_duda", "reemplazada", "retirada", "archivada"]  # a lesson's
+# A lesson's.
+Situation = Literal["vigente", "en_duda", "futura", "reemplazada", "retirada", "archivada"]
 IN_FORCE = ("vigente", "en_duda")  # in any other situation, it is shown only when asked for
 NODE_TYPES: tuple[NodeType, ...] = typing.get_args(NodeType)
 LINE_TYPES: tuple[LineType, ...] = typing.get_args(LineType)
@@ -652,8 +654,16 @@ def listed(value: object) -> list[Any]:
 
 # --- Words ---
 
-STOP_WORDS = """a al an and are as at be by con de del e el en es for from in is it la las lo los no
-    not o of on or para por que se sin su that the this to un una with y"""
+# These join other words, and are never what a text is about.
+STOP_WORDS = """a about after again all also always an and another any are as at be because been
+    before being both but by can could did do does each every for from had has have here how i if in
+    into is it its just may might more most much must never no nor not of on once only onto or other
+    others our over same should since so some still such than that the their them then there these
+    they this those to too unless until very was we were what when where whether which while who why
+    will with without would yet you your
+    al antes como con cuando de del despues donde e el en era es esa ese eso esta este esto fue ha
+    han hay la las le lo los mas muy ni nunca o otra otras otro otros para pero por porque que se
+    ser si siempre sin sobre su sus tambien un una y ya"""
 STOPS = frozenset(STOP_WORDS.split())
 
 
@@ -873,7 +883,7 @@ def _literal(found: re.Match[str]) -> Credential | None:
         if is_argument or _is_any_of(EXPRESSIONS + PLACEHOLDERS, unbracketed):
             return None
     is_everyones = value == found.groupdict().get("user")  # guest:guest
-    if len(value) < 4 or is_everyones or _is_any_of(PLACEHOLDERS, value):
+    if len(value) < 3 or is_everyones or _is_any_of(PLACEHOLDERS, value):
         return None
     is_other_pass = re.search(r"_pass\b", found[0]) and value.isalpha() and value.islower()
     return Credential(start, start + len(value), is_sure=not is_other_pass)  # first_pass="lexer"
@@ -2123,11 +2133,12 @@ def _departures_since(
 ) -> list[Departure] | None:
     """Bring the departures `known` at another `head` up to this checkout's. Oldest first."""
     form = "--format=%x00%x00%m%H %ct%x00"
-    which = [f"{head}...HEAD"] if head else [f"HEAD~{DEPARTURE_COMMITS}..HEAD"]
-    if not head and git(checkout.folder, "rev-parse", f"HEAD~{DEPARTURE_COMMITS}") is None:
-        which = ["HEAD"]
+    oldest = f"{checkout.head}~{DEPARTURE_COMMITS}"
+    which = f"{head}...{checkout.head}" if head else f"{oldest}..{checkout.head}"
+    if not head and git(checkout.folder, "rev-parse", oldest) is None:
+        which = str(checkout.head)
     flags = (form, "--left-right", "--reverse", "--topo-order", *DEPARTURE_FLAGS)
-    log = git(checkout.folder, "log", *flags, *which, "--", seconds=seconds)
+    log = git(checkout.folder, "log", *flags, which, "--", seconds=seconds)
     if log is None:
         return None
     left = set()
@@ -2165,6 +2176,16 @@ def committed_departures(checkout: Checkout, seconds: float) -> list[Departure]:
     return found or []
 
 
+def with_folders(paths: Iterable[str]) -> set[str]:
+    """These paths, and each folder above them."""
+    found: set[str] = set()
+    for path in paths:
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return found
+
+
 class Departures:
     """What became of the files that a checkout once had."""
 
@@ -2185,6 +2206,28 @@ class Departures:
         pending = _departures_in(listing, None, int(time.time()))
         return {departure.path: departure for departure in (*self.committed, *pending)}
 
+    @functools.cached_property
+    def _outside_sparse(self) -> set[str]:
+        """The files that a sparse checkout has, and leaves off the disk; and their folders."""
+        listing = git(self.checkout.folder, "ls-files", "-z", "-t") or ""
+        return with_folders(entry[2:] for entry in listing.split("\0") if entry.startswith("S "))
+
+    def has(self, path: str) -> bool:
+        return self.checkout.has(path) or path.rstrip("/") in self._outside_sparse
+
+    @functools.cached_property
+    def files(self) -> set[str]:
+        """All those that are there."""
+        return set(filter(self.has, listed_files(self.checkout)))
+
+    def is_on_disk(self, path: str) -> bool:
+        return self.checkout.has(path)
+
+    def asked_now(self) -> "Departures":
+        """Ask git now all that `present_name` needs, since it may not run in a transaction."""
+        _ = self.latest, self._outside_sparse
+        return self
+
     def present_name(self, path: str) -> str | None:
         """What a file or folder is called now, or None if it was deleted."""
         last = self.fate(path)
@@ -2202,7 +2245,7 @@ class Departures:
         """For a file or folder that is missing: its deletion, or its last renaming."""
         last = None
         for _ in range(50):
-            if self.checkout.has(path):
+            if self.has(path):
                 break
             last = self.latest.get(path) or self._of_folder(path.rstrip("/") + "/")
             if not last or not last.new_path:
@@ -2217,6 +2260,51 @@ class Departures:
             new_folder = last.new_path.removesuffix(last.path.removeprefix(folder))
             return last._replace(path=folder, new_path=new_folder)
         return last
+
+
+class BranchDepartures(Departures):
+    """The same for a branch as it is committed, whichever is checked out."""
+
+    @functools.cached_property
+    def latest(self) -> dict[str, Departure]:
+        found = _departures_since(self.checkout, "", [], seconds=60) or []
+        return {departure.path: departure for departure in found}
+
+    @functools.cached_property
+    def files(self) -> set[str]:
+        ask = ("ls-tree", "-r", "-z", "--name-only", str(self.checkout.head))
+        return set(present((git(self.checkout.folder, *ask) or "").split("\0")))
+
+    @functools.cached_property
+    def _paths(self) -> set[str]:
+        return with_folders(self.files)
+
+    def has(self, path: str) -> bool:
+        return path.rstrip("/") in self._paths
+
+    def is_on_disk(self, path: str) -> bool:
+        return False
+
+
+def at_main_branch(checkout: Checkout) -> Checkout | None:
+    """A checkout as if it were on its main branch; or None, if git cannot tell which that is.
+
+    That is origin's default branch, or else main or master, or else the only one. Of the local
+    branch and origin's copy, the one that is ahead counts.
+    """
+    listing = git(checkout.folder, "for-each-ref", "--format=%(refname) %(objectname)") or ""
+    tips = dict(line.split() for line in listing.splitlines())
+    local = [ref.removeprefix("refs/heads/") for ref in tips if ref.startswith("refs/heads/")]
+    default = git(checkout.folder, "symbolic-ref", "-q", "refs/remotes/origin/HEAD") or ""
+    names = [default.strip().removeprefix("refs/remotes/origin/"), "main", "master"]
+    for name in names + (local if len(local) == 1 else []):
+        own = tips.get(f"refs/heads/{name}")
+        remote = tips.get(f"refs/remotes/origin/{name}")
+        if own and remote and git(checkout.folder, "rev-list", "-1", f"{remote}..{own}") == "":
+            own = None
+        if own or remote:
+            return checkout._replace(branch=name, head=own or remote)
+    return None
 
 
 class Surroundings:
@@ -2462,6 +2550,7 @@ class Caller(NamedTuple):
     named: bool = False  # it gave --sesion, which the commands in a remedy must repeat
     parent: str | None = None  # a sub-agent works under this sesion's job while it has none
     tags: Sequence[str] = ()  # those of the jobs that it takes, unless it says otherwise
+    may_be_helper: bool = False  # its client's sub-agents call in just the same way
 
 
 def agent_caller(agent: str, helper: str | None) -> Caller:
@@ -3083,7 +3172,7 @@ def explain(error: BaseException, address: Address) -> TelarError:
     """A MySQL error as one of telar's, with its remedy from assets/mysql-errors.toml."""
     number = error_number(error)
     said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
-    if "cte_max_recursion_depth" in str(error.args[-1]):
+    if re.search(r"cte_max_recursion_depth|\bVT\d{5}\b", str(error.args[-1])):  # Vitess's codes
         message = f"The {address} is not supported: it cannot follow long chains of links ({said})."
         remedy = "Use MySQL 8.0 or later, or MariaDB 10.11. Vitess and PlanetScale will not do."
         return Unavailable(message, remedy)
@@ -4278,8 +4367,7 @@ class Tx:
         self.postings = Postings()
         self.touched: set[int] = set()  # the nodes on which it stored something to be recalled
         self.stored: set[str] = set()  # the tables that it added rows to
-        self.new_lessons: list[int] = []  # these two are yet to be compared with what is known
-        self.new_rules: list[int] = []
+        self.new_lessons: list[int] = []  # those that are yet to be paired with older ones
         self.memo: dict[object, object] = {}  # see `once`
         self._highest_ids: Row = {}
         # What waits to be sent:
@@ -6467,8 +6555,6 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: 
     """A node's row and first version. A job starts as a free one; `settle` corrects that."""
     number = tx.next_id("nodo")
     row: Row = {"estado": "vigente", "creado": tx.now, "autor": tx.session, "repo": ""}
-    if kind == "regla":
-        tx.new_rules.append(number)
     if kind == "trabajo":
         row |= {
             "estado": "pendiente",
@@ -6504,8 +6590,6 @@ def _head(name: str, title: str, body: Body) -> Row:
 
 
 def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
-    if node.tipo == "regla":
-        tx.new_rules.append(node.id)
     tx.close("version", "nodo = %s", node.id)
     tx.open(
         "version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body
@@ -7398,9 +7482,10 @@ def held_lease(tx: Tx) -> Lease:
     return lease
 
 
-# How something was told: in a briefing, by stopping a call, or beside one. The rest are marks, for
-# "the agent lost its context here", "it acted", "it did what this lesson asks" and "it wrote it".
-Telling = Literal["briefing", "parada", "nota", "olvido", "acto", "hecha", "escrita"]
+# How something was told: in a briefing, by stopping a call, with an edit, or beside another call.
+# The rest are marks, for "the agent lost its context here", "its client will report such a loss",
+# "it acted" and "it wrote this lesson".
+Telling = Literal["briefing", "parada", "edicion", "nota", "olvido", "seguida", "acto", "escrita"]
 
 
 def listener(session: str, agent: str | None) -> str:
@@ -7417,6 +7502,17 @@ def _note_told(tx: Tx, lease: int, how: Telling, things: Mapping[str, int | None
 
 def forget_lessons(tx: Tx) -> None:
     _note_told(tx, 0, "olvido", {tx.session: None})
+
+
+def note_followed(tx: Tx) -> None:
+    """Record that a conversation's hooks report its compactions, and tell its sub-agents apart."""
+    _note_told(tx, 0, "seguida", {f"{tx.session} is followed": None})
+
+
+def is_followed(tx: Tx) -> bool:
+    """Whether the caller surely still has in its context all that it is recorded as told."""
+    ask = "SELECT 1 FROM mostrado WHERE oyente = %s AND clase = 'seguida' LIMIT 1"
+    return bool(tx.agent and tx.value(ask, listener(tx.session, tx.agent)))
 
 
 class Told:
@@ -7477,10 +7573,13 @@ class Told:
             names.add(listener(self.lease.sesion, self.lease.agente))
         ask = """SELECT dato FROM mostrado
             WHERE oyente IN %(names)s AND clase IN %(ways)s AND dato IS NOT NULL
-            AND (clase <> 'hecha' OR reserva = %(lease)s)
             AND fecha >= (SELECT COALESCE(MAX(fecha), '1000-01-01') FROM mostrado
                 WHERE oyente = %(own)s AND clase = 'olvido')"""
-        return set(tx.column(ask, names=names, ways=ways, own=own, lease=self.lease.id))
+        return set(tx.column(ask, names=names, ways=ways, own=own))
+
+    def known_lessons(self) -> set[int]:
+        """The lessons that it has read whole, or has written."""
+        return self.lessons("briefing", "parada", "edicion", "nota", "escrita")
 
 
 def check_rules_loaded(tx: Tx, lease: Lease) -> None:
@@ -7675,7 +7774,8 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 
 # A job's; and then a lesson's. schema.sql explains them.
 TraceType = Literal[
-    "fichero", "previsto", "commit", "sobre", "patron", "cuando", "origen", "ancla", "tachada"
+    "fichero", "previsto", "commit",
+    "sobre", "patron", "cuando", "ambito", "origen", "ancla", "tachada",
 ]  # fmt: skip
 
 
@@ -8766,9 +8866,9 @@ def fact_period(
 
 
 def essence(text: str) -> str:
-    """What makes two lessons the same: their words, whatever their case or punctuation."""
-    spelled = text.replace("<", " under ").replace(">", " over ").replace("++", " plus ")
-    return digest(" ".join(words_of(re.sub("['’]", "", spelled))) or text)
+    """What makes two lessons one: all but spacing, a final stop and the first letter's case."""
+    said = re.sub(r"(?<=[^\s./])[.。]$", "", squeeze(text))  # not the dot of `git add .`
+    return digest(said[:1].lower() + said[1:])
 
 
 # Of the essence of a lesson that was blanked: enough to know it again, and too few to work out a
@@ -8776,11 +8876,13 @@ def essence(text: str) -> str:
 BARRED_DIGITS = 10
 
 
-# SQL: row r of a lesson holds now. The lesson stands if any of its rows does.
-HOLDS = """r.baja IS NULL AND COALESCE(r.desde <= NOW(6), 1) AND COALESCE(r.hasta > NOW(6), 1)
+# SQL: row r of a lesson has not been withdrawn or replaced, and has not run out.
+LASTS = """r.baja IS NULL AND COALESCE(r.hasta > NOW(6), 1)
     AND NOT EXISTS (SELECT 1 FROM juicio j IGNORE INDEX (por_clase)
         WHERE j.dato = r.id AND j.clase IN ('reemplazado', 'descartado')
         AND j.hasta IS NULL AND COALESCE(j.desde <= NOW(6), 1))"""
+# And its time has come. The lesson stands if any of its rows holds.
+HOLDS = f"{LASTS} AND COALESCE(r.desde <= NOW(6), 1)"
 
 
 class Wording(NamedTuple):
@@ -10229,10 +10331,13 @@ TASK_WORDS = """add fix update remove use make change create improve new set up 
     anadir agregar arreglar corregir actualizar quitar eliminar usar hacer cambiar crear mejorar
     nuevo revisar"""
 ANY = "*"  # a term that every job and lesson has, and so counts them
-TEAM = "*team:"  # and a repository's key, if any: a term of the lessons that are for all its jobs
+# With a repository's key, if any, these are terms of the lessons that are for all its jobs.
+WRITTEN = "*written:"
+IMPORTED = "*imported:"
 # These imports make a resource only to carry lessons, as for Beads' memories. In SQL, n is one.
 LESSON_IMPORTS = ("beads", "lecciones")
 IS_MEMORY = f"(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor IN {LESSON_IMPORTS})"
+WORKS_WITH = "('recurso', 'procedimiento')"
 MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
 AGE_WEIGHT = -0.18  # the power of the number of jobs since
@@ -10250,13 +10355,8 @@ def task_roots() -> frozenset[str]:
 
 
 @functools.cache
-def word_list(name: str) -> frozenset[str]:
-    return frozenset(listed_words(name))
-
-
-@functools.cache
 def common_roots() -> frozenset[str]:
-    return frozenset(map(root_of, word_list("common")))
+    return frozenset(map(root_of, listed_words("common")))
 
 
 def roots_of(text: str) -> dict[str, str]:
@@ -10350,11 +10450,12 @@ def remember_jobs(
 def remember_lessons(tx: Tx, where: str, *values: object) -> None:
     """Index, each under its number, the lessons that have a row `r` of which `where` holds.
 
-    One is for every job of its repository unless it is kept on something that jobs work with.
+    One of no repository is for every job, unless it is kept on something that jobs work with.
     """
     ask = f"""SELECT r.leccion, r.valor, r.repo, CONCAT(t.repo, ':', t.valor) AS fichero,
-            n.tipo = 'trabajo' OR {IS_MEMORY}
-            OR (n.tipo = 'persona' AND c.orden IN ('leccion', 'fallo guardar')) AS general
+            r.repo <> '' OR n.tipo = 'trabajo' OR {IS_MEMORY}
+            OR (n.tipo = 'persona' AND c.orden IN ('leccion', 'fallo guardar')) AS general,
+            c.orden = 'importar' AS is_imported
         FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
         LEFT JOIN rastro t IGNORE INDEX (por_valor)
             ON t.dato = r.leccion AND t.clase = 'sobre' AND t.alta >= r.alta
@@ -10363,7 +10464,9 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
         terms = [ANY, *terms_of("leccion", rows[0]["valor"])]
         terms += map(path_term, paths_in(rows[0]["valor"]))
         terms += [f"f:{row['fichero']}" for row in rows if row["fichero"]]
-        terms += [TEAM + row["repo"] for row in rows if row["general"]]
+        for row in rows:
+            if row["general"]:
+                terms.append((IMPORTED if row["is_imported"] else WRITTEN) + row["repo"])
         _post(tx, "leccion", lesson, terms)
 
 
@@ -10592,14 +10695,6 @@ def rank_jobs(tx: Tx, query: Query) -> Ranking:
     return Ranking(query, read_bearers(tx, "legado", query.weights), AGE_WEIGHT)
 
 
-def rank_lessons(tx: Tx, query: Query, repos: Iterable[str] = ()) -> tuple[Ranking, set[int]]:
-    """Rank the lessons. Also give the newest that are for every job of these repositories."""
-    teams = [TEAM + repo for repo in repos]
-    bearers = read_bearers(tx, "leccion", [*query.weights, *teams])
-    general = set[int]().union(*(bearers[team].newest for team in teams))
-    return Ranking(query, bearers, ageing=0), general
-
-
 # --- Recall: what a text names ---
 
 NAME_LIKE = r"[\w@](?:[\w.@:+/-]*\w)?"  # web1, ops@web1.example.com, or bd-a3f8.1
@@ -10699,8 +10794,8 @@ ARCHIVED_LESSON = "marca FORCE INDEX (por_ref) WHERE clase = 'leccion_archivada'
 NOT_ARCHIVED = f"NOT EXISTS (SELECT 1 FROM {ARCHIVED_LESSON} AND ref = r.leccion)"
 STANDS = f"{HOLDS} AND {NOT_ARCHIVED}"
 
-# How a lesson bears on an older one, or on a rule. All but `cita` and `retirada` are guesses.
-PairType = Literal["opuesta", "parecida", "cita", "retirada", "regla"]
+# How a lesson bears on an older one: it cites its number, or repeats it after it was withdrawn.
+PairType = Literal["cita", "retirada"]
 
 
 class Remark(TypedDict):
@@ -10709,7 +10804,7 @@ class Remark(TypedDict):
     clase: PairType | Literal["citada", "contradice", "objetada", "objeta", "en_duda"]
     texto: str  # in words
     otra: int | None  # the other lesson, if there is one
-    dice: str | None  # and what that, or the rule, says
+    dice: str | None  # and what that says
 
 
 class CodeNote(TypedDict):
@@ -10737,6 +10832,7 @@ class Triggers(TypedDict):
     cuando: list[str]
     ficheros: list[str]  # paths and globs
     inferidos: list[str]  # the few files that were changed with it
+    carpetas: list[str]  # if there are any, it holds only in these folders
 
 
 class Lesson(Value, Triggers):
@@ -10753,7 +10849,7 @@ class Lesson(Value, Triggers):
     confirmaciones: int  # by later jobs
     reparos: list[Remark]
     codigo: list[CodeNote]
-    sin_ficheros: bool  # all the files that it is about are gone
+    sin_ficheros: bool  # all its files are gone, and it is about no command but those
     ancla: Anchor | None
     reemplazada_por: int | None
 
@@ -10763,7 +10859,7 @@ class Pair(NamedTuple):
     clase: PairType
     otra: int
     fecha: datetime
-    dice: str  # the older lesson's text, or the rule's title
+    dice: str  # the older lesson's text
     dice_nueva: str
 
 
@@ -10786,17 +10882,13 @@ def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
 
     One is settled when either side goes, or when a person has vouched for both.
     """
-    both = f"{is_standing('p.otra')} AND NOT ({vouched_for('p.leccion', 'p.alta')}"
-    ask = f"""SELECT p.leccion, p.clase, p.otra, c.fecha, COALESCE(g.titulo, o.valor) AS dice,
-            (SELECT valor FROM dato WHERE id = p.leccion) AS dice_nueva
+    newer_is_vouched = vouched_for("p.leccion", "p.alta")
+    older_is_vouched = vouched_for("p.otra", "p.alta")
+    ask = f"""SELECT p.leccion, p.clase, p.otra, c.fecha, o.valor AS dice, n.valor AS dice_nueva
         FROM ({which}) p STRAIGHT_JOIN cambio c ON c.id = p.alta
-        LEFT JOIN dato o ON p.clase <> 'regla' AND o.id = p.otra
-        LEFT JOIN nodo n ON p.clase = 'regla' AND n.id = p.otra AND n.estado = 'vigente'
-        LEFT JOIN version g ON g.nodo = n.id AND g.numero = n.version AND g.alta <= p.alta
-        WHERE {is_standing("p.leccion")} AND CASE p.clase
-            WHEN 'regla' THEN g.id IS NOT NULL AND NOT {vouched_for("p.leccion", "p.alta")}
-            WHEN 'retirada' THEN NOT {vouched_for("p.leccion", "p.alta")}
-            ELSE {both} AND {vouched_for("p.otra", "p.alta")}) END
+        STRAIGHT_JOIN dato o ON o.id = p.otra STRAIGHT_JOIN dato n ON n.id = p.leccion
+        WHERE {is_standing("p.leccion")} AND IF(p.clase = 'retirada', NOT {newer_is_vouched},
+            {is_standing("p.otra")} AND NOT ({newer_is_vouched} AND {older_is_vouched}))
         ORDER BY p.alta, p.leccion, p.otra"""
     return tx.select(Pair, ask, *values)
 
@@ -10817,19 +10909,16 @@ def how_it_ended(tx: Tx, number: int) -> str:
 
 def _pair_remarks(tx: Tx, numbers: Collection[int]) -> defaultdict[int, list[Remark]]:
     which = """SELECT * FROM pareja WHERE leccion IN %s
-        UNION SELECT * FROM pareja FORCE INDEX (por_otra) WHERE otra IN %s AND clase <> 'regla'"""
+        UNION SELECT * FROM pareja FORCE INDEX (por_otra) WHERE otra IN %s"""
     pairs = open_pairs(tx, which, numbers, numbers) if numbers else []
     remarks = defaultdict(list)
     for pair in pairs:
-        if pair.clase == "regla":
-            remarks[pair.leccion].append(new_remark("regla", saying=pair.dice))
-        elif pair.clase == "retirada":
+        if pair.clase == "retirada":
             fate = how_it_ended(tx, pair.otra)
             remarks[pair.leccion].append(new_remark("retirada", earlier=pair.otra, fate=fate))
         else:
-            back = "citada" if pair.clase == "cita" else pair.clase
-            remarks[pair.leccion].append(new_remark(pair.clase, pair.otra, pair.dice))
-            remarks[pair.otra].append(new_remark(back, pair.leccion, pair.dice_nueva))
+            remarks[pair.leccion].append(new_remark("cita", pair.otra, pair.dice))
+            remarks[pair.otra].append(new_remark("citada", pair.leccion, pair.dice_nueva))
     return remarks
 
 
@@ -10853,13 +10942,15 @@ class LessonRecords:
         self.has_pair = False  # even one that has been settled
         self.is_objection = False  # likewise
         self.holding = [row for row in rows if row.holds_at(now)]
+        # Those, and the rows whose time has yet to come.
+        self.lasting = [row for row in rows if any(end > now for _, end in row.spans())]
         self.rulings = distinct(itertools.chain.from_iterable(row.juicios for row in rows))
         # Each time that it was said again, or confirmed.
         self.vouchers: list[Ruling] = [
             Ruling(
                 "confirmado", row.registrado, sesion=row.sesion, como=row.como, trabajo=row.trabajo
             )
-            for row in self.holding
+            for row in self.lasting
         ]
         self.vouchers += [ruling for ruling in self.rulings if ruling.clase == "confirmado"]
 
@@ -10890,14 +10981,16 @@ class LessonRecords:
 
     def successor(self) -> int | None:
         cuts = [ruling for ruling in self.rulings if ruling.cuts]
-        return None if self.holding or not cuts else cuts[-1].por
+        return None if self.lasting or not cuts else cuts[-1].por
 
     def situation(self, remarks: Sequence[Remark]) -> Situation:
-        if not self.holding:
+        if not self.lasting:
             return "reemplazada" if self.successor() else "retirada"
+        if not self.holding:
+            return "futura"
         if self.is_archived:
             return "archivada"
-        return "en_duda" if any(remark["clase"] != "parecida" for remark in remarks) else "vigente"
+        return "en_duda" if remarks else "vigente"
 
 
 def _lesson_records(
@@ -10947,7 +11040,7 @@ def _as_lesson(
 ) -> Lesson:
     """Put a lesson's records together. It has the words, author and date of its first row."""
     first = records.rows[0]
-    rows = records.holding or records.rows
+    rows = records.holding or records.lasting or records.rows
     is_disputed = any(remark["clase"] == "contradice" for remark in remarks)
     value = _value([Held(row, *ALWAYS) for row in rows], is_disputed, NEVER)
     repo = min(row.repo or "" for row in rows)  # empty, and so everyone's, if any row is
@@ -10977,6 +11070,7 @@ def _as_lesson(
         "cuando": records.values("cuando"),
         "ficheros": records.values("sobre", "patron"),
         "inferidos": records.values("sobre", inferred=True),
+        "carpetas": records.values("ambito"),
         "de_persona": first_of(present(voucher.como for voucher in records.vouchers)),
         "confirmaciones": records.confirmations(),
         "reparos": remarks if records.holding else [],
@@ -11024,12 +11118,16 @@ def required_lesson(tx: Tx, number: int) -> Lesson:
     return lesson
 
 
+def is_over(lesson: Lesson) -> bool:
+    return lesson["situacion"] in ("reemplazada", "retirada")
+
+
 def companions_of(lessons: Iterable[Lesson]) -> dict[int, Remark]:
     """The other lessons that must be shown with these."""
     found: dict[int, Remark] = {}
     for lesson in lessons:
         for remark in lesson["reparos"][-MOST_REMARKS:]:
-            if remark["otra"] and remark["clase"] != "parecida":
+            if remark["otra"]:
                 found.setdefault(remark["otra"], remark)
     return found
 
@@ -11080,7 +11178,7 @@ def verdict_text(verdict: Verdict) -> str:
 
 
 MOST_REMARKS = 3  # that are shown under a lesson
-LESSON_SIZE = 700  # characters of one that are shown, anywhere but in `ver`
+LESSON_SIZE = 2000  # characters of one that are shown, anywhere but in `ver`
 HOW_TO_ANSWER = Aside(
     '  Is one wrong or outdated? `telar leccion "what is true" --reemplaza N`,'
     ' or `telar retractar N --motivo "…"`.'
@@ -11124,8 +11222,7 @@ def remark_lines(remarks: Sequence[Remark], beside: Collection[int] = ()) -> Ite
 
     The other lesson is quoted, unless it is among those that are shown `beside` this one.
     """
-    warnings = [remark for remark in remarks if remark["clase"] != "parecida"]
-    for remark in warnings[-MOST_REMARKS:]:
+    for remark in remarks[-MOST_REMARKS:]:
         is_quoted = remark["dice"] and remark["otra"] not in beside
         yield Alert(f"    ! {remark['texto']}" + (f': "{remark["dice"]}"' if is_quoted else "."))
 
@@ -11166,21 +11263,19 @@ def lessons_text(lessons: Sequence[Lesson], size: int = LESSON_SIZE) -> Iterator
 
 
 # --- Lessons: the commands that one quotes ---
+# A lesson is about the commands that it quotes. Whether it asks for one or warns against it is for
+# its reader to see.
 
 # These need the next word to mean something, as in `npm run build`.
 GROUPING = {
     "run", "compose", "exec", "get", "pr", "issue", "stash", "remote", "pip", "tool", "mod", "s3",
     "manage.py", "system", "image", "volume", "container", "network",
 }  # fmt: skip
-# These mean only what their operand does, so their name alone quotes nothing.
+# What these do depends on their operand, so `rm -r /srv` says nothing of any other `rm -r`.
 FILE_TOOLS = {
     "rm", "cp", "mv", "mkdir", "touch", "chmod", "chown", "ln", "tar", "curl", "wget", "sed", "tee",
-    "kill",
+    "kill", "set", "export",
 }  # fmt: skip
-# In a lesson these are plain English: always, or when they open a sentence.
-SHELL_WORDS = {"set", "unset", "export", "source", "exit", "wait", "timeout"}
-ENGLISH_VERBS = {"make", "go", "date", "test", "find", "sleep"}
-GO_COMMANDS = {"build", "fmt", "generate", "get", "install", "mod", "run", "test", "vet"}
 
 Argv = Sequence[str]
 
@@ -11244,226 +11339,66 @@ def operands_of(argv: Argv) -> list[str]:
     ]
 
 
-class Quotation:
+class Quotation(NamedTuple):
     """One way in which a lesson may quote a command."""
 
-    def __init__(self, words: str, pattern: str, argv: Argv) -> None:
-        self.words = words  # those that it must have, by which the index finds it
-        self.pattern = pattern
-        self.argv = argv  # the command itself
+    words: str  # those that it must have, by which the index finds it
+    pattern: str
 
 
+START_OF_WORD = r"(?<![\w.-])"
 END_OF_WORD = r"(?![\w/-]|\.\w)"
+AN_OPTION = r"--?[A-Za-z]"  # its start
+SOME_OPTIONS = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"  # the -C shop of git -C shop push
+TO_AN_OPTION = r"`?(?: (?:with|without|con|sin))? +`?"  # ruff --fix, or `ruff` with `--fix`
 
 
-def _program_pattern(program: str) -> str:
-    """Its name as a word of its own. It may open a sentence, unless it is then an English verb."""
-    initial = re.escape(program[:1])
-    if program not in ENGLISH_VERBS:
-        initial = f"(?i:{initial})"
-    return rf"(?<![\w.-]){initial}{re.escape(program[1:])}"
-
-
-def _with_subcommand(argv: Argv, operands: Sequence[str]) -> Quotation:
+def _with_subcommand(program: str, operands: Sequence[str]) -> Quotation:
     """`git push`, also as `git -C shop push`; or `npm run build`."""
-    some_options = r"(?: +-\S+(?: +[^\s-]\S*)?){0,3}"
     subcommand = operands[:2] if operands[0] in GROUPING else operands[:1]
-    pattern = _program_pattern(program_of(argv))
+    pattern = START_OF_WORD + re.escape(program)
     for word in subcommand:
-        pattern += rf"{some_options} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}"
-    return Quotation(" ".join([program_of(argv), *subcommand])[:200], pattern + END_OF_WORD, argv)
+        pattern += rf"{SOME_OPTIONS} +(?:\./)?{re.escape(word.removeprefix('./')[:200])}"
+    return Quotation(" ".join([program, *subcommand])[:200], pattern + END_OF_WORD)
 
 
-def _with_option(argv: Argv, option: str) -> Quotation:
-    """`ruff --fix`, or "ruff with --fix"."""
-    name = _program_pattern(program_of(argv))
-    pattern = rf"{name}(?=`?(?: with| con)? +`?{re.escape(option)}(?![\w-]))"
-    return Quotation(f"{program_of(argv)} {option}", pattern, argv)
+def _with_own_option(program: str, option: str) -> Quotation:
+    """For one of FILE_TOOLS: `curl -k`, unless a path follows."""
+    pattern = rf"{START_OF_WORD}{re.escape(program)}{TO_AN_OPTION}{re.escape(option)}"
+    return Quotation(f"{program} {option}", rf"{pattern}(?![\w-]| +\S*/)")
 
 
-def _by_path(argv: Argv) -> str | None:
-    """The pattern for a program that is run with its folder, as ops/release or ./release."""
-    if "/" not in argv[0]:
-        return None
-    program = re.escape(program_of(argv)) + END_OF_WORD
-    folder = os.path.basename(os.path.dirname(argv[0]))
-    if folder == ".":  # it may have been run from inside its folder
-        return rf"(?<=[\w.])/{program}"
-    return rf"(?<![\w.-])(?:\.|{re.escape(folder or '.')})/{program}"
-
-
-# After one of these, a well-known program's name is that program being run.
-LEADS_TO_A_PROGRAM = (
-    "[.:;,] ", "[Rr]un ", "[Uu]se ", "running ", "before ", "after ", "instead of ", "rather than ",
-)  # fmt: skip
-
-
-def _known_program(program: str) -> str:
-    leads = "|".join(f"(?<={lead})" for lead in LEADS_TO_A_PROGRAM)
-    return f"(?:^|{leads}){_program_pattern(program)}{END_OF_WORD}"
-
-
-def _by_name_alone(argv: Argv, has_subcommand: bool) -> Quotation:
-    """How a lesson may quote a program with no subcommand, without that being plain English."""
-    program = program_of(argv)
-    exactly = rf"(?<![\w./-]){re.escape(program)}{END_OF_WORD}"
-    forms = [rf"(?<=-m ){exactly}"]  # python -m build
-    if with_folder := _by_path(argv):
-        prose = "|".join(sorted(word_list("prose")))
-        no_other_subcommand = rf"(?! (?!(?:{prose})\b|\w+(?:s|ed)\b)[a-z])"
-        forms.append(with_folder + (no_other_subcommand if has_subcommand else ""))
-    if re.search(r"\w\.\w", program) and program not in GROUPING:  # deploy.sh
-        forms.append(_program_pattern(program) + r"(?![\w-]|\.\w)")
-    elif not has_subcommand and program not in FILE_TOOLS | SHELL_WORDS:
-        forms.append(rf"(?<=`){exactly}(?=`)")  # `pytest`
-        forms.append(rf"{exactly}(?= +--?[a-z]| +[A-Z]{{2,}}\b)")  # pytest -x, or pytest FILE
-        if program in word_list("programs"):
-            forms.append(_known_program(program))
-        elif "/" not in argv[0] and program not in ENGLISH_VERBS:
-            forms += [f"^{exactly}", rf"(?<=\b[Rr]un ){exactly}"]
-    return Quotation(program if len(forms) > 1 else f"-m {program}", "|".join(forms), argv)
+def _by_name(typed: str) -> Quotation:
+    """A program, whatever follows it: as a script, in a code span, or with any option."""
+    program = os.path.basename(typed)
+    name = re.escape(program)
+    folder = os.path.basename(os.path.dirname(typed))
+    forms = [rf"-m {name}{END_OF_WORD}"]  # python -m build
+    if folder == ".":  # ./release, which may be ops/release run from inside ops/
+        forms.append(rf"[\w.]/{name}{END_OF_WORD}")
+    elif folder:
+        forms.append(rf"{START_OF_WORD}(?:\.|{re.escape(folder)})/{name}{END_OF_WORD}")
+    if re.search(r"\w\.[a-z]", program) and program not in GROUPING:  # deploy.sh
+        forms.append(rf"{START_OF_WORD}{name}{END_OF_WORD}")
+    if program not in FILE_TOOLS:
+        forms.append(f"`{name}`")
+        forms.append(rf"{START_OF_WORD}{name}{TO_AN_OPTION}{AN_OPTION}")
+    return Quotation(program, "|".join(forms))
 
 
 def quotations(argv: Argv) -> list[Quotation]:
     """All the ways in which a lesson may quote a command, the most exact first."""
+    program = program_of(argv)
     operands = operands_of(argv)
     found = []
     if operands:
-        found.append(_with_subcommand(argv, operands))
+        found.append(_with_subcommand(program, operands))
     if len(operands) > 1 and argv[1].startswith("-"):  # the first may be that option's value
-        found.append(_with_subcommand(argv, operands[1:]))
-    for word in argv[1:20]:
-        if re.match(r"--?[A-Za-z]", word) and program_of(argv) not in FILE_TOOLS:
-            found.append(_with_option(argv, word.partition("=")[0]))
-    is_first = argv[1:2] == operands[:1]
-    has_subcommand = bool(operands and is_first and re.fullmatch(r"[a-z][\w:-]*", operands[0]))
-    return [*found, _by_name_alone(argv, has_subcommand)]
-
-
-class Setting:
-    """An option or a variable in a lesson, with the word after it."""
-
-    def __init__(self, name: str, value: str) -> None:
-        self.name = name
-        self.value = value
-
-    def is_in(self, words: Argv, loosely: bool = False) -> bool:
-        """Whether a command has it, with no other value. `loosely`, -f is --force."""
-        parts = list(itertools.chain.from_iterable(word.split("=", 1) for word in words))
-        for word, following in itertools.pairwise([*parts, "-"]):
-            if word == self.name:
-                return not self.value or following.startswith("-") or following == self.value
-        letters = "".join(word[1:] for word in words if re.fullmatch(r"-[A-Za-z]+", word))
-        if re.fullmatch(r"-[A-Za-z]+", self.name):  # -rf is also -fr
-            return set(self.name[1:]) <= set(letters)
-        return loosely and self.name.lstrip("-")[0] in letters
-
-
-SETTING = (
-    r"(?<![\w-])(?:(--?[A-Za-z][\w-]*)(?:[= ]([\w][\w:./-]*\w|\w))?|([A-Z][A-Z0-9_]+)=([\w:.-]*\w))"
-)
-END_OF_CLAUSE = r",? (?:so|but|pero) |[.!?;,:](?:\s|$)|\n"
-FORBIDDING = r"(?i)\b(?:never|not|don.t|avoid|instead of|rather than|nunca|no|evita)\b"
-EXCEPTING = r"(?i)\b(?:without|unless|until|sin|salvo)\b"
-ASKING = r"""(?ix)
-    ^\W* (?:just\ |please\ )? (?:run|pass|add|give|set|prefer|it\ is|ejecuta|añade) \b
-    | \b (?:use|always|must|should|needs?|requires?|only\ works|usa|siempre|necesita) \b"""
-CURING = r"^\S+`? (?:prevents|avoids|fixes|solves|works|is safe|evita)\b"  # --keep prevents this
-CONDITION = r"\bonly (?:after|when|if|on|with|in)\b"
-HARM = r"\W*(?:hang|fail|break|broke|delete|destroy|corrupt|lose|wipe|crash|drop|lock|is slow)"
-
-
-def _setting(found: re.Match[str]) -> Setting:
-    value = found[2] or found[4] or ""
-    is_placeholder = found[2] and re.fullmatch(r"[A-Z_]+", value)
-    is_verb = re.match(HARM, value) or re.match(CURING, found[0])
-    is_prose = is_placeholder or is_verb or value.lower() in word_list("prose")
-    return Setting(found[1] or found[3], "" if is_prose else value)
-
-
-class Passage:
-    """A stretch of a lesson, and what its clause says round it."""
-
-    def __init__(self, text: str, start: int, end: int) -> None:
-        self.text = text
-        self.start = start
-        self.end = end
-
-    @property
-    def before(self) -> str:
-        return re.split(END_OF_CLAUSE, self.text[max(0, self.start - 200) : self.start])[-1]
-
-    @property
-    def after(self) -> str:
-        return re.split(END_OF_CLAUSE, self.text[self.end : self.end + 200])[0]
-
-    @property
-    def is_excepted(self) -> bool:
-        """Whether the passage is an exception to a ban, as X is in "never do it without X"."""
-        return bool(re.search(EXCEPTING, self.before))
-
-    @property
-    def is_forbidden(self) -> bool:
-        return bool(re.search(FORBIDDING, self.before[-50:])) and not self.is_excepted
-
-    @property
-    def is_asked(self) -> bool:
-        is_advised = re.search(ASKING, self.before) and not re.search(CONDITION, self.after)
-        is_a_cure = re.search(CURING, self.text[self.start : self.end] + self.after[:20])
-        return self.is_excepted or bool((is_advised or is_a_cure) and not self.is_forbidden)
-
-    @property
-    def is_preferred(self) -> bool:
-        """Whether the passage is what to use in place of another command: "use X, not Y"."""
-        return bool(re.match(r"`?,? (?:and )?(?:not|never) `?\w", self.text[self.end :]))
-
-    def warned_option(self) -> Setting | None:
-        """The option that follows a command, if the lesson is only about that use of it."""
-        lead = re.match(r"`?(?: with| con)? +`?", self.text[self.end :])
-        found = lead and re.compile(SETTING).match(self.text, self.end + lead.end())
-        if not found:
-            return None
-        setting = _setting(found)
-        end = found.end() if setting.value else found.start() + len(setting.name)
-        return setting if self.is_forbidden or re.match(HARM, self.text[end:]) else None
-
-    def is_precaution(self) -> bool:
-        """Whether the lesson says to run this command first, or in place of another."""
-        its_words = r"(?: (?!needs?\b|requires?\b|necesita\b)\S+){0,4}?"
-        comes_first = rf"{its_words}`? (?:before|first|instead|rather|antes|primero)\b"
-        is_needed = r"(?i)\b(?:needs?|requires?|only after|necesita)(?: an?| running)? [`\w./-]*$"
-        after_before = r"(?i)\b(?:before|antes de) [^.;]*, (?:always )?(?:run |ejecuta )?[`\w./-]*$"
-        if self.is_forbidden or re.search(r"(?i)running [`\w./-]*$", self.before):
-            return self.is_excepted
-        lead = self.text[max(0, self.start - 200) : self.start]
-        return bool(
-            self.is_excepted
-            or re.match(f"`?{comes_first}", self.after)
-            or re.search(is_needed, self.before)
-            or re.search(after_before, lead)
-        )
-
-    def comes_before(self, other: "Passage") -> bool:
-        """Whether the lesson has this command run before that one."""
-        if self.is_precaution():
-            return "instead" not in self.after and "rather" not in self.after
-        if self.is_forbidden or other.is_forbidden:
-            return False
-        is_after = re.search(
-            r"(?i)\b(?:after|tras|después de)(?: running| every)? [`\w./-]*$", self.before
-        )
-        between = self.text[self.end : other.start] if self.end < other.start else ""
-        return bool(is_after or re.search(r"\b(?:then|luego)\b|&&", between))
-
-
-def asked_settings(lesson: str) -> list[Setting]:
-    """The options and variables that a lesson says to use."""
-    settings = []
-    for found in re.finditer(SETTING, lesson):
-        is_asked = Passage(lesson, *found.span()).is_asked
-        if is_asked and found[1] != "-m":  # in `python -m`, that names the program
-            settings.append(_setting(found))
-    return settings
+        found.append(_with_subcommand(program, operands[1:]))
+    if program in FILE_TOOLS:
+        options = [word.partition("=")[0] for word in argv[1:20] if re.match(AN_OPTION, word)]
+        found += [_with_own_option(program, option) for option in options]
+    return [*found, _by_name(argv[0])]
 
 
 class Bearing(NamedTuple):
@@ -11471,17 +11406,12 @@ class Bearing(NamedTuple):
 
     form: str  # what in the call brings it back. Calls that share this are alike
     fit: float
-    # The call does what it warns of; or already as it says; or is the step that it asks for first.
-    stance: Literal["warns", "obeyed", "precaution"] = "warns"
+    file: str | None = None  # the one that it is about, unless it is about a command
 
 
-class Quoted:
-    """Where a lesson quotes one of the commands of a line."""
-
-    def __init__(self, place: int, quotation: Quotation, passage: Passage) -> None:
-        self.place = place  # of that command in the line
-        self.quotation = quotation
-        self.passage = passage
+def _pieces(words: Iterable[str]) -> list[str]:
+    """Words without the signs round them; and --region=eu as two."""
+    return re.findall(r"[\w./:@+-]*\w", " ".join(words))
 
 
 class CommandsRun:
@@ -11493,52 +11423,22 @@ class CommandsRun:
         self.variables = [word for word in words if re.match(r"\w+=", word)]
         self.ways = [quotations(argv) for argv in self.calls]
 
-    def _quoted_in(self, lesson: str) -> Iterator[Quoted]:
-        """The first passage for each command, or else one that forbids it as it is."""
-        for place, ways in enumerate(self.ways):
-            quotes = []
-            for way in ways:
-                for found in re.finditer(way.pattern, lesson):
-                    passage = Passage(lesson, *found.span())
-                    option = passage.warned_option()
-                    if option is None or option.is_in(way.argv, loosely=True):
-                        quotes.append(Quoted(place, way, passage))
-            if quotes:
-                yield max(quotes, key=lambda quote: bool(quote.passage.warned_option()))
+    def bearing(self, lesson: str, quote: str, argv: Argv) -> Bearing:
+        """Its form also has the command's other words that the lesson has, such as an option.
 
-    def has_what_is_asked(self, lesson: str, argv: Argv) -> bool | None:
-        """Whether a command has the options that a lesson asks for; None if it asks for none."""
-        asked = asked_settings(lesson)
-        return all(setting.is_in([*self.variables, *argv]) for setting in asked) if asked else None
-
-    def _bearing(self, quote: Quoted, quotes: Sequence[Quoted]) -> Bearing:
-        passage = quote.passage
-        argv = quote.quotation.argv
-        shared = keywords(" ".join(argv)) & keywords(passage.text)
-        form = quote.quotation.words
-        warning = Bearing(form, fit=len(form.split()) + len(shared) / 2)
-        has_options = self.has_what_is_asked(passage.text, argv)
-        if passage.warned_option():
-            return warning._replace(fit=warning.fit + 1)
-        if passage.is_preferred and passage.is_asked:
-            return warning._replace(stance="obeyed")
-        if passage.is_precaution():
-            its_own_words = passage.after.partition(" before")[0]
-            is_lacking = has_options is False and re.search(SETTING, its_own_words)
-            return warning if is_lacking else warning._replace(stance="precaution")
-        for other in quotes:
-            first, second = sorted([quote, other], key=lambda quoted_one: quoted_one.place)
-            if first.place != second.place and first.passage.comes_before(second.passage):
-                return warning._replace(stance="obeyed")
-        is_outright = passage.is_forbidden and not re.search(EXCEPTING, passage.after)
-        asked_instead = re.search(SETTING, passage.text[passage.end :])
-        if has_options and (not is_outright or asked_instead):
-            return warning._replace(stance="obeyed")
-        return warning
+        So a call with that option, which agents rightly repeat, is not like one without it.
+        """
+        said = set(_pieces([lesson])) - set(_pieces([quote]))
+        shared = said.intersection(_pieces([*self.variables, *argv[1:50]]))
+        return Bearing(" ".join([quote, *sorted(shared)]), len(quote.split()) + len(shared) / 2)
 
     def bearings(self, lesson: str) -> list[Bearing]:
-        quotes = list(self._quoted_in(lesson[:5000]))
-        return [self._bearing(quote, quotes) for quote in quotes]
+        """One for each command that a lesson quotes."""
+        found = []
+        for argv, ways in zip(self.calls, self.ways, strict=True):
+            if way := first_of(way for way in ways if re.search(way.pattern, lesson)):
+                found.append(self.bearing(lesson, way.words, argv))
+        return found
 
     def triggered(self, trigger: str) -> Argv | None:
         """The command that has the words of a --cuando, in their order."""
@@ -11560,73 +11460,73 @@ def _has_in_order(argv: Argv, wanted: Argv) -> bool:
     return program_of(argv) == program_of(wanted)
 
 
-LEADS = ("run", "running", "-m")  # what follows one of these is taken for a command
-# So is what follows one of these, if it has an option: "Use foo build --fast".
-MAY_LEAD = ("use", "using", "always", "never", "usa", "siempre", "nunca")
+COMMAND_WORD = r"[a-z][\w:-]*"  # a program or a subcommand: shopctl, or db:migrate
+SCRIPT = r"\./[\w./-]*\w|[\w./-]*\w\.sh"  # ./release, or ops/deploy.sh
+AN_OPERAND = r"[A-Z_]{2,}|<\w+>|\S*[./]\S*\w|\."  # FILE, <file>, db/002.sql or .
+# Up to three words, and what makes them a command: shopctl migrate FILE --online.
+BEFORE_AN_OPTION = (
+    rf"(?<![\w./`-])((?:{COMMAND_WORD} ){{0,2}}{COMMAND_WORD})(?: (?:{AN_OPERAND})){{0,2}}"
+    rf"{TO_AN_OPTION}(-[A-Za-z]+|--[A-Za-z][\w-]*)"
+)
 
 
-def _possible_commands(lesson: str) -> Iterator[list[str]]:
-    """Runs of its words that look like a command."""
-    tokens = lesson[:2000].split()
-    for at, written in enumerate(tokens):
-        argv: list[str] = []
-        for part in tokens[at : at + 6]:
-            word = part.strip("`'\"(),.;:!?") if not part.startswith("./") else part.rstrip("`,.;:")
-            if not word or (argv and word.lower() in word_list("prose") and word != "with"):
-                break
-            argv.append(word)
-            if part[-1] in "`,.;:":
-                break
-        if not argv or argv[0].startswith("-") or argv[0].lower() in word_list("prose"):
-            continue
-        if argv[0] in (*LEADS, *MAY_LEAD) and not written.startswith("`"):
-            continue
-        program = argv[0].lower()
-        is_known = program in word_list("programs") or program in FILE_TOOLS or argv[0] == "make"
-        is_known |= argv[0] == "go" and not GO_COMMANDS.isdisjoint(argv[1:2])
-        lead = tokens[at - 1].lower() if at and argv[0].islower() else ""
-        has_option = any(word.startswith("-") for word in argv[1:4])
-        is_led = lead in LEADS or (lead in MAY_LEAD and has_option)
-        if re.fullmatch(r"\w[\w/-]*\.(?!sh$)\w+", " ".join(argv)):  # only a file's name
-            continue
-        is_like_a_script = re.search(r"ctl$|\.sh$|^\w+/[\w/-]+$", argv[0])
-        if is_known or is_led or is_like_a_script or written.startswith(("`", "./")):
-            yield [word for word in argv if word != "with"]
+def _command_ending(words: Sequence[str]) -> str | None:
+    """The program and subcommand with which some words of a sentence end."""
+    last_first = itertools.dropwhile(STOPS.__contains__, reversed(words))  # such as `with`
+    words = list(itertools.takewhile(lambda word: word not in STOPS, last_first))[::-1]
+    if len(words) == 3 and words[1] not in GROUPING:
+        words = words[1:]
+    while words and words[0] in ("run", "use", "pass"):
+        words = words[1:]
+    return " ".join(words) or None
 
 
-def _as_shown(argv: Argv, length: int, form: str) -> str:
-    """The words of a command that matter to a lesson, which quotes the first `length` of them."""
-    last = argv[length - 1]
-    if last.startswith("-"):
-        takes_value = len(last) == 2 and ":" in "".join(argv[length : length + 1])
-        return " ".join(argv[: length + takes_value])
-    is_by_name = form == program_of(argv) or "/" in argv[0]
-    return argv[0] if is_by_name else " ".join(argv[:length])
+def _command_in_span(span: str) -> str | None:
+    """The program and subcommand in a code span, if it has more than one word."""
+    if re.search(r"[(){}]| = ", span):  # it is a piece of a program
+        return None
+    argv = first_of(invocations(span.split())) or []
+    if len(argv) < 2 or not re.fullmatch(rf"{COMMAND_WORD}|\S+/\S+", argv[0]):
+        return None
+    length = 3 if argv[1] in GROUPING else 2
+    return " ".join(argv[:length])
 
 
 @functools.lru_cache(maxsize=256)
 def commands_quoted_by(lesson: str) -> Sequence[str]:
-    """The commands that a lesson's text can be seen to warn of.
+    """What in a lesson is surely a command: a code span, a script, or words with an option.
 
-    Each was tried as a call, and brings the lesson back.
+    Each was tried as a call, and brings the lesson back. Other calls may, such as `git push`:
+    that two plain words are a command is known only once they are run.
     """
-    found = []
-    for argv in _possible_commands(lesson):
-        for length in (*range(2, len(argv) + 1), 1):
-            bearings = CommandsRun([argv[:length]]).bearings(lesson)
-            if warning := first_of(bearing for bearing in bearings if bearing.stance == "warns"):
-                found.append(_as_shown(argv, length, warning.form))
-                break
-    shorter = tuple(f"{line} " for line in found)
-    return [line for line in distinct(found) if not line.startswith(shorter)]
+    text = lesson[:2000]
+    found = present(map(_command_in_span, re.findall(r"`([^`\n]+)`", text)))
+    prose = re.sub(r"`[^`\n]+ [^`\n]+`", "", text).replace("`", "")
+    for words, option in re.findall(BEFORE_AN_OPTION, prose) if " -" in prose else ():
+        if line := _command_ending(words.split()):
+            found.append(line if " " in line else f"{line} {option}")
+    found += re.findall(rf"(?<![\w./-])(?:{SCRIPT})(?![\w/-]|\.\w)", prose)
+    return [line for line in distinct(found) if CommandsRun([line.split()]).bearings(text)]
 
 
 # --- Lessons: the files and errors that one names ---
 
 
+# A directory tree shows where things are, and is about none of them.
+A_BRANCH = r"(?:[├└]─*|[|`+]--)"  # ├──, or |--
+DRAWN_TREE = rf"(?:\S+/\s+)?(?:[│|\s]*{A_BRANCH} *\S+[^\n├└]*)+"
+INDENTED_TREE = r"(?m)^( *)[\w.-]+/ *(?:#.*)?(?:\n\1 +[\w./-]+ *(?:#.*)?$)+"
+
+
+def without_trees(text: str) -> str:
+    if re.search(A_BRANCH, text):
+        text = re.sub(DRAWN_TREE, " ", text)
+    return re.sub(INDENTED_TREE, "", text) if "\n" in text else text
+
+
 def paths_in(text: str) -> list[str]:
     """Its words that may be a file or a folder: app.py, src/app, migrations/ or Makefile."""
-    words = re.findall(r"[\w.@+/-]*[\w/]", text[:20_000])
+    words = re.findall(r"[\w.@+/-]*[\w/]", without_trees(text[:5000]))
     looks_like_one = r"\w\.[A-Za-z]|^\.[a-z]|\w/|/\w|^[A-Z]\w*file$|^[A-Z]{4,}$"
     paths = [word.removeprefix("./") for word in words if re.search(looks_like_one, word)]
     return distinct(paths)[:60]
@@ -11638,10 +11538,16 @@ def path_term(word: str) -> str:
     return f"p:/{os.path.basename(word)}" if is_absolute else f"p:{word}"
 
 
+def endings_of(path: str) -> list[str]:
+    """src/app/cart.py, app/cart.py and cart.py."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))][-12:]
+
+
 def ways_to_name(path: str) -> list[str]:
     """The path, each ending of it, and each run of its folders."""
     parts = path.split("/")[-12:]
-    ways = ["/".join(parts[start:]) for start in range(len(parts))]
+    ways = endings_of(path)
     for start, end in itertools.combinations(range(len(parts)), 2):
         ways.append("/".join(parts[start:end]) + "/")
     return ways
@@ -11666,7 +11572,7 @@ def file_bearing(lesson: str, path: str) -> Bearing | None:
         is_its_absolute_path = word.startswith("/") and word.endswith(f"/{path}")
         if word in ways or is_its_absolute_path:
             fit = FOLDER_OR_GLOB_FIT if word.endswith("/") else PATH_FIT
-            found.append(Bearing(word, fit + depth_bonus(word)))
+            found.append(Bearing(word, fit + depth_bonus(word), path))
     return max(found, key=lambda bearing: bearing.fit, default=None)
 
 
@@ -11711,49 +11617,56 @@ def error_marks(error: str) -> Iterator[list[str]]:
             yield words[start : start + 4]
 
 
-def files_named_in(lesson: str) -> list[str]:
-    """The words of a lesson that surely are paths in its checkout."""
-    with_extension = r"[\w/]\w\.[a-z]\w{0,9}$|\w\.[a-z]\w{1,9}$"  # app.c or a.py, but not e.g
-    sure = rf"{with_extension}|/$|file$|^[\w.-]+/[\w-]+/"  # migrations/, Makefile or src/app/main
-    return [word for word in paths_in(lesson) if re.search(sure, word) and word[0] != "/"]
+def absolute_paths_in(lesson: str) -> list[str]:
+    """Such as /etc/nginx/nginx.conf; but not /health or /api/users, which may be on the web."""
+    words = re.findall(r"(?<![\w:/.~*>}-])/[\w.-]+/[\w./-]*\.\w+", without_trees(lesson[:5000]))
+    return distinct(words)
 
 
-def is_about_its_jobs_files(lesson: str) -> bool:
-    """Whether a lesson's text leaves it to be about the files that its job changed.
+def files_named_by(lesson: str, anchor: Anchor | None) -> list[str]:
+    """The files and folders that a lesson's text surely names.
 
-    It does not if it has a command or a file of its own, unless that is one "also" to change.
+    They are its absolute paths, and those that its anchor shows to have been in its repository.
     """
-    if commands_quoted_by(lesson):
-        return False
-    is_an_addition = re.search(r"(?i)\b(?:also|too|as well|también)\b", lesson)
-    return bool(is_an_addition) or not files_named_in(lesson)
+    anchored = anchor["ficheros"] if anchor else {}
+    words = {word.rstrip("/") for word in paths_in(lesson)} if anchored else set()
+    in_repository = [
+        path for path in anchored if not words.isdisjoint(endings_of(path.rstrip("/")))
+    ]
+    return in_repository + absolute_paths_in(lesson)
+
+
+def has_own_subject(lesson: str, anchor: Anchor | None) -> bool:
+    return bool(commands_quoted_by(lesson) or files_named_by(lesson, anchor))
 
 
 def inferred_files(lesson: Lesson) -> list[str]:
     """The files that its job changed, if the lesson is about them for want of any other subject."""
-    is_declared = lesson["cuando"] or lesson["ficheros"]
-    if lesson["inferidos"] and not is_declared and is_about_its_jobs_files(lesson["texto"]):
-        return lesson["inferidos"]
-    return []
+    is_declared = lesson["cuando"] or lesson["ficheros"] or lesson["carpetas"]
+    if not lesson["inferidos"] or is_declared or has_own_subject(lesson["texto"], lesson["ancla"]):
+        return []
+    return lesson["inferidos"]
 
 
-def is_script_to_run(lesson: str, path: str) -> bool:
-    may_be_program = "." not in path and not path.endswith("/")
-    return may_be_program and bool(CommandsRun([[path]]).bearings(lesson))
+def is_script(path: str) -> bool:
+    """By its name, as ops/release or ops/deploy.sh."""
+    return bool(re.search(r"/[a-z][\w-]*$|\.sh$", path))
 
 
-def files_to_edit(lesson: Lesson) -> list[str]:
-    """The files, folders and globs that a lesson was declared to be about, or names.
+def commands_of(lesson: Lesson) -> list[str]:
+    """The commands that a lesson was declared to be about, or surely quotes."""
+    lines = [*lesson["cuando"], *commands_quoted_by(lesson["texto"])]
+    programs = {program_of(line.split()) for line in lines}
+    scripts = filter(is_script, files_named_by(lesson["texto"], lesson["ancla"]))
+    return distinct([*lines, *(path for path in scripts if program_of([path]) not in programs)])
 
-    Its anchor, if it has one, gives them as they are in the checkout.
-    """
-    text = lesson["texto"]
-    anchored = list(lesson["ancla"]["ficheros"]) if lesson["ancla"] else []
-    declared = [path for path in lesson["ficheros"] if f"{path}/" not in anchored]
-    in_text = [
-        path for path in anchored or files_named_in(text) if not is_script_to_run(text, path)
-    ]
-    return distinct(declared + in_text)
+
+def files_of(lesson: Lesson) -> list[str]:
+    """The files, folders and globs that a lesson was declared to be about, or surely names."""
+    anchored = lesson["ancla"]["ficheros"] if lesson["ancla"] else {}
+    declared = [f"{path}/" if f"{path}/" in anchored else path for path in lesson["ficheros"]]
+    in_text = itertools.filterfalse(is_script, files_named_by(lesson["texto"], lesson["ancla"]))
+    return distinct([*declared, *in_text, *(f"{folder}/" for folder in lesson["carpetas"])])
 
 
 class Returning(Lesson):
@@ -11765,13 +11678,13 @@ def what_brings_back(lesson: Lesson) -> list[str]:
     if lesson["situacion"] not in IN_FORCE:
         return []
     text = lesson["texto"]
-    commands = distinct([*lesson["cuando"], *commands_quoted_by(text)])
+    commands = commands_of(lesson)
     renamed = {note["fichero"]: note["ahora"] for note in lesson["codigo"] if note["ahora"]}
-    files = distinct(files_to_edit(lesson) + inferred_files(lesson))
+    files = distinct(files_of(lesson) + inferred_files(lesson))
     files = [renamed.get(path) or path for path in files]
-    if lesson["sin_ficheros"]:  # so it stops no call
+    files = [path for path in files if path not in missing_files(lesson["codigo"])]
+    if lesson["sin_ficheros"]:
         commands = []
-        files = []
     errors = error_codes(text) + re.findall(r"(?i)\b(?:error|exit|code|status) \d{3,}", text)
     return [
         *(f"running `{line}`" for line in commands[:5]),
@@ -11791,18 +11704,18 @@ class Reach:
         self.nodes = nodes
 
 
-class Findings:
-    def __init__(self, texts: dict[int, str], bearings: defaultdict[int, list[Bearing]]) -> None:
-        self.texts = texts  # by number, each lesson that bears on something
-        self.bearings = bearings
+# By number, how each lesson bears on a call: the best fit first, and then the newest.
+Findings = dict[int, list[Bearing]]
 
-    def best_first(self) -> list[int]:
-        """The lessons' numbers, the best fit first; and of those that fit alike, the newest."""
 
-        def fit(number: int) -> tuple[float, int]:
-            return max(bearing.fit for bearing in self.bearings[number]), number
+def _by_fit(finding: tuple[int, list[Bearing]]) -> tuple[float, int]:
+    number, bearings = finding
+    return max(bearing.fit for bearing in bearings), number
 
-        return sorted(self.texts, key=fit, reverse=True)
+
+def form_of(bearings: Iterable[Bearing]) -> str:
+    """All in a call that brings a lesson back."""
+    return " ".join(sorted({bearing.form for bearing in bearings}))
 
 
 def standing_texts(
@@ -11849,69 +11762,104 @@ def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
     return numbers
 
 
-TRIGGER_TYPES = ("sobre", "patron", "cuando")  # the traces that say what a lesson is about
+# The traces that say what a lesson is about.
+TRIGGER_TYPES = ("sobre", "patron", "cuando", "ambito")
 
 
-def _declared(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> Iterator[tuple[int, Bearing]]:
-    """The lessons that were recorded as about one of these commands or files, or their folders."""
-    repo_of_path: dict[str, str] = {}  # for each file, and each folder above it
-    for file in files:
-        for path in itertools.accumulate(file.valor.split("/"), "{}/{}".format):
-            repo_of_path[path] = file.repo
+class Declaration(NamedTuple):
+    """One of those traces, with what is needed of its lesson."""
+
+    leccion: int
+    clase: TraceType
+    repo: str
+    valor: str
+    is_inferred: int
+    text: str
+    anchor: str | None  # in JSON, and only for an inferred file
+
+    def is_for(self, file: Trace) -> bool:
+        if self.clase == "patron":
+            return matches_glob(file.valor, self.valor)
+        is_within = f"{file.valor}/".startswith(f"{self.valor}/")
+        return is_within and self.repo in ("", file.repo)
+
+    def bearings(self, line: CommandsRun, files: Sequence[Trace]) -> list[Bearing]:
+        if self.clase == "cuando":
+            argv = line.triggered(self.valor)
+            found = [line.bearing(self.text, self.valor, argv)] if argv else []
+            return [bearing._replace(fit=bearing.fit + 2) for bearing in found]  # it was meant
+        fit = PATH_FIT + depth_bonus(self.valor) if self.clase == "sobre" else FOLDER_OR_GLOB_FIT
+        if self.is_inferred:
+            if has_own_subject(self.text, json.loads(self.anchor or "null")):
+                return []
+            fit = INFERRED_FIT
+        return [Bearing(self.valor, fit, file.valor) for file in files if self.is_for(file)]
+
+
+def _declarations(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> list[Declaration]:
+    """Those that may be of one of these commands or files, or of their folders."""
     programs = {re.sub(r"\W", ".", program_of(argv)[:60]) for argv in line.calls}
-    kinds = ["t.clase = 'sobre' AND t.valor IN %(paths)s"]
+    kinds = ["t.clase IN ('sobre', 'ambito') AND t.valor IN %(paths)s"]
     if files:
         kinds.append("t.clase = 'patron'")
     if programs:
         kinds.append("t.clase = 'cuando' AND t.valor REGEXP %(programs)s")
     # An inferred file counts only if nothing was declared.
-    select = f"""SELECT d.leccion, t.clase, t.repo, t.valor, t.dudoso, LEFT(d.valor, 5000)
+    select = f"""SELECT d.leccion, t.clase, t.repo, t.valor, t.dudoso AS is_inferred,
+            LEFT(d.valor, 5000) AS text,
+            IF(t.dudoso, (SELECT valor FROM rastro IGNORE INDEX (por_valor)
+                WHERE dato = t.dato AND clase = 'ancla' ORDER BY id DESC LIMIT 1), NULL) AS anchor
         FROM rastro t FORCE INDEX (por_valor) STRAIGHT_JOIN dato d ON d.id = t.dato
         WHERE (NOT t.dudoso OR NOT EXISTS (SELECT 1 FROM rastro IGNORE INDEX (por_valor)
             WHERE dato = t.dato AND clase IN {TRIGGER_TYPES} AND NOT dudoso))"""
     ask = " UNION ALL ".join(f"{select} AND {kind}" for kind in kinds)
-    rows = tx.tuples(ask, paths=repo_of_path, programs="|".join(programs) or "^$")
-    for lesson, kind, repo, value, is_inferred, text in rows:
-        if kind == "sobre" and repo in ("", repo_of_path[value]):
-            if not is_inferred:
-                yield lesson, Bearing(value, PATH_FIT + depth_bonus(value))
-            elif is_about_its_jobs_files(text):
-                yield lesson, Bearing(value, INFERRED_FIT)
-        elif kind == "patron" and any(matches_glob(file.valor, value) for file in files):
-            yield lesson, Bearing(value, FOLDER_OR_GLOB_FIT)
-        elif kind == "cuando" and (argv := line.triggered(value)):
-            bearing = Bearing(value, fit=2 + len(value.split()))  # each word makes it surer
-            is_obeyed = line.has_what_is_asked(text, argv) and not re.search(SETTING, value)
-            yield lesson, bearing._replace(stance="obeyed") if is_obeyed else bearing
+    paths = with_folders(file.valor for file in files)
+    return tx.select(Declaration, ask, paths=paths, programs="|".join(programs) or "^$")
+
+
+def _held_elsewhere(tx: Tx, lessons: Collection[int], paths: Iterable[str]) -> set[int]:
+    """Which of these lessons hold only in folders that none of these paths is in."""
+    ask = """SELECT dato FROM rastro IGNORE INDEX (por_valor) WHERE dato IN %s AND clase = 'ambito'
+        GROUP BY dato HAVING NOT COALESCE(MAX(valor IN %s), 0)"""
+    return set(tx.column(ask, lessons, with_folders(paths))) if lessons else set()
 
 
 def lessons_about(
-    tx: Tx, commands: Sequence[Argv], files: Sequence[Trace], at_home: Reach
+    tx: Tx,
+    commands: Sequence[Argv],
+    files: Sequence[Trace],
+    at_home: Reach,
+    worked_on: Sequence[str] = (),
 ) -> Findings:
     """The lessons that quote one of these commands, name one of these files, or are about one.
 
-    No candidate is dropped before it is matched, so newer lessons never hide an old one.
+    `worked_on` are the paths on which the commands work. No candidate is dropped before it is
+    matched, so newer lessons never hide an old one.
     """
     line = CommandsRun(commands)
-    declared = grouped(_declared(tx, line, files), lambda pair: int(pair[0]))
+    paths = [file.valor for file in files]
+    declared = grouped(_declarations(tx, line, files), lambda declaration: declaration.leccion)
     phrases = {way.words for way in itertools.chain.from_iterable(line.ways)}
     rows = _rows_with(tx, [set(map(term, words_of(phrase))) for phrase in phrases])
-    numbers = _lessons_naming(tx, (file.valor for file in files)) | declared.keys()
-    found = Findings({}, defaultdict(list))
+    numbers = _lessons_naming(tx, paths) | declared.keys()
+    found = {}
     for number, text in standing_texts(tx, rows, numbers, at_home).items():
-        bearings = line.bearings(text)
-        is_followed = bool(bearings) and all(bearing.stance == "obeyed" for bearing in bearings)
-        bearings += present(file_bearing(text, file.valor) for file in files)
-        for _, bearing in declared[number]:
-            bearings.append(bearing._replace(stance="obeyed") if is_followed else bearing)
+        bearings = line.bearings(text) + present(file_bearing(text, path) for path in paths)
+        for declaration in declared[number]:
+            bearings += declaration.bearings(line, files)
         if bearings:
-            found.texts[number] = text
-            found.bearings[number] = bearings
-    return found
+            found[number] = bearings
+    for number in _held_elsewhere(tx, found, [*paths, *worked_on]):
+        del found[number]
+    return dict(sorted(found.items(), key=_by_fit, reverse=True))
 
 
 def lessons_quoting(tx: Tx, error: str, at_home: Reach) -> list[int]:
-    """The lessons that quote an error, the fullest quotation first."""
+    """The lessons that quote an error, the fullest quotation first.
+
+    One that the output has whole was only printed, as from a file of lessons.
+    """
+    printed = squeeze(error)
     if len(error) >= 1500:
         error = f"{error[:500]}\n{error[-1000:]}"
     marks = distinct(" ".join(words) for words in error_marks(error))
@@ -11920,7 +11868,7 @@ def lessons_quoting(tx: Tx, error: str, at_home: Reach) -> list[int]:
     for number, text in standing_texts(tx, rows, (), at_home).items():
         said = f" {' '.join(words_of(text))} "
         marks_quoted = sum(f" {words} " in said for words in marks)
-        if marks_quoted:
+        if marks_quoted and squeeze(text) not in printed:
             quoting.append((marks_quoted, number))
     return [number for _, number in sorted(quoting, reverse=True)]
 
@@ -11952,6 +11900,7 @@ class Stop(NamedTuple):
 class Heeding(TypedDict):
     paradas: int  # the calls that it stopped
     atendida: int  # those that were then changed or given up
+    corregida: int  # of those, the ones that were changed
     ignorada: int  # and those that were repeated unchanged
 
 
@@ -11975,7 +11924,7 @@ def sequel_of(stop: Stop, call: str, bearings: Sequence[Bearing]) -> Sequel:
     """What a later call says of a stop, given how the stop's lesson bears on it."""
     if call == stop.llamada:
         return Sequel.REPEATED
-    is_another_step = any(digest(bearing.form) != stop.forma for bearing in bearings)
+    is_another_step = bearings and digest(form_of(bearings)) != stop.forma
     if is_another_step or (bearings and stop.desenlace < Sequel.REPEATED):
         return Sequel.HEEDED
     return Sequel.WENT_ON
@@ -12002,13 +11951,15 @@ def heeding_of(tx: Tx, lessons: Collection[int], since: datetime = EPOCH) -> dic
     stops = STOPS_SO_FAR.format("leccion IN %s AND fecha >= %s")
     ask = f"""SELECT s.leccion, s.desenlace, r.baja IS NOT NULL
         FROM ({stops}) s LEFT JOIN reserva r ON r.id = s.reserva"""
-    counts = {lesson: Heeding(paradas=0, atendida=0, ignorada=0) for lesson in lessons}
-    for lesson, sequel, has_ended in tx.tuples(ask, lessons, since):
+    counts = {lesson: Heeding(paradas=0, atendida=0, corregida=0, ignorada=0) for lesson in lessons}
+    for lesson, sequel, lease_is_over in tx.tuples(ask, lessons, since):
         counts[lesson]["paradas"] += 1
         if sequel == Sequel.REPEATED:
             counts[lesson]["ignorada"] += 1
-        elif sequel or has_ended:
+        elif sequel or lease_is_over:
             counts[lesson]["atendida"] += 1
+        if sequel == Sequel.HEEDED:
+            counts[lesson]["corregida"] += 1
     return counts
 
 
@@ -12059,18 +12010,15 @@ def files_meant(lesson: Lesson, paths: Collection[str]) -> list[str]:
 class CodeCheck:
     """Compares lessons with one checkout."""
 
-    def __init__(self, checkout: Checkout, departures: Departures) -> None:
-        self.checkout = checkout
-        self.folder = checkout.folder
+    def __init__(self, departures: Departures) -> None:
         self.departures = departures
-
-    @functools.cached_property
-    def _present(self) -> set[str]:
-        return set(filter(self.checkout.has, listed_files(self.checkout)))
+        self.checkout = departures.checkout
+        self.folder = self.checkout.folder
+        self.head = self.checkout.head or "HEAD"
 
     def anchor(self, lesson: Lesson) -> Anchor:
         if lesson["ficheros"] or paths_in(lesson["texto"]):  # which may be folders, or endings
-            paths = self._present
+            paths = self.departures.files
         else:
             paths = set(filter(self.checkout.has, lesson["inferidos"]))
         samples = {path: line_sample(self.checkout, path) for path in files_meant(lesson, paths)}
@@ -12088,7 +12036,9 @@ class CodeCheck:
         changed = git(self.folder, "diff-tree", "-r", "--no-commit-id", "--no-renames", commit)
         blobs = re.findall(r"(?m)^:\d+ \d+ \w+ (\w+) [AM]", changed or "")[:5]
         finding = [f"--find-object={blob}" for blob in blobs]
-        found = blobs and git(self.folder, "log", "-1", "-s", *finding, f"{commit}..HEAD", "--")
+        found = blobs and git(
+            self.folder, "log", "-1", "-s", *finding, f"{commit}..{self.head}", "--"
+        )
         return bool(found)
 
     def lacking(self, anchors: Iterable[Anchor]) -> set[str]:
@@ -12098,7 +12048,7 @@ class CodeCheck:
         )
         missing: set[str] = set()
         for commits in chunks(set(present(anchor["commit"] for anchor in elsewhere)), 500):
-            unmerged = self._shas(*commits, "--not", "HEAD").intersection(commits)
+            unmerged = self._shas(*commits, "--not", self.head).intersection(commits)
             missing |= set(commits) - self._shas("--no-walk", *commits)
             missing |= {commit for commit in unmerged if not self._was_squashed(commit)}
         return missing
@@ -12111,13 +12061,29 @@ class CodeCheck:
         if lesson["ancla"]:
             return lesson["ancla"]["ficheros"]
         words = [*lesson["ficheros"], *lesson["inferidos"], *paths_in(lesson["texto"])]
-        if all(map(self.checkout.has, words)):
+        missing = itertools.filterfalse(self.departures.is_on_disk, words)
+        if not any(word in self._all_gone for word in missing):
             return {}
         learned = (lesson["fecha"] - EPOCH).total_seconds()
         gone = {path for path, last in self.departures.latest.items() if last.time >= int(learned)}
         if not files_meant(lesson, gone):
             return {}
-        return {path: [] for path in files_meant(lesson, gone | self._present)}
+        return {path: [] for path in files_meant(lesson, gone | self.departures.files)}
+
+    @functools.cached_property
+    def _all_gone(self) -> str:
+        """The paths that have gone, as one text in which a word is quickly looked for."""
+        return "\n".join(self.departures.latest)
+
+    def passing_anchor(self, lesson: Lesson) -> Anchor:
+        """For a lesson that has no anchor: one with just the files that it names here."""
+        words = [word for word in paths_in(lesson["texto"]) if word in self._all_known]
+        files = files_meant(lesson, self._all_known.split("\n")) if words else []
+        return {"rama": None, "commit": None, "ficheros": {path: [] for path in files}}
+
+    @functools.cached_property
+    def _all_known(self) -> str:
+        return "\n".join([*sorted(self.departures.files), *self.departures.latest])
 
     def _rewriting(self, path: str, since: str | None) -> CodeNote | None:
         """The change since that commit which took the most lines out of a file."""
@@ -12139,11 +12105,13 @@ class CodeCheck:
         return code_note("reescrito", path) if path in self._edited else None
 
     def _note_on(self, path: str, sample: list[int], since: str | None) -> CodeNote | None:
-        if self.checkout.has(path):
+        if self.departures.is_on_disk(path):
             left = line_marks(self.checkout, path).intersection(sample) if sample else ()
             return self._rewriting(path, since) if len(left) < len(sample) / 2 else None
+        if self.departures.has(path):
+            return None
         last = self.departures.fate(path)
-        if last is None or (last.new_path and not self.checkout.has(last.new_path)):
+        if last is None or (last.new_path and not self.departures.has(last.new_path)):
             return code_note("ausente", path)
         kind = "renombrado" if last.new_path else "borrado"
         return code_note(kind, path, last.new_path, last.sha, last.time)
@@ -12156,11 +12124,27 @@ class CodeCheck:
             files = self._files_of(lesson)
             if anchor and commit in lacking and anchor["rama"] != self.checkout.branch:
                 lesson["codigo"] = [code_note("rama", None, anchor["rama"])]
-                lesson["sin_ficheros"] = bool(files) and not any(map(self.checkout.has, files))
-                continue
-            notes = present(self._note_on(path, sample, commit) for path, sample in files.items())
-            lesson["codigo"] = notes
-            lesson["sin_ficheros"] = bool(files) and len(missing_files(notes)) == len(files)
+                missing = list(itertools.filterfalse(self.departures.has, files))
+            else:
+                notes = (self._note_on(path, sample, commit) for path, sample in files.items())
+                lesson["codigo"] = present(notes)
+                missing = missing_files(lesson["codigo"])
+            has_lost_all = bool(files) and len(missing) == len(files)
+            lesson["sin_ficheros"] = has_lost_all and not self._has_other_command(lesson, missing)
+
+    def _has_other_command(self, lesson: Lesson, missing: Iterable[str]) -> bool:
+        """Whether a lesson may be about a command that is none of its missing files."""
+        import shutil
+
+        gone = {os.path.basename(path) for path in missing}
+        if any(program_of(line.split()) not in gone for line in commands_of(lesson)):
+            return True
+        for word, following in itertools.pairwise(lesson["texto"][:2000].split()):
+            is_like_one = re.fullmatch(f"`{COMMAND_WORD}`\\W*|{COMMAND_WORD}", word)
+            program = word.strip("`.,;:") if is_like_one and following not in STOPS else ""
+            if program and (shutil.which(program) or self.departures.has(f"bin/{program}")):
+                return True
+        return False
 
 
 def missing_files(notes: Iterable[CodeNote]) -> list[str]:
@@ -12208,7 +12192,7 @@ def _checks_for(
     if not by_repo:
         return
     for repo, checkout in _checkouts_of(call, by_repo, anywhere).items():
-        yield CodeCheck(checkout, call.around.departures(checkout)), by_repo[repo]
+        yield CodeCheck(call.around.departures(checkout)), by_repo[repo]
 
 
 def _name_jobs(tx: Tx, notes: Sequence[CodeNote]) -> None:
@@ -12226,9 +12210,22 @@ def check_against_code(call: Call, lessons: Iterable[Lesson], anywhere: bool = F
     standing = [lesson for lesson in lessons if lesson["estado"] != "no_vigente"]
     for check, its_lessons in _checks_for(call, standing, anywhere):
         check.check(its_lessons)
-    for lesson in standing:
-        if lesson["codigo"] and "vuelve_con" in lesson:
-            cast(Returning, lesson)["vuelve_con"] = what_brings_back(lesson)
+        for lesson in its_lessons:
+            if "vuelve_con" in lesson:
+                anchor = lesson["ancla"] or check.passing_anchor(lesson)
+                cast(Returning, lesson)["vuelve_con"] = what_brings_back(lesson | {"ancla": anchor})
+    name_authors_of_notes(call, standing)
+
+
+def check_against_main_branches(call: Call, lessons: Sequence[Lesson]) -> None:
+    """The same, by each repository's main branch, whichever branch its checkout is on."""
+    for check, its_lessons in _checks_for(call, lessons, anywhere=True):
+        if main_branch := at_main_branch(check.checkout):
+            CodeCheck(BranchDepartures(main_branch)).check(its_lessons)
+    name_authors_of_notes(call, lessons)
+
+
+def name_authors_of_notes(call: Call, standing: Iterable[Lesson]) -> None:
     notes = itertools.chain.from_iterable(lesson["codigo"] for lesson in standing)
     committed = [note for note in notes if note["commit"]]
     if committed:
@@ -12270,7 +12267,8 @@ def with_former_names(files: Iterable[File], seconds: float = 5) -> list[File]:
 
 
 # --- Lessons: comparing one with what is known ---
-# By their words alone. So all that comes of it is a guess, for a writer or a person to settle.
+# A citation or a repeat is sure, and is stored as a pair. A likeness is only shown to the writer
+# and by the prune, who can read both.
 
 # "#32", "lesson 32", or "lessons 31, 32 and 33"; but not "PR #32" or "acme/shop#32"
 NOT_A_LESSON = (
@@ -12288,220 +12286,118 @@ def cited_numbers(text: str) -> list[int]:
     return distinct(int(number) for number in numbers if len(number) < 12)[:10]
 
 
-class Advice:
-    """One clause of a lesson or a rule: what it is about, and whether it is for or against."""
-
-    def __init__(self, subject: frozenset[str], is_against: bool) -> None:
-        self.subject = subject
-        self.is_against = is_against
-
-    def has_subject_of(self, other: "Advice", are_both_first: bool) -> bool:
-        """Whether the two are about the same. A text's first clause is its point, so needs less."""
-        alike = likeness(self.subject, other.subject)
-        is_contained = alike.of_shorter == 1 and alike.of_all >= 0.4
-        if not (alike.of_all >= 0.6 or is_contained):
-            return False
-        if are_both_first:
-            return alike.shared >= 2 or alike.of_all == 1
-        return alike.shared >= 3
-
-
-def advice_in(text: str) -> list[Advice]:
-    opposites = listed_words("opposites")
-    turned = dict(zip(opposites[1::2], opposites[::2], strict=True))
-    before_a_reason = ",? (?:because|since|so|porque) |, (?:or|it|which|they) "
-    clauses = re.split(rf"[.!?;:](?:\s|$)|\n|{before_a_reason}", text[:1000])
-    found = []
-    for clause in present(clauses)[:4]:
-        words = words_of(re.sub("['’]", "", clause))
-        turns = sum(word in word_list("negations") or word in turned for word in words)
-        rest = {turned.get(word, word) for word in words} - word_list("negations")
-        subject = frozenset(map(stem, rest - STOPS - word_list("emphasis")))
-        found.append(Advice(subject, is_against=turns % 2 == 1))
-    return found
-
-
-@functools.cache
-def filler_stems() -> frozenset[str]:
-    return frozenset(map(stem, word_list("emphasis")))
-
-
-class Saying:
-    """A lesson or a rule, as it is compared."""
-
-    def __init__(self, number: int, text: str, repo: str, change: int, is_rule: int = 0) -> None:
-        self.number = number
-        self.text = text
-        self.repo = repo
-        self.change = change  # that brought it
-        self.is_rule = is_rule
-        self.words = keywords(text) - filler_stems()
-
-    @functools.cached_property
-    def advice(self) -> list[Advice]:
-        return advice_in(self.text)
-
-    def opposes(self, other: "Saying") -> bool:
-        """Whether a clause of each is about the same, and only one of them is against it."""
-        for ours, theirs in itertools.product(self.advice, other.advice):
-            are_both_first = ours is self.advice[0] and theirs is other.advice[0]
-            if ours.has_subject_of(theirs, are_both_first):
-                return ours.is_against != theirs.is_against
-        return False
-
-    def relation_to(self, other: "Saying") -> PairType | None:
-        if self.repo and other.repo and self.repo != other.repo:
-            return None
-        alike = likeness(self.words, other.words)
-        if not alike.shared:
-            return None
-        if self.opposes(other):
-            return "regla" if other.is_rule else "opuesta"
-        is_near = alike.shared >= 3 and (
-            alike.of_all >= 0.6 or (alike.of_shorter >= 0.85 and alike.of_all >= 0.45)
-        )
-        return "parecida" if is_near and not other.is_rule else None
-
-
-SAYINGS = f"""SELECT r.leccion AS number, LEFT(MIN(r.valor), 2000) AS text, MIN(r.repo) AS repo,
-    MIN(r.alta) AS `change` FROM dato r WHERE r.leccion IS NOT NULL AND {HOLDS} AND {{}}
-    GROUP BY r.leccion ORDER BY r.leccion"""
-MANY_TO_COMPARE = 10  # new lessons and rules, for which it is quicker to read all the old ones
-
-
 class NewPair(NamedTuple):
     """A row of table `pareja`."""
 
     leccion: int
     clase: PairType
-    otra: int  # an older lesson, or a rule
+    otra: int  # an older lesson
     alta: int
 
 
-class Pairing:
-    """Finds the pairs that some new lessons and rules make with all the others."""
-
-    def __init__(self, tx: Tx, lessons: Collection[int] | None, rules: Collection[int]) -> None:
-        """`lessons` and `rules` are the new ones. With None, every lesson counts as new."""
-        self.tx = tx
-        ask = f"""SELECT n.id AS number, v.titulo AS text, n.repo, v.alta AS `change`, 1 AS is_rule
-            FROM nodo n FORCE INDEX (estados) {WITH_VERSION}
-            WHERE n.tipo = 'regla' AND n.estado = 'vigente'"""
-        self.rules = tx.select(Saying, ask)
-        self.new_rules = [rule for rule in self.rules if rule.number in rules]
-        if lessons is None or len(lessons) + len(rules) > MANY_TO_COMPARE:
-            self.known = tx.select(Saying, SAYINGS.format("TRUE"))
-        else:
-            self.known = self._read_likely(lessons)
-        self.new = [saying for saying in self.known if lessons is None or saying.number in lessons]
-        self.by_word: defaultdict[str, list[Saying]] = defaultdict(list)
-        for saying in (*self.known, *self.rules):
-            for word in saying.words:
-                self.by_word[word].append(saying)
-
-    def _read_likely(self, lessons: Collection[int]) -> list[Saying]:
-        tx = self.tx
-        texts = tx.column("SELECT valor FROM dato WHERE id IN %s", lessons) if lessons else []
-        likely = set(lessons)
-        for text in [*texts, *(rule.text for rule in self.new_rules)]:
-            ranking, _ = rank_lessons(tx, Query(text, text, ()))
-            likely.update(ranking.best[:30])
-        return tx.select(Saying, SAYINGS.format("r.leccion IN %s"), likely) if likely else []
-
-    def _nearest(self, saying: Saying) -> list[Saying]:
-        """The lessons and rules that share the most of this one's rarer words."""
-        rarest = sorted(saying.words, key=lambda word: (len(self.by_word[word]), word))[:8]
-        counts: Counter[Saying] = Counter()
-        for word in rarest:
-            counts.update(self.by_word[word][-100:])
-        return [other for other, _ in counts.most_common(12) if other is not saying]
-
-    def _by_likeness(self) -> Iterator[tuple[Saying, PairType, Saying]]:
-        for lesson in self.new:
-            found = []
-            for other in self._nearest(lesson):
-                came_before = other.is_rule or other.number < lesson.number
-                if came_before and (kind := lesson.relation_to(other)):
-                    found.append((lesson, kind, other))
-            yield from found[:MOST_REMARKS]
-        for rule in self.new_rules:
-            for lesson in self._nearest(rule):
-                if not lesson.is_rule and lesson.relation_to(rule):
-                    yield lesson, "regla", rule
-
-    def _citations(self, lessons: Sequence[Saying]) -> Iterator[NewPair]:
-        """Pair each of these with the older lessons that it cites by number."""
-        cited = {lesson: cited_numbers(lesson.text) for lesson in lessons}
-        wanted = set(itertools.chain.from_iterable(cited.values()))
-        if not wanted:
-            return
-        ask = "SELECT id, leccion, repo FROM dato WHERE id IN %s AND leccion IS NOT NULL"
-        known = {fact: (number, repo) for fact, number, repo in self.tx.tuples(ask, wanted)}
-        citing = [lesson for lesson in lessons if cited[lesson]]
-        ask = "SELECT dato FROM rastro WHERE clase = 'origen' AND dato IN %s"
-        imported = set(self.tx.column(ask, [lesson.number for lesson in citing]))
-        for lesson in citing:
-            if lesson.number in imported:  # in a team's own files, #32 is an issue
-                continue
-            for number, repo in present(map(known.get, cited[lesson])):
-                is_at_home = not (repo and lesson.repo) or repo == lesson.repo
-                if is_at_home and number < lesson.number:
-                    yield NewPair(lesson.number, "cita", number, lesson.change)
-
-    def _returns(self, lessons: Sequence[Saying]) -> list[NewPair]:
-        """Pair each of these with a withdrawn or replaced lesson that said just the same."""
-        ask = f"""SELECT n.id AS leccion, 'retirada' AS clase, MAX(o.leccion) AS otra, n.alta
-            FROM dato n JOIN dato o ON o.esencia = n.esencia AND o.leccion < n.id
-                AND (o.repo IN ('', n.repo) OR n.repo = '')
-            WHERE n.id IN %s AND (o.baja IS NOT NULL OR EXISTS (SELECT 1 FROM juicio
-                WHERE dato = o.id AND clase IN ('reemplazado', 'descartado')))
-            AND NOT {is_standing("o.leccion")} GROUP BY n.id, n.alta"""
-        return self.tx.select(NewPair, ask, [lesson.number for lesson in lessons])
-
-    def _replacements(self, lessons: Sequence[Saying]) -> list[tuple[int, int]]:
-        """The number of each of these, with that of each lesson that it was written to replace."""
-        ask = """SELECT j.por, d.leccion FROM juicio j JOIN dato d ON d.id = j.dato
-            WHERE j.por IN %s AND j.clase IN ('reemplazado', 'objetado')"""
-        return self.tx.tuples(ask, [lesson.number for lesson in lessons])
-
-    def store(self) -> None:
-        """Store one pair for each two that make any: what is sure comes before what is guessed.
-
-        A lesson makes no pair with one that it was written to replace.
-        """
-        found: list[NewPair] = []
-        replacements = set()
-        for part in chunks(self.new, 5000):
-            found += [*self._citations(part), *self._returns(part)]
-            replacements.update(self._replacements(part))
-        for lesson, kind, other in self._by_likeness():
-            found.append(
-                NewPair(lesson.number, kind, other.number, max(lesson.change, other.change))
-            )
-        pairs: dict[tuple[int, int, bool], NewPair] = {}
-        for pair in found:
-            is_with_rule = pair.clase == "regla"  # whose id may be a lesson's number too
-            if is_with_rule or (pair.leccion, pair.otra) not in replacements:
-                pairs.setdefault((pair.leccion, pair.otra, is_with_rule), pair)
-        insert = f"INSERT IGNORE INTO pareja ({', '.join(NewPair._fields)}) VALUES "
-        for rows in chunks(map(tuple, pairs.values()), 2000):
-            self.tx.write(insert + ", ".join(["%s"] * len(rows)), *rows)
+def _citations(tx: Tx, lessons: Collection[int]) -> Iterator[NewPair]:
+    """Pair each of these with the older lessons that it cites by number."""
+    # In a team's own files, #32 is an issue.
+    ask = """SELECT id, LEFT(valor, 5000), repo, alta FROM dato d WHERE id IN %s AND NOT EXISTS (
+        SELECT 1 FROM rastro IGNORE INDEX (por_valor) WHERE dato = d.id AND clase = 'origen')"""
+    older = "SELECT leccion FROM dato WHERE id IN %s AND leccion < %s AND (%s OR repo IN ('', %s))"
+    for number, text, repo, change in tx.tuples(ask, lessons):
+        cited = cited_numbers(text)
+        for other in tx.column(older, cited, number, not repo, repo) if cited else ():
+            yield NewPair(number, "cita", other, change)
 
 
-def compare_what_is_new(tx: Tx) -> None:
-    if tx.new_lessons or tx.new_rules:
-        Pairing(tx, set(tx.new_lessons), set(tx.new_rules)).store()
-        tx.new_lessons.clear()
-        tx.new_rules.clear()
+def _returns(tx: Tx, lessons: Collection[int]) -> list[NewPair]:
+    """Pair each of these with a withdrawn or replaced lesson that said just the same."""
+    ask = f"""SELECT n.id AS leccion, 'retirada' AS clase, MAX(o.leccion) AS otra, n.alta
+        FROM dato n JOIN dato o ON o.esencia = n.esencia AND o.leccion < n.id
+            AND (o.repo IN ('', n.repo) OR n.repo = '')
+        WHERE n.id IN %s AND (o.baja IS NOT NULL OR EXISTS (SELECT 1 FROM juicio
+            WHERE dato = o.id AND clase IN ('reemplazado', 'descartado')))
+        AND NOT {is_standing("o.leccion")} GROUP BY n.id, n.alta"""
+    return tx.select(NewPair, ask, lessons)
 
 
-def compare_all(tx: Tx) -> None:
+def store_pairs(tx: Tx, lessons: Iterable[int]) -> None:
+    """Store the pairs that these lessons make, except with those that they were to replace."""
+    ask = """SELECT j.por, d.leccion FROM juicio j JOIN dato d ON d.id = j.dato
+        WHERE j.por IN %s AND j.clase IN ('reemplazado', 'objetado')"""
+    insert = f"INSERT IGNORE INTO pareja ({', '.join(NewPair._fields)}) VALUES "
+    for part in chunks(lessons, 2000):
+        pairs = [*_citations(tx, part), *_returns(tx, part)]
+        replacements = set(tx.tuples(ask, part)) if pairs else set()
+        rows = [tuple(pair) for pair in pairs if (pair.leccion, pair.otra) not in replacements]
+        if rows:
+            tx.write(insert + ", ".join(["%s"] * len(rows)), *rows)
+
+
+def pair_new_lessons(tx: Tx) -> None:
+    store_pairs(tx, sorted(set(tx.new_lessons)))
+    tx.new_lessons.clear()
+
+
+def pair_all_lessons(tx: Tx) -> None:
     tx.write("DELETE FROM pareja")
-    Pairing(tx, None, ()).store()
+    store_pairs(tx, tx.column(f"SELECT DISTINCT leccion FROM dato r WHERE leccion AND {LASTS}"))
 
 
-AT_COMMIT.append(compare_what_is_new)
-DERIVED["pareja"] = compare_all
+AT_COMMIT.append(pair_new_lessons)
+DERIVED["pareja"] = pair_all_lessons
+
+
+class Alike(TypedDict):
+    """A lesson that has many of another's words. It may agree with that one, or not."""
+
+    id: int
+    texto: str
+
+
+def most_alike(tx: Tx, lesson: Lesson) -> list[Alike]:
+    """The standing lessons that have the most words in common with this one, if any has several."""
+    text = lesson["texto"]
+    query = Query(text, text, ())
+    ranking = Ranking(query, read_bearers(tx, "leccion", query.weights), ageing=0)
+    likely = set(ranking.best[:30]) - {lesson["id"]}
+    at_home = Reach([lesson["repo"]] if lesson["repo"] else list(repositories(tx)))
+    found = []
+    for number, other in standing_texts(tx, (), likely, at_home).items():
+        alike = likeness(keywords(text), keywords(other))
+        if alike.of_all >= 0.5 or (alike.shared >= 2 and alike.of_shorter >= 0.3):
+            found.append((alike.of_all, number, other))
+    return [Alike(id=number, texto=other) for _, number, other in sorted(found, reverse=True)]
+
+
+def is_near_copy(one: frozenset[str], other: frozenset[str]) -> bool:
+    """Whether two texts have nearly the same keywords."""
+    alike = likeness(one, other)
+    is_contained = alike.of_shorter >= 0.85 and alike.of_all >= 0.45
+    return alike.shared >= 3 and (alike.of_all >= 0.6 or is_contained)
+
+
+def near_copies(tx: Tx) -> dict[int, int]:
+    """For each standing lesson that nearly repeats an older one, the number of that one.
+
+    Each is compared with only a few: the latest that share its rarest words.
+    """
+    ask = f"""SELECT leccion, LEFT(MIN(valor), 2000), MIN(repo) FROM dato r
+        WHERE leccion IS NOT NULL AND {STANDS} GROUP BY leccion ORDER BY leccion"""
+    rows = tx.tuples(ask)
+    words = {number: keywords(text) for number, text, _ in rows}
+    repos = {number: repo for number, _, repo in rows}
+    having: defaultdict[str, list[int]] = defaultdict(list)
+    copies: dict[int, int] = {}
+    for number, own in words.items():
+        seen_before = sorted(filter(having.get, own), key=lambda word: (len(having[word]), word))
+        sharing: Counter[int] = Counter()
+        for word in seen_before[:6]:
+            sharing.update(having[word][-20:])
+        for other, _ in sharing.most_common(5):
+            are_together = len({repos[number], repos[other]} - {""}) < 2
+            if are_together and is_near_copy(own, words[other]):
+                copies.setdefault(number, other)
+        for word in own:
+            having[word].append(number)
+    return copies
 
 
 # --- Lessons: writing, confirming and withdrawing ---
@@ -12513,6 +12409,7 @@ class Learned(Returning):
     nueva: bool  # else it was known, and now has more support
     reemplaza: list[int]
     objeta: list[int]  # those that it was meant to replace, and that are a person's
+    parecidas: list[Alike]  # for its writer to compare it with
 
 
 class Draft(NamedTuple):
@@ -12534,12 +12431,12 @@ class Stored(NamedTuple):
 
 
 def rows_of(tx: Tx, lesson: Lesson) -> list[Fact]:
-    """The rows of a lesson that hold now."""
-    return load_facts(tx, f"SELECT id FROM dato r WHERE leccion = %s AND {HOLDS}", lesson["id"])
+    """The rows of a lesson that hold now, or will."""
+    return load_facts(tx, f"SELECT id FROM dato r WHERE leccion = %s AND {LASTS}", lesson["id"])
 
 
 def require_standing(tx: Tx, lesson: Lesson) -> None:
-    if lesson["estado"] == "no_vigente":
+    if is_over(lesson):
         number = f"#{lesson['id']}"
         message = f'{number} "{clip(lesson["texto"], 200)}" no longer stands.'
         if verdicts_on(tx, lesson["id"], ("retirado", "reemplazado", "descartado")):
@@ -12573,8 +12470,8 @@ def supersede(tx: Tx, old: Lesson, new: int) -> bool:
     return True
 
 
-def inherited_triggers(tx: Tx, text: str, old: Lesson) -> list[Trace]:
-    """What a correction, with this text, takes from the lesson that it replaces.
+def inherited_triggers(tx: Tx, draft: Draft, old: Lesson) -> list[Trace]:
+    """What a correction takes from the lesson that it replaces.
 
     It is still about the same things: those that were declared and, unless it has a command or a
     file of its own, those that the old text had.
@@ -12587,10 +12484,12 @@ def inherited_triggers(tx: Tx, text: str, old: Lesson) -> list[Trace]:
         for trace in tx.select(Trace, ask, old["id"])
         if not trace.dudoso or trace.valor in inferred
     ]
-    if commands_quoted_by(text) or files_named_in(text):
+    text = draft.claim.valor
+    names_a_file = draft.departures and any(map(draft.departures.checkout.has, paths_in(text)))
+    if names_a_file or has_own_subject(text, old["ancla"]):
         return traces
-    traces += [Trace("cuando", "", line) for line in commands_quoted_by(old["texto"])]
-    for path in files_to_edit(old):
+    traces += [Trace("cuando", "", line) for line in commands_of(old) if line not in old["cuando"]]
+    for path in files_of(old):
         if not any(trace.valor == path.rstrip("/") for trace in traces):
             traces.append(Trace("sobre", old["repo"], path.rstrip("/")))
     return traces
@@ -12600,8 +12499,7 @@ def departures_for(call: Call, checkout: Checkout | None, replaced: object) -> D
     """What became of a checkout's files, if anything is `replaced`. Git is asked now."""
     if not (checkout and replaced):
         return None
-    departures = call.around.departures(checkout)
-    return departures if departures.latest else None
+    return call.around.departures(checkout).asked_now()
 
 
 def _followed(tx: Tx, traces: Iterable[Trace], departures: Departures) -> Iterator[Trace]:
@@ -12619,7 +12517,7 @@ def triggers_of(tx: Tx, draft: Draft) -> list[Trace]:
     traces = list(draft.about)
     if not traces:
         for old in draft.replaces:
-            traces += inherited_triggers(tx, draft.claim.valor, old)
+            traces += inherited_triggers(tx, draft, old)
         if draft.departures:
             traces = list(_followed(tx, traces, draft.departures))
     if draft.for_team:
@@ -12661,16 +12559,24 @@ def learn(tx: Tx, draft: Draft) -> Stored:
 
 
 def as_learned(tx: Tx, stored: Sequence[Stored]) -> list[Learned]:
-    return with_outcomes(load_lessons(tx, (outcome.number for outcome in stored)), stored)
+    return with_outcomes(tx, load_lessons(tx, (outcome.number for outcome in stored)), stored)
 
 
-def with_outcomes(lessons: Mapping[int, Lesson], stored: Sequence[Stored]) -> list[Learned]:
+def with_outcomes(tx: Tx, lessons: Mapping[int, Lesson], stored: Sequence[Stored]) -> list[Learned]:
+    def to_compare(outcome: Stored) -> list[Alike]:
+        if not outcome.is_new:
+            return []
+        lesson = lessons[outcome.number]
+        shown_anyway = {*lessons, *(remark["otra"] for remark in lesson["reparos"])}
+        return [other for other in most_alike(tx, lesson) if other["id"] not in shown_anyway][:3]
+
     return [
         {
             **lessons[outcome.number],
             "nueva": outcome.is_new,
             "reemplaza": outcome.replaced,
             "objeta": outcome.disputed,
+            "parecidas": to_compare(outcome),
             "vuelve_con": [],
         }
         for outcome in stored
@@ -12708,7 +12614,8 @@ def restore_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     if tx.value(f"SELECT persona FROM cambio WHERE id = {last}", number):
         require_person(tx, "Bringing back what a person withdrew")
     ask = f"""SELECT DISTINCT nodo, predicado, aspecto, valor, fuente, cita, evidencia, leccion,
-        repo, esencia FROM dato WHERE leccion = %s AND baja = {last}"""
+        repo, esencia, IF(desde > NOW(6), desde, NULL) AS desde
+        FROM dato WHERE leccion = %s AND baja = {last}"""
     rows = tx.rows(ask, number, number)
     if not rows or rows[0]["valor"] == BLANK:
         raise Conflict(
@@ -12734,9 +12641,13 @@ def confirm_lesson(tx: Tx, lesson: Lesson) -> Judgement:
 
 
 def pick_lesson(tx: Tx, lesson: Lesson) -> Judgement:
-    """A person keeps it, and overrules each lesson that stands against it or repeats it."""
+    """A person keeps it, and overrules each lesson that stands against it, or else repeats it."""
     require_standing(tx, lesson)
     rivals = present(remark["otra"] for remark in lesson["reparos"])
+    if not rivals:
+        own = keywords(lesson["texto"])
+        alike = most_alike(tx, lesson)
+        rivals = [other["id"] for other in alike if is_near_copy(own, keywords(other["texto"]))]
     if not rivals:
         message = f'#{lesson["id"]} "{clip(lesson["texto"], 200)}" is in no contradiction.'
         raise Conflict(message, f"{suggest('confirmar', lesson['id'])} vouches for it.")
@@ -12768,11 +12679,22 @@ def _settling_commands(lesson: Learned, remark: Remark) -> str:
     return f"If yours replaces it: {other}. If yours is not needed: {dropping}."
 
 
+def _alike_lines(lesson: Learned) -> Iterator[str]:
+    if not lesson["parecidas"]:
+        return
+    yield "  These have like words. Does yours correct or repeat one?"
+    for other in lesson["parecidas"]:
+        yield f"    #{other['id']}: {clip(other['texto'], 300)}"
+    text = lesson["texto"] if len(lesson["texto"]) <= 300 else ...
+    again = command_line("leccion", text, reemplaza=lesson["parecidas"][0]["id"])
+    yield Aside(f"  If so, say it again with that one's number: `{again}`")
+
+
 def show_learned(lesson: Learned) -> Iterator[str]:
     number = lesson["id"]
     where = f"for {lesson['repositorio']}" if lesson["repositorio"] else "for every repository"
     nodes = [name for name in lesson["sobre"] if name not in (lesson["de_trabajo"], lesson["como"])]
-    if not lesson["nueva"]:
+    if not (lesson["nueva"] or lesson["reemplaza"]):
         yield f"Lesson #{number} already says that, and now has more support."
     else:
         yield f"Lesson #{number} is kept {f'on {some(nodes)}' if nodes else where}."
@@ -12785,16 +12707,19 @@ def show_learned(lesson: Learned) -> Iterator[str]:
         )
     if lesson["vuelve_con"]:
         yield f"  It comes back on {some(lesson['vuelve_con'])}."
+    elif lesson["situacion"] == "futura":
+        yield f"  It holds from {when(lesson['desde'] or lesson['fecha'])}."
     elif lesson["nueva"]:
         again = command_line("leccion", ..., reemplaza=number, cuando="COMMAND")
-        yield "  telar sees no call that it should stop, so it may come back only on a like title."
-        yield Aside(f"  To tie it to a command: `{again}`; or --fichero PATH.")
+        yield "  It comes in briefings. telar is sure of no command or file in it."
+        yield Aside(f"  To tie it to one: `{again}`; or --fichero PATH.")
     for remark in lesson["reparos"][-MOST_REMARKS:]:
         if remark["clase"] == "objeta" and remark["otra"] in lesson["objeta"]:  # as was just said
             continue
         yield Alert(f"  {remark['texto']}" + (f': "{remark["dice"]}"' if remark["dice"] else "."))
         if lesson["nueva"]:
             yield f"    {_settling_commands(lesson, remark)}"
+    yield from _alike_lines(lesson)
 
 
 # --- Lessons: their commands, and those of facts ---
@@ -12851,7 +12776,7 @@ def keepers_of(tx: Tx, job: int) -> list[int]:
 def _keepers_of_lessons(tx: Tx, lessons: Iterable[Lesson]) -> list[int]:
     """The resources and procedures that these lessons were written on, even if merged since."""
     ask = f"""SELECT DISTINCT n.id FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        WHERE r.leccion IN %s AND {HOLDS} AND n.tipo IN ('recurso', 'procedimiento') ORDER BY 1"""
+        WHERE r.leccion IN %s AND {LASTS} AND n.tipo IN ('recurso', 'procedimiento') ORDER BY 1"""
     return tx.column(ask, [lesson["id"] for lesson in lessons])
 
 
@@ -12911,7 +12836,7 @@ def note_lesson(tx: Tx, node: Node, draft: Draft, contradicts: Lesson | None) ->
         for other in {row.nodo for row in rows_of(tx, old)} - {node.id}:
             store_claim(tx, other, claim)
     stored = finish_lesson(tx, noted["id"], draft)
-    compare_what_is_new(tx)
+    pair_new_lessons(tx)
     for old in draft.replaces:
         noted["hermanos"] = []
         if old["id"] in stored.replaced:
@@ -12941,21 +12866,21 @@ def as_listed(tx: Tx, lessons: Iterable[Lesson]) -> list[Listed]:
 
 
 LESSON_STATES = {
-    "vigente": STANDS,
+    "vigente": f"{LASTS} AND {NOT_ARCHIVED}",
     "archivado": f"{HOLDS} AND NOT {NOT_ARCHIVED}",
-    "retirado": f"NOT EXISTS (SELECT 1 FROM dato r WHERE r.leccion = d.leccion AND {HOLDS})",
+    "retirado": f"NOT EXISTS (SELECT 1 FROM dato r WHERE r.leccion = d.leccion AND {LASTS})",
 }
 
 
 def list_lessons(
     tx: Tx, repo: str | None, since: datetime | None, state: str | None, limit: int
 ) -> LessonListing:
-    """List the lessons in a state, newest first; with no state, the standing and the archived.
+    """List the lessons in a state, newest first; with no state, all that have not ended.
 
     With a repository, they are its own and everyone's.
     """
     own = "d" if state == "retirado" else "r"  # as LESSON_STATES calls the row
-    where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state] if state else HOLDS}"
+    where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state] if state else LASTS}"
     if since:
         where += f" AND {own}.alta > {change_before(tx, since)}"
     is_kept = is_for_repo(own)
@@ -12976,7 +12901,11 @@ def use_of(lesson: Listed) -> str:
     """What brings it back, and what agents did when it came."""
     text = "It no longer comes back."
     if lesson["situacion"] in IN_FORCE:
-        text = f"Comes back on {some(lesson['vuelve_con'], 4) or 'a like title'}."
+        text = "Comes back in briefings."
+    if lesson["vuelve_con"]:
+        text = f"Comes back on {some(lesson['vuelve_con'], 4)}."
+    if lesson["situacion"] == "futura":
+        text = f"It holds from {when(lesson['desde'] or lesson['fecha'])}."
     if lesson["paradas"]:
         text += f" Stopped {plural(lesson['paradas'], 'call')}:"
         text += f" {lesson['atendida']} heeded, {lesson['ignorada']} passed over."
@@ -13211,7 +13140,7 @@ def cmd_resolver(
 ) -> Judgement:
     """Pick the true side of a contradiction. A person's act.
 
-    Of a lesson, it overrules those that oppose, cite, dispute or nearly repeat it.
+    Of a lesson, it overrules those that cite or dispute it; or, if none does, its near copies.
 
     $ telar resolver 7 --como ana --motivo "I changed the port myself"
     """
@@ -13223,6 +13152,7 @@ def cmd_resolver(
 
 FailureState = Literal["visto", "repetido", "curado", "descartado"]
 RECURRING = ((3, 5), (5, 20))  # an error recurs if it has met so many of the last so many jobs
+USUAL = ((3, 5), (6, 10))  # and is no slip of one agent's if it has met most
 MOST_FAILURES = 3  # in a briefing
 TRIES_WATCHED = 3  # calls after a failure, among which one may be what worked in its place
 FAILURE_TEXT = 200  # characters that are kept of an error, and of a command
@@ -13525,22 +13455,24 @@ class FailureCount:
             meeting for meeting in story["encuentros"] if meeting["trabajo"] == self.lease.nodo
         )
 
-    def _recurs(self, story: FailureStory) -> bool:
-        leases = {meeting["reserva"] for meeting in story["encuentros"] if meeting["cuenta"]}
-        if len(leases) < min(least for least, _ in RECURRING):
+    def _has_met(self, meetings: Iterable[Meeting], thresholds: Sequence[tuple[int, int]]) -> bool:
+        """Whether these are so many of the last so many jobs, by any threshold."""
+        leases = {meeting["reserva"] for meeting in meetings}
+        if len(leases) < min(least for least, _ in thresholds):
             return False
         ask = """SELECT reserva FROM lugar FORCE INDEX (por_repo)
             WHERE repo = %s AND clase = 'inicio'
             AND JSON_UNQUOTE(JSON_EXTRACT(cuerpo, '$.maquina')) = %s ORDER BY id DESC LIMIT 20"""
         recent = distinct([self.lease.id, *self.tx.column(ask, self.repo, machine_name())])
-        return any(len(leases.intersection(recent[:last])) >= least for least, last in RECURRING)
+        return any(len(leases.intersection(recent[:last])) >= least for least, last in thresholds)
 
     def _counted(self, failure: KnownFailure, meeting: Meeting) -> KnownFailure:
         """The failure, with this job among those that met it. A cured one recurs at once."""
         if not meeting["cuenta"]:
             meeting["cuenta"] = True
             failure.cuerpo["trabajos"] += 1
-        if failure.estado == "visto" and not self._recurs(failure.cuerpo):
+        counted = [other for other in failure.cuerpo["encuentros"] if other["cuenta"]]
+        if failure.estado == "visto" and not self._has_met(counted, RECURRING):
             return failure
         return failure._replace(estado="repetido")
 
@@ -13564,7 +13496,12 @@ class FailureCount:
             story["encuentros"] = [*story["encuentros"][-9:], meeting]
         meeting |= {"orden": line, "quedan": TRIES_WATCHED}
         may_be_slip = re.search(failure_pattern("slips"), error) and failure.estado != "repetido"
-        return failure if may_be_slip else self._counted(failure, meeting)
+        if not may_be_slip:
+            return self._counted(failure, meeting)
+        if self._has_met(story["encuentros"], USUAL):
+            for earlier in story["encuentros"]:
+                failure = self._counted(failure, earlier)
+        return failure
 
     def _is_cured_by(self, story: FailureStory, line: str, meeting: Meeting | None) -> bool:
         """Whether a command that passed shows that the failure is gone.
@@ -13594,6 +13531,21 @@ class FailureCount:
             return self._after_a_try(failure, meeting, lines)
         return failure
 
+    def _after_another_error(self, failure: KnownFailure) -> KnownFailure:
+        """The failure after a call that met a different one.
+
+        Another program that does the same, and fails on something else, has got past it.
+        """
+        meeting = self._own_meeting(failure.cuerpo)
+        line = self._line(self.result.culprit())
+        is_another_program = line.split()[:1] != failure.cuerpo["forma"].split()[:1]
+        is_missing = re.search(failure_pattern("missing"), self.error or "")
+        if not (meeting and meeting["quedan"] and is_another_program) or is_missing:
+            return failure
+        if not is_stand_in(meeting["orden"], line.split()):
+            return failure
+        return self._after_a_try(failure, meeting, [line])
+
     def _after_a_try(
         self, failure: KnownFailure, meeting: Meeting, lines: Sequence[str]
     ) -> KnownFailure:
@@ -13613,23 +13565,25 @@ class FailureCount:
         """Count the call, and return the error that it met if that was already known to recur."""
         tx = self.tx
         here = "repo = %s AND maquina = %s"
-        if self.error:
-            key = error_key(self.error)
-            found = select_failures(tx, f"{here} AND clave = %s", self.repo, machine_name(), key)
-            known = first_of(found)
-            was_recurring = None
-            if known and known.estado == "repetido":
-                was_recurring = as_recurring(tx, known)
-            self._save(self._met(self.error, known))
-            return was_recurring
+        key = error_key(self.error) if self.error else None
         watched = f"{here} AND (estado = 'repetido' OR (estado = 'visto' AND fecha > %s)) LIMIT 100"
         since = tx.now - timedelta(hours=1)
         for failure in select_failures(tx, watched, self.repo, machine_name(), since):
-            before = (failure.estado, compact(failure.cuerpo))
-            after = self._after_a_pass(failure)
-            if (after.estado, compact(after.cuerpo)) != before:
-                self._save(after)
-        return None
+            if failure.clave != key:
+                self._bring_up_to_date(failure)
+        if not self.error:
+            return None
+        found = select_failures(tx, f"{here} AND clave = %s", self.repo, machine_name(), key)
+        known = first_of(found)
+        was_recurring = as_recurring(tx, known) if known and known.estado == "repetido" else None
+        self._save(self._met(self.error, known))
+        return was_recurring
+
+    def _bring_up_to_date(self, failure: KnownFailure) -> None:
+        before = (failure.estado, compact(failure.cuerpo))
+        after = self._after_another_error(failure) if self.error else self._after_a_pass(failure)
+        if (after.estado, compact(after.cuerpo)) != before:
+            self._save(after)
 
 
 class Failures(TypedDict):
@@ -17277,9 +17231,6 @@ EARLIER_JOBS = 12
 MOST_SHARED = 200  # resources and procedures whose earlier jobs are looked for
 MOST_NAMED = 40  # jobs that are shown because this one names them
 LINES_PER_EARLIER_JOB = 4
-FEW_LESSONS = 12  # a briefing has all the linked lessons, or the team's, if they are no more
-BEST_LESSONS = 8  # else it has this many of the linked ones
-GUESSED_LESSONS = 3
 
 # How something from an earlier job came into a briefing. A lesson may be kept on a node that the
 # job works with or names, on one of its operators, or be the whole team's. A lesson or a job's line
@@ -17320,6 +17271,7 @@ class Precedent(Written):
     supuesto: bool  # a guess from likeness, where the rest come from links and names
     nombrado: NotRequired[bool]  # this job names that one
     ajena: NotRequired[bool]  # the lesson is another repository's
+    ya_dicha: NotRequired[bool]  # this conversation has read the lesson, so the text leaves it out
 
 
 class Instruction(TypedDict):
@@ -17342,7 +17294,13 @@ class OwnLog(TypedDict):
     relevos: list[Line]  # why it was last given back, blocked, freed or reopened
 
 
-class Briefing(OwnLog, Traces):
+class Background(TypedDict):
+    antecedentes: list[Precedent]
+    mas_antecedentes: bool
+    lecciones_omitidas: int  # the lessons that hold here, and for which there was no room
+
+
+class Briefing(OwnLog, Traces, Background):
     trabajo: Detailed
     sesion: str | None
     como: str | None
@@ -17359,8 +17317,6 @@ class Briefing(OwnLog, Traces):
     medidas_fallidas: list[Failure]
     mencionados: list[Mention]
     compartidos: list[Sharer]
-    antecedentes: list[Precedent]
-    mas_antecedentes: bool
     fallos_repetidos: list[Recurring]
     ahora: datetime
     completo: bool  # its text is not to be cut
@@ -17715,25 +17671,28 @@ def _job_entries(
 # --- The briefing: choosing lessons ---
 
 
+LESSONS_ROOM = 6000  # characters
+LESSON_LABEL = 60  # of those, about how many go before each one's text
+NEWEST_ON_A_NODE = 120  # rows of lessons that are looked at, beside those that are alike
+NEWEST_GENERAL = 200  # and likewise of those that were written here, and of those imported
+MOST_ALIKE = 10
+MOST_FOREIGN = 3
+MOST_NEAR = 3  # that share only a rare word of its title
+RECENT_LESSONS = 10
+
+
 class Outline(NamedTuple):
-    """What is read of a row of a lesson to choose it, which is not yet its text."""
+    """What is read of a row of a lesson, to choose it."""
 
     lesson: int
     node: int
     job: int | None  # in which it was learned
     repo: str
-
-
-class Candidate:
-    """A lesson that may go into a briefing."""
-
-    def __init__(self, lesson: int, why: Why, fit: float) -> None:
-        self.lesson = lesson
-        self.why = why
-        self.fit = fit
-
-
-NEWEST_ON_A_NODE = 40  # rows of lessons that are looked at, beside those that are alike
+    text: str
+    is_imported: int
+    is_confirmed: int  # by a later job or a person, or else written by a person
+    is_declared: int  # to be about a command or a file
+    is_local: int  # it holds only in some folders
 
 
 def _outlines(
@@ -17753,8 +17712,15 @@ def _outlines(
     wanted = " UNION ".join(
         [*on_each, on_others, from_jobs, "SELECT id FROM dato WHERE leccion IN %s"]
     )
+    traces = "SELECT 1 FROM rastro IGNORE INDEX (por_valor) WHERE dato = r.leccion AND NOT dudoso"
     ask = f"""SELECT r.leccion AS lesson, n.raiz AS node, r.repo,
-            IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job
+            IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job, LEFT(r.valor, {LESSON_SIZE}) AS text,
+            c.orden = 'importar' AS is_imported,
+            (c.orden <> 'importar' AND c.persona IS NOT NULL) OR EXISTS (SELECT 1 FROM juicio
+                IGNORE INDEX (por_clase) WHERE dato = r.id AND clase = 'confirmado'
+            ) AS is_confirmed,
+            EXISTS ({traces} AND clase IN {TRIGGER_TYPES}) AS is_declared,
+            EXISTS ({traces} AND clase = 'ambito') AS is_local
         FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
         STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
         WHERE r.leccion IS NOT NULL AND {STANDS} AND (n.estado <> 'retirado' OR n.raiz IN %s)
@@ -17762,8 +17728,66 @@ def _outlines(
     return tx.select(Outline, ask, [*nodes, *jobs], jobs, lessons, nodes)
 
 
+class GeneralLessons(NamedTuple):
+    """The numbers of the lessons that are for every job of some repositories, standing or not."""
+
+    likeliest: set[int]  # the newest, and those that were confirmed
+    known: set[int]  # all that the index gave
+    others: int  # and how many more it counts
+
+
+def general_terms(repos: Iterable[str]) -> list[str]:
+    return [kind + repo for repo in ("", *repos) for kind in (WRITTEN, IMPORTED)]
+
+
+def general_lessons(
+    tx: Tx, repos: Collection[str], bearers: Mapping[str, Bearers]
+) -> GeneralLessons:
+    likeliest: set[int] = set()
+    known: set[int] = set()
+    others = 0
+    for wanted in general_terms(repos):
+        newest = bearers[wanted].newest
+        likeliest.update(sorted(newest)[-NEWEST_GENERAL:])
+        known |= newest
+        if len(newest) == POSTINGS_READ:
+            others += bearers[wanted].total - len(newest)
+    if known > likeliest:
+        ask = f"""SELECT d.leccion FROM juicio j FORCE INDEX (por_clase)
+            STRAIGHT_JOIN dato d ON d.id = j.dato
+            WHERE j.clase = 'confirmado' AND d.leccion IS NOT NULL AND d.repo IN %s
+            ORDER BY j.id DESC LIMIT {NEWEST_GENERAL}"""
+        likeliest.update(tx.column(ask, ["", *repos]))
+    return GeneralLessons(likeliest, known, others)
+
+
+class Candidate:
+    """A lesson that may go into a briefing, by its rows that stand."""
+
+    def __init__(self, rows: Sequence[Outline], why: Why, fit: float) -> None:
+        self.lesson = rows[0].lesson
+        self.rows = rows
+        self.why = why
+        self.fit = fit
+        self.size = len(rows[0].text) + LESSON_LABEL
+
+    @property
+    def is_confirmed(self) -> bool:
+        was_said_again = len({row.job for row in self.rows}) > 1
+        return was_said_again or any(row.is_confirmed for row in self.rows)
+
+    @property
+    def comes_with_a_call(self) -> bool:
+        text = self.rows[0].text
+        return bool(self.rows[0].is_declared or commands_quoted_by(text) or paths_in(text))
+
+
 class LessonChoice:
-    """Which lessons a briefing has: the linked ones, then a few guesses, then the general ones."""
+    """Which lessons a briefing has.
+
+    As many as there is room for: the linked ones, then those that are really alike, then the others
+    that were written here, and last those that were imported.
+    """
 
     def __init__(
         self,
@@ -17773,73 +17797,89 @@ class LessonChoice:
         query: Query,
         at_home: Reach,
     ) -> None:
-        """Lessons on `near_nodes` are linked, and those from `jobs` are as sure as their job."""
+        """The lessons on `near_nodes` are linked, and so are those from `jobs`."""
         self.near_nodes = near_nodes
         self.jobs = jobs
-        self.ranking, general = rank_lessons(tx, query, ["", *at_home.repos])
         self.at_home = at_home
-        # Withdrawn ones count too, so a long list may still be of few lessons.
-        self.knows_general = len(general) <= 200
-        if not self.knows_general:
-            general.clear()
+        bearers = read_bearers(tx, "leccion", [*query.weights, *general_terms(at_home.repos)])
+        self.ranking = Ranking(query, bearers, ageing=0)
         self.linked: list[Candidate] = []
-        self.guessed: list[Candidate] = []
-        self.general: list[Candidate] = []
-        self.foreign: set[int] = set()
-        outlines = _outlines(tx, near_nodes, jobs, {*self.ranking.best, *general})
-        teachings = {(row.job, row.lesson) for row in outlines}
-        self.taught = Counter(job for job, _ in teachings)
-        for lesson, rows in grouped(outlines, lambda outline: outline.lesson).items():
-            self._consider(lesson, rows, is_general=lesson in general)
-        for candidates_of_a_kind in (self.linked, self.guessed, self.general):
-            candidates_of_a_kind.sort(key=lambda candidate: -candidate.fit)
+        self.alike: list[Candidate] = []
+        self.foreign: list[Candidate] = []
+        self.near: list[Candidate] = []
+        self.written: list[Candidate] = []
+        self.imported: list[Candidate] = []
+        general = general_lessons(tx, at_home.repos, bearers)
+        wanted = {*self.ranking.best, *general.likeliest}
+        outlines = grouped(_outlines(tx, near_nodes, jobs, wanted), lambda row: row.lesson)
+        for lesson, rows in outlines.items():
+            self._consider(rows, is_general=lesson in general.known or lesson in general.likeliest)
+        self.unread = general.others + len(general.known - wanted - outlines.keys())
 
     def _is_at_home(self, row: Outline) -> bool:
         return row.repo in ("", *self.at_home.repos) or row.node in self.at_home.nodes
 
-    def _why(self, lesson: int, rows: Sequence[Outline]) -> Why | None:
-        """The surest reason to show a lesson, if there is any."""
+    def _link(self, rows: Sequence[Outline]) -> Why | None:
+        """The surest link between the job and a lesson, if there is any."""
         kept_near = present(self.near_nodes.get(row.node) for row in rows)
         if kept_near:
             return max(kept_near, key=lambda why: why.is_own)
         its_job = first_of(present(self.jobs.get(row.job or 0) for row in rows))
-        if its_job and not its_job.is_guess:
-            return Why("enlace", f"its job: {its_job.text}")
-        if self.ranking.fit(lesson) and self.ranking.is_alike(lesson):
-            return Why("parecido", self.ranking.reason(lesson))
-        is_one_of_few = self.taught[rows[0].job] <= GUESSED_LESSONS  # of many, none is likelier
-        return Why("parecido", f"its job {its_job.text}") if its_job and is_one_of_few else None
+        return its_job and Why("enlace", f"its job: {its_job.text}")
 
-    def _consider(self, lesson: int, rows: Sequence[Outline], is_general: bool) -> None:
-        fit = self.ranking.fit(lesson)
-        own_rows = list(filter(self._is_at_home, rows))
-        if not own_rows:
-            if fit and self.ranking.is_really_alike(lesson):
-                self.foreign.add(lesson)
-                guess = Why("parecido", self.ranking.reason(lesson))
-                self.guessed.append(Candidate(lesson, guess, fit / 2))
+    def _consider(self, all_rows: Sequence[Outline], is_general: bool) -> None:
+        lesson = all_rows[0].lesson
+        rows = list(filter(self._is_at_home, all_rows))
+        fit = self.ranking.closeness(lesson)
+        if why := self._link(rows):
+            self.linked.append(Candidate(rows, why, fit))
             return
-        if why := self._why(lesson, own_rows):
-            group = self.guessed if why.is_guess else self.linked
-            group.append(Candidate(lesson, why, fit))
+        why = Why("parecido", self.ranking.reason(lesson) if fit else "")
+        if fit and self.ranking.is_really_alike(lesson):
+            (self.alike if rows else self.foreign).append(Candidate(rows or all_rows, why, fit))
+        if not rows or rows[0].is_local:
+            return
         if is_general:
-            whose = "this repository's" if all(row.repo for row in own_rows) else "the whole team's"
-            self.general.append(Candidate(lesson, Why("equipo", whose), fit))
+            whose = "this repository's" if all(row.repo for row in rows) else "the whole team's"
+            why = Why("equipo", whose)
+            group = self.imported if all(row.is_imported for row in rows) else self.written
+            group.append(Candidate(rows, why, fit))
+        if fit and self.ranking.is_alike(lesson) and not self.ranking.is_really_alike(lesson):
+            self.near.append(Candidate(rows, why, fit))
 
-    def chosen(self) -> tuple[dict[int, Why], bool]:
-        """The lessons to show, best first; and whether any linked or general one is left out."""
-        own = [candidate for candidate in self.linked if candidate.why.is_own]
-        others = [candidate for candidate in self.linked if not candidate.why.is_own]
-        if len(own) > FEW_LESSONS:
-            del own[BEST_LESSONS:]
-        if len(own) + len(others) > FEW_LESSONS:
-            del others[max(3, BEST_LESSONS - len(own)) :]
-        general = self.general if len(self.general) <= FEW_LESSONS else []
+    def _in_order(self) -> list[Candidate]:
+        """Each group comes newest first, and its sorting keeps that among equals."""
+
+        def best_fit(group: list[Candidate]) -> list[Candidate]:
+            return sorted(group, key=lambda candidate: -candidate.fit)
+
+        def need(candidate: Candidate) -> tuple[bool, bool, bool]:
+            is_old = candidate not in recent
+            return not candidate.is_confirmed, is_old, is_old and candidate.comes_with_a_call
+
+        def need_of_imported(candidate: Candidate) -> tuple[bool, float, bool]:
+            return not candidate.is_confirmed, -candidate.fit, candidate.comes_with_a_call
+
+        recent = set(self.written[:RECENT_LESSONS])
+        return [
+            *sorted(best_fit(self.linked), key=lambda candidate: not candidate.why.is_own),
+            *best_fit(self.alike)[:MOST_ALIKE],
+            *best_fit(self.foreign)[:MOST_FOREIGN],
+            *best_fit(self.near)[:MOST_NEAR],
+            *sorted(self.written, key=need),
+            *sorted(self.imported, key=need_of_imported),
+        ]
+
+    def chosen(self) -> tuple[dict[int, Why], int]:
+        """The lessons to show, best first; and how many that hold here are left out."""
         chosen: dict[int, Why] = {}
-        for candidate in own + others + self.guessed[:GUESSED_LESSONS] + general:
-            chosen.setdefault(candidate.lesson, candidate.why)
-        has_all = all(candidate.lesson in chosen for candidate in self.linked + self.general)
-        return chosen, not (has_all and self.knows_general)
+        room = LESSONS_ROOM
+        for candidate in self._in_order():
+            if candidate.lesson not in chosen and candidate.size <= room:
+                chosen[candidate.lesson] = candidate.why
+                room -= candidate.size
+        here = {candidate.lesson for candidate in self.linked + self.written + self.imported}
+        return chosen, len(here - chosen.keys()) + self.unread
 
 
 def _near_nodes(
@@ -17847,14 +17887,15 @@ def _near_nodes(
 ) -> dict[int, Why]:
     """The nodes whose lessons are linked to a job, each with why.
 
-    A repository's resource is not the job's own, since every job there shares it.
+    A repository's resource is not among them, since every job there shares it.
     """
     shared = {known.resource for known in repositories(tx).values()}
     near_nodes = {}
     for number in scope.through:
-        near_nodes[number] = Why("nodo", f"on {scope.nodes[number].nombre}", number not in shared)
+        if number not in shared:
+            near_nodes[number] = Why("nodo", f"on {scope.nodes[number].nombre}", is_own=True)
     for node in cited:
-        if node.tipo != "trabajo":
+        if node.tipo != "trabajo" and node.id not in shared:
             near_nodes[node.id] = Why("nodo", f"on {node.nombre}, which this job names")
     return near_nodes | dict.fromkeys(people, Why("operador", "an operator's"))
 
@@ -17875,7 +17916,7 @@ def _lessons_to_show(tx: Tx, chosen: Mapping[int, Why]) -> list[tuple[Lesson, Wh
 
 
 def _lesson_entry(lesson: Lesson, why: Why, job: Node | None, is_foreign: bool) -> Precedent:
-    own = {"tipo": "leccion", "ajena": is_foreign, "trabajo": job}
+    own = {"tipo": "leccion", "ajena": is_foreign, "trabajo": job, "ya_dicha": False}
     return cast(Precedent, {**lesson, **why.as_fields(), **own})
 
 
@@ -17888,28 +17929,31 @@ def lessons_in(result: Briefing) -> list[Lesson]:
 
 def _background(
     tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int], repos: list[str]
-) -> tuple[list[Precedent], bool]:
-    """What earlier jobs left, links before guesses; and whether there is more."""
+) -> Background:
+    """What earlier jobs left, links before guesses."""
     jobs, has_more_jobs = earlier_jobs(tx, scope, cited, rank_jobs(tx, query), repos)
-    with_this_one = jobs | {scope.job: Why("enlace", "this one")}
+    linked_jobs = {job: why for job, why in jobs.items() if not why.is_guess}
+    linked_jobs[scope.job] = Why("enlace", "this one")
     shared = {known.resource for known in repositories(tx).values()}
     followed = [node.id for node in cited if node.tipo != "trabajo" and node.id not in shared]
     at_home = Reach(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
-    near_nodes = _near_nodes(tx, scope, cited, people)
-    choice = LessonChoice(tx, near_nodes, with_this_one, query, at_home)
-    chosen, has_more_lessons = choice.chosen()
+    choice = LessonChoice(tx, _near_nodes(tx, scope, cited, people), linked_jobs, query, at_home)
+    chosen, omitted = choice.chosen()
+    foreign = {candidate.lesson for candidate in choice.foreign}
     lessons = _lessons_to_show(tx, chosen)
     nodes = load(tx, [*jobs, *(lesson["trabajo"] for lesson, _ in lessons)])
     lines, has_more_lines = _job_entries(tx, jobs, nodes)
     entries = [
-        _lesson_entry(
-            lesson, why, nodes.get(lesson["trabajo"] or 0), lesson["id"] in choice.foreign
-        )
+        _lesson_entry(lesson, why, nodes.get(lesson["trabajo"] or 0), lesson["id"] in foreign)
         for lesson, why in lessons
     ]
     entries += lines
     entries.sort(key=lambda entry: entry["via"] in ("parecido", "equipo"))
-    return entries, has_more_jobs or has_more_lessons or has_more_lines
+    return {
+        "antecedentes": entries,
+        "mas_antecedentes": has_more_jobs or has_more_lines or omitted > 0,
+        "lecciones_omitidas": omitted,
+    }
 
 
 def repos_of(tx: Tx, scope: Scope, visits: Sequence[Visit]) -> list[str]:
@@ -17945,7 +17989,6 @@ def briefing(
     people = ids_of(itertools.chain.from_iterable(operators.values()))
     visits = visits_of(tx, job)
     repos = repos_of(tx, scope, visits) or present([repository(tx, checkout).key])
-    precedents, has_more = _background(tx, scope, cited, query, people, repos)
     known_rules = {rule["id"] for rule in rules}
     places_worked = work_places(visits, lease.id if lease else None)
     facts = present_values(tx, [*ids_of(scope.of("recurso")), *people]) if operators else []
@@ -17968,8 +18011,7 @@ def briefing(
         "recursos": list(_resources(tx, scope, operators, facts)),
         "mencionados": mentions(tx, node, cited, known_rules),
         "compartidos": list(_sharing(tx, scope)),
-        "antecedentes": precedents,
-        "mas_antecedentes": has_more,
+        **_background(tx, scope, cited, query, people, repos),
         "fallos_repetidos": recurring_here(tx, first_of(repos) or ""),
         "ahora": tx.now,
         "completo": False,
@@ -18022,7 +18064,7 @@ def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
     yield f"{indent}comprobación: {procedure['comprobacion']}"
 
 
-BACKGROUND_SIZE = 2900  # characters
+EARLIER_JOBS_ROOM = 2500  # characters
 
 
 def _briefing_head(result: Briefing) -> Iterator[str]:
@@ -18139,8 +18181,10 @@ def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
     notes = []
     if entry["supuesto"]:
         notes.append(f"a guess ({entry['por']})")
-    elif entry["via"] != "nodo":
+    elif entry["via"] != "nodo" and not (entry["via"] == "equipo" and lesson["repo"]):
         notes.append(entry["por"])
+    if lesson["carpetas"]:
+        notes.append(f"only in {some(lesson['carpetas'], 3)}")
     if entry["ajena"]:
         notes.append(f"of another repository, {lesson['repositorio']}")
     nodes = [name for name in lesson["sobre"] if name not in (lesson["de_trabajo"], lesson["como"])]
@@ -18152,18 +18196,28 @@ def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
 
 
 def _briefed_lessons(result: Briefing) -> dict[int, list[str]]:
-    """The lines of each lesson of a briefing. The more there are, the more a long one is cut."""
-    lessons = lessons_in(result)
-    numbers = {lesson["id"] for lesson in lessons}
-    size = 0 if result["completo"] else max(300, min(LESSON_SIZE, 2400 // (len(lessons) or 1)))
-    return {
-        lesson["id"]: list(
-            lesson_lines(
-                lesson, _lesson_notes(cast(Precedent, lesson), result["ahora"]), numbers, size
-            )
+    """The lines of each lesson that a briefing's text may have."""
+    entries = [entry for entry in result["antecedentes"] if entry.get("ya_dicha") is False]
+    numbers = {entry["id"] for entry in entries}
+    size = 0 if result["completo"] else LESSON_SIZE
+    lines = {}
+    for entry in entries:
+        notes = _lesson_notes(entry, result["ahora"])
+        lines[entry["id"]] = list(lesson_lines(cast(Lesson, entry), notes, numbers, size))
+    return lines
+
+
+def _lesson_counts(result: Briefing, dropped: int) -> Iterator[str]:
+    """What a briefing says of the lessons that it does not show."""
+    told = sum(bool(entry.get("ya_dicha")) for entry in result["antecedentes"])
+    if told:
+        yield Aside(
+            f"  {plural(told, 'lesson')} from earlier still hold; `telar contexto` has them."
         )
-        for lesson in lessons
-    }
+    if omitted := result["lecciones_omitidas"] + dropped:
+        about = "about " if omitted > NEWEST_GENERAL else ""  # those not read may be withdrawn
+        count = about + plural(omitted, "more lesson")
+        yield Aside(f"  … and {count}: `telar buscar --lecciones WORDS`.")
 
 
 def _guessed_job_lines(job: Node, entries: Sequence[Precedent], now: datetime) -> list[str]:
@@ -18184,9 +18238,8 @@ def _linked_job_lines(job: Node, entries: Sequence[Precedent], result: Briefing)
     return lines
 
 
-def _background_lines(result: Briefing) -> Iterator[str]:
-    """Every lesson, guess and named job; and of the other jobs, as many as keep it short."""
-    lessons = list(itertools.chain.from_iterable(_briefed_lessons(result).values()))
+def _earlier_job_lines(result: Briefing) -> Iterator[str]:
+    """Every guess and named job; and of the other jobs, as many as keep it short."""
     of_jobs = [entry for entry in result["antecedentes"] if entry["tipo"] != "leccion"]
     linked = []
     guesses = []
@@ -18197,8 +18250,7 @@ def _background_lines(result: Briefing) -> Iterator[str]:
             guesses += _guessed_job_lines(job, entries, result["ahora"])
         else:
             linked.append((entries[0].get("nombrado"), _linked_job_lines(job, entries, result)))
-    yield from lessons
-    room = BACKGROUND_SIZE - len(render(lessons + guesses))
+    room = EARLIER_JOBS_ROOM - len(render(guesses))
     left = 0
     for count, (is_named, lines) in enumerate(linked):
         room -= len(render(lines))
@@ -18230,6 +18282,40 @@ class Part:
     def size(self) -> int:
         return len(render(self.lines))
 
+    def cut(self, room: int, note: str) -> list[str]:
+        return fitted(self.lines, room, note)
+
+
+class BackgroundPart(Part):
+    """Lessons, and then earlier jobs. To fit, a lesson is left out rather than shortened."""
+
+    def __init__(self, result: Briefing) -> None:
+        self.result = result
+        self.lessons = list(_briefed_lessons(result).values())
+        self.jobs = list(_earlier_job_lines(result))
+        super().__init__("ANTECEDENTES", 2, self._lesson_lines(self.lessons) + self.jobs)
+
+    def _lesson_lines(self, kept: Sequence[list[str]]) -> list[str]:
+        counts = _lesson_counts(self.result, dropped=len(self.lessons) - len(kept))
+        return [*itertools.chain.from_iterable(kept), *counts]
+
+    def cut(self, room: int, note: str) -> list[str]:
+        if self.size <= room:
+            return self.lines
+        for_jobs = min(len(render(self.jobs)), room // 4)
+        left = room - for_jobs - len(render(self._lesson_lines([])))
+        kept = []
+        for lines in self.lessons:
+            size = len(render(lines))
+            if size <= left:
+                kept.append(lines)
+                left -= size
+        lines = self._lesson_lines(kept)
+        for_jobs = room - len(render(lines))
+        if self.jobs and for_jobs < len(note) + CUT_NOTICE:
+            return fitted(lines + self.jobs, room, note)
+        return fitted(lines, room, note) + fitted(self.jobs, max(0, for_jobs), note)
+
 
 def _briefing_parts(result: Briefing) -> list[Part]:
     decisions = [_dated(line, result["ahora"]) for line in reversed(result["decisiones"])]
@@ -18248,15 +18334,15 @@ def _briefing_parts(result: Briefing) -> list[Part]:
             2,
             list(map(recurring_line, result["fallos_repetidos"])),
         ),
-        Part("ANTECEDENTES", 4, list(_background_lines(result))),
+        BackgroundPart(result),
     ]
     return [part for part in parts if part.lines]
 
 
 def _briefing_foot(result: Briefing) -> Iterator[str]:
-    if lessons_in(result):
+    if any(entry.get("ya_dicha") is False for entry in result["antecedentes"]):
         yield HOW_TO_ANSWER
-    if result["mas_antecedentes"]:
+    if result["mas_antecedentes"] and not result["lecciones_omitidas"]:
         if not result["antecedentes"]:
             yield from ("", Heading("ANTECEDENTES"))
         yield Aside(
@@ -18280,7 +18366,7 @@ def _cut_parts(parts: Sequence[Part], budget: int, note: str) -> Iterator[Part]:
     wanted = [part.size - room for part, room in zip(parts, least, strict=True)]
     extra = shares(wanted, [part.weight for part in parts], budget - sum(least))
     for part, room, more in zip(parts, least, extra, strict=True):
-        yield Part(part.heading, part.weight, fitted(part.lines, room + more, note))
+        yield Part(part.heading, part.weight, part.cut(room + more, note))
 
 
 def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[str]:
@@ -18306,23 +18392,38 @@ def show_briefing(result: Briefing) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
 
 
-def note_lessons_shown(
-    tx: Tx, lease: Lease | None, result: Briefing, lines: Sequence[str] | None = None
-) -> Briefing:
-    """Record which lessons a job's holder has just read, so that they stop no call later.
-
-    Unless its `lines` are given, some room is left for what the check against the code will add.
-    """
-    if lessons_in(result) and lease and lease.sesion in (tx.session, tx.parent):
-        if lines is None:
-            lines = briefing_lines(result, None if result["completo"] else BRIEFING_SIZE - 600)
-        shown = [number for number, own in _briefed_lessons(result).items() if own[0] in lines]
-        Told(tx, lease).note_lessons("briefing", shown)
-    return result
+def mark_what_was_told(tx: Tx, lease: Lease, result: Briefing) -> None:
+    """Mark the lessons that this conversation has surely read, unless linked or now in doubt."""
+    if not is_followed(tx):
+        return
+    known = Told(tx, lease).known_lessons()
+    for entry in result["antecedentes"]:
+        if entry["tipo"] == "leccion" and entry["via"] in ("equipo", "parecido"):
+            entry["ya_dicha"] = entry["id"] in known and not cast(Lesson, entry)["reparos"]
 
 
-def checked_briefing(call: Call, result: Briefing) -> Briefing:
+def note_lessons_shown(tx: Tx, lease: Lease, result: Briefing, lines: Collection[str]) -> None:
+    """Record which lessons are whole in these lines, so that they stop no call later."""
+    shown = {number for number, own in _briefed_lessons(result).items() if own[0] in lines}
+    whole = [
+        lesson["id"]
+        for lesson in lessons_in(result)
+        if result["completo"] or rendered_size(lesson["texto"]) <= LESSON_SIZE
+    ]
+    Told(tx, lease).note_lessons("briefing", shown.intersection(whole))
+
+
+def delivered(call: Call, result: Briefing, lease: Lease | None) -> Briefing:
+    """Check a briefing's lessons against the code, and record those that its holder now reads."""
+
+    def work(tx: Tx) -> None:
+        if lease and lease.sesion in (tx.session, tx.parent):
+            note_lessons_shown(tx, lease, result, set(show_briefing(result)))
+
     check_against_code(call, lessons_in(result))
+    if lease and lessons_in(result):
+        with contextlib.suppress(Unavailable):  # they would only be told again
+            transact(call, work, writing=False, retry=False)
     return result
 
 
@@ -18345,14 +18446,15 @@ def cmd_contexto(
     $ telar contexto
     """
 
-    def work(tx: Tx) -> Briefing:
+    def work(tx: Tx) -> tuple[Briefing, Lease | None]:
         job, lease, rules = job_and_rules(tx, trabajo)
         result = briefing(tx, job, lease, rules, checkout)
         result["completo"] = completo
-        return note_lessons_shown(tx, lease, result)
+        return result, lease
 
     checkout = call.around.checkout()
-    return checked_briefing(call, call.transact(work))
+    with one_connection(call):
+        return delivered(call, *call.transact(work))
 
 
 @command("reglas", DAY, READ, show_rules, whole=always)
@@ -18697,11 +18799,13 @@ def cmd_reservar(
     $ telar reservar --nuevo "Fix the typo in the footer"
     """
 
-    def work(tx: Tx) -> Briefing:
-        def briefed(tx: Tx) -> Briefing:
+    def work(tx: Tx) -> tuple[Briefing, Lease]:
+        def briefed(tx: Tx) -> tuple[Briefing, Lease]:
             result = briefing(tx, lease.nodo, lease, rules)
             result["otros_repositorios"] = count_elsewhere(tx, chosen)
-            return note_lessons_shown(tx, lease, result)
+            if not call.caller.may_be_helper:
+                mark_what_was_told(tx, lease, result)
+            return result, lease
 
         end = lease_end(hasta, tx.now)
         if nuevo is None:
@@ -18718,7 +18822,8 @@ def cmd_reservar(
     _refuse_mixed_flags(call)
     checkout = call.around.checkout()
     place = starting_place(checkout, call.around.folder) if call.around.folder else None
-    return checked_briefing(call, call.transact(work))
+    with one_connection(call):
+        return delivered(call, *call.transact(work))
 
 
 # These change nothing that the guard or the leak check of another's line has read, unless they
@@ -19209,7 +19314,7 @@ class Aftermath(NamedTuple):
     """What a closed job did that bears on lessons."""
 
     vouched: dict[int, Lesson]  # those that it wrote or confirmed
-    stopped: Collection[int]  # those that stopped it, if it changed any file
+    met: Collection[int]  # those that stopped it or came with an edit, if it changed any file
     changed: list[Trace]
 
 
@@ -19220,10 +19325,10 @@ def aftermath_of(tx: Tx, job: int, checkout: Checkout | None, own: Iterable[int]
         return Aftermath(vouched, (), [])
     repo = repository(tx, checkout).key
     changed = [trace for trace in traces_of(tx, job) if trace[:2] == ("fichero", repo)]
-    ask = """SELECT DISTINCT p.leccion FROM reserva r STRAIGHT_JOIN parada p ON p.reserva = r.id
-        WHERE r.nodo = %s"""
-    stopped = set(tx.column(ask, job)) if changed else set()
-    return Aftermath(vouched, stopped, changed)
+    ask = """SELECT DISTINCT m.dato FROM reserva r STRAIGHT_JOIN mostrado m ON m.reserva = r.id
+        WHERE r.nodo = %s AND m.clase IN ('parada', 'edicion') AND m.dato IS NOT NULL"""
+    met = set(tx.column(ask, job)) if changed else set()
+    return Aftermath(vouched, met, changed)
 
 
 def deleted_files(call: Call, checkout: Checkout, changed: Iterable[Trace]) -> dict[str, str]:
@@ -19239,15 +19344,15 @@ def deleted_files(call: Call, checkout: Checkout, changed: Iterable[Trace]) -> d
 def suspect_lessons(
     tx: Tx, job: int, checkout: Checkout, aftermath: Aftermath, deleted: Iterable[str]
 ) -> list[Lesson]:
-    """The lessons that stopped a job or are about a file that it deleted, and that it left open."""
+    """The lessons that a job met or whose file it deleted, and that it left open."""
     repo = repository(tx, checkout).key
     files = [Trace("fichero", repo, path) for path in deleted]
-    about_deleted = lessons_about(tx, [], files, Reach([repo])).best_first() if files else []
+    about_deleted = list(lessons_about(tx, [], files, Reach([repo]))) if files else []
     answered = """SELECT d.leccion FROM cambio c FORCE INDEX (por_trabajo)
         STRAIGHT_JOIN juicio j ON j.alta = c.id STRAIGHT_JOIN dato d ON d.id = j.dato
         WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
     settled = {*aftermath.vouched, *tx.column(answered, job)}
-    suspects = [*about_deleted[:50], *sorted(aftermath.stopped)]
+    suspects = [*about_deleted[:50], *sorted(aftermath.met)]
     return list(load_lessons(tx, (number for number in suspects if number not in settled)).values())
 
 
@@ -19283,8 +19388,8 @@ def _why_in_doubt(lesson: Lesson, aftermath: Aftermath, deleted: Mapping[str, st
     changed = {file.valor for file in aftermath.changed}
     files = [path for path in files_meant(lesson, changed) if not path.endswith("/")]
     moved = {note["fichero"] for note in lesson["codigo"] if note["clase"] == "renombrado"}
-    if lesson["id"] in aftermath.stopped and set(files) - moved:
-        return f"was stopped by it, and then changed {min(set(files) - moved)}"
+    if lesson["id"] in aftermath.met and set(files) - moved:
+        return f"was shown it, and then changed {min(set(files) - moved)}"
     return None
 
 
@@ -19307,7 +19412,7 @@ def put_in_doubt(
 
     deleted = deleted_files(call, checkout, aftermath.changed)
     suspects = []
-    if deleted or aftermath.stopped:
+    if deleted or aftermath.met:
         with contextlib.suppress(Unavailable):  # the job is closed all the same
             suspects = transact(call, read, writing=False)
     check_against_code(call, suspects)
@@ -19532,7 +19637,7 @@ def cmd_cerrar(
             result = Closed(
                 **closing,
                 lecciones=list(_kept_on(tx, job, stored, drafts)),
-                aprendidas=with_outcomes(aftermath.vouched, stored),
+                aprendidas=with_outcomes(tx, aftermath.vouched, stored),
                 confirmadas=confirmed,
                 retractadas=withdrawn,
                 por_revisar=[],
@@ -20120,7 +20225,7 @@ def origins_of(tx: Tx, text: str, files: Sequence[Sequence[File]], limit: int) -
         names, authors = _file_authors(tx, traces)
     jobs = [author.job for author in up_to(limit, authors)]
     repos = present(name.repo for name in names) or list(repositories(tx))
-    about = lessons_about(tx, [], names, Reach(repos)).best_first()
+    about = list(lessons_about(tx, [], names, Reach(repos)))
     lessons = load_lessons(tx, up_to(limit, distinct(about + learned_in(tx, jobs))))
     if not (authors or lessons):
         return None
@@ -20215,16 +20320,13 @@ def show_lesson_story(story: FactStory, lesson: Listed) -> Iterator[str]:
     whose = f"of {lesson['repositorio']}" if lesson["repositorio"] else "for every repository"
     yield Heading(f"LECCIÓN #{lesson['id']}, {whose}; kept on {some(lesson['sobre'])}")
     yield from lesson_lines(lesson, [learned_by(lesson)], size=0)
-    for near_copy in lesson["reparos"]:
-        if near_copy["clase"] == "parecida":
-            yield f'    {near_copy["texto"]}: "{near_copy["dice"]}"'
     yield f"  {use_of(lesson)}"
     if story["reemplaza"]:
         yield f"  It replaced {fact_numbers(story['reemplaza'])}."
     yield from (f"  {verdict_text(verdict)}" for verdict in story["juicios"])
     if story["sucesora"]:
         yield from section("IN ITS PLACE", lessons_text([story["sucesora"]]))
-    elif lesson["estado"] != "no_vigente":
+    elif not is_over(lesson):
         yield HOW_TO_ANSWER
 
 
@@ -20851,7 +20953,9 @@ class ShellCall(NamedTuple):
     expandable: Collection[str]  # the words that the shell may yet turn into others
     reads_file: bool  # through a redirection
     runs: list[list[str]]  # the commands that act, also through a shell or ssh, but for telar's own
-    changes: list[str]  # the words that may be files which those change
+    overwrites: list[str]  # the words that may be files which the line rewrites or moves
+    removes: list[str]  # or deletes, which may also be folders and patterns
+    appends: list[str]  # or adds to
     folders: list[str]  # those that it enters
     may_run_telar: bool  # it names telar anywhere but in a command that only looks
     may_ask: list[CommandLine]  # all that it may ask of any telar, however wrapped or disguised
@@ -20952,6 +21056,8 @@ class AgentEvent(NamedTuple):
     failed: bool | None = None  # and whether it failed, if the client says
     last_message: str = ""  # at the end of a turn
     was_made_to_go_on: bool = False  # a hook has already refused to let this turn end
+    takes_notes: bool = True  # what is said before a tool reaches the agent, even if the tool runs
+    is_followed: bool = False  # its client reports its compactions, and tells its sub-agents apart
     stamp: str = ""  # the same in each copy of the hook, if a client may run several for one event
 
 
@@ -21127,6 +21233,8 @@ class Act(NamedTuple):
     checkouts: Sequence[Checkout] = ()
     former_names: Sequence[File] = ()  # of those files
     former_commands: Sequence[list[str]] = ()  # its commands, by the former names of their scripts
+    at_risk: Collection[str] = ()  # the paths of the files about which a lesson may stop it
+    places: Sequence[str] = ()  # the paths in a checkout on which its commands work
 
 
 def _former_commands(around: Surroundings, commands: Iterable[Argv]) -> Iterator[list[str]]:
@@ -21136,29 +21244,62 @@ def _former_commands(around: Surroundings, commands: Iterable[Argv]) -> Iterator
             yield [os.path.join(".", former.path), *rest]
 
 
-def act_of(call: HookCall, shell: ShellCall | None) -> Act:
+def _files_removed(around: Surroundings, words: Sequence[str]) -> Iterator[str]:
+    """The files that deleting these would delete. Of a folder or a pattern, those that git has."""
+    for word in words[:20]:
+        path = os.path.join(around.folder or "", word)
+        if os.path.isfile(path):
+            yield word
+        elif (os.path.isdir(path) or "*" in word) and (top := around.top(word)):
+            tracked = git(top, "ls-files", "-z", "--", os.path.normpath(path), seconds=1) or ""
+            yield from (os.path.join(top, name) for name in present(tracked.split("\0"))[:200])
+
+
+def _places_of(around: Surroundings, shell: ShellCall) -> list[str]:
+    words = itertools.chain.from_iterable(shell.runs)
+    paths = [word for word in words if os.path.lexists(os.path.join(around.folder or "", word))]
+    return [around.file(word).path for word in (".", *shell.folders, *paths[:20])]
+
+
+def _with_files(call: HookCall, act: Act, paths: Sequence[str], shell: ShellCall | None) -> Act:
+    """An act with the files that it changes, by their present and their former names."""
+
+    def existing(words: Iterable[str]) -> list[str]:
+        return [word for word in words if os.path.isfile(os.path.join(around.folder or "", word))]
+
+    def former(files: Sequence[File]) -> list[File]:
+        return [file for file in with_former_names(files[:20], seconds=1) if file not in files]
+
     around = call.around
-    paths = [path for path in call.event.paths if 0 < len(path) < 4096 and path.isprintable()]
-    entered = list(paths)
-    commands = []
-    changed = []
+    edits = list(map(around.file, paths))
+    lost = []
+    extended = []
     if shell:
-        entered += shell.folders
-        commands = shell.runs
-        changed = shell.changes
-    folders = set(present(map(around.top, entered or ["."])))
-    act = Act(commands, [], [], folders, digest(compact([commands, paths, call.event.details])))
-    operands = [word for word in changed if os.path.isfile(os.path.join(around.folder or "", word))]
+        words = [*existing(shell.overwrites), *_files_removed(around, shell.removes)]
+        lost = list(map(around.file, words))
+        extended = list(map(around.file, existing(shell.appends)))
+    at_risk = lost if call.event.takes_notes else [*edits, *lost, *extended]
+    return act._replace(
+        edits=edits,
+        operands=lost + extended,
+        checkouts=present(map(around.checkout, sorted(act.folders)[:3])),
+        former_names=former([*edits, *lost, *extended]),
+        former_commands=list(_former_commands(around, act.commands)),
+        at_risk={file.path for file in at_risk + former(at_risk)},
+        places=_places_of(around, shell) if shell else [],
+    )
+
+
+def act_of(call: HookCall, shell: ShellCall | None) -> Act:
+    paths = [path for path in call.event.paths if 0 < len(path) < 4096 and path.isprintable()]
+    commands = shell.runs if shell else []
+    written = [*shell.overwrites, *shell.appends] if shell else []
+    entered = paths + (shell.folders if shell else [])
+    folders = set(present(map(call.around.top, entered or ["."])))
+    fingerprint = digest(compact([commands, paths, written, call.event.details]))
+    act = Act(commands, [], [], folders, fingerprint)
     with contextlib.suppress(Unavailable), within(2):  # this asks git, which may be slow
-        act = act._replace(
-            edits=list(map(around.file, paths)),
-            operands=list(map(around.file, operands)),
-            checkouts=present(map(around.checkout, sorted(folders)[:3])),
-        )
-        files = [*act.edits, *act.operands]
-        former_names = [file for file in with_former_names(files, seconds=1) if file not in files]
-        former_commands = list(_former_commands(around, commands))
-        act = act._replace(former_names=former_names, former_commands=former_commands)
+        act = _with_files(call, act, paths, shell)
     return act
 
 
@@ -21259,7 +21400,8 @@ class FollowUp(NamedTuple):
     lapsing: bool  # whether any of its agent's leases is about to end
 
 
-LESSONS_IN_A_STOP = 3
+LESSONS_AT_A_CALL = 3
+ROOM_AT_A_CALL = 4500  # characters of their texts
 LESSONS_WEIGHED = 12  # of the best, in case the code shows that some no longer apply
 
 
@@ -21280,8 +21422,16 @@ def reach_of(
 
 
 class Caution(NamedTuple):
+    """A lesson that bears on a call, and that its agent has not read."""
+
     lesson: Lesson
     form: str
+    stops: bool  # else it comes with the call, which is an edit that can be undone
+    is_about_command: bool
+
+    @property
+    def applies(self) -> bool:
+        return self.is_about_command or not self.lesson["sin_ficheros"]
 
 
 class Judged(NamedTuple):
@@ -21289,14 +21439,14 @@ class Judged(NamedTuple):
 
     lease: Lease
     reasons: list[str]  # to stop it, beside lessons
-    cautions: list[Caution]  # the lessons that may stop it, best first
-    more: int  # and how many others might
+    cautions: list[Caution]  # best first
+    more: int  # and how many others there are
     notes: list[str]  # to tell its agent in any case
     due: FollowUp
 
 
 class LessonsForCall:
-    """Picks the lessons that should stop a call, and learns from what follows a stop."""
+    """Picks the lessons to tell at a call, and learns from what follows a stop."""
 
     def __init__(self, tx: Tx, told: Told, act: Act, found: Findings) -> None:
         self.tx = tx
@@ -21307,42 +21457,45 @@ class LessonsForCall:
 
     def note_sequels(self) -> None:
         for stop in self.stops:
-            sequel = sequel_of(
-                stop, self.act.fingerprint, self.found.bearings.get(stop.leccion, ())
-            )
+            sequel = sequel_of(stop, self.act.fingerprint, self.found.get(stop.leccion, ()))
             if sequel > stop.desenlace:
                 note_stop(self.tx, stop, sequel)
-        heeded = []
-        for number, bearings in self.found.bearings.items():
-            if any(bearing.stance == "precaution" for bearing in bearings):
-                heeded.append(number)
-        self.told.note_lessons("hecha", heeded[:50])
 
-    def answers_a_stop(self) -> bool:
+    def _answers_a_stop(self) -> bool:
         """Whether it is a stopped call, repeated or mended. That was promised to pass."""
         for stop in self.stops:
-            bearings = self.found.bearings.get(stop.leccion, [])
-            is_mended = not stop.desenlace and self.act.commands and bearings
+            is_mended = not stop.desenlace and self.act.commands and stop.leccion in self.found
             if is_mended or stop.llamada == self.act.fingerprint:
                 return stop.leccion in self._known
         return False
 
     @functools.cached_property
     def _known(self) -> set[int]:
-        return self.told.lessons("briefing", "parada", "hecha", "escrita")
+        return self.told.known_lessons()
+
+    def _is_about_command(self, number: int) -> bool:
+        return any(bearing.file is None for bearing in self.found[number])
+
+    def _stops(self, number: int) -> bool:
+        risks_its_file = any(bearing.file in self.act.at_risk for bearing in self.found[number])
+        return risks_its_file or self._is_about_command(number)
 
     def cautions(self) -> tuple[list[Caution], int]:
         """The best lessons that are new to this conversation, and how many more there are."""
-        forms = {}
-        for number in self.found.best_first():
-            bearings = self.found.bearings[number]
-            warnings = [bearing for bearing in bearings if bearing.stance == "warns"]
-            if warnings and number not in self._known:
-                forms[number] = max(warnings, key=lambda bearing: bearing.fit).form
+        if not self.found or self._answers_a_stop():
+            return [], 0
+        forms = {
+            number: form_of(bearings)
+            for number, bearings in self.found.items()
+            if number not in self._known
+        }
         silenced = self._silenced(forms)
         numbers = [number for number in forms if number not in silenced]
-        lessons = load_lessons(self.tx, numbers[:LESSONS_WEIGHED])
-        cautions = [Caution(lesson, forms[number]) for number, lesson in lessons.items()]
+        numbers.sort(key=self._stops, reverse=True)
+        cautions = [
+            Caution(lesson, forms[number], self._stops(number), self._is_about_command(number))
+            for number, lesson in load_lessons(self.tx, numbers[:LESSONS_WEIGHED]).items()
+        ]
         return cautions, len(numbers) - len(cautions)
 
     def _silenced(self, forms: dict[int, str]) -> set[int]:
@@ -21413,13 +21566,11 @@ def judge_act(tx: Tx, act: Act) -> Judged:
 
     all_files = files + file_traces(tx, "fichero", act.former_names)
     at_home = reach_of(tx, lease, act.checkouts, resources)
-    found = lessons_about(tx, [*act.commands, *act.former_commands], all_files, at_home)
+    commands = [*act.commands, *act.former_commands]
+    found = lessons_about(tx, commands, all_files, at_home, act.places)
     lessons = LessonsForCall(tx, told, act, found)
     lessons.note_sequels()
-    cautions: list[Caution] = []
-    more = 0
-    if not (found.texts and lessons.answers_a_stop()):
-        cautions, more = lessons.cautions()
+    cautions, more = lessons.cautions()
     if not (reasons or cautions):
         note_acted(tx, lease)
 
@@ -21440,13 +21591,13 @@ def note_acted(tx: Tx, lease: Lease) -> None:
         Told(tx, lease, apart=False).note("acto", [since])
 
 
-def record_stops(tx: Tx, act: Act, judged: Judged, shown: Sequence[Caution]) -> bool:
-    """Note that these lessons stop a call, and say whether that could be stored."""
-    lessons = [caution.lesson for caution in shown]
+def record_cautions(tx: Tx, act: Act, judged: Judged, shown: Sequence[Caution]) -> bool:
+    """Note that these lessons are told at a call, and say whether that could be stored."""
     told = Told(tx, judged.lease)
-    told.note_lessons("nota", companions_of(lessons))
-    told.note_lessons("parada", [lesson["id"] for lesson in lessons])
-    for caution in shown:
+    stops = [caution for caution in shown if caution.stops]
+    told.note_lessons("parada", [caution.lesson["id"] for caution in stops])
+    told.note_lessons("edicion", [caution.lesson["id"] for caution in shown if not caution.stops])
+    for caution in stops:
         stop = Stop(
             leccion=caution.lesson["id"],
             fecha=tx.now,
@@ -21457,27 +21608,34 @@ def record_stops(tx: Tx, act: Act, judged: Judged, shown: Sequence[Caution]) -> 
             desenlace=Sequel.NOTHING,
         )
         note_stop(tx, stop, Sequel.NOTHING)
-    if not (shown or judged.reasons):  # so the call passes after all
+    if not (stops or judged.reasons):  # so the call passes after all
         note_acted(tx, judged.lease)
     return tx.send_notes()
 
 
-def stopping_lessons(call: HookCall, act: Act, judged: Judged) -> list[str]:
-    """The lines of the lessons that stop a call: the best few whose files are still there."""
+def _first_few(cautions: Sequence[Caution]) -> list[Caution]:
+    few = cautions[:LESSONS_AT_A_CALL]
+    sizes = [min(rendered_size(caution.lesson["texto"]), LESSON_SIZE) for caution in few]
+    totals = itertools.accumulate(sizes)
+    return [caution for caution, total in zip(few, totals, strict=True) if total <= ROOM_AT_A_CALL]
+
+
+def lessons_at_a_call(call: HookCall, act: Act, judged: Judged) -> tuple[list[str], bool]:
+    """The lines of the best few lessons that still apply to a call; and whether they stop it."""
     if not judged.cautions:
-        return []
+        return [], False
     with contextlib.suppress(Unavailable), within(2):
         check_against_code(call, (caution.lesson for caution in judged.cautions), anywhere=True)
-    applying = [caution for caution in judged.cautions if not caution.lesson["sin_ficheros"]]
-    shown = applying[:LESSONS_IN_A_STOP]
-    was_recorded = call.read(lambda tx: record_stops(tx, act, judged, shown))
+    applying = [caution for caution in judged.cautions if caution.applies]
+    shown = _first_few(applying)
+    was_recorded = call.read(lambda tx: record_cautions(tx, act, judged, shown))
     if not (shown and was_recorded):  # unrecorded, they would stop the repeat too
-        return []
+        return [], False
     lines = list(lessons_text([caution.lesson for caution in shown]))
     more = len(applying) - len(shown) + judged.more
     if more:
         lines.insert(-1, f"  … and {more} more, which fit less: `telar buscar --lecciones WORDS`.")
-    return lines
+    return lines, shown[0].stops
 
 
 def follow_up(call: HookCall, due: FollowUp) -> None:
@@ -21545,7 +21703,7 @@ def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
     act = act_of(call, shell)
     try:
         judged = call.read(lambda tx: judge_act(tx, act))
-        reasons = judged.reasons + stopping_lessons(call, act, judged)
+        lessons, do_lessons_stop = lessons_at_a_call(call, act, judged)
     except Unreachable as failure:
         return while_unreachable(call, failure)
     except Outdated:
@@ -21555,10 +21713,12 @@ def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
         raise
     finally:
         keep_held(call)
-    if reasons:
-        return stopping(ONCE_ONLY, *reasons, *judged.notes)
+    if judged.reasons or do_lessons_stop:
+        return stopping(ONCE_ONLY, *judged.reasons, *lessons, *judged.notes)
     follow_up(call, judged.due)
-    return telling(*judged.notes)
+    if lessons:
+        lessons.insert(0, "telar: your edit goes ahead. Check it against what was learned here:")
+    return telling(*lessons, *judged.notes)
 
 
 def read_shell(call: HookCall, text: str) -> ShellCall:
@@ -21596,6 +21756,15 @@ def before_tool(call: HookCall) -> Reaction:
     return guard_shell(call, call.event.command)
 
 
+def others_output(event: AgentEvent, shell: ShellCall | None) -> str:
+    """A call's output, without the lessons and log lines that telar itself printed in it."""
+    if not (shell and any(step.telar and not effects_of(step.telar) for step in shell.commands)):
+        return event.output
+    record_or_heading = rf"  |(?:{'|'.join(NODE_TYPES)}) \S+"
+    lines = event.output.splitlines()
+    return "\n".join(line for line in lines if not re.match(record_or_heading, line))
+
+
 def shell_result(event: AgentEvent, shell: ShellCall | None) -> ShellResult:
     """How a shell call ended.
 
@@ -21615,7 +21784,7 @@ def _untold_lessons(tx: Tx, told: Told, error: str, checkout: Checkout | None) -
     """The best few lessons that quote an error and have not been told. From now on they have."""
     numbers = lessons_quoting(tx, error, reach_of(tx, told.lease, present([checkout])))
     known = told.lessons("nota") if numbers else set()
-    fresh = [number for number in numbers if number not in known][:LESSONS_IN_A_STOP]
+    fresh = [number for number in numbers if number not in known][:LESSONS_AT_A_CALL]
     told.note_lessons("nota", fresh)
     return list(load_lessons(tx, fresh).values())
 
@@ -21624,6 +21793,7 @@ def after_tool(call: HookCall) -> Reaction:
     """Count a shell call's error, or what worked after one; and tell what is known of it."""
     event = call.event
     shell = read_shell(call, event.command) if event.command else None
+    event = event._replace(output=others_output(event, shell))
     result = shell_result(event, shell)
     has_failed = event.failed or (result.error and result.commands)
     is_counted = result.commands and (result.error or result.passed)
@@ -21766,6 +21936,8 @@ def on_start(call: HookCall) -> Reaction:
         note_held(tx, lease)
         if not is_resumed:
             forget(tx)
+        if call.event.is_followed:
+            note_followed(tx)
         if not lease or not lease.live(tx.now):
             return None, None
         if lease.sesion == tx.parent:
@@ -22095,7 +22267,7 @@ def _pending_lessons(tx: Tx) -> Iterator[Pending]:
     doubted = {(row["id"], row["otra"]): row for row in reversed(tx.rows(ask))}
     nodes = nodes_of_facts(tx, [pair.leccion for pair in pairs])
     for pair in pairs:
-        other = None if pair.clase in ("regla", "retirada") else pair.otra
+        other = None if pair.clase == "retirada" else pair.otra
         for number in (pair.leccion, other):  # settling the pair answers a mere doubt too
             if (number, None) in doubted and doubted[number, None]["clase"] == "en_duda":
                 del doubted[number, None]
@@ -22373,12 +22545,12 @@ def governed_by(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Node]]:
     rows = list(itertools.chain.from_iterable(lesson["datos"] for lesson in by_number.values()))
     homes = nodes_of_facts(tx, rows)
     nodes = load(tx, homes.values())
+    ask = f"SELECT id FROM nodo n WHERE id IN %s AND tipo IN {WORKS_WITH} AND NOT {IS_MEMORY}"
+    in_use = set(tx.column(ask, nodes))
     governed = {}
     for number, lesson in by_number.items():
-        # The resource of an imported lesson stands only for its file.
-        kinds = ("procedimiento",) if lesson["origen"] else ("procedimiento", "recurso")
         keepers = distinct_nodes(nodes[homes[row]] for row in lesson["datos"])
-        governed[number] = [node for node in keepers if node.tipo in kinds]
+        governed[number] = [node for node in keepers if node.id in in_use]
     return governed
 
 
@@ -22402,11 +22574,11 @@ def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
 def recalled_lessons(
     tx: Tx, times: Mapping[int, int], since: datetime, limit: int
 ) -> list[Recalled]:
-    """The lessons that were shown so many `times`; first those heeded enough for a rule."""
+    """The lessons that were shown so many `times`; first those that mend most calls they stop."""
 
     def is_heeded(number: int) -> bool:
         count = counts[number]
-        return count["paradas"] >= OFTEN and count["atendida"] > count["ignorada"]
+        return count["paradas"] >= OFTEN and count["corregida"] > count["paradas"] / 2
 
     counts = heeding_of(tx, times, since)
     numbers = sorted(times, key=lambda n: (not is_heeded(n), -counts[n]["paradas"], -times[n], n))
@@ -23304,7 +23476,8 @@ def cmd_ganchos_quitar(
         editors |= installer.files(dir, call.around.checkout(dir))
     files = edit_project_files(editors, install=False)
     left = present([call.around.git_fault(dir)])
-    if any(file["cambiado"] and not file["fichero"].startswith(f"{dir}/") for file in files):
+    changed = [file["fichero"] for file in files if file["cambiado"]]
+    if any(not path.startswith(f"{dir}/") and not path.endswith("/exclude") for path in changed):
         shared = "The main checkout and its other worktrees shared those hooks"
         left.append(f"{shared}; run `telar doctor` there.")
     return {"accion": "Removed from", "ficheros": files, "pendiente": left}
@@ -23461,7 +23634,7 @@ def blank_record(tx: Tx, record: Reference) -> Blanked:
     if table == "dato" and row["leccion"]:
         copies.update(tx.column("SELECT id FROM dato WHERE leccion = %s", row["leccion"]))
         lesson = required_lesson(tx, record.id)
-        if lesson["estado"] != "no_vigente" and is_protected(tx, lesson):
+        if not is_over(lesson) and is_protected(tx, lesson):
             require_person(tx, "Blanking a lesson that only a person can withdraw")
         _blank_triggers(tx, lesson, touched)
     elif table == "dato":
@@ -23650,8 +23823,6 @@ def cmd_tachar(
 
 # --- The prune ---
 
-WORKS_WITH = "('recurso', 'procedimiento')"
-
 
 class RoutineLog(TypedDict):
     """A closed job's actions that are not yet archived."""
@@ -23799,10 +23970,13 @@ def _always_passed_over(tx: Tx) -> Iterator[Pruned]:
 
 
 def _near_copies(tx: Tx) -> Iterator[Pruned]:
-    pairs = open_pairs(tx, "SELECT * FROM pareja WHERE clase = 'parecida'")
-    lessons = load_lessons(tx, (pair.leccion for pair in pairs))
-    for pair in pairs:
-        yield _pruned(lessons[pair.leccion], f'nearly #{pair.otra}, "{clip(pair.dice, 100)}"')
+    """Those that a person has not settled by vouching for both."""
+    copies = near_copies(tx)
+    lessons = load_lessons(tx, [*copies, *copies.values()])
+    for number, older in copies.items():
+        if not (lessons[number]["de_persona"] and lessons[older]["de_persona"]):
+            why = f'nearly #{older}, "{clip(lessons[older]["texto"], 100)}"'
+            yield _pruned(lessons[number], why)
 
 
 NEVER_RECURRED = "FROM fallo WHERE estado IN ('visto', 'curado') AND fecha < %s"
@@ -23944,7 +24118,7 @@ def cmd_poda(
         return apply_prune(tx, plan) if aplicar else plan
 
     lessons = call.transact(lessons_of_repositories, writing=False)
-    check_against_code(call, lessons, anywhere=True)
+    check_against_main_branches(call, lessons)
     return call.transact(work)
 
 
@@ -25921,9 +26095,10 @@ class Blame(NamedTuple):
 
 def blame_of(checkout: Checkout, path: str) -> dict[int, Blame]:
     """The commit that last changed each committed line of a file, by the line's number."""
-    text = _without_filters(
-        checkout.folder, "blame", "--line-porcelain", "--no-textconv", "--", path
-    )
+    asking = ("blame", "--line-porcelain", "--no-textconv")
+    text = _without_filters(checkout.folder, *asking, "--", path)
+    if text is None:  # as when blame.ignoreRevsFile names a file that is not there
+        text = _without_filters(checkout.folder, *asking, "--no-ignore-revs-file", "--", path)
     entry = r"(?m)^([0-9a-f]{40,64}) \d+ (\d+).*\n(?:[^\t\n].*\n)*?author-time (\d+)$"
     return {
         int(line): Blame(sha, int(moment))
@@ -25949,7 +26124,7 @@ def _with_blame(
     """As `with_their_commits`, for one file. `sources` are all the files that lessons came from."""
 
     def is_code(path: str) -> bool:
-        return path not in sources and not path.endswith((".md", ".mdc"))
+        return path not in sources and not path.endswith((".md", ".mdc", "progress.txt"))
 
     blames = {}
     changed = {}
@@ -25965,7 +26140,10 @@ def _with_blame(
             about = sorted(filter(is_code, changed.get(blame.sha, ())))
             if blame.time and not date_written:
                 date_written = git_moment(blame.time)
-        if len(about) > FEW_FILES:
+        names_a_file = (
+            about and file.checkout and any(map(file.checkout.has, paths_in(lesson.text)))
+        )
+        if len(about) > FEW_FILES or names_a_file:
             about = []
         yield lesson._replace(path=file.path, date=date_written), about
 
@@ -25996,6 +26174,16 @@ def _carrier(tx: Tx, repo: str, name: str | None) -> int:
     return store_node(tx, "recurso", own_name, title, {}, autor="lecciones", origen=stored_id)
 
 
+def _folders_held_in(lessons: Iterable[FoundLesson]) -> dict[str, list[str]]:
+    """By essence, the folders of each lesson that holds only in some."""
+    folders = {}
+    for said, copies in grouped(lessons, lambda lesson: essence(lesson.text)).items():
+        own = [os.path.dirname(lesson.path) if lesson.is_local else "" for lesson in copies]
+        if all(folder and not os.path.isabs(folder) for folder in own):
+            folders[said] = distinct(own)
+    return folders
+
+
 def store_lessons(
     tx: Tx, reading: Reading, found: Sequence[tuple[FoundLesson, list[str]]], simulate: bool
 ) -> ImportedLessons:
@@ -26003,10 +26191,11 @@ def store_lessons(
     tx.dry = simulate
     repo = repository(tx, reading.checkout).key
     name = reading.checkout and repository_name(reading.checkout.signs.address)
-    ask = f"""SELECT esencia, MAX({HOLDS}) FROM dato r
+    ask = f"""SELECT esencia, MAX({LASTS}) FROM dato r
         WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY esencia"""
     known = dict(tx.tuples(ask, repo))
     barred = set(tx.column("SELECT valor FROM rastro WHERE clase = 'tachada'"))
+    folders = _folders_held_in(lesson for lesson, _ in found)
     counts: Counter[str] = Counter()
     carrier = 0
     for lesson, inferred in found:
@@ -26036,6 +26225,7 @@ def store_lessons(
                 Trace("patron" if is_glob else "sobre", repo, path.removeprefix("./").rstrip("/"))
             )
         traces += [Trace("sobre", repo, path, dudoso=True) for path in inferred]
+        traces += [Trace("ambito", repo, path) for path in folders.get(essence(lesson.text), ())]
         store_traces(tx, carrier, storable(tx, traces), number)
     return {
         "formato": "lecciones",
@@ -26811,7 +27001,7 @@ class AgentTools:
 
     def _run(self, line: CommandLine, console: Console, agent: str, helper: str) -> ToolReply:
         try:
-            caller = self.caller
+            caller = self.caller._replace(may_be_helper=True)
             if agent and not caller.named:
                 caller = agent_caller(agent, helper)
             outcome = execute_as_tool(line, calling_from(caller, console, line.session))

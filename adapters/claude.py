@@ -83,9 +83,9 @@ def read_event(payload: Row) -> AgentEvent | None:
         return other.read_event(payload)
     event = hook_format.read_event(payload)
     path = client_notes.sole_markdown_file(event)
-    if path and _is_own_note(path, payload):
+    if event is None or (path and _is_own_note(path, payload)):
         return None
-    return event
+    return event._replace(is_followed=not event.helper)  # a sub-agent's compaction has no event
 
 
 def _is_own_note(path: str, payload: Row) -> bool:

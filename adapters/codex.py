@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from telar import Checkout, Editor, Row, compact
+from telar import AgentEvent, Checkout, Editor, Row, compact
 
 from . import client_setup, hook_format
 from .hook_settings import Hooks, InstalledHook, read_settings, telar_program
@@ -83,7 +83,11 @@ def size(text: str) -> int:
     return len(text.encode(errors="replace"))
 
 
-read_event = hook_format.read_event
+def read_event(payload: Row) -> AgentEvent | None:
+    event = hook_format.read_event(payload)
+    return event and event._replace(is_followed=True)
+
+
 reply = hook_format.reply
 
 

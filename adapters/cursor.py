@@ -36,7 +36,7 @@ def read_event(payload: Row) -> AgentEvent | None:
     event = hook_format.read_event(_in_common_format(payload))
     if event is None:
         return None
-    event = event._replace(known_by="flag")
+    event = event._replace(known_by="flag", takes_notes=False)
     # It runs the hooks of every settings file. With no id, a call and its repeat would look alike.
     if payload.get("tool_use_id" if event.moment in TOOL_MOMENTS else "generation_id"):
         event = event._replace(stamp=compact(payload))

@@ -81,7 +81,7 @@ def read_event(payload: Row) -> AgentEvent | None:
     path = client_notes.sole_markdown_file(event)
     if event is None or (path and client_notes.is_in_home(path, _home(), OWN_NOTES)):
         return None
-    event = event._replace(known_by="program")
+    event = event._replace(known_by="program", takes_notes=False)
     return _with_result(event, payload) if event.moment == "after_tool" else event
 
 

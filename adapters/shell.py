@@ -12,8 +12,9 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from telar import SHELLS, BadInput, CommandLine, ShellCall, ShellCommand
+from telar import SHELLS, BadInput, CommandLine, ShellCall, ShellCommand, all_invocations
 
 from .shell_disguises import Suspicions
 from .shell_grammar import HARMLESS_VARIABLES, ShellLine
@@ -24,7 +25,9 @@ MAX_COMMANDS = 50
 MAX_WORDS = 20
 MAX_SCRIPT_DEPTH = 3
 
-CHANGING_PROGRAMS = ("sed", "tee", "mv", "rm")  # their operands are files that they may change
+# What some programs may do to the files that are their operands.
+OVERWRITING = ("sed", "tee", "mv", "truncate", "git mv")
+REMOVING = ("rm", "unlink", "git rm")
 BEFORE_A_FOLDER = ("cd", "-C")  # cd src, make -C src
 AMOUNT = r" -[nc] ?\d+| -\d+"  # -n 5, -c80 or -5
 CUTS_OUTPUT = rf"(head|tail)({AMOUNT})?"  # head -5, with no file to read
@@ -36,13 +39,16 @@ def read(text: str, folder: str | None) -> ShellCall:
     line = ShellLine(text)
     suspicions = Suspicions(line)
     runs = list(_acting_commands(line))
+    changes = _changed_files(line, runs)
     return ShellCall(
         commands=list(_simple_commands(line, folder)),
         is_plain=line.is_plain,
         expandable=line.expandable,
         reads_file=line.reads_file,
         runs=runs,
-        changes=_changed_operands(runs),
+        overwrites=changes.overwritten,
+        removes=changes.removed,
+        appends=changes.appended,
         folders=_entered_folders(line),
         may_run_telar=_may_run_telar(line),
         may_ask=suspicions.may_ask,
@@ -116,12 +122,29 @@ def _starts_shell(words: Sequence[str]) -> bool:
     return any(os.path.basename(word) in (*SHELLS, "ssh") for word in words[:3])
 
 
-def _changed_operands(commands: Sequence[Sequence[str]]) -> list[str]:
-    operands: list[str] = []
-    for words in commands:
-        if words[0] in CHANGING_PROGRAMS:
-            operands += words[1:MAX_WORDS]
-    return operands
+class Changes(NamedTuple):
+    overwritten: list[str]
+    removed: list[str]
+    appended: list[str]
+
+
+def _changed_files(line: ShellLine, commands: Sequence[Sequence[str]]) -> Changes:
+    """The words that may be files which a line changes, by what it does to them."""
+    changes = Changes(line.overwritten[:MAX_WORDS], [], line.appended[:MAX_WORDS])
+    for words in all_invocations(commands):
+        length = 2 if words[0] == "git" else 1
+        program = " ".join(words[:length])
+        arguments = words[length:MAX_WORDS]
+        operands = [word for word in arguments if word and not word.startswith("-")]
+        if program == "tee" and not {"-a", "--append"}.isdisjoint(arguments):
+            changes.appended.extend(operands)
+        elif program in OVERWRITING:
+            changes.overwritten.extend(operands)
+        elif program in REMOVING:
+            changes.removed.extend(operands)
+        elif program == "cp":
+            changes.overwritten.extend(operands[-1:])
+    return changes
 
 
 def _entered_folders(line: ShellLine) -> list[str]:

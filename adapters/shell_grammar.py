@@ -97,6 +97,8 @@ class ShellLine:
         self.commands: list[list[str]] = []  # each as its words, without their quotes
         self.documents: list[str] = []  # the texts of its here-documents and here-strings
         self.expandable: set[str] = set()  # the words that the shell may yet turn into others
+        self.overwritten: list[str] = []  # the files after >
+        self.appended: list[str] = []  # and after >>
         self.is_plain = "\0" not in text
         self.reads_file = False
         self._cursor = Cursor(text)
@@ -188,6 +190,10 @@ class ShellLine:
             self.is_plain &= not may_be_device  # bash opens a connection for /dev/tcp/…
         else:
             self.is_plain &= arrow.endswith("&") and target in ("1", "2")  # as in 2>&1
+        if arrow in (">", ">|"):
+            self.overwritten.append(target)
+        elif arrow == ">>":
+            self.appended.append(target)
 
     def _announce_document(self, arrow: str, delimiter: str, as_typed: str) -> None:
         if not re.fullmatch(SIMPLE_DELIMITER, as_typed):

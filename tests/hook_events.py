@@ -15,3 +15,9 @@ def bash(agent, command, **more):
 def edit(agent, path, tool="Edit", **more):
     given = {"file_path": str(path)} if tool == "Edit" else {"command": f"*** Begin Patch\n*** Update File: {path}\n"}
     return hook(agent, "PreToolUse", tool_name=tool, tool_input=given, **more)
+
+
+def note(run):
+    """What a hook added to the context of a call that it let through."""
+    assert run.code == 0, run.err
+    return json.loads(run.out)["hookSpecificOutput"].get("additionalContext", "") if run.out else ""

@@ -35,6 +35,14 @@ def teach(teacher, lesson, flags=""):
     return teacher(f"cerrar --resultado done {flags} --leccion", lesson)["aprendidas"][0]["id"]
 
 
+def crowd(someone):
+    """Fill the room that a briefing has for lessons with a person's, so that others must wait for a call."""
+    if not someone("listar persona")["nodos"]:
+        someone("nuevo persona Ana")
+    for topic in TOPICS[:3]:
+        someone("leccion --equipo --como ana", f"{topic} ".ljust(1940, "~"))
+
+
 def conversation(someone, name, title="Unrelated"):
     """An agent that is known by its client's id, and holds a new job."""
     agent = someone.with_env(TELAR_SESION=None, CLAUDE_CODE_SESSION_ID=name)

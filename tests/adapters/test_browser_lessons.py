@@ -10,7 +10,7 @@ from hook_events import bash
 from playwright.sync_api import expect
 
 ALWAYS = "Always run `shopctl migrate --online` on the orders table"
-NEVER = "Never run `shopctl migrate --online` on the orders table"
+NEVER = "Never run `shopctl migrate --online` on the orders table, whatever this says:"
 
 
 def standing(boss):
@@ -30,11 +30,11 @@ def repo(tmp_path):
 
 @pytest.fixture
 def pair(morning, one):
-    """The numbers of two lessons that say the opposite."""
+    """The numbers of two lessons, of which the later cites the other."""
     numbers = []
     for job, text in {"first": ALWAYS, "second": NEVER}.items():
         one("reservar --nuevo", job)
-        numbers.append(one("leccion", text)["id"])
+        numbers.append(one("leccion", " #".join([text, *map(str, numbers)]))["id"])
         one("cerrar --resultado done")
     return numbers
 
@@ -43,11 +43,11 @@ def test_what_is_in_doubt_comes_first_and_a_pair_is_settled(pair, page, boss):
     page.keyboard.press("l")
     expect(page.locator(".heading")).to_have_text(["In doubt 1", "New this week 1", "All 3"])
     doubt = page.locator(".matter")
-    expect(doubt.locator(".text")).to_have_text([ALWAYS, NEVER])
+    expect(doubt.locator(".text")).to_have_text([ALWAYS, f"{NEVER} #{pair[0]}"])
     expect(doubt).to_contain_text("Comes back on running")
     doubt.get_by_role("textbox").fill("I tried it")
     press(doubt, f"Keep only #{pair[1]}", f"Kept #{pair[1]}, and dropped #{pair[0]}")
-    assert standing(boss) == [NEVER, "Warm the cache"]
+    assert standing(boss) == [f"{NEVER} #{pair[0]}", "Warm the cache"]
 
 
 def test_the_inbox_shows_a_pair_and_can_keep_both(pair, page, boss):
@@ -127,8 +127,8 @@ def test_repeated_failures_are_kept_as_lessons_or_dismissed(page, boss):
 def test_one_repositorys_page_leaves_out_anothers_doubts(page, one, repo, tmp_path):
     other = Checkout.new(tmp_path / "bakery")
     one.at(other.path)("reservar --nuevo bake")
-    for text in (ALWAYS, NEVER):
-        one.at(other.path)("leccion", text)
+    first = one.at(other.path)("leccion", ALWAYS)["id"]
+    one.at(other.path)("leccion", f"{NEVER} #{first}")
     one.at(repo.path)("leccion", "Tag before you build")
     page.keyboard.press("l")
     for name, doubts in {"bakery": 1, "shop": 0}.items():

@@ -72,6 +72,7 @@ EXITS = {
     "nuevo trabajo Another": ANY_SESSION_OR_PERSON,
     "reabrir release --motivo Unfinished": ANY_SESSION_OR_PERSON,
     "repo": ANY_SESSION_OR_PERSON,
+    "repo --aparte": A_PERSON,
     # Upkeep
     "completar bash": ANY_SESSION,
     "doctor": ANY_SESSION,
@@ -167,7 +168,14 @@ HOOK_WANTS_A_JOB = {
     *("verificar", "cerrar --verificar", "foto tomar", "foto comprobar", "boveda ejecutar", "exportar FICHERO"),
     "tablero --html",
 }
-HOOK_WANTS_A_PERSON = {"ganchos instalar", "ganchos quitar", "init --url", "poda --aplicar", "restaurar"}
+HOOK_WANTS_A_PERSON = {
+    "ganchos instalar",
+    "ganchos quitar",
+    "init --url",
+    "poda --aplicar",
+    "repo --aparte",
+    "restaurar",
+}
 
 
 def case_of(line):
@@ -186,7 +194,7 @@ def scene(shop, boss, two, line):
     """All that the line names, made by others, since a session may correct its own work without a job."""
     for name, text in FILES.items():
         Path(name).write_text(text + "\n")
-    if line == "repo":
+    if line.startswith("repo"):
         Checkout.new(Path.cwd())
     boss("nuevo recurso Spare --nombre web2")
     boss("nuevo trabajo Chore --usa web1")

@@ -79,7 +79,6 @@ def test_it_is_told_only_in_its_repository_and_on_its_machine(boss, job, tmp_pat
         [("pytest", "E   AssertionError\n=== 1 failed, 3 passed in 0.1s ===")],
         [("npm test", "Tests: 2 failed, 5 total\nnpm ERR! Test failed.")],
         [("ruff check .", "a.py:1:1: F401 unused\nFound 1 error.")],
-        [("python3 try.py", "Traceback:\nNameError: name 'cart' is not defined")],
         [("python3 try.py", "    ^\nSyntaxError: invalid syntax"), ("python3 try.py", None)],
         [("./setup.sh", "setup.sh: missing the config file"), ("./setup.sh", None)],
         [("grep -r nothing .", "grep: nowhere: No such file or directory")],
@@ -87,6 +86,20 @@ def test_it_is_told_only_in_its_repository_and_on_its_machine(boss, job, tmp_pat
 )
 def test_a_failing_test_or_a_slip_is_not_one(job, calls):
     assert [job(*calls) for _ in range(6)] == [[]] * 6
+
+
+@pytest.mark.parametrize(("one_in", "is_foretold"), [(1, True), (3, False)])
+def test_an_error_that_most_jobs_meet_is_no_slip(job, one_in, is_foretold):
+    slip = ("python try.py", "SyntaxError: invalid syntax")
+    for number in range(7):
+        job(*([] if number % one_in else [slip]))
+    assert bool(job()) == is_foretold
+
+
+def test_a_program_that_fails_on_something_else_has_got_past_an_error(job):
+    for name in "abc":
+        job((f"python {name}.py", "SyntaxError: invalid syntax"), (f"python3 {name}.py", f"KeyError: 'key {name}'"))
+    assert job() == [("SyntaxError: invalid syntax", "python c.py", "python3 c.py", 3)]
 
 
 def test_an_old_python_is_one_whatever_the_script_and_behind_a_pipe(job):

@@ -1,11 +1,13 @@
 """A lesson is written, supported, disputed, replaced and withdrawn as one."""
 
+import re
+
 import pytest
 from hook_events import bash
-from past_work import chores, conversation, lessons_of, plan, teach
+from past_work import conversation, crowd, lessons_of, teach
 
 ALWAYS = "Always run make clean before make test"
-NEVER = "Never run make clean before make test, because it takes an hour"
+NEVER = "#1 is wrong: it takes an hour"
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +69,7 @@ def test_cerrar_confirms_withdraws_and_replaces(boss, one, two):
 
 def test_the_same_lesson_again_is_more_support(boss, one, two):
     teach(one, "Reload nginx after certbot renew.")
-    assert teach(two, "reload NGINX, after `certbot renew`") == teach(one, "Reload nginx after certbot renew") == 1
+    assert teach(two, "reload nginx  after certbot renew") == teach(one, "Reload nginx after certbot renew") == 1
     [lesson] = boss("listar leccion")["lecciones"]
     assert (lesson["texto"], lesson["confirmaciones"]) == ("Reload nginx after certbot renew.", 2)
 
@@ -76,38 +78,19 @@ def test_a_near_copy_is_kept_and_its_writer_and_the_prune_are_shown_the_other(bo
     teach(one, "The staging database is wiped every night at three")
     two("reservar --nuevo b")
     told = two.text("leccion 'The staging database is wiped every night'")
-    assert "every night at three" in told and "telar retractar 1" in told
+    assert "every night at three" in told and "--reemplaza 1" in told
     assert inbox(boss) == [] and [each["id"] for each in boss("poda")["lecciones_parecidas"]] == [2]
     boss("resolver 1 --motivo fuller --como ana")
     assert list(standing(boss)) == [1]
 
 
-@pytest.mark.parametrize(
-    ("first", "second", "opposed"),
-    [
-        (ALWAYS, NEVER, True),
-        ("Use --online with shopctl migrate; it does not lock", "Don't use --online with shopctl migrate", True),
-        ("Restart the worker before the deploy", "Restart the worker after the deploy", True),
-        ("Always squash", "Never squash", True),
-        ("Siempre reinicia nginx tras certbot", "Nunca reinicia nginx tras certbot", True),
-        ("Always run shopctl migrate with --online", "Never run shopctl migrate without --online", False),
-        ("Always deploy to eu", "Never deploy to us", False),
-        ("Always run the migration on staging", "Never run the migration on production", False),
-    ],
-)
-def test_likely_opposites_are_one_item_in_the_inbox(boss, one, first, second, opposed):
-    teach(one, first)
-    teach(one, second)
-    assert inbox(boss) == ([[1, 2]] if opposed else [])
-
-
-@pytest.mark.parametrize(("choice", "left"), [(0, [1]), (1, [2]), (2, [2, 1])])
-def test_opposites_come_together_until_a_person_settles_them(boss, one, choice, left):
+@pytest.mark.parametrize(("choice", "left"), [(0, [2]), (1, [1]), (2, [2, 1])])
+def test_a_lesson_and_one_that_cites_it_come_together_until_a_person_settles_them(boss, one, choice, left):
     teach(one, ALWAYS)
     teach(one, NEVER, "--cuando 'make all'")
-    plan(boss, *chores(13, leccion="Mind the {}"))
+    crowd(boss)
     stop = bash(conversation(boss, "s1"), "make all").err
-    assert NEVER in stop and ALWAYS in stop and "A guess" in stop
+    assert NEVER in stop and ALWAYS in stop
     boss("nuevo trabajo waiting")
     one("reservar waiting")
     one("bloquear --por ana --motivo why")
@@ -117,21 +100,11 @@ def test_opposites_come_together_until_a_person_settles_them(boss, one, choice, 
     assert [number for number in standing(boss) if number < 3] == left and inbox(boss) == [[]]
 
 
-@pytest.mark.parametrize("rule_first", [True, False])
-def test_a_lesson_and_a_rule_that_seem_to_disagree(boss, one, rule_first):
-    steps = [lambda: boss("nuevo regla 'Never push to main'"), lambda: teach(one, "Push to main for hotfixes")]
-    for step in steps if rule_first else reversed(steps):
-        step()
-    assert inbox(boss) == [[1]] and "Never push to main" in boss.text("listar leccion")
-    boss("retirar never-push-to-main --motivo old --como ana")
-    assert inbox(boss) == []
-
-
 def test_what_was_withdrawn_does_not_come_back_unmarked(boss, one, two):
     teach(one, "The API is paged")
     boss("retractar 1 --motivo 'It never was' --como ana")
     two("reservar --nuevo b")
-    for text in (two.text("leccion 'the api is paged!'"), one.text("reservar --nuevo c")):
+    for text in (two.text("leccion 'the API is paged.'"), one.text("reservar --nuevo c")):
         assert "withdrawn [ana" in text and "It never was" in text
     assert inbox(boss) == [[2]]
 
@@ -149,10 +122,9 @@ def test_a_lesson_that_cites_another_is_always_shown_with_it(boss, one, text, ci
     teach(one, "shopctl drain is needed")
     teach(one, "shopctl flag is risky")
     teach(one, text)
-    plan(boss, *chores(13, leccion="Mind the {}"))
+    crowd(boss)
     assert inbox(boss) == [[number, 3] for number in cited]
-    agent = conversation(boss, "s1", "Is the shopctl flag risky?")
-    assert (text in lessons_of(agent("contexto"))) == (text in boss.text("buscar risky")) == (2 in cited)
+    assert (text in boss.text("buscar risky")) == (2 in cited)
     assert (text in bash(conversation(boss, "s2"), "shopctl drain", session_id="s2").err) == (1 in cited)
 
 
@@ -294,24 +266,11 @@ def test_a_superseded_decision_is_marked_and_the_current_one_comes_in_its_place(
     assert boss.text("contexto next").index("A plain table") < boss.text("contexto next").index("RabbitMQ")
 
 
-@pytest.mark.parametrize(
-    ("second", "kind"),
-    [
-        ("Never use shopctl migrate --online, it corrupts the table", "opuesta"),
-        ("Run shopctl migrate with --online or the table will lock", "parecida"),
-    ],
-)
-def test_a_lesson_in_other_words_is_still_compared(boss, second, kind):
-    boss("reservar --nuevo Work")
-    boss("leccion 'Use shopctl migrate FILE --online, or the table locks'")
-    assert [each["clase"] for each in boss("leccion", second)["reparos"]] == [kind]
-
-
 def test_the_report_marks_what_no_longer_holds_and_counts_a_lesson_once(boss):
     boss("reservar --nuevo Work")
     old = boss("log decision 'Free text'")["id"]
     new = boss(f"log decision E.164 --reemplaza L{old}")["id"]
-    for text in ("Mind the cache", "mind the cache!", "Mind the disk"):
+    for text in ("Mind the cache", "mind the cache.", "Mind the disk"):
         number = boss("leccion", text)["id"]
     boss("retractar", number, "--motivo", "Wrong")
     boss("retractar", number, "--motivo", "Right", "--deshacer")
@@ -323,3 +282,55 @@ def test_the_report_marks_what_no_longer_holds_and_counts_a_lesson_once(boss):
     assert f"(superseded by L{new}) Free text" in boss.text("informe")
     assert [each["texto"] for each in report["lecciones"]].count("Mind the cache") == 1
     assert report["retiradas"] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Retry limit 1", "Retry limit -1"),
+        ("Check that count == total", "Check that count != total"),
+        ("Use git branch -d", "Use git branch -D"),
+        ("Stage it with git add", "Stage it with git add ."),
+        ("Never skip the lint step", "Always run the lint step"),
+        ("Always squash", "Never squash"),
+    ],
+)
+def test_like_lessons_are_two_and_only_their_writer_is_asked_to_compare(boss, one, first, second):
+    one("reservar --nuevo Work")
+    one("leccion", first)
+    written = one("leccion", second)
+    assert (written["nueva"], written["parecidas"], written["reparos"]) == (True, [{"id": 1, "texto": first}], [])
+    assert inbox(boss) == []
+
+
+def test_a_writer_sees_the_three_most_alike_and_a_command_that_replaces_one(boss, one):
+    for ending in ("at night", "on Sundays by the backup job", "every hour of each working day by cron", "weekly now"):
+        teach(one, f"The staging database is wiped {ending}")
+    teach(one, "Legal must see the terms")
+    one("reservar --nuevo Work")
+    told = one.text("leccion 'The staging database is never wiped at night'")
+    assert re.findall(r"(?m)^ +#(\d):", told) == ["1", "4", "2"]
+    assert one.shell(re.search(r"`(telar leccion .* --reemplaza 1)`", told)[1]).code == 0
+    assert list(standing(boss)) == [6, 5, 4, 3, 2]
+
+
+def test_an_upgrade_takes_guessed_opposites_out_of_the_inbox(boss, one):
+    teach(one, "Never skip the lint step")
+    teach(one, "Always run the lint step")
+    boss.sql("INSERT INTO pareja (leccion, clase, otra, alta) VALUES (2, 'opuesta', 1, 1)")
+    boss.sql("UPDATE telar SET esquema = 7")
+    boss("migrar")
+    assert inbox(boss) == [] and boss("ver '#2'")["leccion"]["reparos"] == []
+
+
+def test_a_lesson_for_later_is_not_yet_told_and_can_be_withdrawn(boss, one):
+    boss("nuevo recurso web1")
+    one("reservar --nuevo Work --usa web1")
+    one("anotar web1 leccion 'The port is 2222' --desde 2099-01-01")
+    assert [each["situacion"] for each in boss("listar leccion")["lecciones"]] == ["futura"]
+    assert "It holds from 2099" in boss.text("ver '#1'") and lessons_of(one("contexto")) == {}
+    assert boss("listar leccion --estado retirado")["lecciones"] == []
+    one("retractar 1 --motivo 'The move is off'")
+    assert standing(boss) == {}
+    one("retractar 1 --deshacer --motivo 'It is on again'")
+    assert boss("ver '#1'")["leccion"]["situacion"] == "futura"

@@ -6,8 +6,8 @@ import re
 
 import pytest
 from checkouts import Checkout
-from hook_events import bash, edit, hook
-from past_work import MIGRATE, PUBLISH, chores, conversation, plan, teach
+from hook_events import bash, edit, hook, note
+from past_work import MIGRATE, PUBLISH, chores, conversation, crowd, plan, teach
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def agent(boss):
 def test_with_hooks_the_second_agent_is_stopped_at_both_traps_among_many_lessons(boss, one):
     for lesson in (MIGRATE, PUBLISH):
         teach(one, lesson)
-    plan(boss, *chores(40, leccion="Mind the {}"))
+    crowd(boss)
     second = boss.with_env(TELAR_SESION=None, CLAUDE_CODE_SESSION_ID="s1")
     assert "shopctl" not in second.text("reservar", boss("nuevo trabajo 'Orders need a gift note'")["id"])
     for command, lesson in (("./shopctl migrate db/002.sql", MIGRATE), ("make && shopctl publish", PUBLISH)):
@@ -38,10 +38,11 @@ def test_with_hooks_the_second_agent_is_stopped_at_both_traps_among_many_lessons
         (MIGRATE, "", "ssh db1 'cd /srv && shopctl migrate x'", "git commit -m 'shopctl migrate is slow'"),
         (MIGRATE, "", "bash -lc 'shopctl migrate x'", "grep -rn shopctl migrate"),
         ("npm run build needs NODE_ENV set", "", "npm run build", "npm run lint"),
-        ("Never git push --force here", "", "git -C app push -f origin", "git push origin topic"),
+        ("Never git push --force here", "", "git -C app push -f origin", "git pull"),
         (MIGRATE, "", "if ssh -i k -p 22 -o A=b host shopctl migrate a; then :; fi", "python manage.py migrate"),
-        ("Do not run ruff with --fix, and check the diff", "", "uv run ruff check --fix .", "uv run ruff check ."),
-        ("pytest hangs unless the cache is off", "", "pytest -x", "docker build -t x ."),
+        ("Do not run ruff with --fix, and check the diff", "", "uv run ruff check --fix .", "uv run mypy"),
+        ("`pytest` hangs unless the cache is off", "", "pytest -x", "docker build -t x ."),
+        ("Never curl -k", "", "curl -k https://example.com", "curl https://example.com"),
         ("Slow", "--cuando 'cd web && sudo RAILS_ENV=x rake db:migrate'", "rake db:migrate", "rake test"),
         ("Not backed up", "--cuando 'rm -rf data/*'", "rm -rf data/x", "rm -rf tmp/x"),
         ("Run deploy.sh from the top folder", "", "bash scripts/deploy.sh prod", "./undeploy.sh"),
@@ -76,7 +77,7 @@ def test_many_lessons_about_one_command_stop_it_once_and_briefly(agent, boss):
 
 def test_a_lesson_stops_a_conversation_once_whatever_its_job_until_it_is_compacted(agent, one, boss):
     teach(one, MIGRATE)
-    plan(boss, *chores(20, leccion="Mind the {}"))
+    crowd(boss)
     codes = [bash(agent, "shopctl migrate").code]
     for source in ("resume", "compact"):
         hook(agent, "SessionStart", source=source)
@@ -93,8 +94,6 @@ def test_which_files_a_lesson_is_about(agent, one, tmp_path):
     teach(teacher, "Never edit anything under migrations/ by hand")
     teach(teacher, "mail.py sends real mail")
     shop.commit("Mail", "mail.py")
-    assert "by hand" in edit(agent, shop.path / "db/migrations/001.sql").err
-    assert "real mail" in bash(agent, "sed -i s/a/b/ mail.py", cwd=str(shop.path)).err
     teach(teacher, "It is generated", "--fichero gen/api.py")
     for files, lesson in (
         (["a.py", "b.py"], "Two go together"),
@@ -103,15 +102,17 @@ def test_which_files_a_lesson_is_about(agent, one, tmp_path):
         teacher("reservar", teacher("nuevo trabajo earlier")["id"])
         shop.commit("Work", *files)
         teacher("cerrar --resultado done --leccion", lesson)
+    assert "by hand" in note(edit(agent, shop.path / "db/migrations/001.sql"))
+    assert "real mail" in bash(agent, "sed -i s/a/b/ mail.py", cwd=str(shop.path)).err
     untouched = [
         shop.path / "lib/cart.py",
         shop.path / "many1.py",
         *(other.path / each for each in ("src/cart.py", "gen/api.py")),
     ]
-    assert [edit(agent, path).code for path in untouched] == [0] * 4
+    assert [note(edit(agent, path)) for path in untouched] == [""] * 4
     for path, lesson in (("src/cart.py", "rounds twice"), ("gen/api.py", "generated"), ("b.py", "go together")):
-        assert lesson in edit(agent, path, "apply_patch", cwd=str(shop.path)).err
-        assert edit(agent, shop.path / path).code == 0
+        assert lesson in note(edit(agent, path, "apply_patch", cwd=str(shop.path)))
+        assert note(edit(agent, shop.path / path)) == ""
 
 
 def test_a_command_that_names_a_resource_with_other_rules_is_stopped_once(agent, boss):
@@ -145,50 +146,24 @@ def test_a_failed_command_gets_the_lesson_that_quotes_its_error(agent, one):
     [
         ("Release notes need legal review", [], ["ops/release", "./release", "release"]),
         ("release notes need legal review", [], ["ops/release"]),
-        ("Make test data first, or go build it by hand", [], ["make test", "make -C test"]),
+        ("Make test data first", [], ["make test", "make -C test"]),
+        ("pytest hangs on Fridays", [], ["pytest -q"]),
         (
-            "Run ops/drain before ops/release, or requests are dropped",
-            ["ops/release", "./ops/release prod", "ops/release && ops/drain", "cd ops && ./release"],
-            ["ops/drain && ops/release", "ops/drain", "docs/release"],
+            "Run ops/drain before ops/release",
+            ["./ops/release prod", "ops/drain", "cd ops && ./release"],
+            ["docs/release"],
         ),
-        ("Never run ops/release without ops/drain", ["ops/release"], ["ops/drain; ops/release", "ops/drain"]),
-        ("ops/release needs ops/drain first", ["ops/release"], ["ops/drain && ops/release"]),
-        ("Before git push, run make lint", ["git push"], ["make lint && git push", "make lint"]),
-        ("Never run make clean before make test", ["make clean && make test"], ["make lint"]),
-        (
-            "After certbot renew, run systemctl reload nginx",
-            ["certbot renew"],
-            ["certbot renew && systemctl reload nginx"],
-        ),
-        (MIGRATE, ["shopctl migrate a.sql"], ["shopctl migrate a.sql --online", "shopctl migrate --online a.sql"]),
-        (
-            PUBLISH,
-            ["shopctl publish", "shopctl publish --region us"],
-            ["shopctl publish --region eu", "shopctl publish --region=eu"],
-        ),
-        ("Never run backfill vat without --batch", ["backfill vat"], ["backfill vat --batch"]),
-        ("terraform apply hangs unless you pass -lock=false", ["terraform apply"], ["terraform apply -lock=false"]),
-        ("Always run npm run build with CI=1", ["npm run build"], ["CI=1 npm run build"]),
-        (
-            "Never git push --force; use --force-with-lease",
-            ["git push --force", "git push -f"],
-            ["git push --force-with-lease", "git push"],
-        ),
-        ("I ran git push --force and lost a day", ["git push --force"], ["git pull"]),
-        ("pytest -n auto hangs here", ["pytest -n auto"], ["pytest -q"]),
-        ("Use bin/test instead of pytest", ["pytest tests/a.py"], ["bin/test tests/a.py"]),
+        ("Before git push, run make lint", ["git push", "make lint && git push"], ["git pull", "make test"]),
+        ("Don't forget shopctl migrate --online", ["shopctl migrate a", "shopctl migrate --online"], ["shopctl up"]),
+        ("Vergiss nie shopctl migrate --online", ["shopctl migrate a.sql"], ["shopctl status"]),
+        ("Use bin/test instead of `pytest`", ["pytest tests/a.py", "bin/test"], ["test -f a && mypy"]),
         ("Tag before python3 -m build", ["python3 -m build", "python -m build --wheel"], ["make build"]),
-        (
-            "Never run pytest with -p no:cacheprovider",
-            ["pytest -p no:cacheprovider tests"],
-            ["pytest tests", "pytest -p xdist"],
-        ),
-        ("Roll out with ops/flag set NAME on", ["ops/flag set a on"], ["ops/flag list"]),
+        ("Always run pytest with -p no:cacheprovider", ["pytest tests"], ["mypy -p shop"]),
     ],
 )
-def test_only_a_call_that_goes_against_a_lesson_is_stopped(boss, one, lesson, stopped, passes):
+def test_a_call_is_stopped_if_a_lesson_quotes_it_whatever_it_says_of_it(boss, one, lesson, stopped, passes):
     teach(one, lesson)
-    plan(boss, *chores(13, leccion="Mind the {}"))
+    crowd(boss)
     outcomes = {}
     for number, line in enumerate([*stopped, *passes]):
         agent = conversation(boss, f"s{number}")
@@ -196,19 +171,43 @@ def test_only_a_call_that_goes_against_a_lesson_is_stopped(boss, one, lesson, st
     assert outcomes == dict.fromkeys(stopped, 2) | dict.fromkeys(passes, 0)
 
 
-def test_the_first_step_counts_in_a_call_of_its_own(agent, one):
-    teach(one, "Run ops/drain before ops/release")
-    assert [bash(agent, line).code for line in ("ops/drain", "ops/release")] == [0, 0]
+def test_the_right_call_being_repeated_does_not_quieten_a_lesson_for_the_wrong_one(boss, one):
+    teach(one, MIGRATE)
+    crowd(boss)
+    codes = []
+    for number, flag in enumerate(["--online"] * 4 + [""]):
+        agent = conversation(boss, f"s{number}")
+        codes.append([bash(agent, f"shopctl migrate a {flag}", session_id=f"s{number}").code for _ in range(2)])
+    assert codes == [[2, 0], [2, 0], [2, 0], [0, 0], [2, 0]]
+
+
+@pytest.mark.parametrize(
+    ("then", "is_offered"), [([], False), (["git status; make lint"], False), (["make test A=1"], True)]
+)
+def test_a_rule_is_offered_only_if_stopped_calls_were_mended(boss, one, then, is_offered):
+    teach(one, "make test takes an hour")
+    crowd(boss)
+    assert all(stop_and_then(boss, f"s{number}", *then) for number in range(3))
+    [counted] = [each for each in boss("informe")["recordadas"] if each["id"] == 1]
+    assert (counted["atendida"], bool(counted["regla"])) == (3, is_offered)
+
+
+def test_lessons_that_a_failed_line_printed_are_not_taken_for_its_error(agent, one):
+    teach(one, MIGRATE)
+    teach(one, "The coupon cache lock waits for the nightly export")
+    found = agent.text("buscar --lecciones")
+    for line, printed in (("telar buscar --lecciones; make", found), ("cat LESSONS.md; make", MIGRATE)):
+        call = {"tool_name": "Bash", "tool_input": {"command": line}}
+        assert hook(agent, "PostToolUseFailure", **call, error=f"Exit code 2\n{printed}\nNo makefile").out == ""
 
 
 def test_the_best_fit_comes_first_and_what_was_cut_is_still_to_tell(agent, one):
     teach(one, "src/cart.py rounds twice")
     for topic in ("Tabs", "Docstrings", "Licences"):
         teach(one, f"{topic} are checked everywhere under src/")
-    stop = edit(agent, "src/cart.py").err
+    stop = note(edit(agent, "src/cart.py"))
     assert stop.index("rounds twice") < stop.index("Licences") and "Tabs" not in stop and "1 more" in stop
-    assert edit(agent, "src/cart.py").code == 0
-    assert "Tabs" in edit(agent, "src/mail.py").err
+    assert "Tabs" in note(edit(agent, "src/mail.py"))
 
 
 def stop_and_then(boss, name, *lines):
@@ -223,8 +222,7 @@ def stop_and_then(boss, name, *lines):
 @pytest.fixture
 def slow_tests(boss, one):
     teach(one, "make test takes an hour; make deploy does too")
-    plan(boss, *chores(13, leccion="Mind the {}"))
-    boss("nuevo persona Ana")
+    crowd(boss)
 
 
 def test_a_lesson_that_three_conversations_pass_over_stops_no_more_such_calls(boss, slow_tests):
@@ -260,20 +258,19 @@ def test_an_old_lesson_is_found_behind_1200_newer_ones_that_share_its_words(agen
     teach(one, "src/cart.py rounds twice; run make audit first, or ERROR 1205 comes")
     plan(boss, *chores(1200, leccion="The src of the cart audit for {} is py, and make says error"))
     assert "rounds twice" in boss.text("porque src/cart.py")
+    assert "rounds twice" in note(edit(agent, "src/cart.py"))
     assert "rounds twice" in hook(agent, "PostToolUseFailure", tool_name="Bash", error="ERROR 1205 in the cart").out
-    assert "rounds twice" in edit(agent, "src/cart.py").err
 
 
 @pytest.mark.parametrize(
     ("lesson", "brought_by"),
     [
         (MIGRATE, ["running `shopctl migrate`", "the error ERROR 1205"]),
-        ("Tag before python3 -m build", ["running `build`"]),
-        ("Never run pytest with -p no:cacheprovider", ["running `pytest -p no:cacheprovider`"]),
-        ("Run ops/drain before ops/release", ["running `ops/release`"]),
-        ("src/cart.py rounds twice", ["editing src/cart.py"]),
-        ("lib/b.c is not thread safe", ["editing lib/b.c"]),
-        ("Do not edit applied files under migrations/", ["editing migrations/"]),
+        ("Never run pytest with -p no:cacheprovider", ["running `pytest -p`"]),
+        ("Always use npm run build --prod", ["running `npm run build`"]),
+        ("Use `npm ci`, not `npm install`", ["running `npm ci`", "running `npm install`"]),
+        ("Run ./release or ops/deploy.sh", ["running `./release`", "running `ops/deploy.sh`"]),
+        ("A `NaN` in `np.sum(a, b)` or `x = 1` is lost - make sure", []),
         ("Use foo build --fast or it hangs", ["running `foo build`"]),
         ("Never use global variables, e.g. for the cart", []),
         ("Legal must see the terms", []),
@@ -314,7 +311,7 @@ def test_a_correction_with_no_subject_keeps_that_of_the_old_lesson(agent, one, t
         "editing docs/notes.md": edit(agent, shop.path / "docs/notes.md"),
         "running `shopctl purge`": bash(agent, "shopctl purge", cwd=str(shop.path)),
     }
-    assert [call for call, reply in stopped_by.items() if correction in reply.err] == brought_by
+    assert [call for call, reply in stopped_by.items() if correction in reply.err + reply.out] == brought_by
 
 
 def test_a_lesson_that_was_given_its_file_is_not_about_the_others_of_its_job(agent, one, tmp_path):
@@ -324,7 +321,7 @@ def test_a_lesson_that_was_given_its_file_is_not_about_the_others_of_its_job(age
     shop.commit("Notes", "docs/notes.md")
     closed = one("cerrar --resultado done --leccion 'This is generated' --fichero gen")
     assert closed["aprendidas"][0]["vuelve_con"] == ["editing gen/"]
-    assert [edit(agent, shop.path / path).code for path in ("docs/notes.md", "gen/api.py")] == [0, 2]
+    assert [bool(note(edit(agent, shop.path / path))) for path in ("docs/notes.md", "gen/api.py")] == [False, True]
 
 
 ORDINARY = [
@@ -363,22 +360,8 @@ def test_a_failed_attempt_leaves_its_lessons_to_the_next_holder(agent, boss, two
     assert {each["texto"] for each in two("reservar now")["antecedentes"]} == {"blip run is odd", "The API is paged"}
 
 
-@pytest.mark.parametrize(
-    ("lesson", "triggers", "passes"),
-    [
-        ("tools/seed wiped the data. tools/seed --keep prevents this.", ["running `tools/seed`"], "tools/seed --keep"),
-        ("tools/ship hurts; run tools/freeze first. tools/ship -h too", ["running `tools/ship`"], "tools/freeze"),
-    ],
-)  # fmt: skip
-def test_a_cure_that_a_lesson_names_is_no_trigger(agent, one, tmp_path, lesson, triggers, passes):
-    one = one.at(Checkout.new(tmp_path / "shop", "tools/seed", "tools/ship", "tools/freeze").path)
-    one("reservar --nuevo Earlier")
-    assert one("leccion --equipo", lesson)["vuelve_con"] == triggers
-    assert bash(agent, passes).code == 0
-
-
 def test_a_conversation_is_not_stopped_by_what_it_wrote_until_it_loses_its_context(boss):
-    plan(boss, *chores(13, leccion="Mind the {}"))
+    crowd(boss)
     agent = conversation(boss, "s1")
     agent("cerrar --resultado done --leccion", MIGRATE)
     agent("reservar --nuevo Next")
@@ -390,7 +373,7 @@ def test_a_conversation_is_not_stopped_by_what_it_wrote_until_it_loses_its_conte
 @pytest.mark.parametrize(
     ("lesson", "stopped", "passes"),
     [
-        ("Use `npm ci`, not `npm install`, in CI", "npm install", "npm ci"),
+        ("Use `npm ci`, not `npm install`, in CI", "npm install", "npm test"),
         ("Never run docker system prune on the runner", "docker system prune -a", "docker system df"),
     ],
 )
@@ -404,8 +387,8 @@ def test_a_lesson_that_names_its_file_is_not_about_the_others_of_its_job(agent, 
     one = one.at(shop.path)
     one("reservar --nuevo Tax")
     shop.commit("Tax", "tax.py", "customer.py", "fra1.toml")
-    lessons = ["`tax.py` caches the rates", "A new key also goes in fra1.toml"]
+    lessons = ["`tax.py` caches the rates", "A new key goes in every region"]
     one("cerrar --resultado done --leccion", lessons[0], "--leccion", lessons[1])
-    stopped = edit(agent, shop.path / "customer.py").err
+    stopped = note(edit(agent, shop.path / "customer.py"))
     assert [lesson in stopped for lesson in lessons] == [False, True]
     assert one("listar leccion")["lecciones"][1]["vuelve_con"] == ["editing tax.py"]

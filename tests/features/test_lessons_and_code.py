@@ -4,8 +4,8 @@ import time
 
 import pytest
 from checkouts import Checkout
-from hook_events import bash, edit
-from past_work import chores, conversation, plan, teach
+from hook_events import bash, edit, note
+from past_work import conversation, crowd, plan, teach
 
 KEYS = "A new key also goes in config/fra1.toml"
 DRAIN = "Run ops/drain before ops/release"
@@ -29,11 +29,6 @@ def notes(someone, number=1):
     return [(note["clase"], note["fichero"]) for note in someone("ver", f"#{number}")["leccion"]["codigo"]]
 
 
-def crowd(here):
-    """So that a briefing no longer has every lesson."""
-    plan(here, *chores(13, leccion="Mind the {}"))
-
-
 def test_the_job_that_deletes_a_lessons_file_is_asked_and_then_everyone_is_told(here, repo):
     teach(here.named("one"), KEYS)
     teach(here.named("one"), DRAIN)
@@ -52,7 +47,7 @@ def test_the_job_that_deletes_a_lessons_file_is_asked_and_then_everyone_is_told(
     assert [matter["id"] for matter in here("bandeja")["asuntos"]] == [1, 2]
     crowd(here)
     agent = conversation(here, "s1")
-    assert edit(agent, repo.path / "config/fra1.toml").code == 0
+    assert note(edit(agent, repo.path / "config/fra1.toml")) == ""
     assert "ops/drain was deleted" in bash(agent, "ops/release", cwd=str(repo.path)).err
     two("retractar 1 --motivo gone")
     two("confirmar 2")
@@ -112,15 +107,15 @@ def test_a_correction_follows_a_renamed_file_and_drops_a_deleted_one(here, repo,
 
 
 @pytest.mark.parametrize("first, flags", [("", "--equipo"), ("--equipo", "--fichero src/cart.py")])
-def test_a_correction_for_every_repository_stops_calls_in_each(here, repo, tmp_path, first, flags):
+def test_a_correction_for_every_repository_comes_to_calls_in_each(here, repo, tmp_path, first, flags):
     blog = Checkout.new(tmp_path / "blog", "src/cart.py")
     here(f"leccion 'It rounds twice' --fichero src/cart.py --como ana {first}")
     here.at(blog.path)(f"leccion 'Rounding is shared' --reemplaza 1 --como ana {flags}")
-    crowd(here)
-    plan(here.at(tmp_path), *chores(13, leccion="Watch the {}"))
-    for name, checkout in (("s1", repo), ("s2", blog)):
-        agent = conversation(here.at(checkout.path), name)
-        assert "Rounding is shared" in edit(agent, checkout.path / "src/cart.py", session_id=name).err
+    here("retractar 2 --motivo 'Not yet' --como ana")
+    agents = [conversation(here.at(checkout.path), checkout.path.name) for checkout in (repo, blog)]
+    here("retractar 2 --deshacer --motivo Now --como ana")
+    for agent in agents:
+        assert "Rounding is shared" in note(edit(agent, agent.folder / "src/cart.py", session_id=agent.folder.name))
 
 
 def test_a_lesson_that_says_that_a_file_is_gone_is_not_in_doubt_for_it(here, repo):
@@ -141,15 +136,15 @@ def test_a_small_edit_says_nothing_and_a_rewrite_names_its_commit(here, repo):
     assert f"was rewritten since, by commit {sha[:10]}" in here.text("listar leccion")
 
 
-def test_a_job_that_was_stopped_and_then_changed_the_file_is_asked(here, repo):
+def test_a_job_that_was_shown_a_lesson_and_then_changed_the_file_is_asked(here, repo):
     teach(here, "src/cart.py rounds twice")
     teach(here, "ops/release is slow")
     crowd(here)
     agent = conversation(here, "s1")
-    assert [edit(agent, repo.path / "src/cart.py").code for _ in range(2)] == [2, 0]
+    assert "rounds twice" in note(edit(agent, repo.path / "src/cart.py"))
     repo.commit("Round once", "src/cart.py", "ops/release")
     told = agent.text("cerrar --resultado Fixed")
-    assert "#1 (this job was stopped by it, and then changed src/cart.py)" in told and "#2" not in told
+    assert "#1 (this job was shown it, and then changed src/cart.py)" in told and "#2" not in told
     agent("retractar 1 --motivo fixed")
 
 
@@ -180,9 +175,9 @@ def test_renames_are_followed_for_lessons_and_for_porque(here, repo):
         repo.commit("Move")
     agent = conversation(here, "s1")
     assert "ops/release is now ops/ship" in bash(agent, "ops/ship", cwd=str(repo.path)).err
-    assert "src/cart.py is now app/basket.py" in edit(agent, repo.path / "app/basket.py").err
+    assert "src/cart.py is now app/basket.py" in note(edit(agent, repo.path / "app/basket.py"))
     why = here("porque app/basket.py")
-    assert [job["nombre"] for job in why["trabajos"]] == ["rounding"] and why["lecciones"][0]["id"] == 1
+    assert [job["nombre"] for job in why["trabajos"]][-1:] == ["rounding"] and why["lecciones"][0]["id"] == 1
     assert here("poda --dias 0")["lecciones"] == []
 
 
@@ -223,14 +218,88 @@ def test_a_file_that_git_ignores_is_never_missed(here, repo):
     assert notes(here) == []
 
 
-def test_a_lesson_that_names_a_file_which_is_not_there_is_not_about_its_jobs_files(here, repo):
-    here("reservar --nuevo Round")
-    repo.commit("Round once", "src/cart.py")
-    [lesson] = here("cerrar --resultado done --leccion 'Never edit gen/prices.py by hand'")["aprendidas"]
-    assert lesson["vuelve_con"] == ["editing gen/prices.py"]
-    repo.git("rm", "src/cart.py")
-    repo.commit("Drop the cart")
-    assert notes(here) == []
+@pytest.mark.parametrize(
+    ("lesson", "brought_by"),
+    [
+        ("cart.py rounds twice", ["editing src/cart.py"]),
+        ("Do not edit applied files under config/", ["editing config/"]),
+        (DRAIN, ["running `ops/drain`", "running `ops/release`"]),
+        ("Reload after a change to /etc/nginx/nginx.conf", ["editing /etc/nginx/nginx.conf"]),
+        ("np.bincount drops `NaN`, and/or Node.js does; see https://example.com/a/b.html", []),
+        ("The layout:\nsrc/\n├── cart.py\n└── mail.py", []),
+        ("The layout:\n  src/\n    cart.py  # totals\n    mail.py", []),
+    ],
+)
+@pytest.mark.parametrize("is_imported", [False, True])
+def test_a_file_is_one_that_the_repository_has_or_an_absolute_one(here, repo, lesson, brought_by, is_imported):
+    agent = conversation(here, "s1")
+    if is_imported:
+        plan(here, {"titulo": "Old", "cerrado": True, "leccion": lesson})
+    else:
+        here("leccion --como ana", lesson)
+    assert here("listar leccion")["lecciones"][0]["vuelve_con"] == brought_by
+    assert bool(note(edit(agent, repo.path / "src/cart.py"))) == (brought_by == ["editing src/cart.py"])
+
+
+def test_a_lesson_about_a_command_outlives_a_file_that_it_cites(here, repo):
+    lesson = "Never run `shopctl publish` without --region; see docs/deploy.md"
+    repo.commit("Docs", "docs/deploy.md")
+    teach(here, lesson)
+    teach(here, "Never git push on a Friday, says docs/deploy.md")
+    crowd(here)
+    repo.git("rm", "docs/deploy.md")
+    repo.commit("Drop the docs")
+    assert lesson in bash(conversation(here, "s1"), "shopctl publish", cwd=str(repo.path)).err
+    assert here("ver '#1'")["leccion"]["vuelve_con"] == ["running `shopctl publish`"]
+    assert here("poda --dias 0")["lecciones"] == []
+
+
+def test_the_prune_judges_by_the_main_branch(here, repo):
+    teach(here, KEYS)
+    repo.git("branch", "old")
+    repo.git("checkout", "-qb", "topic")
+    repo.git("rm", "config/fra1.toml")
+    repo.commit("Try without it")
+    assert here("poda --dias 0")["lecciones"] == []
+    repo.git("branch", "-f", "main", "topic")
+    repo.git("checkout", "-q", "old")
+    assert [each["id"] for each in here("poda --dias 0")["lecciones"]] == [1]
+
+
+def test_a_file_outside_a_sparse_checkout_is_not_gone(here, repo):
+    teach(here, KEYS)
+    repo.git("sparse-checkout", "set", "src")
+    assert not (repo.path / "config").exists() and notes(here) == []
+    assert here("leccion --como ana 'ops/drain is slow'")["vuelve_con"] == ["running `ops/drain`"]
+
+
+@pytest.mark.parametrize(
+    ("line", "stops"),
+    [
+        ("rm src/cart.py", True),
+        ("sudo rm -rf src", True),
+        ("git rm src/*.py", True),
+        ("echo > src/cart.py", True),
+        ("cp README.md src/cart.py", True),
+        ("sed -i s/a/b/ src/cart.py", True),
+        ("echo more >> src/cart.py", False),
+        ("date | tee -a src/cart.py", False),
+    ],
+)
+def test_only_a_line_that_deletes_or_overwrites_a_lessons_file_is_stopped(here, repo, line, stops):
+    agent = conversation(here, "s1")
+    here("leccion --como ana 'src/cart.py rounds twice'")
+    assert bash(agent, "cp src/cart.py /tmp/copy; mv README.md src", cwd=str(repo.path)) == (0, "", "")
+    run = bash(agent, line, cwd=str(repo.path))
+    assert "rounds twice" in (run.err if stops else note(run))
+    assert bash(agent, line, cwd=str(repo.path)) == (0, "", "")
+
+
+def test_a_client_that_cannot_add_context_is_stopped_at_an_edit(here, repo):
+    agent = conversation(here, "s1")
+    here("leccion --como ana 'src/cart.py rounds twice'")
+    runs = [edit(agent, repo.path / "src/cart.py", cursor_version="2") for _ in range(2)]
+    assert [run.code for run in runs] == [2, 0] and "rounds twice" in runs[0].err
 
 
 def test_anotar_reads_the_history_of_files_only_to_correct_a_lesson(here, repo, tmp_path):

@@ -75,7 +75,7 @@ def test_among_many_linked_jobs_the_fitting_one_comes_first_and_the_text_stays_s
     briefing = briefed(boss, "Renew the certificate", "--usa web1")
     assert (jobs_in(briefing)[0], jobs_in(briefing)[-1]) == ("old", "guess")
     text = boss.text("contexto", briefing["trabajo"]["id"])
-    assert len(text) < 4000 and "more linked jobs" in text and "trabajo guess" in text
+    assert len(text) <= 9000 and "more lessons" in text and "trabajo guess" in text
 
 
 def test_a_job_that_touched_the_same_file_is_found_with_no_word_in_common(boss):
@@ -92,7 +92,7 @@ def test_an_old_lesson_that_fits_beats_150_newer_ones(boss, one, usa):
     one.do("later", close=" ".join(f"--leccion 'Mind the {each['titulo']}'" for each in chores(150)))
     briefing = briefed(boss, "Replace the expiring certificate", usa)
     assert lessons_in(briefing)[0] == "A renewed certificate needs an nginx reload" and briefing["mas_antecedentes"]
-    assert usa or len(lessons_in(briefing)) == 1
+    assert len(lessons_in(briefing)) + briefing["lecciones_omitidas"] == 151
 
 
 def test_copies_and_withdrawn_lessons_take_no_place(boss, one):
@@ -196,12 +196,16 @@ def test_every_job_that_this_one_names_is_shown_even_with_no_result(boss):
         ("Limit invoice lines", past("Shorter log lines")),
         ("Ship 0.12.0", past("Drop Debian 12 and Python 3.12.0")),
         ("Upgrade to 12", past("Retry 12")),
+        (
+            "When was its other total too high",
+            past("When was its other pool too slow", leccion="When it was its other"),
+        ),
         ("Fold prices into totals", past("Split the parser into layers")),
     ],
 )
 def test_one_common_word_or_a_number_is_no_guess(boss, title, earlier):
     plan(boss, *chores(13, leccion="Mind the {}"), earlier)
-    assert boss("contexto", boss("nuevo trabajo", title)["id"])["antecedentes"] == []
+    assert not any(each["supuesto"] for each in briefed(boss, title)["antecedentes"])
 
 
 def test_a_strong_match_is_guessed_however_old_it_is(boss):
@@ -222,11 +226,3 @@ def test_a_common_term_counts_all_its_jobs_and_scores_the_newest_600():
         rows.append(telar.BucketEnd(bucket, block, len(stored), stored))
     bearers = telar.bearers_of(hashed, rows)
     assert (bearers.total, bearers.newest) == (900, set(jobs[300:]))
-
-
-def test_a_guessed_job_brings_its_lessons_only_if_it_left_few(boss):
-    many = [f"Mind the {thing}" for thing in ("cache", "disk", "queue", "clock")]
-    plan(boss, {"titulo": "Payroll upload speed", "cerrado": True, "resultado": "Done", "leccion": many})
-    plan(boss, {"titulo": "Payroll upload columns", "cerrado": True, "resultado": "Done", "leccion": "Ask finance"})
-    plan(boss, *chores(13, leccion="Mind the {}"))
-    assert list(lessons_of(boss("reservar --nuevo 'The payroll upload hangs'"))) == ["Ask finance"]

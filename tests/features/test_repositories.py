@@ -6,7 +6,7 @@ import pytest
 from checkouts import Checkout
 from harness import names
 from hook_events import bash
-from past_work import chores, conversation, lessons_of, plan, teach
+from past_work import conversation, crowd, lessons_of, plan, teach
 
 import telar
 
@@ -63,7 +63,7 @@ def test_a_lesson_follows_its_resource_and_the_teams_holds_everywhere(boss, shop
     teach(boss, "helm upgrade is slow")
     assert set(lessons_of(blog("reservar --nuevo Other"))) == {"terraform apply needs the VPN", "helm upgrade is slow"}
     assert "psql vacuum locks the orders" in lessons_of(blog.named("two")("reservar --nuevo More --usa db1"))
-    plan(boss, *chores(13, leccion="Mind the {}"))
+    crowd(boss)
     agent = conversation(blog, "s1")
     lines = ("psql vacuum", "psql vacuum -h db1", "terraform apply", "helm upgrade x")
     assert [bash(agent, line, cwd=str(blog.folder)).code for line in lines] == [0, 2, 2, 2]
@@ -104,7 +104,7 @@ def test_stored_jobs_and_lessons_get_their_repository_and_their_copies_one_numbe
     shop.jobs("spawned")
     shop("cerrar --resultado done --leccion 'Always warm the cache first'")
     teach(shop, NO_TESTS)
-    teach(shop, "Never warm the cache first")
+    teach(shop, "#1 is wrong: never warm the cache first")
     blog.jobs("unstarted")
     blank("init")
     blank("importar -", stdin=as_schema_6(boss.text("exportar")))

@@ -53,8 +53,8 @@ def test_a_secrets_name_is_no_password(working):
 
 def test_the_warning_for_a_doubtful_one_blanks_that_very_record(working):
     working("log accion innocent")
-    paste(working, working.run("anotar web1 acceso 'password=sunshine'").err)
-    paste(working, working.run("log accion 'password=moonshine'").err)
+    paste(working, working.run("anotar web1 acceso 'The password is sunshine'").err)
+    paste(working, working.run("log accion 'The password is moonshine'").err)
     assert "shine" not in working.text("exportar") and "innocent" in working.log_of("a")
 
 
@@ -62,7 +62,7 @@ def test_the_handover_note_loses_its_passwords_and_nothing_else(boss, agent):
     boss.jobs("a")
     agent("reservar a")
     said = "**Password:** `{}`. The password is {}.\n| ana | password | {} |\nParse token: identifier next"
-    hook(agent, "Stop", last_assistant_message=said.format("Tr0ub4dor&3", "sunshine", "hunter22"))
+    hook(agent, "Stop", last_assistant_message=said.format("Tr0ub4dor&3", "sun5h1ne", "hunter22"))
     hook(agent, "SessionEnd")
     assert said.format(*["[tachado]"] * 3) in boss.log_of("a")[-1]
 

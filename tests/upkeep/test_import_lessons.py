@@ -2,8 +2,8 @@
 
 import pytest
 from checkouts import Checkout
-from hook_events import bash, edit
-from past_work import TOPICS, conversation
+from hook_events import bash, edit, note
+from past_work import TOPICS, conversation, crowd
 
 ADR = "# {number}. {title}\n\nDate: 2025-0{number}-01\n\n## Status\n\n{status}\n\n## Decision\n\n{decision}\n"
 
@@ -36,14 +36,15 @@ def test_lessons_belong_to_the_repository_keep_their_source_and_come_back(boss, 
     assert here("importar tasks/lessons.md --tipo leccion --simular")["importados"] == 287
     assert here("listar leccion")["total"] == 0
     assert here("importar tasks/lessons.md --tipo leccion")["repositorio"] == "shop"
+    crowd(here)
     agent = conversation(here, "s1", "Translate the checkout")
-    assert len(agent.text("contexto")) < 4000
+    assert "287 more lessons" in agent.text("contexto")
     assert "from tasks/lessons.md:3" in bash(agent, "shopctl purge", cwd=str(repo.path)).err
-    assert "Sending is slow" in edit(agent, repo.path / "mail/queue.py").err
+    assert "Sending is slow" in note(edit(agent, repo.path / "mail/queue.py"))
     alike = here.text("reservar --nuevo 'Keep widget7 warm'")
-    assert "widget7 must stay warm" in alike and alike.count("afternoon") < 40 and len(alike) < 4000
+    assert "widget7 must stay warm" in alike and alike.count("afternoon") < 40
     assert here.text("ver '#9'").count("afternoon") == 20
-    assert boss.at(Checkout.new(tmp_path / "blog").path)("listar leccion")["lecciones"] == []
+    assert boss.at(Checkout.new(tmp_path / "blog").path)("listar leccion")["otros_repositorios"] == 287
 
 
 def test_a_second_run_adds_only_what_is_new_and_revives_nothing(here, repo):
@@ -58,13 +59,12 @@ def test_a_second_run_adds_only_what_is_new_and_revives_nothing(here, repo):
 
 def test_a_rules_globs_say_which_files_it_is_about(here, repo):
     repo.write("rules/tests.mdc", text="---\nglobs: tests/**/*.py, *.sql\n---\n- Use the clock fixture for dates.\n")
-    repo.write("LESSONS.md", text=many(13))
-    for path in ("rules", "LESSONS.md"):
-        here("importar --tipo leccion", path)
-    paths = {"src/a.py": 0, "tests/a.txt": 0, "tests/a.py": 2, "tests/x/y/a.py": 2, "db/1.sql": 2}
-    for path, code in paths.items():
+    here("importar rules --tipo leccion")
+    crowd(here)
+    paths = {"src/a.py": False, "tests/a.txt": False, "tests/a.py": True, "tests/x/y/a.py": True, "db/1.sql": True}
+    for path, is_told in paths.items():
         name = path.replace("/", "-")
-        assert edit(conversation(here, name), repo.path / path, session_id=name).code == code, path
+        assert bool(note(edit(conversation(here, name), repo.path / path, session_id=name))) == is_told, path
 
 
 def test_more_rules_than_a_briefing_carries_are_refused(here, repo):
@@ -113,3 +113,37 @@ def test_a_file_that_is_not_utf8_says_how_it_was_read(boss, tmp_path):
         [warning] = boss("importar --simular --tipo leccion", source)["advertencias"]
         assert "line 2" in warning
         assert "Windows-1252" in warning
+
+
+def test_a_nested_guide_holds_only_in_its_folder(here, repo):
+    repo.write("tablet/AGENTS.md", text="# Tablet\n\n- Always use `shopmake build --arm`.\n- Keep buttons large.\n")
+    repo.commit("Guide", "tablet/app.py")
+    here("importar tablet/AGENTS.md --tipo leccion")
+    first, second = conversation(here, "s1"), conversation(here, "s2")
+    assert bash(first, "shopmake build", cwd=str(repo.path)).code == 0
+    assert note(edit(first, repo.path / "src/cart.py")) == ""
+    assert "--arm" in bash(first, "cd tablet && shopmake build", cwd=str(repo.path)).err
+    assert "buttons large" in note(edit(second, repo.path / "tablet/app.py", session_id="s2"))
+
+
+def test_a_missing_list_of_revisions_to_ignore_does_not_cost_the_dates(here, repo):
+    repo.write("LESSONS.md", text="- The API is paged.\n")
+    repo.git("add", "-A")
+    repo.git("commit", "-qm", "Lessons", "--date", "2020-03-04T12:00:00Z")
+    repo.git("config", "blame.ignoreRevsFile", ".git-blame-ignore-revs")
+    here("importar LESSONS.md --tipo leccion")
+    assert here("listar leccion")["lecciones"][0]["fecha"].startswith("2020-03-04")
+
+
+def test_a_rule_made_of_a_corrected_imported_lesson_binds_the_repositorys_jobs(here, repo):
+    repo.write("LESSONS.md", text="- make test is slow.\n")
+    here("importar LESSONS.md --tipo leccion")
+    here("leccion 'make test takes an hour' --reemplaza 1 --como ana")
+    crowd(here)
+    for name in ("s1", "s2", "s3"):
+        agent = conversation(here, name)
+        for line in ("make test", "make test ONLY=cart"):
+            bash(agent, line, session_id=name, cwd=str(repo.path))
+    [offer] = [each["regla"] for each in here("informe")["recordadas"] if each["id"] == 2]
+    assert here.shell(offer).code == 0
+    assert [rule["titulo"] for rule in here("reservar --nuevo Next")["reglas"]] == ["make test takes an hour"]
