@@ -654,17 +654,18 @@ def listed(value: object) -> list[Any]:
 
 # --- Words ---
 
-# These join other words, and are never what a text is about.
-STOP_WORDS = """a about after again all also always an and another any are as at be because been
-    before being both but by can could did do does each every for from had has have here how i if in
-    into is it its just may might more most much must never no nor not of on once only onto or other
-    others our over same should since so some still such than that the their them then there these
-    they this those to too unless until very was we were what when where whether which while who why
-    will with without would yet you your
-    al antes como con cuando de del despues donde e el en era es esa ese eso esta este esto fue ha
-    han hay la las le lo los mas muy ni nunca o otra otras otro otros para pero por porque que se
-    ser si siempre sin sobre su sus tambien un una y ya"""
+STOP_WORDS = """a al an and are as at be by con de del e el en es for from in is it la las lo los no
+    not o of on or para por que se sin su that the this to un una with y"""
 STOPS = frozenset(STOP_WORDS.split())
+# Nor are these ever what a text is about. They may rank two matches, but never make one.
+LIGHT_WORDS = """about after again all also always another any because been before being both but
+    can could did do does each every had has have here how i if into its just may might most much
+    must never nor once onto other others our over same should since so some still such than their
+    them then there these they those too unless until very was we were what when where whether
+    which while who why will without would yet you your
+    antes como cuando despues donde era esa ese eso esta este esto fue ha han hay le mas muy ni
+    nunca otra otras otro otros pero porque ser si siempre sobre sus tambien ya"""
+FUNCTION_WORDS = STOPS | frozenset(LIGHT_WORDS.split())
 
 
 def words_of(text: str) -> list[str]:
@@ -689,7 +690,7 @@ def stem(word: str) -> str:
 
 def keywords(text: str) -> frozenset[str]:
     """The stems that say what a text is about."""
-    return frozenset(map(stem, set(words_of(text[:5000])) - STOPS))
+    return frozenset(map(stem, set(words_of(text[:5000])) - FUNCTION_WORDS))
 
 
 class Likeness:
@@ -10359,6 +10360,11 @@ def common_roots() -> frozenset[str]:
     return frozenset(map(root_of, listed_words("common")))
 
 
+@functools.cache
+def light_roots() -> frozenset[str]:
+    return frozenset(map(root_of, LIGHT_WORDS.split()))
+
+
 def roots_of(text: str) -> dict[str, str]:
     """The roots that say what a text is about, in order, each with the word that it came from.
 
@@ -10594,7 +10600,8 @@ class Ranking:
         return 0
 
     def _shared(self, record: int) -> set[str]:
-        return {wanted for wanted, records in self.having.items() if record in records}
+        terms = (wanted for wanted, records in self.having.items() if record in records)
+        return {wanted for wanted in terms if wanted.removeprefix("t:") not in light_roots()}
 
     def reason(self, record: int) -> str:
         return self.query.reason(self.shared(record))
@@ -11463,6 +11470,9 @@ def _has_in_order(argv: Argv, wanted: Argv) -> bool:
 COMMAND_WORD = r"[a-z][\w:-]*"  # a program or a subcommand: shopctl, or db:migrate
 SCRIPT = r"\./[\w./-]*\w|[\w./-]*\w\.sh"  # ./release, or ops/deploy.sh
 AN_OPERAND = r"[A-Z_]{2,}|<\w+>|\S*[./]\S*\w|\."  # FILE, <file>, db/002.sql or .
+SCRIPT_WITH_OPTION = (
+    rf"(?<![\w./-])((?:{COMMAND_WORD}/)+{COMMAND_WORD})(?: \S+){{0,6}}? {AN_OPTION}"
+)
 # Up to three words, and what makes them a command: shopctl migrate FILE --online.
 BEFORE_AN_OPTION = (
     rf"(?<![\w./`-])((?:{COMMAND_WORD} ){{0,2}}{COMMAND_WORD})(?: (?:{AN_OPERAND})){{0,2}}"
@@ -11472,8 +11482,8 @@ BEFORE_AN_OPTION = (
 
 def _command_ending(words: Sequence[str]) -> str | None:
     """The program and subcommand with which some words of a sentence end."""
-    last_first = itertools.dropwhile(STOPS.__contains__, reversed(words))  # such as `with`
-    words = list(itertools.takewhile(lambda word: word not in STOPS, last_first))[::-1]
+    last_first = itertools.dropwhile(FUNCTION_WORDS.__contains__, reversed(words))  # such as `with`
+    words = list(itertools.takewhile(lambda word: word not in FUNCTION_WORDS, last_first))[::-1]
     if len(words) == 3 and words[1] not in GROUPING:
         words = words[1:]
     while words and words[0] in ("run", "use", "pass"):
@@ -11488,6 +11498,8 @@ def _command_in_span(span: str) -> str | None:
     argv = first_of(invocations(span.split())) or []
     if len(argv) < 2 or not re.fullmatch(rf"{COMMAND_WORD}|\S+/\S+", argv[0]):
         return None
+    if "/" in argv[0]:  # a script, however it is run
+        return argv[0]
     length = 3 if argv[1] in GROUPING else 2
     return " ".join(argv[:length])
 
@@ -11501,11 +11513,13 @@ def commands_quoted_by(lesson: str) -> Sequence[str]:
     """
     text = lesson[:2000]
     found = present(map(_command_in_span, re.findall(r"`([^`\n]+)`", text)))
-    prose = re.sub(r"`[^`\n]+ [^`\n]+`", "", text).replace("`", "")
-    for words, option in re.findall(BEFORE_AN_OPTION, prose) if " -" in prose else ():
-        if line := _command_ending(words.split()):
-            found.append(line if " " in line else f"{line} {option}")
+    prose = re.sub(r"`([^`\n]+)`", lambda span: "" if " " in span[1] else span[1], text)
     found += re.findall(rf"(?<![\w./-])(?:{SCRIPT})(?![\w/-]|\.\w)", prose)
+    found += re.findall(SCRIPT_WITH_OPTION, prose)
+    if not found and " -" in prose:  # else any option is likely one of theirs
+        for words, option in re.findall(BEFORE_AN_OPTION, prose):
+            if line := _command_ending(words.split()):
+                found.append(line if " " in line else f"{line} {option}")
     return [line for line in distinct(found) if CommandsRun([line.split()]).bearings(text)]
 
 
@@ -12141,7 +12155,7 @@ class CodeCheck:
             return True
         for word, following in itertools.pairwise(lesson["texto"][:2000].split()):
             is_like_one = re.fullmatch(f"`{COMMAND_WORD}`\\W*|{COMMAND_WORD}", word)
-            program = word.strip("`.,;:") if is_like_one and following not in STOPS else ""
+            program = word.strip("`.,;:") if is_like_one and following not in FUNCTION_WORDS else ""
             if program and (shutil.which(program) or self.departures.has(f"bin/{program}")):
                 return True
         return False
@@ -18190,8 +18204,10 @@ def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
     nodes = [name for name in lesson["sobre"] if name not in (lesson["de_trabajo"], lesson["como"])]
     if nodes and not lesson["origen"]:
         notes.append(f"on {some(nodes, 3)}")
-    if source := lesson["origen"] or lesson["de_trabajo"]:
-        notes.append(f"from {source}")
+    if lesson["origen"]:  # `ver` has its folder and its line
+        notes.append(f"from {os.path.basename(lesson['origen']).rpartition(':')[0]}")
+    elif lesson["de_trabajo"]:
+        notes.append(f"from {lesson['de_trabajo']}")
     return [*notes, ago(lesson["fecha"], now)]
 
 
@@ -18211,9 +18227,7 @@ def _lesson_counts(result: Briefing, dropped: int) -> Iterator[str]:
     """What a briefing says of the lessons that it does not show."""
     told = sum(bool(entry.get("ya_dicha")) for entry in result["antecedentes"])
     if told:
-        yield Aside(
-            f"  {plural(told, 'lesson')} from earlier still hold; `telar contexto` has them."
-        )
+        yield Aside(f"  Not repeated: {plural(told, 'lesson')} that you have read, and that hold.")
     if omitted := result["lecciones_omitidas"] + dropped:
         about = "about " if omitted > NEWEST_GENERAL else ""  # those not read may be withdrawn
         count = about + plural(omitted, "more lesson")
@@ -18392,14 +18406,26 @@ def show_briefing(result: Briefing) -> list[str]:
     return briefing_lines(result, None if result.get("completo") else BRIEFING_SIZE)
 
 
-def mark_what_was_told(tx: Tx, lease: Lease, result: Briefing) -> None:
-    """Mark the lessons that this conversation has surely read, unless linked or now in doubt."""
-    if not is_followed(tx):
+def leave_out_what_was_told(tx: Tx, lease: Lease, result: Briefing) -> None:
+    """Mark the lessons that the text need not have, in a conversation that has had a briefing.
+
+    They are those that it has surely read, and imported ones that would only fill the room. One
+    that is linked, or now in doubt, comes again.
+    """
+    if not (lessons_in(result) and is_followed(tx)):
         return
-    known = Told(tx, lease).known_lessons()
-    for entry in result["antecedentes"]:
-        if entry["tipo"] == "leccion" and entry["via"] in ("equipo", "parecido"):
-            entry["ya_dicha"] = entry["id"] in known and not cast(Lesson, entry)["reparos"]
+    told = Told(tx, lease)
+    known = told.known_lessons()
+    newest_briefed = max(told.lessons("briefing"), default=0)
+    for entry in list(result["antecedentes"]):
+        if entry["tipo"] != "leccion" or entry["via"] not in ("equipo", "parecido"):
+            continue
+        lesson = cast(Lesson, entry)
+        entry["ya_dicha"] = lesson["id"] in known and not lesson["reparos"]
+        is_filler = entry["via"] == "equipo" and lesson["origen"] and not lesson["confirmaciones"]
+        if is_filler and lesson["id"] not in known and lesson["id"] < newest_briefed:
+            result["antecedentes"].remove(entry)
+            result["lecciones_omitidas"] += 1
 
 
 def note_lessons_shown(tx: Tx, lease: Lease, result: Briefing, lines: Collection[str]) -> None:
@@ -18804,7 +18830,7 @@ def cmd_reservar(
             result = briefing(tx, lease.nodo, lease, rules)
             result["otros_repositorios"] = count_elsewhere(tx, chosen)
             if not call.caller.may_be_helper:
-                mark_what_was_told(tx, lease, result)
+                leave_out_what_was_told(tx, lease, result)
             return result, lease
 
         end = lease_end(hasta, tx.now)

@@ -271,6 +271,8 @@ def test_an_old_lesson_is_found_behind_1200_newer_ones_that_share_its_words(agen
         ("Use `npm ci`, not `npm install`", ["running `npm ci`", "running `npm install`"]),
         ("Run ./release or ops/deploy.sh", ["running `./release`", "running `ops/deploy.sh`"]),
         ("A `NaN` in `np.sum(a, b)` or `x = 1` is lost - make sure", []),
+        ("tools/gen ignores --help, and the tool says --force", ["running `tools/gen`"]),
+        ("Bare `tools/ship` pages us; use `tools/ship --region eu`", ["running `tools/ship`"]),
         ("Use foo build --fast or it hangs", ["running `foo build`"]),
         ("Never use global variables, e.g. for the cart", []),
         ("Legal must see the terms", []),
