@@ -196,7 +196,11 @@ def test_lessons_that_a_failed_line_printed_are_not_taken_for_its_error(agent, o
     teach(one, MIGRATE)
     teach(one, "The coupon cache lock waits for the nightly export")
     found = agent.text("buscar --lecciones")
-    for line, printed in (("telar buscar --lecciones; make", found), ("cat LESSONS.md; make", MIGRATE)):
+    for line, printed in (
+        ("telar buscar --lecciones; make", found),
+        ("cat LESSONS.md; make", MIGRATE),
+        ("git show; make", "+ run shopctl migrate FILE --online"),
+    ):
         call = {"tool_name": "Bash", "tool_input": {"command": line}}
         assert hook(agent, "PostToolUseFailure", **call, error=f"Exit code 2\n{printed}\nNo makefile").out == ""
 
