@@ -79,6 +79,7 @@ from typing import (
     TypedDict,
     TypeVar,
     cast,
+    overload,
 )
 
 if TYPE_CHECKING:
@@ -91,9 +92,6 @@ if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
     from pymysql.connections import Connection
     from pymysql.cursors import Cursor
-
-# Defining all that follows makes many objects and no garbage. The last lines end this pause.
-gc.disable()
 
 __version__ = "0.1.0"
 
@@ -1029,6 +1027,10 @@ def with_blanks(text: str, credentials: Iterable[Credential]) -> str:
 
 
 # --- Lists and graphs ---
+
+
+def always(anything: object) -> bool:
+    return True
 
 
 def first_of(items: Iterable[T]) -> T | None:
@@ -2023,7 +2025,7 @@ def read_checkout(top: str) -> Checkout | None:
     )
 
 
-def _without_filters(folder: str, *words: str) -> str | None:
+def git_without_filters(folder: str, *words: str) -> str | None:
     """Run a git command that reads a checkout's files, with its filters turned off.
 
     A filter could run any program.
@@ -2049,7 +2051,7 @@ def uncommitted(checkout: Checkout) -> dict[str, str] | None:
         "--untracked-files=all",
         "--ignore-submodules=all",
     )
-    status = _without_filters(checkout.folder, "status", *flags)
+    status = git_without_filters(checkout.folder, "status", *flags)
     if status is None:
         return None
     entries = sorted(present(status.split("\0")), key=lambda entry: entry[:2] == "??")
@@ -2061,7 +2063,7 @@ def differing_files(folder: str, *revisions: str) -> set[str] | None:
     """The files that differ between two revisions, or between one and the checkout as it is."""
     flags = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
     only_reading = ("-c", "diff.autoRefreshIndex=false")
-    names = _without_filters(folder, *only_reading, "diff", *flags, *revisions, "--")
+    names = git_without_filters(folder, *only_reading, "diff", *flags, *revisions, "--")
     return None if names is None else set(present(names.split("\0")))
 
 
@@ -2203,7 +2205,7 @@ class Departures:
         """By path, the last deletion or renaming of each file, even if it is not committed."""
         only_reading = ("-c", "diff.autoRefreshIndex=false")
         ask = (*only_reading, "diff", *DEPARTURE_FLAGS, "--ignore-submodules=all", "HEAD", "--")
-        listing = _without_filters(self.checkout.folder, *ask) or ""
+        listing = git_without_filters(self.checkout.folder, *ask) or ""
         pending = _departures_in(listing, None, int(time.time()))
         return {departure.path: departure for departure in (*self.committed, *pending)}
 
@@ -2739,15 +2741,20 @@ def command_line(name: str, *arguments: object, **flags: object) -> str:
     return " ".join(words)
 
 
-def suggest(name: str, *arguments: object, **flags: object) -> str:
-    """A command for a remedy or a warning, in backticks, as the present caller must run it.
+def suggested_line(name: str, *arguments: object, **flags: object) -> str:
+    """A command as the present caller must run it.
 
-    For ana, `suggest("retirar", "db0", motivo=...)` is `telar retirar db0 --motivo "…" --como ana`.
+    For ana, `retirar db0` with `motivo=...` is `telar retirar db0 --motivo "…" --como ana`.
     """
     call = CURRENT_CALL.get()
     if call:
         flags |= call.flags_for(name, arguments, flags)
-    return f"`{command_line(name, *arguments, **flags)}`"
+    return command_line(name, *arguments, **flags)
+
+
+def suggest(name: str, *arguments: object, **flags: object) -> str:
+    """The same in backticks, for a remedy or a warning."""
+    return f"`{suggested_line(name, *arguments, **flags)}`"
 
 
 # --- The private server ---
@@ -3416,6 +3423,8 @@ class Table(NamedTuple):
     exempt: str = ""  # telar's own words, digests and JSON, and names of sessions and of secrets
     history: tuple[Record, ...] = ()
     quotes: bool = False  # it may hold a copy of a line or a fact that the same command stored
+    # Whether a new row may change what its node is recalled by.
+    is_recalled: Callable[[Row], bool] = lambda row: False
 
 
 OPENS = ("alta",)  # a record that never closes
@@ -3435,17 +3444,30 @@ TABLES = {
         ("nombre",), "tipo clave clave_titulo estado autor origen origen_huella rasgos repo"
     ),
     "version": Table(
-        ("nombre", "titulo", "cuerpo"), "", (Record("CONCAT(r.numero)", "r.titulo", columns=OPENS),)
+        ("nombre", "titulo", "cuerpo"),
+        "",
+        (Record("CONCAT(r.numero)", "r.titulo", columns=OPENS),),
+        is_recalled=always,
     ),
     "enlace": Table((), "relacion", (LINK_OUT, LINK_IN)),
     "marca": Table((), "clase", (Record("r.clase", other=OTHER_END),)),
-    "linea": Table(("texto",), "tipo sesion", (LINE,), quotes=True),
+    "linea": Table(
+        ("texto",),
+        "tipo sesion",
+        (LINE,),
+        quotes=True,
+        is_recalled=lambda row: row["tipo"] not in ROUTINE_LINES,
+    ),
     "reserva": Table((), "sesion agente reglas"),
     "aviso": Table(("texto",), "cada", (Record("COALESCE(r.cada, '')", "r.texto"),), quotes=True),
     "alias": Table(("texto",), "clave alcance", (Record("r.alcance", "r.texto"),)),
     "fuente": Table(("nombre", "texto"), "clave autoridad huella"),
     "dato": Table(
-        ("valor", "cita"), "predicado aspecto evidencia repo esencia", (ASSERTION,), quotes=True
+        ("valor", "cita"),
+        "predicado aspecto evidencia repo esencia",
+        (ASSERTION,),
+        quotes=True,
+        is_recalled=always,
     ),
     "juicio": Table(("texto",), "clase", (Record("r.clase", RULING, columns=OPENS),)),
     "vocablo": Table(("predicado", "aspecto")),
@@ -3458,7 +3480,7 @@ TABLES = {
     "foto": Table(("cuerpo",), "huella", quotes=True),
     "repositorio": Table(("nombre",), "clase signo repo"),
     "lugar": Table(("cuerpo",), "clase repo"),
-    "rastro": Table(("valor",), "clase repo"),
+    "rastro": Table(("valor",), "clase repo", is_recalled=lambda row: not row["dato"]),
 }
 
 
@@ -4297,6 +4319,11 @@ def id_list(ids: Iterable[int]) -> str:
     return f"({', '.join(map(str, [0, *ids]))})"
 
 
+def sql_list(words: Iterable[str]) -> str:
+    """SQL for a list of telar's own words, never a user's."""
+    return "('" + "', '".join(words) + "')"
+
+
 def like(text: str) -> str:
     """`text` as a literal inside a LIKE pattern."""
     return re.sub(r"([\\%_])", r"\\\1", text)
@@ -4311,23 +4338,18 @@ class NeedsLock(Exception):
     """What began without the write lock cannot end so. It is run again, with it."""
 
 
-class Later:
-    def __init__(self, read: "Callable[[Tx], Any]") -> None:
-        self.read = read
-
-
-def later(read: "Callable[[Tx], T]") -> T:
-    """For a write to return, if its result can be read after the commit, without the lock.
+class Later(Generic[T]):
+    """What a write returns if its result can be read after the commit, without the lock.
 
     `transact` then calls `read`, and returns what that gives.
     """
-    return cast(T, Later(read))
+
+    def __init__(self, read: "Callable[[Tx], T]") -> None:
+        self.read = read
 
 
 FULL_BUFFER = MIB // 2  # characters of writes after which they are sent without waiting for a read
 FULL_POSTINGS = 2_000_000  # index entries, likewise
-# The tables that hold what a later job may be matched by.
-RECALLED_TABLES = ("version", "linea", "dato", "rastro")
 
 
 def _bindable(value: object) -> object:
@@ -4368,7 +4390,6 @@ class Tx:
         self.postings = Postings()
         self.touched: set[int] = set()  # the nodes on which it stored something to be recalled
         self.stored: set[str] = set()  # the tables that it added rows to
-        self.new_lessons: list[int] = []  # those that are yet to be paired with older ones
         self.memo: dict[object, object] = {}  # see `once`
         self._highest_ids: Row = {}
         # What waits to be sent:
@@ -4556,8 +4577,7 @@ class Tx:
         self.stored.add(table)
         if table in SEARCHED and (not is_automatic or TELLING in row["texto"]):
             self.index(table, number, row[screened[0]], row.get("tipo"))
-        is_of_a_lesson = table == "rastro" and row["dato"]
-        if table in RECALLED_TABLES and row.get("tipo") not in ROUTINE_LINES and not is_of_a_lesson:
+        if TABLES[table].is_recalled(row):
             self.touched.add(row["nodo"])
         return number
 
@@ -4689,7 +4709,7 @@ def row_check(table: str, body: str, previous: str) -> str:
     return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
 
 
-def _exported(value: object) -> object:
+def exported_value(value: object) -> object:
     if isinstance(value, datetime):
         return value.isoformat(timespec="microseconds") + "+00:00"
     if isinstance(value, bytes):
@@ -4714,7 +4734,7 @@ def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
     for table in tables:
         columns = [column for column in known[table] if column not in DERIVED_COLUMNS]
         for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
-            row = dict(zip(columns, map(_exported, values), strict=True))
+            row = dict(zip(columns, map(exported_value, values), strict=True))
             yield export_line(table, row, previous)
             previous = f"{table} {row['id']}"
             count += 1
@@ -4989,7 +5009,7 @@ class Attempts(Generic[T]):
     """
 
     def __init__(
-        self, call: Call, work: Callable[[Tx], T], writing: bool, bulk: bool, wake: bool
+        self, call: Call, work: Callable[[Tx], T | Later[T]], writing: bool, bulk: bool, wake: bool
     ) -> None:
         self.call = call
         self.work = work
@@ -5002,13 +5022,13 @@ class Attempts(Generic[T]):
         self.has_connected = False
         self.holder: str | None = None  # of the write lock, when this last waited for it
         # After a commit that may or may not have been saved: its receipt, and its result.
-        self.unsure: tuple[str, T] | None = None
+        self.unsure: tuple[str, T | Later[T]] | None = None
 
     def _drop_warnings(self) -> None:
         """Forget the warnings of an attempt that is undone."""
         del self.call.warnings[self.earlier_warnings :]
 
-    def _result(self, tx: Tx) -> T:
+    def _result(self, tx: Tx) -> T | Later[T]:
         if self.unsure:
             receipt, result = self.unsure
             if saved := tx.value(receipt):
@@ -5061,11 +5081,13 @@ class Attempts(Generic[T]):
                 check_version(tx.schema)
             if writing:
                 tx.name_holder(self.bulk)
-            result = self._result(tx)
+            outcome = self._result(tx)
             tx.commit()
-            if isinstance(result, Later):
-                result = cast(T, result.read(tx))
+            if isinstance(outcome, Later):
+                result = outcome.read(tx)
                 tx.commit()
+            else:
+                result = outcome
         if self.database.private and self.database.wake and (tx.last_change or tx.change_id):
             start_daily_copy()
         return result
@@ -5119,7 +5141,7 @@ class Attempts(Generic[T]):
 
 def transact(
     call: Call,
-    work: Callable[[Tx], T],
+    work: Callable[[Tx], T | Later[T]],
     writing: bool,
     bulk: bool = False,
     retry: bool = True,
@@ -5532,15 +5554,11 @@ class Outcome(NamedTuple, Generic[R]):
     notices: Sequence[str] = ()
 
 
-def always(result: object) -> bool:
-    return True
-
-
 class Command(NamedTuple):
     """A declared command.
 
-    If its function's first parameter is `tx`, it runs in one guarded transaction. If it has work to
-    do outside one, that is `call`, and it opens each with `call.transact`.
+    Its function takes a GuardedCall, and opens each transaction with `call.transact`; or, if it
+    `runs_in_tx`, it takes the one transaction that is opened for it.
     """
 
     name: str
@@ -5548,6 +5566,7 @@ class Command(NamedTuple):
     need: Need
     view: View[Any]
     function: Callable[..., object]
+    runs_in_tx: bool = False
     does: tuple[Effect, ...] = ()
     # Given a transaction and the parameters: whether this call is let through without a job.
     unless: Callable[..., object] | None = None
@@ -5652,13 +5671,24 @@ COMMANDS: dict[str, Command] = {}
 
 def command(
     name: str, group: str, need: Need, view: View[T], **more: Any
-) -> Callable[[Callable[..., T | Outcome[T]]], None]:
-    """Declare a command. `more` are the other fields of a Command."""
+) -> "Callable[[Callable[Concatenate[GuardedCall, ...], T | Outcome[T]]], None]":
+    """Declare a command that opens its own transactions. `more` are other fields of a Command."""
 
-    def register(function: Callable[..., T | Outcome[T]]) -> None:
+    def declare(function: Callable[..., object]) -> None:
         COMMANDS[name] = Command(name, group, need, view, function, **more)
 
-    return register
+    return declare
+
+
+def tx_command(
+    name: str, group: str, need: Need, view: View[T], **more: Any
+) -> Callable[[Callable[Concatenate[Tx, ...], T | Outcome[T] | Later[T]]], None]:
+    """Declare a command that is all one transaction."""
+
+    def declare(function: Callable[..., object]) -> None:
+        COMMANDS[name] = Command(name, group, need, view, function, runs_in_tx=True, **more)
+
+    return declare
 
 
 SOMEONE = "PERSONA"  # after --como in a remedy, when telar cannot tell who will run it
@@ -5762,10 +5792,18 @@ class GuardedCall(Call):
         if self.need.admit:
             self.need.admit(tx, self)
 
+    @overload
+    def transact(self, work: Callable[[Tx], Later[T]]) -> T: ...
+
+    @overload
     def transact(
-        self, work: Callable[[Tx], T], writing: bool | None = None, retry: bool = True
+        self, work: Callable[[Tx], T | Later[T]], writing: bool | None = None, retry: bool = True
+    ) -> T: ...
+
+    def transact(
+        self, work: Callable[[Tx], T | Later[T]], writing: bool | None = None, retry: bool = True
     ) -> T:
-        def guarded(tx: Tx) -> T:
+        def guarded(tx: Tx) -> T | Later[T]:
             self.admit(tx)
             return work(tx)
 
@@ -5783,9 +5821,9 @@ class GuardedCall(Call):
         self.values = {name: self._read(name, param) for name, param in params.items()}
         self.person = cast("str | None", self.values.pop("como", None))
         function = self.command.function
-        if function.__code__.co_varnames[0] == "call":
-            return function(self, **self.values)
-        return self.transact(lambda tx: function(tx, **self.values))
+        if self.command.runs_in_tx:
+            return self.transact(lambda tx: function(tx, **self.values))
+        return function(self, **self.values)
 
     def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
         """The flags that this caller must add to another command.
@@ -6160,25 +6198,32 @@ def ends_of(edges: Iterable[Link]) -> set[int]:
     return ends
 
 
-NODE_COLUMNS = ", ".join(
-    f"v.{name}" if name in ("titulo", "cuerpo") else f"n.{name}" for name in Node._fields
-)
-WITH_VERSION = "STRAIGHT_JOIN version v ON v.nodo = n.id AND v.numero = n.version"
 ALL_JOBS = "SELECT id FROM nodo WHERE tipo = 'trabajo'"
-NOT_CLOSED = "n.estado IN ('pendiente', 'abierto', 'bloqueado')"
+OPEN_STATES = ("pendiente", "abierto", "bloqueado")
 UNUSED_STATES = ("retirado", "archivado", "fusionado")
-USUAL_STATES = f"n.estado NOT IN {UNUSED_STATES}"
+
+
+def join_version(node: str, version: str) -> str:
+    """SQL that joins a node's present version, by their aliases."""
+    return f"""STRAIGHT_JOIN version {version}
+        ON {version}.nodo = {node}.id AND {version}.numero = {node}.version"""
+
+
+def node_columns(node: str, version: str) -> str:
+    """SQL for the columns that make a Node, by the aliases of its row and its version's."""
+    of_version = ("titulo", "cuerpo")
+    return ", ".join(f"{version if name in of_version else node}.{name}" for name in Node._fields)
 
 
 def as_node(row: Row) -> Node:
-    """From a row that has NODE_COLUMNS, and perhaps others."""
+    """From a row that has `node_columns`, and perhaps others."""
     fields = {name: row[name] for name in Node._fields}
     fields["cuerpo"] = json.loads(row["cuerpo"])
     return Node(**fields)
 
 
 def select_nodes(tx: Tx, where: str, *values: object, **names: object) -> list[Node]:
-    ask = f"SELECT {NODE_COLUMNS} FROM nodo n {WITH_VERSION} WHERE {where}"
+    ask = f"SELECT {node_columns('n', 'v')} FROM nodo n {join_version('n', 'v')} WHERE {where}"
     return [as_node(row) for row in tx.rows(ask, *values, **names)]
 
 
@@ -6237,7 +6282,7 @@ class Names:
         return f"#{int(text)}" if is_number else name_key(text)
 
     def read(self, texts: Iterable[str]) -> "Names":
-        ask = f"""SELECT k.id AS numero, k.buscada, k.grado, {NODE_COLUMNS} FROM (
+        ask = f"""SELECT k.id AS numero, k.buscada, k.grado, {node_columns("n", "v")} FROM (
                 SELECT clave AS buscada, {Naming.NAME} AS grado, id FROM nodo
                     WHERE clave IN %(keys)s
                 UNION ALL SELECT NULL, {Naming.NAME}, id FROM nodo WHERE id IN %(numbers)s
@@ -6249,7 +6294,8 @@ class Names:
                     FROM nodo FORCE INDEX (por_titulo) WHERE clave_titulo IN %(keys)s
                 ) t WHERE puesto <= {MOST_NAMESAKES}
             ) k STRAIGHT_JOIN nodo m ON m.id = k.id
-            STRAIGHT_JOIN nodo n ON n.id = m.{"raiz" if self.follow else "id"} {WITH_VERSION}
+            STRAIGHT_JOIN nodo n ON n.id = m.{"raiz" if self.follow else "id"}
+            {join_version("n", "v")}
             ORDER BY n.id"""
         for keys in chunks(set(map(self._key, texts)) - self._asked, 2000):
             numbers = [int(key[1:]) for key in keys if key.startswith("#")]
@@ -6370,15 +6416,19 @@ def hop(start: str, relations: Sequence[str], back: bool = False, far: bool = Tr
     return joins
 
 
-def reach(
-    out: Sequence[str] = (), back: Sequence[str] = (), apart: bool = False, only: str = "TRUE"
+def walk_sql(
+    start: str,
+    out: Sequence[str] = (),
+    back: Sequence[str] = (),
+    apart: bool = False,
+    only: str = "TRUE",
 ) -> str:
-    """SQL for table `w`: the nodes given in one parameter, and all that they reach.
+    """SQL for table `w`: the nodes in the list or query `start`, and all that they lead to.
 
     It follows the relations in `out` forwards and those in `back` backwards, where `only` holds of
     the link. With `apart`, w.semilla tells from which of the given nodes each was reached.
     """
-    selects = [f"SELECT {'id' if apart else '0'}, id FROM nodo WHERE id IN %s"]
+    selects = [f"SELECT {'id' if apart else '0'}, id FROM nodo WHERE id IN {start}"]
     steps = [hop("w.id", out)] if out else []
     if only != "TRUE":
         # Thousands of links may come into a node. One relation at a time, the index skips them.
@@ -6392,7 +6442,9 @@ def reach(
 def walk(
     tx: Tx, ids: Collection[int], out: Sequence[str] = (), back: Sequence[str] = ()
 ) -> set[int]:
-    return set(tx.column(reach(out, back) + "SELECT id FROM w", set(ids))) if ids else set()
+    return (
+        set(tx.column(walk_sql("%s", out, back) + "SELECT id FROM w", set(ids))) if ids else set()
+    )
 
 
 def links(
@@ -6402,11 +6454,11 @@ def links(
     back: bool = False,
     via: str | None = None,
 ) -> list[Link]:
-    """The open links out of these nodes, or into them. `via` first widens them with a `reach`."""
+    """The open links out of these nodes, or into them. `via`, a `walk_sql`, first widens them."""
     if not ids:
         return []
     origin, target = ("there", "here") if back else ("here", "there")
-    ask = f"""{via or reach()}
+    ask = f"""{via or walk_sql("%s")}
         SELECT {origin}.raiz AS origin, e.relacion AS relation, {target}.raiz AS target, e.id
         FROM w {hop("w.id", relations, back)} WHERE here.raiz <> there.raiz ORDER BY e.id"""
     return tx.select(Link, ask, set(ids))
@@ -6428,17 +6480,12 @@ def linked_to(
     tx: Tx, ids: Collection[int], relation: str, only: str = "TRUE"
 ) -> dict[int, list[Node]]:
     """For each of these nodes, the nodes `n` that have that link to it, where `only` holds."""
-    ask = f"""{reach()} SELECT w.id AS de, {NODE_COLUMNS}
+    ask = f"""{walk_sql("%s")} SELECT w.id AS de, {node_columns("n", "v")}
         FROM w {hop("w.id", [relation], back=True)}
-        STRAIGHT_JOIN nodo n ON n.id = there.raiz {WITH_VERSION} WHERE {only} ORDER BY e.id"""
+        STRAIGHT_JOIN nodo n ON n.id = there.raiz {join_version("n", "v")}
+        WHERE {only} ORDER BY e.id"""
     rows = grouped(tx.rows(ask, set(ids)) if ids else [], lambda row: int(row["de"]))
     return {node: distinct_nodes(map(as_node, rows[node])) for node in ids}
-
-
-def owned(table: str) -> str:
-    """SQL for the records `r` of `table` that belong to the nodes given in one parameter."""
-    return f"""FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN {table} r ON r.nodo = n.id
-        WHERE n.raiz IN %s"""
 
 
 def mark(tx: Tx, node: int, kind: str, ref: int | None = None, by: int | None = None) -> None:
@@ -6453,7 +6500,8 @@ def update_node(tx: Tx, ids: Collection[int], **columns: object) -> None:
 
 def unarchive(tx: Tx, *nodes: int) -> None:
     """Bring back from the archive all that these nodes work with."""
-    ask = f"""{reach(out=SCOPE)} SELECT n.id, n.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
+    ask = f"""{walk_sql("%s", out=SCOPE)}
+        SELECT n.id, n.nombre FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
         WHERE n.estado = 'archivado'"""
     archived = dict(tx.tuples(ask, nodes))
     if archived:
@@ -6565,7 +6613,14 @@ def store_node(tx: Tx, kind: str, name: str, title: str, body: Body, **columns: 
             "no_antes": body.get("no_antes"),
             "rasgos": joined_traits(own_traits(body, columns.get("repo", ""))),
         }
-    tx.open("nodo", tipo=kind, raiz=number, version=1, **_head(name, title, body), **row | columns)
+    tx.open(
+        "nodo",
+        tipo=kind,
+        raiz=number,
+        version=1,
+        **head_columns(name, title, body),
+        **row | columns,
+    )
     tx.open("version", nodo=number, numero=1, nombre=name, titulo=title, cuerpo=body)
     tx.index(kind, number, "\n".join(node_texts(name, title, body)))
     return number
@@ -6579,7 +6634,7 @@ def sketch(number: int, kind: NodeType, name: str, title: str) -> Node:
     return Node(**fields)
 
 
-def _head(name: str, title: str, body: Body) -> Row:
+def head_columns(name: str, title: str, body: Body) -> Row:
     """The columns of `nodo` that copy its present version."""
     valid_text(compact(body), "The node, as a whole,", MAX_RECORD)
     return {
@@ -6596,7 +6651,7 @@ def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
         "version", nodo=node.id, numero=node.version + 1, nombre=name, titulo=title, cuerpo=body
     )
     tx.index(node.tipo, node.id, "\n".join(node_texts(name, title, body)))
-    update_node(tx, [node.id], version=node.version + 1, **_head(name, title, body))
+    update_node(tx, [node.id], version=node.version + 1, **head_columns(name, title, body))
 
 
 def state_of(card: Card) -> str:
@@ -6623,7 +6678,9 @@ class Scope:
 
     def __init__(self, tx: Tx, job: int) -> None:
         self.job = job
-        edges = links(tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=reach(out=SCOPE))
+        edges = links(
+            tx, [job], (*SCOPE, "bloqueado_por", "nace_de"), via=walk_sql("%s", out=SCOPE)
+        )
         self.nodes = load(tx, [job, *targets(edges)])
         self.edges = grouped(edges, lambda edge: edge.origin)
         # Nearest first, each with the node through which it was reached.
@@ -6807,10 +6864,17 @@ def news_lines(job: str, events: list[Event], total: int) -> Iterator[str]:
 
 # --- The log ---
 
-SUCCESSOR = """(SELECT MAX(por) FROM marca FORCE INDEX (por_ref)
-    WHERE clase = 'reemplazada' AND ref = r.id AND baja IS NULL) AS reemplazada_por"""
-LINE_COLUMNS = f"""r.id, r.tipo, r.texto, r.fecha, r.sesion, r.auto, {person_behind("r.alta")},
-    {SUCCESSOR}"""
+
+def successor_of(line: str) -> str:
+    """SQL for column `reemplazada_por`: the decision that superseded the line with that id."""
+    return f"""(SELECT MAX(por) FROM marca FORCE INDEX (por_ref)
+        WHERE clase = 'reemplazada' AND ref = {line} AND baja IS NULL) AS reemplazada_por"""
+
+
+def line_columns(row: str) -> str:
+    """SQL for the columns that make a Line, of a row of `linea` by its alias."""
+    own = ", ".join(f"{row}.{name}" for name in ("id", "tipo", "texto", "fecha", "sesion", "auto"))
+    return f"{own}, {person_behind(f'{row}.alta')}, {successor_of(f'{row}.id')}"
 
 
 class Written(TypedDict):
@@ -6863,8 +6927,9 @@ def as_line(row: Line) -> Line:
 def read_log(tx: Tx, node: Node, limit: int, archived_up_to: int) -> Page[Line]:
     """A node's last lines, oldest first, and their total, without the actions up to that line."""
 
-    source = f"{owned('linea')} AND (r.tipo <> 'accion' OR r.id > %s)"
-    found, total = tx.page(LINE_COLUMNS, source, "r.id DESC", limit, [node.id], archived_up_to)
+    source = """FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN linea r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND (r.tipo <> 'accion' OR r.id > %s)"""
+    found, total = tx.page(line_columns("r"), source, "r.id DESC", limit, [node.id], archived_up_to)
     return [as_line(row) for row in reversed(found)], total
 
 
@@ -6886,7 +6951,7 @@ def writer_of(record: Mapping[str, Any]) -> str:
 
 
 def supersede_decision(tx: Tx, old: int, new: int) -> None:
-    line = tx.row(f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r WHERE r.id = %s", old)
+    line = tx.row(f"SELECT r.nodo, {line_columns('r')} FROM linea r WHERE r.id = %s", old)
     if not line or old == new:
         raise NotFound(f"There is no log line L{old}.", f"{suggest('porque', 'NODO')} has them.")
     if line["tipo"] != "decision":
@@ -6905,7 +6970,7 @@ def current_decisions(tx: Tx, lines: Iterable[Mapping[str, Any]]) -> dict[int, R
             SELECT id, id FROM linea WHERE id IN %s
             UNION SELECT antigua, m.por FROM chain
             JOIN marca m ON m.clase = 'reemplazada' AND m.ref = chain.id AND m.baja IS NULL)
-        SELECT antigua, r.nodo, {LINE_COLUMNS} FROM chain JOIN linea r ON r.id = chain.id
+        SELECT antigua, r.nodo, {line_columns("r")} FROM chain JOIN linea r ON r.id = chain.id
         HAVING reemplazada_por IS NULL ORDER BY r.id"""
     rows = tx.rows(ask, old) if old else []
     return {row.pop("antigua"): row | {"auto": False} for row in rows}
@@ -7009,7 +7074,7 @@ class Waits:
 
 def waits_around(tx: Tx, ids: Collection[int]) -> list[Link]:
     """Every link that a cycle through these nodes could use. Closed jobs count: they can reopen."""
-    return links(tx, ids, WAITS, via=reach(out=WAITS, back=["parte_de"]))
+    return links(tx, ids, WAITS, via=walk_sql("%s", out=WAITS, back=["parte_de"]))
 
 
 def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
@@ -7051,7 +7116,7 @@ class Standing:
     """What the links say about some jobs: who blocks each, and what it takes from its parents."""
 
     def __init__(self, tx: Tx, jobs: Collection[int]) -> None:
-        with_parents = reach(out=["parte_de"])
+        with_parents = walk_sql("%s", out=["parte_de"])
         edges = links(tx, jobs, (*WAITS, "usa", "sigue"), via=with_parents)
         blockers = {edge.target for edge in edges if edge.relation == "bloqueado_por"}
         waits = [edge for edge in edges if edge.relation in WAITS]
@@ -7124,7 +7189,7 @@ class StateChange:
 
 
 def unsettled(tx: Tx, jobs: Collection[int]) -> Iterator[StateChange]:
-    having_parts = f"""{reach()} SELECT w.id, MAX(there.cerrado IS NULL)
+    having_parts = f"""{walk_sql("%s")} SELECT w.id, MAX(there.cerrado IS NULL)
         FROM w {hop("w.id", ["parte_de"], back=True)} GROUP BY w.id"""
     for part in chunks(sorted(jobs), 5000):
         standing = Standing(tx, part)
@@ -7228,7 +7293,7 @@ def rule_versions(tx: Tx, job: int) -> dict[str, int]:
 
 
 @once
-def _people(tx: Tx, ids: tuple[int, ...]) -> list[Node]:
+def people_in(tx: Tx, ids: tuple[int, ...]) -> list[Node]:
     return list(load_roots(tx, ids).values())
 
 
@@ -7237,16 +7302,17 @@ def contents(tx: Tx, card: Card, body: Body) -> Detailed:
     on_the_card = ("prioridad", "vence", "no_antes", "encargo_desde")
     shown = {name: value for name, value in body.items() if name not in on_the_card}
     if "aprueba" in body:
-        shown["aprueba"] = _people(tx, tuple(body["aprueba"]))
+        shown["aprueba"] = people_in(tx, tuple(body["aprueba"]))
     return cast(Detailed, {**card, **shown})
 
 
-RULE_COLUMNS = "n.id, n.nombre, n.version, v.titulo, v.cuerpo"
-IS_ENFORCED = "JSON_CONTAINS_PATH(v.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"
+def is_enforced(version: str) -> str:
+    """SQL: that version of a rule demands something that telar can check."""
+    return f"JSON_CONTAINS_PATH({version}.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"
 
 
 def _rules(tx: Tx, rows: list[Row]) -> list[Rule]:
-    """From RULE_COLUMNS and `por`, in a row for each node that brings one. General ones first."""
+    """From a row for each node that brings one, which is named in `por`. General ones first."""
     rules: list[Rule] = []
     for same in grouped(rows, lambda row: int(row["id"])).values():
         row = same[0]
@@ -7269,8 +7335,8 @@ def rules_of(tx: Tx, job: int, repo: str = "") -> list[Rule]:
 
     There may be hundreds, so they are not read as whole nodes.
     """
-    ask = f"""{governing()} SELECT {RULE_COLUMNS}, p.nombre AS por
-        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION}
+    ask = f"""{governing()} SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, p.nombre AS por
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {join_version("n", "v")}
         LEFT JOIN nodo p ON p.id = g.por WHERE n.estado = 'vigente'"""
     return _rules(tx, tx.rows(ask, jobs=[job], repo=repo))
 
@@ -7278,7 +7344,8 @@ def rules_of(tx: Tx, job: int, repo: str = "") -> list[Rule]:
 def general_rules(tx: Tx, checkout: Checkout | None) -> list[Rule]:
     """Everyone's, and those that hold in a checkout."""
     known = repository(tx, checkout)
-    ask = f"""SELECT {RULE_COLUMNS}, NULL AS por FROM nodo n FORCE INDEX (estados) {WITH_VERSION}
+    ask = f"""SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, NULL AS por
+        FROM nodo n FORCE INDEX (estados) {join_version("n", "v")}
         WHERE n.tipo = 'regla' AND n.estado = 'vigente' AND n.general = 1 AND n.repo IN %s"""
     return _rules(tx, tx.rows(ask, ["", known.key, *known.kin]))
 
@@ -7288,9 +7355,9 @@ def enforced_rules(tx: Tx, job: int) -> list[Rule]:
     ids = list(map(int, rule_versions(tx, job)))
     if not ids:
         return []
-    ask = f"""SELECT {RULE_COLUMNS}, NULL AS por
+    ask = f"""SELECT n.id, n.nombre, n.version, v.titulo, v.cuerpo, NULL AS por
         FROM version v STRAIGHT_JOIN nodo n ON n.id = v.nodo AND n.version = v.numero
-        WHERE v.nodo IN {id_list(ids)} AND {IS_ENFORCED}"""
+        WHERE v.nodo IN {id_list(ids)} AND {is_enforced("v")}"""
     return _rules(tx, tx.rows(ask))
 
 
@@ -7364,12 +7431,9 @@ class Holding(TypedDict):
     ordenes: NotRequired[list[str]]  # and what each of them runs
 
 
-LEASE_COLUMNS = f"""r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
-    r.alta, r.baja, {person_behind("r.alta")}"""
-
-
 def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
-    ask = f"""SELECT {LEASE_COLUMNS}, r.reglas
+    ask = f"""SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
+            r.alta, r.baja, {person_behind("r.alta")}, r.reglas
         FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"""
     return tx.select(Lease, ask, *values)
 
@@ -7400,7 +7464,8 @@ def working_lease(tx: Tx) -> Lease | None:
 @once
 def holders(tx: Tx) -> dict[int, Lease]:
     """By job, the leases that were live when this was first asked, without their `reglas`."""
-    ask = f"""SELECT {LEASE_COLUMNS}
+    ask = f"""SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
+            r.alta, r.baja, {person_behind("r.alta")}
         FROM reserva r FORCE INDEX (abiertas) STRAIGHT_JOIN nodo n ON n.id = r.nodo
         WHERE r.baja IS NULL AND r.hasta > %s ORDER BY r.id"""
     return {lease.nodo: lease for lease in tx.select(Lease, ask, tx.now)}
@@ -7494,7 +7559,7 @@ def listener(session: str, agent: str | None) -> str:
     return digest(f"{session} {agent}")
 
 
-def _note_told(tx: Tx, lease: int, how: Telling, things: Mapping[str, int | None]) -> None:
+def note_told(tx: Tx, lease: int, how: Telling, things: Mapping[str, int | None]) -> None:
     own = listener(tx.session, tx.agent)
     for part in chunks(things.items(), 500):
         rows = [(lease, tx.now, digest(key), how, lesson, own) for key, lesson in part]
@@ -7502,12 +7567,12 @@ def _note_told(tx: Tx, lease: int, how: Telling, things: Mapping[str, int | None
 
 
 def forget_lessons(tx: Tx) -> None:
-    _note_told(tx, 0, "olvido", {tx.session: None})
+    note_told(tx, 0, "olvido", {tx.session: None})
 
 
 def note_followed(tx: Tx) -> None:
     """Record that a conversation's hooks report its compactions, and tell its sub-agents apart."""
-    _note_told(tx, 0, "seguida", {f"{tx.session} is followed": None})
+    note_told(tx, 0, "seguida", {f"{tx.session} is followed": None})
 
 
 def is_followed(tx: Tx) -> bool:
@@ -7543,7 +7608,7 @@ class Told:
         return digest(self.prefix + key) in self._known
 
     def note(self, how: Telling, keys: Iterable[str]) -> None:
-        _note_told(self.tx, self.lease.id, how, {self.prefix + key: None for key in keys})
+        note_told(self.tx, self.lease.id, how, {self.prefix + key: None for key in keys})
 
     def news(self, how: Telling, things: Mapping[str, list[str]]) -> list[str]:
         """The lines of the `things` that have not been told. From now on they have."""
@@ -7563,7 +7628,7 @@ class Told:
 
     def note_lessons(self, how: Telling, lessons: Iterable[int]) -> None:
         keyed = {f"{self.tx.session} #{lesson}": lesson for lesson in lessons}
-        _note_told(self.tx, self.lease.id, how, keyed)
+        note_told(self.tx, self.lease.id, how, keyed)
 
     def lessons(self, *ways: Telling) -> set[int]:
         """The lessons that it has had in any of these ways, by a hook or by its own commands."""
@@ -7628,7 +7693,7 @@ def load_rules(tx: Tx, lease: Lease, rules: list[Rule]) -> None:
 
 def _gather_news(tx: Tx, lease: Lease) -> bool:
     """Keep, for the holder, what others have changed under its job. Says whether there was any."""
-    ask = f"""{reach(out=SCOPE)} SELECT id FROM w
+    ask = f"""{walk_sql("%s", out=SCOPE)} SELECT id FROM w
         WHERE EXISTS (SELECT 1 FROM cambio WHERE id > %s AND sesion <> %s LIMIT 1)"""
     scope = tx.column(ask, [lease.nodo], lease.avisado, tx.session)
     if not scope:
@@ -7703,7 +7768,8 @@ def may_correct(tx: Tx, node: int, change: int) -> bool:
     if not just_made(tx, change):
         return False
     _, changes_by_others = history(tx, [node], after=change, others=True, limit=1)
-    briefed = f"""{reach(back=SCOPE)} SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id
+    briefed = f"""{walk_sql("%s", back=SCOPE)}
+        SELECT 1 FROM w STRAIGHT_JOIN reserva r ON r.nodo = w.id
         WHERE r.sesion <> %s AND r.avisado >= %s LIMIT 1"""
     return not changes_by_others and not tx.value(briefed, [node], tx.session, change)
 
@@ -8069,7 +8135,7 @@ def _settle_link(tx: Tx, origin: Node, relation: str, target: Node) -> list[Node
     if relation != "parte_de":
         return freed_jobs(settle(tx, [origin.id], cause))
     # A move can turn a parent's blocker into one of its parts, or back, for all its other parts.
-    above = links(tx, [target.id], ["bloqueado_por"], via=reach(out=["parte_de"]))
+    above = links(tx, [target.id], ["bloqueado_por"], via=walk_sql("%s", out=["parte_de"]))
     return freed_jobs(settle(tx, [origin.id, *origins(above)], cause, parents=[target.id]))
 
 
@@ -8111,7 +8177,7 @@ def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Unlinking:
         require_person(tx, "Narrowing a rule")
     if relation == "bloqueado_por":
         refuse_if_asked(tx, origin, [target.id])
-    ask = f"""{reach(back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
+    ask = f"""{walk_sql("%s", back=SCOPE)} SELECT n.id FROM w STRAIGHT_JOIN nodo n ON n.id = w.id
         WHERE n.tipo = 'trabajo' AND NOT n.sin_empezar AND n.cerrado IS NULL"""
     started = tx.column(ask, [origin.id])
     before = rules_on_started_jobs(tx, started)
@@ -8140,7 +8206,7 @@ def own_new_link(tx: Tx, a: str, relacion: str, b: str, **_: object) -> bool:
     return relacion == "rige" or is_correction
 
 
-@command("enlazar", GRAPH, FREE, says("{origen.nombre} {relacion} {destino.nombre}."))
+@tx_command("enlazar", GRAPH, FREE, says("{origen.nombre} {relacion} {destino.nombre}."))
 def cmd_enlazar(
     tx: Tx, a: str = arg(ANY_NODE), relacion: str = arg(A_RELATION), b: str = arg(ANY_NODE)
 ) -> Linking:
@@ -8160,7 +8226,7 @@ def cmd_enlazar(
     return link(tx, find(tx, a), relacion, find(tx, b))
 
 
-@command("desenlazar", GRAPH, GUARDED, show_unlinking, unless=own_new_link)
+@tx_command("desenlazar", GRAPH, GUARDED, show_unlinking, unless=own_new_link)
 def cmd_desenlazar(
     tx: Tx,
     a: str = arg(ANY_NODE),
@@ -8544,11 +8610,12 @@ def _value(support: list[Held], is_disputed: bool, known: datetime) -> Value:
 
 # --- Facts: reading ---
 
-# SQL over a fact r. It spares the resolver what was withdrawn, or replaced for good; the resolver
-# still decides about the rest.
-MAY_HOLD = """r.baja IS NULL AND NOT EXISTS (
-    SELECT 1 FROM juicio j
-    WHERE j.dato = r.id AND j.clase = 'reemplazado' AND j.desde < NOW(6) - INTERVAL 1 DAY)"""
+
+def row_may_hold(row: str) -> str:
+    """SQL: that row of `dato` is worth reading, for `Fact.spans` to say whether it holds now."""
+    return f"""{row}.baja IS NULL AND NOT EXISTS (SELECT 1 FROM juicio cut
+        WHERE cut.dato = {row}.id AND cut.clase = 'reemplazado'
+        AND cut.desde < NOW(6) - INTERVAL 1 DAY)"""
 
 
 def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
@@ -8575,7 +8642,14 @@ def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
 
 
 def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
-    return load_facts(tx, f"SELECT r.id {owned('dato')} AND r.predicado = %s", [node], predicate)
+    return load_facts(
+        tx,
+        """SELECT r.id
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.predicado = %s""",
+        [node],
+        predicate,
+    )
 
 
 def get_fact(tx: Tx, number: int) -> Fact:
@@ -8594,7 +8668,9 @@ def nodes_of_facts(tx: Tx, facts: Collection[int]) -> dict[int, int]:
 
 def present_values(tx: Tx, nodes: Collection[int]) -> list[Value]:
     """What holds now of these nodes, but for their lessons, of which there may be thousands."""
-    ids = f"SELECT r.id {owned('dato')} AND r.predicado <> 'leccion' AND {MAY_HOLD}"
+    ids = f"""SELECT r.id
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.predicado <> 'leccion' AND {row_may_hold("r")}"""
     return resolve(load_facts(tx, ids, nodes), tx.now)
 
 
@@ -8744,7 +8820,7 @@ def show_vocabulary(result: Vocabulary) -> Iterator[str]:
 ASPECT = opt("Which side of the predicate, such as ssh or version.", Kind("A"))
 
 
-@command("dato", RECORD, READ, show_answer)
+@tx_command("dato", RECORD, READ, show_answer)
 def cmd_dato(
     tx: Tx,
     nodo: str = arg(ANY_NODE),
@@ -8767,7 +8843,7 @@ def cmd_dato(
     return answer(tx, node, slot_words(vocabulary(tx), predicado, aspecto), at, known)
 
 
-@command("vocabulario", RECORD, READ, show_vocabulary)
+@tx_command("vocabulario", RECORD, READ, show_vocabulary)
 def cmd_vocabulario(
     tx: Tx,
     predicado: str | None = arg(WORD, needs=GUARDED),
@@ -8846,7 +8922,7 @@ class Assertion(Slotted):
     linea: NotRequired[int]  # of the file that proposed it
 
 
-class Judgement(TypedDict, total=False):
+class FactAct(TypedDict, total=False):
     """What withdrawing, confirming or picking an assertion came to."""
 
     id: int
@@ -8877,13 +8953,21 @@ def essence(text: str) -> str:
 BARRED_DIGITS = 10
 
 
-# SQL: row r of a lesson has not been withdrawn or replaced, and has not run out.
-LASTS = """r.baja IS NULL AND COALESCE(r.hasta > NOW(6), 1)
-    AND NOT EXISTS (SELECT 1 FROM juicio j IGNORE INDEX (por_clase)
-        WHERE j.dato = r.id AND j.clase IN ('reemplazado', 'descartado')
-        AND j.hasta IS NULL AND COALESCE(j.desde <= NOW(6), 1))"""
-# And its time has come. The lesson stands if any of its rows holds.
-HOLDS = f"{LASTS} AND COALESCE(r.desde <= NOW(6), 1)"
+# Whether a lesson holds is only ever asked of the present, and these two alone answer it. A fact
+# can be asked about any time, and `Fact.spans` answers that.
+
+
+def row_lasts(row: str) -> str:
+    """SQL: that row of a lesson has not been withdrawn or replaced, and has not run out."""
+    return f"""{row}.baja IS NULL AND COALESCE({row}.hasta > NOW(6), 1)
+        AND NOT EXISTS (SELECT 1 FROM juicio cut IGNORE INDEX (por_clase)
+            WHERE cut.dato = {row}.id AND cut.clase IN ('reemplazado', 'descartado')
+            AND cut.hasta IS NULL AND COALESCE(cut.desde <= NOW(6), 1))"""
+
+
+def row_holds(row: str) -> str:
+    """SQL: that row of a lesson lasts, and its time has come."""
+    return f"{row_lasts(row)} AND COALESCE({row}.desde <= NOW(6), 1)"
 
 
 class Wording(NamedTuple):
@@ -8900,9 +8984,10 @@ class StandingLessons:
         self.tx = tx
         self.by_essence: dict[str, list[Wording]] = {}
         self.is_whole = False
+        self.new: list[int] = []  # those that it has numbered, until they are paired
 
     def _read(self, key: str) -> None:
-        ask = f"SELECT esencia, leccion, repo, valor FROM dato r WHERE {HOLDS} AND esencia"
+        ask = f"SELECT esencia, leccion, repo, valor FROM dato r WHERE {row_holds('r')} AND esencia"
         self.is_whole = len(self.by_essence) > 20
         if self.is_whole:
             rows = self.tx.select(Wording, f"{ask} IS NOT NULL")
@@ -8921,7 +9006,7 @@ class StandingLessons:
             if is_within_reach and old.leccion not in claim.apart_from:
                 return old
         same.append(Wording(key, self.tx.next_id("dato"), claim.repo, claim.valor.strip()))
-        self.tx.new_lessons.append(same[-1].leccion)
+        self.new.append(same[-1].leccion)
         return same[-1]
 
 
@@ -9017,7 +9102,7 @@ def quoted(fact: Fact) -> str:
     return f'#{fact.number} "{clip(fact.valor, 200)}"'
 
 
-def _draft(tx: Tx, node: Node, claim: Claim) -> Fact:
+def draft_fact(tx: Tx, node: Node, claim: Claim) -> Fact:
     """The fact that `claim` would become."""
     if claim.predicado != "leccion" and node.tipo not in ("recurso", "persona"):
         message = f"A {english(node.tipo)} takes lessons, not {claim.predicado}."
@@ -9149,7 +9234,7 @@ def assert_fact(
         raise BadInput(message, f"{suggest('ver', node.ref)} shows its facts with their numbers.")
     if replaces and not claim.desde:
         claim = claim._replace(desde=tx.now)
-    new = _draft(tx, usable(tx, node), claim)
+    new = draft_fact(tx, usable(tx, node), claim)
     facts = facts_about(tx, node.id, claim.predicado)
     outgoing = _replaced_by(new, replaces, facts) if replaces else []
     if outgoing and (shield := _protection(tx, new, outgoing, Rivalries(facts))):
@@ -9183,7 +9268,7 @@ def require_may_withdraw(tx: Tx, fact: Fact, facts: Iterable[Fact]) -> None:
         require_person(tx, "Withdrawing another's side of a contradiction")
 
 
-def retract(tx: Tx, number: int) -> Judgement:
+def retract(tx: Tx, number: int) -> FactAct:
     """Withdraw a fact. What it had replaced does not come back."""
     fact = get_fact(tx, number)
     if fact.retirado:
@@ -9196,7 +9281,7 @@ def retract(tx: Tx, number: int) -> Judgement:
     return {"id": number, "nodo": get(tx, fact.nodo), "valores": resolve(rest, tx.now)}
 
 
-def confirm(tx: Tx, number: int) -> Judgement:
+def confirm(tx: Tx, number: int) -> FactAct:
     fact = get_fact(tx, number)
     if not fact.spans():
         remedy = f"See what stands with {suggest('ver', fact.nodo)}."
@@ -9208,7 +9293,7 @@ def confirm(tx: Tx, number: int) -> Judgement:
     return {"id": number, "evidencia": "confirmada"}
 
 
-def pick(tx: Tx, number: int) -> Judgement:
+def pick(tx: Tx, number: int) -> FactAct:
     """End a contradiction. The other values lose only the time in which they disputed this one."""
     winner = get_fact(tx, number)
     facts = facts_about(tx, winner.nodo, winner.predicado)
@@ -9373,7 +9458,7 @@ def _block_postings(tx: Tx, table: str, block: int) -> Postings:
         for number, text, line_type in tx.stream(lines):
             built.add("linea", number, text, line_type)
     else:
-        nodes = f"SELECT n.id, tipo, v.nombre, titulo, cuerpo FROM nodo n {WITH_VERSION}"
+        nodes = f"SELECT n.id, tipo, v.nombre, titulo, cuerpo FROM nodo n {join_version('n', 'v')}"
         for number, kind, name, title, body in tx.stream(f"{nodes} WHERE n.id {ids}"):
             built.add(kind, number, "\n".join(node_texts(name, title, json.loads(body))))
         aliases = "SELECT n.id, n.tipo, r.texto FROM alias r JOIN nodo n ON n.id = r.nodo"
@@ -9543,7 +9628,7 @@ def _records(tx: Tx, kind: str, ids: list[int], filters: Filters) -> list[Match]
             FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
             STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.id IN %(ids)s AND r.baja IS NULL AND {passing("c.fecha")}
-            AND (%(archive)s OR {NOT_ARCHIVED}) AND {is_for_repo("r")}
+            AND (%(archive)s OR NOT {is_archived("r.leccion")}) AND {is_for_repo("r")}
             AND (r.predicado = 'leccion' OR NOT {filters.lecciones}) ORDER BY r.id DESC"""
         for number, root, predicate, moment, text in tx.tuples(ask, **values):
             matches.append(Match("dato", number, root, predicate, moment, [text]))
@@ -9637,7 +9722,7 @@ def _with_current_hits(tx: Tx, hits: list[Hit]) -> list[Hit]:
     lines = {
         hit["id"]: hit for hit in hits if hit["clase"] == "decision" and hit["registro"] == "linea"
     }
-    ask = f"SELECT r.id, {SUCCESSOR} FROM linea r WHERE id IN %s"
+    ask = f"SELECT r.id, {successor_of('r.id')} FROM linea r WHERE id IN %s"
     current = current_decisions(tx, tx.rows(ask, lines) if lines else [])
     nodes = load_roots(tx, (line["nodo"] for line in current.values()))
     found: dict[tuple[str, int], Hit] = {}
@@ -9748,7 +9833,7 @@ def partial_hits(tx: Tx, query: str, filters: Filters, whole: Sequence[Hit]) -> 
 
 
 def latest_lessons(tx: Tx, filters: Filters, limit: int) -> Hits:
-    ask = f"""SELECT MAX(r.id) FROM dato r WHERE leccion IS NOT NULL AND {MAY_HOLD}
+    ask = f"""SELECT MAX(r.id) FROM dato r WHERE leccion IS NOT NULL AND {row_may_hold("r")}
         GROUP BY leccion ORDER BY 1 DESC"""
     found: list[Match] = []
     for part in chunks(tx.column(ask), 500):
@@ -9767,7 +9852,7 @@ def _next_to(tx: Tx, nodes: Sequence[int]) -> list[tuple[int, int]]:
         for back in (False, True)
     ]
     place = {node: at for at, node in enumerate(nodes)}
-    pairs = tx.tuples(reach() + " UNION ALL ".join(selects), nodes)
+    pairs = tx.tuples(walk_sql("%s") + " UNION ALL ".join(selects), nodes)
     return sorted(pairs, key=lambda pair: (place[pair[0]], pair[1]))
 
 
@@ -9870,7 +9955,7 @@ ARCHIVE = opt("Include what a prune archived.")
 A_MODE = one_of("MODE", WALKS, "a mode")
 
 
-@command("buscar", LOOKING, READ, show_hits)
+@tx_command("buscar", LOOKING, READ, show_hits)
 def cmd_buscar(
     tx: Tx,
     texto: tuple[str, ...] = arg(TEXT),
@@ -10166,7 +10251,9 @@ def add_alias(
     alias = valid_title(text)
     key = name_key(text)
     if same is None:
-        ask = f"SELECT r.id, r.alcance {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
+        ask = """SELECT r.id, r.alcance
+            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
+            WHERE n.raiz IN %s AND r.clave = %s AND r.baja IS NULL"""
         same = tx.rows(ask, [node.id], key)
     if any(row["alcance"] == scope for row in same):
         return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
@@ -10178,7 +10265,9 @@ def add_alias(
 
 
 def drop_alias(tx: Tx, node: Node, text: str) -> Alias:
-    ask = f"SELECT r.id {owned('alias')} AND r.clave = %s AND r.baja IS NULL"
+    ask = """SELECT r.id
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.clave = %s AND r.baja IS NULL"""
     ids = tx.column(ask, [node.id], name_key(text))
     if not ids:
         message = f"{node.nombre} has no alias {echo(text)}."
@@ -10236,7 +10325,7 @@ def show_coverage(result: Coverage) -> Iterator[str]:
     yield from brief_list("FALTAN", result["faltan"], 200)
 
 
-@command("cobertura", RECORD, READ, show_coverage)
+@tx_command("cobertura", RECORD, READ, show_coverage)
 def cmd_cobertura(
     tx: Tx,
     fichero: InputFile = arg(INPUT_FILE),
@@ -10254,7 +10343,7 @@ def cmd_cobertura(
 SCOPES = one_of("SCOPE", ALIAS_SCOPES, "an alias's scope")
 
 
-@command(
+@tx_command(
     "alias", RECORD, GUARDED, says("{nodo.nombre}: alias {alias} ({alcance})."), unless=own_new_node
 )
 def cmd_alias(
@@ -10281,7 +10370,7 @@ def cmd_alias(
     }
 
 
-@command("fusionar", RECORD, PERSON, show_merge)
+@tx_command("fusionar", RECORD, PERSON, show_merge)
 def cmd_fusionar(
     tx: Tx,
     a: str = arg(ANY_NODE),
@@ -10297,7 +10386,7 @@ def cmd_fusionar(
     return merge(tx, find(tx, a, follow=False), find(tx, b))
 
 
-@command("separar", RECORD, PERSON, says("{nodo.nombre} stands apart from {de.nombre} again."))
+@tx_command("separar", RECORD, PERSON, says("{nodo.nombre} stands apart from {de.nombre} again."))
 def cmd_separar(
     tx: Tx, a: str = arg(ANY_NODE), motivo: str | None = opt("Why they are two.", REASON)
 ) -> dict[str, Node]:
@@ -10308,7 +10397,7 @@ def cmd_separar(
     return unmerge(tx, find(tx, a, follow=False))
 
 
-@command("distintos", RECORD, PERSON, says("{a.nombre} and {b.nombre} are different things."))
+@tx_command("distintos", RECORD, PERSON, says("{a.nombre} and {b.nombre} are different things."))
 def cmd_distintos(
     tx: Tx,
     a: str = arg(ANY_NODE),
@@ -10335,13 +10424,18 @@ ANY = "*"  # a term that every job and lesson has, and so counts them
 # With a repository's key, if any, these are terms of the lessons that are for all its jobs.
 WRITTEN = "*written:"
 IMPORTED = "*imported:"
-# These imports make a resource only to carry lessons, as for Beads' memories. In SQL, n is one.
+# These imports make a resource only to carry lessons, as for Beads' memories.
 LESSON_IMPORTS = ("beads", "lecciones")
-IS_MEMORY = f"(n.tipo = 'recurso' AND n.origen IS NOT NULL AND n.autor IN {LESSON_IMPORTS})"
-WORKS_WITH = "('recurso', 'procedimiento')"
+WORKS_WITH = ("recurso", "procedimiento")
 MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
 AGE_WEIGHT = -0.18  # the power of the number of jobs since
+
+
+def is_carrier(node: str) -> str:
+    """SQL: that row of `nodo` is a resource that one of LESSON_IMPORTS made."""
+    return f"""({node}.tipo = 'recurso' AND {node}.origen IS NOT NULL
+        AND {node}.autor IN {sql_list(LESSON_IMPORTS)})"""
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -10459,7 +10553,7 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
     One of no repository is for every job, unless it is kept on something that jobs work with.
     """
     ask = f"""SELECT r.leccion, r.valor, r.repo, CONCAT(t.repo, ':', t.valor) AS fichero,
-            r.repo <> '' OR n.tipo = 'trabajo' OR {IS_MEMORY}
+            r.repo <> '' OR n.tipo = 'trabajo' OR {is_carrier("n")}
             OR (n.tipo = 'persona' AND c.orden IN ('leccion', 'fallo guardar')) AS general,
             c.orden = 'importar' AS is_imported
         FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
@@ -10764,7 +10858,7 @@ def named_in(tx: Tx, task: str, log: str = "") -> list[Node]:
             phrases.add(" ".join(phrase))
     found = list(filter(is_meant, named_by(tx, identifiers, phrases)))
     resources = ids_of(of_type("recurso", found))
-    ask = f"SELECT id FROM nodo n WHERE id IN %s AND {IS_MEMORY}"
+    ask = f"SELECT id FROM nodo n WHERE id IN %s AND {is_carrier('n')}"
     memories = tx.column(ask, resources) if resources else []
     return [node for node in found if node.id not in memories]
 
@@ -10797,9 +10891,6 @@ def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
 # A lesson is one or more facts with one number: a row for each node that it is kept on, and for
 # each time that it was said. Whatever befalls it befalls them all.
 
-ARCHIVED_LESSON = "marca FORCE INDEX (por_ref) WHERE clase = 'leccion_archivada' AND baja IS NULL"
-NOT_ARCHIVED = f"NOT EXISTS (SELECT 1 FROM {ARCHIVED_LESSON} AND ref = r.leccion)"
-STANDS = f"{HOLDS} AND {NOT_ARCHIVED}"
 
 # How a lesson bears on an older one: it cites its number, or repeats it after it was withdrawn.
 PairType = Literal["cita", "retirada"]
@@ -10870,9 +10961,20 @@ class Pair(NamedTuple):
     dice_nueva: str
 
 
+def is_archived(lesson: str) -> str:
+    """SQL: a prune has archived the lesson with that number."""
+    return f"""EXISTS (SELECT 1 FROM marca FORCE INDEX (por_ref)
+        WHERE clase = 'leccion_archivada' AND baja IS NULL AND ref = {lesson})"""
+
+
+def row_stands(row: str) -> str:
+    """SQL: that row of a lesson holds, and the lesson is not archived."""
+    return f"{row_holds(row)} AND NOT {is_archived(f'{row}.leccion')}"
+
+
 def is_standing(lesson: str) -> str:
-    """SQL: the lesson with that number stands."""
-    return f"EXISTS (SELECT 1 FROM dato r WHERE r.leccion = {lesson} AND {STANDS})"
+    """SQL: the lesson with that number has a row that stands."""
+    return f"EXISTS (SELECT 1 FROM dato own WHERE own.leccion = {lesson} AND {row_stands('own')})"
 
 
 def vouched_for(lesson: str, since: str) -> str:
@@ -10910,8 +11012,8 @@ def new_remark(
 
 def how_it_ended(tx: Tx, number: int) -> str:
     """Who last withdrew or replaced a lesson, and why."""
-    verdict = verdicts_on(tx, number, ("retirado", "reemplazado", "descartado"))[-1]
-    return clip(verdict_text(verdict), 300)
+    verdict = events_of_fact(tx, number, ("retirado", "reemplazado", "descartado"))[-1]
+    return clip(fact_event_text(verdict), 300)
 
 
 def _pair_remarks(tx: Tx, numbers: Collection[int]) -> defaultdict[int, list[Remark]]:
@@ -10942,15 +11044,15 @@ def _objection_remarks(tx: Tx, number: int) -> Iterator[Remark]:
 class LessonRecords:
     """All that is stored of one lesson."""
 
-    def __init__(self, rows: list[Fact], now: datetime) -> None:
+    def __init__(self, rows: list[Fact], holding: set[int], lasting: set[int]) -> None:
+        """`holding` and `lasting` have the ids of which `row_holds` and `row_lasts` are true."""
         self.rows = rows
         self.traces: list[Trace] = []
         self.is_archived = False
         self.has_pair = False  # even one that has been settled
         self.is_objection = False  # likewise
-        self.holding = [row for row in rows if row.holds_at(now)]
-        # Those, and the rows whose time has yet to come.
-        self.lasting = [row for row in rows if any(end > now for _, end in row.spans())]
+        self.holding = [row for row in rows if row.id in holding]
+        self.lasting = [row for row in rows if row.id in lasting]
         self.rulings = distinct(itertools.chain.from_iterable(row.juicios for row in rows))
         # Each time that it was said again, or confirmed.
         self.vouchers: list[Ruling] = [
@@ -11010,16 +11112,21 @@ def _lesson_records(
             STRAIGHT_JOIN dato x FORCE INDEX (por_rival) ON x.contradice = o.id"""
     facts = load_facts(tx, with_rivals, numbers, numbers, numbers)
     rows = grouped(facts, lambda fact: fact.number)
-    found = {number: LessonRecords(rows[number], tx.now) for number in numbers if number in rows}
-    ask = f"""SELECT r.leccion, NOT {NOT_ARCHIVED} AS is_archived,
+    ask = f"""SELECT r.leccion, r.id, {row_holds("r")} AS holds, {row_lasts("r")} AS lasts,
+            {is_archived("r.leccion")} AS is_archived,
             EXISTS (SELECT 1 FROM pareja WHERE leccion = r.leccion)
                 OR EXISTS (SELECT 1 FROM pareja WHERE otra = r.leccion) AS has_pair,
             EXISTS (SELECT 1 FROM juicio IGNORE INDEX (por_clase)
                 WHERE por = r.leccion AND clase = 'objetado') AS is_objection,
             t.clase, t.repo, t.valor, t.dudoso
         FROM dato r LEFT JOIN rastro t ON t.dato = r.id
-        WHERE r.leccion IN %s AND (t.id IS NOT NULL OR r.id = r.leccion) ORDER BY t.id"""
-    for row in tx.rows(ask, numbers):
+        WHERE r.leccion IN %s ORDER BY t.id"""
+    states = tx.rows(ask, numbers)
+    holding = {row["id"] for row in states if row["holds"]}
+    lasting = {row["id"] for row in states if row["lasts"]}
+    known = filter(rows.__contains__, numbers)
+    found = {number: LessonRecords(rows[number], holding, lasting) for number in known}
+    for row in states:
         records = found[row["leccion"]]
         records.is_archived = bool(row["is_archived"])
         records.has_pair = bool(row["has_pair"])
@@ -11037,7 +11144,7 @@ def _ruling_remarks(tx: Tx, records: LessonRecords, nodes: Mapping[int, Node]) -
         elif doubt.por is None:
             yield new_remark("objetada", None, doubt.texto, who=who, instead="")
         elif text := tx.value(
-            f"SELECT valor FROM dato r WHERE leccion = %s AND {STANDS}", doubt.por
+            f"SELECT valor FROM dato r WHERE leccion = %s AND {row_stands('r')}", doubt.por
         ):
             yield new_remark("objetada", doubt.por, text, who=who, instead=f", with #{doubt.por}")
 
@@ -11139,7 +11246,7 @@ def companions_of(lessons: Iterable[Lesson]) -> dict[int, Remark]:
     return found
 
 
-class Verdict(TypedDict):
+class FactEvent(TypedDict):
     """Something that later befell a fact."""
 
     clase: Literal[
@@ -11160,7 +11267,7 @@ class Verdict(TypedDict):
     motivo: str | None
 
 
-def verdicts_on(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[Verdict]:
+def events_of_fact(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[FactEvent]:
     """What has befallen a fact, or any row of a lesson; oldest first."""
     rows = "(SELECT id, alta, baja FROM dato WHERE id = %(fact)s OR leccion = %(fact)s) d"
     job = "(SELECT nombre FROM nodo WHERE id = c.trabajo) AS de_trabajo"
@@ -11177,7 +11284,7 @@ def verdicts_on(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[Verdic
     ]
 
 
-def verdict_text(verdict: Verdict) -> str:
+def fact_event_text(verdict: FactEvent) -> str:
     what = word_tables("history")["verdicts"][verdict["clase"]].format(other=verdict["por"])
     who = " in ".join(present([writer_of(verdict), verdict["de_trabajo"]]))
     line = f"{what} [{who}, {when(verdict['fecha'])}]"
@@ -11710,8 +11817,8 @@ def what_brings_back(lesson: Lesson) -> list[str]:
 # --- Lessons: finding those that bear on a call ---
 
 
-class Reach:
-    """Which lessons are at home: everyone's, some repositories', and those on some nodes."""
+class Home:
+    """Which lessons hold somewhere: everyone's, some repositories', and those on some nodes."""
 
     def __init__(self, repos: Collection[str], nodes: Collection[int] = ()) -> None:
         self.repos = repos
@@ -11733,12 +11840,12 @@ def form_of(bearings: Iterable[Bearing]) -> str:
 
 
 def standing_texts(
-    tx: Tx, rows: Iterable[int], numbers: Iterable[int], at_home: Reach
+    tx: Tx, rows: Iterable[int], numbers: Iterable[int], at_home: Home
 ) -> dict[int, str]:
     """By number, the text of the lessons with those rows or numbers that stand and are at home."""
     select = f"""SELECT r.leccion, LEFT(r.valor, 5000)
         FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        WHERE r.leccion IS NOT NULL AND {STANDS} AND n.estado <> 'retirado'
+        WHERE r.leccion IS NOT NULL AND {row_stands("r")} AND n.estado <> 'retirado'
         AND (r.repo IN %(repos)s OR n.raiz IN %(nodes)s)"""
     ask = f"{select} AND r.id IN %(rows)s UNION ALL {select} AND r.leccion IN %(numbers)s"
     found: dict[int, str] = {}
@@ -11825,7 +11932,7 @@ def _declarations(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> list[Dec
                 WHERE dato = t.dato AND clase = 'ancla' ORDER BY id DESC LIMIT 1), NULL) AS anchor
         FROM rastro t FORCE INDEX (por_valor) STRAIGHT_JOIN dato d ON d.id = t.dato
         WHERE (NOT t.dudoso OR NOT EXISTS (SELECT 1 FROM rastro IGNORE INDEX (por_valor)
-            WHERE dato = t.dato AND clase IN {TRIGGER_TYPES} AND NOT dudoso))"""
+            WHERE dato = t.dato AND clase IN {sql_list(TRIGGER_TYPES)} AND NOT dudoso))"""
     ask = " UNION ALL ".join(f"{select} AND {kind}" for kind in kinds)
     paths = with_folders(file.valor for file in files)
     return tx.select(Declaration, ask, paths=paths, programs="|".join(programs) or "^$")
@@ -11842,7 +11949,7 @@ def lessons_about(
     tx: Tx,
     commands: Sequence[Argv],
     files: Sequence[Trace],
-    at_home: Reach,
+    at_home: Home,
     worked_on: Sequence[str] = (),
 ) -> Findings:
     """The lessons that quote one of these commands, name one of these files, or are about one.
@@ -11868,7 +11975,7 @@ def lessons_about(
     return dict(sorted(found.items(), key=_by_fit, reverse=True))
 
 
-def lessons_quoting(tx: Tx, error: str, at_home: Reach) -> list[int]:
+def lessons_quoting(tx: Tx, error: str, at_home: Home) -> list[int]:
     """The lessons that quote an error, the fullest quotation first.
 
     One that the output has whole was only printed, as from a file of lessons.
@@ -11918,9 +12025,12 @@ class Heeding(TypedDict):
     ignorada: int  # and those that were repeated unchanged
 
 
-STOPS_SO_FAR = """SELECT leccion, fecha, oyente, reserva, forma, llamada,
-        MAX(desenlace) AS desenlace
-    FROM parada WHERE {} GROUP BY leccion, fecha, oyente, reserva, forma, llamada ORDER BY fecha"""
+def select_stops(tx: Tx, where: str, *values: object) -> list[Stop]:
+    """The stops of which `where` holds, each with the furthest that it has come; oldest first."""
+    ask = f"""SELECT leccion, fecha, oyente, reserva, forma, llamada, MAX(desenlace) AS desenlace
+        FROM parada WHERE {where}
+        GROUP BY leccion, fecha, oyente, reserva, forma, llamada ORDER BY fecha"""
+    return tx.select(Stop, ask, *values)
 
 
 def note_stop(tx: Tx, stop: Stop, sequel: Sequel) -> None:
@@ -11931,7 +12041,7 @@ def note_stop(tx: Tx, stop: Stop, sequel: Sequel) -> None:
 def stops_under(tx: Tx, lease: Lease) -> list[Stop]:
     """The caller's own calls that lessons have stopped during a lease."""
     own = listener(tx.session, tx.agent)
-    return tx.select(Stop, STOPS_SO_FAR.format("reserva = %s AND oyente = %s"), lease.id, own)
+    return select_stops(tx, "reserva = %s AND oyente = %s", lease.id, own)
 
 
 def sequel_of(stop: Stop, call: str, bearings: Sequence[Bearing]) -> Sequel:
@@ -11946,7 +12056,7 @@ def sequel_of(stop: Stop, call: str, bearings: Sequence[Bearing]) -> Sequel:
 
 def worn_out(tx: Tx, lessons: Collection[int]) -> set[tuple[int, str]]:
     """Each lesson and form of call that the last few conversations have all passed over."""
-    stops = tx.select(Stop, STOPS_SO_FAR.format("leccion IN %s"), lessons) if lessons else []
+    stops = select_stops(tx, "leccion IN %s", lessons) if lessons else []
     found = set()
     for key, alike in grouped(stops, lambda stop: (stop.leccion, stop.forma)).items():
         by_conversation = {stop.oyente: stop.desenlace for stop in alike if stop.desenlace}
@@ -11962,9 +12072,10 @@ def heeding_of(tx: Tx, lessons: Collection[int], since: datetime = EPOCH) -> dic
     """
     if not lessons:
         return {}
-    stops = STOPS_SO_FAR.format("leccion IN %s AND fecha >= %s")
-    ask = f"""SELECT s.leccion, s.desenlace, r.baja IS NOT NULL
-        FROM ({stops}) s LEFT JOIN reserva r ON r.id = s.reserva"""
+    ask = """SELECT p.leccion, MAX(p.desenlace), MAX(r.baja IS NOT NULL)
+        FROM parada p LEFT JOIN reserva r ON r.id = p.reserva
+        WHERE p.leccion IN %s AND p.fecha >= %s
+        GROUP BY p.leccion, p.fecha, p.oyente, p.reserva, p.forma, p.llamada"""
     counts = {lesson: Heeding(paradas=0, atendida=0, corregida=0, ignorada=0) for lesson in lessons}
     for lesson, sequel, lease_is_over in tx.tuples(ask, lessons, since):
         counts[lesson]["paradas"] += 1
@@ -12346,13 +12457,15 @@ def store_pairs(tx: Tx, lessons: Iterable[int]) -> None:
 
 
 def pair_new_lessons(tx: Tx) -> None:
-    store_pairs(tx, sorted(set(tx.new_lessons)))
-    tx.new_lessons.clear()
+    store_pairs(tx, sorted(set(standing_lessons(tx).new)))
+    standing_lessons(tx).new.clear()
 
 
 def pair_all_lessons(tx: Tx) -> None:
     tx.write("DELETE FROM pareja")
-    store_pairs(tx, tx.column(f"SELECT DISTINCT leccion FROM dato r WHERE leccion AND {LASTS}"))
+    store_pairs(
+        tx, tx.column(f"SELECT DISTINCT leccion FROM dato r WHERE leccion AND {row_lasts('r')}")
+    )
 
 
 AT_COMMIT.append(pair_new_lessons)
@@ -12372,7 +12485,7 @@ def most_alike(tx: Tx, lesson: Lesson) -> list[Alike]:
     query = Query(text, text, ())
     ranking = Ranking(query, read_bearers(tx, "leccion", query.weights), ageing=0)
     likely = set(ranking.best[:30]) - {lesson["id"]}
-    at_home = Reach([lesson["repo"]] if lesson["repo"] else list(repositories(tx)))
+    at_home = Home([lesson["repo"]] if lesson["repo"] else list(repositories(tx)))
     found = []
     for number, other in standing_texts(tx, (), likely, at_home).items():
         alike = likeness(keywords(text), keywords(other))
@@ -12394,7 +12507,7 @@ def near_copies(tx: Tx) -> dict[int, int]:
     Each is compared with only a few: the latest that share its rarest words.
     """
     ask = f"""SELECT leccion, LEFT(MIN(valor), 2000), MIN(repo) FROM dato r
-        WHERE leccion IS NOT NULL AND {STANDS} GROUP BY leccion ORDER BY leccion"""
+        WHERE leccion IS NOT NULL AND {row_stands("r")} GROUP BY leccion ORDER BY leccion"""
     rows = tx.tuples(ask)
     words = {number: keywords(text) for number, text, _ in rows}
     repos = {number: repo for number, _, repo in rows}
@@ -12446,14 +12559,16 @@ class Stored(NamedTuple):
 
 def rows_of(tx: Tx, lesson: Lesson) -> list[Fact]:
     """The rows of a lesson that hold now, or will."""
-    return load_facts(tx, f"SELECT id FROM dato r WHERE leccion = %s AND {LASTS}", lesson["id"])
+    return load_facts(
+        tx, f"SELECT id FROM dato r WHERE leccion = %s AND {row_lasts('r')}", lesson["id"]
+    )
 
 
 def require_standing(tx: Tx, lesson: Lesson) -> None:
     if is_over(lesson):
         number = f"#{lesson['id']}"
         message = f'{number} "{clip(lesson["texto"], 200)}" no longer stands.'
-        if verdicts_on(tx, lesson["id"], ("retirado", "reemplazado", "descartado")):
+        if events_of_fact(tx, lesson["id"], ("retirado", "reemplazado", "descartado")):
             message = f"{message[:-1]}: it was already {how_it_ended(tx, lesson['id'])}."
         raise Conflict(message, f"{suggest('ver', number)} tells its story.")
 
@@ -12491,7 +12606,7 @@ def inherited_triggers(tx: Tx, draft: Draft, old: Lesson) -> list[Trace]:
     file of its own, those that the old text had.
     """
     ask = f"""SELECT t.clase, t.repo, t.valor, t.dudoso FROM dato d JOIN rastro t ON t.dato = d.id
-        WHERE d.leccion = %s AND t.clase IN {TRIGGER_TYPES} ORDER BY t.id"""
+        WHERE d.leccion = %s AND t.clase IN {sql_list(TRIGGER_TYPES)} ORDER BY t.id"""
     inferred = inferred_files(old)
     traces = [
         trace
@@ -12553,7 +12668,7 @@ def finish_lesson(tx: Tx, number: int, draft: Draft) -> Stored:
     store_traces(tx, draft.nodes[0], triggers_of(tx, draft), number)
     if lease := working_lease(tx):
         Told(tx, lease).note_lessons("escrita", [number])
-    is_new = number in tx.new_lessons
+    is_new = number in standing_lessons(tx).new
     if not is_new:
         tx.close("marca", "clase = 'leccion_archivada' AND ref = %s", number)
     replaced = [old["id"] for old in draft.replaces if supersede(tx, old, number)]
@@ -12604,9 +12719,9 @@ def settle_learned(call: Call, lessons: Sequence[Learned], others: Sequence[Less
         lesson["vuelve_con"] = what_brings_back(lesson)
 
 
-def withdraw_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+def withdraw_lesson(tx: Tx, lesson: Lesson) -> FactAct:
     require_standing(tx, lesson)
-    result: Judgement = {"id": lesson["id"], "nodo": get(tx, lesson["nodo"]), "valores": []}
+    result: FactAct = {"id": lesson["id"], "nodo": get(tx, lesson["nodo"]), "valores": []}
     if is_protected(tx, lesson):
         object_to(tx, lesson)
         return result | {"objetada": lesson["de_persona"] or "a person"}
@@ -12614,7 +12729,7 @@ def withdraw_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     return result
 
 
-def restore_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+def restore_lesson(tx: Tx, lesson: Lesson) -> FactAct:
     """Undo a withdrawal. Its closed rows stay closed, and it gets new ones."""
     number = lesson["id"]
     if successor := lesson["reemplazada_por"]:
@@ -12640,7 +12755,7 @@ def restore_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     return {"id": number, "nodo": get(tx, lesson["nodo"]), "valores": [], "restaurada": True}
 
 
-def confirm_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+def confirm_lesson(tx: Tx, lesson: Lesson) -> FactAct:
     require_standing(tx, lesson)
     is_own = lesson["sesion"] == tx.session and tx.job in (None, lesson["trabajo"])
     if is_own and not tx.person and lesson["situacion"] == "vigente":
@@ -12654,7 +12769,7 @@ def confirm_lesson(tx: Tx, lesson: Lesson) -> Judgement:
     return {"id": lesson["id"], "evidencia": "confirmada"}
 
 
-def pick_lesson(tx: Tx, lesson: Lesson) -> Judgement:
+def pick_lesson(tx: Tx, lesson: Lesson) -> FactAct:
     """A person keeps it, and overrules each lesson that stands against it, or else repeats it."""
     require_standing(tx, lesson)
     rivals = present(remark["otra"] for remark in lesson["reparos"])
@@ -12744,8 +12859,8 @@ class Noted(Assertion):
 
 
 @typing.final
-class Judgements(TypedDict):
-    datos: list[Judgement]
+class FactActs(TypedDict):
+    datos: list[FactAct]
 
 
 class Listed(Returning, Heeding):
@@ -12790,7 +12905,8 @@ def keepers_of(tx: Tx, job: int) -> list[int]:
 def _keepers_of_lessons(tx: Tx, lessons: Iterable[Lesson]) -> list[int]:
     """The resources and procedures that these lessons were written on, even if merged since."""
     ask = f"""SELECT DISTINCT n.id FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        WHERE r.leccion IN %s AND {LASTS} AND n.tipo IN ('recurso', 'procedimiento') ORDER BY 1"""
+        WHERE r.leccion IN %s AND {row_lasts("r")}
+        AND n.tipo IN ('recurso', 'procedimiento') ORDER BY 1"""
     return tx.column(ask, [lesson["id"] for lesson in lessons])
 
 
@@ -12879,11 +12995,19 @@ def as_listed(tx: Tx, lessons: Iterable[Lesson]) -> list[Listed]:
     ]
 
 
-LESSON_STATES = {
-    "vigente": f"{LASTS} AND {NOT_ARCHIVED}",
-    "archivado": f"{HOLDS} AND NOT {NOT_ARCHIVED}",
-    "retirado": f"NOT EXISTS (SELECT 1 FROM dato r WHERE r.leccion = d.leccion AND {LASTS})",
-}
+LESSON_STATES = ("vigente", "archivado", "retirado")
+
+
+def lesson_in_state(row: str, state: str | None) -> str:
+    """SQL: that row is of a lesson in one of LESSON_STATES; or, with none, of one that lasts."""
+    if state == "retirado":
+        return f"""NOT EXISTS (SELECT 1 FROM dato own
+            WHERE own.leccion = {row}.leccion AND {row_lasts("own")})"""
+    if state == "archivado":
+        return f"{row_holds(row)} AND {is_archived(f'{row}.leccion')}"
+    if state == "vigente":
+        return f"{row_lasts(row)} AND NOT {is_archived(f'{row}.leccion')}"
+    return row_lasts(row)
 
 
 def list_lessons(
@@ -12893,16 +13017,15 @@ def list_lessons(
 
     With a repository, they are its own and everyone's.
     """
-    own = "d" if state == "retirado" else "r"  # as LESSON_STATES calls the row
-    where = f"{own}.leccion IS NOT NULL AND {LESSON_STATES[state] if state else LASTS}"
+    where = f"r.leccion IS NOT NULL AND {lesson_in_state('r', state)}"
     if since:
-        where += f" AND {own}.alta > {change_before(tx, since)}"
-    is_kept = is_for_repo(own)
-    newest = f"""SELECT DISTINCT leccion FROM dato {own} FORCE INDEX (por_leccion)
+        where += f" AND r.alta > {change_before(tx, since)}"
+    is_kept = is_for_repo("r")
+    newest = f"""SELECT DISTINCT leccion FROM dato r FORCE INDEX (por_leccion)
         WHERE {where} AND {is_kept} ORDER BY leccion DESC{at_most(limit)}"""
     numbers = tx.column(newest, repo=repo or "")
     counting = f"""SELECT COUNT(DISTINCT leccion), COUNT(DISTINCT IF({is_kept}, leccion, NULL))
-        FROM dato {own} USE INDEX (alta) WHERE {where}"""
+        FROM dato r USE INDEX (alta) WHERE {where}"""
     [(everywhere, at_home)] = tx.tuples(counting, repo=repo or "")
     return {
         "lecciones": as_listed(tx, load_lessons(tx, numbers).values()),
@@ -12948,7 +13071,7 @@ def show_noted(result: Noted) -> Iterator[str]:
     return show_assertion(result)
 
 
-def retraction_lines(result: Judgement) -> Iterator[str]:
+def retraction_lines(result: FactAct) -> Iterator[str]:
     if "objetada" in result:
         yield f"Disputed #{result['id']}: only {result['objetada']} can withdraw it."
         yield "  Your objection is shown with it, and is in the inbox."
@@ -12962,22 +13085,22 @@ def retraction_lines(result: Judgement) -> Iterator[str]:
         yield f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
 
 
-def each_judgement(view: View[Judgement]) -> View[Judgement | Judgements]:
-    def lines(result: Judgement | Judgements) -> Iterator[str]:
-        for judgement in cast(Judgements, result).get("datos") or [cast(Judgement, result)]:
-            yield from view(judgement)
+def each_act(view: View[FactAct]) -> View[FactAct | FactActs]:
+    def lines(result: FactAct | FactActs) -> Iterator[str]:
+        for act in cast(FactActs, result).get("datos") or [cast(FactAct, result)]:
+            yield from view(act)
 
     return lines
 
 
-def judge_each(
+def act_on_each(
     tx: Tx,
     numbers: Sequence[int],
-    on_lesson: Callable[[Tx, Lesson], Judgement],
-    on_fact: Callable[[Tx, int], Judgement],
-) -> list[Judgement]:
+    on_lesson: Callable[[Tx, Lesson], FactAct],
+    on_fact: Callable[[Tx, int], FactAct],
+) -> list[FactAct]:
     """Act on each of these lessons or facts once, even if two numbers are rows of one lesson."""
-    done: dict[int, Judgement] = {}
+    done: dict[int, FactAct] = {}
     for number in numbers:
         lesson = lesson_numbered(tx, number)
         if lesson and lesson["id"] not in done:
@@ -13014,11 +13137,11 @@ def cmd_leccion(
     $ telar leccion "A new key goes only in config/settings.toml" --reemplaza 32
     """
 
-    def work(tx: Tx) -> Learned:
+    def work(tx: Tx) -> Later[Learned]:
         about = triggers(tx, cuando, fichero, is_lesson=True)
         [draft] = drafts_of(tx, [texto], checkout, about, reemplaza, departures, equipo)
         stored = learn(tx, draft)
-        return later(lambda tx: as_learned(tx, [stored])[0])
+        return Later(lambda tx: as_learned(tx, [stored])[0])
 
     checkout = call.around.checkout()
     departures = departures_for(call, checkout, reemplaza)
@@ -13099,13 +13222,13 @@ def own_new_assertions(tx: Tx, n: Sequence[int], **_: object) -> bool:
     )
 
 
-@command("retractar", RECORD, GUARDED, each_judgement(retraction_lines), unless=own_new_assertions)
+@tx_command("retractar", RECORD, GUARDED, each_act(retraction_lines), unless=own_new_assertions)
 def cmd_retractar(
     tx: Tx,
     n: tuple[int, ...] = arg(FACT, required=True),
     motivo: str = opt("Why it was wrong; or, with --deshacer, right.", REASON),
     deshacer: bool = opt("Bring a withdrawn lesson back."),
-) -> Judgement | Judgements:
+) -> FactAct | FactActs:
     """Withdraw lessons or facts. What they had replaced does not come back.
 
     A lesson that a person wrote or confirmed is only disputed: it stays, with your reason.
@@ -13115,22 +13238,22 @@ def cmd_retractar(
     if deshacer:
         done = [restore_lesson(tx, required_lesson(tx, number)) for number in distinct(n)]
     else:
-        done = judge_each(tx, n, withdraw_lesson, retract)
-    return done[0] if len(n) == 1 else Judgements(datos=done)
+        done = act_on_each(tx, n, withdraw_lesson, retract)
+    return done[0] if len(n) == 1 else FactActs(datos=done)
 
 
 @command(
     "confirmar",
     RECORD,
     GUARDED,
-    each_judgement(says("#{id} is confirmed.")),
+    each_act(says("#{id} is confirmed.")),
     unless=lessons_just_after_closing,
 )
 def cmd_confirmar(
     call: GuardedCall,
     n: tuple[int, ...] = arg(FACT, required=True),
     motivo: str | None = opt("How you know.", REASON),
-) -> Judgement | Judgements:
+) -> FactAct | FactActs:
     """Vouch for others' lessons or facts.
 
     That protects a fact from agents. It protects a lesson only if a person does it.
@@ -13138,27 +13261,25 @@ def cmd_confirmar(
     $ telar confirmar 7 12 --motivo "Both held just now"
     """
 
-    def work(tx: Tx) -> tuple[list[Judgement], list[Lesson]]:
-        done = judge_each(tx, n, confirm_lesson, confirm)
+    def work(tx: Tx) -> tuple[list[FactAct], list[Lesson]]:
+        done = act_on_each(tx, n, confirm_lesson, confirm)
         numbers = tx.column("SELECT leccion FROM dato WHERE id IN %s", n)
         return done, list(load_lessons(tx, present(numbers)).values())
 
     done, lessons = call.transact(work)
     anchor_lessons(call, lessons)
-    return done[0] if len(n) == 1 else Judgements(datos=done)
+    return done[0] if len(n) == 1 else FactActs(datos=done)
 
 
-@command("resolver", RECORD, PERSON, says("#{id} stands: {valor}"))
-def cmd_resolver(
-    tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", REASON)
-) -> Judgement:
+@tx_command("resolver", RECORD, PERSON, says("#{id} stands: {valor}"))
+def cmd_resolver(tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", REASON)) -> FactAct:
     """Pick the true side of a contradiction. A person's act.
 
     Of a lesson, it overrules those that cite or dispute it; or, if none does, its near copies.
 
     $ telar resolver 7 --como ana --motivo "I changed the port myself"
     """
-    return judge_each(tx, [n], pick_lesson, pick)[0]
+    return act_on_each(tx, [n], pick_lesson, pick)[0]
 
 
 # --- Failures that keep coming back ---
@@ -13600,7 +13721,7 @@ class FailureCount:
             self._save(after)
 
 
-class Failures(TypedDict):
+class RecurringErrors(TypedDict):
     fallos: list[Recurring]
 
 
@@ -13630,7 +13751,7 @@ def recurring_line(failure: Recurring) -> str:
     return f"  fallo {failure['id']}: {line}"
 
 
-def show_failures(result: Failures) -> Iterator[str]:
+def show_failures(result: RecurringErrors) -> Iterator[str]:
     by_place = grouped(
         result["fallos"], lambda failure: (failure["repositorio"], failure["maquina"])
     )
@@ -13646,18 +13767,20 @@ def show_failures(result: Failures) -> Iterator[str]:
 
 
 @command("fallo listar", LOOKING, READ, show_failures)
-def cmd_fallo_listar(call: GuardedCall, todo: bool = opt("Those of every repository.")) -> Failures:
+def cmd_fallo_listar(
+    call: GuardedCall, todo: bool = opt("Those of every repository.")
+) -> RecurringErrors:
     """List the errors that job after job has met.
 
     $ telar fallo listar
     """
     checkout = None if todo else call.around.checkout()
     return call.transact(
-        lambda tx: Failures(fallos=all_recurring(tx, repository(tx, checkout).key or None))
+        lambda tx: RecurringErrors(fallos=all_recurring(tx, repository(tx, checkout).key or None))
     )
 
 
-@command("fallo descartar", LOOKING, GUARDED, says("Failure {id} will not be told again."))
+@tx_command("fallo descartar", LOOKING, GUARDED, says("Failure {id} will not be told again."))
 def cmd_fallo_descartar(tx: Tx, n: int = arg(NUMBER)) -> Recurring:
     """Dismiss a repeated failure, for good.
 
@@ -13679,7 +13802,7 @@ def cmd_fallo_guardar(
     $ telar fallo guardar 3 --leccion "pytest is not installed; use bin/test FILE"
     """
 
-    def work(tx: Tx) -> Learned:
+    def work(tx: Tx) -> Later[Learned]:
         failure = dismiss_failure(tx, n)
         [known] = select_failures(tx, "numero = %s", n)
         form = known.cuerpo["forma"]
@@ -13688,7 +13811,7 @@ def cmd_fallo_guardar(
             text += f" Use `{failure['despues']}` instead."
         claim = Claim("leccion", leccion or text, repo=known.repo)
         stored = learn(tx, Draft(claim, [tx.job or tx.person or 0], [Trace("cuando", "", form)]))
-        return later(lambda tx: as_learned(tx, [stored])[0])
+        return Later(lambda tx: as_learned(tx, [stored])[0])
 
     lesson = call.transact(work)
     settle_learned(call, [lesson])
@@ -13980,7 +14103,7 @@ def alterations(
     """How a node would differ. An encargo counts by its text, and people by their names."""
 
     def fields(of: Body) -> Row:
-        people = _people(tx, tuple(of.get("aprueba", ())))
+        people = people_in(tx, tuple(of.get("aprueba", ())))
         return {**of, "aprueba": [person.nombre for person in people], "encargo_desde": None}
 
     before: Row = {"nombre": node.nombre, "titulo": node.titulo, **fields(node.cuerpo)}
@@ -14218,7 +14341,7 @@ def cmd_nuevo(
     return call.transact(work)
 
 
-@command("editar", GRAPH, GUARDED, show_edit, unless=own_new_nodes, more=EDIT_FLAGS)
+@tx_command("editar", GRAPH, GUARDED, show_edit, unless=own_new_nodes, more=EDIT_FLAGS)
 def cmd_editar(
     tx: Tx,
     nodo: tuple[str, ...] = arg(NODES, required=True),
@@ -14763,8 +14886,20 @@ def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: in
         )
 
 
+@overload
 def leaving(
-    call: GuardedCall, work: Callable[[Tx], T], checks: Callable[[Tx], object] | None = None
+    call: GuardedCall, work: Callable[[Tx], Later[T]], checks: Callable[[Tx], object] | None = None
+) -> T: ...
+
+
+@overload
+def leaving(call: GuardedCall, work: Callable[[Tx], T]) -> T: ...
+
+
+def leaving(
+    call: GuardedCall,
+    work: Callable[[Tx], T | Later[T]],
+    checks: Callable[[Tx], object] | None = None,
 ) -> T:
     """Run `work`, which ends the caller's lease, after recording what git shows of that lease.
 
@@ -14777,7 +14912,7 @@ def leaving(
         is_open = current is not None and current.id == lease.id and current.baja is None
         return is_open and tx.job in (None, lease.nodo)  # a person may be closing another job
 
-    def recorded(tx: Tx) -> T:
+    def recorded(tx: Tx) -> T | Later[T]:
         if checks:
             checks(tx)
         if lease and still_holds(tx, lease):
@@ -15022,7 +15157,9 @@ class Subjects:
         self.taken = dict.fromkeys(map(name_key, slugs), False)
         self.taken |= dict.fromkeys(taken_names(tx, slugs), True)
         self.aliases: defaultdict[tuple[int, str], list[Row]] = defaultdict(list)
-        ask = f"SELECT n.raiz, r.clave, r.id, r.alcance {owned('alias')} AND r.baja IS NULL"
+        ask = """SELECT n.raiz, r.clave, r.id, r.alcance
+            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
+            WHERE n.raiz IN %s AND r.baja IS NULL"""
         for row in tx.rows(ask, self.nodes):
             self.aliases[row["raiz"], row["clave"]].append(row)
 
@@ -15072,7 +15209,7 @@ def _statement(fact: Fact) -> tuple[object, ...]:
     return fact.slot, fact.says, fact.desde, fact.hasta, fact.cita
 
 
-def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
+def propose(tx: Tx, file: InputFile, source: Source) -> Later[Extraction]:
     """Store a reading. A collision becomes a contradiction, and a second run adds nothing."""
 
     def report(tx: Tx) -> Extraction:
@@ -15098,18 +15235,24 @@ def propose(tx: Tx, file: InputFile, source: Source) -> Extraction:
     if not proposals:
         raise BadInput(f"{file.name} holds no assertions.", "Write one JSON object on each line.")
     subjects = Subjects(tx, proposals)
-    facts = load_facts(tx, f"SELECT r.id {owned('dato')}", subjects.nodes)
+    facts = load_facts(
+        tx,
+        """SELECT r.id
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
+        WHERE n.raiz IN %s""",
+        subjects.nodes,
+    )
     known = {_statement(fact) for fact in facts if fact.fuente == source["nombre"]}
     stored: list[tuple[int, Fact]] = []  # each with its line
     for proposal in proposals:
         with file.blame(proposal.line):
             node = subjects.of(proposal)
             claim = proposal.claim._replace(fuente=source)
-            new = _draft(tx, node, claim)._replace(cita=claim.cita)
+            new = draft_fact(tx, node, claim)._replace(cita=claim.cita)
             if _statement(new) not in known:
                 known.add(_statement(new))
                 stored.append((proposal.line, new._replace(id=store_claim(tx, node.id, claim))))
-    return later(report)
+    return Later(report)
 
 
 def _as_proposed(proposal: Proposal) -> Proposed:
@@ -15299,12 +15442,12 @@ def show_comparison(result: Convergence) -> Iterator[str]:
         yield from (_proposed_line("B", proposed) for proposed in difference["b"])
 
 
-@command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
+@tx_command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
 def cmd_proponer(
     tx: Tx,
     fichero: InputFile = arg(INPUT_FILE),
     fuente: str = opt("The stored source that was read.", NAME),
-) -> Extraction:
+) -> Later[Extraction]:
     """Store a reading of a source, checking its quotes.
 
     FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
@@ -15315,7 +15458,7 @@ def cmd_proponer(
     return propose(tx, fichero, find_source(tx, fuente))
 
 
-@command("converger", RECORD, READ, show_comparison, bulk=True)
+@tx_command("converger", RECORD, READ, show_comparison, bulk=True)
 def cmd_converger(
     tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)
 ) -> Outcome[Convergence]:
@@ -15390,7 +15533,7 @@ def _contradiction_starts(facts: list[Fact]) -> list[datetime]:
     return sorted(starts)
 
 
-def _contradictions(node: Node, facts: list[Fact], now: datetime, person: str) -> Iterator[Doubt]:
+def contradictions_of(node: Node, facts: list[Fact], now: datetime, person: str) -> Iterator[Doubt]:
     """Those of now, and then those of other times that bring in another value."""
     for (_, predicate, aspect), slot in grouped(facts, lambda fact: fact.slot).items():
         starts = _contradiction_starts(slot)
@@ -15524,18 +15667,25 @@ def _worst_first(tx: Tx, found: list[Doubt], limit: int) -> list[Doubt]:
 
 
 def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
-    has_facts = f"{USUAL_STATES} AND (n.tipo <> 'trabajo' OR n.id IN (SELECT nodo FROM dato))"
+    has_facts = f"""n.estado NOT IN {sql_list(UNUSED_STATES)}
+        AND (n.tipo <> 'trabajo' OR n.id IN (SELECT nodo FROM dato))"""
     subjects = [only] if only else select_nodes(tx, f"{has_facts} ORDER BY n.id")
     person = someone(tx)
     found = list(_duplicate_pairs(tx, only))
     unchecked = 0
     for nodes in chunks(subjects, 1000):
-        all_facts = load_facts(tx, f"SELECT r.id {owned('dato')}", ids_of(nodes))
+        all_facts = load_facts(
+            tx,
+            """SELECT r.id
+            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
+            WHERE n.raiz IN %s""",
+            ids_of(nodes),
+        )
         facts = grouped(all_facts, lambda fact: fact.nodo)
         for node in nodes:
             values = resolve(facts[node.id], tx.now)
             unchecked += sum(value["evidencia"] == "sin_comprobar" for value in values)
-            found += _contradictions(node, facts[node.id], tx.now, person)
+            found += contradictions_of(node, facts[node.id], tx.now, person)
             found += _lookalikes(node, values, person)
             found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days), person)
     return {
@@ -15561,7 +15711,7 @@ def show_doubts(result: Doubts) -> Iterator[str]:
         yield Aside(f"Not listed: {unchecked} with no quote or confirmation.")
 
 
-@command("dudas", RECORD, READ, show_doubts, bulk=True)
+@tx_command("dudas", RECORD, READ, show_doubts, bulk=True)
 def cmd_dudas(
     tx: Tx,
     nodo: str | None = arg(ANY_NODE),
@@ -15627,7 +15777,9 @@ class Executed(TypedDict):
 
 
 def secret_names(tx: Tx, resources: Collection[int]) -> defaultdict[int, list[str]]:
-    ask = f"SELECT n.raiz, r.nombre {owned('secreto')} AND r.baja IS NULL ORDER BY r.nombre"
+    ask = """SELECT n.raiz, r.nombre
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN secreto r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.baja IS NULL ORDER BY r.nombre"""
     names = defaultdict(list)
     for node, name in tx.tuples(ask, resources):
         names[node].append(name)
@@ -16021,7 +16173,7 @@ def cmd_boveda_ejecutar(
     return Outcome({"codigo": code, "salida": out, "errores": err}, status=code)
 
 
-@command("boveda listar", VAULT, READ, show_secrets)
+@tx_command("boveda listar", VAULT, READ, show_secrets)
 def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Secrets:
     """List the secrets' names, never their values.
 
@@ -16030,7 +16182,7 @@ def cmd_boveda_listar(tx: Tx, limite: int = rows_shown(200)) -> Secrets:
     return list_secrets(tx, limite)
 
 
-@command("boveda accesos", VAULT, READ, show_requests)
+@tx_command("boveda accesos", VAULT, READ, show_requests)
 def cmd_boveda_accesos(
     tx: Tx, nombre: str | None = arg(NAME), limite: int = rows_shown(50)
 ) -> Requests:
@@ -16041,7 +16193,7 @@ def cmd_boveda_accesos(
     return secret_requests(tx, nombre, limite)
 
 
-@command(
+@tx_command(
     "boveda retirar", VAULT, GUARDED, says("Retired the secret {nombre}."), unless=own_new_secret
 )
 def cmd_boveda_retirar(
@@ -16054,7 +16206,7 @@ def cmd_boveda_retirar(
     return retire_secret(tx, nombre)
 
 
-@command("boveda rotar", VAULT, GUARDED, show_rotation, does=SETS_UP, bulk=True)
+@tx_command("boveda rotar", VAULT, GUARDED, show_rotation, does=SETS_UP, bulk=True)
 def cmd_boveda_rotar(
     tx: Tx, perdida: bool = opt("The key is lost everywhere: retire every secret, and start again.")
 ) -> Key:
@@ -16065,7 +16217,7 @@ def cmd_boveda_rotar(
     return abandon_key(tx) if perdida else rotate_key(tx)
 
 
-@command("boveda clave exportar", VAULT, PERSON, says("{clave}"), does=("reveals a secret",))
+@tx_command("boveda clave exportar", VAULT, PERSON, says("{clave}"), does=("reveals a secret",))
 def cmd_boveda_clave_exportar(tx: Tx) -> Key:
     """Print the vault's key. A person's act, and recorded.
 
@@ -16093,7 +16245,6 @@ def cmd_boveda_clave_importar(call: GuardedCall, _: tuple[None, ...] = NO_ARGUME
 
 # --- Reminders ---
 
-REMINDER_COLUMNS = "r.id, r.nodo, r.texto, r.fecha, r.cada"
 ARCHIVED_REMINDERS = "SELECT ref FROM marca WHERE clase = 'aviso_archivado' AND baja IS NULL"
 
 
@@ -16136,7 +16287,9 @@ def reminders(tx: Tx, until: datetime, limit: int, jobs: str = "TRUE") -> Remind
     """The reminders that are due by `until`. One on a job n counts only if the SQL `jobs` holds."""
     source = f"""FROM aviso r STRAIGHT_JOIN nodo n ON n.id = r.nodo
         WHERE r.baja IS NULL AND r.fecha <= %s AND (n.tipo <> 'trabajo' OR {jobs})"""
-    found, total = tx.page(REMINDER_COLUMNS, source, "r.fecha, r.id", limit, until)
+    found, total = tx.page(
+        "r.id, r.nodo, r.texto, r.fecha, r.cada", source, "r.fecha, r.id", limit, until
+    )
     return {"avisos": with_nodes(tx, found, "nodo"), "total": total}
 
 
@@ -16209,7 +16362,7 @@ def show_finished_reminder(result: Finished) -> list[str]:
 PERIOD = opt("Repeat it: dia, semana, mes or año.", one_of("PERIOD", PERIODS, "a period"))
 
 
-@command("aviso nuevo", WAITING, FREE, says("Reminder {id} on {nodo.nombre} is due {fecha}."))
+@tx_command("aviso nuevo", WAITING, FREE, says("Reminder {id} on {nodo.nombre} is due {fecha}."))
 def cmd_aviso_nuevo(
     tx: Tx,
     nodo: str = arg(ANY_NODE),
@@ -16225,7 +16378,7 @@ def cmd_aviso_nuevo(
     return add_reminder(tx, node, parse_moment(fecha, tx.now), texto, cada and token(cada))
 
 
-@command("aviso hecho", WAITING, FREE, show_finished_reminder)
+@tx_command("aviso hecho", WAITING, FREE, show_finished_reminder)
 def cmd_aviso_hecho(
     tx: Tx, n: int = arg(NUMBER), fin: bool = opt("Do not repeat it any more.")
 ) -> Finished:
@@ -16236,7 +16389,7 @@ def cmd_aviso_hecho(
     return finish_reminder(tx, open_reminder(tx, n), repeat=not fin)
 
 
-@command("aviso listar", WAITING, READ, show_reminders)
+@tx_command("aviso listar", WAITING, READ, show_reminders)
 def cmd_aviso_listar(tx: Tx, limite: int = rows_shown(50)) -> Reminders:
     """List the reminders to come, soonest first.
 
@@ -16439,7 +16592,7 @@ def cmd_pedir(
     return leaving(call, work)
 
 
-@command(
+@tx_command(
     "aprobar",
     CHECKS,
     PERSON,
@@ -16461,7 +16614,7 @@ def cmd_aprobar(
     return approve(tx, job, get(tx, require_person(tx, "Approving")), peticion)
 
 
-@command(
+@tx_command(
     "rechazar",
     CHECKS,
     PERSON,
@@ -16502,7 +16655,7 @@ class Verification(TypedDict):
     pasa: bool
 
 
-class Failure(Written):
+class FailedMeasure(Written):
     lugar: Place | None
 
 
@@ -16588,17 +16741,19 @@ def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refuse
             yield Refused(f"{name} {faults[key]}", remedy)
 
 
-def failed_measures(tx: Tx, job: int) -> list[Failure]:
+def failed_measures(tx: Tx, job: int) -> list[FailedMeasure]:
     """A job's measures whose last run failed."""
     ask = f"""SELECT m.regla, m.puesto, m.pasa, r.id, r.texto, r.fecha, r.sesion, l.cuerpo,
             {person_behind("r.alta")}
         FROM medicion m JOIN linea r ON r.id = m.linea
         LEFT JOIN lugar l ON l.alta = m.alta AND l.clase = 'medida'
         WHERE m.nodo = %s AND m.baja IS NULL ORDER BY m.id"""
-    latest: dict[tuple[int, int], Failure | None] = {}
+    latest: dict[tuple[int, int], FailedMeasure | None] = {}
     for rule, position, passed, line, text, moment, session, body, who in tx.tuples(ask, job):
         place = body and json.loads(body)
-        failure = Failure(id=line, texto=text, fecha=moment, sesion=session, como=who, lugar=place)
+        failure = FailedMeasure(
+            id=line, texto=text, fecha=moment, sesion=session, como=who, lugar=place
+        )
         latest[rule, position] = None if passed else failure
     return present(latest.values())
 
@@ -16743,7 +16898,9 @@ def last_snapshot(tx: Tx, resource: Node) -> Row:
 
     Only what this sesion saw during this job counts, so no command of another's is ever run.
     """
-    ask = f"""SELECT r.* {owned("foto")} AND r.trabajo <=> %s AND r.pasa IS NULL AND r.baja IS NULL
+    ask = """SELECT r.*
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN foto r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.trabajo <=> %s AND r.pasa IS NULL AND r.baja IS NULL
         AND (SELECT sesion FROM cambio WHERE id = r.alta) = %s ORDER BY r.id DESC LIMIT 1"""
     snapshot = tx.row(ask, [resource.id], tx.job, tx.session)
     if not snapshot:
@@ -16898,15 +17055,15 @@ def has_trait(traits: Iterable[object], walked: str) -> str:
 
 def has_tag(tag: str) -> str:
     text = f"CONVERT(X'{compact(squeeze(tag)).encode().hex()}' USING utf8mb4) COLLATE utf8mb4_bin"
-    tagged = f"""(SELECT n.id FROM nodo n {WITH_VERSION}
+    tagged = f"""(SELECT n.id FROM nodo n {join_version("n", "v")}
         WHERE JSON_CONTAINS(LOWER(v.cuerpo), LOWER({text}), '$.etiquetas'))"""
-    return has_trait([tag_trait(tag)], reach(back=["parte_de"]) % tagged + "SELECT id FROM w")
+    return has_trait([tag_trait(tag)], walk_sql(tagged, back=["parte_de"]) + "SELECT id FROM w")
 
 
 def leads_to(routes: Mapping[int, Iterable[int]], relations: Sequence[str] = SCOPE) -> str:
     """SQL: node n reaches, along these links, one of the nodes whose `routes_to` are given."""
     ids = id_list(routes)
-    walked = reach(back=relations) % ids + f"SELECT id FROM w WHERE id NOT IN {ids}"
+    walked = walk_sql(ids, back=relations) + f"SELECT id FROM w WHERE id NOT IN {ids}"
     return has_trait(itertools.chain.from_iterable(routes.values()), walked)
 
 
@@ -16915,7 +17072,7 @@ def routes_to(tx: Tx, resources: str) -> dict[int, list[int]]:
 
     A job uses the resource if it uses or follows any of those.
     """
-    walk_back = reach(back=SCOPE, apart=True, only="e.de_trabajo = 0") % resources
+    walk_back = walk_sql(resources, back=SCOPE, apart=True, only="e.de_trabajo = 0")
     routes: dict[int, list[int]] = {}
     for resource, through in tx.tuples(walk_back + "SELECT semilla, id FROM w"):
         routes.setdefault(resource, []).append(through)
@@ -16997,7 +17154,6 @@ def elsewhere_note(count: int) -> str:
 
 # --- The queue ---
 
-QUEUE_ORDER = "n.prioridad, n.plazo, n.sin_empezar, n.creado, n.id"
 PRUNE_EVERY = timedelta(days=30)
 SIDE_LIST = 50  # the least that the lists under the queue show, whatever its own limit
 
@@ -17036,6 +17192,12 @@ class Queue(TypedDict):
     ahora: datetime
 
 
+def queue_order(node: str) -> str:
+    """SQL for the order of the queue, by the alias of a row of `nodo`."""
+    columns = ("prioridad", "plazo", "sin_empezar", "creado", "id")
+    return ", ".join(f"{node}.{column}" for column in columns)
+
+
 def offered(condition: str) -> str:
     """SQL for the free jobs n that meet a condition. It takes the time, and the jobs now held."""
     return f"""FROM nodo n FORCE INDEX (turno) WHERE n.libre = 1 AND {condition}
@@ -17044,9 +17206,9 @@ def offered(condition: str) -> str:
 
 def free_jobs(tx: Tx, held: Collection[int], limit: int, chosen: Selection) -> list[Node]:
     """The first free jobs, in order. They are found in the index, and only then read."""
-    first = f"SELECT n.id {offered(chosen.kept)} ORDER BY {QUEUE_ORDER}{at_most(limit)}"
-    ask = f"""SELECT {NODE_COLUMNS} FROM ({first}) k STRAIGHT_JOIN nodo n ON n.id = k.id
-        {WITH_VERSION} ORDER BY {QUEUE_ORDER}"""
+    first = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')}{at_most(limit)}"
+    ask = f"""SELECT {node_columns("n", "v")} FROM ({first}) k STRAIGHT_JOIN nodo n ON n.id = k.id
+        {join_version("n", "v")} ORDER BY {queue_order("n")}"""
     return [as_node(row) for row in tx.rows(ask, tx.now, held)]
 
 
@@ -17252,7 +17414,7 @@ LINES_PER_EARLIER_JOB = 4
 Route = Literal["nodo", "operador", "equipo", "enlace", "parecido"]
 
 
-class Reached(Detailed):
+class InScope(Detailed):
     por: str | None  # the node through which the job reaches it
 
 
@@ -17260,7 +17422,7 @@ class Operator(Card):
     datos: list[Value]
 
 
-class Resource(Reached):
+class Resource(InScope):
     datos: list[Value]
     secretos: list[str]
     operadores: list[Operator]
@@ -17325,10 +17487,10 @@ class Briefing(OwnLog, Traces, Background):
     reglas: list[Rule]
     aprobaciones: list[Approval]
     indicaciones: list[Instruction]  # oldest first
-    procedimientos: list[Reached]
+    procedimientos: list[InScope]
     recursos: list[Resource]
     lugares: list[Place]  # where its work is, if it was started
-    medidas_fallidas: list[Failure]
+    medidas_fallidas: list[FailedMeasure]
     mencionados: list[Mention]
     compartidos: list[Sharer]
     fallos_repetidos: list[Recurring]
@@ -17364,11 +17526,11 @@ def _log_for_briefing(tx: Tx, scope: Scope) -> list[Line]:
     They are what the job and its parents ask, its outcomes, its latest steps, and why it was given
     back.
     """
-    select = f"SELECT r.nodo, {LINE_COLUMNS} FROM linea r"
+    select = f"SELECT r.nodo, {line_columns('r')} FROM linea r"
     ask = f"""{select} WHERE r.nodo IN %(jobs)s AND r.tipo = 'encargo'
-        UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN {OUTCOME_LINES}
-        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN {ROUTINE_LINES} AND r.auto = 0
-            ORDER BY r.tipo, r.id DESC LIMIT 30)
+        UNION ALL {select} WHERE r.nodo = %(job)s AND r.tipo IN {sql_list(OUTCOME_LINES)}
+        UNION ALL ({select} WHERE r.nodo = %(job)s AND r.tipo IN {sql_list(ROUTINE_LINES)}
+            AND r.auto = 0 ORDER BY r.tipo, r.id DESC LIMIT 30)
         UNION ALL ({select} STRAIGHT_JOIN cambio c ON c.id = r.alta
             WHERE r.nodo = %(job)s AND r.tipo = 'accion' AND r.auto = 1 AND c.motivo IS NOT NULL
             ORDER BY r.id DESC LIMIT 3)
@@ -17451,7 +17613,7 @@ def summarised(tx: Tx, node: Node) -> Detailed:
     return contents(tx, node.card(), {"resumen": node.cuerpo.get("resumen")})
 
 
-def _procedures(tx: Tx, scope: Scope) -> Iterator[Reached]:
+def _procedures(tx: Tx, scope: Scope) -> Iterator[InScope]:
     for node in scope.of("procedimiento"):
         said = contents(tx, node.card(), node.cuerpo)
         yield {**said, "version": node.version, "por": scope.via(node)}
@@ -17478,7 +17640,7 @@ def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
     others = holders(tx).keys() - {scope.job} if resources else set()
     if not others:
         return
-    ask = f"""{reach(out=SCOPE, apart=True)}
+    ask = f"""{walk_sql("%s", out=SCOPE, apart=True)}
         SELECT semilla, id FROM w WHERE id IN %s ORDER BY semilla, id"""
     shared = defaultdict(list)
     for job, resource in tx.tuples(ask, others, resources):
@@ -17521,7 +17683,7 @@ def _approaches(tx: Tx, scope: Scope, direct: Collection[int]) -> list[Approach]
     used = ids_of(scope.of("recurso", "procedimiento"))
     if not used:
         return []
-    ask = f"""{reach(back=SCOPE, apart=True, only="e.de_trabajo = 0")}
+    ask = f"""{walk_sql("%s", back=SCOPE, apart=True, only="e.de_trabajo = 0")}
         SELECT w.semilla AS shared, n.id AS node, n.tipo
         FROM w STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = w.id
         WHERE NOT EXISTS (SELECT 1 FROM repositorio WHERE nodo IN (n.id, w.semilla))"""
@@ -17584,7 +17746,8 @@ def _related_jobs(scope: Scope, ranking: Ranking) -> dict[int, str]:
 
 def _parts_of(tx: Tx, scope: Scope, jobs: list[int], ranking: Ranking) -> list[tuple[int, str]]:
     """The parts of these jobs and of this one that left something, each with why; closest first."""
-    ask = f"""{reach(back=["parte_de"], apart=True)} SELECT w.id, CONCAT('part of ', p.nombre)
+    ask = f"""{walk_sql("%s", back=["parte_de"], apart=True)}
+        SELECT w.id, CONCAT('part of ', p.nombre)
         FROM w STRAIGHT_JOIN nodo n ON n.id = w.id STRAIGHT_JOIN nodo p ON p.id = w.semilla
         WHERE w.id <> w.semilla AND n.legado IS NOT NULL AND w.id NOT IN %s
         ORDER BY n.legado DESC LIMIT {10 * EARLIER_JOBS}"""
@@ -17662,9 +17825,9 @@ def _job_entries(
 
     ask = f"""SELECT * FROM (
         SELECT r.id, r.nodo AS trabajo, r.tipo, r.texto, r.fecha, r.sesion,
-            {person_behind("r.alta")}, {SUCCESSOR},
+            {person_behind("r.alta")}, {successor_of("r.id")},
             ROW_NUMBER() OVER (PARTITION BY r.nodo, r.tipo ORDER BY r.id DESC) AS puesto
-        FROM linea r WHERE r.nodo IN %s AND r.tipo IN {OUTCOME_LINES}
+        FROM linea r WHERE r.nodo IN %s AND r.tipo IN {sql_list(OUTCOME_LINES)}
     ) x WHERE puesto <= IF(tipo = 'decision', {LINES_PER_EARLIER_JOB + 1}, 1)
     ORDER BY tipo = 'decision', id"""
     lines = grouped(tx.rows(ask, jobs) if jobs else [], lambda line: int(line["trabajo"]))
@@ -17719,7 +17882,9 @@ def _outlines(
             ORDER BY id DESC LIMIT {NEWEST_ON_A_NODE})"""
         for node in itertools.islice(nodes, MOST_SHARED)
     ]
-    on_others = f"""(SELECT r.id {owned("dato")} AND (n.id <> n.raiz OR n.tipo = 'trabajo')
+    on_others = """(SELECT r.id
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND (n.id <> n.raiz OR n.tipo = 'trabajo')
         AND r.predicado = 'leccion' ORDER BY r.id DESC LIMIT 500)"""
     from_jobs = """SELECT r.id FROM cambio c FORCE INDEX (por_trabajo)
         STRAIGHT_JOIN dato r FORCE INDEX (alta) ON r.alta = c.id WHERE c.trabajo IN %s"""
@@ -17733,11 +17898,12 @@ def _outlines(
             (c.orden <> 'importar' AND c.persona IS NOT NULL) OR EXISTS (SELECT 1 FROM juicio
                 IGNORE INDEX (por_clase) WHERE dato = r.id AND clase = 'confirmado'
             ) AS is_confirmed,
-            EXISTS ({traces} AND clase IN {TRIGGER_TYPES}) AS is_declared,
+            EXISTS ({traces} AND clase IN {sql_list(TRIGGER_TYPES)}) AS is_declared,
             EXISTS ({traces} AND clase = 'ambito') AS is_local
         FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
         STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
-        WHERE r.leccion IS NOT NULL AND {STANDS} AND (n.estado <> 'retirado' OR n.raiz IN %s)
+        WHERE r.leccion IS NOT NULL AND {row_stands("r")}
+        AND (n.estado <> 'retirado' OR n.raiz IN %s)
         ORDER BY r.id DESC"""
     return tx.select(Outline, ask, [*nodes, *jobs], jobs, lessons, nodes)
 
@@ -17809,7 +17975,7 @@ class LessonChoice:
         near_nodes: Mapping[int, Why],
         jobs: Mapping[int, Why],
         query: Query,
-        at_home: Reach,
+        at_home: Home,
     ) -> None:
         """The lessons on `near_nodes` are linked, and so are those from `jobs`."""
         self.near_nodes = near_nodes
@@ -17950,7 +18116,7 @@ def _background(
     linked_jobs[scope.job] = Why("enlace", "this one")
     shared = {known.resource for known in repositories(tx).values()}
     followed = [node.id for node in cited if node.tipo != "trabajo" and node.id not in shared]
-    at_home = Reach(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
+    at_home = Home(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
     choice = LessonChoice(tx, _near_nodes(tx, scope, cited, people), linked_jobs, query, at_home)
     chosen, omitted = choice.chosen()
     foreign = {candidate.lesson for candidate in choice.foreign}
@@ -18105,7 +18271,7 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
             yield f"  {label} {some((clip(named(node), 100) for node in nodes), 4)}"
 
 
-def _dated(line: Written, now: datetime, label: str = "") -> str:
+def dated_line(line: Written, now: datetime, label: str = "") -> str:
     signed = f"{writer_of(line)}, {ago(line['fecha'], now)}"
     return f"  L{line['id']} {label}[{signed}]: {line_text(line)}"
 
@@ -18120,7 +18286,7 @@ def _task_lines(result: Briefing) -> list[str]:
         lines.append(f"  resumen: {result['trabajo']['resumen']}")
     for line in result["encargos"]:
         label = f"from {line['de']} " if line["de"] else ""
-        lines.append(_dated(line, result["ahora"], label))
+        lines.append(dated_line(line, result["ahora"], label))
     return lines or ["  None was written; the title is all there is."]
 
 
@@ -18144,21 +18310,21 @@ def _instruction_lines(result: Briefing) -> Iterator[str]:
         yield f"  [{writer_of(said)}, {ago(said['fecha'], result['ahora'])}] {act}: {said['texto']}"
 
 
-def _reached_line(node: Reached, how: str) -> str:
+def _scoped_line(node: InScope, how: str) -> str:
     line = f"  {node['tipo']} {named(node)}"
     return f"{line} ({how} {node['por']})" if node["por"] else line
 
 
 def _procedure_lines(result: Briefing) -> Iterator[str]:
     for procedure in result["procedimientos"]:
-        yield _reached_line(procedure, "followed by")
+        yield _scoped_line(procedure, "followed by")
         yield from rule_details(procedure)
         yield from step_lines(procedure, "    ")
 
 
 def _resource_lines(result: Briefing) -> Iterator[str]:
     for resource in result["recursos"]:
-        yield _reached_line(resource, "through")
+        yield _scoped_line(resource, "through")
         yield from rule_details(resource)
         yield from value_lines(resource["datos"], result["ahora"], "    ")
         yield from secret_lines(resource["secretos"], "    ")
@@ -18180,14 +18346,14 @@ def _handover_lines(result: Briefing) -> Iterator[str]:
     for failure in result["medidas_fallidas"]:
         where = f"in {place_text(failure['lugar'])} " if failure["lugar"] else ""
         verdict, _, output = failure["texto"].partition("\n")  # the end of an output says the most
-        short: Failure = {**failure, "texto": f"{verdict}\n{output[-400:]}"}
-        yield Alert(_dated(short, now, where))
+        short: FailedMeasure = {**failure, "texto": f"{verdict}\n{output[-400:]}"}
+        yield Alert(dated_line(short, now, where))
     already_shown = {said["fecha"] for said in result["indicaciones"]}
     for line in present([result["ultima_accion"], *reversed(result["relevos"])]):
         if line["fecha"] not in already_shown:
-            yield _dated(line, now)
+            yield dated_line(line, now)
     if result["resultados"]:
-        yield _dated(result["resultados"][-1], now, "resultado ")
+        yield dated_line(result["resultados"][-1], now, "resultado ")
 
 
 def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
@@ -18246,7 +18412,7 @@ def _guessed_job_lines(job: Node, entries: Sequence[Precedent], now: datetime) -
 def _linked_job_lines(job: Node, entries: Sequence[Precedent], result: Briefing) -> list[str]:
     lines = [f"  trabajo {clip(named(job), 120)} ({entries[0]['por']})"]
     for entry in entries:
-        line = "  " + _dated(entry, result["ahora"], f"{entry['tipo']} ")
+        line = "  " + dated_line(entry, result["ahora"], f"{entry['tipo']} ")
         if entry["tipo"] != "trabajo":
             lines.append(line if result["completo"] else shortened(line, 400))
     return lines
@@ -18332,7 +18498,7 @@ class BackgroundPart(Part):
 
 
 def _briefing_parts(result: Briefing) -> list[Part]:
-    decisions = [_dated(line, result["ahora"]) for line in reversed(result["decisiones"])]
+    decisions = [dated_line(line, result["ahora"]) for line in reversed(result["decisiones"])]
     parts = [
         Part("ENCARGO", 4, _task_lines(result)),
         Part("INDICACIONES (from people, latest first)", 30, list(_instruction_lines(result))),
@@ -18825,7 +18991,7 @@ def cmd_reservar(
     $ telar reservar --nuevo "Fix the typo in the footer"
     """
 
-    def work(tx: Tx) -> tuple[Briefing, Lease]:
+    def work(tx: Tx) -> Later[tuple[Briefing, Lease]]:
         def briefed(tx: Tx) -> tuple[Briefing, Lease]:
             result = briefing(tx, lease.nodo, lease, rules)
             result["otros_repositorios"] = count_elsewhere(tx, chosen)
@@ -18843,7 +19009,7 @@ def cmd_reservar(
             job = quick_job(tx, nuevo, options, checkout)
         lease, rules = reserve(tx, job, end, checkout, place)
         warn_of_kin(tx, repository(tx, checkout))
-        return later(briefed)
+        return Later(briefed)
 
     _refuse_mixed_flags(call)
     checkout = call.around.checkout()
@@ -18949,7 +19115,7 @@ def cmd_log(
     return {**logged, "id": logged["id"] or call.receipt}
 
 
-@command("renovar", DAY, ACTIVE, says("{trabajo.nombre} is yours until {hasta}."))
+@tx_command("renovar", DAY, ACTIVE, says("{trabajo.nombre} is yours until {hasta}."))
 def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
     """Extend the lease on the active job.
 
@@ -18986,11 +19152,11 @@ def cmd_soltar(
     $ telar soltar --motivo "Step 3 needs a maintenance window"
     """
 
-    def work(tx: Tx) -> Released:
+    def work(tx: Tx) -> Later[Released]:
         released = release(tx, trabajo, motivo, reserva)
         tx.job = released["trabajo"].id
         stored = [learn(tx, draft) for draft in drafts_of(tx, leccion, checkout)]
-        return later(lambda tx: Released(**released, aprendidas=as_learned(tx, stored)))
+        return Later(lambda tx: Released(**released, aprendidas=as_learned(tx, stored)))
 
     checkout = call.around.checkout() if leccion else None
     result = leaving(call, work)
@@ -18998,7 +19164,7 @@ def cmd_soltar(
     return result
 
 
-@command(
+@tx_command(
     "guardia", DAY, READ, says("{sesion} holds {nombre} until {hasta}, with its rules loaded.")
 )
 def cmd_guardia(
@@ -19056,7 +19222,7 @@ def cmd_bloquear(
     return leaving(call, work)
 
 
-@command("desbloquear", WAITING, FREE, show_unblock)
+@tx_command("desbloquear", WAITING, FREE, show_unblock)
 def cmd_desbloquear(
     tx: Tx,
     trabajo: str = arg(JOB),
@@ -19090,8 +19256,8 @@ class ToReview(TypedDict):
 class Closed(Closing):
     lecciones: list[Kept]  # each lesson that it leaves, with each node that it is kept on
     aprendidas: list[Learned]
-    confirmadas: list[Judgement]
-    retractadas: list[Judgement]
+    confirmadas: list[FactAct]
+    retractadas: list[FactAct]
     por_revisar: list[ToReview]
 
 
@@ -19210,7 +19376,8 @@ class ClosingChecks:
 def jobs_with_requirements(tx: Tx, jobs: Collection[int]) -> set[int]:
     """Those of these that follow a procedure, or that a rule asks something of."""
     ask = f"""{governing()} SELECT g.semilla
-        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {WITH_VERSION} WHERE {IS_ENFORCED}"""
+        FROM g STRAIGHT_JOIN nodo n ON n.id = g.regla {join_version("n", "v")}
+        WHERE {is_enforced("v")}"""
     governed = set(tx.column(ask, jobs=jobs, repo=""))
     if None in governed:  # a general rule
         return set(jobs)
@@ -19226,7 +19393,7 @@ def _settle_around(
     return settle(tx, [*jobs, *waiting, *also], cause, parents)
 
 
-def _shut(
+def shut_jobs(
     tx: Tx,
     jobs: Sequence[int],
     cause: str,
@@ -19278,7 +19445,7 @@ def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
             STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
             WHERE c.trabajo IN %(jobs)s
         ) k STRAIGHT_JOIN dato r ON r.id = k.id
-        WHERE r.leccion IS NOT NULL AND {STANDS} ORDER BY 1"""
+        WHERE r.leccion IS NOT NULL AND {row_stands("r")} ORDER BY 1"""
     return distinct(tx.column(ask, jobs=jobs))
 
 
@@ -19320,7 +19487,7 @@ def close_job(
     learned = learned_in(tx, [job.id]) if "leccion" in checked.written else []
     if learned:
         _tie_lessons_to_files(tx, job.id, learned)
-    return _shut(tx, [job.id], f"{job.nombre} was closed", discarded=False), stored, learned
+    return shut_jobs(tx, [job.id], f"{job.nombre} was closed", discarded=False), stored, learned
 
 
 def _kept_on(
@@ -19373,7 +19540,7 @@ def suspect_lessons(
     """The lessons that a job met or whose file it deleted, and that it left open."""
     repo = repository(tx, checkout).key
     files = [Trace("fichero", repo, path) for path in deleted]
-    about_deleted = list(lessons_about(tx, [], files, Reach([repo]))) if files else []
+    about_deleted = list(lessons_about(tx, [], files, Home([repo]))) if files else []
     answered = """SELECT d.leccion FROM cambio c FORCE INDEX (por_trabajo)
         STRAIGHT_JOIN juicio j ON j.alta = c.id STRAIGHT_JOIN dato d ON d.id = j.dato
         WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
@@ -19391,7 +19558,7 @@ def own_lessons_now(
     renamed a lesson's file, or left its branch, a new anchor would hide that.
     """
     written = {lesson["id"] for lesson in closed["aprendidas"]}
-    confirmed = {judgement["id"] for judgement in closed["confirmadas"]}
+    confirmed = {act["id"] for act in closed["confirmadas"]}
     lessons = [lesson for number, lesson in aftermath.vouched.items() if number not in written]
     check_against_code(call, (lesson for lesson in lessons if lesson["id"] not in confirmed))
     intact = []
@@ -19455,9 +19622,9 @@ def put_in_doubt(
             "texto": lesson["texto"],
             "por": f"this job {reasons[lesson['id']]}",
             "ordenes": [
-                suggest("retractar", lesson["id"], motivo=...).strip("`"),
-                suggest("leccion", ..., reemplaza=lesson["id"]).strip("`"),
-                suggest("confirmar", lesson["id"]).strip("`"),
+                suggested_line("retractar", lesson["id"], motivo=...),
+                suggested_line("leccion", ..., reemplaza=lesson["id"]),
+                suggested_line("confirmar", lesson["id"]),
             ],
         }
         for lesson in doubted[:MOST_TO_REVIEW]
@@ -19513,7 +19680,7 @@ def discard(
         original_id = original.id
     if staying and any(job.no_antes and job.no_antes > tx.now for job in jobs):
         tx.warn("Its open parts are no longer deferred with it, and may now be handed out.")
-    closing = _shut(tx, list(going), cause, discarded=True, original=original_id, also=waiters)
+    closing = shut_jobs(tx, list(going), cause, discarded=True, original=original_id, also=waiters)
     discarded = load(tx, going)
     return {**closing, "trabajos": [discarded[job] for job in going], "partes_abiertas": staying}
 
@@ -19578,7 +19745,7 @@ def show_closed(result: Closed) -> Iterator[str]:
     for lesson in result["aprendidas"]:
         yield from show_learned(lesson)
     if result["confirmadas"]:
-        yield f"Confirmed {fact_numbers(judgement['id'] for judgement in result['confirmadas'])}."
+        yield f"Confirmed {fact_numbers(act['id'] for act in result['confirmadas'])}."
     for retraction in result["retractadas"]:
         yield from retraction_lines(retraction)
     if result["por_revisar"]:
@@ -19648,17 +19815,17 @@ def cmd_cerrar(
     def checks(tx: Tx) -> ClosingChecks:
         return ClosingChecks(tx, job_to_close(tx, trabajo), resultado, leccion).passed()
 
-    def work(tx: Tx) -> tuple[Closed, Aftermath]:
+    def work(tx: Tx) -> Later[tuple[Closed, Aftermath]]:
         about = triggers(tx, cuando, fichero, is_lesson=bool(leccion))
         drafts = drafts_of(tx, leccion, checkout, about, reemplaza, departures)
-        confirmed = judge_each(tx, confirma, confirm_lesson, confirm)
-        withdrawn = judge_each(tx, retracta, withdraw_lesson, retract)
+        confirmed = act_on_each(tx, confirma, confirm_lesson, confirm)
+        withdrawn = act_on_each(tx, retracta, withdraw_lesson, retract)
         closing, stored, learned = close_job(tx, checks(tx), drafts)
         job = closing["trabajo"]
 
         def told(tx: Tx) -> tuple[Closed, Aftermath]:
             own = [lesson.number for lesson in stored] + learned
-            own += [judgement["id"] for judgement in confirmed]
+            own += [act["id"] for act in confirmed]
             aftermath = aftermath_of(tx, job.id, checkout, own)
             result = Closed(
                 **closing,
@@ -19670,7 +19837,7 @@ def cmd_cerrar(
             )
             return result, aftermath
 
-        return later(told)
+        return Later(told)
 
     for number in sorted(set(confirma) & {*retracta, *reemplaza}):
         message = f"#{number} cannot be confirmed, and also withdrawn or replaced."
@@ -19692,7 +19859,7 @@ def cmd_cerrar(
     return result
 
 
-@command("descartar", WAITING, GUARDED, show_discard, unless=own_new_jobs)
+@tx_command("descartar", WAITING, GUARDED, show_discard, unless=own_new_jobs)
 def cmd_descartar(
     tx: Tx,
     trabajo: tuple[str, ...] = arg(JOBS),
@@ -19713,7 +19880,7 @@ def cmd_descartar(
     return discard(tx, jobs, motivo, maybe_find(tx, duplicado_de, "trabajo"), con_partes)
 
 
-@command("reabrir", WAITING, FREE, show_reopening)
+@tx_command("reabrir", WAITING, FREE, show_reopening)
 def cmd_reabrir(
     tx: Tx,
     trabajo: tuple[str, ...] = arg(JOBS, required=True),
@@ -19728,7 +19895,7 @@ def cmd_reabrir(
     return reopen(tx, find_all(tx, trabajo, "trabajo"))
 
 
-@command("retirar", GRAPH, GUARDED, show_retirement, unless=own_new_nodes)
+@tx_command("retirar", GRAPH, GUARDED, show_retirement, unless=own_new_nodes)
 def cmd_retirar(
     tx: Tx,
     nodo: str = arg(ANY_NODE),
@@ -19807,7 +19974,7 @@ class FactStory(Slotted):
     sesion: str
     como: str | None
     trabajo: Node | None
-    juicios: list[Verdict]
+    juicios: list[FactEvent]
     leccion: Listed | None  # if it is one
     reemplaza: list[int]
     sucesora: Lesson | None  # the lesson that stands in its place now
@@ -19956,18 +20123,25 @@ def _reminders_on(
     tx: Tx, node: Node, limit: int, archive: bool
 ) -> tuple[list[Reminder], list[Reminder]]:
     """A node's reminders: those to come, and the latest that are over."""
-    coming = f"SELECT {REMINDER_COLUMNS} {owned('aviso')} AND r.baja IS NULL ORDER BY r.fecha"
-    over = f"{owned('aviso')} AND r.baja IS NOT NULL"
+    coming = """SELECT r.id, r.nodo, r.texto, r.fecha, r.cada
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN aviso r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.baja IS NULL ORDER BY r.fecha"""
+    over = """FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN aviso r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.baja IS NOT NULL"""
     if not archive:
         over += f" AND r.id NOT IN ({ARCHIVED_REMINDERS})"
-    finished, _ = tx.page(REMINDER_COLUMNS, over, "r.id DESC", limit, [node.id])
+    finished, _ = tx.page(
+        "r.id, r.nodo, r.texto, r.fecha, r.cada", over, "r.id DESC", limit, [node.id]
+    )
     return tx.rows(coming, [node.id]), finished
 
 
 def lessons_on(tx: Tx, node: Node, limit: int, archive: bool) -> tuple[list[Lesson], bool]:
     """The newest lessons that are kept on a node, oldest first; and whether there are more."""
-    ask = f"""SELECT r.leccion {owned("dato")} AND r.predicado = 'leccion'
-        AND {HOLDS if archive else STANDS} GROUP BY r.leccion
+    ask = f"""SELECT r.leccion
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.predicado = 'leccion'
+        AND {row_holds("r") if archive else row_stands("r")} GROUP BY r.leccion
         ORDER BY MAX(r.id) DESC{at_most(limit and limit + 1)}"""
     newest = tx.column(ask, [node.id])
     return list(load_lessons(tx, up_to(limit, newest)[::-1]).values()), 0 < limit < len(newest)
@@ -19980,7 +20154,9 @@ def lessons_among(values: Iterable[Value]) -> list[Lesson]:
 def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Description:
     archived = 0 if archive else tx.value(f"SELECT {archived_actions('%s')}", node.id)
     lines, line_total = read_log(tx, node, limit, archived)
-    aliases = f"SELECT r.id, r.texto, r.alcance {owned('alias')} AND r.baja IS NULL ORDER BY r.id"
+    aliases = """SELECT r.id, r.texto, r.alcance
+        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
+        WHERE n.raiz IN %s AND r.baja IS NULL ORDER BY r.id"""
     merged = "SELECT nombre FROM nodo WHERE raiz = %s AND id <> raiz ORDER BY id"
     relations, more_relations = relations_of(tx, node, limit)
     lessons, more_lessons = lessons_on(tx, node, limit, archive)
@@ -20043,7 +20219,7 @@ def fact_story(tx: Tx, number: int) -> FactStory:
         "sesion": fact.sesion,
         "como": fact.como,
         "trabajo": get(tx, fact.trabajo) if fact.trabajo else None,
-        "juicios": verdicts_on(tx, fact.id),
+        "juicios": events_of_fact(tx, fact.id),
         "leccion": first_of(as_listed(tx, present([lesson]))),
         "reemplaza": tx.column(replaced, fact.id),
         "sucesora": _last_successor(tx, lesson),
@@ -20059,7 +20235,7 @@ def lessons_seen(seen: Iterable[Seen]) -> Iterator[Lesson]:
 
 
 def line_story(tx: Tx, number: int) -> LineStory:
-    ask = f"""SELECT 'linea' AS registro, n.raiz AS nodo, {LINE_COLUMNS}
+    ask = f"""SELECT 'linea' AS registro, n.raiz AS nodo, {line_columns("r")}
         FROM linea r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s"""
     lines: list[LineStory] = with_nodes(tx, list(map(as_line, tx.rows(ask, number))), "nodo")
     if not lines:
@@ -20086,7 +20262,7 @@ def look_at(tx: Tx, texts: Sequence[str], limit: int, past: bool, archive: bool)
 
 def progress_of(tx: Tx, jobs: Collection[int]) -> dict[int, Parts]:
     """For each of these jobs that has parts, how many there are and how many are closed."""
-    ask = f"""{reach()} SELECT w.id, COUNT(*), COUNT(there.cerrado)
+    ask = f"""{walk_sql("%s")} SELECT w.id, COUNT(*), COUNT(there.cerrado)
         FROM w {hop("w.id", ["parte_de"], back=True)} GROUP BY w.id"""
     found = {}
     for some_jobs in chunks(jobs, 5000):
@@ -20112,11 +20288,14 @@ def in_state(kind: NodeType, state: str | None, archive: bool) -> str:
     if state is None and archive and kind != "trabajo":
         return "n.estado IN ('vigente', 'archivado')"
     if state is None:
-        return USUAL_STATES
+        return f"n.estado NOT IN {sql_list(UNUSED_STATES)}"
     states = JOB_STATES if kind == "trabajo" else ("vigente", *UNUSED_STATES)
     conditions = {name: f"n.estado = '{name}'" for name in states}
     if kind == "trabajo":
-        conditions |= {"descartado": "n.descartado", "sin_cerrar": NOT_CLOSED}
+        conditions |= {
+            "descartado": "n.descartado",
+            "sin_cerrar": f"n.estado IN {sql_list(OPEN_STATES)}",
+        }
     return conditions[choose(state, conditions, f"a state of a {english(kind)}")]
 
 
@@ -20139,11 +20318,11 @@ def imports_after(tx: Tx, change: int) -> list[Import]:
 
     The nodes of one change have consecutive ids, so there is no need to count them.
     """
-    made = (
-        "SELECT id FROM nodo FORCE INDEX (alta) WHERE alta = c.id ORDER BY alta {0}, id {0} LIMIT 1"
-    )
-    count = f"COALESCE(({made.format('DESC')}) - ({made.format('ASC')}) + 1, 0)"
-    ask = f"""SELECT id, fecha, sesion, {count} AS nodos
+    ask = """SELECT id, fecha, sesion, COALESCE(
+            (SELECT id FROM nodo FORCE INDEX (alta) WHERE alta = c.id
+                ORDER BY alta DESC, id DESC LIMIT 1)
+            - (SELECT id FROM nodo FORCE INDEX (alta) WHERE alta = c.id ORDER BY alta, id LIMIT 1)
+            + 1, 0) AS nodos
         FROM cambio c WHERE id > %s AND orden = 'importar' ORDER BY id"""
     return tx.rows(ask, change)
 
@@ -20173,10 +20352,10 @@ def as_decisions(tx: Tx, rows: list[Row]) -> list[Decision]:
 def reasons_for(tx: Tx, node: Node, limit: int) -> Reasons:
     """The decisions on a node, and those of every job that worked with it or under it."""
     seeds = [node.id, *targets(links(tx, [node.id], ["rige"]))]
-    source = f"""FROM ({reach(back=SCOPE)} SELECT id FROM w) k
+    source = f"""FROM ({walk_sql("%s", back=SCOPE)} SELECT id FROM w) k
         STRAIGHT_JOIN nodo n FORCE INDEX (por_raiz) ON n.raiz = k.id
         STRAIGHT_JOIN linea r FORCE INDEX (por_nodo) ON r.nodo = n.id AND r.tipo = 'decision'"""
-    select = f"n.raiz AS nodo, {LINE_COLUMNS}"
+    select = f"n.raiz AS nodo, {line_columns('r')}"
     found, total = tx.page(select, source, "r.fecha DESC, r.id DESC", limit, seeds)
     decisions = as_decisions(tx, found[::-1])
     return Reasons(nodo=node, motivo=node.cuerpo.get("motivo"), decisiones=decisions, total=total)
@@ -20251,11 +20430,11 @@ def origins_of(tx: Tx, text: str, files: Sequence[Sequence[File]], limit: int) -
         names, authors = _file_authors(tx, traces)
     jobs = [author.job for author in up_to(limit, authors)]
     repos = present(name.repo for name in names) or list(repositories(tx))
-    about = list(lessons_about(tx, [], names, Reach(repos)))
+    about = list(lessons_about(tx, [], names, Home(repos)))
     lessons = load_lessons(tx, up_to(limit, distinct(about + learned_in(tx, jobs))))
     if not (authors or lessons):
         return None
-    decisions = f"""SELECT r.nodo, {LINE_COLUMNS} FROM linea r
+    decisions = f"""SELECT r.nodo, {line_columns("r")} FROM linea r
         WHERE r.nodo IN %s AND r.tipo = 'decision' ORDER BY r.id"""
     return {
         "nodo": None,
@@ -20349,7 +20528,7 @@ def show_lesson_story(story: FactStory, lesson: Listed) -> Iterator[str]:
     yield f"  {use_of(lesson)}"
     if story["reemplaza"]:
         yield f"  It replaced {fact_numbers(story['reemplaza'])}."
-    yield from (f"  {verdict_text(verdict)}" for verdict in story["juicios"])
+    yield from (f"  {fact_event_text(verdict)}" for verdict in story["juicios"])
     if story["sucesora"]:
         yield from section("IN ITS PLACE", lessons_text([story["sucesora"]]))
     elif not is_over(lesson):
@@ -20369,7 +20548,7 @@ def show_fact(fact: FactStory) -> Iterator[str]:
     yield f"  {fact['estado']} · {fact['evidencia']} · {noted}"
     if fact["fuente"]:
         yield ": ".join(present([f"  fuente {fact['fuente']}", fact["cita"]]))
-    yield from (f"  {verdict_text(verdict)}" for verdict in fact["juicios"])
+    yield from (f"  {fact_event_text(verdict)}" for verdict in fact["juicios"])
 
 
 def show_seen(seen: Seen) -> Iterator[str]:
@@ -20631,7 +20810,7 @@ def cmd_porque(
     return result
 
 
-@command("cambios", LOOKING, READ, show_changes, bulk=True)
+@tx_command("cambios", LOOKING, READ, show_changes, bulk=True)
 def cmd_cambios(
     tx: Tx, desde: str = opt("Since when.", DATE, default="24h"), limite: int = rows_shown(200)
 ) -> Changes:
@@ -20696,8 +20875,9 @@ def _way_to_work(tx: Tx, jobs: Sequence[int]) -> dict[int, list[int]]:
 
 def _open_work(tx: Tx, chosen: Selection, limit: int) -> Page[int]:
     """The held jobs, then the most urgent, each followed by its open blockers and parents."""
-    source = f"FROM nodo n WHERE n.tipo = 'trabajo' AND {NOT_CLOSED} AND {chosen.kept}"
-    deferred_last = f"(n.no_antes > NOW()) IS TRUE, {QUEUE_ORDER}"
+    source = f"""FROM nodo n
+        WHERE n.tipo = 'trabajo' AND n.estado IN {sql_list(OPEN_STATES)} AND {chosen.kept}"""
+    deferred_last = f"(n.no_antes > NOW()) IS TRUE, {queue_order('n')}"
     found, total = tx.page("n.id", source, deferred_last, limit)
     held = chosen.among(tx, holders(tx))
     jobs = [job for job in holders(tx) if job in held] + [row["id"] for row in found]
@@ -20939,7 +21119,7 @@ def show_map(result: Chart) -> Iterable[str]:
     return MAP_FORMATS[result["formato"]](result)
 
 
-@command(
+@tx_command(
     "mapa", LOOKING, READ, show_map, whole=lambda result: result["formato"] != "texto", more=FILTERS
 )
 def cmd_mapa(
@@ -21431,12 +21611,12 @@ ROOM_AT_A_CALL = 4500  # characters of their texts
 LESSONS_WEIGHED = 12  # of the best, in case the code shows that some no longer apply
 
 
-def reach_of(
+def home_of_call(
     tx: Tx, lease: Lease, checkouts: Iterable[Checkout], named_nodes: Iterable[Node] = ()
-) -> Reach:
+) -> Home:
     """Whose lessons may come to a call: its checkouts', or if it has none its job's; and those on
     whatever its job works with, or it names."""
-    ask = f"""{reach(out=SCOPE)}
+    ask = f"""{walk_sql("%s", out=SCOPE)}
         SELECT n.id, n.tipo, n.repo FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"""
     scope = tx.tuples(ask, [lease.nodo])
     repos = [repository(tx, checkout).key for checkout in checkouts]
@@ -21444,7 +21624,7 @@ def reach_of(
     nodes = {node for node, kind, _ in scope if kind != "trabajo"} | set(ids_of(named_nodes))
     if nodes:  # a repository's own lessons stay at home, though a job may use two
         nodes -= {known.resource for key, known in repositories(tx).items() if key not in repos}
-    return Reach(repos, nodes)
+    return Home(repos, nodes)
 
 
 class Caution(NamedTuple):
@@ -21460,7 +21640,7 @@ class Caution(NamedTuple):
         return self.is_about_command or not self.lesson["sin_ficheros"]
 
 
-class Judged(NamedTuple):
+class CallReview(NamedTuple):
     """What a first reading makes of a call that acts."""
 
     lease: Lease
@@ -21576,7 +21756,7 @@ def _new_folders(tx: Tx, act: Act, lease: Lease) -> list[str]:
     return sorted(act.folders - {visit.place["carpeta"] for visit in visits})[:3]
 
 
-def judge_act(tx: Tx, act: Act) -> Judged:
+def review_call(tx: Tx, act: Act) -> CallReview:
     """Refuse a call that acts, or find what its agent should read first."""
     leases = agent_leases(tx)
     note_held(tx, first_of(usable_leases(tx, leases)))
@@ -21591,7 +21771,7 @@ def judge_act(tx: Tx, act: Act) -> Judged:
     reasons = told.news("parada", _required_reading(tx, lease, resources))
 
     all_files = files + file_traces(tx, "fichero", act.former_names)
-    at_home = reach_of(tx, lease, act.checkouts, resources)
+    at_home = home_of_call(tx, lease, act.checkouts, resources)
     commands = [*act.commands, *act.former_commands]
     found = lessons_about(tx, commands, all_files, at_home, act.places)
     lessons = LessonsForCall(tx, told, act, found)
@@ -21607,8 +21787,8 @@ def judge_act(tx: Tx, act: Act) -> Judged:
         lapsing=any(held.hasta - tx.now < RENEW_WITHIN for held in leases),
     )
     if not tx.send_notes():  # then the repeat would be stopped too
-        return Judged(lease, reasons=[], cautions=[], more=0, notes=notes, due=due)
-    return Judged(lease, reasons, cautions, more, notes, due)
+        return CallReview(lease, reasons=[], cautions=[], more=0, notes=notes, due=due)
+    return CallReview(lease, reasons, cautions, more, notes, due)
 
 
 def note_acted(tx: Tx, lease: Lease) -> None:
@@ -21617,7 +21797,7 @@ def note_acted(tx: Tx, lease: Lease) -> None:
         Told(tx, lease, apart=False).note("acto", [since])
 
 
-def record_cautions(tx: Tx, act: Act, judged: Judged, shown: Sequence[Caution]) -> bool:
+def record_cautions(tx: Tx, act: Act, judged: CallReview, shown: Sequence[Caution]) -> bool:
     """Note that these lessons are told at a call, and say whether that could be stored."""
     told = Told(tx, judged.lease)
     stops = [caution for caution in shown if caution.stops]
@@ -21646,7 +21826,7 @@ def _first_few(cautions: Sequence[Caution]) -> list[Caution]:
     return [caution for caution, total in zip(few, totals, strict=True) if total <= ROOM_AT_A_CALL]
 
 
-def lessons_at_a_call(call: HookCall, act: Act, judged: Judged) -> tuple[list[str], bool]:
+def lessons_at_a_call(call: HookCall, act: Act, judged: CallReview) -> tuple[list[str], bool]:
     """The lines of the best few lessons that still apply to a call; and whether they stop it."""
     if not judged.cautions:
         return [], False
@@ -21728,7 +21908,7 @@ def while_upgrading(call: HookCall) -> Reaction:
 def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
     act = act_of(call, shell)
     try:
-        judged = call.read(lambda tx: judge_act(tx, act))
+        judged = call.read(lambda tx: review_call(tx, act))
         lessons, do_lessons_stop = lessons_at_a_call(call, act, judged)
     except Unreachable as failure:
         return while_unreachable(call, failure)
@@ -21808,7 +21988,7 @@ def shell_result(event: AgentEvent, shell: ShellCall | None) -> ShellResult:
 
 def _untold_lessons(tx: Tx, told: Told, error: str, checkout: Checkout | None) -> list[Lesson]:
     """The best few lessons that quote an error and have not been told. From now on they have."""
-    numbers = lessons_quoting(tx, error, reach_of(tx, told.lease, present([checkout])))
+    numbers = lessons_quoting(tx, error, home_of_call(tx, told.lease, present([checkout])))
     known = told.lessons("nota") if numbers else set()
     fresh = [number for number in numbers if number not in known][:LESSONS_AT_A_CALL]
     told.note_lessons("nota", fresh)
@@ -21825,6 +22005,11 @@ def after_tool(call: HookCall) -> Reaction:
     is_counted = result.commands and (result.error or result.passed)
     if not (has_failed or is_counted):
         return Reaction()
+    # If the line also prints files, history or lessons, most of its output is no error.
+    prints = shell and any(
+        (step.only_looks or step.telar) and not step.is_incidental for step in shell.commands
+    )
+    complaint = (result.error or "") if prints else event.output
     entered = shell.folders if shell else []
     checkout = call.around.checkout(first_of(reversed(entered)) or ".")
     if shell:
@@ -21843,7 +22028,7 @@ def after_tool(call: HookCall) -> Reaction:
             recurring = FailureCount(tx, lease, repository(tx, checkout).key, result).take_in()
         if recurring and not told.is_news("nota", f"fallo {recurring['id']}"):
             recurring = None
-        return recurring, _untold_lessons(tx, told, event.output, checkout) if has_failed else []
+        return recurring, _untold_lessons(tx, told, complaint, checkout) if has_failed else []
 
     recurring, lessons = call.read(work)
     with contextlib.suppress(Unavailable), within(2):
@@ -22259,7 +22444,7 @@ def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
         return {}
     last = """SELECT MAX(id) AS id FROM linea
         WHERE nodo IN %s AND NOT auto AND tipo <> 'encargo' GROUP BY nodo"""
-    ask = f"SELECT r.nodo, {LINE_COLUMNS} FROM ({last}) k STRAIGHT_JOIN linea r ON r.id = k.id"
+    ask = f"SELECT r.nodo, {line_columns('r')} FROM ({last}) k STRAIGHT_JOIN linea r ON r.id = k.id"
     return {row["nodo"]: as_line(row) for row in tx.rows(ask, jobs)}
 
 
@@ -22271,7 +22456,7 @@ def _pending_contradictions(tx: Tx, person: Node | None) -> dict[Pending, Doubt]
         if node.estado in UNUSED_STATES:
             continue
         who = person.ref if person else someone(tx)
-        for doubt in _contradictions(node, facts[node.id], tx.now, who):
+        for doubt in contradictions_of(node, facts[node.id], tx.now, who):
             newest = max(doubt["valores"], key=lambda value: value["id"])
             since = newest["registrado"]
             found[Pending("contradiccion", node.id, newest["id"], since, doubt["pregunta"])] = doubt
@@ -22281,7 +22466,7 @@ def _pending_contradictions(tx: Tx, person: Node | None) -> dict[Pending, Doubt]
 MOST_LESSON_MATTERS = 200  # of each kind, the newest
 
 
-def _pending_lessons(tx: Tx) -> Iterator[Pending]:
+def pending_lessons(tx: Tx) -> Iterator[Pending]:
     """The inbox's matters on lessons: each open pair, and each other objection or doubt."""
     pairs = open_pairs(tx, packaged_query("inbox", "lesson_pairs"))[-MOST_LESSON_MATTERS:]
     ask = packaged_query("inbox", "lesson_doubts").format(
@@ -22310,14 +22495,15 @@ def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     for matter in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
         if not person or matter.persona in (None, person.id):
             found[matter] = None
-    return found | _pending_contradictions(tx, person) | dict.fromkeys(_pending_lessons(tx))
+    return found | _pending_contradictions(tx, person) | dict.fromkeys(pending_lessons(tx))
 
 
 def lesser_doubts(tx: Tx, contradictions: int) -> tuple[int, bool]:
     """How many lesser doubts there are, and whether that is all: a large telar counts only some."""
     nodes = "SELECT 1 FROM nodo n FORCE INDEX (estados)"
     size = f"""SELECT COUNT(*) FROM (
-        ({nodes} WHERE tipo = 'trabajo' AND {NOT_CLOSED} LIMIT {MOST_COMPARED})
+        ({nodes} WHERE tipo = 'trabajo' AND n.estado IN {sql_list(OPEN_STATES)}
+            LIMIT {MOST_COMPARED})
         UNION ALL ({nodes} WHERE tipo <> 'trabajo' LIMIT {MOST_COMPARED})
         UNION ALL (SELECT 1 FROM dato LIMIT {MOST_COMPARED})) k"""
     if tx.value(size) < MOST_COMPARED:
@@ -22458,7 +22644,7 @@ def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
     if matter["texto"]:
         yield shortened(f"  {matter['texto']}", 2000 if matter["tipo"] == "aprobacion" else 500)
     if matter["ultima"]:
-        yield shortened(_dated(matter["ultima"], now, "last logged "), 400)
+        yield shortened(dated_line(matter["ultima"], now, "last logged "), 400)
     for line in value_lines(matter["valores"], now):
         yield shortened(line, 400)
     for lesson in matter["lecciones"]:
@@ -22571,7 +22757,8 @@ def governed_by(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Node]]:
     rows = list(itertools.chain.from_iterable(lesson["datos"] for lesson in by_number.values()))
     homes = nodes_of_facts(tx, rows)
     nodes = load(tx, homes.values())
-    ask = f"SELECT id FROM nodo n WHERE id IN %s AND tipo IN {WORKS_WITH} AND NOT {IS_MEMORY}"
+    ask = f"""SELECT id FROM nodo n
+        WHERE id IN %s AND tipo IN {sql_list(WORKS_WITH)} AND NOT {is_carrier("n")}"""
     in_use = set(tx.column(ask, nodes))
     governed = {}
     for number, lesson in by_number.items():
@@ -22638,8 +22825,8 @@ def report_query(name: str, chosen: Selection) -> str:
         changes="(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c",
         who="COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)",
         kept=chosen.kept,
-        successor=SUCCESSOR,
-        stands=STANDS,
+        successor=successor_of("r.id"),
+        stands=row_stands("r"),
     )
 
 
@@ -22788,7 +22975,7 @@ def show_report(result: Report) -> Iterator[str]:
             yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
 
 
-@command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
+@tx_command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
 def cmd_informe(
     tx: Tx,
     desde: str = opt("Since when.", DATE, default="7d"),
@@ -22942,7 +23129,7 @@ def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     limit = asked.limit(100)
     return {
         "kind": kind,
-        "nodes": list_nodes(tx, kind, USUAL_STATES, limit, None, False),
+        "nodes": list_nodes(tx, kind, in_state(kind, None, False), limit, None, False),
         "limit": limit,
     }
 
@@ -22978,7 +23165,7 @@ def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         everything = as_listed(tx, found.values()), len(found) + hits["hay_mas"]
     else:
         everything = listed_ones("vigente")
-    everywhere = list(_pending_lessons(tx))
+    everywhere = list(pending_lessons(tx))
     withdrawn = load_lessons(tx, lately_withdrawn(tx, repo, week_ago, limit))
     return {
         "in_doubt": _doubts_of_repository(tx, everywhere, repo, asked, limit),
@@ -22999,7 +23186,7 @@ def lessons_at_home(tx: Tx, numbers: Collection[int], repo: str) -> set[int]:
 
 def lately_withdrawn(tx: Tx, repo: str, since: datetime, limit: int) -> list[int]:
     ask = f"""SELECT d.leccion FROM dato d FORCE INDEX (baja)
-        WHERE d.baja > %(after)s AND d.leccion IS NOT NULL AND {LESSON_STATES["retirado"]}
+        WHERE d.baja > %(after)s AND d.leccion IS NOT NULL AND {lesson_in_state("d", "retirado")}
         AND {is_for_repo("d")} GROUP BY d.leccion ORDER BY MAX(d.baja) DESC{at_most(limit)}"""
     return tx.column(ask, after=change_before(tx, since), repo=repo)
 
@@ -23072,7 +23259,7 @@ class BoardData:
         """For templates: the functions and the words with which the commands say things."""
         of_text = (ago, when, clip, some, plural, english, inert)
         of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
-        of_records = (writer_of, learned_by, support_of, code_note_text, verdict_text)
+        of_records = (writer_of, learned_by, support_of, code_note_text, fact_event_text)
         functions = {
             function.__name__: function for function in (*of_text, *of_results, *of_records)
         }
@@ -23730,7 +23917,7 @@ def blanked_rows(tx: Tx) -> dict[tuple[str, int], BlankedRow]:
             WHERE INSTR(CONCAT_WS('', {columns}), %s)"""
         for row in tx.rows(ask, BLANK):
             key = (name, row.pop("id"))
-            found[key] = BlankedRow(str(_exported(row.pop("fecha"))), row)
+            found[key] = BlankedRow(str(exported_value(row.pop("fecha"))), row)
     return found
 
 
@@ -23761,7 +23948,7 @@ def _edits_to_copy(
             edits[table, row["id"]]["clave"] = name_key(texts.get("nombre") or texts["texto"])
         if table == "version" and not row["baja"]:
             body = json.loads(texts["cuerpo"])
-            edits["nodo", row["nodo"]] = _head(texts["nombre"], texts["titulo"], body)
+            edits["nodo", row["nodo"]] = head_columns(texts["nombre"], texts["titulo"], body)
     return edits
 
 
@@ -23916,7 +24103,7 @@ def _in_use(tx: Tx, needed: set[int], since: datetime) -> set[int]:
         for column in record.columns:
             touched.append(f"SELECT r.{record.owner} FROM {table} r WHERE r.{column} > {before}")
     ask = f"""SELECT n.raiz FROM ({" UNION ".join(touched)}) k JOIN nodo n ON n.id = k.nodo
-        WHERE n.tipo IN {WORKS_WITH}
+        WHERE n.tipo IN {sql_list(WORKS_WITH)}
         UNION SELECT id FROM nodo WHERE cerrado >= %s"""
     return walk(tx, needed | set(tx.column(ask, since)), out=SCOPE)
 
@@ -23961,7 +24148,7 @@ def _pruned(lesson: Lesson, why: str) -> Pruned:
 
 
 def lessons_of_repositories(tx: Tx) -> list[Lesson]:
-    ask = f"SELECT DISTINCT leccion FROM dato r WHERE repo <> '' AND {STANDS} ORDER BY 1"
+    ask = f"SELECT DISTINCT leccion FROM dato r WHERE repo <> '' AND {row_stands('r')} ORDER BY 1"
     return list(load_lessons(tx, tx.column(ask)).values())
 
 
@@ -24022,7 +24209,9 @@ def prune_plan(tx: Tx, days: int, idle_days: int, checked: Sequence[Lesson]) -> 
             del fileless[number]
     needed = _needed_jobs(tx)
     in_use = _in_use(tx, needed, idle)
-    things = select_nodes(tx, f"n.tipo IN {WORKS_WITH} AND n.estado = 'vigente' ORDER BY n.id")
+    things = select_nodes(
+        tx, f"n.tipo IN {sql_list(WORKS_WITH)} AND n.estado = 'vigente' ORDER BY n.id"
+    )
     return {
         "dias": days,
         "dias_sin_uso": idle_days,
@@ -24151,7 +24340,7 @@ def cmd_poda(
 RESTORED = "Undid prune {id}, bringing back {restaurados} item(s)."
 
 
-@command("restaurar", ADMIN, FREE, says(RESTORED), does=("is a person's",), bulk=True)
+@tx_command("restaurar", ADMIN, FREE, says(RESTORED), does=("is a person's",), bulk=True)
 def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> Unpruned:
     """Undo a prune.
 
@@ -24226,11 +24415,11 @@ def invariants() -> Iterator[Invariant]:
         slots += [f"{predicate}/{aspect}" for aspect in ("", *aspects)]
     for entry in word_tables("invariants")["invariant"]:
         where = entry["where"].format(
-            node_types=NODE_TYPES,
-            line_types=LINE_TYPES,
-            evidence=EVIDENCE,
-            pairings=tuple(pairings),
-            slots=tuple(slots),
+            node_types=sql_list(NODE_TYPES),
+            line_types=sql_list(LINE_TYPES),
+            evidence=sql_list(EVIDENCE),
+            pairings=sql_list(pairings),
+            slots=sql_list(slots),
         )
         yield Invariant(**entry | {"where": where})
 
@@ -24372,9 +24561,9 @@ def _stale_heads(tx: Tx) -> dict[int, Row]:
     """The nodes whose keys do not match their present version, with what they should be."""
     stale = {}
     ask = f"""SELECT n.id, v.nombre, v.titulo, v.cuerpo, n.clave, n.clave_titulo, n.general
-        FROM nodo n {WITH_VERSION}"""
+        FROM nodo n {join_version("n", "v")}"""
     for number, name, title, body, key, title_key, general in tx.stream(ask):
-        head = _head(name, title, json.loads(body))
+        head = head_columns(name, title, json.loads(body))
         if head != {"nombre": name, "clave": key, "clave_titulo": title_key, "general": general}:
             stale[number] = head
     return stale
@@ -24383,7 +24572,8 @@ def _stale_heads(tx: Tx) -> dict[int, Row]:
 def _unindexed(tx: Tx) -> Iterator[str]:
     """Of some 20 records of each table, spread over it, those that the index does not yield."""
     samples = {
-        "nodo": f"SELECT n.id, n.tipo, v.titulo FROM nodo n {WITH_VERSION} WHERE n.id IN %s",
+        "nodo": f"""SELECT n.id, n.tipo, v.titulo FROM nodo n {join_version("n", "v")}
+            WHERE n.id IN %s""",
         "dato": "SELECT id, 'dato', valor FROM dato WHERE id IN %s",
         "linea": f"SELECT id, 'linea', texto FROM linea WHERE id IN %s AND {SEARCHED_LINES}",
     }
@@ -24538,7 +24728,7 @@ def _equals_export(tx: Tx, summary: ExportSummary) -> bool:
 
 
 def _unexported(value: Any, column_type: str) -> object:
-    """The reverse of `_exported`."""
+    """The reverse of `exported_value`."""
     if value and column_type == "DATETIME":
         return value.removesuffix("+00:00")
     if value and column_type == "MEDIUMBLOB":
@@ -25155,7 +25345,8 @@ class Updater:
         tx = self.tx
         decided = first_of(line.text for line in item.lines if line.kind == "decision")
         text = decided or item.title
-        ask = f"""SELECT r.texto, r.id, {SUCCESSOR} FROM linea r JOIN cambio c ON c.id = r.alta
+        ask = f"""SELECT r.texto, r.id, {successor_of("r.id")}
+            FROM linea r JOIN cambio c ON c.id = r.alta
             WHERE r.nodo = %s AND r.tipo = 'decision' AND c.orden = 'importar'
             HAVING reemplazada_por IS NULL"""
         standing = {said: line for said, line, _ in tx.tuples(ask, node.id)}
@@ -25224,7 +25415,7 @@ class Updater:
         for state, jobs in by_new_state.items():
             if state:
                 cause = f"closed in {self.reading.source}"
-                _shut(self.tx, ids_of(jobs), cause, discarded=state == "descartado")
+                shut_jobs(self.tx, ids_of(jobs), cause, discarded=state == "descartado")
             for job in jobs:
                 ended = self.pending[job.id].closed
                 if ended and ended > job.creado:
@@ -25868,7 +26059,7 @@ class Linker:
     def _supersede(self, old: int, new: int) -> None:
         """Mark the decisions of one job as superseded by the last of another's."""
         tx = self.tx
-        ask = f"""SELECT r.id, {SUCCESSOR} FROM linea r
+        ask = f"""SELECT r.id, {successor_of("r.id")} FROM linea r
             WHERE nodo = %s AND tipo = 'decision' ORDER BY id"""
         older = dict(tx.tuples(ask, old))  # each decision, and what has superseded it
         newer = dict(tx.tuples(ask, new))
@@ -26122,9 +26313,9 @@ class Blame(NamedTuple):
 def blame_of(checkout: Checkout, path: str) -> dict[int, Blame]:
     """The commit that last changed each committed line of a file, by the line's number."""
     asking = ("blame", "--line-porcelain", "--no-textconv")
-    text = _without_filters(checkout.folder, *asking, "--", path)
+    text = git_without_filters(checkout.folder, *asking, "--", path)
     if text is None:  # as when blame.ignoreRevsFile names a file that is not there
-        text = _without_filters(checkout.folder, *asking, "--no-ignore-revs-file", "--", path)
+        text = git_without_filters(checkout.folder, *asking, "--no-ignore-revs-file", "--", path)
     entry = r"(?m)^([0-9a-f]{40,64}) \d+ (\d+).*\n(?:[^\t\n].*\n)*?author-time (\d+)$"
     return {
         int(line): Blame(sha, int(moment))
@@ -26217,7 +26408,7 @@ def store_lessons(
     tx.dry = simulate
     repo = repository(tx, reading.checkout).key
     name = reading.checkout and repository_name(reading.checkout.signs.address)
-    ask = f"""SELECT esencia, MAX({LASTS}) FROM dato r
+    ask = f"""SELECT esencia, MAX({row_lasts("r")}) FROM dato r
         WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY esencia"""
     known = dict(tx.tuples(ask, repo))
     barred = set(tx.column("SELECT valor FROM rastro WHERE clase = 'tachada'"))
@@ -27116,6 +27307,7 @@ def postpone_import(name: str) -> None:
 
 def run() -> None:
     gc.disable()  # most commands end before a collection could pay for itself; bulk ones turn it on
+    gc.freeze()  # and then need not look at all that has been defined by now
     for name in POSTPONED:
         postpone_import(name)
     for stream in (sys.stdout, sys.stderr):
@@ -27129,9 +27321,6 @@ def run() -> None:
     # which takes longer than the work of many commands. To profile telar, call `main`.
     os._exit(code)
 
-
-gc.freeze()  # so that no collection looks at what this file has defined
-gc.enable()
 
 if __name__ == "__main__":
     sys.modules["telar"] = sys.modules[__name__]  # so that an adapter imports this very copy

@@ -9,7 +9,7 @@ import telar
 
 @functools.cache
 def hints(declared):
-    return typing.get_type_hints(declared, vars(telar), include_extras=True)
+    return typing.get_type_hints(declared, include_extras=True)
 
 
 def faults(value, kind, where):
@@ -19,7 +19,7 @@ def faults(value, kind, where):
         return []
     if origin in (typing.Union, types.UnionType, typing.NotRequired):
         return min((faults(value, each, where) for each in args), key=len)
-    if origin is telar.Outcome:
+    if origin in (telar.Outcome, telar.Later):
         return faults(value, args[0], where)
     if origin is typing.Literal:
         return [] if value in args else [f"{where} is {value!r}"]

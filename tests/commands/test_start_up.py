@@ -51,5 +51,7 @@ def test_a_private_attribute_of_pymysql_that_is_gone_fails_loudly(attribute):
         telar.set_inside(connection, attribute, 7)
 
 
-def test_the_collector_runs_again_once_telar_is_imported():
-    assert python_prints("import gc, telar; print(gc.isenabled())") == ["True"]
+@pytest.mark.parametrize("switch", ["enable", "disable"])
+def test_importing_telar_leaves_its_hosts_collector_alone(switch):
+    script = f"import gc; gc.{switch}(); import telar; print(gc.isenabled(), gc.get_freeze_count())"
+    assert python_prints(script) == [str(switch == "enable"), "0"]
