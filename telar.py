@@ -2,8 +2,8 @@
 
 The chapters and their sections, in order. Each uses only those above it.
 
-1. Values              Vocabulary · Text and names · Words · Credentials in a text ·
-                       Lists and graphs · Dates · Files · What ships with telar
+1. Values              Vocabulary · English twins · Text and names · Words ·
+                       Credentials in a text · Lists and graphs · Dates · Files · What ships with telar
 2. The store           Settings · Git · Who is calling · The private server · Connections ·
                        The tables · Keys and ciphers · The leak check · Running other programs ·
                        Writing the search index · Transactions · Writing an export ·
@@ -317,6 +317,287 @@ def as_error(error: Exception) -> TelarError:
     return TelarError(f"Unexpected {type(error).__name__}.", remedy)
 
 
+# --- English twins ---
+# Each is accepted wherever its Spanish is. The first is the one that help, prose and the glossary
+# show.
+
+ENGLISH = {
+    # A word that follows another, as in `boveda guardar`, is looked up alone.
+    "commands": {
+        "accesos": ["requests"],
+        "alias": ["alias"],
+        "anotar": ["note"],
+        "aprobar": ["approve"],
+        "arrancar": ["start"],
+        "aviso": ["reminder"],
+        "bandeja": ["inbox"],
+        "bloquear": ["block"],
+        "boveda": ["vault"],
+        "buscar": ["search", "find"],
+        "cambios": ["changes"],
+        "cerrar": ["close", "done", "finish"],
+        "clave": ["key"],
+        "cobertura": ["coverage"],
+        "cola": ["ready", "queue", "next", "status"],
+        "completar": ["completion"],
+        "comprobar": ["check"],
+        "confirmar": ["confirm"],
+        "copiar": ["backup"],
+        "contexto": ["context", "briefing"],
+        "converger": ["compare"],
+        "dato": ["fact"],
+        "desbloquear": ["unblock", "answer"],
+        "descartar": ["discard"],
+        "desenlazar": ["unlink"],
+        "distintos": ["distinct"],
+        "doctor": ["doctor"],
+        "dudas": ["doubts"],
+        "editar": ["edit", "update"],
+        "ejecutar": ["run", "exec"],
+        "enlazar": ["link", "dep"],
+        "estado": ["status"],
+        "exportar": ["export"],
+        "fallo": ["failure"],
+        "foto": ["snapshot"],
+        "fuente": ["source"],
+        "fusionar": ["merge"],
+        "gancho": ["hook"],
+        "ganchos": ["hooks"],
+        "guardar": ["store", "set"],
+        "guardia": ["guard"],
+        "hecho": ["done"],
+        "importar": ["import"],
+        "informe": ["report"],
+        "init": ["init"],
+        "instalar": ["install"],
+        "leccion": ["lesson", "learn", "remember"],
+        "leer": ["read", "get"],
+        "listar": ["list", "ls"],
+        "log": ["log"],
+        "mapa": ["map"],
+        "mcp": ["mcp"],
+        "migrar": ["migrate"],
+        "nuevo": ["create", "add", "new"],
+        "parar": ["stop"],
+        "pedir": ["ask"],
+        "poda": ["prune"],
+        "porque": ["why"],
+        "proponer": ["propose"],
+        "quitar": ["remove", "uninstall"],
+        "reabrir": ["reopen"],
+        "rechazar": ["reject"],
+        "reglas": ["rules"],
+        "renovar": ["renew"],
+        "repo": ["repo"],
+        "reservar": ["claim", "take", "start", "reserve"],
+        "resolver": ["resolve"],
+        "restaurar": ["restore"],
+        "retirar": ["retire"],
+        "retractar": ["withdraw", "retract"],
+        "rotar": ["rotate"],
+        "separar": ["unmerge"],
+        "servidor": ["server"],
+        "soltar": ["release"],
+        "tablero": ["board"],
+        "tachar": ["redact"],
+        "tomar": ["take"],
+        "ver": ["show", "get"],
+        "verificar": ["verify"],
+        "vocabulario": ["vocabulary"],
+    },
+    # A relation is a flag too.
+    "flags": {
+        "a": ["to"],
+        "acceso": ["access"],
+        "actualizar": ["update"],
+        "alcance": ["scope"],
+        "alias": ["alias"],
+        "aparte": ["apart"],
+        "aparcar": ["park"],
+        "aplazados": ["deferred"],
+        "aplicar": ["apply"],
+        "aprobado": ["approved"],
+        "aprueba": ["approver"],
+        "archivo": ["archived"],
+        "aspecto": ["aspect"],
+        "autoridad": ["authority"],
+        "aviso": ["reminder"],
+        "cada": ["every"],
+        "cambia_paso": ["change-step"],
+        "cita": ["quote"],
+        "cliente": ["client"],
+        "columna": ["column"],
+        "como": ["as"],
+        "completo": ["full"],
+        "comprobacion": ["check"],
+        "con_partes": ["with-parts"],
+        "confirma": ["confirms"],
+        "contacto": ["contact"],
+        "contradice": ["contradicts"],
+        "copia_de": ["copy-of"],
+        "credenciales": ["credentials"],
+        "cuando": ["when"],
+        "dato": ["fact"],
+        "de_leccion": ["from-lesson"],
+        "desaparcar": ["unpark"],
+        "desde": ["since", "from"],
+        "deshacer": ["undo"],
+        "dias": ["days"],
+        "dias_sin_uso": ["unused-days"],
+        "dir": ["dir"],
+        "duplicado_de": ["duplicate-of"],
+        "en": ["on", "at"],
+        "encargo": ["request", "description"],
+        "env": ["env"],
+        "equipo": ["team"],
+        "esperar": ["wait"],
+        "estado": ["state", "status"],
+        "etiqueta": ["tag", "label"],
+        "exige": ["demands"],
+        "fechas": ["dates"],
+        "fichero": ["file"],
+        "fin": ["end"],
+        "formato": ["format"],
+        "fuente": ["source"],
+        "hasta": ["until"],
+        "historia": ["history"],
+        "html": ["html"],
+        "inserta_paso": ["insert-step"],
+        "json": ["json"],
+        "leccion": ["lesson"],
+        "lecciones": ["lessons"],
+        "limite": ["limit"],
+        "linea": ["line"],
+        "lista": ["list"],
+        "maximo": ["max"],
+        "medida": ["measure"],
+        "minimo": ["min"],
+        "modo": ["mode"],
+        "motivo": ["reason"],
+        "no_antes": ["not-before", "defer"],
+        "nombre": ["name"],
+        "nombres": ["names"],
+        "nuevas": ["new"],
+        "nuevo": ["new"],
+        "para": ["for"],
+        "paso": ["step"],
+        "perdida": ["lost"],
+        "peticion": ["request-id"],
+        "pon_etiqueta": ["add-tag"],
+        "por": ["by"],
+        "prioridad": ["priority"],
+        "puerto": ["port"],
+        "quita_etiqueta": ["remove-tag"],
+        "quita_paso": ["remove-step"],
+        "quitar": ["remove"],
+        "recurso": ["resource"],
+        "reemplaza": ["replaces", "replace"],
+        "reindexar": ["reindex"],
+        "reparar": ["repair"],
+        "reserva": ["lease"],
+        "resultado": ["result"],
+        "resumen": ["summary"],
+        "retracta": ["withdraws"],
+        "revisar": ["review"],
+        "ruta": ["path"],
+        "sabido_en": ["known-at"],
+        "secreto": ["secret"],
+        "sesion": ["session"],
+        "si_version": ["if-version"],
+        "simular": ["dry-run"],
+        "sin_etiqueta": ["without-tag"],
+        "tiempo": ["timeout"],
+        "tipo": ["type"],
+        "titulo": ["title"],
+        "todo": ["all"],
+        "urgente": ["urgent"],
+        "url": ["url"],
+        "uso": ["usage"],
+        "vence": ["due"],
+        "verificar": ["verify"],
+    },
+    "relations": {
+        "bloqueado_por": ["blocked-by"],
+        "nace_de": ["born-of", "discovered-from"],
+        "opera": ["operates"],
+        "parte_de": ["part-of", "parent"],
+        "rige": ["governs"],
+        "sigue": ["follows"],
+        "usa": ["uses"],
+    },
+    # Types of node and of log line.
+    "types": {
+        "accion": ["action"],
+        "decision": ["decision"],
+        "encargo": ["request", "message"],
+        "persona": ["person", "people"],
+        "procedimiento": ["procedure"],
+        "recurso": ["resource"],
+        "regla": ["rule"],
+        "resultado": ["result"],
+        "trabajo": ["job", "task", "issue"],
+        "verificacion": ["verification", "check"],
+    },
+    "states": {
+        "abierto": ["started", "in-progress"],
+        "activo": ["running"],
+        "archivado": ["archived"],
+        "bloqueado": ["blocked"],
+        "cerrado": ["closed", "done"],
+        "descartado": ["discarded"],
+        "fusionado": ["merged"],
+        "parado": ["stopped"],
+        "pendiente": ["pending"],
+        "retirado": ["retired"],
+        "sin_cerrar": ["open"],
+        "vigente": ["in force", "current"],
+    },
+    # What else an argument or a flag can be given.
+    "values": {
+        "acceso": ["access"],
+        "amplio": ["broader"],
+        "ano": ["year"],
+        "contacto": ["contact"],
+        "dia": ["day"],
+        "entrevista": ["interview"],
+        "estado": ["state", "status"],
+        "exacto": ["exact"],
+        "foto": ["snapshot"],
+        "leccion": ["lesson"],
+        "mes": ["month"],
+        "observacion": ["observation"],
+        "precisa": ["precise"],
+        "relacionado": ["related"],
+        "restringido": ["narrower"],
+        "saltos": ["hops"],
+        "salud": ["health"],
+        "semana": ["week"],
+        "texto": ["text"],
+        "ubicacion": ["location"],
+        "uso": ["usage"],
+    },
+    # Words that are only read, in output and in JSON.
+    "output": {
+        "antecedentes": ["background"],
+        "aparcado": ["parked"],
+        "bitacora": ["log"],
+        "citada": ["quoted from its source"],
+        "confirmada": ["confirmed"],
+        "desconocido": ["unknown"],
+        "esperas": ["waits"],
+        "liberados": ["freed"],
+        "no_verificada": ["its quote is not in its source"],
+        "omitidos": ["left out"],
+        "parecidos": ["alike"],
+        "reservados": ["held"],
+        "resuelto": ["settled"],
+        "sin_comprobar": ["unchecked"],
+        "supuesto": ["guessed"],
+        "telar": ["loom"],
+    },
+}
+
+
 # --- Text and names ---
 
 
@@ -369,10 +650,10 @@ def token(text: str) -> str:
 
 
 def english_for(word: str, *tables: str) -> list[str]:
-    """The English for one of telar's words, the usual one first, from assets/english.toml."""
+    """The English for one of telar's words, the usual one first."""
     words = []
     for table in tables or ("types", "relations", "states", "values"):
-        words += word_tables("english")[table].get(word, [])
+        words += ENGLISH[table].get(word, [])
     return words
 
 
@@ -2592,13 +2873,32 @@ def is_sandboxed() -> bool:
     return any(os.environ.get(client.sandboxed) for client in CLIENTS.values())
 
 
+# The way out of each client's sandbox.
+SANDBOX_REMEDIES = {
+    "claude": (
+        'A person can add "telar *" to sandbox.excludedCommands in Claude Code\'s'
+        " settings. That lets out a line that is one telar command and nothing else: no"
+        " cd, pipe or here-document. Until then, ask for their approval to run this"
+        " outside the sandbox."
+    ),
+    "codex": (
+        "Use the tools of the MCP server `telar`: cola, reservar, contexto, log, leccion,"
+        " cerrar and buscar, and `telar` for any other line. If there are none, a person"
+        " runs `telar ganchos instalar codex`. A command that runs a program, such as"
+        " verificar, needs their approval to run outside the sandbox."
+    ),
+}
+
+
 def sandboxed() -> Unavailable:
     """The refusal inside a client's sandbox, with that client's way out."""
-    remedies = word_tables("agents")["sandboxed"]
     names = [name for name, client in CLIENTS.items() if os.environ.get(client.sandboxed)]
     name = running_client() or first_of(names)
     message = "This shell is in a sandbox that does not let it reach telar's database."
-    return Unavailable(message, squeeze(remedies.get(name, remedies["other"])))
+    remedy = (
+        "A person can let `telar` run outside the sandbox, or let the sandbox reach its database."
+    )
+    return Unavailable(message, SANDBOX_REMEDIES.get(name or "", remedy))
 
 
 def _is_client(process: Process, name: str) -> bool:
@@ -3176,21 +3476,104 @@ def error_number(error: BaseException) -> int:
     return number if isinstance(number, int) and number else 2013
 
 
+class ServerFault(NamedTuple):
+    """What some of MySQL's error numbers mean to a user."""
+
+    numbers: Collection[int]
+    what: str  # follows "The database …"
+    remedy: str
+
+
+SERVER_FAULTS = [
+    ServerFault(
+        [1044, 1045, 1130, 1698, 3159],
+        "refused this user or password",
+        "Check the URL and the user's grants.",
+    ),
+    ServerFault(
+        [1142, 1143, 1227],
+        "denied a permission",
+        "Use an account that has it; docs/shared-server.md lists them.",
+    ),
+    ServerFault([1049, 1146], "holds no telar, or an incomplete one", "Run `telar init`."),
+    ServerFault(
+        [1040, 1203, 1226],
+        "has too many connections",
+        "Try again, or raise the server's max_connections.",
+    ),
+    ServerFault(
+        [1205, 1213],
+        "is busy with another command, such as an import",
+        "Try again, or raise TELAR_ESPERA.",
+    ),
+    ServerFault(
+        [3, 28, 1021, 1026, 1030, 1114, 1180],
+        "cannot write, and its disk may be full",
+        "Free space and try again.",
+    ),
+    ServerFault(
+        [2026],
+        "cannot give the TLS that the URL demands",
+        ("Connect by a host name that its certificate has, and check ssl_ca and ssl_mode."),
+    ),
+    ServerFault(
+        [1820, 1862],
+        "says that this account's password has expired",
+        "Set a new one with ALTER USER, and put it in the URL.",
+    ),
+    ServerFault(
+        [3118, 3955, 4150, 4151],
+        "says that this account is locked",
+        "Ask its administrator for ALTER USER … ACCOUNT UNLOCK.",
+    ),
+    ServerFault(
+        [1251, 2059, 2061],
+        "wants a way of logging in that telar lacks, such as ed25519",
+        "Use an account with caching_sha2_password or mysql_native_password.",
+    ),
+    ServerFault(
+        [3032],
+        "is in offline_mode",
+        "Wait for its maintenance to end, or SET GLOBAL offline_mode = OFF.",
+    ),
+    ServerFault(
+        [1665],
+        "has binlog_format=STATEMENT, which cannot log telar's writes",
+        "Set binlog_format to ROW on the server.",
+    ),
+    ServerFault(
+        [1153, 1301],
+        "takes no packet this large",
+        "Send less text, or raise max_allowed_packet to 16M.",
+    ),
+    ServerFault(
+        [1123],
+        "is on a member that is outside its replication group, and may be out of date",
+        ("List every member in the URL, or rejoin this one with START GROUP_REPLICATION."),
+    ),
+    ServerFault(
+        READ_ONLY,
+        "is read-only",
+        "Point the URL at the server that takes writes, or list them all.",
+    ),
+    ServerFault(
+        LOST, "cannot be reached", "Check that the server is running and that the URL is right."
+    ),
+]
+
+
 def explain(error: BaseException, address: Address) -> TelarError:
-    """A MySQL error as one of telar's, with its remedy from assets/mysql-errors.toml."""
+    """A MySQL error as one of telar's, with its remedy."""
     number = error_number(error)
     said = clip(str(getattr(error, "original_exception", None) or error.args[-1]), 200)
     if re.search(r"cte_max_recursion_depth|\bVT\d{5}\b", str(error.args[-1])):  # Vitess's codes
         message = f"The {address} is not supported: it cannot follow long chains of links ({said})."
         remedy = "Use MySQL 8.0 or later, or MariaDB 10.11. Vitess and PlanetScale will not do."
         return Unavailable(message, remedy)
-    known = word_tables("mysql-errors")
-    read_only = known["READ_ONLY"] | {"numbers": READ_ONLY}
-    lost = known["LOST"] | {"numbers": LOST}
-    for fault in (*known["faults"], read_only, lost):
-        if number in fault["numbers"]:
+    for fault in SERVER_FAULTS:
+        if number in fault.numbers:
             kind = Unreachable if number in LOST else Unavailable
-            return kind(f"The {address} {fault['what']} ({said}).", fault["remedy"])
+            return kind(f"The {address} {fault.what} ({said}).", fault.remedy)
     # The server's own words may quote the statement, and so the user's text.
     words = f" ({said})" if os.environ.get("TELAR_DEPURAR") else ""
     message = f"The {address} answered with MySQL error {number}{words}."
@@ -6820,17 +7203,46 @@ def change_before(tx: Tx, since: datetime) -> int:
     return int(tx.value(ask, tx.last_change, since))
 
 
+# What is said when a record opens, and when it closes. {kind}, {text} and {other} are what its
+# Record selects.
+RECORD_PHRASES = {
+    "version": ["version {kind}: {text}"],
+    "enlace": ["linked: {kind} {other}", "unlinked: {kind} {other}"],
+    "enlazado": ["linked: {other} {kind} this", "unlinked: {other} {kind} this"],
+    "linea": ["{kind} L{id}: {text}"],
+    "dato": ["learned #{id} {kind}: {text}", "withdrew #{id} {kind}: {text}"],
+    "juicio": ["{kind} {text}"],
+    "aprobacion": ["approval {kind}: {text}", "approval {kind} no longer stands: {text}"],
+}
+# The same for table `marca`, by class.
+MARK_PHRASES = {
+    "cerrado": ["closed", "reopened"],
+    "descartado": ["discarded", "reopened"],
+    "retirado": ["retired", "no longer retired"],
+    "propio": ["made to be done at once", "no longer only its maker's"],
+    "espera": ["waits for something outside", "its wait ended"],
+    "de_aviso": ["made from a reminder"],
+    "archivado": ["archived", "brought back from the archive"],
+    "acciones_archivadas": ["routine actions archived", "routine actions brought back"],
+    "aviso_archivado": ["a finished reminder archived", "a finished reminder brought back"],
+    "leccion_archivada": ["a lesson archived", "a lesson brought back"],
+    "reemplazada": ["a decision superseded"],
+    "tachado": ["leaked text blanked"],
+    "fusionado": ["merged into", "separated from"],
+    "distinto": ["declared different from", "no longer declared different from"],
+}
+
+
 def event_text(event: Event) -> str:
-    """What one opening or closing of a record did, in the words of assets/history.toml."""
-    phrases = word_tables("history")
+    """What one opening or closing of a record did, in words."""
     kind = event["clase"]
     other = event["otro"].nombre if event["otro"] else ""
     which = -1 if event["cierra"] else 0  # each has a phrase for its opening, and one for its end
     if event["registro"] == "marca":
-        verb = phrases["marks"].get(kind, [kind, f"no longer {kind}"])[which]
+        verb = MARK_PHRASES.get(kind, [kind, f"no longer {kind}"])[which]
         return f"{verb} {other}".strip()
     usual = ["{what}: {text}", "ended {what}: {text}"]
-    phrase: str = phrases["records"].get(event["registro"], usual)[which]
+    phrase = RECORD_PHRASES.get(event["registro"], usual)[which]
     what = f"{event['registro']} {kind}".strip()
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
@@ -11002,11 +11414,23 @@ def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
     return tx.select(Pair, ask, *values)
 
 
+# {other} is the number of the other lesson.
+REMARK_PHRASES = {
+    "cita": "It cites #{other}",
+    "citada": "A later lesson, #{other}, cites it",
+    "retirada": "The same was said before, as #{earlier}, and {fate}",
+    "contradice": "It is declared to contradict #{other}; rely on neither",
+    "objetada": "Disputed by {who}{instead}",
+    "objeta": "It disputes #{other}, which only a person can replace",
+    "en_duda": "In doubt: {why}",
+}
+
+
 def new_remark(
     kind: Any, other: int | None = None, saying: str | None = None, **parts: object
 ) -> Remark:
-    """A remark of some kind, in the words of assets/lessons.toml."""
-    text = word_tables("lessons")["remarks"][kind].format(other=other, **parts)
+    """A remark of some kind, in words."""
+    text = REMARK_PHRASES[kind].format(other=other, **parts)
     return {"clase": kind, "texto": text, "otra": other, "dice": saying and clip(saying, 300)}
 
 
@@ -11284,8 +11708,20 @@ def events_of_fact(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[Fac
     ]
 
 
+FACT_EVENT_PHRASES = {
+    "confirmado": "confirmed",
+    "reemplazado": "replaced by #{other}",
+    "descartado": "overruled in favour of #{other}",
+    "retirado": "withdrawn",
+    "objetado": "disputed",
+    "en_duda": "put in doubt",
+    "repetido": "said again",
+    "restaurado": "brought back",
+}
+
+
 def fact_event_text(verdict: FactEvent) -> str:
-    what = word_tables("history")["verdicts"][verdict["clase"]].format(other=verdict["por"])
+    what = FACT_EVENT_PHRASES[verdict["clase"]].format(other=verdict["por"])
     who = " in ".join(present([writer_of(verdict), verdict["de_trabajo"]]))
     line = f"{what} [{who}, {when(verdict['fecha'])}]"
     return f"{line}: {verdict['motivo']}" if verdict["motivo"] else line
@@ -11321,6 +11757,16 @@ def support_of(lesson: Lesson) -> list[str]:
     return notes
 
 
+# {cause} is the job or the commit that did it.
+CODE_NOTE_PHRASES = {
+    "borrado": "{fichero} was deleted since{cause}",
+    "reescrito": "{fichero} was rewritten since{cause}",
+    "renombrado": "{fichero} is now {ahora}",
+    "ausente": "{fichero} is not in this checkout",
+    "rama": "Learned on the branch {ahora}, whose commits this checkout does not have",
+}
+
+
 def code_note_text(note: CodeNote) -> str:
     cause = ", and that is not committed"
     if note["commit"]:
@@ -11328,7 +11774,7 @@ def code_note_text(note: CodeNote) -> str:
     if note["trabajo"]:
         cause = f", by the job {note['trabajo']}"
         cause += f" (commit {note['commit'][:10]})" if note["commit"] else ""
-    return str(word_tables("lessons")["code"][note["clase"]].format(cause=cause, **note))
+    return CODE_NOTE_PHRASES[note["clase"]].format(cause=cause, **note)
 
 
 def remark_lines(remarks: Sequence[Remark], beside: Collection[int] = ()) -> Iterator[str]:
@@ -26942,6 +27388,38 @@ CLICK_SETTINGS: Row = {
 }
 
 
+TOP_HELP = """The shared memory of a team of AI agents. An agent's day:
+
+\b
+telar cola                       the free jobs; --etiqueta TAG narrows them
+telar reservar [JOB]             take one, and read its briefing
+telar log decision "…"           note a step: accion, decision, verificacion
+telar buscar WORDS               what is already known
+telar nuevo trabajo "title"      add a job; --encargo "what is asked"
+telar cerrar --resultado "…"     end it; --leccion "…" if something bit you
+telar soltar --motivo "…"        or give it back, unfinished
+telar bloquear --por WHO --motivo "…"    or wait for a person or a job
+
+English works too, for every command, flag, type and relation: `telar ready`, `telar claim`,
+`telar create job "title" --priority 1`, `telar close --result "…"`. A refusal says how to mend
+it, and `telar COMMAND --help` has an example."""
+# The help of the words that only group commands.
+FAMILY_HELP = {
+    "aviso": "Dated reminders, on any node.",
+    "servidor": "The private server.",
+    "boveda": "The encrypted vault.",
+    "boveda clave": "Carry the vault's key to another machine.",
+    "foto": "Check that a resource is still what you looked at.",
+    "fallo": "Errors that job after job has met.",
+    "ganchos": "Put the guard in an agent's way.",
+}
+# Within its group, a command is listed in this order, and otherwise as it is declared.
+LISTED_FIRST = (
+    "cola", "reservar", "contexto", "reglas", "log", "leccion", "cerrar", "bloquear", "desbloquear",
+    "nuevo", "editar", "ver", "anotar",
+)  # fmt: skip
+
+
 def completions(kind: Kind, typed: str) -> list[str]:
     ask = """SELECT nombre FROM nodo
         WHERE tipo IN %s AND nombre COLLATE utf8mb4_unicode_520_ci LIKE %s AND estado <> 'fusionado'
@@ -27046,7 +27524,7 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
             raise click.UsageError(message, ctx)
 
         def format_commands(self, ctx: "click.Context", formatter: "click.HelpFormatter") -> None:
-            words = distinct([*word_tables("help")["first"], *group_of])
+            words = distinct([*LISTED_FIRST, *group_of])
             for group in GROUPS:
                 rows = [self._row(ctx, word) for word in words if group_of.get(word) == group]
                 if rows:
@@ -27063,7 +27541,7 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
     return Verbs(
         path.rpartition(" ")[2] or "telar",
         params=click_parameters(options),
-        help=word_tables("help")[path],
+        help=FAMILY_HELP[path] if path else TOP_HELP,
         callback=enter,
         invoke_without_command=True,
         subcommand_metavar="COMMAND [ARGS]...",

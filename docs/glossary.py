@@ -1,4 +1,4 @@
-"""Print docs/glossary.md from assets/english.toml. `make reference` saves it."""
+"""Print docs/glossary.md from telar's table of English words. `make reference` saves it."""
 
 import itertools
 
@@ -19,12 +19,12 @@ telar's words are Spanish, and this page gives their English. Either works on th
 they can be mixed: `telar close --result "Done"` is `telar cerrar --resultado "Done"`. What is
 stored, and the keys and values in JSON, stay Spanish.
 
-`make reference` makes this page from `assets/english.toml`."""
+`make reference` makes this page from `ENGLISH`, in `telar.py`."""
 
 print(OPENING)
 for table, heading in HEADINGS.items():
     pairs = []
-    for word, meanings in telar.word_tables("english")[table].items():
+    for word, meanings in telar.ENGLISH[table].items():
         typed = word.replace("_", "-") if table == "flags" else word
         if meanings != [word]:
             pairs.append(f"{typed} | {', '.join(meanings)}")

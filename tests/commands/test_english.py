@@ -1,4 +1,4 @@
-"""English words, from assets/english.toml."""
+"""English words, from telar.ENGLISH."""
 
 import shlex
 
@@ -44,12 +44,12 @@ def test_a_day_in_english_stores_spanish(boss):
 def test_every_command_flag_type_and_relation_has_a_word_that_means_only_it():
     for name in telar.COMMANDS:
         path, _, last = name.rpartition(" ")
-        assert telar.english_for(last, "commands"), f"give {last} a word under [commands] in assets/english.toml"
+        assert telar.english_for(last, "commands"), f"give {last} a word in ENGLISH['commands']"
         assert {telar.next_word(path, word) for word in telar.english_for(last, "commands")} == {last}
         options = telar.options_of(name)
         for key, _ in options.values():
             words = telar.english_for(key, "flags", "relations")
-            assert words, f"give {key} a word under [flags] in assets/english.toml"
+            assert words, f"give {key} a word in ENGLISH['flags']"
             assert {telar.option_named(f"--{word}", options)[0] for word in words} == {key}
     for words in (telar.NODE_TYPES, telar.LINE_TYPES, telar.RELATIONS, telar.JOB_STATES):
         for word in words:
