@@ -3,30 +3,26 @@
 The chapters and their sections, in order. Each uses only those above it.
 
 1. Values              Vocabulary · English twins · Text and names · Words ·
-                       Credentials in a text · Lists and graphs · Dates · Files · What ships with telar
-2. The store           Settings · Git · Who is calling · The private server · Connections ·
-                       The tables · Keys and ciphers · The leak check · Running other programs ·
-                       Writing the search index · Transactions · Writing an export ·
-                       Daily copies · Migrations · Running a transaction
+                       Credentials in a text · Lists and graphs · Dates · Files ·
+                       What ships with telar
+2. The store           Settings · Git · Who is calling · Connections · The tables ·
+                       Keys and ciphers · The leak check · Running other programs ·
+                       Writing the search index · Transactions · Migrations · Running a transaction
 3. Declaring commands  Lines of output · Parameters · Commands · Reading telar's own command line
 4. The model           The graph · History · The log · Blockers and parts · Rules ·
                        Leases and the guard · Files, commits and repositories · Links · Sources ·
                        Facts
-5. Features            Search · Identity · Recall · Lessons · Failures that keep coming back ·
-                       Making and changing nodes ·
-                       Where a job's work is · Extraction · Doubts · The vault · Reminders ·
+5. Features            Search · Recall · Lessons · Making and changing nodes ·
+                       Where a job's work is · What the code shows · The vault · Reminders ·
                        Approval · Measures · Snapshots
 6. The day             Whose work · The queue · The briefing ·
                        Taking a job, working it and giving it back ·
-                       Closing, discarding and retiring · Looking back · The map ·
-                       An agent's shell line · An agent's tool call · An agent's conversation ·
-                       The inbox · The report · The board
-7. Upkeep              Setting up · Setting agents up · Blanking what leaked · The prune ·
-                       The doctor · Export, and restoring one · Importing
-8. The command line    The terminal · Help, completion and mistakes ·
-                       Commands as an agent's tools · The entry point
+                       Closing, discarding and retiring · Looking back
+7. Upkeep              Setting up · Mending records · The prune
+8. The command line    The terminal · Help, completion and mistakes · The entry point
 
-What speaks another program's language is in adapters/, and is loaded only when it is used.
+With schema.sql and migrations/, this file is a whole telar. All that is added to it is in
+telar_extras/, which it asks for little, and does without: search for HAS_EXTRAS.
 
 Start-up is most of the cost of a command, so anything that only some commands need is imported,
 compiled or built where it is used. For the same reason annotations are not postponed: Python would
@@ -75,7 +71,6 @@ from typing import (
     NamedTuple,
     NotRequired,
     ParamSpec,
-    Protocol,
     TypedDict,
     TypeVar,
     cast,
@@ -93,26 +88,10 @@ if TYPE_CHECKING:
     from pymysql.connections import Connection
     from pymysql.cursors import Cursor
 
-__version__ = "0.1.0"
+    from telar_extras.git.departures import Departures
+    from telar_extras.upkeep.private_server import PrivateServer
 
-# All that an adapter may use. docs/adapters.md says what each is for.
-__all__ = [
-    # Errors and plain values
-    "BadInput", "Refused", "TelarError", "Row", "NodeType", "DAY_END", "DAY_START", "NO_VALUE",
-    # Text and lists
-    "as_list", "as_text", "clip", "compact", "digest", "echo", "fold", "meaning", "name_key",
-    "plain_word", "plural", "slug", "some", "squeeze", "token", "words_of", "depth_first",
-    "grouped",
-    # For a reader
-    "Item", "Reading", "InputFile", "DateOrder", "LINE_TYPES", "PREDICATES", "RELATIONS",
-    "MIN_LEAK", "FoundLesson", "choose", "english",
-    # For an agent client
-    "AgentEvent", "Reaction", "HookReply", "Checkout", "Editor", "read_text", "git",
-    # For the shell reader, MCP and the board
-    "CommandLine", "ShellCall", "ShellCommand", "SHELLS",
-    "all_invocations", "AgentTools", "Tool", "ToolReply",
-    "BoardData", "Chart", "Drawn", "tree_lines",
-]  # fmt: skip
+__version__ = "0.1.0"
 
 
 # === 1. Values ===
@@ -1402,7 +1381,6 @@ def with_texts(value: Any, change: Callable[[str], str]) -> Any:
 # --- Dates ---
 # Inside telar a time is a naive datetime in UTC. Only reading and showing know about zones.
 
-
 EPOCH = datetime(1970, 1, 1)
 DAY_START = clock.min
 DAY_END = clock(23, 59, 59)
@@ -1422,11 +1400,6 @@ MONTHS = (
     "diciembre december",
 )
 NAMED_DAYS = {"ayer": -1, "hoy": 0, "manana": 1, "yesterday": -1, "today": 0, "tomorrow": 1}
-
-
-def git_moment(seconds: int) -> datetime:
-    """A time as git gives it. A commit may claim any year, so the number is kept in bounds."""
-    return EPOCH + timedelta(seconds=seconds % 10**10)
 
 
 def zone() -> tzinfo | None:
@@ -1874,11 +1847,12 @@ def file_lock(path: str) -> Iterator[None]:
 
 
 # --- What ships with telar ---
-# Its SQL, its word tables and its adapters: beside this file in a checkout, and in telar_data/
-# once it is installed.
+# Its SQL is beside this file in a checkout, and in telar_data/ once it is installed. The extras
+# are beside it in both, unless someone runs this file alone.
 
 HERE = os.path.dirname(os.path.realpath(__file__))
 IS_INSTALLED = os.path.isdir(os.path.join(HERE, "telar_data"))
+HAS_EXTRAS = os.path.isdir(os.path.join(HERE, "telar_extras"))
 
 
 def packaged(*names: str) -> str:
@@ -1891,34 +1865,9 @@ def packaged_text(*names: str) -> str:
         return stream.read()
 
 
-@functools.cache
-def word_tables(name: str) -> Row:
-    import tomllib
-
-    return tomllib.loads(packaged_text("assets", f"{name}.toml"))
-
-
-@functools.cache
-def listed_words(name: str) -> list[str]:
-    """Those of assets/words/NAME.txt, in order. A line that starts with # says what they are."""
-    return re.sub(r"(?m)^#.*", "", packaged_text("assets", "words", f"{name}.txt")).split()
-
-
-def meaning(word: str, meanings: Mapping[str, Sequence[str]]) -> str | None:
-    """The key under which a word table lists `word`."""
-    for key, words in meanings.items():
-        if word in words:
-            return key
-    return None
-
-
-def adapter(name: str) -> Any:
-    """Load adapters/NAME.py. Whoever asks says, with a Protocol, what that module has."""
-    if not os.path.exists(packaged("adapters", f"{name}.py")):
-        message = f"This needs the adapter adapters/{name}.py, which is missing."
-        raise TelarError(message, f"Put it in {packaged('adapters')}, or run `make install`.")
-    package = "telar_data.adapters" if IS_INSTALLED else "adapters"
-    return importlib.import_module(f"{package}.{name}")
+def lacking_extras(what: str, otherwise: str = "") -> TelarError:
+    message = f"{what} needs the folder telar_extras, which is missing from {HERE}."
+    return TelarError(message, f"Put it there, or run `make install`. {otherwise}".strip())
 
 
 # === 2. The store ===
@@ -2243,7 +2192,7 @@ class KeptSigns(NamedTuple):
     signs: Signs
 
 
-def _kept_signs(path: str) -> KeptSigns | None:
+def read_kept_signs(path: str) -> KeptSigns | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
         state, store, (clone, roots, remote, folder) = json.loads(read_bytes(path) or b"")
         return KeptSigns(state, store, Signs(clone, tuple(roots), remote, folder))
@@ -2255,7 +2204,7 @@ def _signs(folder: str, store: str, has_root: bool) -> Signs:
     settings = os.stat(os.path.join(store, "config"))
     state = f"{settings.st_ino} {settings.st_ctime_ns} {has_root}"
     path = home_path("repos", digest(store))
-    kept = _kept_signs(path)
+    kept = read_kept_signs(path)
     if kept and kept.state == state:
         return kept.signs
     roots = _first_commits(folder) if has_root else []
@@ -2270,18 +2219,6 @@ def _signs(folder: str, store: str, has_root: bool) -> Signs:
         with contextlib.suppress(OSError, TelarError):
             write_scratch(path, compact(KeptSigns(state, store, signs)).encode())
     return signs
-
-
-def clones_on_this_machine() -> dict[str, Signs]:
-    """The main checkouts that telar has seen and that are still there, the latest last."""
-    import glob
-
-    clones = {}
-    for path in sorted(glob.glob(home_path("repos", "*")), key=os.path.getmtime):
-        kept = _kept_signs(path)
-        if kept and kept.store.endswith("/.git") and os.path.isdir(kept.store):
-            clones[os.path.dirname(kept.store)] = kept.signs
-    return clones
 
 
 def read_checkout(top: str) -> Checkout | None:
@@ -2306,160 +2243,6 @@ def read_checkout(top: str) -> Checkout | None:
     )
 
 
-def git_without_filters(folder: str, *words: str) -> str | None:
-    """Run a git command that reads a checkout's files, with its filters turned off.
-
-    A filter could run any program.
-    """
-    filters = git(folder, "config", "-z", "--name-only", "--get-regexp", r"^filter\.") or ""
-    if "=" in filters:  # such a name could not be turned off
-        return None
-    settings = []
-    for setting in present(filters.split("\0")):
-        settings += ["-c", f"{setting}="]
-    return git(folder, *settings, *words)
-
-
-def uncommitted(checkout: Checkout) -> dict[str, str] | None:
-    """The files that differ from its last commit, each with git's two letters for how.
-
-    Untracked ones come last. It is None if git cannot tell.
-    """
-    flags = (
-        "--porcelain",
-        "-z",
-        "--no-renames",
-        "--untracked-files=all",
-        "--ignore-submodules=all",
-    )
-    status = git_without_filters(checkout.folder, "status", *flags)
-    if status is None:
-        return None
-    entries = sorted(present(status.split("\0")), key=lambda entry: entry[:2] == "??")
-    # One that ends in a slash is another repository.
-    return {entry[3:]: entry[:2] for entry in entries if not entry.endswith("/")}
-
-
-def differing_files(folder: str, *revisions: str) -> set[str] | None:
-    """The files that differ between two revisions, or between one and the checkout as it is."""
-    flags = ("--name-only", "-z", "--no-renames", "--no-ext-diff", "--ignore-submodules=all")
-    only_reading = ("-c", "diff.autoRefreshIndex=false")
-    names = git_without_filters(folder, *only_reading, "diff", *flags, *revisions, "--")
-    return None if names is None else set(present(names.split("\0")))
-
-
-def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] | None:
-    """The commits that `git log` gives for `which`: newest first, and without merges.
-
-    The first of a shallow clone has no files, since which it changed is unknown.
-    """
-    form = "--format=%x00%x00%H%x00%ct %P%x00%an%x00%B"
-    flags = ("--no-merges", "--no-renames", "--name-only", "--root", "-z", "--encoding=UTF-8")
-    text = git(folder, "log", form, *flags, *which, "--", seconds=seconds)
-    if text is None:
-        return None
-    commits = []
-    for sha, rest in chunks(re.split(r"\0\0([0-9a-f]{40,64})\0", text)[1:], 2):
-        time_and_parents, author, message, *paths = rest.split("\0")
-        made, *parents = time_and_parents.split()
-        files = [path.lstrip("\n") for path in paths if path.strip()]
-        if not parents and _has_parent(folder, sha):
-            files = []
-        commits.append(Commit(sha, int(made), author, message, files, first_of(parents)))
-    return commits
-
-
-def _has_parent(folder: str, sha: str) -> bool:
-    """Whether a commit has a parent, even one that a shallow clone lacks."""
-    return "\nparent " in (git(folder, "cat-file", "commit", sha) or "").partition("\n\n")[0]
-
-
-def submodules(checkout: Checkout) -> list[str]:
-    """The folders of a checkout's submodules, if they are checked out."""
-    if not os.path.isfile(os.path.join(checkout.folder, ".gitmodules")):
-        return []
-    ask = ("config", "-z", "--file", ".gitmodules", "--get-regexp", r"\.path$")
-    folders = []
-    for setting in present((git(checkout.folder, *ask) or "").split("\0")):
-        folder = os.path.realpath(os.path.join(checkout.folder, setting.partition("\n")[2]))
-        if folder.startswith(f"{checkout.folder}/") and os.path.exists(f"{folder}/.git"):
-            folders.append(folder)
-    return folders
-
-
-def listed_files(checkout: Checkout) -> list[str]:
-    """The files that git tracks, and the others that it does not ignore."""
-    flags = ("-z", "--cached", "--others", "--exclude-standard")
-    return present((git(checkout.folder, "ls-files", *flags) or "").split("\0"))
-
-
-class Departure(NamedTuple):
-    """That a file was deleted or renamed."""
-
-    path: str
-    new_path: str | None
-    sha: str | None  # None if that is not committed yet
-    time: int
-
-
-DEPARTURE_FLAGS = ("--name-status", "-z", "--diff-filter=DR", "-M", "--no-ext-diff")
-DEPARTURE_COMMITS = 2000  # that are read when a checkout is first seen
-MOST_DEPARTURES = 5000
-
-
-def _departures_in(listing: str, sha: str | None, moment: int) -> Iterator[Departure]:
-    for found in re.finditer(r"D\0([^\0]+)\0|R\d+\0([^\0]+)\0([^\0]+)\0", listing):
-        yield Departure(found[1] or found[2], found[3], sha, moment)
-
-
-def _departures_since(
-    checkout: Checkout, head: str, known: list[Departure], seconds: float
-) -> list[Departure] | None:
-    """Bring the departures `known` at another `head` up to this checkout's. Oldest first."""
-    form = "--format=%x00%x00%m%H %ct%x00"
-    oldest = f"{checkout.head}~{DEPARTURE_COMMITS}"
-    which = f"{head}...{checkout.head}" if head else f"{oldest}..{checkout.head}"
-    if not head and git(checkout.folder, "rev-parse", oldest) is None:
-        which = str(checkout.head)
-    flags = (form, "--left-right", "--reverse", "--topo-order", *DEPARTURE_FLAGS)
-    log = git(checkout.folder, "log", *flags, which, "--", seconds=seconds)
-    if log is None:
-        return None
-    left = set()
-    arrived: list[Departure] = []
-    for side, sha, moment, listing in chunks(re.split(r"\0\0([<>])(\w+) (\d+)\0", log)[1:], 4):
-        if side == "<":
-            left.add(sha)
-        else:
-            arrived += _departures_in(listing + "\0", sha, int(moment))
-    return [*(old for old in known if old.sha not in left), *arrived][-MOST_DEPARTURES:]
-
-
-def committed_departures(checkout: Checkout, seconds: float) -> list[Departure]:
-    """The files that a checkout's commits have deleted or renamed.
-
-    They are kept in a file, so that git is asked only about the commits that are new.
-    """
-    path = home_path("bajas", digest(checkout.folder))
-    head = ""
-    known: list[Departure] = []
-    waited = 0  # how long git was given, if it could not read the past in that time
-    with contextlib.suppress(OSError, ValueError, TypeError):
-        head, waited, rows = json.loads(read_bytes(path) or b"")
-        known = [Departure(*row) for row in rows]
-    if 0 < waited < seconds:
-        head = ""
-    if not checkout.head or head == checkout.head:
-        return known
-    found = _departures_since(checkout, head, known, seconds) if head else None
-    if found is None:
-        found = _departures_since(checkout, "", [], seconds)
-        waited = 0 if found is not None else int(seconds)
-    with contextlib.suppress(OSError, TelarError):
-        write_scratch(path, json.dumps([checkout.head, waited, found or []]).encode())
-    return found or []
-
-
 def with_folders(paths: Iterable[str]) -> set[str]:
     """These paths, and each folder above them."""
     found: set[str] = set()
@@ -2470,134 +2253,13 @@ def with_folders(paths: Iterable[str]) -> set[str]:
     return found
 
 
-class Departures:
-    """What became of the files that a checkout once had."""
-
-    def __init__(self, checkout: Checkout, seconds: float = 5) -> None:
-        self.checkout = checkout
-        self.seconds = seconds
-
-    @functools.cached_property
-    def committed(self) -> list[Departure]:
-        return committed_departures(self.checkout, self.seconds)
-
-    @functools.cached_property
-    def latest(self) -> dict[str, Departure]:
-        """By path, the last deletion or renaming of each file, even if it is not committed."""
-        only_reading = ("-c", "diff.autoRefreshIndex=false")
-        ask = (*only_reading, "diff", *DEPARTURE_FLAGS, "--ignore-submodules=all", "HEAD", "--")
-        listing = git_without_filters(self.checkout.folder, *ask) or ""
-        pending = _departures_in(listing, None, int(time.time()))
-        return {departure.path: departure for departure in (*self.committed, *pending)}
-
-    @functools.cached_property
-    def _outside_sparse(self) -> set[str]:
-        """The files that a sparse checkout has, and leaves off the disk; and their folders."""
-        listing = git(self.checkout.folder, "ls-files", "-z", "-t") or ""
-        return with_folders(entry[2:] for entry in listing.split("\0") if entry.startswith("S "))
-
-    def has(self, path: str) -> bool:
-        return self.checkout.has(path) or path.rstrip("/") in self._outside_sparse
-
-    @functools.cached_property
-    def files(self) -> set[str]:
-        """All those that are there."""
-        return set(filter(self.has, listed_files(self.checkout)))
-
-    def is_on_disk(self, path: str) -> bool:
-        return self.checkout.has(path)
-
-    def asked_now(self) -> "Departures":
-        """Ask git now all that `present_name` needs, since it may not run in a transaction."""
-        _ = self.latest, self._outside_sparse
-        return self
-
-    def present_name(self, path: str) -> str | None:
-        """What a file or folder is called now, or None if it was deleted."""
-        last = self.fate(path)
-        return last.new_path if last else path
-
-    def former_names(self, path: str) -> list[str]:
-        """A file's earlier names, but for any that another file has taken since."""
-        names = [path]
-        for departure in reversed(self.committed):
-            if departure.new_path == names[-1]:
-                names.append(departure.path)
-        return [name for name in distinct(names[1:]) if not self.checkout.has(name)]
-
-    def fate(self, path: str) -> Departure | None:
-        """For a file or folder that is missing: its deletion, or its last renaming."""
-        last = None
-        for _ in range(50):
-            if self.has(path):
-                break
-            last = self.latest.get(path) or self._of_folder(path.rstrip("/") + "/")
-            if not last or not last.new_path:
-                break
-            path = last.new_path
-        return last
-
-    def _of_folder(self, folder: str) -> Departure | None:
-        inside = [gone for gone in self.latest.values() if gone.path.startswith(folder)]
-        last = max(inside, key=lambda gone: (bool(gone.new_path), gone.time), default=None)
-        if last and last.new_path:
-            new_folder = last.new_path.removesuffix(last.path.removeprefix(folder))
-            return last._replace(path=folder, new_path=new_folder)
-        return last
-
-
-class BranchDepartures(Departures):
-    """The same for a branch as it is committed, whichever is checked out."""
-
-    @functools.cached_property
-    def latest(self) -> dict[str, Departure]:
-        found = _departures_since(self.checkout, "", [], seconds=60) or []
-        return {departure.path: departure for departure in found}
-
-    @functools.cached_property
-    def files(self) -> set[str]:
-        ask = ("ls-tree", "-r", "-z", "--name-only", str(self.checkout.head))
-        return set(present((git(self.checkout.folder, *ask) or "").split("\0")))
-
-    @functools.cached_property
-    def _paths(self) -> set[str]:
-        return with_folders(self.files)
-
-    def has(self, path: str) -> bool:
-        return path.rstrip("/") in self._paths
-
-    def is_on_disk(self, path: str) -> bool:
-        return False
-
-
-def at_main_branch(checkout: Checkout) -> Checkout | None:
-    """A checkout as if it were on its main branch; or None, if git cannot tell which that is.
-
-    That is origin's default branch, or else main or master, or else the only one. Of the local
-    branch and origin's copy, the one that is ahead counts.
-    """
-    listing = git(checkout.folder, "for-each-ref", "--format=%(refname) %(objectname)") or ""
-    tips = dict(line.split() for line in listing.splitlines())
-    local = [ref.removeprefix("refs/heads/") for ref in tips if ref.startswith("refs/heads/")]
-    default = git(checkout.folder, "symbolic-ref", "-q", "refs/remotes/origin/HEAD") or ""
-    names = [default.strip().removeprefix("refs/remotes/origin/"), "main", "master"]
-    for name in names + (local if len(local) == 1 else []):
-        own = tips.get(f"refs/heads/{name}")
-        remote = tips.get(f"refs/remotes/origin/{name}")
-        if own and remote and git(checkout.folder, "rev-list", "-1", f"{remote}..{own}") == "":
-            own = None
-        if own or remote:
-            return checkout._replace(branch=name, head=own or remote)
-    return None
-
-
 class Surroundings:
     """The caller's folder, and the checkouts that one command has looked at."""
 
     def __init__(self, folder: str | None) -> None:
         self.folder = folder and os.path.realpath(folder)
         self._read = functools.cache(read_checkout)
-        self.departures = functools.cache(Departures)
+        self.departures: dict[Checkout, Departures] = {}  # those that the git extra has read
         self.repository_keys: dict[Checkout, str] = {}  # those that a transaction has found
 
     def _joined(self, typed: str) -> str:
@@ -2855,7 +2517,7 @@ class ClientVariables(NamedTuple):
     sandboxed: str = ""  # set where the shell can reach no socket
 
 
-# The agent clients. Each has an adapter of its name, for its hooks.
+# The agent clients. Each has a module of its name in telar_extras/agents/clients/.
 CLIENTS = {
     "claude": ClientVariables(
         "CLAUDE_CODE_SESSION_ID", pid="CLAUDE_PID", sandboxed="SANDBOX_RUNTIME"
@@ -3055,396 +2717,6 @@ def suggested_line(name: str, *arguments: object, **flags: object) -> str:
 def suggest(name: str, *arguments: object, **flags: object) -> str:
     """The same in backticks, for a remedy or a warning."""
     return f"`{suggested_line(name, *arguments, **flags)}`"
-
-
-# --- The private server ---
-
-SERVER_PACKAGE = "mysql-server 8.4.*"
-SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")
-MYSQL_FLAGS = ("--mysqlx=OFF", "--performance-schema=OFF", "--innodb-redo-log-capacity=128M")
-FETCHED_SERIES = "MySQL 8.4"
-
-
-def _download(package: str, prefix: str, say: Callable[[str], None]) -> None:
-    import asyncio
-    import pathlib
-    import tempfile
-
-    import rattler
-
-    async def fetch(scratch: pathlib.Path) -> None:
-        records = await rattler.solve(
-            ["conda-forge"],
-            [package],
-            gateway=rattler.Gateway(cache_dir=scratch / "index"),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        size = sum(record.size or 0 for record in records)
-        say(f"Downloading {len(records)} packages, {size // MIB} MB…")
-        await rattler.install(
-            records, prefix, cache_dir=scratch / "packages", show_progress=sys.stderr.isatty()
-        )
-
-    try:
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(prefix)) as scratch:
-            asyncio.run(asyncio.wait_for(fetch(pathlib.Path(scratch)), 1800))
-    except Exception as error:  # rattler's errors have no common base
-        cause = clip(str(error), 200) or "it timed out"
-        if "builder error" in str(error):
-            cause = "SSL_CERT_FILE names no readable certificates"
-        remedy = "Go online, install MySQL or MariaDB, or set TELAR_MYSQLD; then run `telar init`."
-        raise Unavailable(f"Could not fetch MySQL from conda-forge: {cause}.", remedy) from None
-
-
-def fetch_mysql(say: Callable[[str], None] | None, package: str = SERVER_PACKAGE) -> str:
-    """The path of conda-forge's mysqld. It is downloaded the first time, if that can be said."""
-    import shutil
-
-    cache = user_folder("XDG_CACHE_HOME", ".cache", "Caches")
-    prefix = os.path.join(cache, slug(package))
-    program = os.path.join(prefix, "bin", "mysqld")
-    complete = os.path.join(prefix, ".complete")
-    os.makedirs(cache, exist_ok=True)
-    with file_lock(prefix + ".lock"):
-        if os.path.exists(complete) and os.path.exists(program):
-            return program
-        if say is None:
-            message = "MySQL is not in the cache, and a hook downloads nothing."
-            raise Unavailable(message, "Run `telar init`.")
-        say(f"Fetching {package} from conda-forge into {prefix}, this once.")
-        shutil.rmtree(prefix, ignore_errors=True)
-        _download(package, prefix, say)
-        write_bytes(complete, b"")
-    return program
-
-
-def installed_server(name: str) -> str | None:
-    """The full path of a server's program. Debian keeps them off a user's PATH."""
-    import shutil
-
-    found = shutil.which(name, path=os.environ.get("PATH", "") + ":/usr/sbin")
-    return found and os.path.abspath(found)
-
-
-def find_server_program(say: Callable[[str], None]) -> str:
-    """For a new private server: TELAR_MYSQLD, else conda-forge's MySQL, else an installed one."""
-    if chosen := os.environ.get("TELAR_MYSQLD"):
-        program = installed_server(chosen)
-        if not program:
-            message = f"TELAR_MYSQLD={chosen} is not a program."
-            raise Unavailable(message, "Point it at mysqld or mariadbd.")
-        return program
-    try:
-        return fetch_mysql(say)
-    except Unavailable as error:
-        program = installed_server("mysqld") or installed_server("mariadbd")
-        if not program:
-            raise
-        say(f"{error.message} Using {program} instead.")
-        return program
-
-
-def server_series(banner: str) -> str | None:
-    """Such as "MySQL 8.4", from the last version that a server's --version or its log gives."""
-    found = re.findall(r"(?:Ver |Version: '|\(mysqld )(\d+\.\d+)(\S*)", banner)
-    if not found:
-        return None
-    series, rest = found[-1]
-    return f"MariaDB {series}" if "MariaDB" in rest else f"MySQL {series}"
-
-
-def series_of(program: str) -> str | None:
-    import subprocess
-
-    done = subprocess.run([program, "--version"], capture_output=True, stdin=subprocess.DEVNULL)
-    return server_series(done.stdout.decode(errors="replace"))
-
-
-class ServerProgram(TypedDict):
-    programa: str
-    mariadb: bool
-    serie: str | None  # of the server that its data belongs to
-
-
-class ServerStatus(TypedDict):
-    estado: Literal["activo", "parado"]
-    pid: int | None
-    socket: str
-    url: str
-    datos: str
-
-
-class PrivateServer:
-    """A real MySQL for this user alone, on a socket in a private folder."""
-
-    PATIENCE = 120  # seconds to start or to stop; recovery after a crash can be slow
-
-    def __init__(self, folder: str | None = None) -> None:
-        # By its real path, so that it has one socket however it is reached.
-        self.folder = os.path.realpath(folder or home_path("servidor"))
-        self.data = self.path("datos")
-        self.log = self.path("error.log")
-        self.socket = self.path("mysql.sock")
-        if len(os.fsencode(self.socket)) > 100:  # the kernel allows 104 to 108 bytes
-            self.socket = self._elsewhere("sock")
-
-    def _elsewhere(self, ending: str) -> str:
-        """A short and plain path, for what cannot be in its own folder."""
-        folder = private_folder(f"/tmp/telar-{os.getuid()}")
-        return os.path.join(folder, f"{digest(self.folder)}.{ending}")
-
-    def path(self, name: str) -> str:
-        return os.path.join(self.folder, name)
-
-    def exists(self) -> bool:
-        return os.path.isdir(self.data)
-
-    def require(self) -> None:
-        if not self.exists():
-            remedy = "Run `telar init`, or `telar init --url URL` for a shared server."
-            raise Unavailable(f"There is no private server in {home_path()}.", remedy)
-
-    @property
-    def url(self) -> str:
-        from urllib.parse import quote
-
-        return f"mysql://root@localhost/telar?socket={quote(os.fsencode(self.socket))}"
-
-    def _command(self, settings: ServerProgram, data: str) -> list[str]:
-        argv = [settings["programa"], "--no-defaults", f"--datadir={data}"]
-        argv += [f"--log-error={self.log}", *SERVER_FLAGS]
-        if not settings["mariadb"]:
-            argv += MYSQL_FLAGS
-        if os.getuid() == 0:
-            argv.append("--user=root")
-        return argv
-
-    def _environment(self) -> dict[str, str]:
-        """The server's environment variables.
-
-        It gets a TMPDIR of its own: a server that starts deletes any temporary table there.
-        """
-        inherited = {name: os.environ[name] for name in os.environ if not name.startswith("TELAR_")}
-        # To a server, a:b is two folders.
-        scratch = self._elsewhere("tmp") if ":" in self.folder else self.path("tmp")
-        return inherited | {"TMPDIR": private_folder(scratch)}
-
-    def _logged(self) -> str:
-        return (read_bytes(self.log) or b"").decode(errors="replace")
-
-    def _failure(self, what: str) -> Unavailable:
-        lines = self._logged().splitlines()
-        errors = [line.rpartition("] ")[2] for line in lines[-30:] if "ERROR" in line]
-        cause = clip(" ".join(errors[:2] or lines[-1:]), 400) or "it gave no reason"
-        remedy = f"Read {self.log}, mend the cause and run `telar init`."
-        return Unavailable(f"The private server {what}: {cause}", remedy)
-
-    def _initialiser(self, settings: ServerProgram, data: str) -> list[str]:
-        """The command that makes an empty data folder, to be run inside it."""
-        import shutil
-
-        if not settings["mariadb"]:
-            return [*self._command(settings, data), "--initialize-insecure"]
-        base = os.path.dirname(os.path.dirname(os.path.realpath(settings["programa"])))
-        script = shutil.which("mariadb-install-db", path=f"{base}/bin:{base}/scripts")
-        return [
-            script or "mariadb-install-db",
-            "--no-defaults",
-            f"--basedir={base}",
-            "--datadir=./",
-            "--skip-test-db",
-            "--auth-root-authentication-method=normal",
-        ]
-
-    def create(self, say: Callable[[str], None], program: str | None = None) -> None:
-        """Make the server's data folder.
-
-        It is initialised aside and renamed, so that a killed first run leaves no broken data.
-        """
-        import shutil
-        import subprocess
-        import tempfile
-
-        with file_lock(os.path.join(private_folder(self.folder), "control.lock")):
-            if self.exists():
-                return
-            program = program or find_server_program(say)
-            series = series_of(program)
-            is_mariadb = (series or "").startswith("MariaDB")
-            settings = ServerProgram(programa=program, mariadb=is_mariadb, serie=series)
-            say(f"Setting up a private server in {self.folder}…")
-            for name in os.listdir(self.folder):
-                if name.startswith("nuevo"):
-                    shutil.rmtree(self.path(name), ignore_errors=True)
-            draft = tempfile.mkdtemp(prefix="nuevo", dir=self.folder)
-            with open(self.log, "ab") as log:
-                done = subprocess.run(
-                    self._initialiser(settings, draft),
-                    cwd=draft,
-                    env=self._environment(),
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                )
-            if done.returncode:
-                raise self._failure("could not be set up")
-            write_bytes(self.path("programa.json"), compact(settings).encode())
-            os.rename(draft, self.data)
-
-    def _pid(self) -> int | None:
-        """The server's process id, or None if it is not running.
-
-        The server inherits a lock on its pid file, which is thus held exactly while it lives.
-        """
-        import fcntl
-
-        with open(self.path("vivo.pid"), "a+b") as stream:
-            try:
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                stream.seek(0)
-                return int(stream.read() or read_bytes(self.path("mysqld.pid")) or -1)
-        return None
-
-    def _answers(self) -> bool:
-        import socket
-
-        with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
-            probe.settimeout(2)
-            probe.connect(self.socket)
-            return bool(probe.recv(1))
-        return False
-
-    def _saved_program(self) -> ServerProgram:
-        """What programa.json says. If it lacks the series, the log or the program may tell."""
-        path = self.path("programa.json")
-        try:
-            saved = json.loads(read_bytes(path) or b'{"programa": "", "mariadb": false}')
-            program = os.fspath(saved["programa"])
-            is_mariadb = bool(saved["mariadb"])
-        except (ValueError, KeyError, TypeError):
-            raise Unavailable(
-                f"{path}, which names the private server's program, is damaged.",
-                'Write {"programa": "PATH OF mysqld", "mariadb": false} in it,'
-                " or delete it to use MySQL 8.4.",
-            ) from None
-        series = as_text(saved.get("serie")) or server_series(self._logged())
-        if not series and os.path.isfile(program):
-            series = series_of(program)
-        if not series:
-            series = "MariaDB" if is_mariadb else FETCHED_SERIES
-        return {"programa": program, "mariadb": is_mariadb, "serie": series}
-
-    def _program(self, say: Callable[[str], None] | None) -> ServerProgram:
-        """Find a server's program that may open this data, and remember it.
-
-        Only a server of the data's own series will do: a newer one would upgrade it for good.
-        """
-
-        def programs() -> Iterator[str]:
-            yield from present([saved["programa"], os.environ.get("TELAR_MYSQLD")])
-            if series == FETCHED_SERIES:
-                try:
-                    yield fetch_mysql(say)
-                except Unavailable as error:
-                    causes.append(error.message)
-            yield from ("mysqld", "mariadbd")
-
-        saved = self._saved_program()
-        series = saved["serie"]
-        path = self.path("programa.json")
-        causes: list[str] = []
-        for program in filter(None, map(installed_server, programs())):
-            found = series_of(program)
-            if f"{found} ".startswith(f"{series} "):
-                chosen: ServerProgram = {**saved, "programa": program, "serie": found}
-                write_bytes(path, compact(chosen).encode())
-                return chosen
-            causes.append(f"{program} is {found or 'no server'}.")
-        message = f"The private server's data is {series}'s, and no other may open it."
-        raise Unavailable(
-            " ".join([message, *distinct(causes)]),
-            f"Go online or set TELAR_MYSQLD to a {series}, and run `telar init`."
-            f" To upgrade for good, copy {self.data} and change serie in {path}.",
-        )
-
-    def _launch(self, flags: Sequence[str], say: Callable[[str], None] | None) -> None:
-        import fcntl
-        import subprocess
-
-        settings = self._program(say)
-        for stale in (self.socket, self.socket + ".lock", self.path("mysqld.pid")):
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(stale)
-        argv = [*self._command(settings, self.data), f"--socket={self.socket}", *flags]
-        argv.append(f"--pid-file={self.path('mysqld.pid')}")
-        with open(self.path("vivo.pid"), "wb") as alive:
-            fcntl.flock(alive, fcntl.LOCK_EX)
-            server = subprocess.Popen(
-                argv,
-                cwd=self.folder,
-                env=self._environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-                pass_fds=[alive.fileno()],
-            )
-            alive.write(str(server.pid).encode())
-
-    def start(
-        self,
-        flags: Sequence[str] = ("--skip-networking",),
-        say: Callable[[str], None] | None = None,
-    ) -> None:
-        """Start the server. A missing one is downloaded only if there is `say` to tell of it."""
-        if is_sandboxed():  # it would die with the command, if it started at all
-            raise sandboxed()
-        self.require()
-        with file_lock(self.path("control.lock")):
-            if os.path.exists(self.path("mysqld.pid")) and not os.path.exists(self.socket):
-                self._terminate()  # its socket was removed, and only a restart makes another
-            was_launched = False
-            deadline = time.monotonic() + self.PATIENCE
-            while not self._answers():
-                if self._pid() is None:
-                    if was_launched:
-                        raise self._failure("did not start")
-                    self._launch(flags, say)
-                    was_launched = True
-                    deadline = time.monotonic() + self.PATIENCE
-                if time.monotonic() > deadline:
-                    raise self._failure("does not answer")
-                time.sleep(0.05)
-
-    def _terminate(self) -> None:
-        import signal
-
-        pid = self._pid()
-        if pid and pid > 0:
-            os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + self.PATIENCE
-        while self._pid():
-            if time.monotonic() > deadline:
-                raise self._failure("has not stopped")
-            time.sleep(0.05)
-
-    def stop(self) -> None:
-        self.require()
-        with file_lock(self.path("control.lock")):
-            self._terminate()
-
-    def status(self) -> ServerStatus:
-        self.require()
-        with file_lock(self.path("control.lock")):
-            pid = self._pid()
-        return {
-            "estado": "activo" if pid else "parado",
-            "pid": pid,
-            "socket": self.socket,
-            "url": self.url,
-            "datos": self.data,
-        }
 
 
 # --- Connections ---
@@ -3681,6 +2953,14 @@ class Writer:
         self.connection = connection
 
 
+def private_server() -> "PrivateServer":
+    if not HAS_EXTRAS:
+        raise lacking_extras("The private server", "Or name another: `telar init --url URL`.")
+    from telar_extras.upkeep.private_server import PrivateServer
+
+    return PrivateServer()
+
+
 class Database:
     """The configured database, and how to get a connection to its server that takes writes."""
 
@@ -3689,7 +2969,7 @@ class Database:
     ) -> None:
         """`wake` is whether to start a private server that has stopped."""
         url = url or configured_url()
-        self.private = None if url else PrivateServer()
+        self.private = None if url else private_server()
         self.address = parse_url(self.private.url if self.private else str(url))
         self.wake = wake
         self.say = say
@@ -3898,13 +3178,6 @@ def sql_statements(*names: str) -> list[str]:
     return present(statement.strip() for statement in text.split(";"))
 
 
-@functools.cache
-def packaged_query(folder: str, name: str) -> str:
-    """A query that is too long to read among the code, from assets/FOLDER/NAME.sql."""
-    [query] = sql_statements("assets", folder, f"{name}.sql")
-    return query
-
-
 def table_definitions() -> dict[str, str]:
     """Each table's CREATE statement, in the order of schema.sql."""
     creating = [
@@ -3932,7 +3205,6 @@ def schema() -> dict[str, dict[str, str]]:
 
 
 # --- Keys and ciphers ---
-
 
 KEY_REMEDY = (
     "On a machine that has it, a person runs `telar boveda clave exportar --como PERSONA`;"
@@ -4060,7 +3332,6 @@ def unseal(box: "AESGCM", secret: Row) -> bytes:
 
 
 # --- The leak check ---
-
 
 MIN_LEAK = 8  # characters; shorter secrets would match ordinary words
 VAULT_ID = "SELECT huella FROM llave WHERE baja IS NULL"
@@ -4535,7 +3806,6 @@ def run_limited(
 # MySQL's FULLTEXT misses 10.0.0.12 and c++, and is slow on common words; LIKE is slow on rare ones.
 # Here each word, and each pair of neighbours, is hashed, so a phrase is as quick as a word.
 # The index only yields candidates: every hit is checked against its record.
-
 
 # A row of table `indice` has the entries of one bucket of terms, for one block of records of one
 # class. An entry is a term's hash, with its low bits replaced by the record's place in the block.
@@ -5078,135 +4348,6 @@ class Tx:
         self._last_heartbeat = None
 
 
-# --- Writing an export ---
-# A header, every row of every table in order, and a count.
-
-EXPORT_FORMAT = 1
-
-
-def row_check(table: str, body: str, previous: str) -> str:
-    """The checksum of an export's line.
-
-    It covers which row came before, so that a lost line is found where it was lost.
-    """
-    return f"{binascii.crc32(f'{previous} {table} {body}'.encode(errors='replace')):08x}"
-
-
-def exported_value(value: object) -> object:
-    if isinstance(value, datetime):
-        return value.isoformat(timespec="microseconds") + "+00:00"
-    if isinstance(value, bytes):
-        return binascii.b2a_base64(value, newline=False).decode()
-    return value
-
-
-def export_line(table: str, row: Row, previous: str) -> str:
-    body = compact(row)
-    return f'{{"crc":"{row_check(table, body, previous)}","fila":{body},"tabla":"{table}"}}'
-
-
-def export_lines(tx: Tx, progress: Progress) -> Iterator[str]:
-    # Just before an upgrade, the database has older tables than schema.sql.
-    known = schema() if tx.schema == SCHEMA_VERSION else tx.stored_columns()
-    tables = [table for table in TABLES if table in known]
-    counts = " + ".join(f"(SELECT COUNT(*) FROM {table})" for table in tables)
-    total = int(tx.value(f"SELECT {counts}"))
-    count = 0
-    previous = ""
-    yield compact({"telar": EXPORT_FORMAT, "esquema": tx.schema})
-    for table in tables:
-        columns = [column for column in known[table] if column not in DERIVED_COLUMNS]
-        for values in tx.stream(f"SELECT {', '.join(columns)} FROM {table} ORDER BY id"):
-            row = dict(zip(columns, map(exported_value, values), strict=True))
-            yield export_line(table, row, previous)
-            previous = f"{table} {row['id']}"
-            count += 1
-            progress(count, total)
-    if count != total:
-        message = f"The server sent {count} of its {total} rows, so the export is not whole."
-        remedy = "Look for a proxy or a setting that limits results, and export again."
-        raise Unavailable(message, remedy)
-    yield compact({"fin": count})
-
-
-def export(tx: Tx, stream: IO[bytes], progress: Progress) -> int:
-    count = -2  # the header and the last line are no rows
-    for line in export_lines(tx, progress):
-        stream.write(inert(line, in_json=True).encode() + b"\n")
-        count += 1
-    stream.flush()
-    return count
-
-
-# --- Daily copies ---
-# The private server holds everything, so it keeps its own exports. The first command of a day
-# starts a process that makes one, and does not wait for it.
-
-DAILY_COPIES = 7
-COPY_RETRY = 600  # seconds after which one that did not finish is tried again
-
-
-class Copy(TypedDict):
-    ruta: str
-    fecha: datetime
-
-
-def copies_in_home(prefix: str = "") -> list[str]:
-    """The exports that telar itself has made, by name."""
-    folder = home_path("copias")
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    own = [name for name in names if name.startswith(prefix) and name.endswith(".jsonl")]
-    return [os.path.join(folder, name) for name in sorted(own)]
-
-
-def latest_copy() -> Copy | None:
-    path = max(copies_in_home("diaria-"), key=os.path.getmtime, default=None)
-    if path is None:
-        return None
-    return {"ruta": path, "fecha": EPOCH + timedelta(seconds=int(os.path.getmtime(path)))}
-
-
-def todays_copy() -> str:
-    return home_path("copias", f"diaria-{date.today()}.jsonl")
-
-
-def copy_attempt() -> str:
-    """A file that is there while a copy is being made, and that keeps the error if it fails."""
-    return home_path("copias", "intento")
-
-
-def copies_lock() -> contextlib.AbstractContextManager[None]:
-    return file_lock(os.path.join(private_folder(home_path("copias")), "lock"))
-
-
-def start_daily_copy() -> None:
-    """Start the daily export in the background, if it is due. No fault here fails a command."""
-    attempt = copy_attempt()
-    with contextlib.suppress(OSError, TelarError):
-        is_recent = os.path.exists(attempt) and time.time() - os.path.getmtime(attempt) < COPY_RETRY
-        if not is_recent and not os.path.exists(todays_copy()):
-            private_folder(os.path.dirname(attempt))
-            with open(attempt, "wb") as errors:
-                run_apart(["servidor", "copiar", "--sesion", "copia"], {}, errors)
-
-
-def remove_drafts_of_copies() -> None:
-    """Those that a killed copy left. The caller holds `copies_lock`, so none is being written."""
-    for name in os.listdir(home_path("copias")):
-        if name.startswith("."):
-            os.unlink(home_path("copias", name))
-
-
-def make_daily_copy(tx: Tx) -> None:
-    with replacing(todays_copy()) as stream:
-        export(tx, stream, lambda done, total: None)
-    for old in copies_in_home("diaria-")[:-DAILY_COPIES]:
-        os.unlink(old)
-    remove_drafts_of_copies()
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(copy_attempt())
-
-
 # --- Migrations ---
 # DDL commits by itself, so a migration that was killed is run again from its first step. A step
 # whose outcome is already there is skipped; any other must succeed. No error is taken for success.
@@ -5285,6 +4426,16 @@ def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
         raise failure from None
 
 
+def _clean_failures(tx: Tx) -> None:
+    """An earlier release kept failed commands whole, with any password in them."""
+    if not HAS_EXTRAS:
+        tx.write("DELETE FROM fallo")
+        return
+    from telar_extras.agents.failures.record import redact_stored_failures
+
+    redact_stored_failures(tx)
+
+
 def _finish_upgrade(tx: Tx) -> None:
     """Rebuild all that is derived and set the last version, in one transaction.
 
@@ -5297,22 +4448,9 @@ def _finish_upgrade(tx: Tx) -> None:
         raise Conflict(f"After its migrations the database still lacks {some(missing)}.", remedy)
     tx.begin(idle=3600)
     rebuild_derived(tx)
+    _clean_failures(tx)
     tx.write("UPDATE telar SET esquema = %s", SCHEMA_VERSION)
     tx.commit()
-
-
-def _save_before_upgrade(tx: Tx) -> None:
-    tx.begin(idle=3600)
-    name = f"esquema-{tx.schema}-cambio-{tx.last_change}.jsonl"
-    path = home_path("copias", name)
-    if not os.path.exists(path):
-        with copies_lock(), replacing(path) as stream:
-            export(tx, stream, lambda done, total: None)
-    tx.write("SET autocommit = 1")
-    tx.warn(
-        f"The private server's data had schema version {tx.schema}."
-        f" Before its upgrade it was exported to {path}."
-    )
 
 
 def _open_for_migration(tx: Tx, address: Address) -> int:
@@ -5342,7 +4480,9 @@ def _upgrade(tx: Tx, database: Database) -> list[int]:
         check_version(version)
     pending = {number: steps for number, steps in migrations().items() if number > version}
     if pending and version and database.private:
-        _save_before_upgrade(tx)
+        from telar_extras.upkeep.daily_copies import save_before_upgrade
+
+        save_before_upgrade(tx)
     for number, steps in pending.items():
         for step in steps:
             _apply(tx, number, step, database.address)
@@ -5472,6 +4612,8 @@ class Attempts(Generic[T]):
             else:
                 result = outcome
         if self.database.private and self.database.wake and (tx.last_change or tx.change_id):
+            from telar_extras.upkeep.daily_copies import start_daily_copy
+
             start_daily_copy()
         return result
 
@@ -6049,7 +5191,58 @@ class Command(NamedTuple):
         return BadInput(message, f"For example: `{examples[0]}`. See `telar {self.name} --help`.")
 
 
-COMMANDS: dict[str, Command] = {}
+# The commands that extras have, by the module in telar_extras that declares them. It is imported
+# only when one of them is asked for.
+EXTRAS = {
+    "agents.failures.commands": ("fallo listar", "fallo descartar", "fallo guardar"),
+    "agents.hook": ("gancho",),
+    "agents.installing": ("ganchos instalar", "ganchos quitar"),
+    "agents.mcp.command": ("mcp",),
+    "desk.inbox": ("bandeja",),
+    "desk.report": ("informe",),
+    "desk.board.command": ("tablero",),
+    "desk.map": ("mapa",),
+    "importing.command": ("importar",),
+    "record.identity": ("cobertura", "alias", "fusionar", "separar", "distintos"),
+    "record.extraction": ("proponer", "converger"),
+    "record.doubts": ("dudas",),
+    "upkeep.server_commands": (
+        "servidor estado",
+        "servidor arrancar",
+        "servidor copiar",
+        "servidor parar",
+    ),
+    "upkeep.blanking": ("tachar",),
+    "upkeep.doctor": ("doctor",),
+    "upkeep.restore": ("exportar",),
+}
+EXTRA_OF = {name: module for module, names in EXTRAS.items() for name in names}
+DECLARED: dict[str, Command] = {}  # telar.py's own, and those of the extras that are imported
+
+
+def command_names() -> list[str]:
+    return [*(name for name in DECLARED if name not in EXTRA_OF), *EXTRA_OF]
+
+
+def is_command(name: str) -> bool:
+    return name in DECLARED or name in EXTRA_OF
+
+
+def is_available(name: str) -> bool:
+    return HAS_EXTRAS or name not in EXTRA_OF
+
+
+def command_named(name: str) -> Command:
+    if not is_available(name):
+        raise lacking_extras(f"`telar {name}`")
+    if name not in DECLARED:
+        importlib.import_module(f"telar_extras.{EXTRA_OF[name]}")
+    return DECLARED[name]
+
+
+def all_commands() -> dict[str, Command]:
+    """Every command, by its name. This imports all the extras that have any."""
+    return {name: command_named(name) for name in command_names()}
 
 
 def command(
@@ -6058,7 +5251,7 @@ def command(
     """Declare a command that opens its own transactions. `more` are other fields of a Command."""
 
     def declare(function: Callable[..., object]) -> None:
-        COMMANDS[name] = Command(name, group, need, view, function, **more)
+        DECLARED[name] = Command(name, group, need, view, function, **more)
 
     return declare
 
@@ -6069,7 +5262,7 @@ def tx_command(
     """Declare a command that is all one transaction."""
 
     def declare(function: Callable[..., object]) -> None:
-        COMMANDS[name] = Command(name, group, need, view, function, runs_in_tx=True, **more)
+        DECLARED[name] = Command(name, group, need, view, function, runs_in_tx=True, **more)
 
     return declare
 
@@ -6213,7 +5406,9 @@ class GuardedCall(Call):
 
         A person holds no job, so a guarded command needs their --como too.
         """
-        declared = COMMANDS[name]
+        if not is_available(name):
+            return {}
+        declared = command_named(name)
         positional = [key for key, param in declared.params().items() if param.help is None]
         given = dict(zip(positional, arguments, strict=False)) | flags
         added = {}
@@ -6324,9 +5519,9 @@ def _outcome_of(call: GuardedCall) -> Outcome[object]:
 
 def execute(name: str, params: Mapping[str, object], caller: Caller) -> Outcome[object]:
     """Run a command, for any front end. `params` are as they were typed, by their names."""
-    if name not in COMMANDS:
+    if not is_command(name):
         return Outcome(error=BadInput(f"No such command {echo(name)}.", "See `telar --help`."))
-    call = GuardedCall(COMMANDS[name], caller, params)
+    call = GuardedCall(command_named(name), caller, params)
     outcome = _outcome_of(call)
     may_be_undone = outcome.error and call.held and not isinstance(outcome.error, UnreadRules)
     if not may_be_undone:
@@ -6353,14 +5548,11 @@ def normalise_word(text: str) -> str:
     return fold(text).replace("_", "-")
 
 
-def subcommands(path: str) -> dict[str, Command]:
-    """The words that can follow these, each with a command that it leads to."""
+def subcommands(path: str) -> dict[str, str]:
+    """The words that can follow these, each with the name of a command that it leads to."""
     prefix = f"{path} ".lstrip()
-    return {
-        name.removeprefix(prefix).split()[0]: declared
-        for name, declared in COMMANDS.items()
-        if name.startswith(prefix)
-    }
+    names = (name for name in command_names() if name.startswith(prefix))
+    return {name.removeprefix(prefix).split()[0]: name for name in names}
 
 
 def next_word(path: str, typed: str) -> str | None:
@@ -6376,7 +5568,7 @@ Options = Mapping[str, tuple[str, Param]]  # by its flag, each option's name and
 
 def options_of(name: str) -> Options:
     """The options of a command or a family, by the flag of each."""
-    params = EVERYWHERE | COMMANDS[name].params() if name in COMMANDS else EVERYWHERE
+    params = EVERYWHERE | command_named(name).params() if is_command(name) else EVERYWHERE
     return {label_of(key, param): (key, param) for key, param in params.items() if param.help}
 
 
@@ -6454,7 +5646,7 @@ class CommandLine:
             self.params[name] = values if wanted > 1 else values[0]
 
     def _place_arguments(self, arguments: list[str]) -> None:
-        params = COMMANDS[self.name].params() if self.is_command else {}
+        params = command_named(self.name).params() if self.is_command else {}
         for name, param in params.items():
             if param.help is not None or not arguments:
                 continue
@@ -6467,7 +5659,7 @@ class CommandLine:
     @property
     def is_command(self) -> bool:
         """Whether it names a command, and not only a family such as `boveda`, or nothing."""
-        return self.name in COMMANDS
+        return is_command(self.name)
 
     @property
     def whole(self) -> bool:
@@ -6873,6 +6065,10 @@ def linked_to(
 
 def mark(tx: Tx, node: int, kind: str, ref: int | None = None, by: int | None = None) -> None:
     tx.open("marca", nodo=node, clase=kind, ref=ref, por=by)
+
+
+def unmark(tx: Tx, node: int, kind: str) -> None:
+    tx.close("marca", "nodo = %s AND clase = %s", node, kind)
 
 
 def update_node(tx: Tx, ids: Collection[int], **columns: object) -> None:
@@ -7330,6 +6526,18 @@ def add_line(tx: Tx, node: int, kind: LineType, text: str, auto: bool = False) -
 def add_note(tx: Tx, node: int, text: str) -> int:
     """A line that telar writes itself, with the reason that the command was given."""
     return add_line(tx, node, "accion", f"{text}: {tx.reason}" if tx.reason else text, auto=True)
+
+
+def add_dated_line(
+    tx: Tx, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False
+) -> None:
+    """A line that someone wrote elsewhere, with its own date. A credential in it is blanked."""
+    text = without_credentials(tx, valid_text(text, f"A line of type {kind}"))
+    if auto:  # these quote the file, unlike other automatic lines
+        screen(tx, text)
+    tx.open(
+        "linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=author[:MAX_NAME]
+    )
 
 
 def as_line(row: Line) -> Line:
@@ -7978,15 +7186,6 @@ def note_told(tx: Tx, lease: int, how: Telling, things: Mapping[str, int | None]
         tx.note("INSERT IGNORE INTO mostrado VALUES " + ", ".join(["%s"] * len(rows)), *rows)
 
 
-def forget_lessons(tx: Tx) -> None:
-    note_told(tx, 0, "olvido", {tx.session: None})
-
-
-def note_followed(tx: Tx) -> None:
-    """Record that a conversation's hooks report its compactions, and tell its sub-agents apart."""
-    note_told(tx, 0, "seguida", {f"{tx.session} is followed": None})
-
-
 def is_followed(tx: Tx) -> bool:
     """Whether the caller surely still has in its context all that it is recorded as told."""
     ask = "SELECT 1 FROM mostrado WHERE oyente = %s AND clase = 'seguida' LIMIT 1"
@@ -8123,6 +7322,13 @@ def note_held(tx: Tx, lease: Lease | None) -> None:
     if lease and lease.live(tx.now):
         ends = time.time() + (lease.hasta - tx.now).total_seconds()
         tx.call.held = HeldJob(lease.id, lease.nombre, str(lease.hasta), ends)
+
+
+def note_seen(tx: Tx, leases: Iterable[Lease]) -> None:
+    """Record that these leases' holder is alive, unless that was done a moment ago."""
+    stale = [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]
+    if stale:
+        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, stale)
 
 
 def close_leases(tx: Tx, where: str, *values: object) -> None:
@@ -8777,7 +7983,6 @@ def cmd_fuente(
 # --- Facts: the resolver ---
 # Pure functions. Every value that telar shows comes from `resolve`.
 
-
 Slot = tuple[int, str, str]  # a node, a predicate, and an aspect or none
 Span = tuple[datetime, datetime]  # from, and up to but not including
 ALWAYS: Span = (datetime.min, datetime.max)
@@ -9278,7 +8483,6 @@ def cmd_vocabulario(
 
 
 # --- Facts: asserting and withdrawing ---
-
 
 FEW_FILES = 4  # a lesson from a job that changed no more is about each of them
 
@@ -10402,431 +9606,9 @@ def cmd_buscar(
     return search(tx, " ".join(texto), modo, filters, limite)
 
 
-# --- Identity: aliases, duplicates and merges ---
-
-# An older job with the same title is the same chore come round again.
-RECENTLY_CLOSED = timedelta(days=7)
-
-
-class Twin(Card):
-    por: str  # why it may be the same
-
-
-class Alias(TypedDict):
-    id: int
-    nodo: Node
-    alias: str
-    alcance: str
-    posibles_duplicados: NotRequired[list[Twin]]
-
-
-class Merge(TypedDict):
-    nodo: Node
-    en: Node
-    contradicciones: list[Value]
-    ahora: datetime
-    deshacer: str
-
-
-class Coverage(TypedDict):
-    esperados: int
-    presentes: int
-    faltan: list[str]
-
-
-class Profile(NamedTuple):
-    """What a node is compared by."""
-
-    node: Node
-    names: frozenset[str]  # keys of its name and title
-    aliases: frozenset[str]  # keys of its exact aliases
-    labels: list[frozenset[str]]  # keywords of its title, and of each alias
-    summary: frozenset[str]
-
-    def all_marks(self) -> frozenset[str]:
-        return self.names.union(self.aliases, self.summary, *self.labels)
-
-
-def profiles(tx: Tx, nodes: Collection[Node]) -> dict[int, Profile]:
-    aliases = aliases_of(tx, ids_of(nodes))
-    found = {}
-    for node in nodes:
-        exact = [text for text, scope in aliases[node.id].items() if scope == "exacto"]
-        found[node.id] = Profile(
-            node,
-            names=frozenset([name_key(node.nombre), name_key(node.titulo)]),
-            aliases=frozenset(map(name_key, exact)),
-            labels=list(map(keywords, [node.titulo, *aliases[node.id]])),
-            summary=keywords(node.cuerpo.get("resumen") or ""),
-        )
-    return found
-
-
-def _overlapping(mine: frozenset[str], theirs: frozenset[str]) -> bool:
-    """Whether two summaries share enough. With only two words in common, it takes more."""
-    alike = likeness(mine, theirs)
-    if alike.shared == 2:
-        return alike.of_all >= 0.5
-    return alike.shared > 2 and alike.of_shorter >= 0.5
-
-
-def resemblance(one: Profile, other: Profile) -> str | None:
-    """Why the two may be one thing, if they may."""
-    if one.aliases & (other.names | other.aliases) or other.aliases & one.names:
-        return "an exact alias"
-    if one.node.tipo != other.node.tipo:
-        return None
-    if one.names & other.names:
-        return "the same title"
-    for mine, theirs in itertools.product(one.labels, other.labels):
-        if likeness(mine, theirs).of_all >= 0.7:
-            return "nearly the same name"
-    if not (one.summary or other.summary):
-        return None
-    with_titles = _overlapping(one.summary | one.labels[0], other.summary | other.labels[0])
-    if with_titles or _overlapping(one.summary, other.summary):
-        return "overlapping summaries"
-    return None
-
-
-def declared_distinct(tx: Tx) -> set[frozenset[int]]:
-    ask = """SELECT a.raiz, b.raiz FROM marca m
-        JOIN nodo a ON a.id = m.nodo JOIN nodo b ON b.id = m.ref
-        WHERE m.clase = 'distinto' AND m.baja IS NULL"""
-    return set(map(frozenset, tx.tuples(ask)))
-
-
-def _profile_terms(profile: Profile) -> set[int]:
-    return set(map(stem_term, profile.summary.union(*profile.labels)))
-
-
-def _sharing_words(tx: Tx, subjects: Collection[Profile]) -> dict[int, list[int]]:
-    """For each subject, the hundred nodes of its type that share the most of its rarer words."""
-    alike = {}
-    for kind, same_type in grouped(subjects, lambda profile: profile.node.tipo).items():
-        index = IndexSlice(tx, [kind], list(map(_profile_terms, same_type)))
-        for profile in same_type:
-            having = index.rarest_first(_profile_terms(profile)).values()
-            shared = Counter(itertools.chain.from_iterable(having))
-            alike[profile.node.id] = [node for (_, node), _ in shared.most_common(100)]
-    return alike
-
-
-def _suspects(tx: Tx, subjects: Collection[Profile]) -> dict[int, list[int]]:
-    """For each subject, the few nodes that are worth comparing it with: by name, or by words."""
-    alike = _sharing_words(tx, subjects)
-    current = "estado <> 'retirado' AND (cerrado IS NULL OR cerrado > %(recent)s)"
-    ask = f"""SELECT 'alias', clave, nodo FROM alias WHERE clave IN %(keys)s AND baja IS NULL
-        UNION ALL SELECT 'name', clave, id FROM nodo WHERE clave IN %(keys)s
-        UNION ALL SELECT 'title', clave_titulo, id FROM nodo FORCE INDEX (por_titulo)
-            WHERE clave_titulo IN %(keys)s AND {current}
-        UNION ALL SELECT 'current', NULL, id FROM nodo FORCE INDEX (PRIMARY)
-            WHERE id IN %(alike)s AND {current}"""
-    rows = tx.tuples(
-        ask,
-        keys=set().union(*(profile.names | profile.aliases for profile in subjects)),
-        alike=set().union(*alike.values()),
-        recent=tx.now - RECENTLY_CLOSED,
-    )
-    having: defaultdict[tuple[str, str | None], set[int]] = defaultdict(set)
-    for how, key, node in rows:
-        having[how, key].add(node)
-
-    def by(how: str, keys: Iterable[str]) -> list[int]:
-        return sorted(set().union(*(having[how, key] for key in keys)), reverse=True)
-
-    suspects = {}
-    for profile in subjects:
-        keys = profile.names | profile.aliases
-        by_words = [node for node in alike[profile.node.id] if node in having["current", None]]
-        by_name = by("alias", keys) + by("name", profile.aliases) + by("title", keys)[:6]
-        suspects[profile.node.id] = distinct(by_name + by_words[:20])
-    return suspects
-
-
-def possible_duplicates(tx: Tx, nodes: Collection[Node]) -> dict[int, list[Twin]]:
-    """For each of these nodes, up to five that may be the same thing. Each is also a warning."""
-    subjects = profiles(tx, nodes)
-    suspects = _suspects(tx, subjects.values())
-    others = profiles(tx, load(tx, itertools.chain.from_iterable(suspects.values())).values())
-    reasons: dict[int, dict[int, str]] = {}  # by node, and then by the root of its twin
-    for node in nodes:
-        reasons[node.id] = {}
-        for other in map(others.__getitem__, suspects[node.id]):
-            why = resemblance(subjects[node.id], other)
-            if why and other.node.raiz != node.id:
-                reasons[node.id][other.node.raiz] = why
-    roots = load(tx, itertools.chain.from_iterable(reasons.values()))
-    answered = declared_distinct(tx) if roots else set()
-    twins: dict[int, list[Twin]] = {}
-    for node in nodes:
-        shown = [root for root in reasons[node.id] if frozenset((root, node.id)) not in answered]
-        twins[node.id] = [
-            {**roots[root].card(), "por": reasons[node.id][root]} for root in sorted(shown[:5])
-        ]
-        for twin in twins[node.id]:
-            remedy = duplicate_remedy(tx, node, twin["id"])
-            tx.warn(f"{node.nombre} may be the same as {twin['nombre']} ({twin['por']}). {remedy}")
-    return twins
-
-
-def duplicate_commands(tx: Tx, node: Node, other: int) -> list[str]:
-    """For a person: the answer "they are one", and the answer "they are two"."""
-    person = someone(tx)
-    same = command_line("fusionar", node.ref, other, como=person)
-    if node.tipo == "trabajo":
-        same = command_line("descartar", node.ref, duplicado_de=other, motivo=..., como=person)
-    return [same, command_line("distintos", node.ref, other, como=person)]
-
-
-def duplicate_remedy(tx: Tx, node: Node, other: int) -> str:
-    if node.tipo == "trabajo":
-        return f"If so: {suggest('descartar', node.ref, duplicado_de=other, motivo=...)}."
-    merging = suggest("fusionar", node.ref, other, como=someone(tx))
-    return f"A person answers with {merging}, or with distintos."
-
-
-def _repoint(tx: Tx, root: int, other: int) -> None:
-    """Work out again where each node of these two families points, from the merges that stand."""
-    family = tx.column("SELECT id FROM nodo WHERE raiz IN %s", [root, other])
-    merges = "SELECT nodo, ref FROM marca WHERE nodo IN %s AND clase = 'fusionado' AND baja IS NULL"
-    into = dict(tx.tuples(merges, family))
-    for member in family:
-        last_of_chain = depth_first([member], lambda node: listed(into.get(node))).order[0]
-        update_node(tx, [member], raiz=last_of_chain)
-    update_node(tx, into, estado="fusionado")
-    users = """SELECT origen FROM enlace
-        WHERE destino IN %s AND relacion IN ('usa', 'sigue') AND de_trabajo"""
-    settle(tx, tx.column(users, family))
-
-
-def _refuse_merge(tx: Tx, node: Node, into: Node) -> None:
-    if node.raiz != node.id or node.id == into.id:
-        message = f"{node.nombre} is already one with {get(tx, node.raiz).nombre}."
-        raise Conflict(message, f"{suggest('separar', node.ref, como=someone(tx))} undoes a merge.")
-    if node.tipo != into.tipo or node.cuerpo.get("general") != into.cuerpo.get("general"):
-        message = f"{node.nombre} and {into.nombre} are not of one kind."
-        raise BadInput(message, "Merge two of one type; of rules, two general or two not.")
-    if node.tipo == "trabajo":
-        raise BadInput("Jobs are not merged.", duplicate_remedy(tx, node, into.id))
-
-
-def merge(tx: Tx, node: Node, into: Node) -> Merge:
-    _refuse_merge(tx, node, into)
-    node = usable(tx, node)
-    into = usable(tx, into)
-    mark(tx, node.id, "fusionado", into.id)
-    _repoint(tx, node.id, into.id)
-    if node.tipo == "recurso":
-        refuse_cycles(tx, [into.id])
-    if node.tipo in ("procedimiento", "regla"):
-        tx.warn(
-            f"Only the text of {into.nombre} applies from now on;"
-            f" that of {node.nombre} stays in its history."
-        )
-    values = present_values(tx, [into.id])
-    return {
-        "nodo": get(tx, node.id),
-        "en": into,
-        "contradicciones": [value for value in values if value["estado"] == CONTRADICTED],
-        "ahora": tx.now,
-        "deshacer": command_line("separar", node.ref, como=someone(tx)),
-    }
-
-
-def unmerge(tx: Tx, node: Node) -> dict[str, Node]:
-    """What it brought goes back with it. What was written during the merge stays on the other."""
-    if node.raiz == node.id:
-        message = f"{node.nombre} is not merged into another node."
-        raise Conflict(message, "Name the one that was merged: A, of `fusionar A B`.")
-    tx.close("marca", "nodo = %s AND clase = 'fusionado'", node.id)
-    update_node(tx, [node.id], estado="vigente")
-    _repoint(tx, node.raiz, node.id)
-    return {"nodo": get(tx, node.id), "de": get(tx, node.raiz)}
-
-
-def declare_distinct(tx: Tx, one: Node, other: Node) -> dict[str, Node]:
-    if one.id == other.id:
-        raise Conflict(
-            f"Both names lead to {one.nombre}.",
-            "If they were merged by mistake, use separar first.",
-        )
-    if frozenset((one.id, other.id)) not in declared_distinct(tx):
-        mark(tx, one.id, "distinto", other.id)
-    return {"a": one, "b": other}
-
-
-def add_alias(
-    tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[Row] | None = None
-) -> Alias:
-    """Give a node an alias. `same` are its aliases of that spelling, if the caller knows them."""
-    alias = valid_title(text)
-    key = name_key(text)
-    if same is None:
-        ask = """SELECT r.id, r.alcance
-            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
-            WHERE n.raiz IN %s AND r.clave = %s AND r.baja IS NULL"""
-        same = tx.rows(ask, [node.id], key)
-    if any(row["alcance"] == scope for row in same):
-        return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
-    if same:
-        tx.close("alias", "id IN %s", [row["id"] for row in same])
-    number = tx.open("alias", nodo=node.id, texto=alias, clave=key, alcance=scope)
-    tx.index(node.tipo, node.id, alias)
-    return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
-
-
-def drop_alias(tx: Tx, node: Node, text: str) -> Alias:
-    ask = """SELECT r.id
-        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
-        WHERE n.raiz IN %s AND r.clave = %s AND r.baja IS NULL"""
-    ids = tx.column(ask, [node.id], name_key(text))
-    if not ids:
-        message = f"{node.nombre} has no alias {echo(text)}."
-        raise NotFound(message, f"See {suggest('ver', node.ref)}.")
-    tx.close("alias", "id IN %s", ids)
-    return {"id": ids[0], "nodo": node, "alias": text, "alcance": "quitado"}
-
-
-def inventory_names(file: InputFile) -> list[str]:
-    """The name on each line of a file, without bullets, quotes, comments or a sheet's header."""
-    by_key = {}
-    for line in file.lines():
-        name = re.sub(r"^[-*•] +", "", line.strip(" \t\n;,\xa0")).strip('"')
-        if name.strip() and not name.startswith(("#", "```")):
-            by_key[name_key(name)] = name
-    names = list(by_key.values())
-    if names and token(names[0]) in ("nombre", "name", "titulo", "title", "hostname"):
-        del names[0]
-    if not names:
-        raise BadInput(f"{file.name} holds no names.", "Write one on each line.")
-    return names
-
-
-def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
-    """Which names of an inventory telar knows. A job named after a thing is no record of it."""
-
-    def counts(node: Node) -> bool:
-        is_of_type = node.tipo == kind if kind else node.tipo != "trabajo"
-        return is_of_type and node.estado != "retirado"
-
-    expected = inventory_names(file)
-    names = Names(tx, numbers=False).read(expected)
-    missing = []
-    for name in expected:
-        if not any(counts(match.node) for match in names.matches(name)):
-            missing.append(name)
-    result = Coverage(
-        esperados=len(expected), presentes=len(expected) - len(missing), faltan=missing
-    )
-    if not missing:
-        return Outcome(result)
-    message = f"Missing, of {len(expected)} expected: {some(missing)}."
-    remedy = "Add each with nuevo, or as an alias of a node that exists."
-    return Outcome(result, Conflict(message, remedy))
-
-
-def show_merge(result: Merge) -> Iterator[str]:
-    merged = f"{result['nodo'].nombre} is now one with {result['en'].nombre}"
-    yield f"{merged}; `{result['deshacer']}` undoes it."
-    yield from value_lines(result["contradicciones"], result["ahora"])
-
-
-def show_coverage(result: Coverage) -> Iterator[str]:
-    yield f"telar knows {result['presentes']} of {result['esperados']} names."
-    yield from brief_list("FALTAN", result["faltan"], 200)
-
-
-@tx_command("cobertura", RECORD, READ, show_coverage)
-def cmd_cobertura(
-    tx: Tx,
-    fichero: InputFile = arg(INPUT_FILE),
-    tipo: str | None = opt("Count only nodes of this type.  [default: any but trabajo]", A_TYPE),
-) -> Outcome[Coverage]:
-    """Say which names of an inventory are missing.
-
-    FICHERO has one name on each line. Exit 4 if any is missing.
-
-    $ telar cobertura inventory.txt --tipo recurso
-    """
-    return coverage(tx, fichero, tipo)
-
-
-SCOPES = one_of("SCOPE", ALIAS_SCOPES, "an alias's scope")
-
-
-@tx_command(
-    "alias", RECORD, GUARDED, says("{nodo.nombre}: alias {alias} ({alcance})."), unless=own_new_node
-)
-def cmd_alias(
-    tx: Tx,
-    nodo: str = arg(ANY_NODE),
-    texto: str = arg(TEXT),
-    alcance: str = opt(
-        "exacto, which also names the node; or amplio, restringido or relacionado.",
-        SCOPES,
-        default="exacto",
-    ),
-    quitar: bool = opt("Close this alias."),
-) -> Alias:
-    """Give a node another name.
-
-    $ telar alias yard-reader "the arch"
-    """
-    node = usable(tx, find(tx, nodo))
-    if quitar:
-        return drop_alias(tx, node, texto)
-    return {
-        **add_alias(tx, node, texto, alcance),
-        "posibles_duplicados": possible_duplicates(tx, [node])[node.id],
-    }
-
-
-@tx_command("fusionar", RECORD, PERSON, show_merge)
-def cmd_fusionar(
-    tx: Tx,
-    a: str = arg(ANY_NODE),
-    b: str = arg(ANY_NODE),
-    motivo: str | None = opt("Why they are one.", REASON),
-) -> Merge:
-    """Merge A into B. A person's act.
-
-    Its links, facts, rules and secrets follow, and facts that collide become contradictions.
-
-    $ telar fusionar gate-reader yard-reader --como ana
-    """
-    return merge(tx, find(tx, a, follow=False), find(tx, b))
-
-
-@tx_command("separar", RECORD, PERSON, says("{nodo.nombre} stands apart from {de.nombre} again."))
-def cmd_separar(
-    tx: Tx, a: str = arg(ANY_NODE), motivo: str | None = opt("Why they are two.", REASON)
-) -> dict[str, Node]:
-    """Undo the merge of A. A person's act.
-
-    $ telar separar gate-reader --como ana
-    """
-    return unmerge(tx, find(tx, a, follow=False))
-
-
-@tx_command("distintos", RECORD, PERSON, says("{a.nombre} and {b.nombre} are different things."))
-def cmd_distintos(
-    tx: Tx,
-    a: str = arg(ANY_NODE),
-    b: str = arg(ANY_NODE),
-    motivo: str | None = opt("How they differ.", REASON),
-) -> dict[str, Node]:
-    """Say that two look-alikes are not one. A person's act.
-
-    $ telar distintos north-gate south-gate --como ana
-    """
-    return declare_distinct(tx, find(tx, a), find(tx, b))
-
-
-# --- Recall: what is alike ---
-# Jobs and lessons are matched by the words and files that they share. A rarer one counts for more,
-# and so does a later job. The constants were chosen on several projects' histories, and
-# docs/recall.md has the figures.
+# --- Recall: its index ---
+# Jobs and lessons are recalled by the words and files that they share. Every write keeps the index
+# of those up to date; an extra ranks by it.
 
 # These say that something was done, not what.
 TASK_WORDS = """add fix update remove use make change create improve new set up check review write
@@ -10839,9 +9621,7 @@ IMPORTED = "*imported:"
 # These imports make a resource only to carry lessons, as for Beads' memories.
 LESSON_IMPORTS = ("beads", "lecciones")
 WORKS_WITH = ("recurso", "procedimiento")
-MOST_GUESSES = 5
 POSTINGS_READ = 600  # of a common term, only the newest count
-AGE_WEIGHT = -0.18  # the power of the number of jobs since
 
 
 def is_carrier(node: str) -> str:
@@ -10859,16 +9639,6 @@ def root_of(word: str) -> str:
 @functools.cache
 def task_roots() -> frozenset[str]:
     return frozenset(map(root_of, TASK_WORDS.split()))
-
-
-@functools.cache
-def common_roots() -> frozenset[str]:
-    return frozenset(map(root_of, listed_words("common")))
-
-
-@functools.cache
-def light_roots() -> frozenset[str]:
-    return frozenset(map(root_of, LIGHT_WORDS.split()))
 
 
 def roots_of(text: str) -> dict[str, str]:
@@ -11010,154 +9780,12 @@ DERIVED["indice"] = rebuild_index
 AT_COMMIT.append(remember_change)
 
 
-class Query:
-    """What a job is about: each term with its weight, and with what to call it in a reason."""
-
-    def __init__(self, title: str, task: str, files: Sequence[Trace]) -> None:
-        of_title = dict(list(roots_of(title).items())[:12])
-        others = [(root, word) for root, word in roots_of(task).items() if root not in of_title]
-        of_task = dict(others[:16])
-        self.of_title = set(of_title)
-        self.words = of_title | of_task  # by root
-        self.files: dict[str, str] = {}  # paths, by term
-        paths = distinct((file.repo, file.valor) for file in files)[:8]
-        for repo, path in paths:
-            self.files[f"f:{repo}:{path}"] = path
-            self.files[f"f::{path}"] = path  # as it was recorded outside any checkout
-        self.weights = dict.fromkeys(of_title, 1.0)
-        self.weights |= dict.fromkeys(of_task, 0.5)
-        self.weights |= {f"t:{root}": 0.5 for root in of_title}
-        self.weights |= {file: 2.6 / len(paths) ** 0.5 for file in self.files}
-
-    def reason(self, shared: Collection[str]) -> str:
-        """Why something that has these terms is shown."""
-        files = distinct(path for file, path in self.files.items() if file in shared)
-        words = [word for root, word in self.words.items() if root in shared]
-        reasons = []
-        if files:
-            reasons.append(f"also touched {some(files, 2)}")
-        if words:
-            reasons.append(f"shares the words {', '.join(words[:4])}")
-        return "; ".join(reasons)
-
-
 class Bearers:
     """The jobs, or the lessons, that have one term."""
 
     def __init__(self, total: int, newest: set[int]) -> None:
         self.total = total
         self.newest = newest
-
-
-class Ranking:
-    """How well the jobs, or the lessons, fit a query. It reads nothing."""
-
-    def __init__(self, query: Query, bearers: Mapping[str, Bearers], ageing: float) -> None:
-        import math
-
-        self.query = query
-        self.ageing = ageing
-        self.total = bearers[ANY].total
-        self.newest = max(bearers[ANY].newest, default=0)
-        self.having = {wanted: bearers[wanted].newest for wanted in query.weights}
-        self.rarity: dict[str, float] = {}
-        self.scores: defaultdict[int, float] = defaultdict(float)
-        for wanted, weight in query.weights.items():
-            self.rarity[wanted] = math.log((self.total + 10) / (bearers[wanted].total or 1))
-            worth = weight * self.rarity[wanted]
-            for record in self.having[wanted]:
-                self.scores[record] += worth
-        # A score that speaks for itself, even under a vague title.
-        self.high_score = 2.5 * math.log(self.total + 10)
-        by_score = sorted(sorted(self.scores), key=self.scores.__getitem__)[::-1]
-        self.strongest = by_score[:20]  # whatever their age
-        self.best = self._fittest(by_score, 100)
-        self.shared = functools.cache(self._shared)
-        self._title_worth = self._worth(query.of_title) or 1
-
-    def _fittest(self, by_score: Iterable[int], count: int) -> list[int]:
-        """The `count` records that fit best, given all of them by falling score.
-
-        Equal scores come newest first, so once one is too old to place, so are the rest of them.
-        """
-        fits: list[tuple[float, int]] = []
-        for _, newest_first in itertools.groupby(by_score, self.scores.__getitem__):
-            for record in newest_first:
-                fit = (self.fit(record), record)
-                if len(fits) >= count and fit < fits[-count]:
-                    break
-                bisect.insort(fits, fit)
-        return [record for _, record in reversed(fits[-count:])]
-
-    def freshness(self, record: int) -> float:
-        """1 for the newest, and less the more have come since."""
-        if record >= self.newest:
-            return 1
-        density = self.total / self.newest  # ids also go to nodes that left nothing
-        return float(((self.newest - record) * density + 1) ** self.ageing)
-
-    def fit(self, record: int) -> float:
-        return self.scores.get(record, 0) * self.freshness(record)
-
-    def closeness(self, record: int) -> float:
-        """A record's fit; or 0, if all that it shares is a word that says little."""
-        if record in self.scores and (len(self.shared(record)) > 1 or self.is_alike(record)):
-            return self.fit(record)
-        return 0
-
-    def _shared(self, record: int) -> set[str]:
-        terms = (wanted for wanted, records in self.having.items() if record in records)
-        return {wanted for wanted in terms if wanted.removeprefix("t:") not in light_roots()}
-
-    def reason(self, record: int) -> str:
-        return self.query.reason(self.shared(record))
-
-    def _shares_file(self, record: int) -> bool:
-        return not self.shared(record).isdisjoint(self.query.files)
-
-    def _worth(self, roots: Iterable[str]) -> float:
-        return sum(self.rarity[root] for root in roots)
-
-    def _shares_enough(self, record: int) -> bool:
-        """Whether a record shares more with the query than one common word, or numbers."""
-        roots = {wanted.removeprefix("t:") for wanted in self.shared(record)}
-        words = {root for root in roots if not root.isdigit()}
-        return bool(words) and (len(roots) > 1 or words.isdisjoint(common_roots()))
-
-    def is_really_alike(self, record: int) -> bool:
-        """Whether it has a file in common, or scores high, or has much of what the title says."""
-        shared = self.shared(record)
-        if self._shares_file(record):
-            return True
-        if len(shared) > 1 and self.scores[record] >= self.high_score:
-            return self._shares_enough(record)
-        has_several_words = len(shared & self.query.of_title) > 1
-        has_much_of_title = has_several_words and self._share_of_title(record) >= 1 / 3
-        return has_much_of_title and self._shares_enough(record)
-
-    def _share_of_title(self, record: int) -> float:
-        words = self.shared(record) & self.query.of_title
-        return self._worth(words) / self._title_worth
-
-    def is_alike(self, record: int) -> bool:
-        """Whether a record is alike enough to be guessed. A recent one needs less in common."""
-        is_near = self._share_of_title(record) * self.freshness(record) >= 0.2
-        return self.is_really_alike(record) or (is_near and self._shares_enough(record))
-
-    def guesses(self, unwanted: Collection[int]) -> list[int]:
-        """The best few jobs; or none, unless one is alike.
-
-        The last places go to the strongest matches, however old: two, or one if files also tell.
-        """
-
-        def is_fit(job: int) -> bool:
-            has_enough = len(self.shared(job)) > 1 or self._shares_file(job)
-            return job not in unwanted and has_enough and self._shares_enough(job)
-
-        timeless = 1 if self.query.files else 2
-        recent = list(itertools.islice(filter(is_fit, self.best), MOST_GUESSES - timeless))
-        best = distinct([*recent, *filter(is_fit, self.strongest)])[:MOST_GUESSES]
-        return best if any(map(self.is_alike, best)) else []
 
 
 class BucketEnd(NamedTuple):
@@ -11204,8 +9832,46 @@ def read_bearers(tx: Tx, kind: str, terms: Iterable[str]) -> dict[str, Bearers]:
     }
 
 
-def rank_jobs(tx: Tx, query: Query) -> Ranking:
-    return Ranking(query, read_bearers(tx, "legado", query.weights), AGE_WEIGHT)
+RecallClass = Literal["legado", "leccion"]  # what jobs left behind, or lessons
+
+
+class Subject(NamedTuple):
+    """What a job or a lesson is about."""
+
+    title: str
+    task: str
+    files: Sequence[Trace] = ()
+
+
+class Ranking:
+    """How alike the jobs, or the lessons, are to a subject. For this plain one, none is."""
+
+    best: Sequence[int] = ()  # the fittest first
+    strongest: Sequence[int] = ()  # those with most in common, whatever their age
+
+    def closeness(self, record: int) -> float:
+        return 0
+
+    def is_alike(self, record: int) -> bool:
+        return False
+
+    def is_really_alike(self, record: int) -> bool:
+        return False
+
+    def reason(self, record: int) -> str:
+        """What it has in common with the subject, in words."""
+        return ""
+
+    def guesses(self, unwanted: Collection[int]) -> list[int]:
+        return []
+
+
+def ranking_of(tx: Tx, kind: RecallClass, subject: Subject) -> Ranking:
+    if not HAS_EXTRAS:
+        return Ranking()
+    from telar_extras.memory.recall import rank_by_words
+
+    return rank_by_words(tx, kind, subject)
 
 
 # --- Recall: what a text names ---
@@ -11303,7 +9969,6 @@ def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
 # A lesson is one or more facts with one number: a row for each node that it is kept on, and for
 # each time that it was said. Whatever befalls it befalls them all.
 
-
 # How a lesson bears on an older one: it cites its number, or repeats it after it was withdrawn.
 PairType = Literal["cita", "retirada"]
 
@@ -11334,6 +9999,10 @@ class Anchor(TypedDict):
     rama: str | None
     commit: str | None
     ficheros: dict[str, list[int]]  # the `line_sample` of each file that it is about
+
+
+# The traces that say what a lesson is about.
+TRIGGER_TYPES = ("sobre", "patron", "cuando", "ambito")
 
 
 class Triggers(TypedDict):
@@ -11656,6 +10325,30 @@ def required_lesson(tx: Tx, number: int) -> Lesson:
     return lesson
 
 
+class Home:
+    """Which lessons hold somewhere: everyone's, some repositories', and those on some nodes."""
+
+    def __init__(self, repos: Collection[str], nodes: Collection[int] = ()) -> None:
+        self.repos = repos
+        self.nodes = nodes
+
+
+def standing_texts(
+    tx: Tx, rows: Iterable[int], numbers: Iterable[int], at_home: Home
+) -> dict[int, str]:
+    """By number, the text of the lessons with those rows or numbers that stand and are at home."""
+    select = f"""SELECT r.leccion, LEFT(r.valor, 5000)
+        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
+        WHERE r.leccion IS NOT NULL AND {row_stands("r")} AND n.estado <> 'retirado'
+        AND (r.repo IN %(repos)s OR n.raiz IN %(nodes)s)"""
+    ask = f"{select} AND r.id IN %(rows)s UNION ALL {select} AND r.leccion IN %(numbers)s"
+    found: dict[int, str] = {}
+    for some_rows, some_numbers in itertools.zip_longest(chunks(rows, 5000), chunks(numbers, 5000)):
+        where = {"repos": ["", *at_home.repos], "nodes": set(at_home.nodes)}
+        found |= dict(tx.tuples(ask, rows=some_rows or [], numbers=some_numbers or [], **where))
+    return found
+
+
 def is_over(lesson: Lesson) -> bool:
     return lesson["situacion"] in ("reemplazada", "retirada")
 
@@ -11765,6 +10458,10 @@ CODE_NOTE_PHRASES = {
     "ausente": "{fichero} is not in this checkout",
     "rama": "Learned on the branch {ahora}, whose commits this checkout does not have",
 }
+
+
+def missing_files(notes: Iterable[CodeNote]) -> list[str]:
+    return present(note["fichero"] for note in notes if note["clase"] in ("borrado", "ausente"))
 
 
 def code_note_text(note: CodeNote) -> str:
@@ -12078,7 +10775,6 @@ def commands_quoted_by(lesson: str) -> Sequence[str]:
 
 # --- Lessons: the files and errors that one names ---
 
-
 # A directory tree shows where things are, and is about none of them.
 A_BRANCH = r"(?:[├└]─*|[|`+]--)"  # ├──, or |--
 DRAWN_TREE = rf"(?:\S+/\s+)?(?:[│|\s]*{A_BRANCH} *\S+[^\n├└]*)+"
@@ -12111,77 +10807,11 @@ def endings_of(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts))][-12:]
 
 
-def ways_to_name(path: str) -> list[str]:
-    """The path, each ending of it, and each run of its folders."""
-    parts = path.split("/")[-12:]
-    ways = endings_of(path)
-    for start, end in itertools.combinations(range(len(parts)), 2):
-        ways.append("/".join(parts[start:end]) + "/")
-    return ways
-
-
-# How well a lesson fits a file, by what it has of it. See `Bearing`.
-PATH_FIT = 3
-FOLDER_OR_GLOB_FIT = 1
-INFERRED_FIT = 0.5  # the file was only changed by the lesson's job
-
-
-def depth_bonus(path: str) -> float:
-    """What a path adds to a fit: the longer it is, the less likely to match by chance."""
-    return path.count("/") / 4
-
-
-def file_bearing(lesson: str, path: str) -> Bearing | None:
-    """How a lesson's text bears on a file, if it names the file or a folder that it is in."""
-    ways = ways_to_name(path)
-    found = []
-    for word in paths_in(lesson):
-        is_its_absolute_path = word.startswith("/") and word.endswith(f"/{path}")
-        if word in ways or is_its_absolute_path:
-            fit = FOLDER_OR_GLOB_FIT if word.endswith("/") else PATH_FIT
-            found.append(Bearing(word, fit + depth_bonus(word), path))
-    return max(found, key=lambda bearing: bearing.fit, default=None)
-
-
-def matches_glob(path: str, glob: str) -> bool:
-    """As editors read one: ** spans folders, {a,b} is either, and a bare name is at any depth."""
-    from fnmatch import fnmatchcase
-
-    if choice := re.search(r"\{([^{}]*)\}", glob):
-        options = choice[1].split(",")[:20] if glob.count("{") < 4 else []
-        return any(matches_glob(path, glob.replace(choice[0], option, 1)) for option in options)
-    parts = path.split("/")
-    patterns = glob.removeprefix("./").strip("/").split("/")
-    if len(patterns) == 1:
-        patterns.insert(0, "**")
-    reached = {0}  # how many parts the patterns so far can have matched
-    for pattern in patterns:
-        if pattern == "**":
-            reached = set(range(min(reached, default=len(parts) + 1), len(parts) + 1))
-        else:
-            reached = {
-                at + 1 for at in reached if at < len(parts) and fnmatchcase(parts[at], pattern)
-            }
-    return len(parts) in reached
-
-
 def error_codes(error: str) -> list[str]:
     numbered = r"(?!SHA|ISO|RFC|AES)[A-Z]+\d{3,}"  # TS2304
     exception = r"[A-Z][a-z]+[A-Z]\w+(?:Error|Exception)"  # ModuleNotFoundError, but not KeyError
     codes = re.findall(rf"\b(?:{numbered}|{exception})\b", error)
     return codes + sorted(set(re.findall(r"\w+", error)) & set(errno.errorcode.values()))
-
-
-def error_marks(error: str) -> Iterator[list[str]]:
-    """The runs of words by which an error can be known: its codes, or any four in a row."""
-    yield from map(words_of, error_codes(error))
-    words = words_of(error)
-    for word, number in itertools.pairwise(words):  # ERROR 1205
-        if word.isalpha() and word not in STOPS and re.fullmatch(r"\d{3,}", number):
-            yield [word, number]
-    for start in range(len(words) - 3):
-        if len(set(words[start : start + 4]) - STOPS) > 2:
-            yield words[start : start + 4]
 
 
 def absolute_paths_in(lesson: str) -> list[str]:
@@ -12258,583 +10888,6 @@ def what_brings_back(lesson: Lesson) -> list[str]:
         *(f"editing {path}" for path in files[:5] if path not in commands),
         *(f"the error {code}" for code in distinct(errors)[:3]),
     ]
-
-
-# --- Lessons: finding those that bear on a call ---
-
-
-class Home:
-    """Which lessons hold somewhere: everyone's, some repositories', and those on some nodes."""
-
-    def __init__(self, repos: Collection[str], nodes: Collection[int] = ()) -> None:
-        self.repos = repos
-        self.nodes = nodes
-
-
-# By number, how each lesson bears on a call: the best fit first, and then the newest.
-Findings = dict[int, list[Bearing]]
-
-
-def _by_fit(finding: tuple[int, list[Bearing]]) -> tuple[float, int]:
-    number, bearings = finding
-    return max(bearing.fit for bearing in bearings), number
-
-
-def form_of(bearings: Iterable[Bearing]) -> str:
-    """All in a call that brings a lesson back."""
-    return " ".join(sorted({bearing.form for bearing in bearings}))
-
-
-def standing_texts(
-    tx: Tx, rows: Iterable[int], numbers: Iterable[int], at_home: Home
-) -> dict[int, str]:
-    """By number, the text of the lessons with those rows or numbers that stand and are at home."""
-    select = f"""SELECT r.leccion, LEFT(r.valor, 5000)
-        FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
-        WHERE r.leccion IS NOT NULL AND {row_stands("r")} AND n.estado <> 'retirado'
-        AND (r.repo IN %(repos)s OR n.raiz IN %(nodes)s)"""
-    ask = f"{select} AND r.id IN %(rows)s UNION ALL {select} AND r.leccion IN %(numbers)s"
-    found: dict[int, str] = {}
-    for some_rows, some_numbers in itertools.zip_longest(chunks(rows, 5000), chunks(numbers, 5000)):
-        where = {"repos": ["", *at_home.repos], "nodes": set(at_home.nodes)}
-        found |= dict(tx.tuples(ask, rows=some_rows or [], numbers=some_numbers or [], **where))
-    return found
-
-
-def _rows_with(tx: Tx, wanted: Sequence[Collection[int]]) -> set[int]:
-    """The facts that may have all the terms of one of `wanted`."""
-    rows: set[int] = set()
-    all_terms = set(itertools.chain.from_iterable(wanted))
-    for (_, block), buckets in (postings(tx, all_terms, ["dato"]) if all_terms else {}).items():
-        for terms in wanted:
-            rows.update(block * BLOCK + place for place in places_with_all(buckets, terms))
-    return rows
-
-
-def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
-    """The numbers of the lessons that may name one of these files."""
-    terms: set[int] = set()
-    for path in paths:
-        terms.update(stem_term(path_term(way)) for way in [*ways_to_name(path), f"/{path}"])
-    if not terms:
-        return set()
-    ask = """SELECT cubo, bloque, LENGTH(claves) AS size, claves AS entries
-        FROM indice WHERE cubo IN %s AND clase = %s"""
-    buckets = {hashed % RECALL_BUCKETS for hashed in terms}
-    numbers: set[int] = set()
-    for row in tx.select(BucketEnd, ask, buckets, INDEXED.index("leccion")):
-        for hashed in terms:
-            if hashed % RECALL_BUCKETS == row.cubo:
-                numbers |= bearers_of(hashed, [row]).newest
-    return numbers
-
-
-# The traces that say what a lesson is about.
-TRIGGER_TYPES = ("sobre", "patron", "cuando", "ambito")
-
-
-class Declaration(NamedTuple):
-    """One of those traces, with what is needed of its lesson."""
-
-    leccion: int
-    clase: TraceType
-    repo: str
-    valor: str
-    is_inferred: int
-    text: str
-    anchor: str | None  # in JSON, and only for an inferred file
-
-    def is_for(self, file: Trace) -> bool:
-        if self.clase == "patron":
-            return matches_glob(file.valor, self.valor)
-        is_within = f"{file.valor}/".startswith(f"{self.valor}/")
-        return is_within and self.repo in ("", file.repo)
-
-    def bearings(self, line: CommandsRun, files: Sequence[Trace]) -> list[Bearing]:
-        if self.clase == "cuando":
-            argv = line.triggered(self.valor)
-            found = [line.bearing(self.text, self.valor, argv)] if argv else []
-            return [bearing._replace(fit=bearing.fit + 2) for bearing in found]  # it was meant
-        fit = PATH_FIT + depth_bonus(self.valor) if self.clase == "sobre" else FOLDER_OR_GLOB_FIT
-        if self.is_inferred:
-            if has_own_subject(self.text, json.loads(self.anchor or "null")):
-                return []
-            fit = INFERRED_FIT
-        return [Bearing(self.valor, fit, file.valor) for file in files if self.is_for(file)]
-
-
-def _declarations(tx: Tx, line: CommandsRun, files: Sequence[Trace]) -> list[Declaration]:
-    """Those that may be of one of these commands or files, or of their folders."""
-    programs = {re.sub(r"\W", ".", program_of(argv)[:60]) for argv in line.calls}
-    kinds = ["t.clase IN ('sobre', 'ambito') AND t.valor IN %(paths)s"]
-    if files:
-        kinds.append("t.clase = 'patron'")
-    if programs:
-        kinds.append("t.clase = 'cuando' AND t.valor REGEXP %(programs)s")
-    # An inferred file counts only if nothing was declared.
-    select = f"""SELECT d.leccion, t.clase, t.repo, t.valor, t.dudoso AS is_inferred,
-            LEFT(d.valor, 5000) AS text,
-            IF(t.dudoso, (SELECT valor FROM rastro IGNORE INDEX (por_valor)
-                WHERE dato = t.dato AND clase = 'ancla' ORDER BY id DESC LIMIT 1), NULL) AS anchor
-        FROM rastro t FORCE INDEX (por_valor) STRAIGHT_JOIN dato d ON d.id = t.dato
-        WHERE (NOT t.dudoso OR NOT EXISTS (SELECT 1 FROM rastro IGNORE INDEX (por_valor)
-            WHERE dato = t.dato AND clase IN {sql_list(TRIGGER_TYPES)} AND NOT dudoso))"""
-    ask = " UNION ALL ".join(f"{select} AND {kind}" for kind in kinds)
-    paths = with_folders(file.valor for file in files)
-    return tx.select(Declaration, ask, paths=paths, programs="|".join(programs) or "^$")
-
-
-def _held_elsewhere(tx: Tx, lessons: Collection[int], paths: Iterable[str]) -> set[int]:
-    """Which of these lessons hold only in folders that none of these paths is in."""
-    ask = """SELECT dato FROM rastro IGNORE INDEX (por_valor) WHERE dato IN %s AND clase = 'ambito'
-        GROUP BY dato HAVING NOT COALESCE(MAX(valor IN %s), 0)"""
-    return set(tx.column(ask, lessons, with_folders(paths))) if lessons else set()
-
-
-def lessons_about(
-    tx: Tx,
-    commands: Sequence[Argv],
-    files: Sequence[Trace],
-    at_home: Home,
-    worked_on: Sequence[str] = (),
-) -> Findings:
-    """The lessons that quote one of these commands, name one of these files, or are about one.
-
-    `worked_on` are the paths on which the commands work. No candidate is dropped before it is
-    matched, so newer lessons never hide an old one.
-    """
-    line = CommandsRun(commands)
-    paths = [file.valor for file in files]
-    declared = grouped(_declarations(tx, line, files), lambda declaration: declaration.leccion)
-    phrases = {way.words for way in itertools.chain.from_iterable(line.ways)}
-    rows = _rows_with(tx, [set(map(term, words_of(phrase))) for phrase in phrases])
-    numbers = _lessons_naming(tx, paths) | declared.keys()
-    found = {}
-    for number, text in standing_texts(tx, rows, numbers, at_home).items():
-        bearings = line.bearings(text) + present(file_bearing(text, path) for path in paths)
-        for declaration in declared[number]:
-            bearings += declaration.bearings(line, files)
-        if bearings:
-            found[number] = bearings
-    for number in _held_elsewhere(tx, found, [*paths, *worked_on]):
-        del found[number]
-    return dict(sorted(found.items(), key=_by_fit, reverse=True))
-
-
-def lessons_quoting(tx: Tx, error: str, at_home: Home) -> list[int]:
-    """The lessons that quote an error, the fullest quotation first.
-
-    One that the output has whole was only printed, as from a file of lessons.
-    """
-    printed = squeeze(error)
-    if len(error) >= 1500:
-        error = f"{error[:500]}\n{error[-1000:]}"
-    marks = distinct(" ".join(words) for words in error_marks(error))
-    rows = _rows_with(tx, [Clause(words, literal=False).terms for words in marks])
-    quoting = []
-    for number, text in standing_texts(tx, rows, (), at_home).items():
-        said = f" {' '.join(words_of(text))} "
-        marks_quoted = sum(f" {words} " in said for words in marks)
-        if marks_quoted and squeeze(text) not in printed:
-            quoting.append((marks_quoted, number))
-    return [number for _, number in sorted(quoting, reverse=True)]
-
-
-# --- Lessons: what agents do after a stop ---
-
-PASSED_OVER = 3  # conversations in a row, after which a lesson stops no more such calls
-
-
-class Sequel(IntEnum):
-    """What followed a stop. An agent may go through several of these, and the highest counts."""
-
-    NOTHING = 0
-    WENT_ON = 1  # to other things, and has not repeated the call
-    REPEATED = 2
-    HEEDED = 3
-
-
-class Stop(NamedTuple):
-    leccion: int
-    fecha: datetime
-    oyente: str
-    reserva: int
-    forma: str
-    llamada: str
-    desenlace: int
-
-
-class Heeding(TypedDict):
-    paradas: int  # the calls that it stopped
-    atendida: int  # those that were then changed or given up
-    corregida: int  # of those, the ones that were changed
-    ignorada: int  # and those that were repeated unchanged
-
-
-def select_stops(tx: Tx, where: str, *values: object) -> list[Stop]:
-    """The stops of which `where` holds, each with the furthest that it has come; oldest first."""
-    ask = f"""SELECT leccion, fecha, oyente, reserva, forma, llamada, MAX(desenlace) AS desenlace
-        FROM parada WHERE {where}
-        GROUP BY leccion, fecha, oyente, reserva, forma, llamada ORDER BY fecha"""
-    return tx.select(Stop, ask, *values)
-
-
-def note_stop(tx: Tx, stop: Stop, sequel: Sequel) -> None:
-    row = stop._replace(desenlace=int(sequel))
-    tx.note(f"INSERT IGNORE INTO parada ({', '.join(Stop._fields)}) VALUES %s", tuple(row))
-
-
-def stops_under(tx: Tx, lease: Lease) -> list[Stop]:
-    """The caller's own calls that lessons have stopped during a lease."""
-    own = listener(tx.session, tx.agent)
-    return select_stops(tx, "reserva = %s AND oyente = %s", lease.id, own)
-
-
-def sequel_of(stop: Stop, call: str, bearings: Sequence[Bearing]) -> Sequel:
-    """What a later call says of a stop, given how the stop's lesson bears on it."""
-    if call == stop.llamada:
-        return Sequel.REPEATED
-    is_another_step = bearings and digest(form_of(bearings)) != stop.forma
-    if is_another_step or (bearings and stop.desenlace < Sequel.REPEATED):
-        return Sequel.HEEDED
-    return Sequel.WENT_ON
-
-
-def worn_out(tx: Tx, lessons: Collection[int]) -> set[tuple[int, str]]:
-    """Each lesson and form of call that the last few conversations have all passed over."""
-    stops = select_stops(tx, "leccion IN %s", lessons) if lessons else []
-    found = set()
-    for key, alike in grouped(stops, lambda stop: (stop.leccion, stop.forma)).items():
-        by_conversation = {stop.oyente: stop.desenlace for stop in alike if stop.desenlace}
-        if list(by_conversation.values())[-PASSED_OVER:] == [Sequel.REPEATED] * PASSED_OVER:
-            found.add(key)
-    return found
-
-
-def heeding_of(tx: Tx, lessons: Collection[int], since: datetime = EPOCH) -> dict[int, Heeding]:
-    """For each lesson, how many calls it has stopped, and how many heeded it or passed it over.
-
-    A stop that nothing followed counts as heeded once its lease has ended.
-    """
-    if not lessons:
-        return {}
-    ask = """SELECT p.leccion, MAX(p.desenlace), MAX(r.baja IS NOT NULL)
-        FROM parada p LEFT JOIN reserva r ON r.id = p.reserva
-        WHERE p.leccion IN %s AND p.fecha >= %s
-        GROUP BY p.leccion, p.fecha, p.oyente, p.reserva, p.forma, p.llamada"""
-    counts = {lesson: Heeding(paradas=0, atendida=0, corregida=0, ignorada=0) for lesson in lessons}
-    for lesson, sequel, lease_is_over in tx.tuples(ask, lessons, since):
-        counts[lesson]["paradas"] += 1
-        if sequel == Sequel.REPEATED:
-            counts[lesson]["ignorada"] += 1
-        elif sequel or lease_is_over:
-            counts[lesson]["atendida"] += 1
-        if sequel == Sequel.HEEDED:
-            counts[lesson]["corregida"] += 1
-    return counts
-
-
-# --- Lessons: checked against the code ---
-# All this runs git, and so happens between transactions.
-
-SAMPLED_LINES = 16
-MOST_ANCHORED = 12  # files of one lesson
-
-
-def line_marks(checkout: Checkout, path: str) -> set[int]:
-    """A checksum of each different line of a file. A folder, a link or a huge file has none."""
-    whole = os.path.join(checkout.folder, path)
-    if os.path.islink(whole) or not os.path.isfile(whole) or os.path.getsize(whole) > MIB:
-        return set()
-    with contextlib.suppress(OSError):
-        lines = present(b"".join(line.split()) for line in (read_bytes(whole) or b"").splitlines())
-        return set(map(binascii.crc32, lines))
-    return set()
-
-
-def line_sample(checkout: Checkout, path: str) -> list[int]:
-    return sorted(line_marks(checkout, path))[:SAMPLED_LINES]
-
-
-def files_meant(lesson: Lesson, paths: Collection[str]) -> list[str]:
-    """Of these paths and their folders, those that a lesson is about.
-
-    They are those that it names or was given; or, failing any, its `inferred_files`.
-    """
-
-    def meant_by(word: str) -> list[str]:
-        if word.endswith("/"):
-            inside = (path for path in paths if f"/{word}" in f"/{path}")
-            return distinct(path[: f"/{path}".index(f"/{word}") + len(word)] for path in inside)
-        if word in paths:
-            return [word]
-        in_folder = [f"{word}/"] if any(path.startswith(f"{word}/") for path in paths) else []
-        return in_folder or [path for path in paths if path.endswith(f"/{word}")]
-
-    def found_for(words: Iterable[str]) -> list[str]:
-        return distinct(itertools.chain.from_iterable(map(meant_by, words)))[:MOST_ANCHORED]
-
-    files = found_for([*lesson["ficheros"], *paths_in(lesson["texto"])])
-    return files or found_for(inferred_files(lesson))
-
-
-class CodeCheck:
-    """Compares lessons with one checkout."""
-
-    def __init__(self, departures: Departures) -> None:
-        self.departures = departures
-        self.checkout = departures.checkout
-        self.folder = self.checkout.folder
-        self.head = self.checkout.head or "HEAD"
-
-    def anchor(self, lesson: Lesson) -> Anchor:
-        if lesson["ficheros"] or paths_in(lesson["texto"]):  # which may be folders, or endings
-            paths = self.departures.files
-        else:
-            paths = set(filter(self.checkout.has, lesson["inferidos"]))
-        samples = {path: line_sample(self.checkout, path) for path in files_meant(lesson, paths)}
-        return {"rama": self.checkout.branch, "commit": self.checkout.head, "ficheros": samples}
-
-    @functools.cached_property
-    def _edited(self) -> set[str]:
-        return differing_files(self.folder, "HEAD") or set()
-
-    def _shas(self, *which: str) -> set[str]:
-        return set((git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split())
-
-    def _was_squashed(self, commit: str) -> bool:
-        """Whether a file, just as that commit left it, has come here by another commit."""
-        changed = git(self.folder, "diff-tree", "-r", "--no-commit-id", "--no-renames", commit)
-        blobs = re.findall(r"(?m)^:\d+ \d+ \w+ (\w+) [AM]", changed or "")[:5]
-        finding = [f"--find-object={blob}" for blob in blobs]
-        found = blobs and git(
-            self.folder, "log", "-1", "-s", *finding, f"{commit}..{self.head}", "--"
-        )
-        return bool(found)
-
-    def lacking(self, anchors: Iterable[Anchor]) -> set[str]:
-        """The commits of these anchors that are of other branches, and whose work is not here."""
-        elsewhere = (
-            anchor for anchor in anchors if anchor["rama"] not in (None, self.checkout.branch)
-        )
-        missing: set[str] = set()
-        for commits in chunks(set(present(anchor["commit"] for anchor in elsewhere)), 500):
-            unmerged = self._shas(*commits, "--not", self.head).intersection(commits)
-            missing |= set(commits) - self._shas("--no-walk", *commits)
-            missing |= {commit for commit in unmerged if not self._was_squashed(commit)}
-        return missing
-
-    def _files_of(self, lesson: Lesson) -> dict[str, list[int]]:
-        """The files that a lesson is about, each with a sample of its lines if there is one.
-
-        With no anchor, they are the files that it names and that went after it was learned.
-        """
-        if lesson["ancla"]:
-            return lesson["ancla"]["ficheros"]
-        words = [*lesson["ficheros"], *lesson["inferidos"], *paths_in(lesson["texto"])]
-        missing = itertools.filterfalse(self.departures.is_on_disk, words)
-        if not any(word in self._all_gone for word in missing):
-            return {}
-        learned = (lesson["fecha"] - EPOCH).total_seconds()
-        gone = {path for path, last in self.departures.latest.items() if last.time >= int(learned)}
-        if not files_meant(lesson, gone):
-            return {}
-        return {path: [] for path in files_meant(lesson, gone | self.departures.files)}
-
-    @functools.cached_property
-    def _all_gone(self) -> str:
-        """The paths that have gone, as one text in which a word is quickly looked for."""
-        return "\n".join(self.departures.latest)
-
-    def passing_anchor(self, lesson: Lesson) -> Anchor:
-        """For a lesson that has no anchor: one with just the files that it names here."""
-        words = [word for word in paths_in(lesson["texto"]) if word in self._all_known]
-        files = files_meant(lesson, self._all_known.split("\n")) if words else []
-        return {"rama": None, "commit": None, "ficheros": {path: [] for path in files}}
-
-    @functools.cached_property
-    def _all_known(self) -> str:
-        return "\n".join([*sorted(self.departures.files), *self.departures.latest])
-
-    def _rewriting(self, path: str, since: str | None) -> CodeNote | None:
-        """The change since that commit which took the most lines out of a file."""
-        flags = (
-            "--numstat",
-            "--format=%x00%H %ct",
-            "--no-renames",
-            "--no-ext-diff",
-            "--no-textconv",
-        )
-        only = ("--", f":(literal){path}")
-        has_moved = since not in (None, self.checkout.head)
-        log = git(self.folder, "log", *flags, f"{since}..HEAD", *only) if has_moved else None
-        entry = r"\0(?P<sha>\w+) (?P<time>\d+)\s+\d+\t(?P<removed>[1-9]\d*)\t"
-        changes = re.finditer(entry, log or "")
-        largest = max(changes, key=lambda change: int(change["removed"]), default=None)
-        if largest:
-            return code_note("reescrito", path, None, largest["sha"], int(largest["time"]))
-        return code_note("reescrito", path) if path in self._edited else None
-
-    def _note_on(self, path: str, sample: list[int], since: str | None) -> CodeNote | None:
-        if self.departures.is_on_disk(path):
-            left = line_marks(self.checkout, path).intersection(sample) if sample else ()
-            return self._rewriting(path, since) if len(left) < len(sample) / 2 else None
-        if self.departures.has(path):
-            return None
-        last = self.departures.fate(path)
-        if last is None or (last.new_path and not self.departures.has(last.new_path)):
-            return code_note("ausente", path)
-        kind = "renombrado" if last.new_path else "borrado"
-        return code_note(kind, path, last.new_path, last.sha, last.time)
-
-    def check(self, lessons: Sequence[Lesson]) -> None:
-        lacking = self.lacking(present(lesson["ancla"] for lesson in lessons))
-        for lesson in lessons:
-            anchor = lesson["ancla"]
-            commit = anchor["commit"] if anchor else None
-            files = self._files_of(lesson)
-            if anchor and commit in lacking and anchor["rama"] != self.checkout.branch:
-                lesson["codigo"] = [code_note("rama", None, anchor["rama"])]
-                missing = list(itertools.filterfalse(self.departures.has, files))
-            else:
-                notes = (self._note_on(path, sample, commit) for path, sample in files.items())
-                lesson["codigo"] = present(notes)
-                missing = missing_files(lesson["codigo"])
-            has_lost_all = bool(files) and len(missing) == len(files)
-            lesson["sin_ficheros"] = has_lost_all and not self._has_other_command(lesson, missing)
-
-    def _has_other_command(self, lesson: Lesson, missing: Iterable[str]) -> bool:
-        """Whether a lesson may be about a command that is none of its missing files."""
-        import shutil
-
-        gone = {os.path.basename(path) for path in missing}
-        if any(program_of(line.split()) not in gone for line in commands_of(lesson)):
-            return True
-        for word, following in itertools.pairwise(lesson["texto"][:2000].split()):
-            is_like_one = re.fullmatch(f"`{COMMAND_WORD}`\\W*|{COMMAND_WORD}", word)
-            program = word.strip("`.,;:") if is_like_one and following not in FUNCTION_WORDS else ""
-            if program and (shutil.which(program) or self.departures.has(f"bin/{program}")):
-                return True
-        return False
-
-
-def missing_files(notes: Iterable[CodeNote]) -> list[str]:
-    return present(note["fichero"] for note in notes if note["clase"] in ("borrado", "ausente"))
-
-
-def code_note(
-    kind: Any, path: str | None, now: str | None = None, sha: str | None = None, moment: int = 0
-) -> CodeNote:
-    at = git_moment(moment) if moment else None
-    return CodeNote(clase=kind, fichero=path, ahora=now, commit=sha, fecha=at, trabajo=None)
-
-
-def _checkouts_of(call: Call, repos: Collection[str], anywhere: bool) -> dict[str, Checkout]:
-    """A checkout of each of these repositories that has one at hand.
-
-    That is the caller's; and with `anywhere`, any other that telar has seen on this machine.
-    """
-
-    def keys_of(clones: Mapping[str, Signs]) -> dict[str, str]:
-        def read(tx: Tx) -> dict[str, str]:
-            return {Recognition(tx, clones[path]).repository().key: path for path in clones}
-
-        with contextlib.suppress(Unavailable):
-            return transact(call, read, writing=False, retry=False, wake=False) if clones else {}
-        return {}
-
-    around = call.around
-    folders: dict[str, str] = {}
-    if own := around.checkout():
-        key = around.repository_keys.get(own)
-        folders = {key: own.folder} if key else keys_of({own.folder: own.signs})
-    if anywhere and not folders.keys() >= set(repos):
-        folders = keys_of(clones_on_this_machine()) | folders
-    found = {repo: around.checkout(folders[repo]) for repo in repos if repo in folders}
-    return {repo: checkout for repo, checkout in found.items() if checkout}
-
-
-def _checks_for(
-    call: Call, lessons: Iterable[Lesson], anywhere: bool
-) -> Iterator[tuple[CodeCheck, list[Lesson]]]:
-    """Group lessons by the checkout to check them against."""
-    by_repo = grouped(lessons, lambda lesson: lesson["repo"])
-    by_repo.pop("", None)
-    if not by_repo:
-        return
-    for repo, checkout in _checkouts_of(call, by_repo, anywhere).items():
-        yield CodeCheck(call.around.departures(checkout)), by_repo[repo]
-
-
-def _name_jobs(tx: Tx, notes: Sequence[CodeNote]) -> None:
-    """Say which job made the commit that each tells of."""
-    ask = """SELECT t.valor, n.nombre FROM rastro t FORCE INDEX (por_valor)
-        STRAIGHT_JOIN nodo n ON n.id = t.nodo
-        WHERE t.clase = 'commit' AND t.valor IN %s AND NOT t.dudoso AND n.origen IS NULL"""
-    makers = dict(tx.tuples(ask, [note["commit"] for note in notes]))
-    for note in notes:
-        note["trabajo"] = makers.get(note["commit"])
-
-
-def check_against_code(call: Call, lessons: Iterable[Lesson], anywhere: bool = False) -> None:
-    """Add to each standing lesson what has become of its files and its branch."""
-    standing = [lesson for lesson in lessons if lesson["estado"] != "no_vigente"]
-    for check, its_lessons in _checks_for(call, standing, anywhere):
-        check.check(its_lessons)
-        for lesson in its_lessons:
-            if "vuelve_con" in lesson:
-                anchor = lesson["ancla"] or check.passing_anchor(lesson)
-                cast(Returning, lesson)["vuelve_con"] = what_brings_back(lesson | {"ancla": anchor})
-    name_authors_of_notes(call, standing)
-
-
-def check_against_main_branches(call: Call, lessons: Sequence[Lesson]) -> None:
-    """The same, by each repository's main branch, whichever branch its checkout is on."""
-    for check, its_lessons in _checks_for(call, lessons, anywhere=True):
-        if main_branch := at_main_branch(check.checkout):
-            CodeCheck(BranchDepartures(main_branch)).check(its_lessons)
-    name_authors_of_notes(call, lessons)
-
-
-def name_authors_of_notes(call: Call, standing: Iterable[Lesson]) -> None:
-    notes = itertools.chain.from_iterable(lesson["codigo"] for lesson in standing)
-    committed = [note for note in notes if note["commit"]]
-    if committed:
-        with contextlib.suppress(Unavailable):
-            transact(call, lambda tx: _name_jobs(tx, committed), writing=False, retry=False)
-
-
-def anchor_lessons(call: Call, lessons: Sequence[Lesson]) -> None:
-    """Record how the code is now, for lessons that have just been written or confirmed.
-
-    They stand without it, and are then checked by their date.
-    """
-
-    def work(tx: Tx) -> None:
-        for lesson in anchored:
-            text = compact(storable(tx, lesson["ancla"]))
-            store_traces(tx, lesson["nodo"], [Trace("ancla", lesson["repo"], text)], lesson["id"])
-
-    anchored = []
-    for check, its_lessons in _checks_for(call, lessons, anywhere=True):
-        for lesson in its_lessons:
-            anchor = check.anchor(lesson)
-            if anchor != lesson["ancla"]:
-                lesson["ancla"] = anchor
-                anchored.append(lesson)
-    if anchored:
-        with contextlib.suppress(Unavailable):
-            transact(call, work, writing=True)
-
-
-def with_former_names(files: Iterable[File], seconds: float = 5) -> list[File]:
-    found = []
-    for file in files:
-        found.append(file)
-        if file.checkout:
-            names = Departures(file.checkout, seconds).former_names(file.path)
-            found += [file._replace(path=name) for name in names]
-    return found
 
 
 # --- Lessons: comparing one with what is known ---
@@ -12928,9 +10981,7 @@ class Alike(TypedDict):
 def most_alike(tx: Tx, lesson: Lesson) -> list[Alike]:
     """The standing lessons that have the most words in common with this one, if any has several."""
     text = lesson["texto"]
-    query = Query(text, text, ())
-    ranking = Ranking(query, read_bearers(tx, "leccion", query.weights), ageing=0)
-    likely = set(ranking.best[:30]) - {lesson["id"]}
+    likely = set(ranking_of(tx, "leccion", Subject(text, text)).best[:30]) - {lesson["id"]}
     at_home = Home([lesson["repo"]] if lesson["repo"] else list(repositories(tx)))
     found = []
     for number, other in standing_texts(tx, (), likely, at_home).items():
@@ -12992,7 +11043,7 @@ class Draft(NamedTuple):
     nodes: Sequence[int]  # to keep it on
     about: Sequence[Trace] = ()
     replaces: Sequence[Lesson] = ()
-    departures: Departures | None = None  # in the writer's checkout, if it replaces any
+    departures: "Departures | None" = None  # in the writer's checkout, if it replaces any
     for_team: bool = False  # so its files are those paths in any repository
 
 
@@ -13070,14 +11121,12 @@ def inherited_triggers(tx: Tx, draft: Draft, old: Lesson) -> list[Trace]:
     return traces
 
 
-def departures_for(call: Call, checkout: Checkout | None, replaced: object) -> Departures | None:
-    """What became of a checkout's files, if anything is `replaced`. Git is asked now."""
-    if not (checkout and replaced):
-        return None
-    return call.around.departures(checkout).asked_now()
+def departures_for(call: Call, checkout: Checkout | None, replaced: object) -> "Departures | None":
+    """What became of a checkout's files, if anything is `replaced`."""
+    return code_of(call).departures(checkout) if checkout and replaced else None
 
 
-def _followed(tx: Tx, traces: Iterable[Trace], departures: Departures) -> Iterator[Trace]:
+def _followed(tx: Tx, traces: Iterable[Trace], departures: "Departures") -> Iterator[Trace]:
     """These traces, with a checkout's files by their present names, but for its deleted ones."""
     repo = repository(tx, departures.checkout).key
     for trace in traces:
@@ -13158,9 +11207,9 @@ def with_outcomes(tx: Tx, lessons: Mapping[int, Lesson], stored: Sequence[Stored
     ]
 
 
-def settle_learned(call: Call, lessons: Sequence[Learned], others: Sequence[Lesson] = ()) -> None:
-    """After the commit: anchor them and any others, and work out what will bring each back."""
-    anchor_lessons(call, [*lessons, *others])
+def settle_learned(call: Call, lessons: Sequence[Learned]) -> None:
+    """After the commit: anchor them, and work out what will bring each back."""
+    code_of(call).anchor(lessons)
     for lesson in lessons:
         lesson["vuelve_con"] = what_brings_back(lesson)
 
@@ -13309,6 +11358,15 @@ class FactActs(TypedDict):
     datos: list[FactAct]
 
 
+class Heeding(TypedDict):
+    """What agents did when a lesson stopped their calls."""
+
+    paradas: int  # the calls that it stopped
+    atendida: int  # those that were then changed or given up
+    corregida: int  # of those, the ones that were changed
+    ignorada: int  # and those that were repeated unchanged
+
+
 class Listed(Returning, Heeding):
     """A lesson, with what brings it back and what agents did when it came."""
 
@@ -13362,7 +11420,7 @@ def drafts_of(
     checkout: Checkout | None,
     about: Sequence[Trace] = (),
     replaced: Sequence[int] = (),
-    departures: Departures | None = None,
+    departures: "Departures | None" = None,
     for_team: bool = False,
 ) -> list[Draft]:
     """Draft a lesson for each text, with its repository and the nodes to keep it on.
@@ -13427,9 +11485,13 @@ def note_lesson(tx: Tx, node: Node, draft: Draft, contradicts: Lesson | None) ->
 
 def as_listed(tx: Tx, lessons: Iterable[Lesson]) -> list[Listed]:
     by_number = {lesson["id"]: lesson for lesson in lessons}
-    counts = heeding_of(tx, by_number)
-    passed_over = [number for number in counts if counts[number]["ignorada"] >= PASSED_OVER]
-    quiet = {number for number, _ in worn_out(tx, passed_over)}
+    counts = dict.fromkeys(by_number, Heeding(paradas=0, atendida=0, corregida=0, ignorada=0))
+    quiet = set()
+    if HAS_EXTRAS:
+        from telar_extras.agents.stops import gone_quiet, heeding_of
+
+        counts = heeding_of(tx, by_number)
+        quiet = gone_quiet(tx, counts)
     return [
         {
             **lesson,
@@ -13713,7 +11775,7 @@ def cmd_confirmar(
         return done, list(load_lessons(tx, present(numbers)).values())
 
     done, lessons = call.transact(work)
-    anchor_lessons(call, lessons)
+    code_of(call).anchor(lessons)
     return done[0] if len(n) == 1 else FactActs(datos=done)
 
 
@@ -13728,543 +11790,11 @@ def cmd_resolver(tx: Tx, n: int = arg(FACT), motivo: str = opt("Why that one.", 
     return act_on_each(tx, [n], pick_lesson, pick)[0]
 
 
-# --- Failures that keep coming back ---
-# Nobody writes these down, so telar counts them: in one repository, on one machine.
-
-FailureState = Literal["visto", "repetido", "curado", "descartado"]
-RECURRING = ((3, 5), (5, 20))  # an error recurs if it has met so many of the last so many jobs
-USUAL = ((3, 5), (6, 10))  # and is no slip of one agent's if it has met most
-MOST_FAILURES = 3  # in a briefing
-TRIES_WATCHED = 3  # calls after a failure, among which one may be what worked in its place
-FAILURE_TEXT = 200  # characters that are kept of an error, and of a command
-
-
-class Recurring(TypedDict):
-    id: int
-    error: str
-    orden: str
-    despues: str | None
-    trabajos: int
-    repositorio: str | None
-    maquina: str
-    fecha: datetime
-
-
-class Meeting(TypedDict):
-    """One job's meeting with an error."""
-
-    trabajo: int
-    reserva: int
-    orden: str
-    cuenta: bool  # not yet, for what may be the agent's own slip
-    quedan: int  # how many more of its calls are watched
-
-
-class FailureStory(TypedDict):
-    """What column fallo.cuerpo holds."""
-
-    error: str
-    orden: str
-    forma: str
-    trabajos: int
-    encuentros: list[Meeting]  # the latest
-    arreglos: dict[str, tuple[int, str]]  # by its form, the votes for what worked, and an example
-    pases: list[int]  # the jobs in which its form has passed since it was last met
-
-
-class KnownFailure(NamedTuple):
-    numero: int
-    repo: str
-    maquina: str
-    clave: str
-    estado: FailureState
-    fecha: datetime
-    cuerpo: FailureStory
-
-
-def failure_pattern(name: str) -> str:
-    return "|".join(word_tables("failures")[name])
-
-
-def error_in(output: str, has_failed: bool) -> str | None:
-    """The line of an output that says what went wrong, without the place that opens it.
-
-    There is none in a test's or a linter's report. If the call is not known to have failed, only a
-    line that is surely an error counts.
-    """
-    lines = present(line.strip()[:1000] for line in output[-4000:].splitlines())[-15:]
-    if any(re.search(failure_pattern("reports"), line) for line in lines):
-        return None
-    lines = [line for line in lines if not re.search(failure_pattern("wrapping"), line)]
-    if has_failed:
-        errors = [line for line in lines if re.search(failure_pattern("likely"), line)]
-        if not errors and len(lines) <= 2:  # it said nothing else, so that is its error
-            errors = lines
-    else:
-        errors = [line for line in lines[-3:] if re.search(failure_pattern("sure"), line)]
-    if not errors:
-        return None
-    error = re.sub(failure_pattern("places"), "", errors[-1])
-    return error if len(error) >= 12 else None
-
-
-def error_key(error: str) -> str:
-    return digest(re.sub(r"\d+", "0", squeeze(error))[:FAILURE_TEXT])
-
-
-def command_form(argv: Argv) -> str:
-    """What calls of one kind share: `pytest`, `python -m pytest`, `npm run lint` or `bin/test`."""
-    words = list(itertools.dropwhile(lambda word: re.match(r"\w+=", word), argv)) or [""]
-    program = program_of(words) if os.path.isabs(words[0]) else words[0].removeprefix("./")
-    if words[1:2] == ["-m"]:
-        return " ".join([program, *words[1:3]])
-    subcommand = list(itertools.takewhile(re.compile(r"[a-z][\w:-]*$").match, words[1:3]))
-    length = 2 if first_of(subcommand) in GROUPING else 1
-    return " ".join([program, *subcommand[:length]])
-
-
-DROPPED = "…"
-PLAIN_WORD = r"[a-z]{1,20}(?:[-_:.][a-z]{1,20})?"  # install, test-unit, or lint:fix
-PLAIN_PATH = r"[a-z_.-]*(?:/[a-z_.-]*)+(?<![^/])[a-z_-]*\.?[a-z]{0,4}"  # tests/test_cart.py
-PROGRAM = r"(?:[a-z\d_.~/-]*/)?[a-z][a-z\d_.+-]{0,30}"  # python3.11, or /usr/bin/g++
-# After such an option, even a plain word may be a password.
-SECRET_OPTION = r"-[paw]|(?i:.*(?:pass|pw|secret|token|key|auth).*)"
-
-
-class Redaction:
-    """What may be kept of a shell line that nobody typed for telar.
-
-    Any program may take a password, in any place. So only these are kept: the program, the names of
-    its options, paths in the checkout, and plain lower-case words.
-    """
-
-    def __init__(self, folders: Sequence[str] = ()) -> None:
-        """`folders` are those that a path may start from."""
-        self.folders = folders
-        self.dropped: set[str] = set()
-
-    def _is_path(self, word: str) -> bool:
-        if not word.isprintable() or not word.strip("./"):
-            return word.isprintable()
-        for folder in self.folders:
-            path = os.path.normpath(os.path.join(folder, word))
-            if path.startswith(f"{self.folders[0]}/") and os.path.lexists(path):
-                return True
-        return False
-
-    def _drop(self, value: str) -> str:
-        self.dropped.add(value)
-        return DROPPED
-
-    def _value(self, word: str, option: str) -> str:
-        """A word that is no option, as it is kept. `option` is any that comes just before it."""
-        path, in_test, _ = word.partition("::")  # tests/test_cart.py::test_total
-        if self._is_path(path):
-            return path + in_test + DROPPED if in_test else word
-        is_plain = re.fullmatch(f"{PLAIN_WORD}|{PLAIN_PATH}|-+", word)
-        return word if is_plain and not re.fullmatch(SECRET_OPTION, option) else self._drop(word)
-
-    def _word(self, word: str, before: str) -> str:
-        option = before if re.fullmatch(r"-[^=]+", before) else ""
-        if setting := re.fullmatch(r"(?s)(--[a-z][a-z\d-]*|[A-Z][A-Z\d_]*)=(.*)", word):
-            return f"{setting[1]}={self._value(setting[2], setting[1])}"
-        if re.fullmatch(r"--[a-z][a-z\d-]*|-[A-Za-z]{1,3}", word):  # --online, -x, or -rf
-            return word
-        if re.match(r"-[A-Za-z]", word):
-            self._drop(word)
-            return word[:2] + self._drop(word[2:])
-        return self._value(word, option)
-
-    def line(self, argv: Argv) -> str:
-        """A command, with … for what is dropped."""
-        programs = {words[0] for words in invocations(argv)}
-        programs.update(itertools.islice((word for word in argv if "=" not in word), 1))
-        kept: list[str] = []
-        for before, word in itertools.pairwise(["", *argv[:40]]):
-            is_program = word in programs and re.fullmatch(PROGRAM, word)
-            is_own_option = re.fullmatch(SECRET_OPTION, before) and before.startswith("-")
-            shown = word if is_program and not is_own_option else self._word(word, before)
-            if [shown] != kept[-1:] or shown != DROPPED:
-                kept.append(shown)
-        return clip(" ".join(kept), FAILURE_TEXT)
-
-    def masked(self, error: str) -> str:
-        """An error without what was dropped from its commands, or any odd piece of that."""
-        hidden = {value for value in self.dropped if len(value) >= 4}
-        for value in self.dropped:
-            for piece in re.split(r"[\s'\"(),;:@=/]+", value):
-                if len(piece) >= 4 and not re.fullmatch(r"[A-Z]?[a-z_.-]+|[A-Z_]+", piece):
-                    hidden.add(piece)
-        for value in sorted(hidden, key=len, reverse=True):
-            error = error.replace(value, DROPPED)
-        return error
-
-
-def redact_stored_failures(tx: Tx) -> None:
-    """Drop from the failures that an earlier release stored all that is no longer kept."""
-
-    def redacted(line: str) -> str:
-        import shlex
-
-        try:
-            return redaction.line(shlex.split(line))
-        except ValueError:  # it was cut inside a quote
-            return redaction.line([word.strip("'") for word in line.split()])
-
-    for failure in select_failures(tx, "TRUE"):
-        redaction = Redaction()
-        story = failure.cuerpo
-        story["orden"] = redacted(story["orden"])
-        story["forma"] = command_form(story["orden"].split())
-        for meeting in story["encuentros"]:
-            meeting["orden"] = redacted(meeting["orden"])
-        fixes = list(story["arreglos"].values())
-        story["arreglos"] = {}
-        for votes, line in fixes:
-            vote_for_fix(story, redacted(line), votes)
-        error = without_credentials(tx, redaction.masked(story["error"]))
-        key = failure.clave if error == story["error"] else error_key(error)
-        story["error"] = error
-        tx.write("DELETE FROM fallo WHERE numero = %s", failure.numero)
-        row = tuple(failure._replace(clave=key))[:-1]
-        insert = f"INSERT IGNORE INTO fallo ({', '.join(KnownFailure._fields)}) VALUES %s"
-        tx.write(insert, (*row, compact(story)))
-
-
-COMPLETIONS.append(redact_stored_failures)
-
-
-def select_failures(tx: Tx, where: str, *values: object) -> list[KnownFailure]:
-    rows = tx.rows(f"SELECT {', '.join(KnownFailure._fields)} FROM fallo WHERE {where}", *values)
-    return [KnownFailure(**row | {"cuerpo": json.loads(row["cuerpo"])}) for row in rows]
-
-
-def as_recurring(tx: Tx, failure: KnownFailure) -> Recurring:
-    story = failure.cuerpo
-    votes, fix = max(story["arreglos"].values(), default=(0, ""))
-    return {
-        "id": failure.numero,
-        "error": story["error"],
-        "orden": story["orden"],
-        "despues": fix if votes >= 2 else None,
-        "trabajos": story["trabajos"],
-        "repositorio": repositories(tx)[failure.repo].name if failure.repo else None,
-        "maquina": failure.maquina,
-        "fecha": failure.fecha,
-    }
-
-
-def recurring_here(tx: Tx, repo: str) -> list[Recurring]:
-    """The few failures that recur in a repository on this machine, and have met the most jobs."""
-    here = "repo = %s AND maquina = %s AND estado = 'repetido' ORDER BY fecha DESC LIMIT 20"
-    found = [
-        as_recurring(tx, failure) for failure in select_failures(tx, here, repo, machine_name())
-    ]
-    return sorted(found, key=lambda failure: -failure["trabajos"])[:MOST_FAILURES]
-
-
-class ShellResult(NamedTuple):
-    """A shell call that has ended."""
-
-    commands: Sequence[Argv]  # those of it that act
-    error: str | None
-    passed: bool
-    others: Sequence[Argv] = ()  # the rest, which may have fed those a password
-    folders: Sequence[str] = ()  # its checkout, and then the folders in which it ran
-
-    def culprit(self) -> Argv:
-        """The command that the error names, or else the last."""
-        words = set(words_of(self.error or ""))
-        named_ones = [
-            argv for argv in self.commands if words & set(words_of(command_form(argv))[-1:])
-        ]
-        return (named_ones or list(self.commands))[-1]
-
-
-def is_stand_in(failed: str, argv: Argv) -> bool:
-    """Whether it looks like another way to do what failed: the same operand, or a like name."""
-    words = failed.split()
-    operands = {word for word in words[1:] if not word.startswith("-") or word == "-"}
-    shared = operands.intersection(argv[1:]) - {DROPPED}
-    names = [name for name in words_of(command_form(argv)) if len(name) > 3]
-    others = [name for name in words_of(command_form(words)) if len(name) > 3]
-    return bool(shared) or any(
-        a != b and (a in b or b in a) for a, b in itertools.product(names, others)
-    )
-
-
-def vote_for_fix(story: FailureStory, line: str, votes: int) -> None:
-    """Count a command as a likely fix of a failure. Only the five with most votes are kept."""
-    fixes = story["arreglos"]
-    form = command_form(line.split())
-    earlier, _ = fixes.get(form, (0, ""))
-    fixes[form] = (earlier + votes, line)
-    story["arreglos"] = dict(sorted(fixes.items(), key=lambda fix: -fix[1][0])[:5])
-
-
-class FailureCount:
-    """Takes in how one shell call ended. It only makes notes, so it needs no lock."""
-
-    def __init__(self, tx: Tx, lease: Lease, repo: str, result: ShellResult) -> None:
-        self.tx = tx
-        self.lease = lease
-        self.repo = repo
-        self.result = result
-        self.redaction = Redaction(result.folders)
-        for argv in (*result.commands, *result.others):
-            self.redaction.line(argv)
-        self.error = None
-        if result.error:  # it is cut with no mark, so that it is still a piece of what was printed
-            self.error = self.redaction.masked(storable(tx, result.error))[:FAILURE_TEXT]
-
-    def _line(self, argv: Argv) -> str:
-        return self.redaction.line(storable(self.tx, list(argv)))
-
-    def _save(self, failure: KnownFailure) -> None:
-        row = (failure.estado, failure.fecha, compact(failure.cuerpo))
-        if failure.numero:
-            update = "UPDATE fallo SET estado = %s, fecha = %s, cuerpo = %s WHERE numero = %s"
-            self.tx.note(f"{update} AND estado <> 'descartado'", *row, failure.numero)
-        else:
-            insert = (
-                "INSERT IGNORE INTO fallo (repo, maquina, clave, estado, fecha, cuerpo) VALUES %s"
-            )
-            self.tx.note(insert, (failure.repo, failure.maquina, failure.clave, *row))
-
-    def _own_meeting(self, story: FailureStory) -> Meeting | None:
-        return first_of(
-            meeting for meeting in story["encuentros"] if meeting["trabajo"] == self.lease.nodo
-        )
-
-    def _has_met(self, meetings: Iterable[Meeting], thresholds: Sequence[tuple[int, int]]) -> bool:
-        """Whether these are so many of the last so many jobs, by any threshold."""
-        leases = {meeting["reserva"] for meeting in meetings}
-        if len(leases) < min(least for least, _ in thresholds):
-            return False
-        ask = """SELECT reserva FROM lugar FORCE INDEX (por_repo)
-            WHERE repo = %s AND clase = 'inicio'
-            AND JSON_UNQUOTE(JSON_EXTRACT(cuerpo, '$.maquina')) = %s ORDER BY id DESC LIMIT 20"""
-        recent = distinct([self.lease.id, *self.tx.column(ask, self.repo, machine_name())])
-        return any(len(leases.intersection(recent[:last])) >= least for least, last in thresholds)
-
-    def _counted(self, failure: KnownFailure, meeting: Meeting) -> KnownFailure:
-        """The failure, with this job among those that met it. A cured one recurs at once."""
-        if not meeting["cuenta"]:
-            meeting["cuenta"] = True
-            failure.cuerpo["trabajos"] += 1
-        counted = [other for other in failure.cuerpo["encuentros"] if other["cuenta"]]
-        if failure.estado == "visto" and not self._has_met(counted, RECURRING):
-            return failure
-        return failure._replace(estado="repetido")
-
-    def _first_of_its_kind(self, error: str) -> KnownFailure:
-        story = FailureStory(
-            error=error, orden="", forma="", trabajos=0, encuentros=[], arreglos={}, pases=[]
-        )
-        key = error_key(error)
-        return KnownFailure(0, self.repo, machine_name(), key, "visto", self.tx.now, story)
-
-    def _met(self, error: str, known: KnownFailure | None) -> KnownFailure:
-        line = self._line(self.result.culprit())
-        failure = (known or self._first_of_its_kind(error))._replace(fecha=self.tx.now)
-        story = failure.cuerpo
-        story |= {"error": error, "orden": line, "forma": command_form(line.split()), "pases": []}
-        meeting = self._own_meeting(story)
-        if meeting is None:
-            meeting = Meeting(
-                trabajo=self.lease.nodo, reserva=self.lease.id, orden="", cuenta=False, quedan=0
-            )
-            story["encuentros"] = [*story["encuentros"][-9:], meeting]
-        meeting |= {"orden": line, "quedan": TRIES_WATCHED}
-        may_be_slip = re.search(failure_pattern("slips"), error) and failure.estado != "repetido"
-        if not may_be_slip:
-            return self._counted(failure, meeting)
-        if self._has_met(story["encuentros"], USUAL):
-            for earlier in story["encuentros"]:
-                failure = self._counted(failure, earlier)
-        return failure
-
-    def _is_cured_by(self, story: FailureStory, line: str, meeting: Meeting | None) -> bool:
-        """Whether a command that passed shows that the failure is gone.
-
-        A missing tool is there if it runs at all. For another error, it takes that very command, or
-        a few jobs in which commands of its form passed.
-        """
-        if command_form(line.split()) != story["forma"]:
-            return False
-        if not meeting and self.lease.nodo not in story["pases"]:
-            story["pases"] = [*story["pases"][-2:], self.lease.nodo]
-        is_missing_tool = story["forma"].split()[-1].rpartition("/")[2] in story["error"]
-        same_line = line in (story["orden"], meeting and meeting["orden"]) and DROPPED not in line
-        return same_line or is_missing_tool or len(story["pases"]) >= 3
-
-    def _after_a_pass(self, failure: KnownFailure) -> KnownFailure:
-        """The failure after a call that passed: cured, with a vote for a fix, or as it was."""
-        story = failure.cuerpo
-        meeting = self._own_meeting(story)
-        lines = list(map(self._line, self.result.commands))
-        if any(self._is_cured_by(story, line, meeting) for line in lines):
-            if meeting and failure.estado == "visto":  # so it was this job's own doing
-                story["trabajos"] -= meeting["cuenta"]
-                story["encuentros"].remove(meeting)
-            return failure._replace(estado="curado") if failure.estado == "repetido" else failure
-        if meeting and meeting["quedan"]:
-            return self._after_a_try(failure, meeting, lines)
-        return failure
-
-    def _after_another_error(self, failure: KnownFailure) -> KnownFailure:
-        """The failure after a call that met a different one.
-
-        Another program that does the same, and fails on something else, has got past it.
-        """
-        meeting = self._own_meeting(failure.cuerpo)
-        line = self._line(self.result.culprit())
-        is_another_program = line.split()[:1] != failure.cuerpo["forma"].split()[:1]
-        is_missing = re.search(failure_pattern("missing"), self.error or "")
-        if not (meeting and meeting["quedan"] and is_another_program) or is_missing:
-            return failure
-        if not is_stand_in(meeting["orden"], line.split()):
-            return failure
-        return self._after_a_try(failure, meeting, [line])
-
-    def _after_a_try(
-        self, failure: KnownFailure, meeting: Meeting, lines: Sequence[str]
-    ) -> KnownFailure:
-        """Vote for what this job ran, with success, soon after it met the failure."""
-        story = failure.cuerpo
-        others = [line for line in lines if command_form(line.split()) != story["forma"]]
-        alike = [line for line in others if is_stand_in(meeting["orden"], line.split())]
-        is_next = meeting["quedan"] == TRIES_WATCHED
-        meeting["quedan"] = 0 if alike else meeting["quedan"] - 1
-        if alike:
-            vote_for_fix(story, alike[-1], votes=2)  # another way to do the same
-        elif others and is_next:
-            vote_for_fix(story, others[-1], votes=1)  # only what it did next
-        return self._counted(failure, meeting) if alike and failure.estado == "visto" else failure
-
-    def take_in(self) -> Recurring | None:
-        """Count the call, and return the error that it met if that was already known to recur."""
-        tx = self.tx
-        here = "repo = %s AND maquina = %s"
-        key = error_key(self.error) if self.error else None
-        watched = f"{here} AND (estado = 'repetido' OR (estado = 'visto' AND fecha > %s)) LIMIT 100"
-        since = tx.now - timedelta(hours=1)
-        for failure in select_failures(tx, watched, self.repo, machine_name(), since):
-            if failure.clave != key:
-                self._bring_up_to_date(failure)
-        if not self.error:
-            return None
-        found = select_failures(tx, f"{here} AND clave = %s", self.repo, machine_name(), key)
-        known = first_of(found)
-        was_recurring = as_recurring(tx, known) if known and known.estado == "repetido" else None
-        self._save(self._met(self.error, known))
-        return was_recurring
-
-    def _bring_up_to_date(self, failure: KnownFailure) -> None:
-        before = (failure.estado, compact(failure.cuerpo))
-        after = self._after_another_error(failure) if self.error else self._after_a_pass(failure)
-        if (after.estado, compact(after.cuerpo)) != before:
-            self._save(after)
-
-
-class RecurringErrors(TypedDict):
-    fallos: list[Recurring]
-
-
-def recurring_failure(tx: Tx, number: int) -> Recurring:
-    failure = first_of(select_failures(tx, "numero = %s AND estado = 'repetido'", number))
-    if failure is None:
-        raise NotFound(f"There is no repeated failure {number}.", f"See {suggest('fallo listar')}.")
-    return as_recurring(tx, failure)
-
-
-def all_recurring(tx: Tx, repo: str | None) -> list[Recurring]:
-    where = "estado = 'repetido' AND (%s IS NULL OR repo = %s) ORDER BY fecha DESC LIMIT 200"
-    return [as_recurring(tx, failure) for failure in select_failures(tx, where, repo, repo)]
-
-
-def dismiss_failure(tx: Tx, number: int) -> Recurring:
-    failure = recurring_failure(tx, number)
-    tx.write("UPDATE fallo SET estado = 'descartado' WHERE numero = %s", number)
-    return failure
-
-
-def recurring_line(failure: Recurring) -> str:
-    line = f"`{failure['orden']}` has failed in {plural(failure['trabajos'], 'job')}"
-    line += f' with "{failure["error"]}".'
-    if failure["despues"]:
-        line += f" What then worked: `{failure['despues']}`."
-    return f"  fallo {failure['id']}: {line}"
-
-
-def show_failures(result: RecurringErrors) -> Iterator[str]:
-    by_place = grouped(
-        result["fallos"], lambda failure: (failure["repositorio"], failure["maquina"])
-    )
-    for (repo, machine), failures in by_place.items():
-        yield Heading(f"In {repo or 'no repository'}, on {machine}")
-        yield from map(recurring_line, failures)
-    if not by_place:
-        yield "No failure keeps coming back."
-    else:
-        yield Aside(
-            "`telar fallo descartar N` dismisses one; `telar fallo guardar N` makes it a lesson."
-        )
-
-
-@command("fallo listar", LOOKING, READ, show_failures)
-def cmd_fallo_listar(
-    call: GuardedCall, todo: bool = opt("Those of every repository.")
-) -> RecurringErrors:
-    """List the errors that job after job has met.
-
-    $ telar fallo listar
-    """
-    checkout = None if todo else call.around.checkout()
-    return call.transact(
-        lambda tx: RecurringErrors(fallos=all_recurring(tx, repository(tx, checkout).key or None))
-    )
-
-
-@tx_command("fallo descartar", LOOKING, GUARDED, says("Failure {id} will not be told again."))
-def cmd_fallo_descartar(tx: Tx, n: int = arg(NUMBER)) -> Recurring:
-    """Dismiss a repeated failure, for good.
-
-    $ telar fallo descartar 3
-    """
-    return dismiss_failure(tx, n)
-
-
-@command("fallo guardar", LOOKING, GUARDED, show_learned)
-def cmd_fallo_guardar(
-    call: GuardedCall,
-    n: int = arg(NUMBER),
-    leccion: str | None = opt("In your own words.  [default: the failure as it is told]", TEXT),
-) -> Learned:
-    """Keep a repeated failure as a lesson of its repository.
-
-    The lesson stops that command, on every machine, until it is withdrawn.
-
-    $ telar fallo guardar 3 --leccion "pytest is not installed; use bin/test FILE"
-    """
-
-    def work(tx: Tx) -> Later[Learned]:
-        failure = dismiss_failure(tx, n)
-        [known] = select_failures(tx, "numero = %s", n)
-        form = known.cuerpo["forma"]
-        text = f'`{form}` failed on {failure["maquina"]} with "{failure["error"]}".'
-        if failure["despues"]:
-            text += f" Use `{failure['despues']}` instead."
-        claim = Claim("leccion", leccion or text, repo=known.repo)
-        stored = learn(tx, Draft(claim, [tx.job or tx.person or 0], [Trace("cuando", "", form)]))
-        return Later(lambda tx: as_learned(tx, [stored])[0])
-
-    lesson = call.transact(work)
-    settle_learned(call, [lesson])
-    return lesson
-
-
 # --- Making and changing nodes ---
+
+
+class Twin(Card):
+    por: str  # why it may be the same
 
 
 class Created(Card):
@@ -14463,6 +11993,34 @@ def link_targets(tx: Tx, given: Row) -> list[tuple[str, Node]]:
     return wanted
 
 
+class Alias(TypedDict):
+    id: int
+    nodo: Node
+    alias: str
+    alcance: str
+    posibles_duplicados: NotRequired[list[Twin]]
+
+
+def add_alias(
+    tx: Tx, node: Node, text: str, scope: str = "exacto", same: list[Row] | None = None
+) -> Alias:
+    """Give a node an alias. `same` are its aliases of that spelling, if the caller knows them."""
+    alias = valid_title(text)
+    key = name_key(text)
+    if same is None:
+        ask = """SELECT r.id, r.alcance
+            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
+            WHERE n.raiz IN %s AND r.clave = %s AND r.baja IS NULL"""
+        same = tx.rows(ask, [node.id], key)
+    if any(row["alcance"] == scope for row in same):
+        return {"id": same[0]["id"], "nodo": node, "alias": alias, "alcance": scope}
+    if same:
+        tx.close("alias", "id IN %s", [row["id"] for row in same])
+    number = tx.open("alias", nodo=node.id, texto=alias, clave=key, alcance=scope)
+    tx.index(node.tipo, node.id, alias)
+    return {"id": number, "nodo": node, "alias": alias, "alcance": scope}
+
+
 def _attach(
     tx: Tx, node: Node, given: Row, wanted_links: Iterable[tuple[str, Node]]
 ) -> list[Alteration]:
@@ -14531,7 +12089,11 @@ def use_repository(tx: Tx, job: Node, checkout: Checkout | None) -> None:
 
 
 def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
-    twins = possible_duplicates(tx, [node])[node.id]
+    twins = []
+    if HAS_EXTRAS:
+        from telar_extras.record.duplicates import possible_duplicates
+
+        twins = possible_duplicates(tx, [node])[node.id]
     created: Created = {**node.card(), "posibles_duplicados": twins, "mencionados": []}
     if node.tipo == "regla":
         created["general"] = node.cuerpo["general"]
@@ -14813,8 +12375,6 @@ def cmd_editar(
 # A lease's place is noted when it starts, when it enters another checkout, where it left changes,
 # where its measures ran, and when it ends.
 PlaceType = Literal["inicio", "paso", "cambios", "medida", "fin"]
-MOST_STAMPS = 5000  # of the uncommitted files that are noted when a lease begins
-MOST_SUBMODULES = 20
 
 
 class Place(TypedDict):
@@ -14853,20 +12413,6 @@ class Repository(Card):
     nuevo: bool
 
 
-def stamp(path: str, with_content: bool = True) -> str:
-    """A file's size, its date and, if it is small, a checksum. A stash changes only the date."""
-    import stat
-
-    try:
-        found = os.lstat(path)
-        text = f"{found.st_size} {found.st_mtime_ns}"
-        if with_content and stat.S_ISREG(found.st_mode) and found.st_size < MIB:
-            text += f" {binascii.crc32(read_bytes(path) or b'')}"
-    except OSError:
-        return "gone"
-    return text
-
-
 def place_of(checkout: Checkout | None, folder: str) -> Place:
     place = Place(maquina=machine_name(), carpeta=folder, repositorio=None, rama=None, commit=None)
     if checkout:
@@ -14874,44 +12420,6 @@ def place_of(checkout: Checkout | None, folder: str) -> Place:
         place["repositorio"] = checkout.signs.address
         place["rama"] = checkout.branch
         place["commit"] = checkout.head
-    return place
-
-
-def is_as_stamped(path: str, earlier: str) -> bool:
-    """Whether a file has the size and date of its `earlier` stamp, or else the same checksum."""
-
-    def size_and_date(text: str) -> list[str]:
-        return text.split()[:2]
-
-    def checksum(text: str) -> str | None:
-        return first_of(text.split()[2:])
-
-    now = stamp(path)
-    has_same_content = checksum(earlier) is not None and checksum(now) == checksum(earlier)
-    return size_and_date(now) == size_and_date(earlier) or has_same_content
-
-
-def starting_place(checkout: Checkout | None, folder: str) -> Place:
-    """A place, with all that is needed to tell later what was done in it since now."""
-    place = place_of(checkout, folder)
-    place["desde"] = time.time()
-    place["pendientes"] = {}
-    if checkout is None:
-        return place
-    counting = GitRun(checkout.folder, "rev-list", "--walk-reflogs", "--count", "HEAD", "--")
-    files = uncommitted(checkout)
-    for count, path in enumerate(itertools.islice(files or (), MOST_STAMPS)):
-        whole_path = os.path.join(checkout.folder, path)
-        place["pendientes"][path] = stamp(whole_path, with_content=count < MOST_FILES)
-    place["incompleto"] = files is None or len(files) > MOST_STAMPS
-    place["principal"] = checkout.main
-    moves = counting.output()
-    if moves or not checkout.head:
-        place["movimientos"] = int(moves or 0)
-    inner = submodules(checkout)[:MOST_SUBMODULES]
-    place["submodulos"] = [
-        starting_place(found, found.folder) for found in present(map(read_checkout, inner))
-    ]
     return place
 
 
@@ -14969,260 +12477,78 @@ def place_text(place: Place) -> str:
     return text
 
 
-# --- Where a job's work is: what git shows ---
-# A commit is a job's if it can be reached now, and was made in one of its checkouts since it began.
-# An uncommitted file is if its content is not what it was then. What git cannot tell is doubtful.
-
-# Entries of git's reflog:
-MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b"
-REPLAYS_ONE = r"(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
-MOST_MOVES = 5000
+# --- What the code shows ---
+# All that telar asks about a checkout's status and history. It runs git, and so happens between
+# transactions.
 
 
-class HeadMove(NamedTuple):
-    """An entry of git's reflog."""
+class Aftermath(NamedTuple):
+    """What a closed job did that bears on lessons."""
 
-    sha: str
-    time: int
-    act: str  # such as "commit (amend)"
-    subject: str
-
-
-def read_reflog(folder: str) -> GitRun:
-    flags = ("--walk-reflogs", f"-n{MOST_MOVES}", "--date=unix", "--format=%H %gd %gs")
-    return GitRun(folder, "log", *flags, "HEAD", "--")
+    vouched: dict[int, Lesson]  # those that it wrote or confirmed
+    written: Collection[int]  # of those, the ones that its closing wrote
+    confirmed: Collection[int]  # and confirmed
+    met: Collection[int]  # those that stopped it or came with an edit, if it changed any file
+    changed: list[Trace]
 
 
-def head_moves(reflog: GitRun) -> list[HeadMove]:
-    """The latest entries of a checkout's reflog, oldest first."""
-    log = reflog.output() or ""
-    moves = []
-    for sha, moment, what in re.findall(r"^(\w+) \S*\{(\d+)\} (.*)", log, re.MULTILINE):
-        act, _, subject = what.partition(": ")
-        moves.append(HeadMove(sha, int(moment), act, subject))
-    return moves[::-1]
+class ToReview(TypedDict):
+    """A lesson that a job's work has put in doubt."""
+
+    id: int
+    texto: str
+    por: str
+    ordenes: list[str]
 
 
-class Inspection:
-    """Works out what was done in a checkout since a lease `began`, there or elsewhere."""
+class Code:
+    """The questions, with the answers of a telar that has no extras: it knows nothing."""
 
-    def __init__(self, checkout: Checkout, began: Place, gone: Collection[str]) -> None:
-        """`gone` are the branches of the lease's worktrees of it that have since been removed."""
-        self.checkout = checkout
-        self.folder = checkout.folder
-        self.began = began
-        self.gone = gone
-        self.began_here = began["carpeta"] == checkout.folder
-        self.start = began["commit"] if self.began_here else None
-        self._reflog = read_reflog(checkout.folder)  # while `git status` runs
-        self.doubtful: set[str] = set()
+    def __init__(self, call: Call) -> None:
+        self.call = call
 
-    @functools.cached_property
-    def moves(self) -> list[HeadMove]:
-        return head_moves(self._reflog)
+    def starting_place(self, checkout: Checkout | None, folder: str) -> Place:
+        """A place, with what is needed to tell later what was done in it."""
+        return place_of(checkout, folder)
 
-    def _shas(self, *which: str) -> list[str]:
-        return (git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split()
-
-    @functools.cached_property
-    def _first_move(self) -> int:
-        """How many of its moves came before the lease: by their count, or else by the clock."""
-        count = self.began.get("movimientos") if self.began_here else None
-        if count == 0:
-            return 0
-        is_whole = len(self.moves) < MOST_MOVES
-        is_in_reach = count and is_whole and count <= len(self.moves)
-        if count and is_in_reach and self.moves[count - 1].sha == self.start:
-            return count
-        second = int(self.began["desde"])
-        earlier = [move for move in self.moves if move.time < second]
-        if earlier:  # so it was in use before, and that very second could be either side
-            for move in self.moves:
-                if move.time == second and re.match(MAKES_A_COMMIT, move.act):
-                    self.doubtful.add(move.sha)
-        return len(earlier)
-
-    def _made_here(self) -> list[str]:
-        """The commits that were made in this checkout since the lease began.
-
-        What a rebase replays counts only if the lease had made it first.
-        """
-        made: list[HeadMove] = []
-        for move in self.moves[self._first_move :]:
-            is_ours = any(move.subject == earlier.subject for earlier in made)
-            if re.match(MAKES_A_COMMIT, move.act) or (is_ours and re.match(REPLAYS_ONE, move.act)):
-                made.append(move)
-        return [move.sha for move in made]
-
-    def _merged_branches(self) -> Iterator[tuple[str, str]]:
-        """Each local branch that it has merged since, with the range of commits that came."""
-        for before, move in itertools.pairwise(self.moves[max(0, self._first_move - 1) :]):
-            if move.act.startswith("merge "):
-                name = move.act.removeprefix("merge ").removeprefix("refs/heads/")
-                remotes = (git(self.folder, "remote") or "").split()
-                if name.partition("/")[0] not in (*remotes, "FETCH_HEAD", "refs", "@{u}"):
-                    yield name, f"{before.sha}..{move.sha}"
-
-    def _made_in_live_checkouts(self) -> set[str]:
-        listing = git(self.folder, "worktree", "list", "--porcelain") or ""
-        made: set[str] = set()
-        for folder in re.findall(r"(?m)^worktree (.*)", listing):
-            making = f"{MAKES_A_COMMIT}|{REPLAYS_ONE}"
-            moves = head_moves(read_reflog(folder))
-            made.update(move.sha for move in moves if re.match(making, move.act))
-        return made
-
-    def _made_in_removed_worktrees(self) -> list[str]:
-        """The commits that were made in worktrees that have since been removed.
-
-        A worktree's reflog goes with it, so these are the new commits that no other explains.
-
-        They are sure only if the lease was seen on their branch, and no remote has them.
-        """
-        ranges = [*self._merged_branches(), *((name, f"refs/heads/{name}") for name in self.gone)]
-        if not ranges:
-            return []
-        since = (f"--max-age={int(self.began['desde'])}", f"^{self.began['commit'] or 'HEAD'}")
-        explained = self._made_in_live_checkouts()
-        found = []
-        for branch, commits in ranges:
-            new = [sha for sha in self._shas("--reverse", commits, *since) if sha not in explained]
-            local = self._shas(commits, *since, "--not", "--remotes") if branch in self.gone else []
-            self.doubtful.update(set(new) - set(local))
-            found += new
-        return found
-
-    def _are_the_whole_way(self, commits: Sequence[Commit]) -> bool:
-        """Whether these commits lead, one on another, from where the lease began to HEAD."""
-        parents = [commit.parent for commit in commits]
-        shas = [commit.sha for commit in commits]
-        return self.began_here and [*parents, self.checkout.head] == [self.start, *shas]
-
-    def _commits(self, shas: Iterable[str]) -> list[Commit]:
-        """Of these commits, those that can be reached now and could not when the lease began."""
-        made = distinct(shas)[-MOST_FILES:]
-        if not made:
-            return []
-        commits = read_commits(self.folder, "--ignore-missing", "--no-walk=unsorted", *made) or []
-        if self._are_the_whole_way(commits):
-            return commits
-        lost = self._shas(*made, "--not", "HEAD", "--branches", "--tags", "--remotes")
-        first = self.began["commit"]
-        old = set(made) - set(self._shas(*made, f"^{first}")) if first else set()
-        excluded = old.union(lost)
-        commits = [commit for commit in commits if commit.sha not in excluded]
-        if commits and self.start and self._shas("-n1", self.start, f"^{commits[-1].sha}"):
-            return list(map(self._without_older_work, commits))
-        return commits
-
-    def _without_older_work(self, commit: Commit) -> Commit:
-        """A commit without the files that it has only by amending or squashing earlier ones."""
-        differing = differing_files(self.folder, str(self.start), commit.sha)
-        files = [path for path in commit.files if differing is None or path in differing]
-        return commit._replace(files=files)
-
-    def _has_changed(self, path: str) -> bool:
-        """Whether a file that is uncommitted now has changed since the lease began.
-
-        If how it was then is not known, its date decides.
-        """
-        whole_path = os.path.join(self.folder, path)
-        if self.began_here:
-            if earlier := self.began["pendientes"].get(path):
-                return not is_as_stamped(whole_path, earlier)
-            if not self.began.get("incompleto"):  # so it was as committed
-                return True
-            self.doubtful.add(path)
-        try:
-            return os.lstat(whole_path).st_mtime >= self.began["desde"]
-        except OSError:  # it was deleted
-            return True
-
-    def _files(self, states: Mapping[str, str], commits: Sequence[Commit]) -> list[str]:
-        """Which of the uncommitted files are this lease's work.
-
-        `states` has git's letters for each, and `commits` are the lease's own.
-        """
-        tracked = [path for path, state in states.items() if state != "??"]
-        others = set()
-        if tracked and self.checkout.is_merging:  # those that the other side changed are its work
-            others = differing_files(self.folder, "HEAD...MERGE_HEAD") or set()
-            contested = {path for path in others & set(tracked) if states[path][1] != " "}
-            self.doubtful |= contested
-            others -= contested
-        if tracked and self.start and not self._are_the_whole_way(commits):  # as by `reset --soft`
-            differing = differing_files(self.folder, self.start)
-            others |= set() if differing is None else set(tracked) - differing
-        return [path for path in states if path not in others and self._has_changed(path)]
-
-    def work_of_removed_worktrees(self) -> Work:
-        place: Place = {**place_of(self.checkout, self.folder), "pendientes": {}}
-        commits = self._commits(self._made_in_removed_worktrees())
-        return Work(self.checkout, place, commits, [], self.doubtful)
-
-    def work(self) -> Iterator[Work]:
-        """What was done here. Commits on a branch that the checkout has left are given apart."""
-        states = uncommitted(self.checkout)
-        commits = self._commits([*self._made_in_removed_worktrees(), *self._made_here()])
-        files = self._files(states or {}, commits)
-        place = place_of(self.checkout, self.folder)
-        place["pendientes"] = dict.fromkeys(files[:1], "")  # it only matters whether there are any
-        place["incompleto"] = states is None
-        if commits and commits[-1].sha != self.checkout.head:
-            last = commits[-1].sha
-            ask = ("for-each-ref", "--format=%(refname:short)", "--contains", last, "refs/heads")
-            branches = (git(self.folder, *ask) or "").split()
-            if branches and self.checkout.branch not in branches:
-                left: Place = {**place, "rama": branches[0], "commit": last, "pendientes": {}}
-                yield Work(self.checkout, left, commits, [], self.doubtful)
-                commits = []
-        yield Work(self.checkout, place, commits, files, self.doubtful)
-
-
-def _with_submodules(starts: Iterable[Place]) -> Iterator[Place]:
-    for place in starts:
-        yield place
-        yield from _with_submodules(place.get("submodulos", ()))
-
-
-def _beginnings(visited: Iterable[Place]) -> tuple[dict[str, Place], defaultdict[str, list[str]]]:
-    """How each checkout was when a lease first came to it, by its folder.
-
-    Worktrees that have since been removed are given apart: their branches, by main checkout.
-    """
-    starts: dict[str, Place] = {}
-    gone: defaultdict[str, list[str]] = defaultdict(list)
-    for place in _with_submodules(visited):
-        if "principal" in place and not os.path.exists(os.path.join(place["carpeta"], ".git")):
-            gone[place["principal"]] += present([place["rama"]])
-        elif "desde" in place:
-            starts.setdefault(place["carpeta"], place)
-    return starts, gone
-
-
-def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
-    """Ask git about this machine's checkouts that a lease has been in, and last the caller's."""
-    visited = [
-        visit.place
-        for visit in visits
-        if visit.reserva == lease.id and visit.place["maquina"] == machine_name()
-    ]
-    if not visited or "desde" not in visited[0]:
+    def work_done(self, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
+        """What was done during a lease, in each checkout that it has been in."""
         return []
-    entered = distinct(place["carpeta"] for place in visited if place["repositorio"])[:5]
-    starts, gone = _beginnings(place for place in visited if place["carpeta"] in entered)
-    own = around.checkout()
-    checkouts = distinct(present([*map(around.checkout, [*entered, *starts, *gone]), own]))
-    checkouts.sort(key=lambda checkout: checkout == own)
-    found: list[Work] = []
-    for checkout in checkouts:
-        began = starts.get(checkout.folder, visited[0])
-        inspection = Inspection(checkout, began, gone[checkout.folder])
-        if checkout == own or checkout.folder in (*entered, *starts):
-            found += inspection.work()
-        else:  # it has only received the work of a worktree
-            found.append(inspection.work_of_removed_worktrees())
-    return found
+
+    def misplaced_measures(
+        self, visits: Sequence[Visit], found: Sequence[Work], lease: int
+    ) -> list[str]:
+        """Warnings, if the measures last ran somewhere that does not have the job's work."""
+        return []
+
+    def names_of(self, file: File) -> list[File]:
+        """A file under each name that it has had."""
+        return [file]
+
+    def departures(self, checkout: Checkout) -> "Departures | None":
+        """The files that were deleted or renamed."""
+        return None
+
+    def anchor(self, lessons: Sequence[Lesson]) -> None:
+        """Record how the code is now, for lessons that have just been written or confirmed."""
+
+    def check(self, lessons: Iterable[Lesson], anywhere: bool = False) -> None:
+        """Add to each lesson what has become of its files, in the caller's checkout or in any."""
+
+    def check_on_main_branches(self, lessons: Sequence[Lesson]) -> None:
+        """The same, by each repository's main branch."""
+
+    def review(self, job: Node, checkout: Checkout, aftermath: Aftermath) -> list[ToReview]:
+        """The lessons that a job which has just closed may have made false."""
+        return []
+
+
+def code_of(call: Call) -> Code:
+    if not HAS_EXTRAS:
+        return Code(call)
+    from telar_extras.git.code import GitCode
+
+    return GitCode(call)
 
 
 # --- Where a job's work is: recording it ---
@@ -15308,30 +12634,6 @@ def own_visits(tx: Tx) -> tuple[Lease | None, list[Visit]]:
     return lease, visits_of(tx, lease.nodo)
 
 
-def _contains(place: Place, other: Place) -> bool:
-    """Whether the commit of one place has that of another in its history."""
-    commits = (other["commit"] or "HEAD", place["commit"] or "HEAD")
-    return git(place["carpeta"], "merge-base", "--is-ancestor", *commits) is not None
-
-
-def misplaced_measures(visits: Sequence[Visit], found: Sequence[Work], lease: int) -> Iterator[str]:
-    """Warnings, if the measures last ran somewhere that does not have the job's work."""
-    measured = first_of(visit.place for visit in reversed(visits) if visit.clase == "medida")
-    if measured is None:
-        return
-    latest = [Visit(lease, "cambios", work.place) for work in found if work.commits or work.files]
-    visits = [*visits, *latest]
-    changed = [visit.place for visit in visits if visit.clase == "cambios"]
-    for place in work_places(visits, lease):
-        is_committed = place in changed and place.get("pendientes") == {}
-        if spot(place) == spot(measured) or (is_committed and _contains(measured, place)):
-            continue
-        yield (
-            f"The measures ran in {place_text(measured)}, but the job's work is in"
-            f" {place_text(place)}. They may not have tested it."
-        )
-
-
 @overload
 def leaving(
     call: GuardedCall, work: Callable[[Tx], Later[T]], checks: Callable[[Tx], object] | None = None
@@ -15369,9 +12671,10 @@ def leaving(
                 tx.warn(f"{warning} If it fails there: {reopening}.")
         return work(tx)
 
+    code = code_of(call)
     lease, visits = transact(call, own_visits, writing=False)
-    found = survey(call.around, lease, visits) if lease else []
-    warnings = list(misplaced_measures(visits, found, lease.id)) if checks and lease else []
+    found = code.work_done(lease, visits) if lease else []
+    warnings = code.misplaced_measures(visits, found, lease.id) if checks and lease else []
     return call.transact(recorded)
 
 
@@ -15482,696 +12785,6 @@ def cmd_repo(
 
     checkout = required_checkout(call.around)
     return call.transact(work)
-
-
-# --- Extraction: an agent's reading of a source ---
-
-PROPOSAL_FIELDS = (
-    "sujeto",
-    "tipo",
-    "predicado",
-    "valor",
-    "aspecto",
-    "alias",
-    "desde",
-    "hasta",
-    "cita",
-)
-MAX_PROPOSALS = 2000
-Disparity = Literal["reformulado", "dividido", "omitido", "dos_nombres"]
-
-
-class Proposal(NamedTuple):
-    line: int
-    subject: str
-    kind: NodeType
-    aliases: list[str]
-    claim: Claim
-
-
-class Lookalike(TypedDict):
-    nodo: Node
-    con: list[Twin]
-
-
-class Extraction(TypedDict):
-    creados: list[Node]
-    datos: list[Assertion]
-    repetidos: int
-    posibles_duplicados: list[Lookalike]
-
-
-class Proposed(Slotted):
-    linea: int
-    sujeto: str
-    valor: str
-    desde: datetime | None
-    hasta: datetime | None
-    cita: str | None
-
-
-class Difference(TypedDict):
-    tipo: Disparity
-    a: list[Proposed]
-    b: list[Proposed]
-    nombres: NotRequired[list[str]]
-
-
-class Convergence(TypedDict):
-    a: str
-    b: str
-    coinciden: int
-    diferencias: list[Difference]
-
-
-def _proposal_fields(record: Row) -> tuple[dict[str, str], list[str]]:
-    """Its texts by name, and its aliases."""
-    fields = {token(name): value for name, value in record.items() if value not in (None, "")}
-    expected = f"It takes {', '.join(PROPOSAL_FIELDS)}; the first four are required."
-    unknown = sorted(set(map(token, record)) - set(PROPOSAL_FIELDS))
-    if unknown:
-        raise BadInput(f"it has an unknown field, {some(unknown)}", expected)
-    lacking = [name for name in PROPOSAL_FIELDS[:4] if name not in fields]
-    if lacking:
-        raise BadInput(f"it has no {some(lacking)}", expected)
-    aliases = listed(fields.pop("alias", None))
-    if type(fields["valor"]) in (int, float):
-        fields["valor"] = str(fields["valor"])
-    for value in (*fields.values(), *aliases):
-        if not isinstance(value, str):
-            raise BadInput("a field of it is not text", expected)
-        valid_text(value, "A field")
-    return fields, aliases
-
-
-def _proposal(tx: Tx, line: int, record: Row, words: Mapping[str, list[str]]) -> Proposal:
-    fields, aliases = _proposal_fields(record)
-    predicate, aspect = slot_words(words, fields["predicado"], fields.get("aspecto"))
-    start, end = fact_period(tx, fields.get("desde"), fields.get("hasta"))
-    claim = Claim(predicate, fields["valor"], aspect, start, end, cita=fields.get("cita"))
-    subject = valid_title(fields["sujeto"])
-    kind = choose(fields["tipo"], NODE_TYPES, "a type of node")
-    return Proposal(line, subject, kind, aliases, claim)
-
-
-def read_proposals(tx: Tx, file: InputFile) -> list[Proposal]:
-    words = vocabulary(tx)
-    proposals: list[Proposal] = []
-    for line, record in file.objects():
-        if len(proposals) == MAX_PROPOSALS:
-            cause = f"a reading may have at most {MAX_PROPOSALS} assertions"
-            raise file.fault(line, cause, "Split it.")
-        with file.blame(line):
-            proposals.append(_proposal(tx, line, record, words))
-    return proposals
-
-
-class Subjects:
-    """The nodes that a reading speaks of. They are looked up at once, and made if they are new."""
-
-    def __init__(self, tx: Tx, proposals: Sequence[Proposal]) -> None:
-        self.tx = tx
-        texts = distinct(proposal.subject for proposal in proposals)
-        self.names = Names(tx, numbers=False).read(texts)
-        self.nodes: dict[int, Node] = {}
-        for text in texts:
-            self.nodes |= {node.id: node for node in self.names.best(text)}
-        self.made: list[Node] = []
-        self.given_aliases: list[Node] = []
-        # Whether a name is taken, for those that a new node would first ask for.
-        slugs = list(map(slug, texts))
-        self.taken = dict.fromkeys(map(name_key, slugs), False)
-        self.taken |= dict.fromkeys(taken_names(tx, slugs), True)
-        self.aliases: defaultdict[tuple[int, str], list[Row]] = defaultdict(list)
-        ask = """SELECT n.raiz, r.clave, r.id, r.alcance
-            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN alias r ON r.nodo = n.id
-            WHERE n.raiz IN %s AND r.baja IS NULL"""
-        for row in tx.rows(ask, self.nodes):
-            self.aliases[row["raiz"], row["clave"]].append(row)
-
-    def _is_taken(self, name: str) -> bool:
-        known = self.taken.get(name_key(name))
-        return name_taken(self.tx, name) if known is None else known
-
-    def _make(self, kind: NodeType, title: str) -> Node:
-        if kind not in ("recurso", "persona"):
-            cause = f"there is no {english(kind)} called {echo(title)}"
-            raise BadInput(cause, "A reading makes only resources and people.")
-        tx = self.tx
-        name = made_name(title, kind, tx.next_id("nodo"), self._is_taken)
-        node = sketch(store_node(tx, kind, name, title, {}), kind, name, title)
-        if tx.job:
-            open_link(tx, node.id, "nace_de", tx.job, from_job=False)
-        self.names.add_new(node)
-        self.taken[name_key(name)] = True
-        self.made.append(node)
-        return node
-
-    def _add_alias(self, node: Node, alias: str) -> None:
-        key = name_key(alias)
-        stored = add_alias(self.tx, node, alias, same=self.aliases[node.id, key])
-        self.aliases[node.id, key] = [dict(stored)]
-        self.names.add(node, Naming.ALIAS, alias)
-        self.taken[key] = True
-        self.given_aliases.append(node)
-
-    def of(self, proposal: Proposal) -> Node:
-        found = [node for node in self.names.best(proposal.subject) if node.tipo == proposal.kind]
-        if len(found) > 1:
-            cause = f"{echo(proposal.subject)} could be any of: {names_of(found)}"
-            raise BadInput(cause, "Use its name.")
-        if found:
-            node = usable(self.tx, self.nodes.get(found[0].id, found[0]))
-        else:
-            node = self._make(proposal.kind, proposal.subject)
-        self.nodes[node.id] = node
-        for alias in proposal.aliases:
-            self._add_alias(node, alias)
-        return node
-
-
-def _statement(fact: Fact) -> tuple[object, ...]:
-    """All that makes a proposed fact the same as one that its source has already given."""
-    return fact.slot, fact.says, fact.desde, fact.hasta, fact.cita
-
-
-def propose(tx: Tx, file: InputFile, source: Source) -> Later[Extraction]:
-    """Store a reading. A collision becomes a contradiction, and a second run adds nothing."""
-
-    def report(tx: Tx) -> Extraction:
-        nodes = load(tx, subjects.nodes)
-        rivalries = Rivalries([*facts, *(fact for _, fact in stored)])
-        noted = []
-        for line, fact in stored:
-            earlier = [rival.id for rival in rivalries.of(fact) if rival.id < fact.id]
-            noted.append(noted_fact(tx, nodes[fact.nodo], fact, earlier))
-            noted[-1]["linea"] = line
-        newly_named = distinct(ids_of(subjects.made + subjects.given_aliases))
-        twins = possible_duplicates(tx, [nodes[node] for node in newly_named])
-        return {
-            "creados": [nodes[node.id] for node in subjects.made],
-            "datos": noted,
-            "repetidos": len(proposals) - len(stored),
-            "posibles_duplicados": [
-                Lookalike(nodo=nodes[node], con=twins[node]) for node in twins if twins[node]
-            ],
-        }
-
-    proposals = read_proposals(tx, file)
-    if not proposals:
-        raise BadInput(f"{file.name} holds no assertions.", "Write one JSON object on each line.")
-    subjects = Subjects(tx, proposals)
-    facts = load_facts(
-        tx,
-        """SELECT r.id
-        FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
-        WHERE n.raiz IN %s""",
-        subjects.nodes,
-    )
-    known = {_statement(fact) for fact in facts if fact.fuente == source["nombre"]}
-    stored: list[tuple[int, Fact]] = []  # each with its line
-    for proposal in proposals:
-        with file.blame(proposal.line):
-            node = subjects.of(proposal)
-            claim = proposal.claim._replace(fuente=source)
-            new = draft_fact(tx, node, claim)._replace(cita=claim.cita)
-            if _statement(new) not in known:
-                known.add(_statement(new))
-                stored.append((proposal.line, new._replace(id=store_claim(tx, node.id, claim))))
-    return Later(report)
-
-
-def _as_proposed(proposal: Proposal) -> Proposed:
-    claim = proposal.claim
-    return {
-        "linea": proposal.line,
-        "sujeto": proposal.subject,
-        "predicado": claim.predicado,
-        "aspecto": claim.aspecto or None,
-        "valor": claim.valor,
-        "desde": claim.desde,
-        "hasta": claim.hasta,
-        "cita": claim.cita,
-    }
-
-
-class Comparison:
-    """How two readings, A and B, differ. Each step takes out what it can account for."""
-
-    def __init__(self, a: list[Proposal], b: list[Proposal]) -> None:
-        self.keywords = functools.cache(keywords)
-        self.key = functools.cache(name_key)
-        # What is not yet accounted for, by line:
-        self.a = {proposal.line: proposal for proposal in a}
-        self.b = {proposal.line: proposal for proposal in b}
-        self.subjects_of_a = {self.key(proposal.subject) for proposal in a}
-        self.subjects_of_b = {self.key(proposal.subject) for proposal in b}
-        self.synonyms: set[frozenset[str]] = set()
-        for proposal in a + b:
-            for alias in proposal.aliases:
-                self.synonyms.add(frozenset((self.key(proposal.subject), self.key(alias))))
-        self.agreed = 0
-        self.differences: list[Difference] = []
-        self.other_names: defaultdict[str, list[str]] = defaultdict(list)
-
-    def run(self) -> "Comparison":
-        """Match the lines of the two readings, and record each difference.
-
-        The surest steps come first, and all of them first among subjects with the same name.
-        """
-        for same_name in (True, False):
-            self._pair(same_name, self._identity, None)
-            self._find_splits(same_name)
-            self._pair(same_name, self._similarity, "reformulado")
-        for proposal in list(self.a.values()):
-            self._account("omitido", [proposal], [])
-        for proposal in list(self.b.values()):
-            self._account("omitido", [], [proposal])
-        reported: set[str] = set()
-        for name in list(self.other_names):
-            if name not in reported:
-                names = depth_first([name], self.other_names.__getitem__).order[::-1]
-                reported.update(names)
-                self.differences.append({"tipo": "dos_nombres", "nombres": names, "a": [], "b": []})
-        return self
-
-    def _related(self, same_name: bool, a: Proposal, b: Proposal) -> bool:
-        """Whether two lines may be about one subject.
-
-        Two names that both readings use are two things, unless one is the other's alias.
-        """
-        one = self.key(a.subject)
-        other = self.key(b.subject)
-        if same_name or one == other:
-            return one == other
-        is_unshared = one not in self.subjects_of_b or other not in self.subjects_of_a
-        return a.kind == b.kind and (is_unshared or frozenset((one, other)) in self.synonyms)
-
-    @staticmethod
-    def _identity(a: Proposal, b: Proposal) -> float:
-        def statement(claim: Claim) -> Claim:
-            return claim._replace(valor=squeeze(claim.valor), cita=None)
-
-        return float(a.kind == b.kind and statement(a.claim) == statement(b.claim))
-
-    def _likeness(self, one: str | None, other: str | None) -> Likeness:
-        return likeness(self.keywords(one or ""), self.keywords(other or ""))
-
-    def _similarity(self, a: Proposal, b: Proposal) -> float:
-        """How likely one is to reword the other; 0 if it does not."""
-        values = self._likeness(a.claim.valor, b.claim.valor).of_all
-        quotes = self._likeness(a.claim.cita, b.claim.cita).of_all
-        if a.claim.predicado != b.claim.predicado:
-            return values if values >= 0.6 else 0
-        if self.key(a.subject) != self.key(b.subject):
-            return values + quotes if max(values, quotes) >= 0.5 else 0
-        holds_one_value = a.claim.aspecto or a.claim.predicado not in ACCUMULATING
-        in_one_slot = a.claim.aspecto == b.claim.aspecto and holds_one_value
-        if in_one_slot or values >= 0.25 or quotes >= 0.5:
-            return 0.01 + values + quotes
-        return 0
-
-    def _account(self, kind: Disparity | None, a: list[Proposal], b: list[Proposal]) -> None:
-        """Take these out, as a difference of this kind, or with none as an agreement."""
-        for proposal in a:
-            del self.a[proposal.line]
-        for proposal in b:
-            del self.b[proposal.line]
-        for one, other in itertools.product(a, b):
-            if self.key(one.subject) != self.key(other.subject):
-                self.other_names[one.subject].append(other.subject)
-                self.other_names[other.subject].append(one.subject)
-        if kind is None:
-            self.agreed += 1
-        else:
-            self.differences.append(
-                {"tipo": kind, "a": list(map(_as_proposed, a)), "b": list(map(_as_proposed, b))}
-            )
-
-    def _pair(
-        self, same_name: bool, score: Callable[[Proposal, Proposal], float], kind: Disparity | None
-    ) -> None:
-        scored = []
-        for a, b in itertools.product(self.a.values(), self.b.values()):
-            if self._related(same_name, a, b) and (points := score(a, b)):
-                scored.append((-points, a.line, b.line))
-        for _, line_a, line_b in sorted(scored):
-            if line_a in self.a and line_b in self.b:
-                self._account(kind, [self.a[line_a]], [self.b[line_b]])
-
-    def _is_part(self, part: Proposal, whole: Proposal) -> bool:
-        mine = self.keywords(part.claim.valor)
-        theirs = self.keywords(whole.claim.valor)
-        return len(mine) < len(theirs) and likeness(mine, theirs).of_shorter >= 0.6
-
-    def _find_splits(self, same_name: bool) -> None:
-        """What one reading says in one line, and the other in several."""
-        for whole in list(self.a.values()):
-            related = (b for b in self.b.values() if self._related(same_name, whole, b))
-            parts = [b for b in related if self._is_part(b, whole)]
-            if len(parts) > 1:
-                self._account("dividido", [whole], parts)
-        for whole in list(self.b.values()):
-            related = (a for a in self.a.values() if self._related(same_name, a, whole))
-            parts = [a for a in related if self._is_part(a, whole)]
-            if len(parts) > 1:
-                self._account("dividido", parts, [whole])
-
-
-def converge(tx: Tx, one: InputFile, other: InputFile) -> Outcome[Convergence]:
-    found = Comparison(read_proposals(tx, one), read_proposals(tx, other)).run()
-    result = Convergence(
-        a=one.name, b=other.name, coinciden=found.agreed, diferencias=found.differences
-    )
-    if not found.differences:
-        return Outcome(result)
-    message = f"The readings have {plural(len(found.differences), 'difference')}."
-    return Outcome(result, Conflict(message, "Ask a person, or the source, which is right."))
-
-
-def show_proposal(result: Extraction) -> Iterator[str]:
-    by_evidence = Counter(fact["evidencia"] for fact in result["datos"])
-    counts = some(f"{count} {evidence}" for evidence, count in by_evidence.items())
-    stored = f"Stored {plural(len(result['datos']), 'fact')}"
-    yield ": ".join(present([stored, counts])) + "."
-    if result["repetidos"]:
-        yield f"  {result['repetidos']} were already known from this source."
-    for node in result["creados"]:
-        yield f"  Made {english(node.tipo)} {named(node)}"
-    for fact in result["datos"]:
-        if fact["contradice"]:
-            what = f"#{fact['id']}, {slot_name(fact)} of {fact['nodo'].nombre}"
-            rivals = fact_numbers(fact["contradice"])
-            yield Alert(f"  Line {fact['linea']}: {what}, contradicts {rivals}")
-
-
-def _proposed_line(side: str, proposed: Proposed) -> str:
-    subject = f"{proposed['sujeto']}, {slot_name(proposed)}"
-    if proposed["desde"]:
-        subject += f" desde {when(proposed['desde'])}"
-    if proposed["hasta"]:
-        subject += f" hasta {when(proposed['hasta'])}"
-    return f"  {side} line {proposed['linea']}: {subject}: {clip(proposed['valor'], 300)}"
-
-
-def show_comparison(result: Convergence) -> Iterator[str]:
-    agreed = plural(result["coinciden"], "assertion")
-    yield f"A is {result['a']}, and B is {result['b']}. They agree on {agreed}."
-    for difference in result["diferencias"]:
-        heading: str = difference["tipo"]
-        if heading == "omitido":
-            heading += " by B" if difference["a"] else " by A"
-        yield Heading(heading)
-        if "nombres" in difference:
-            yield f"  one thing, it seems: {some(map(echo, difference['nombres']))}"
-        yield from (_proposed_line("A", proposed) for proposed in difference["a"])
-        yield from (_proposed_line("B", proposed) for proposed in difference["b"])
-
-
-@tx_command("proponer", RECORD, GUARDED, show_proposal, bulk=True)
-def cmd_proponer(
-    tx: Tx,
-    fichero: InputFile = arg(INPUT_FILE),
-    fuente: str = opt("The stored source that was read.", NAME),
-) -> Later[Extraction]:
-    """Store a reading of a source, checking its quotes.
-
-    FICHERO has a JSON object on each line: sujeto, tipo, predicado and valor, and optionally
-    aspecto, alias, desde, hasta and cita. A collision becomes a contradiction.
-
-    $ telar proponer reading.jsonl --fuente yard-interview
-    """
-    return propose(tx, fichero, find_source(tx, fuente))
-
-
-@tx_command("converger", RECORD, READ, show_comparison, bulk=True)
-def cmd_converger(
-    tx: Tx, a: InputFile = arg(INPUT_FILE), b: InputFile = arg(INPUT_FILE)
-) -> Outcome[Convergence]:
-    """Report how two readings differ; exit 4 if they do.
-
-    It stores nothing, and never chooses.
-
-    $ telar converger first.jsonl second.jsonl
-    """
-    return converge(tx, a, b)
-
-
-# --- Doubts: what a person should be asked ---
-
-EXPECTED = {"recurso": ("acceso", "uso", "estado"), "persona": ("contacto",)}
-COMPARED_VALUES = 60  # the newest of each predicate are compared with each other
-COMMON_WORD = 50  # a word that more nodes than this have says nothing of which are duplicates
-STALE_DAYS = 180
-
-# The worst first.
-DoubtType = Literal[
-    "contradiccion", "casi_iguales", "duplicado", "no_verificada", "antigua", "vacio"
-]
-
-
-class Doubt(TypedDict):
-    tipo: DoubtType
-    nodo: Node
-    pregunta: str
-    remedio: str
-    ordenes: list[str]  # one for each answer
-    valores: list[Value]
-    otro: NotRequired[Node]
-
-
-class Doubts(TypedDict):
-    dudas: list[Doubt]
-    total: int
-    sin_comprobar: int
-    ahora: datetime
-
-
-def _doubt(
-    kind: DoubtType, node: Node, question: str, commands: list[str], *values: Value
-) -> Doubt:
-    remedy = ", or ".join(commands)
-    return Doubt(
-        tipo=kind,
-        nodo=node,
-        pregunta=question,
-        remedio=remedy,
-        ordenes=commands,
-        valores=list(values),
-    )
-
-
-def _verdicts(values: Iterable[Value], person: str) -> list[str]:
-    """The commands with which a person says that each value is true, or is not."""
-    commands = []
-    for value in values:
-        commands.append(command_line("confirmar", value["id"], como=person))
-        commands.append(command_line("retractar", value["id"], motivo=..., como=person))
-    return commands
-
-
-def _contradiction_starts(facts: list[Fact]) -> list[datetime]:
-    """The moments at which one of these facts begins to hold against another."""
-    rivalries = Rivalries(facts)
-    starts: set[datetime] = set()
-    for fact in facts:
-        starts.update(start for start, _ in fact.spans() if rivalries.at(fact, start))
-    return sorted(starts)
-
-
-def contradictions_of(node: Node, facts: list[Fact], now: datetime, person: str) -> Iterator[Doubt]:
-    """Those of now, and then those of other times that bring in another value."""
-    for (_, predicate, aspect), slot in grouped(facts, lambda fact: fact.slot).items():
-        starts = _contradiction_starts(slot)
-        if not starts:
-            continue
-        asked_about: set[str] = set()
-        for moment in (now, *starts):
-            values = [value for value in resolve(slot, moment) if value["estado"] == CONTRADICTED]
-            if asked_about.issuperset(value["valor"] for value in values):
-                continue
-            asked_about.update(value["valor"] for value in values)
-            question = f"Which {english(aspect or predicate)} is true"
-            if moment == datetime.min:
-                question += " at another time"
-            elif moment != now:
-                question += f" on {when(moment)}"
-            picks = [
-                command_line("resolver", value["id"], motivo=..., como=person) for value in values
-            ]
-            yield _doubt("contradiccion", node, f"{question}?", picks, *values)
-
-
-def _nearly_agree(one: frozenset[str], other: frozenset[str]) -> bool:
-    """Whether two values share most of their words, or differ only in a number."""
-    alike = likeness(one, other)
-    differ_in_words = any(word.isalpha() for word in one ^ other)
-    return alike.of_all >= 0.6 or (alike.of_all >= 0.25 and not differ_in_words)
-
-
-def _lookalikes(node: Node, values: list[Value], person: str) -> Iterator[Doubt]:
-    """Values that nearly agree, yet never collide: their aspects differ, or they accumulate."""
-    words = {value["id"]: keywords(value["valor"]) for value in values}
-    for predicate, same in grouped(values, lambda value: value["predicado"]).items():
-        for one, other in itertools.combinations(same[-COMPARED_VALUES:], 2):
-            if not _nearly_agree(words[one["id"]], words[other["id"]]):
-                continue
-            are_equal = squeeze(one["valor"]) == squeeze(other["valor"])
-            are_confirmed = one["evidencia"] == other["evidencia"] == "confirmada"
-            are_disputed = one["estado"] == other["estado"] == CONTRADICTED
-            if are_equal or are_confirmed or (are_disputed and one["aspecto"] == other["aspecto"]):
-                continue
-            question = f"These lines of {english(predicate)} nearly agree. Are both right?"
-            yield _doubt(
-                "casi_iguales", node, question, _verdicts([one, other], person), one, other
-            )
-
-
-def _weak_values(
-    node: Node, facts: list[Fact], values: list[Value], stale_before: datetime, person: str
-) -> Iterator[Doubt]:
-    """Values whose quote is not in their source or that are old, and slots that have none."""
-    last_heard = {}
-    for fact in facts:
-        confirmations = [ruling.fecha for ruling in fact.juicios if ruling.clase == "confirmado"]
-        last_heard[fact.id] = max([fact.registrado, *confirmations])
-    for value in values:
-        is_stale = max(last_heard[fact] for fact in value["apoyos"]) < stale_before
-        if value["evidencia"] == "no_verificada":
-            question = "Its quote is not in its source. Is it true?"
-            yield _doubt("no_verificada", node, question, _verdicts([value], person), value)
-        elif is_stale and value["predicado"] != "leccion":
-            question = "Nobody has vouched for this lately. Is it still true?"
-            yield _doubt("antigua", node, question, _verdicts([value], person), value)
-    known = {value["predicado"] for value in values}
-    empty = [predicate for predicate in EXPECTED.get(node.tipo, ()) if predicate not in known]
-    only_carries_lessons = node.autor in LESSON_IMPORTS and known <= {"leccion"}
-    if empty and not only_carries_lessons:
-        commands = [command_line("anotar", node.ref, slot, ..., como=person) for slot in empty]
-        question = f"Nothing is known of its {some(map(english, empty))}."
-        yield _doubt("vacio", node, question, commands)
-
-
-def _likeliest_twins(mine: Profile, earlier: Mapping[str, list[int]]) -> list[int]:
-    """Of the earlier nodes, listed by name and by word, the ten that share most with this one."""
-    shared: Counter[int] = Counter()
-    for key in sorted(mine.all_marks()):
-        if len(earlier[key]) <= COMMON_WORD:
-            shared.update(earlier[key])
-    for key in sorted(mine.names | mine.aliases):  # however common a name is, its first bearer
-        shared.update(earlier[key][:1])
-    return [node for node, _ in shared.most_common(10)]
-
-
-def _duplicate_pairs(tx: Tx, only: Node | None) -> Iterator[Doubt]:
-    """Each node against the earlier ones that share a name or an uncommon word with it."""
-    nodes = select_nodes(tx, "n.estado NOT IN ('cerrado', 'retirado', 'archivado') ORDER BY n.id")
-    known = profiles(tx, nodes)
-    earlier: defaultdict[str, list[int]] = defaultdict(list)
-    answered = declared_distinct(tx)
-    for mine in known.values():
-        twins = _likeliest_twins(mine, earlier)
-        for key in mine.all_marks():
-            earlier[key].append(mine.node.id)
-        for other in map(known.__getitem__, twins):
-            pair = frozenset((mine.node.raiz, other.node.raiz))
-            if len(pair) < 2 or pair in answered or (only and only.id not in pair):
-                continue
-            why = resemblance(mine, other)
-            if not why:
-                continue
-            answered.add(pair)
-            node = known.get(mine.node.raiz, mine).node
-            twin = known.get(other.node.raiz, other).node
-            question = f"Is it the same as {twin.nombre} ({why})?"
-            doubt = _doubt("duplicado", node, question, duplicate_commands(tx, node, twin.id))
-            yield {**doubt, "otro": twin}
-            if node.tipo == "trabajo":  # of many jobs with one title, each is asked about once
-                break
-
-
-def _worst_first(tx: Tx, found: list[Doubt], limit: int) -> list[Doubt]:
-    """Up to `limit` doubts, the worst first, with only five likenesses that seldom matter."""
-    imports = set(tx.column("SELECT DISTINCT alta FROM nodo WHERE origen IS NOT NULL"))
-
-    def is_routine_job(node: Node) -> bool:
-        return node.tipo == "trabajo" and (node.cerrado is not None or node.alta in imports)
-
-    def seldom_matters(doubt: Doubt) -> bool:
-        is_likeness = doubt["tipo"] in ("duplicado", "casi_iguales")
-        other = doubt.get("otro", doubt["nodo"])
-        return is_likeness and is_routine_job(doubt["nodo"]) and is_routine_job(other)
-
-    def rank(doubt: Doubt) -> tuple[bool, bool, int]:
-        is_lesser_on_job = doubt["tipo"] != "contradiccion" and doubt["nodo"].tipo == "trabajo"
-        kind = typing.get_args(DoubtType).index(doubt["tipo"])
-        return seldom_matters(doubt), is_lesser_on_job, kind
-
-    ranked = sorted(found, key=rank)
-    mattering = sum(not seldom_matters(doubt) for doubt in ranked)
-    return ranked[: min(limit, mattering + 5)] if limit else ranked
-
-
-def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
-    has_facts = f"""n.estado NOT IN {sql_list(UNUSED_STATES)}
-        AND (n.tipo <> 'trabajo' OR n.id IN (SELECT nodo FROM dato))"""
-    subjects = [only] if only else select_nodes(tx, f"{has_facts} ORDER BY n.id")
-    person = someone(tx)
-    found = list(_duplicate_pairs(tx, only))
-    unchecked = 0
-    for nodes in chunks(subjects, 1000):
-        all_facts = load_facts(
-            tx,
-            """SELECT r.id
-            FROM nodo n FORCE INDEX (por_raiz) STRAIGHT_JOIN dato r ON r.nodo = n.id
-            WHERE n.raiz IN %s""",
-            ids_of(nodes),
-        )
-        facts = grouped(all_facts, lambda fact: fact.nodo)
-        for node in nodes:
-            values = resolve(facts[node.id], tx.now)
-            unchecked += sum(value["evidencia"] == "sin_comprobar" for value in values)
-            found += contradictions_of(node, facts[node.id], tx.now, person)
-            found += _lookalikes(node, values, person)
-            found += _weak_values(node, facts[node.id], values, tx.now - timedelta(days), person)
-    return {
-        "dudas": _worst_first(tx, found, limit),
-        "total": len(found),
-        "sin_comprobar": unchecked,
-        "ahora": tx.now,
-    }
-
-
-def show_doubts(result: Doubts) -> Iterator[str]:
-    for doubt in result["dudas"]:
-        yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
-        for line in value_lines(doubt["valores"], result["ahora"]):
-            yield shortened(line, 400)
-        for line in doubt["ordenes"]:
-            yield Aside(f"  {line}")
-    yield from left_out(result["total"] - len(result["dudas"]))
-    if not result["total"]:
-        yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
-    if result["sin_comprobar"]:
-        unchecked = plural(result["sin_comprobar"], "value")
-        yield Aside(f"Not listed: {unchecked} with no quote or confirmation.")
-
-
-@tx_command("dudas", RECORD, READ, show_doubts, bulk=True)
-def cmd_dudas(
-    tx: Tx,
-    nodo: str | None = arg(ANY_NODE),
-    dias: int = opt("A fact is stale after this long.", DAYS, default=STALE_DAYS),
-    limite: int = rows_shown(50),
-) -> Doubts:
-    """List what a person should be asked.
-
-    Contradictions, values that nearly agree, possible duplicates, quotes that are not in their
-    source, stale facts and empty slots.
-
-    $ telar dudas web1
-    """
-    return doubts(tx, maybe_find(tx, nodo), dias, limite)
 
 
 # --- The vault ---
@@ -17250,7 +13863,11 @@ def verify(
     for key, measure in plan.measures.items():
         runs[key] = run_measure(measure, seconds, plan.secrets, folder)
     visits = call.transact(record)
-    warnings = list(misplaced_measures(visits, [], plan.lease.id)) if runs and plan.lease else []
+    warnings = (
+        list(code_of(call).misplaced_measures(visits, [], plan.lease.id))
+        if runs and plan.lease
+        else []
+    )
     passes = all(measured["pasa"] for measured in runs.values())
     return {"medidas": list(runs.values()), "pasa": passes}, warnings
 
@@ -17916,6 +14533,19 @@ class OwnLog(TypedDict):
     relevos: list[Line]  # why it was last given back, blocked, freed or reopened
 
 
+class Recurring(TypedDict):
+    """An error that job after job has met."""
+
+    id: int
+    error: str
+    orden: str
+    despues: str | None
+    trabajos: int
+    repositorio: str | None
+    maquina: str
+    fecha: datetime
+
+
 class Background(TypedDict):
     antecedentes: list[Precedent]
     mas_antecedentes: bool
@@ -18293,7 +14923,6 @@ def _job_entries(
 
 # --- The briefing: choosing lessons ---
 
-
 LESSONS_ROOM = 6000  # characters
 LESSON_LABEL = 60  # of those, about how many go before each one's text
 NEWEST_ON_A_NODE = 120  # rows of lessons that are looked at, beside those that are alike
@@ -18362,17 +14991,13 @@ class GeneralLessons(NamedTuple):
     others: int  # and how many more it counts
 
 
-def general_terms(repos: Iterable[str]) -> list[str]:
-    return [kind + repo for repo in ("", *repos) for kind in (WRITTEN, IMPORTED)]
-
-
-def general_lessons(
-    tx: Tx, repos: Collection[str], bearers: Mapping[str, Bearers]
-) -> GeneralLessons:
+def general_lessons(tx: Tx, repos: Collection[str]) -> GeneralLessons:
+    terms = [kind + repo for repo in ("", *repos) for kind in (WRITTEN, IMPORTED)]
+    bearers = read_bearers(tx, "leccion", terms)
     likeliest: set[int] = set()
     known: set[int] = set()
     others = 0
-    for wanted in general_terms(repos):
+    for wanted in terms:
         newest = bearers[wanted].newest
         likeliest.update(sorted(newest)[-NEWEST_GENERAL:])
         known |= newest
@@ -18420,22 +15045,21 @@ class LessonChoice:
         tx: Tx,
         near_nodes: Mapping[int, Why],
         jobs: Mapping[int, Why],
-        query: Query,
+        subject: Subject,
         at_home: Home,
     ) -> None:
         """The lessons on `near_nodes` are linked, and so are those from `jobs`."""
         self.near_nodes = near_nodes
         self.jobs = jobs
         self.at_home = at_home
-        bearers = read_bearers(tx, "leccion", [*query.weights, *general_terms(at_home.repos)])
-        self.ranking = Ranking(query, bearers, ageing=0)
+        self.ranking = ranking_of(tx, "leccion", subject)
         self.linked: list[Candidate] = []
         self.alike: list[Candidate] = []
         self.foreign: list[Candidate] = []
         self.near: list[Candidate] = []
         self.written: list[Candidate] = []
         self.imported: list[Candidate] = []
-        general = general_lessons(tx, at_home.repos, bearers)
+        general = general_lessons(tx, at_home.repos)
         wanted = {*self.ranking.best, *general.likeliest}
         outlines = grouped(_outlines(tx, near_nodes, jobs, wanted), lambda row: row.lesson)
         for lesson, rows in outlines.items():
@@ -18554,16 +15178,21 @@ def lessons_in(result: Briefing) -> list[Lesson]:
 
 
 def _background(
-    tx: Tx, scope: Scope, cited: list[Node], query: Query, people: Collection[int], repos: list[str]
+    tx: Tx,
+    scope: Scope,
+    cited: list[Node],
+    subject: Subject,
+    people: Collection[int],
+    repos: list[str],
 ) -> Background:
     """What earlier jobs left, links before guesses."""
-    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, rank_jobs(tx, query), repos)
+    jobs, has_more_jobs = earlier_jobs(tx, scope, cited, ranking_of(tx, "legado", subject), repos)
     linked_jobs = {job: why for job, why in jobs.items() if not why.is_guess}
     linked_jobs[scope.job] = Why("enlace", "this one")
     shared = {known.resource for known in repositories(tx).values()}
     followed = [node.id for node in cited if node.tipo != "trabajo" and node.id not in shared]
     at_home = Home(repos, {scope.job, *ids_of(scope.of("recurso", "procedimiento")), *followed})
-    choice = LessonChoice(tx, _near_nodes(tx, scope, cited, people), linked_jobs, query, at_home)
+    choice = LessonChoice(tx, _near_nodes(tx, scope, cited, people), linked_jobs, subject, at_home)
     chosen, omitted = choice.chosen()
     foreign = {candidate.lesson for candidate in choice.foreign}
     lessons = _lessons_to_show(tx, chosen)
@@ -18596,6 +15225,14 @@ def _cited_by(tx: Tx, scope: Scope, task: str, log: Sequence[Line]) -> list[Node
     return [node for node in found if node.id not in scope.through]
 
 
+def _recurring_failures(tx: Tx, repo: str) -> list[Recurring]:
+    if not HAS_EXTRAS:
+        return []
+    from telar_extras.agents.failures.record import recurring_here
+
+    return recurring_here(tx, repo)
+
+
 def briefing(
     tx: Tx, job: int, lease: Lease | None, rules: list[Rule], checkout: Checkout | None = None
 ) -> Briefing:
@@ -18610,7 +15247,7 @@ def briefing(
     traces = traces_of(tx, job)
     task = "\n".join(present([node.cuerpo.get("resumen"), own["encargo"]]))
     cited = _cited_by(tx, scope, task, log)
-    query = Query(node.titulo, task, [trace for trace in traces if trace.clase != "commit"])
+    subject = Subject(node.titulo, task, [trace for trace in traces if trace.clase != "commit"])
     operators = linked_to(tx, ids_of(scope.of("recurso")), "opera")
     people = ids_of(itertools.chain.from_iterable(operators.values()))
     visits = visits_of(tx, job)
@@ -18637,8 +15274,8 @@ def briefing(
         "recursos": list(_resources(tx, scope, operators, facts)),
         "mencionados": mentions(tx, node, cited, known_rules),
         "compartidos": list(_sharing(tx, scope)),
-        **_background(tx, scope, cited, query, people, repos),
-        "fallos_repetidos": recurring_here(tx, first_of(repos) or ""),
+        **_background(tx, scope, cited, subject, people, repos),
+        "fallos_repetidos": _recurring_failures(tx, first_of(repos) or ""),
         "ahora": tx.now,
         "completo": False,
         "otros_repositorios": 0,
@@ -18800,6 +15437,14 @@ def _handover_lines(result: Briefing) -> Iterator[str]:
             yield dated_line(line, now)
     if result["resultados"]:
         yield dated_line(result["resultados"][-1], now, "resultado ")
+
+
+def recurring_line(failure: Recurring) -> str:
+    line = f"`{failure['orden']}` has failed in {plural(failure['trabajos'], 'job')}"
+    line += f' with "{failure["error"]}".'
+    if failure["despues"]:
+        line += f" What then worked: `{failure['despues']}`."
+    return f"  fallo {failure['id']}: {line}"
 
 
 def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
@@ -19058,7 +15703,7 @@ def delivered(call: Call, result: Briefing, lease: Lease | None) -> Briefing:
         if lease and lease.sesion in (tx.session, tx.parent):
             note_lessons_shown(tx, lease, result, set(show_briefing(result)))
 
-    check_against_code(call, lessons_in(result))
+    code_of(call).check(lessons_in(result))
     if lease and lessons_in(result):
         with contextlib.suppress(Unavailable):  # they would only be told again
             transact(call, work, writing=False, retry=False)
@@ -19459,7 +16104,9 @@ def cmd_reservar(
 
     _refuse_mixed_flags(call)
     checkout = call.around.checkout()
-    place = starting_place(checkout, call.around.folder) if call.around.folder else None
+    place = (
+        code_of(call).starting_place(checkout, call.around.folder) if call.around.folder else None
+    )
     with one_connection(call):
         return delivered(call, *call.transact(work))
 
@@ -19688,15 +16335,6 @@ def cmd_desbloquear(
 
 class Closing(JobChange):
     sin_partes: list[Node]
-
-
-class ToReview(TypedDict):
-    """A lesson that a job's work has put in doubt."""
-
-    id: int
-    texto: str
-    por: str
-    ordenes: list[str]
 
 
 class Closed(Closing):
@@ -19946,135 +16584,24 @@ def _kept_on(
             yield Kept(id=lesson.number, nodo=node)
 
 
-MOST_TO_REVIEW = 5
-
-
-class Aftermath(NamedTuple):
-    """What a closed job did that bears on lessons."""
-
-    vouched: dict[int, Lesson]  # those that it wrote or confirmed
-    met: Collection[int]  # those that stopped it or came with an edit, if it changed any file
-    changed: list[Trace]
-
-
-def aftermath_of(tx: Tx, job: int, checkout: Checkout | None, own: Iterable[int]) -> Aftermath:
-    """`own` are the numbers of the lessons that the job wrote or confirmed."""
-    vouched = load_lessons(tx, own)
+def aftermath_of(
+    tx: Tx,
+    job: int,
+    checkout: Checkout | None,
+    earlier: Iterable[int],
+    written: Collection[int],
+    confirmed: Collection[int],
+) -> Aftermath:
+    """From the numbers of the job's `earlier` lessons, and of those that its closing gave."""
+    vouched = load_lessons(tx, [*written, *earlier, *confirmed])
     if checkout is None:
-        return Aftermath(vouched, (), [])
+        return Aftermath(vouched, written, confirmed, met=(), changed=[])
     repo = repository(tx, checkout).key
     changed = [trace for trace in traces_of(tx, job) if trace[:2] == ("fichero", repo)]
     ask = """SELECT DISTINCT m.dato FROM reserva r STRAIGHT_JOIN mostrado m ON m.reserva = r.id
         WHERE r.nodo = %s AND m.clase IN ('parada', 'edicion') AND m.dato IS NOT NULL"""
     met = set(tx.column(ask, job)) if changed else set()
-    return Aftermath(vouched, met, changed)
-
-
-def deleted_files(call: Call, checkout: Checkout, changed: Iterable[Trace]) -> dict[str, str]:
-    """The last name of each of these files that is gone, by every name that it has had."""
-    last_names: dict[str, str] = {}
-    for file in changed:
-        if not checkout.has(file.valor):
-            former = call.around.departures(checkout).former_names(file.valor)
-            last_names |= dict.fromkeys([file.valor, *former], file.valor)
-    return last_names
-
-
-def suspect_lessons(
-    tx: Tx, job: int, checkout: Checkout, aftermath: Aftermath, deleted: Iterable[str]
-) -> list[Lesson]:
-    """The lessons that a job met or whose file it deleted, and that it left open."""
-    repo = repository(tx, checkout).key
-    files = [Trace("fichero", repo, path) for path in deleted]
-    about_deleted = list(lessons_about(tx, [], files, Home([repo]))) if files else []
-    answered = """SELECT d.leccion FROM cambio c FORCE INDEX (por_trabajo)
-        STRAIGHT_JOIN juicio j ON j.alta = c.id STRAIGHT_JOIN dato d ON d.id = j.dato
-        WHERE c.trabajo = %s AND j.clase IN ('confirmado', 'objetado')"""
-    settled = {*aftermath.vouched, *tx.column(answered, job)}
-    suspects = [*about_deleted[:50], *sorted(aftermath.met)]
-    return list(load_lessons(tx, (number for number in suspects if number not in settled)).values())
-
-
-def own_lessons_now(
-    call: Call, closed: Closed, aftermath: Aftermath
-) -> tuple[list[Lesson], list[Lesson]]:
-    """Of a job's lessons that its closing did not write: those to anchor anew, and the others.
-
-    The code as the job leaves it is what its lessons are true of. But if it has since deleted or
-    renamed a lesson's file, or left its branch, a new anchor would hide that.
-    """
-    written = {lesson["id"] for lesson in closed["aprendidas"]}
-    confirmed = {act["id"] for act in closed["confirmadas"]}
-    lessons = [lesson for number, lesson in aftermath.vouched.items() if number not in written]
-    check_against_code(call, (lesson for lesson in lessons if lesson["id"] not in confirmed))
-    intact = []
-    overtaken = []
-    for lesson in lessons:
-        if all(note["clase"] == "reescrito" for note in lesson["codigo"]):
-            intact.append(lesson)
-        else:
-            overtaken.append(lesson)
-    return intact, overtaken
-
-
-def _why_in_doubt(lesson: Lesson, aftermath: Aftermath, deleted: Mapping[str, str]) -> str | None:
-    for path in missing_files(lesson["codigo"]):
-        if deleted.get(path, path) != path:
-            return f"deleted {deleted[path]}, which was {path}"
-        is_their_folder = path.endswith("/") and any(file.startswith(path) for file in deleted)
-        if path in deleted or is_their_folder:
-            return f"deleted {path}"
-    changed = {file.valor for file in aftermath.changed}
-    files = [path for path in files_meant(lesson, changed) if not path.endswith("/")]
-    moved = {note["fichero"] for note in lesson["codigo"] if note["clase"] == "renombrado"}
-    if lesson["id"] in aftermath.met and set(files) - moved:
-        return f"was shown it, and then changed {min(set(files) - moved)}"
-    return None
-
-
-def put_in_doubt(
-    call: Call, job: Node, checkout: Checkout, aftermath: Aftermath, overtaken: list[Lesson]
-) -> list[ToReview]:
-    """Name the lessons that a job's work may have made false. One whose file is gone is marked.
-
-    `overtaken` are those of its own to consider, which have been checked against the code.
-    """
-
-    def read(tx: Tx) -> list[Lesson]:
-        return suspect_lessons(tx, job.id, checkout, aftermath, deleted)
-
-    def work(tx: Tx) -> None:
-        tx.job = job.id
-        for lesson in gone:
-            for row in rows_of(tx, lesson)[:1]:
-                rule_on(tx, row, "en_duda", why=f"{job.nombre} {reasons[lesson['id']]}")
-
-    deleted = deleted_files(call, checkout, aftermath.changed)
-    suspects = []
-    if deleted or aftermath.met:
-        with contextlib.suppress(Unavailable):  # the job is closed all the same
-            suspects = transact(call, read, writing=False)
-    check_against_code(call, suspects)
-    standing = [lesson for lesson in suspects + overtaken if lesson["estado"] != "no_vigente"]
-    reasons = {lesson["id"]: _why_in_doubt(lesson, aftermath, deleted) for lesson in standing}
-    doubted = [lesson for lesson in standing if reasons[lesson["id"]]]
-    gone = [lesson for lesson in doubted if missing_files(lesson["codigo"])]
-    if gone:
-        with contextlib.suppress(Unavailable):
-            transact(call, work, writing=True)
-    return [
-        {
-            "id": lesson["id"],
-            "texto": lesson["texto"],
-            "por": f"this job {reasons[lesson['id']]}",
-            "ordenes": [
-                suggested_line("retractar", lesson["id"], motivo=...),
-                suggested_line("leccion", ..., reemplaza=lesson["id"]),
-                suggested_line("confirmar", lesson["id"]),
-            ],
-        }
-        for lesson in doubted[:MOST_TO_REVIEW]
-    ]
+    return Aftermath(vouched, written, confirmed, met, changed)
 
 
 def _redirect_waits(tx: Tx, jobs: Collection[int], original: Node, cause: str) -> set[int]:
@@ -20270,9 +16797,9 @@ def cmd_cerrar(
         job = closing["trabajo"]
 
         def told(tx: Tx) -> tuple[Closed, Aftermath]:
-            own = [lesson.number for lesson in stored] + learned
-            own += [act["id"] for act in confirmed]
-            aftermath = aftermath_of(tx, job.id, checkout, own)
+            written = [lesson.number for lesson in stored]
+            vouched = [act["id"] for act in confirmed]
+            aftermath = aftermath_of(tx, job.id, checkout, learned, written, vouched)
             result = Closed(
                 **closing,
                 lecciones=list(_kept_on(tx, job, stored, drafts)),
@@ -20297,11 +16824,9 @@ def cmd_cerrar(
     departures = departures_for(call, checkout, reemplaza)
     with one_connection(call):
         result, aftermath = leaving(call, work, checks)
-        intact, overtaken = own_lessons_now(call, result, aftermath) if checkout else ([], [])
-        settle_learned(call, result["aprendidas"], intact)
+        settle_learned(call, result["aprendidas"])
         if checkout:
-            job = result["trabajo"]
-            result["por_revisar"] = put_in_doubt(call, job, checkout, aftermath, overtaken)
+            result["por_revisar"] = code_of(call).review(result["trabajo"], checkout, aftermath)
     return result
 
 
@@ -20876,7 +17401,11 @@ def origins_of(tx: Tx, text: str, files: Sequence[Sequence[File]], limit: int) -
         names, authors = _file_authors(tx, traces)
     jobs = [author.job for author in up_to(limit, authors)]
     repos = present(name.repo for name in names) or list(repositories(tx))
-    about = list(lessons_about(tx, [], names, Home(repos)))
+    about = []
+    if HAS_EXTRAS:
+        from telar_extras.memory.finding import lessons_about
+
+        about = list(lessons_about(tx, [], names, Home(repos)))
     lessons = load_lessons(tx, up_to(limit, distinct(about + learned_in(tx, jobs))))
     if not (authors or lessons):
         return None
@@ -21128,7 +17657,7 @@ def cmd_ver(
     $ telar ver '#7' L42
     """
     found = call.transact(lambda tx: look_at(tx, nodo, limite, historia, archivo))
-    check_against_code(call, lessons_seen(found), anywhere=True)
+    code_of(call).check(lessons_seen(found), anywhere=True)
     return found[0] if len(nodo) == 1 else Descriptions(nodos=found)
 
 
@@ -21158,7 +17687,7 @@ def _lessons_listed(call: GuardedCall) -> LessonListing:
         return list_lessons(tx, repository(tx, checkout).key, since, state, given.get("limite", 50))
 
     result = call.transact(work)
-    check_against_code(call, result["lecciones"], anywhere=True)
+    code_of(call).check(result["lecciones"], anywhere=True)
     return result
 
 
@@ -21217,16 +17746,6 @@ def cmd_listar(
     return call.transact(work)
 
 
-def all_names_of(around: Surroundings, file: File) -> list[File]:
-    """A file under this name, those that it had, and the one that it has now if it was renamed."""
-    names = with_former_names([file])
-    if file.checkout and not file.checkout.has(file.path):
-        last = around.departures(file.checkout).fate(file.path)
-        if last and last.new_path:
-            names += with_former_names([file._replace(path=last.new_path)])
-    return distinct(names)
-
-
 @command("porque", LOOKING, READ, show_reasons)
 def cmd_porque(
     call: GuardedCall, nodo: str = arg(ANY_NODE), limite: int = rows_shown(50)
@@ -21240,7 +17759,7 @@ def cmd_porque(
     """
     here = call.around.file(valid_path(nodo)) if nodo.strip() else File(None, "")
     from_top = here._replace(path=os.path.normpath(nodo))
-    files = [all_names_of(call.around, file) for file in distinct([here, from_top])]
+    files = [code_of(call).names_of(file) for file in distinct([here, from_top])]
 
     def work(tx: Tx) -> Reasons | Origins:
         if nodo.strip() and not lookup(tx, nodo):
@@ -21252,7 +17771,7 @@ def cmd_porque(
 
     result = call.transact(work)
     if "lecciones" in result:
-        check_against_code(call, result["lecciones"])
+        code_of(call).check(result["lecciones"])
     return result
 
 
@@ -21265,2556 +17784,6 @@ def cmd_cambios(
     $ telar cambios --desde 7d
     """
     return changes_since(tx, parse_moment(desde, tx.now, DAY_START, back=True), limite)
-
-
-# --- The map ---
-
-
-class Drawn(Card):
-    sesion: str | None
-    como: str | None
-    hasta: datetime | None
-    por: int | None  # the node that led to it from the centre
-
-
-class Edge(TypedDict):
-    origen: int
-    relacion: str
-    destino: int
-
-
-class Chart(TypedDict):
-    centro: Node | None
-    nodos: list[Drawn]
-    enlaces: list[Edge]
-    heredados: list[Edge]  # from a part, to what blocks it through a parent
-    cortados: list[int]  # the jobs that wait for something that is not drawn
-    omitidos: int
-    formato: str
-    filtro: str | None
-    ahora: datetime
-
-
-MOST_ON_THE_WAY = 1000
-
-
-def _way_to_work(tx: Tx, jobs: Sequence[int]) -> dict[int, list[int]]:
-    """For each of these jobs, and for all that they wait for however far: what it waits for itself.
-
-    That is its open blockers, those that it has through a parent, and a blocker's open parts.
-    """
-    waits: dict[int, list[int]] = {}
-    frontier = list(jobs)
-    while frontier and len(waits) < MOST_ON_THE_WAY:
-        standing = Standing(tx, frontier)
-        parents = [
-            job for job in frontier if job not in jobs and standing.nodes[job].partes_abiertas
-        ]
-        parts = linked_to(tx, parents, "parte_de", "n.cerrado IS NULL")
-        for job in frontier:
-            blockers = [] if standing.nodes[job].cerrado else standing.blockers(job)
-            waits[job] = ids_of(blockers + parts.get(job, []))
-        reached = itertools.chain.from_iterable(waits[job] for job in frontier)
-        frontier = [job for job in distinct(reached) if job not in waits]
-    return waits
-
-
-def _open_work(tx: Tx, chosen: Selection, limit: int) -> Page[int]:
-    """The held jobs, then the most urgent, each followed by its open blockers and parents."""
-    source = f"""FROM nodo n
-        WHERE n.tipo = 'trabajo' AND n.estado IN {sql_list(OPEN_STATES)} AND {chosen.kept}"""
-    deferred_last = f"(n.no_antes > NOW()) IS TRUE, {queue_order('n')}"
-    found, total = tx.page("n.id", source, deferred_last, limit)
-    held = chosen.among(tx, holders(tx))
-    jobs = [job for job in holders(tx) if job in held] + [row["id"] for row in found]
-    waits = links(tx, jobs, WAITS)
-    awaited = load(tx, targets(waits))
-    by_job = grouped(waits, lambda edge: edge.origin)
-    ids = []
-    for job in jobs:
-        ids += [job, *(node for node in targets(by_job[job]) if not awaited[node].cerrado)]
-    return distinct(ids), total
-
-
-def _surroundings(tx: Tx, centre: Node, chosen: Selection) -> dict[int, int]:
-    """All that the centre waits for, what is within two links, and then what blocks those jobs.
-
-    Each comes with the node that led to it. Of the jobs that the filters reject, only those on the
-    way to another stay.
-    """
-    through = neighbourhood(tx, [centre.id], 2)
-    through.pop(centre.id, None)
-    kept = chosen.among(tx, through)
-    kept |= {node.id for node in load(tx, through).values() if node.tipo != "trabajo"}
-    kept |= {through[node] for node in kept}
-    awaited: dict[int, int] = {}
-    for job, others in _way_to_work(tx, [centre.id]).items():
-        awaited |= {other: through.get(other, job) for other in others if other not in awaited}
-    through = awaited | {node: way for node, way in through.items() if node in kept}
-    waits = links(tx, through, ["bloqueado_por"])
-    blockers = load(tx, targets(waits))
-    for edge in waits:
-        if edge.target != centre.id and not blockers[edge.target].cerrado:
-            through.setdefault(edge.target, edge.origin)
-    return through
-
-
-def _drawn(node: Node, lease: Lease | None, way: int | None) -> Drawn:
-    card: Drawn = {**node.card(), "sesion": None, "como": None, "hasta": None, "por": way}
-    if lease:
-        card |= {"sesion": lease.sesion, "como": lease.como, "hasta": lease.hasta}
-    return card
-
-
-def _edges_among(tx: Tx, nodes: Collection[int], relations: Sequence[str]) -> Iterator[Edge]:
-    for edge in distinct(edge._replace(id=0) for edge in links(tx, nodes, relations)):
-        if edge.target in nodes:
-            yield Edge(origen=edge.origin, relacion=edge.relation, destino=edge.target)
-
-
-def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection) -> Chart:
-    """The open work, or all within two links of one node, with the links between what is shown."""
-    through = {}
-    if centre:
-        through = _surroundings(tx, centre, chosen)
-        ids = distinct([centre.id, *through])
-        total = len(ids)
-    else:
-        ids, total = _open_work(tx, chosen, limit)
-    ids = up_to(limit, ids)
-    nodes = load(tx, ids)
-    counted = ids if centre else chosen.among(tx, ids_of(of_type("trabajo", nodes.values())))
-    blocked = [node.id for node in nodes.values() if node.estado == "bloqueado"]
-    standing = Standing(tx, blocked)
-    waits = []
-    for job in blocked:
-        for blocker in standing.blockers(job):
-            waits.append(Edge(origen=job, relacion="bloqueado_por", destino=blocker.id))
-    edges = list(_edges_among(tx, nodes, list(RELATIONS) if centre else WAITS))
-    return {
-        "heredados": [wait for wait in waits if wait["destino"] in nodes and wait not in edges],
-        "cortados": distinct(wait["origen"] for wait in waits if wait["destino"] not in nodes),
-        "centro": centre,
-        "nodos": [_drawn(nodes[node], holders(tx).get(node), through.get(node)) for node in ids],
-        "enlaces": edges,
-        "omitidos": total - len(counted),
-        "formato": form,
-        "filtro": chosen.words,
-        "ahora": tx.now,
-    }
-
-
-def map_status(card: Drawn, now: datetime) -> str:
-    if card["sesion"]:
-        return f"{state_of(card)}, held by {clip(writer_of(card), 24)}"
-    if card["tipo"] == "trabajo":
-        return ", ".join(present([state_of(card), deferral(card, now)]))
-    return card["tipo"] if card["estado"] == "vigente" else f"{card['tipo']}, {card['estado']}"
-
-
-def map_fill(card: Drawn) -> str:
-    """The name of its colour, in assets/map.toml."""
-    if card["sesion"]:
-        return "held"
-    if card["estado"] in ("bloqueado", "abierto", "pendiente"):
-        return card["estado"]
-    return "other" if card["estado"] == "vigente" else "over"
-
-
-def map_labels(card: Drawn, now: datetime) -> list[str]:
-    return distinct([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card, now)])
-
-
-def map_note(result: Chart) -> str:
-    """What it says of the nodes that it left out, if any."""
-    if result["omitidos"] <= 0:
-        return ""
-    count = f"At least {result['omitidos']}" if result["centro"] else result["omitidos"]
-    return f"{count} more not drawn; name a node, or raise --limite."
-
-
-def mermaid_text(label: str) -> str:
-    """Mermaid reads HTML, Markdown, icons and formulas in a label, so signs go as entities."""
-    sign = r"[!-+./:-@\[-`{-~]"
-    list_dash = r"^-|(?<= )-"
-    keyword = r"(?<=direction) "
-    label = label.replace("$$", "$\u200b$\u200b")  # a formula's marks count even as entities
-    return re.sub(f"{sign}|{list_dash}|{keyword}", lambda found: f"#{ord(found[0])};", label)
-
-
-def mermaid_lines(result: Chart) -> Iterator[str]:
-    style = word_tables("map")
-    yield "flowchart RL"
-    for card in result["nodos"]:
-        label = "<br>".join(map(mermaid_text, map_labels(card, result["ahora"])))
-        yield f"  n{card['id']}{style['mermaid'][card['tipo']].format(label)}:::{map_fill(card)}"
-    for edge in result["enlaces"]:
-        arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
-        label = edge["relacion"].replace("_", " ")
-        yield f"  n{edge['origen']} {arrow}|{label}| n{edge['destino']}"
-    if note := map_note(result):
-        yield f'  more["{mermaid_text(note)}"]:::over'
-    for name, fill in style["fills"].items():
-        yield f"  classDef {name} fill:{fill},stroke:#555,color:#000"
-
-
-def dot_text(label: str) -> str:
-    return label.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
-
-
-def dot_lines(result: Chart) -> Iterator[str]:
-    style = word_tables("map")
-    yield "digraph telar {"
-    yield '  rankdir=RL; node [style=filled, fontname="sans-serif", fontsize=11];'
-    yield '  edge [fontname="sans-serif", fontsize=9];'
-    for card in result["nodos"]:
-        label = "\\n".join(map(dot_text, map_labels(card, result["ahora"])))
-        shape = style["dot"][card["tipo"]]
-        fill = style["fills"][map_fill(card)]
-        yield f'  n{card["id"]} [label="{label}", shape={shape}, fillcolor="{fill}"];'
-    for edge in result["enlaces"]:
-        label = edge["relacion"].replace("_", " ")
-        is_wait = edge["relacion"] == "bloqueado_por"
-        stroke = 'color="#b91c1c", penwidth=1.6' if is_wait else "style=dashed"
-        yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{label}", {stroke}];'
-    if note := map_note(result):
-        yield f'  label="{dot_text(note)}";'
-    yield "}"
-
-
-class Tree:
-    """A chart as text. Parts hang from their parents; around one node, each from its way there."""
-
-    def __init__(self, result: Chart) -> None:
-        self.chart = result
-        self.cards = {card["id"]: card for card in result["nodos"]}
-        self.edges = grouped(result["enlaces"], lambda edge: edge["origen"])
-        drawn = [card for card in result["nodos"] if result["centro"] or card["tipo"] == "trabajo"]
-        self.below = grouped(drawn, self._above)
-
-    def _linked(self, card: Drawn, relation: str) -> list[Drawn]:
-        edges = self.edges[card["id"]]
-        return [self.cards[edge["destino"]] for edge in edges if edge["relacion"] == relation]
-
-    def _above(self, card: Drawn) -> int | None:
-        if self.chart["centro"]:
-            return card["por"]
-        return first_of(parent["id"] for parent in self._linked(card, "parte_de"))
-
-    def _joint(self, card: Drawn) -> str:
-        """Around one node: the link by which a node hangs from the one above it."""
-        above = card["por"] or 0
-        for edge in self.edges[above]:
-            if edge["destino"] == card["id"]:
-                return f"{edge['relacion']} → "
-        for edge in self.edges[card["id"]]:
-            if edge["destino"] == above:
-                return f"{edge['relacion']} ← "
-        return ""
-
-    def _card_lines(self, card: Drawn, branch: str, trunk: str) -> Iterator[str]:
-        def fitting(start: str, text: str) -> str:
-            return start + clip(text, screen_width() - width(start))
-
-        text = f"{card['nombre']} [{map_status(card, self.chart['ahora'])}]"
-        if card["titulo"] != card["nombre"]:
-            text += f" {card['titulo']}"
-        line = fitting(branch + self._joint(card), text)
-        yield Heading(line) if card["sesion"] else line
-        blockers = self._linked(card, "bloqueado_por")
-        names = [blocker["nombre"] for blocker in blockers if blocker["estado"] != "cerrado"]
-        if names:
-            start = trunk + ("│ " if self.below[card["id"]] else "  ")
-            yield Alert(fitting(start, f"waits for {some(names, 4)}"))
-
-    def lines(self) -> Iterator[str]:
-        # Each with what goes before its own line, and before the lines under it.
-        pending = [(card, "", "") for card in reversed(self.below[None])]
-        while pending:
-            card, branch, trunk = pending.pop()
-            yield from self._card_lines(card, branch, trunk)
-            trunk = trunk[-18:]  # very deep branches stop indenting
-            children = self.below[card["id"]]
-            for child in reversed(children):
-                if child is children[-1]:
-                    pending.append((child, f"{trunk}└─ ", f"{trunk}   "))
-                else:
-                    pending.append((child, f"{trunk}├─ ", f"{trunk}│  "))
-
-
-def tree_lines(result: Chart) -> Iterator[str]:
-    yield from Tree(result).lines()
-    if note := map_note(result):
-        yield Aside(note)
-    if result["nodos"] and result["filtro"]:
-        yield Aside(f"Only the jobs {result['filtro']}, and what they lead to.")
-    elif result["filtro"]:
-        yield f"There is no open work that is {result['filtro']}."
-    elif not result["nodos"]:
-        yield "There is no open work."
-
-
-MAP_FORMATS: dict[str, View[Chart]] = {
-    "texto": tree_lines,
-    "mermaid": mermaid_lines,
-    "dot": dot_lines,
-}
-
-
-def show_map(result: Chart) -> Iterable[str]:
-    return MAP_FORMATS[result["formato"]](result)
-
-
-@tx_command(
-    "mapa", LOOKING, READ, show_map, whole=lambda result: result["formato"] != "texto", more=FILTERS
-)
-def cmd_mapa(
-    tx: Tx,
-    nodo: str | None = arg(ANY_NODE),
-    formato: str = opt(
-        "texto, mermaid or dot.", one_of("FORMAT", MAP_FORMATS, "a format"), default="texto"
-    ),
-    limite: int = rows_shown(50),
-    **filters: Any,
-) -> Chart:
-    """Draw the open work, or one node's surroundings.
-
-    $ telar mapa --formato dot | dot -Tsvg > map.svg
-    """
-    return chart(tx, maybe_find(tx, nodo), limite, formato, Selection(tx, filters))
-
-
-# --- An agent's shell line ---
-# adapters/shell.py reads a line and says what is in it. What that needs is decided here.
-
-
-class ShellCommand(NamedTuple):
-    """One simple command of a line."""
-
-    words: list[str]
-    telar: CommandLine | None  # what it asks of this very telar, if that is all that it does
-    only_looks: bool  # it is known to write nothing and to run nothing
-    is_incidental: bool  # it only cuts output short, or first enters a folder of the project
-
-
-class ShellCall(NamedTuple):
-    """What a shell line is about to do, as far as reading it can tell."""
-
-    commands: list[ShellCommand]
-    is_plain: bool  # nothing is substituted, written to a file or left running
-    expandable: Collection[str]  # the words that the shell may yet turn into others
-    reads_file: bool  # through a redirection
-    runs: list[list[str]]  # the commands that act, also through a shell or ssh, but for telar's own
-    overwrites: list[str]  # the words that may be files which the line rewrites or moves
-    removes: list[str]  # or deletes, which may also be folders and patterns
-    appends: list[str]  # or adds to
-    folders: list[str]  # those that it enters
-    may_run_telar: bool  # it names telar anywhere but in a command that only looks
-    may_ask: list[CommandLine]  # all that it may ask of any telar, however wrapped or disguised
-    may_set: list[str]  # the variables that it may set, likewise
-
-
-class ShellReader(Protocol):
-    def read(self, text: str, folder: str | None) -> ShellCall: ...
-
-
-def effects_of(line: CommandLine) -> dict[Effect, str]:
-    """What a telar line would do beyond the database, each with the words that bring it about."""
-    effects: dict[Effect, str] = {}
-    if line.is_command:
-        effects = COMMANDS[line.name].effects_with(line.params)
-    elif family := list(subcommands(line.name).values()):
-        for effect in family[0].does:  # whichever of them follows, it does what they all do
-            if all(effect in member.does for member in family):
-                effects[effect] = line.name
-    # A variable may hide the command that takes a stray --como.
-    if any(option_named(word, {"--como": ("como", AS_PERSON)}) for word in line.strays):
-        effects["is a person's"] = "--como"
-    return effects
-
-
-def persons_act(shell: ShellCall) -> str | None:
-    """What the line does that only a person may."""
-    if "TELAR_PERSONA" in shell.may_set:
-        return "TELAR_PERSONA"
-    for line in shell.may_ask:
-        if act := effects_of(line).get("is a person's"):
-            return act
-    return None
-
-
-def needs_no_job(shell: ShellCall) -> bool:
-    """Whether a line only looks, or asks telar for what runs no program and writes no file."""
-
-    def is_harmless(step: ShellCommand) -> bool:
-        if step.telar is None:
-            return step.only_looks
-        could_be_flags = list(step.telar.strays)
-        if step.telar.name == "cerrar":  # a variable in the job's place could be --verificar
-            could_be_flags += listed(step.telar.params.get("trabajo"))
-        if any(word in shell.expandable for word in could_be_flags):
-            return False
-        return effects_of(step.telar).keys().isdisjoint({"runs programs", "writes files"})
-
-    return shell.is_plain and bool(shell.commands) and all(map(is_harmless, shell.commands))
-
-
-def needs_no_permission(shell: ShellCall) -> bool:
-    """Whether a line only asks telar for what stays in its database, and so needs no prompt."""
-
-    def is_harmless(step: ShellCommand) -> bool:
-        return not effects_of(step.telar) if step.telar else step.is_incidental
-
-    is_literal = shell.is_plain and not shell.expandable and not shell.reads_file
-    asks_telar = any(step.telar for step in shell.commands)
-    return is_literal and asks_telar and all(map(is_harmless, shell.commands))
-
-
-# --- An agent's tool call ---
-# A client's adapter turns each hook event into an AgentEvent, and the Reaction into its reply.
-
-Moment = Literal["start", "before_tool", "after_tool", "compacted", "turn_end", "end"]
-
-HOOK_DEADLINE = 4  # seconds; the client's own limit is 10, and past that it lets the tool run
-UPGRADE_WAIT = 3  # of those seconds
-RENEW_WITHIN = timedelta(minutes=30)  # a lease that ends sooner is renewed when its agent acts
-RENEW_FOR = timedelta(hours=1)
-HOOK_OFF = (
-    "A person can check it with `telar doctor`, or turn this hook off with `telar ganchos quitar`."
-)
-ONCE_ONLY = (
-    "telar stopped this call once, so that you read this first."
-    " Repeat it, mended if need be, to go on."
-)
-# Their operands are targets and branches, which may be named as a resource is by chance.
-BUILD_TOOLS = ("make", "cargo", "go", "npm", "yarn", "pnpm", "git")
-
-
-class AgentEvent(NamedTuple):
-    """Something that happens to an agent, whatever its client."""
-
-    moment: Moment
-    agent: str  # the id that the client gives the conversation
-    helper: str = ""  # and the sub-agent, if it happens to one
-    folder: str = ""
-    # How telar, run from its shell, can tell who is calling: by the id that the client puts there,
-    # by the program that started the shell, or only by a --sesion on every command.
-    known_by: Literal["id", "program", "flag"] = "id"
-    conversation: Literal["fresh", "resumed", "cleared", "forked"] = "fresh"  # at a start or an end
-    command: str | None = None  # before or after a tool: the shell line that it runs
-    paths: Sequence[str] = ()  # or the files that it edits
-    details: str = ""  # all that an edit was given, by which a repeat is told from a mended one
-    output: str = ""  # after a tool: what it printed
-    failed: bool | None = None  # and whether it failed, if the client says
-    last_message: str = ""  # at the end of a turn
-    was_made_to_go_on: bool = False  # a hook has already refused to let this turn end
-    takes_notes: bool = True  # what is said before a tool reaches the agent, even if the tool runs
-    is_followed: bool = False  # its client reports its compactions, and tells its sub-agents apart
-    stamp: str = ""  # the same in each copy of the hook, if a client may run several for one event
-
-
-class Reaction(NamedTuple):
-    """What telar makes of an event."""
-
-    stop: str = ""  # refuse the call, or the end of the turn, and say this
-    tell: str = ""  # or let it be, and add this to the agent's context
-    needs_no_prompt: bool = False  # the client need not ask its user about this shell line
-    variables: Mapping[str, str] = {}  # that it needs, where a sub-agent's shell has no id
-
-
-class HookReply(NamedTuple):
-    """A reaction as the hook's process gives it to a client."""
-
-    out: str = ""
-    err: str = ""
-    status: int = 0
-
-
-class Client(Protocol):
-    """An adapter for one client's hooks."""
-
-    ROOM: int  # how much it lets a hook add to an agent's context
-    ADVICE: str  # how its agents reach telar, if not through the shell
-
-    def size(self, text: str) -> int:
-        """How much of ROOM a text takes: its characters, or its bytes."""
-
-    def read_event(self, payload: Row) -> AgentEvent | None:
-        """The event in a payload; or None if it is nothing to telar, as a tool that only reads."""
-
-    def reply(self, payload: Row, reaction: Reaction) -> HookReply: ...
-
-
-def stopping(*lines: str) -> Reaction:
-    return Reaction(stop=render(bounded(lines, 2 * NOTICE_SIZE, "`telar contexto` has all")))
-
-
-def telling(*lines: str) -> Reaction:
-    return Reaction(tell=render(lines))
-
-
-def agent_text(name: str, **values: str) -> str:
-    """One of the texts in assets/agents.toml."""
-    return squeeze(word_tables("agents")[name].format(**values))
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that nothing on the way takes it for a failure to retry."""
-
-
-@contextlib.contextmanager
-def within(seconds: float) -> Iterator[None]:
-    """Raise Unreachable if the block takes longer."""
-    import signal
-
-    def interrupt(number: int, frame: object) -> None:
-        raise OutOfTime
-
-    earlier = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    try:
-        yield
-    except OutOfTime:
-        raise Unreachable(f"The database did not answer in {seconds:g} seconds.", "") from None
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, earlier)
-
-
-class HookCall(Call):
-    """One event, as a call by the agent that it happens to."""
-
-    def __init__(self, event: AgentEvent, url: str | None, client: Client, room: int = 0) -> None:
-        caller = agent_caller(event.agent, event.helper)
-        if event.known_by == "program" and running_client():  # its shells inherit that one's id
-            event = event._replace(known_by="flag")
-        if event.known_by == "program":
-            session = os.environ.get("TELAR_SESION") or calling_program()
-            caller = caller._replace(session=valid_session(session))
-        if event.folder and event.folder.isprintable():
-            caller = caller._replace(folder=event.folder)
-        super().__init__("gancho", caller._replace(url=url, tags=default_tags()))
-        self.event = event
-        self.client = client
-        self.room = room or client.ROOM
-
-    def flags_for(self, name: str, arguments: Sequence[object], flags: Row) -> Row:
-        return {"sesion": self.caller.session} if self.event.known_by == "flag" else {}
-
-    def read(self, work: Callable[[Tx], T]) -> T:
-        """Read, in the time that a hook has. An upgrade that is due is started, and waited for."""
-        give_up = time.monotonic() + UPGRADE_WAIT
-        is_upgrading = False
-        with within(HOOK_DEADLINE):
-            while True:
-                try:
-                    return transact(self, work, writing=False, retry=False)
-                except Outdated:
-                    if not is_upgrading:
-                        run_apart(["migrar", "--sesion", "gancho"], {})
-                        is_upgrading = True
-                    if time.monotonic() > give_up:
-                        raise
-                    time.sleep(0.1)
-
-    def advice(self) -> list[str]:
-        """How its agent reaches telar, if not by the plain command."""
-        lines = present([self.client.ADVICE])
-        if self.event.known_by == "flag":
-            lines.append(agent_text("flag", session=shell_word(self.caller.session)))
-        return lines
-
-    def opening(self, name: str, **values: str) -> list[str]:
-        """A text that opens an agent's context."""
-        return [agent_text(name, **values), *self.advice()]
-
-    def size(self, lines: Iterable[str]) -> int:
-        return self.client.size(render(lines))
-
-    def within_room(self, lines_in: Callable[[int], list[str]], room: int) -> list[str]:
-        """The most that fits in `room`, of what `lines_in` cuts to a number of characters."""
-        lines = lines_in(room)
-        for characters in (room * 3 // 4, room // 2, room // 3, room // 4):  # of up to 4 bytes
-            if self.size(lines) > room:
-                lines = lines_in(characters)
-        return lines
-
-
-def agent_leases(tx: Tx) -> list[Lease]:
-    """The live leases of an agent and of all its sub-agents."""
-    theirs = "r.baja IS NULL AND r.hasta > %s AND (r.agente = %s OR r.sesion IN %s) ORDER BY r.id"
-    sessions = [tx.session, tx.parent or tx.session, tx.agent]
-    return select_leases(tx, theirs, tx.now, tx.agent, sessions)
-
-
-def usable_leases(tx: Tx, leases: Sequence[Lease]) -> list[Lease]:
-    """An agent's leases under which the caller may act, the likeliest first.
-
-    That is its own. Failing that, it is its parent's, or one taken under a --sesion, which may be
-    anyone's. It is never another sub-agent's.
-    """
-    own = [lease for lease in leases if lease.sesion == tx.session]
-    others = [lease for lease in leases if not lease.sesion.startswith(f"{tx.agent}/")]
-    return own or sorted(others, key=lambda lease: lease.sesion != tx.parent)
-
-
-def admitting_lease(tx: Tx, leases: Sequence[Lease]) -> Lease:
-    """The guard, for a tool: one of these leases that the caller may use, with its rules loaded."""
-    *likelier, last = usable_leases(tx, leases) or [active_lease(tx)]
-    for lease in likelier:
-        with contextlib.suppress(UnreadRules):
-            check_rules_loaded(tx, lease)
-            return lease
-    try:
-        check_rules_loaded(tx, last)
-    except UnreadRules as refusal:
-        if last.sesion not in (tx.session, tx.parent):
-            refusal.remedy += f" That job is held under --sesion {last.sesion}."
-        raise
-    return last
-
-
-class Act(NamedTuple):
-    """What a tool call is about to do."""
-
-    commands: list[list[str]]
-    edits: list[File]
-    operands: list[File]  # files that its commands may change
-    folders: set[str]  # of the checkouts that it works in
-    fingerprint: str  # the same for a call that is repeated unchanged
-    checkouts: Sequence[Checkout] = ()
-    former_names: Sequence[File] = ()  # of those files
-    former_commands: Sequence[list[str]] = ()  # its commands, by the former names of their scripts
-    at_risk: Collection[str] = ()  # the paths of the files about which a lesson may stop it
-    places: Sequence[str] = ()  # the paths in a checkout on which its commands work
-
-
-def _former_commands(around: Surroundings, commands: Iterable[Argv]) -> Iterator[list[str]]:
-    for program, *rest in all_invocations(commands)[:5]:
-        script = around.file(program) if "/" in program and not os.path.isabs(program) else None
-        for former in with_former_names(present([script]), seconds=1)[1:]:
-            yield [os.path.join(".", former.path), *rest]
-
-
-def _files_removed(around: Surroundings, words: Sequence[str]) -> Iterator[str]:
-    """The files that deleting these would delete. Of a folder or a pattern, those that git has."""
-    for word in words[:20]:
-        path = os.path.join(around.folder or "", word)
-        if os.path.isfile(path):
-            yield word
-        elif (os.path.isdir(path) or "*" in word) and (top := around.top(word)):
-            tracked = git(top, "ls-files", "-z", "--", os.path.normpath(path), seconds=1) or ""
-            yield from (os.path.join(top, name) for name in present(tracked.split("\0"))[:200])
-
-
-def _places_of(around: Surroundings, shell: ShellCall) -> list[str]:
-    words = itertools.chain.from_iterable(shell.runs)
-    paths = [word for word in words if os.path.lexists(os.path.join(around.folder or "", word))]
-    return [around.file(word).path for word in (".", *shell.folders, *paths[:20])]
-
-
-def _with_files(call: HookCall, act: Act, paths: Sequence[str], shell: ShellCall | None) -> Act:
-    """An act with the files that it changes, by their present and their former names."""
-
-    def existing(words: Iterable[str]) -> list[str]:
-        return [word for word in words if os.path.isfile(os.path.join(around.folder or "", word))]
-
-    def former(files: Sequence[File]) -> list[File]:
-        return [file for file in with_former_names(files[:20], seconds=1) if file not in files]
-
-    around = call.around
-    edits = list(map(around.file, paths))
-    lost = []
-    extended = []
-    if shell:
-        words = [*existing(shell.overwrites), *_files_removed(around, shell.removes)]
-        lost = list(map(around.file, words))
-        extended = list(map(around.file, existing(shell.appends)))
-    at_risk = lost if call.event.takes_notes else [*edits, *lost, *extended]
-    return act._replace(
-        edits=edits,
-        operands=lost + extended,
-        checkouts=present(map(around.checkout, sorted(act.folders)[:3])),
-        former_names=former([*edits, *lost, *extended]),
-        former_commands=list(_former_commands(around, act.commands)),
-        at_risk={file.path for file in at_risk + former(at_risk)},
-        places=_places_of(around, shell) if shell else [],
-    )
-
-
-def act_of(call: HookCall, shell: ShellCall | None) -> Act:
-    paths = [path for path in call.event.paths if 0 < len(path) < 4096 and path.isprintable()]
-    commands = shell.runs if shell else []
-    written = [*shell.overwrites, *shell.appends] if shell else []
-    entered = paths + (shell.folders if shell else [])
-    folders = set(present(map(call.around.top, entered or ["."])))
-    fingerprint = digest(compact([commands, paths, written, call.event.details]))
-    act = Act(commands, [], [], folders, fingerprint)
-    with contextlib.suppress(Unavailable), within(2):  # this asks git, which may be slow
-        act = _with_files(call, act, paths, shell)
-    return act
-
-
-def possible_resource_names(commands: Iterable[Sequence[str]]) -> set[str]:
-    """The words of these commands, and the hosts in them: ops@web1.example.com:/srv names web1."""
-    names = set()
-    for words in commands:
-        if words[0] in BUILD_TOOLS:
-            continue
-        for word in words[:40]:
-            if not word.isprintable() or len(word.split()) != 1:
-                continue
-            names.add(word)
-            names.update(re.findall(r"://([\w-]+)/", word))
-            for part in re.split(r"://|[@:=,]", word[:300]):
-                names.add(part)
-                host = re.match(r"([\w-]+)\.([\w.-]+)(?=/|$)", part)
-                if host:
-                    names.add(host[0])
-                if host and "." in host[2]:
-                    names.add(host[1])
-    return names
-
-
-def unlinked_resources(tx: Tx, lease: Lease, resources: Sequence[Node]) -> list[Mention]:
-    """Which of these resources have rules that the job lacks."""
-    if not resources:
-        return []
-    known_rules = set(map(int, rule_versions(tx, lease.nodo)))
-    found = mentions(tx, get(tx, lease.nodo), resources, known_rules)
-    return [mention for mention in found if mention["reglas"]]
-
-
-def editors_of(tx: Tx, files: Sequence[Trace]) -> list[tuple[Lease, Trace]]:
-    """The live leases whose jobs have changed any of these files, each with the file."""
-    if not files:
-        return []
-    ask = """SELECT nodo, repo, valor FROM rastro IGNORE INDEX (por_valor)
-        WHERE nodo IN %s AND clase = 'fichero' AND valor IN %s AND NOT dudoso"""
-    found = []
-    for job, repo, path in tx.tuples(ask, holders(tx), [file.valor for file in files]):
-        if Trace("fichero", repo, path) in files:
-            found.append((holders(tx)[job], Trace("fichero", repo, path)))
-    return found
-
-
-def clash_warning(other: Lease, file: Trace) -> str:
-    clash = f"the job {other.nombre}, held by {other.sesion}, has also changed {file.valor}"
-    return f'telar: {clash}. To tell it something: `telar log encargo --en {other.nodo} "…"`.'
-
-
-def unlogged_work(tx: Tx, lease: Lease) -> tuple[str, bool]:
-    """The mark that means "acted since the job's last line", and whether this lease has it."""
-    ask = """SELECT COALESCE(MAX(id), 0) FROM linea
-        WHERE nodo = %s AND NOT auto AND tipo <> 'encargo'"""
-    since = f"acted after line {tx.value(ask, lease.nodo)}"
-    marked = "SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s"
-    return since, bool(tx.value(marked, lease.id, digest(since)))
-
-
-def messages_for(tx: Tx, lease: Lease) -> dict[str, list[str]]:
-    """What others have asked of the holder during this lease, and people's word on its approval.
-
-    Each goes by the key under which it is told.
-    """
-    ask = f"""SELECT r.id, r.texto, r.sesion, {person_behind("c.id")}, c.orden
-        FROM linea r STRAIGHT_JOIN cambio c ON c.id = r.alta
-        WHERE r.nodo = %(job)s AND r.alta > %(began)s AND (
-            (r.tipo = 'encargo' AND r.sesion NOT IN %(own)s)
-            OR (r.tipo = 'accion' AND r.auto = 1
-                AND c.orden IN ('aprobar', 'rechazar') AND c.motivo IS NOT NULL))
-        ORDER BY r.id DESC LIMIT 10"""
-    found = tx.rows(ask, job=lease.nodo, began=lease.alta, own=[lease.sesion, tx.session])
-    messages = {}
-    for line in reversed(found):
-        text = f"  A message for {lease.nombre}, from {writer_of(line)}: {line['texto']}"
-        if line["orden"] == "rechazar":
-            text = f"  {lease.nombre} is no longer approved. Do not go ahead. {line['texto']}"
-        messages[f"message {line['id']}"] = [shortened(text, 1500)]
-    return messages
-
-
-def unread_messages(tx: Tx) -> list[str]:
-    """What a holder must read before it closes its job or ends its turn. It now counts as read."""
-    lease = own_lease(tx)
-    if not lease or not lease.live(tx.now):
-        return []
-    lines = Told(tx, lease).news("parada", messages_for(tx, lease))
-    return lines if tx.send_notes() else []
-
-
-class FollowUp(NamedTuple):
-    """What a call that passes leaves to be written, which needs the lock."""
-
-    lease: Lease
-    edits: list[File]
-    entered: list[str]  # checkouts in which its lease has not been before
-    lapsing: bool  # whether any of its agent's leases is about to end
-
-
-LESSONS_AT_A_CALL = 3
-ROOM_AT_A_CALL = 4500  # characters of their texts
-LESSONS_WEIGHED = 12  # of the best, in case the code shows that some no longer apply
-
-
-def home_of_call(
-    tx: Tx, lease: Lease, checkouts: Iterable[Checkout], named_nodes: Iterable[Node] = ()
-) -> Home:
-    """Whose lessons may come to a call: its checkouts', or if it has none its job's; and those on
-    whatever its job works with, or it names."""
-    ask = f"""{walk_sql("%s", out=SCOPE)}
-        SELECT n.id, n.tipo, n.repo FROM w STRAIGHT_JOIN nodo n ON n.id = w.id"""
-    scope = tx.tuples(ask, [lease.nodo])
-    repos = [repository(tx, checkout).key for checkout in checkouts]
-    repos = repos or present(repo for _, _, repo in scope)
-    nodes = {node for node, kind, _ in scope if kind != "trabajo"} | set(ids_of(named_nodes))
-    if nodes:  # a repository's own lessons stay at home, though a job may use two
-        nodes -= {known.resource for key, known in repositories(tx).items() if key not in repos}
-    return Home(repos, nodes)
-
-
-class Caution(NamedTuple):
-    """A lesson that bears on a call, and that its agent has not read."""
-
-    lesson: Lesson
-    form: str
-    stops: bool  # else it comes with the call, which is an edit that can be undone
-    is_about_command: bool
-
-    @property
-    def applies(self) -> bool:
-        return self.is_about_command or not self.lesson["sin_ficheros"]
-
-
-class CallReview(NamedTuple):
-    """What a first reading makes of a call that acts."""
-
-    lease: Lease
-    reasons: list[str]  # to stop it, beside lessons
-    cautions: list[Caution]  # best first
-    more: int  # and how many others there are
-    notes: list[str]  # to tell its agent in any case
-    due: FollowUp
-
-
-class LessonsForCall:
-    """Picks the lessons to tell at a call, and learns from what follows a stop."""
-
-    def __init__(self, tx: Tx, told: Told, act: Act, found: Findings) -> None:
-        self.tx = tx
-        self.told = told
-        self.act = act
-        self.found = found
-        self.stops = stops_under(tx, told.lease)
-
-    def note_sequels(self) -> None:
-        for stop in self.stops:
-            sequel = sequel_of(stop, self.act.fingerprint, self.found.get(stop.leccion, ()))
-            if sequel > stop.desenlace:
-                note_stop(self.tx, stop, sequel)
-
-    def _answers_a_stop(self) -> bool:
-        """Whether it is a stopped call, repeated or mended. That was promised to pass."""
-        for stop in self.stops:
-            is_mended = not stop.desenlace and self.act.commands and stop.leccion in self.found
-            if is_mended or stop.llamada == self.act.fingerprint:
-                return stop.leccion in self._known
-        return False
-
-    @functools.cached_property
-    def _known(self) -> set[int]:
-        return self.told.known_lessons()
-
-    def _is_about_command(self, number: int) -> bool:
-        return any(bearing.file is None for bearing in self.found[number])
-
-    def _stops(self, number: int) -> bool:
-        risks_its_file = any(bearing.file in self.act.at_risk for bearing in self.found[number])
-        return risks_its_file or self._is_about_command(number)
-
-    def cautions(self) -> tuple[list[Caution], int]:
-        """The best lessons that are new to this conversation, and how many more there are."""
-        if not self.found or self._answers_a_stop():
-            return [], 0
-        forms = {
-            number: form_of(bearings)
-            for number, bearings in self.found.items()
-            if number not in self._known
-        }
-        silenced = self._silenced(forms)
-        numbers = [number for number in forms if number not in silenced]
-        numbers.sort(key=self._stops, reverse=True)
-        cautions = [
-            Caution(lesson, forms[number], self._stops(number), self._is_about_command(number))
-            for number, lesson in load_lessons(self.tx, numbers[:LESSONS_WEIGHED]).items()
-        ]
-        return cautions, len(numbers) - len(cautions)
-
-    def _silenced(self, forms: dict[int, str]) -> set[int]:
-        """Which of these lessons keep being passed over in that form, and are no person's."""
-        worn = worn_out(self.tx, forms)
-        passed_over = [number for number, form in forms.items() if (number, digest(form)) in worn]
-        ask = f"SELECT id FROM dato d WHERE id IN %s AND NOT {vouched_for('d.id', '0')}"
-        return set(self.tx.column(ask, passed_over)) if passed_over else set()
-
-
-def _note_seen(tx: Tx, leases: Iterable[Lease]) -> None:
-    """Record that these leases' holder is alive, unless that was done a moment ago."""
-    stale = [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]
-    if stale:
-        tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, stale)
-
-
-def _clashes(lease: Lease, editors: Iterable[tuple[Lease, Trace]]) -> dict[str, list[str]]:
-    """A warning for each file that another live job has changed, by its key for `Told`."""
-    return {
-        f"{editor.nodo} {file.repo} {file.valor}": [clash_warning(editor, file)]
-        for editor, file in editors
-        if editor.nodo != lease.nodo
-    }
-
-
-def _required_reading(tx: Tx, lease: Lease, resources: list[Node]) -> dict[str, list[str]]:
-    """The job's messages, and the rules that it lacks of these resources; by key for `Told`."""
-    reading = messages_for(tx, lease)
-    for mention in unlinked_resources(tx, lease, resources):
-        heading = "  It names a resource with rules that you lack:"
-        reading[f"recurso {mention['id']}"] = [heading, *mention_lines([mention])]
-    return reading
-
-
-def _new_edits(
-    tx: Tx, act: Act, lease: Lease, editors: Iterable[tuple[Lease, Trace]]
-) -> list[File]:
-    """The files that a call edits, and that are not yet recorded as its job's."""
-    recorded = {file for editor, file in editors if editor.nodo == lease.nodo}
-    traces = file_traces(tx, "fichero", act.edits)
-    return [
-        edit
-        for edit, trace in zip(act.edits, traces, strict=True)
-        if trace not in recorded and not os.path.isabs(edit.path)
-    ]
-
-
-def _new_folders(tx: Tx, act: Act, lease: Lease) -> list[str]:
-    """The first few checkouts that a call works in, and that its lease has not been in."""
-    visits = [visit for visit in visits_of(tx, lease.nodo) if visit.reserva == lease.id]
-    return sorted(act.folders - {visit.place["carpeta"] for visit in visits})[:3]
-
-
-def review_call(tx: Tx, act: Act) -> CallReview:
-    """Refuse a call that acts, or find what its agent should read first."""
-    leases = agent_leases(tx)
-    note_held(tx, first_of(usable_leases(tx, leases)))
-    lease = admitting_lease(tx, leases)
-    _note_seen(tx, leases)
-
-    told = Told(tx, lease)
-    files = file_traces(tx, "fichero", [*act.edits, *act.operands])
-    editors = editors_of(tx, files)
-    notes = told.news("nota", _clashes(lease, editors))
-    resources = of_type("recurso", named_by(tx, (), possible_resource_names(act.commands)))
-    reasons = told.news("parada", _required_reading(tx, lease, resources))
-
-    all_files = files + file_traces(tx, "fichero", act.former_names)
-    at_home = home_of_call(tx, lease, act.checkouts, resources)
-    commands = [*act.commands, *act.former_commands]
-    found = lessons_about(tx, commands, all_files, at_home, act.places)
-    lessons = LessonsForCall(tx, told, act, found)
-    lessons.note_sequels()
-    cautions, more = lessons.cautions()
-    if not (reasons or cautions):
-        note_acted(tx, lease)
-
-    due = FollowUp(
-        lease,
-        edits=_new_edits(tx, act, lease, editors),
-        entered=_new_folders(tx, act, lease),
-        lapsing=any(held.hasta - tx.now < RENEW_WITHIN for held in leases),
-    )
-    if not tx.send_notes():  # then the repeat would be stopped too
-        return CallReview(lease, reasons=[], cautions=[], more=0, notes=notes, due=due)
-    return CallReview(lease, reasons, cautions, more, notes, due)
-
-
-def note_acted(tx: Tx, lease: Lease) -> None:
-    since, has_acted = unlogged_work(tx, lease)
-    if not has_acted:
-        Told(tx, lease, apart=False).note("acto", [since])
-
-
-def record_cautions(tx: Tx, act: Act, judged: CallReview, shown: Sequence[Caution]) -> bool:
-    """Note that these lessons are told at a call, and say whether that could be stored."""
-    told = Told(tx, judged.lease)
-    stops = [caution for caution in shown if caution.stops]
-    told.note_lessons("parada", [caution.lesson["id"] for caution in stops])
-    told.note_lessons("edicion", [caution.lesson["id"] for caution in shown if not caution.stops])
-    for caution in stops:
-        stop = Stop(
-            leccion=caution.lesson["id"],
-            fecha=tx.now,
-            oyente=listener(tx.session, tx.agent),
-            reserva=judged.lease.id,
-            forma=digest(caution.form),
-            llamada=act.fingerprint,
-            desenlace=Sequel.NOTHING,
-        )
-        note_stop(tx, stop, Sequel.NOTHING)
-    if not (stops or judged.reasons):  # so the call passes after all
-        note_acted(tx, judged.lease)
-    return tx.send_notes()
-
-
-def _first_few(cautions: Sequence[Caution]) -> list[Caution]:
-    few = cautions[:LESSONS_AT_A_CALL]
-    sizes = [min(rendered_size(caution.lesson["texto"]), LESSON_SIZE) for caution in few]
-    totals = itertools.accumulate(sizes)
-    return [caution for caution, total in zip(few, totals, strict=True) if total <= ROOM_AT_A_CALL]
-
-
-def lessons_at_a_call(call: HookCall, act: Act, judged: CallReview) -> tuple[list[str], bool]:
-    """The lines of the best few lessons that still apply to a call; and whether they stop it."""
-    if not judged.cautions:
-        return [], False
-    with contextlib.suppress(Unavailable), within(2):
-        check_against_code(call, (caution.lesson for caution in judged.cautions), anywhere=True)
-    applying = [caution for caution in judged.cautions if caution.applies]
-    shown = _first_few(applying)
-    was_recorded = call.read(lambda tx: record_cautions(tx, act, judged, shown))
-    if not (shown and was_recorded):  # unrecorded, they would stop the repeat too
-        return [], False
-    lines = list(lessons_text([caution.lesson for caution in shown]))
-    more = len(applying) - len(shown) + judged.more
-    if more:
-        lines.insert(-1, f"  … and {more} more, which fit less: `telar buscar --lecciones WORDS`.")
-    return lines, shown[0].stops
-
-
-def follow_up(call: HookCall, due: FollowUp) -> None:
-    """Renew the agent's leases, and record where it works. The call passes even if this fails."""
-
-    def work(tx: Tx) -> None:
-        tx.job = due.lease.nodo
-        for lease in agent_leases(tx):
-            if lease.hasta - tx.now < RENEW_WITHIN:
-                renew(tx, lease, tx.now + RENEW_FOR)
-        files = [File(edit.checkout, storable(tx, edit.path)) for edit in due.edits]
-        store_traces(tx, due.lease.nodo, file_traces(tx, "fichero", files))
-        for checkout, place in entered:
-            store_place(tx, due.lease, "paso", checkout, place)
-
-    with contextlib.suppress(TelarError), within(2):
-        checkouts = present(map(call.around.checkout, due.entered))
-        entered = [(checkout, starting_place(checkout, checkout.folder)) for checkout in checkouts]
-        if entered or due.edits or due.lapsing:
-            transact(call, work, writing=True)
-            keep_held(call)
-
-
-def while_unreachable(call: HookCall, failure: Unreachable) -> Reaction:
-    """Answer a hook while the server is down, by what the server last said.
-
-    An agent that it let work goes on until the end of that lease, and is told so once.
-    """
-    path = held_path(call)
-    own = read_held(path)
-    held = own or read_held(held_path(call, call.caller.parent))  # a sub-agent may use its parent's
-    if path is None or held is None or held.ends < time.time():
-        raise failure
-    if held.has_unread_rules:
-        message = f"{held.name} has rules that you have not read. {failure.message}"
-        raise UnreadRules(message, f"When it is back, read them with {suggest('reglas')}.")
-    if own and own.knows_of_outage:
-        return Reaction()
-    write_held(path, held._replace(knows_of_outage=True))
-    until = when(EPOCH + timedelta(seconds=held.ends), zoned=True)
-    return telling(agent_text("unreachable", until=until))
-
-
-def forget_parents_job(call: HookCall) -> None:
-    """A sub-agent is refused for want of a job only if its parent has none either."""
-    if path := call.caller.parent and held_path(call, call.caller.parent):
-        with contextlib.suppress(OSError):
-            os.unlink(path)
-
-
-def while_upgrading(call: HookCall) -> Reaction:
-    """Let an agent that holds a job work on, while a long upgrade runs. Its rules must wait."""
-
-    def work(tx: Tx) -> None:
-        if not usable_leases(tx, agent_leases(tx)):
-            active_lease(tx)
-
-    call.needs_present_schema = False
-    with within(2):
-        transact(call, work, writing=False, retry=False)
-    return telling(agent_text("upgrading"))
-
-
-def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
-    act = act_of(call, shell)
-    try:
-        judged = call.read(lambda tx: review_call(tx, act))
-        lessons, do_lessons_stop = lessons_at_a_call(call, act, judged)
-    except Unreachable as failure:
-        return while_unreachable(call, failure)
-    except Outdated:
-        return while_upgrading(call)
-    except NoJob:
-        forget_parents_job(call)
-        raise
-    finally:
-        keep_held(call)
-    if judged.reasons or do_lessons_stop:
-        return stopping(ONCE_ONLY, *judged.reasons, *lessons, *judged.notes)
-    follow_up(call, judged.due)
-    if lessons:
-        lessons.insert(0, "telar: your edit goes ahead. Check it against what was learned here:")
-    return telling(*lessons, *judged.notes)
-
-
-def read_shell(call: HookCall, text: str) -> ShellCall:
-    reader: ShellReader = adapter("shell")
-    try:
-        with within(HOOK_DEADLINE):
-            return reader.read(text, call.around.folder)
-    except Unreachable:
-        remedy = "Write it to a script with your editing tool, and run that; or split it."
-        raise Refused("The command is too long for telar to read in time.", remedy) from None
-
-
-def guard_shell(call: HookCall, text: str) -> Reaction:
-    shell = read_shell(call, text)
-    if act := persons_act(shell):
-        remedy = "Ask a person to run that command in their own terminal."
-        raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
-    if any(step.telar and step.telar.name == "cerrar" for step in shell.commands):
-        with contextlib.suppress(Unavailable):  # the command itself will say so
-            if messages := call.read(unread_messages):
-                return stopping(ONCE_ONLY, *messages)
-    try:
-        reaction = Reaction() if needs_no_job(shell) else guard_tool(call, shell)
-    except NoJob as refusal:
-        refusal.remedy += " " + agent_text("reading")
-        raise
-    if call.caller.parent and shell.may_run_telar:
-        reaction = reaction._replace(variables={HELPER_VARIABLE: call.caller.session})
-    return reaction._replace(needs_no_prompt=needs_no_permission(shell))
-
-
-def before_tool(call: HookCall) -> Reaction:
-    if call.event.command is None:
-        return guard_tool(call, None)
-    return guard_shell(call, call.event.command)
-
-
-def others_output(event: AgentEvent, shell: ShellCall | None) -> str:
-    """A call's output, without the lessons and log lines that telar itself printed in it."""
-    if not (shell and any(step.telar and not effects_of(step.telar) for step in shell.commands)):
-        return event.output
-    record_or_heading = rf"  |(?:{'|'.join(NODE_TYPES)}) \S+"
-    lines = event.output.splitlines()
-    return "\n".join(line for line in lines if not re.match(record_or_heading, line))
-
-
-def shell_result(event: AgentEvent, shell: ShellCall | None) -> ShellResult:
-    """How a shell call ended.
-
-    A line of several commands exits as its last does, so its output must speak for the rest.
-    """
-    commands = [words for words in shell.runs if words[0] != "cd"] if shell else []
-    is_code_sure = event.failed or (event.failed is False and shell and len(shell.commands) == 1)
-    error = None
-    if event.failed or not is_code_sure:
-        error = error_in(event.output, has_failed=bool(event.failed))
-    some_failed = r"\b[1-9]\d* (?:failed|errors?)\b|\bFAIL"
-    is_bad_report = not is_code_sure and re.search(some_failed, event.output)
-    return ShellResult(commands, error, passed=not (event.failed or error or is_bad_report))
-
-
-def _untold_lessons(tx: Tx, told: Told, error: str, checkout: Checkout | None) -> list[Lesson]:
-    """The best few lessons that quote an error and have not been told. From now on they have."""
-    numbers = lessons_quoting(tx, error, home_of_call(tx, told.lease, present([checkout])))
-    known = told.lessons("nota") if numbers else set()
-    fresh = [number for number in numbers if number not in known][:LESSONS_AT_A_CALL]
-    told.note_lessons("nota", fresh)
-    return list(load_lessons(tx, fresh).values())
-
-
-def after_tool(call: HookCall) -> Reaction:
-    """Count a shell call's error, or what worked after one; and tell what is known of it."""
-    event = call.event
-    shell = read_shell(call, event.command) if event.command else None
-    event = event._replace(output=others_output(event, shell))
-    result = shell_result(event, shell)
-    has_failed = event.failed or (result.error and result.commands)
-    is_counted = result.commands and (result.error or result.passed)
-    if not (has_failed or is_counted):
-        return Reaction()
-    # If the line also prints files, history or lessons, most of its output is no error.
-    prints = shell and any(
-        (step.only_looks or step.telar) and not step.is_incidental for step in shell.commands
-    )
-    complaint = (result.error or "") if prints else event.output
-    entered = shell.folders if shell else []
-    checkout = call.around.checkout(first_of(reversed(entered)) or ".")
-    if shell:
-        result = result._replace(others=[step.words for step in shell.commands])
-    if checkout and call.around.folder:
-        ran_in = [os.path.join(call.around.folder, folder) for folder in ("", *entered)]
-        result = result._replace(folders=[checkout.folder, *ran_in])
-
-    def work(tx: Tx) -> tuple[Recurring | None, list[Lesson]]:
-        lease = first_of(usable_leases(tx, agent_leases(tx)))
-        if lease is None:
-            return None, []
-        told = Told(tx, lease)
-        recurring = None
-        if is_counted:
-            recurring = FailureCount(tx, lease, repository(tx, checkout).key, result).take_in()
-        if recurring and not told.is_news("nota", f"fallo {recurring['id']}"):
-            recurring = None
-        return recurring, _untold_lessons(tx, told, complaint, checkout) if has_failed else []
-
-    recurring, lessons = call.read(work)
-    with contextlib.suppress(Unavailable), within(2):
-        check_against_code(call, lessons)
-    lines = []
-    if recurring:
-        lines += ["telar: other jobs here have met that error.", recurring_line(recurring)]
-    if lessons:
-        lines += ["telar: an earlier job met that error, and left this:", *lessons_text(lessons)]
-    return telling(*lines)
-
-
-# --- An agent's conversation ---
-
-WAITER_VARIABLE = "_TELAR_WAITER"  # set for the process that `on_end` leaves waiting for the lock
-
-
-def forget(tx: Tx) -> None:
-    """Note that an agent has lost its context, so that it is told everything anew."""
-    forget_lessons(tx)
-    for lease in usable_leases(tx, agent_leases(tx)):
-        Told(tx, lease).forget()
-
-
-def after_compaction(call: HookCall) -> Reaction:
-    """Have a sub-agent told everything anew.
-
-    A main agent gets a new start after a compaction, which does that. A sub-agent may get none.
-    """
-    if call.caller.parent:
-        call.read(forget)
-    return Reaction()
-
-
-def lost_lease(tx: Tx) -> tuple[Lease, str | None] | None:
-    """The caller's last lease, if it did not end that itself; and the person who did, if any."""
-    lease = own_lease(tx)
-    if not lease or lease.live(tx.now):
-        return None
-    ending = ending_of(tx, lease)
-    if ending is None:
-        return lease, None
-    if ending.sesion == tx.session and ending.orden != "gancho":
-        return None
-    return lease, ending.persona
-
-
-def take_back(call: HookCall) -> list[str]:
-    """For a resumed conversation: take its job again, or say what became of it."""
-
-    def work(tx: Tx) -> None:
-        job = get(tx, lease.nodo)
-        refuse_second_job(tx, job)
-        reserve(tx, job, lease_end(None, tx.now), checkout, place)
-
-    lost = call.read(lost_lease)
-    if lost is None:
-        return []
-    lease, person = lost
-    held = f"This conversation held the job {lease.nombre}"
-    if person:
-        return [f"{held} until {person} took it; `telar ver {lease.nodo}` says why."]
-    checkout = call.around.checkout()
-    place = starting_place(checkout, call.around.folder) if call.around.folder else None
-    try:
-        with within(2):
-            transact(call, work, writing=True)
-    except TelarError as error:
-        return [f"{held}, and cannot take it back now. {error.message}"]
-    return [f"This conversation has taken back its job, {lease.nombre}."]
-
-
-def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | None) -> list[str]:
-    if tx.parent:
-        lines = call.opening("helper_without_job")
-        lines += section("REGLAS", rule_lines(general_rules(tx, checkout)))
-        note = "`telar reglas` shows all"
-    else:
-        lines = call.opening("start", session=tx.session)
-        if call.event.conversation in ("cleared", "forked"):
-            lines.append(agent_text(call.event.conversation))
-        lines += ["", *show_queue(queue(tx, 10, Selection(tx, {}, checkout)))]
-        note = "`telar cola` shows all"
-    return call.within_room(lambda characters: fitted(lines, characters, note), room)
-
-
-def opening_with_job(
-    tx: Tx, call: HookCall, room: int, lease: Lease, result: Briefing | None
-) -> list[str]:
-    """The briefing; for a sub-agent, only the rules. These count as loaded only if all fit."""
-    if result is None:
-        rules = rules_of(tx, lease.nodo)
-        lines = call.opening("helper", job=lease.nombre) + section("REGLAS", rule_lines(rules))
-    else:
-        rules = result["reglas"]
-        lines = call.opening("holder")
-        left = room - call.size(lines)
-        lines += call.within_room(
-            lambda size: briefing_lines(result, min(size, BRIEFING_SIZE)), left
-        )
-    if call.size(lines) > room:
-        load_rules(tx, lease, [])
-        call.has_unread_rules = True
-        return call.opening("too_many_rules", job=lease.nombre)
-    load_rules(tx, lease, rules)
-    if result:
-        note_lessons_shown(tx, lease, result, lines)
-    return lines
-
-
-def on_start(call: HookCall) -> Reaction:
-    """Open an agent's context with the briefing of its job, or else with the queue."""
-
-    def held(tx: Tx) -> tuple[Lease | None, Briefing | None]:
-        lease = working_lease(tx)
-        note_held(tx, lease)
-        if not is_resumed:
-            forget(tx)
-        if call.event.is_followed:
-            note_followed(tx)
-        if not lease or not lease.live(tx.now):
-            return None, None
-        if lease.sesion == tx.parent:
-            return lease, None
-        return lease, briefing(tx, lease.nodo, lease, rules_of(tx, lease.nodo), checkout)
-
-    def opening(tx: Tx) -> list[str]:
-        if lease:
-            return opening_with_job(tx, call, room, lease, result)
-        return opening_without_job(tx, call, room, checkout)
-
-    is_resumed = call.event.conversation == "resumed"
-    taken_back = take_back(call) if is_resumed else []
-    room = call.room - call.size(taken_back)
-    checkout = None
-    with contextlib.suppress(Unavailable), within(1.5):
-        checkout = call.around.checkout()
-    lease, result = call.read(held)
-    with contextlib.suppress(Unavailable), within(1.5):
-        check_against_code(call, lessons_in(result) if result else ())
-    lines = call.read(opening)
-    keep_held(call)
-    return telling(*taken_back, *lines)
-
-
-def last_words_path(call: HookCall, lease: Lease) -> str:
-    """Where an agent's last message is kept, since the event that ends its session lacks it."""
-    return home_path("despedidas", digest(f"{call.caller.agent} {lease.id}"))
-
-
-def keep_last_words(call: HookCall, lease: Lease, words: str) -> None:
-    path = last_words_path(call, lease)
-    messages = [shortened(words, 2000).strip().encode()]
-    if call.event.was_made_to_go_on:  # so the one before this may be the one that matters
-        messages.insert(0, (read_bytes(path) or b"")[-4000:])
-    write_scratch(path, b"\n".join(present(messages)))
-
-
-def on_turn_end(call: HookCall) -> Reaction:
-    """Keep the last message. Remind an agent, once, if it has acted and logged nothing since."""
-
-    def work(tx: Tx) -> tuple[Lease, str, list[str]] | None:
-        leases = usable_leases(tx, agent_leases(tx))
-        if not leases or (tx.parent and leases[0].sesion != tx.session):
-            return None
-        lease = leases[0]
-        since, has_acted = unlogged_work(tx, lease)
-        reminder = []
-        if has_acted and may_stop:
-            text = agent_text("reminder", job=lease.nombre)
-            reminder = Told(tx, lease).news("parada", {f"reminded: {since}": [text]})
-        words = storable(tx, call.event.last_message)
-        return lease, words, reminder if tx.send_notes() else []
-
-    may_stop = not call.event.was_made_to_go_on
-    if may_stop and (messages := call.read(unread_messages)):
-        return stopping("telar: before you end, read this.", *messages)
-    found = call.read(work)
-    if found is None:
-        return Reaction()
-    lease, words, reminder = found
-    keep_last_words(call, lease, words)
-    if reminder:
-        return stopping(*reminder)
-    return on_end(call) if call.caller.parent else Reaction()  # a sub-agent has only one turn
-
-
-def ending_leases(tx: Tx) -> list[Lease]:
-    """The leases that end with the caller. Another agent's, under a shared TELAR_SESION, stays."""
-    leases = agent_leases(tx)
-    if tx.parent:
-        return [lease for lease in leases if lease.sesion == tx.session]
-    return [
-        lease for lease in leases if lease.agente in (None, tx.agent) or lease.sesion == tx.agent
-    ]
-
-
-def give_back(call: HookCall) -> None:
-    """Release the jobs of an agent that has ended, each with its last message."""
-
-    def held(tx: Tx) -> dict[Lease, list[Visit]]:
-        return {lease: visits_of(tx, lease.nodo) for lease in ending_leases(tx)}
-
-    def work(tx: Tx, lease: Lease, found: list[Work]) -> None:
-        if lease not in ending_leases(tx):  # it has changed, so its agent came back meanwhile
-            return
-        words = (read_bytes(last_words_path(call, lease)) or b"").decode(errors="ignore")
-        if words:
-            tx.reason = f'its last message was "{storable(tx, words)}"'
-        record_work(tx, lease, found)
-        end_lease(tx, lease, f"Released from {lease.sesion}, still open, because {cause}")
-
-    was_cleared = call.event.conversation == "cleared"
-    cause = "its conversation was cleared" if was_cleared else "its agent's session ended"
-    for lease, visits in transact(call, held, writing=False).items():
-        found = survey(call.around, lease, visits)
-        transact(call, functools.partial(work, lease=lease, found=found), writing=True)
-        keep_held(call)
-        with contextlib.suppress(OSError):
-            os.unlink(last_words_path(call, lease))
-
-
-def leave_waiting(call: HookCall) -> None:
-    """Hand the end of a conversation to a process that outlives this one, and can wait an hour."""
-    event = call.event
-    ending = AgentEvent(
-        "end", event.agent, event.helper, event.folder, event.known_by, event.conversation
-    )
-    variables = {"TELAR_ESPERA": "3600", WAITER_VARIABLE: json.dumps(ending._asdict())}
-    if event.known_by == "program":  # which will not be that process's ancestor
-        variables["TELAR_SESION"] = call.caller.session
-    run_apart(["gancho"], variables)
-
-
-def on_end(call: HookCall) -> Reaction:
-    """Give back an agent's jobs when its conversation ends.
-
-    A client may allow this as little as 3 seconds, and the write lock may be held for longer.
-    """
-    try:
-        with within(1.5):
-            give_back(call)
-    except Unavailable:
-        leave_waiting(call)
-    return Reaction()
-
-
-REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
-    "start": on_start,
-    "before_tool": before_tool,
-    "after_tool": after_tool,
-    "compacted": after_compaction,
-    "turn_end": on_turn_end,
-    "end": on_end,
-}
-
-
-def react_once(call: HookCall) -> Reaction:
-    """Only the first copy of a hook judges an event. The others do as it did, and tell nothing."""
-    react = REACTIONS[call.event.moment]
-    if not call.event.stamp:
-        return react(call)
-    folder = private_folder(os.path.join(make_home(), "eventos"))
-    for entry in os.scandir(folder):
-        with contextlib.suppress(OSError):  # another hook may have removed it
-            if entry.stat().st_mtime < time.time() - 60:
-                os.unlink(entry)
-    path = os.path.join(folder, digest(call.event.stamp))
-    with file_lock(path), open(path, "r+") as stream:
-        if judged := stream.read():
-            return Reaction(**json.loads(judged))
-        reaction = react(call)
-        json.dump(reaction._replace(tell="")._asdict(), stream)
-        return reaction
-
-
-def hook_failure(moment: Moment, error: Exception) -> Reaction:
-    """The answer when the hook itself fails.
-
-    A failure before a tool blocks it. At a start it is told; at any other time, dropped.
-    """
-    cause = f"The hook is faulty ({type(error).__name__})."
-    if isinstance(error, TelarError):
-        cause = f"{error.message} {error.remedy}".strip()
-    if moment == "before_tool":
-        return stopping(f"telar blocked this tool. It cannot check for a job. {cause}", HOOK_OFF)
-    if moment == "start":
-        unusable = "telar cannot be used now, and tools that act are blocked until it can."
-        return telling(f"{unusable} {cause} {HOOK_OFF}")
-    return Reaction()
-
-
-def answer_hook(client: Client, data: bytes, url: str | None, room: int) -> HookReply:
-    """Read a client's event, react to it, and word the reply.
-
-    An event that cannot be read is taken to come before a tool, and so blocks it.
-    """
-    moment: Moment = "before_tool"
-    payload: Row = {}
-    advice: list[str] = []
-    try:
-        payload = json_object(data, "The event", "Check the hook's settings.")
-        event = client.read_event(payload)
-        if event is None:
-            return client.reply(payload, Reaction())
-        moment = event.moment
-        call = HookCall(event, url, client, room)
-        CURRENT_CALL.set(call)
-        advice = call.advice()
-        reaction = react_once(call)
-    except Refused as refusal:
-        reaction = stopping(f"telar blocked this tool. {refusal.message}", refusal.remedy, *advice)
-        if moment == "after_tool":  # there is nothing left to refuse
-            reaction = Reaction()
-    except Exception as error:
-        reaction = hook_failure(moment, error)
-    return client.reply(payload, reaction)
-
-
-A_CLIENT = one_of("CLIENT", CLIENTS, "a client")
-ROOM = Kind("N", lambda text: whole_number(text, low=1000))
-
-
-@command("gancho", ADMIN, NOTHING, says(""), does=SETS_UP)
-def cmd_gancho(
-    call: GuardedCall,
-    cliente: str | None = opt(f"Who sends it: {', '.join(CLIENTS)}.", A_CLIENT),
-    limite: int | None = opt("The most characters to print.", ROOM),
-) -> Outcome[None]:
-    """Answer an agent's hook event, read from stdin.
-
-    Agents call this; `ganchos instalar` sets that up. Exit 2 blocks the tool, whatever went wrong.
-
-    $ telar gancho < event.json
-    """
-    client: Client = adapter(cliente or "hook_events")
-    if ending := os.environ.get(WAITER_VARIABLE):
-        give_back(HookCall(AgentEvent(**json.loads(ending)), call.caller.url, client))
-        return Outcome()
-    reply = answer_hook(client, call.console.stdin().read(), call.caller.url, limite or 0)
-    call.console.out.write(reply.out.encode())
-    call.console.err.write(reply.err.encode())
-    return Outcome(status=reply.status)
-
-
-# --- The inbox ---
-
-MatterType = Literal[
-    "aprobacion",
-    "pregunta",
-    "contradiccion",
-    "caducada",
-    "callada",
-    "medida",
-    "devuelto",
-    "dejado",
-    "completo",
-    "aviso",
-    "leccion",
-]
-MATTER_TYPES: tuple[MatterType, ...] = typing.get_args(MatterType)  # the most pressing first
-ABOUT_A_LEASE = ("caducada", "callada", "devuelto", "dejado")  # these show how far the work got
-QUIET = timedelta(minutes=45)  # after which a holder that has not been heard from may be stuck
-OFTEN = 3  # times that a job is given back, or that a lesson stops a call, before a person is told
-MOST_COMPARED = 1500  # nodes and facts among which the inbox has time to look for look-alikes
-
-
-class Pending(NamedTuple):
-    tipo: MatterType
-    nodo: int
-    id: int
-    desde: datetime
-    texto: str | None = None
-    persona: int | None = None
-    sesion: str | None = None
-    veces: int | None = None
-    clase: str | None = None  # what is wrong with a lesson
-    otra: int | None = None  # and the lesson that it stands against
-
-    @property
-    def key(self) -> str:
-        return " ".join(map(str, present([self.tipo, self.nodo, self.id, self.clase, self.otra])))
-
-
-class Matter(TypedDict):
-    tipo: MatterType
-    id: int
-    nodo: Node
-    resumen: str
-    texto: str | None
-    desde: datetime
-    persona: Node | None  # whom it is for, if not anyone
-    sesion: str | None
-    retiene: int  # the open jobs that wait on it, its own among them
-    ultima: Line | None  # the last thing logged under a lease
-    valores: list[Value]  # a contradiction's
-    lecciones: list[Lesson]  # the one in doubt, or the two to choose between
-    clave: str  # the same for as long as it is the same matter
-    ordenes: list[str]
-
-
-class Inbox(TypedDict):
-    asuntos: list[Matter]
-    total: int
-    dudas: int  # the lesser ones
-    dudas_exactas: bool  # else that is the least that there are
-    ahora: datetime
-
-
-def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
-    """The last thing that was logged of the work on each of these jobs."""
-    if not jobs:
-        return {}
-    last = """SELECT MAX(id) AS id FROM linea
-        WHERE nodo IN %s AND NOT auto AND tipo <> 'encargo' GROUP BY nodo"""
-    ask = f"SELECT r.nodo, {line_columns('r')} FROM ({last}) k STRAIGHT_JOIN linea r ON r.id = k.id"
-    return {row["nodo"]: as_line(row) for row in tx.rows(ask, jobs)}
-
-
-def _pending_contradictions(tx: Tx, person: Node | None) -> dict[Pending, Doubt]:
-    disputed = load_facts(tx, packaged_query("inbox", "disputed"), ACCUMULATING)
-    facts = grouped(disputed, lambda fact: fact.nodo)
-    found = {}
-    for node in load(tx, facts).values():
-        if node.estado in UNUSED_STATES:
-            continue
-        who = person.ref if person else someone(tx)
-        for doubt in contradictions_of(node, facts[node.id], tx.now, who):
-            newest = max(doubt["valores"], key=lambda value: value["id"])
-            since = newest["registrado"]
-            found[Pending("contradiccion", node.id, newest["id"], since, doubt["pregunta"])] = doubt
-    return found
-
-
-MOST_LESSON_MATTERS = 200  # of each kind, the newest
-
-
-def pending_lessons(tx: Tx) -> Iterator[Pending]:
-    """The inbox's matters on lessons: each open pair, and each other objection or doubt."""
-    pairs = open_pairs(tx, packaged_query("inbox", "lesson_pairs"))[-MOST_LESSON_MATTERS:]
-    ask = packaged_query("inbox", "lesson_doubts").format(
-        stands=is_standing("d.leccion"),
-        other_stands=is_standing("j.por"),
-        answered=vouched_for("d.leccion", "j.alta"),
-        most=MOST_LESSON_MATTERS,
-    )
-    doubted = {(row["id"], row["otra"]): row for row in reversed(tx.rows(ask))}
-    nodes = nodes_of_facts(tx, [pair.leccion for pair in pairs])
-    for pair in pairs:
-        other = None if pair.clase == "retirada" else pair.otra
-        for number in (pair.leccion, other):  # settling the pair answers a mere doubt too
-            if (number, None) in doubted and doubted[number, None]["clase"] == "en_duda":
-                del doubted[number, None]
-        yield Pending(
-            "leccion", nodes[pair.leccion], pair.leccion, pair.fecha, clase=pair.clase, otra=other
-        )
-    yield from (Pending("leccion", **row) for row in doubted.values())
-
-
-def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
-    """The matters that are this person's or anyone's, each contradiction with its doubt."""
-    ask = packaged_query("inbox", "matters")
-    found: dict[Pending, Doubt | None] = {}
-    for matter in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
-        if not person or matter.persona in (None, person.id):
-            found[matter] = None
-    return found | _pending_contradictions(tx, person) | dict.fromkeys(pending_lessons(tx))
-
-
-def lesser_doubts(tx: Tx, contradictions: int) -> tuple[int, bool]:
-    """How many lesser doubts there are, and whether that is all: a large telar counts only some."""
-    nodes = "SELECT 1 FROM nodo n FORCE INDEX (estados)"
-    size = f"""SELECT COUNT(*) FROM (
-        ({nodes} WHERE tipo = 'trabajo' AND n.estado IN {sql_list(OPEN_STATES)}
-            LIMIT {MOST_COMPARED})
-        UNION ALL ({nodes} WHERE tipo <> 'trabajo' LIMIT {MOST_COMPARED})
-        UNION ALL (SELECT 1 FROM dato LIMIT {MOST_COMPARED})) k"""
-    if tx.value(size) < MOST_COMPARED:
-        return doubts(tx, None, STALE_DAYS, 1)["total"] - contradictions, True
-    return tx.value(packaged_query("inbox", "lesser_doubts")), False
-
-
-def _worded(tx: Tx, pending: Pending, nodes: Mapping[int, Node], reader: Node | None) -> Matter:
-    """A matter in the words of assets/desk.toml, with the commands that settle it."""
-    node = nodes[pending.nodo]
-    addressee = nodes.get(pending.persona or 0)
-    actor = addressee or reader
-    fields = pending._asdict() | {
-        "ref": node.ref,
-        "persona": addressee and addressee.ref,
-        "who": f"--como {actor.ref}" if actor else as_whom(tx),
-    }
-    words = word_tables("desk")["matters"][pending.tipo]
-    if pending.clase:
-        words = words[
-            "objetado_con_otra" if pending.otra and pending.clase == "objetado" else pending.clase
-        ]
-    return {
-        "tipo": pending.tipo,
-        "id": pending.id,
-        "nodo": node,
-        "resumen": words["says"].format_map(fields),
-        "texto": pending.texto,
-        "desde": pending.desde,
-        "persona": addressee,
-        "sesion": pending.sesion,
-        "retiene": 0,
-        "ultima": None,
-        "valores": [],
-        "lecciones": [],
-        "clave": pending.key,
-        "ordenes": [f"telar {line.format_map(fields)}" for line in words.get("commands", ())],
-    }
-
-
-def worded_matters(
-    tx: Tx, found: Mapping[Pending, Doubt | None], reader: Node | None, limit: int
-) -> list[Matter]:
-    """The first `limit` of these matters, most costly first, as the inbox shows them."""
-
-    def cost(pending: Pending) -> int:
-        return held_up.get(pending.nodo, 0) if pending in costly else 0
-
-    def urgency(pending: Pending) -> tuple[int, int, datetime, int]:
-        return -cost(pending), MATTER_TYPES.index(pending.tipo), pending.desde, pending.id
-
-    costly = {pending for pending in found if pending.tipo not in ("aviso", "leccion")}
-    ask = packaged_query("inbox", "held_up")
-    held_up: dict[int, int] = dict(tx.tuples(ask, {pending.nodo for pending in costly}))
-    shown = up_to(limit, sorted(found, key=urgency))
-    subjects = [pending.nodo for pending in shown]
-    nodes = load(tx, [*subjects, *(pending.persona for pending in shown)])
-    logged = last_lines(tx, [pending.nodo for pending in shown if pending.tipo in ABOUT_A_LEASE])
-    sides = {}  # the one or two lessons of each matter that is about lessons
-    for pending in shown:
-        if pending.tipo == "leccion":
-            sides[pending] = present([pending.otra, pending.id])
-    lessons = load_lessons(tx, itertools.chain.from_iterable(sides.values()))
-    matters = []
-    for pending in shown:
-        matter = _worded(tx, pending, nodes, reader)
-        matter["retiene"] = cost(pending)
-        matter["lecciones"] = [lessons[number] for number in sorted(sides.get(pending, ()))]
-        if pending.tipo in ABOUT_A_LEASE:
-            matter["ultima"] = logged.get(pending.nodo)
-        if doubt := found[pending]:
-            matter |= {"texto": None, "valores": doubt["valores"], "ordenes": doubt["ordenes"]}
-        matters.append(matter)
-    return masked(tx, matters)
-
-
-def inbox_of(
-    tx: Tx, found: Mapping[Pending, Doubt | None], reader: Node | None, limit: int
-) -> Inbox:
-    lesser, is_all = lesser_doubts(tx, len(present(found.values())))
-    return {
-        "asuntos": worded_matters(tx, found, reader, limit),
-        "total": len(found),
-        "dudas": max(0, lesser),
-        "dudas_exactas": is_all,
-        "ahora": tx.now,
-    }
-
-
-def await_matters(call: GuardedCall, name: str | None, limit: int, seconds: float | None) -> Inbox:
-    """Wait for something new.
-
-    What was last seen is kept for ten minutes, so that a loop misses nothing between two runs.
-    """
-
-    def look(tx: Tx) -> tuple[list[str], Inbox | None]:
-        person = maybe_find(tx, name, "persona")
-        found = pending_matters(tx, person)
-        keys = [pending.key for pending in found]
-        new_keys = set() if seen is None else set(keys).difference(seen)
-        fresh = {pending: doubt for pending, doubt in found.items() if pending.key in new_keys}
-        return keys, inbox_of(tx, fresh, person, limit) if fresh else None
-
-    reader = digest(f"{Database(call.caller.url).address} {call.caller.session} {name}")
-    path = home_path("bandeja", reader)
-    is_recent = os.path.exists(path) and time.time() - os.path.getmtime(path) < 600
-    seen = (read_bytes(path) or b"").decode().splitlines() if is_recent else None
-    deadline = time.monotonic() + (seconds or float("inf"))
-    seen, result = call.transact(look)
-    while not result and time.monotonic() < deadline:
-        time.sleep(1)
-        with contextlib.suppress(Unavailable):  # it outlasts a restart of the server
-            seen, result = call.transact(look, retry=False)
-    write_scratch(path, "\n".join(seen).encode())
-    if not result:
-        remedy = f"{suggest('bandeja')} shows what was already there."
-        raise NotFound("Nothing new came in that time.", remedy)
-    return result
-
-
-def doubts_note(result: Inbox) -> str:
-    count = plural(result["dudas"], "lesser doubt")
-    if result["dudas_exactas"]:
-        return f"{count} can wait" if result["dudas"] else ""
-    return f"At least {count} can wait" if result["dudas"] else "Lesser doubts can wait"
-
-
-def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
-    node = matter["nodo"]
-    label = word_tables("desk")["matters"][matter["tipo"]]["label"]
-    numbers = fact_numbers(lesson["id"] for lesson in matter["lecciones"])
-    yield Alert(f"{label} · {numbers or clip(named(node), 200)}")
-    notes = [ago(matter["desde"], now)]
-    itself = 1 if node.tipo == "trabajo" else 0
-    if matter["retiene"] > itself:
-        notes.append(f"it holds up {plural(matter['retiene'], 'job')}")
-    yield f"  {matter['resumen']} ({'; '.join(notes)})"
-    if matter["texto"]:
-        yield shortened(f"  {matter['texto']}", 2000 if matter["tipo"] == "aprobacion" else 500)
-    if matter["ultima"]:
-        yield shortened(dated_line(matter["ultima"], now, "last logged "), 400)
-    for line in value_lines(matter["valores"], now):
-        yield shortened(line, 400)
-    for lesson in matter["lecciones"]:
-        beside = [side["id"] for side in matter["lecciones"]]
-        alone = [remark for remark in lesson["reparos"] if remark["otra"] not in beside]
-        notes = present([lesson["repositorio"], learned_by(lesson)])
-        yield from lesson_lines({**lesson, "reparos": alone}, notes)
-    for line in matter["ordenes"]:
-        yield Aside(f"    {line}")
-
-
-def show_inbox(result: Inbox) -> Iterator[str]:
-    yield Heading(f"BANDEJA ({result['total']})") if result["total"] else "Nothing needs a person."
-    for matter in result["asuntos"]:
-        yield ""
-        yield from _matter_lines(matter, result["ahora"])
-    yield from left_out(result["total"] - len(result["asuntos"]))
-    if note := doubts_note(result):
-        yield from ("", Aside(f"{note}: `telar dudas`."))
-
-
-@command("bandeja", DESK, READ, show_inbox)
-def cmd_bandeja(
-    call: GuardedCall,
-    para: str | None = opt("Leave out what is asked of other people.", A_PERSON),
-    esperar: bool = opt("Wait until there is something new, and show only that.", does=SETS_UP),
-    tiempo: float | None = opt("With --esperar, exit 5 after this long.", Kind("SPAN", parse_span)),
-    limite: int = rows_shown(20),
-) -> Inbox:
-    """Show what needs a person, most costly first.
-
-    Approvals, questions, contradictions, leases that lapsed or went quiet, jobs that keep coming
-    back or fail a measure, parents whose parts are all closed, overdue reminders, and last the
-    lessons that are disputed or in doubt.
-
-    $ telar bandeja --para ana
-    $ telar bandeja --esperar | mail -s telar ana@example.com
-    """
-
-    def work(tx: Tx) -> Inbox:
-        person = maybe_find(tx, para, "persona")
-        return inbox_of(tx, pending_matters(tx, person), person, limite)
-
-    if esperar:
-        return await_matters(call, para, limite, tiempo)
-    return call.transact(work)
-
-
-# --- The report ---
-
-
-class Happening(TypedDict):
-    trabajo: Node | None
-    fecha: datetime
-    quien: str
-    texto: str | None
-    clase: str  # how a job closed, or what went wrong
-    reemplazada_por: NotRequired[int | None]  # a decision's
-
-
-class Doer(TypedDict):
-    quien: str
-    reservados: int
-    cerrados: int
-    decisiones: int
-    lecciones: int
-
-
-class Recalled(Heeding):
-    """A lesson that was put in front of agents."""
-
-    id: int
-    texto: str
-    vigente: bool
-    veces: int
-    regla: str | None  # the command that would make a rule of it
-
-
-class Report(TypedDict):
-    desde: datetime
-    ahora: datetime
-    filtro: str | None
-    cerrados: list[Happening]
-    decisiones: list[Happening]
-    lecciones: list[Happening]
-    tropiezos: list[Happening]
-    respuestas: list[Happening]  # what people approved, answered and resolved
-    retiradas: list[Happening]  # the lessons that were withdrawn or replaced
-    procedimientos: list[Happening]  # those that agents edited; `trabajo` is the procedure
-    padres: list[Entry]
-    personas: list[Doer]
-    recordadas: list[Recalled]
-    veces_recordadas: int
-    importaciones: list[Import]
-    totales: dict[str, int]  # of each list, before it was cut
-
-
-def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -> Page[Entry]:
-    """The open jobs that have parts, and those closed since then; those that last moved first."""
-    source = f"""FROM nodo n FORCE INDEX (padres) WHERE n.partes_abiertas IN (0, 1)
-        AND (n.cerrado IS NULL OR n.cerrado >= %s) AND {chosen.kept}"""
-    order = "n.no_antes IS NOT NULL, n.legado DESC, n.prioridad, n.id"
-    found, total = tx.page("n.id", source, order, limit, since)
-    return entries_for(tx, [row["id"] for row in found]), total
-
-
-def governed_by(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Node]]:
-    """For each lesson, what a rule that is made of it would govern."""
-    by_number = {lesson["id"]: lesson for lesson in lessons}
-    rows = list(itertools.chain.from_iterable(lesson["datos"] for lesson in by_number.values()))
-    homes = nodes_of_facts(tx, rows)
-    nodes = load(tx, homes.values())
-    ask = f"""SELECT id FROM nodo n
-        WHERE id IN %s AND tipo IN {sql_list(WORKS_WITH)} AND NOT {is_carrier("n")}"""
-    in_use = set(tx.column(ask, nodes))
-    governed = {}
-    for number, lesson in by_number.items():
-        keepers = distinct_nodes(nodes[homes[row]] for row in lesson["datos"])
-        governed[number] = [node for node in keepers if node.id in in_use]
-    return governed
-
-
-def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
-    """What `nuevo` takes to make a rule of a lesson, unless there is one already."""
-    title = clip(lesson["texto"], MAX_TITLE).lstrip("- ")
-    if of_type("regla", lookup(tx, title)):
-        return None
-    who = None if someone(tx) == SOMEONE else someone(tx)
-    governed = [node.ref for node in governed_by(tx, [lesson])[lesson["id"]]]
-    return {
-        "tipo": "regla",
-        "titulo": title,
-        "rige": governed,
-        "motivo": reason,
-        "de_leccion": lesson["id"],
-        "como": who,
-    }
-
-
-def recalled_lessons(
-    tx: Tx, times: Mapping[int, int], since: datetime, limit: int
-) -> list[Recalled]:
-    """The lessons that were shown so many `times`; first those that mend most calls they stop."""
-
-    def is_heeded(number: int) -> bool:
-        count = counts[number]
-        return count["paradas"] >= OFTEN and count["corregida"] > count["paradas"] / 2
-
-    counts = heeding_of(tx, times, since)
-    numbers = sorted(times, key=lambda n: (not is_heeded(n), -counts[n]["paradas"], -times[n], n))
-    found: list[Recalled] = []
-    for number, lesson in load_lessons(tx, up_to(limit, numbers)).items():
-        does_stand = lesson["situacion"] in IN_FORCE
-        rule = None
-        if does_stand and is_heeded(number):
-            rule = rule_from(tx, lesson, f"Agents heeded lesson {number}")
-        found.append(
-            {
-                **counts[number],
-                "id": number,
-                "texto": lesson["texto"],
-                "vigente": does_stand,
-                "veces": times[number],
-                "regla": COMMANDS["nuevo"].line(rule) if rule else None,
-            }
-        )
-    return found
-
-
-def report_query(name: str, chosen: Selection) -> str:
-    """A query from assets/report/, with its blanks filled.
-
-    In those, {changes} are the period's changes c, without imports; {who} is whose one was;
-    {kept} is what the filters ask of a job n; {successor} is what superseded a decision r; and
-    {stands} is true of a row r of a lesson that stands.
-    """
-    return packaged_query("report", name).format(
-        changes="(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c",
-        who="COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)",
-        kept=chosen.kept,
-        successor=successor_of("r.id"),
-        stands=row_stands("r"),
-    )
-
-
-def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Report:
-    def latest(name: str) -> list[Happening]:
-        source = f"FROM ({report_query(name, chosen)}) h"
-        found, totals[name] = tx.page("*", source, "fecha DESC, trabajo, texto", limit, **period)
-        return with_nodes(tx, found[::-1], "trabajo")
-
-    def cut(name: str, found: list[T]) -> list[T]:
-        totals[name] = len(found)
-        return up_to(limit, found)
-
-    totals: dict[str, int] = {}
-    after = change_before(tx, since)
-    period = {"after": after, "since": since, "now": tx.now}
-    times_shown = dict(tx.tuples(report_query("recordadas", chosen), **period))
-    totals["recordadas"] = len(times_shown)
-    parents, totals["padres"] = parents_in(tx, chosen, limit, since)
-    return {
-        "desde": since,
-        "ahora": tx.now,
-        "filtro": chosen.words,
-        "cerrados": latest("cerrados"),
-        "decisiones": latest("decisiones"),
-        "lecciones": latest("lecciones"),
-        "tropiezos": latest("tropiezos"),
-        "respuestas": latest("respuestas"),
-        "retiradas": latest("retiradas"),
-        "procedimientos": latest("procedimientos"),
-        "padres": parents,
-        "personas": cut("personas", tx.rows(report_query("personas", chosen), **period)),
-        "recordadas": recalled_lessons(tx, times_shown, since, limit),
-        "veces_recordadas": sum(times_shown.values()),
-        "importaciones": cut("importaciones", imports_after(tx, after)),
-        "totales": totals,
-    }
-
-
-def as_markdown(text: str, columns: int = 400) -> str:
-    """Stored text on one line, where it can be no markup or mention."""
-    line = clip(text, columns).replace("&", "&amp;").replace("<", "&lt;")
-    anywhere = r"[\\`*\[\]|~$]"
-    at_an_edge = r"(?<![^\W_])_|_(?![^\W_])|(?<!\w)@"  # _this_ or @ana, but not retry_count
-    opening_a_block = r"^[-+#>=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]"  # a list, a heading or a quote
-    return re.sub(f"{anywhere}|{at_an_edge}|{opening_a_block}", r"\\\g<0>", line)
-
-
-def _job_label(job: Card) -> str:
-    label = f"**{as_markdown(job['titulo'], 120)}**"
-    if job["nombre"] not in (job["titulo"], slug(job["titulo"])):
-        label += f" ({as_markdown(job['nombre'], 60)})"
-    return label
-
-
-def _happening_lines(happenings: Iterable[Happening]) -> Iterator[str]:
-    for happening in happenings:
-        job = happening["trabajo"]
-        what = word_tables("desk")["happenings"].get(happening["clase"])
-        subject = " ".join(present([job and _job_label(job.card()), what]))
-        text = with_successor(happening["texto"] or "", happening.get("reemplazada_por"))
-        told = ": ".join(present([subject, as_markdown(text)]))
-        who = as_markdown(happening["quien"], 60)
-        yield f"- {told} — {who}, {to_local(happening['fecha']):%a %d %b}"
-
-
-def _recall_lines(result: Report) -> Iterator[str]:
-    lessons = plural(result["totales"]["recordadas"], "lesson")
-    yield f"{lessons} came before an agent, {plural(result['veces_recordadas'], 'time')} in all."
-    yield ""
-    for lesson in result["recordadas"]:
-        story = f"Lesson {lesson['id']}"
-        if not lesson["vigente"]:
-            story += " (since withdrawn, replaced or archived)"
-        story += f", shown {plural(lesson['veces'], 'time')}"
-        if lesson["paradas"]:
-            story += f", and stopped {plural(lesson['paradas'], 'call')}"
-            story += f" ({lesson['atendida']} heeded, {lesson['ignorada']} passed over)"
-        yield f"- {story}: {as_markdown(lesson['texto'])}"
-        if lesson["regla"]:
-            yield from ("", "  Agents heed it. To make it a rule:", "")
-            yield from (f"      {lesson['regla']}", "")
-
-
-def _progress_lines(parents: Iterable[Entry]) -> Iterator[str]:
-    for job in parents:
-        parts = job["partes"] or Parts(total=0, cerradas=0)
-        closed = f"{parts['cerradas']} of {plural(parts['total'], 'part')} closed"
-        if job["estado"] in ("cerrado", "bloqueado"):
-            closed += f"; {english(state_of(job))}"
-        yield f"- {_job_label(job)}: {closed}"
-
-
-def _doer_lines(doers: Iterable[Doer]) -> Iterator[str]:
-    yield "| Who | Took | Closed | Decisions | Lessons |"
-    yield "|---|--:|--:|--:|--:|"
-    for doer in doers:
-        counts = (doer["reservados"], doer["cerrados"], doer["decisiones"], doer["lecciones"])
-        yield f"| {as_markdown(doer['quien'], 60)} | {' | '.join(map(str, counts))} |"
-
-
-def _import_lines(imports: Iterable[Import]) -> Iterator[str]:
-    for made in imports:
-        who = as_markdown(made["sesion"], 60)
-        what = plural(made["nodos"], "node") if made["nodos"] else "lessons or changes"
-        yield f"- {who} imported {what} on {when(made['fecha'])}."
-
-
-def _report_summary(result: Report) -> str:
-    totals = result["totales"]
-    counts = [
-        f"{plural(totals['cerrados'], 'job')} closed",
-        plural(totals["decisiones"], "decision"),
-        plural(totals["lecciones"], "lesson"),
-        plural(totals["tropiezos"], "setback"),
-    ]
-    if result["filtro"]:
-        counts.append(f"of the jobs {as_markdown(result['filtro'])}")
-    return ", ".join(counts) + "."
-
-
-def show_report(result: Report) -> Iterator[str]:
-    sections = {
-        "cerrados": ("Closed", _happening_lines(result["cerrados"])),
-        "decisiones": ("Decisions", _happening_lines(result["decisiones"])),
-        "lecciones": ("Lessons", _happening_lines(result["lecciones"])),
-        "retiradas": ("Lessons withdrawn or replaced", _happening_lines(result["retiradas"])),
-        "procedimientos": (
-            "Procedures that agents edited",
-            _happening_lines(result["procedimientos"]),
-        ),
-        "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
-        "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
-        "recordadas": ("Lessons put to use", _recall_lines(result)),
-        "padres": ("Progress", _progress_lines(result["padres"])),
-        "personas": ("Who did what", _doer_lines(result["personas"])),
-        "importaciones": ("Imports", _import_lines(result["importaciones"])),
-    }
-    yield Heading(f"# Report from {when(result['desde'])} to {when(result['ahora'])}")
-    yield from ("", _report_summary(result))
-    for key, (heading, lines) in sections.items():
-        shown = len(cast("Mapping[str, list[object]]", result)[key])
-        if shown:
-            yield from ("", Heading(f"## {heading}"), "", *lines)
-        if result["totales"][key] > shown:
-            yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
-
-
-@tx_command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
-def cmd_informe(
-    tx: Tx,
-    desde: str = opt("Since when.", DATE, default="7d"),
-    limite: int = rows_shown(30),
-    **filters: Any,
-) -> Report:
-    """Write what happened, as a page of Markdown.
-
-    What closed, decisions, lessons and their use, what went wrong, each parent's progress, and who
-    did what.
-
-    $ telar informe --desde 24h --etiqueta ops > today.md
-    """
-    since = parse_moment(desde, tx.now, DAY_START, back=True)
-    return masked(tx, report_since(tx, since, Selection(tx, filters), limite))
-
-
-# --- The board ---
-# adapters/board.py serves it. Each page is one read, made here.
-
-
-class PageRequest:
-    """The fields in a page's address."""
-
-    def __init__(self, fields: Mapping[str, str], person: str | None = None) -> None:
-        self.fields = fields
-        self.person = person  # whose board it is
-
-    def number(self, name: str) -> int | None:
-        text = self.fields.get(name, "")
-        return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
-
-    def limit(self, usual: int) -> int:
-        text = self.fields.get("limite", "")
-        return min(int(text), 1000) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else usual
-
-    def selection(self, tx: Tx) -> Selection:
-        lists = ("etiqueta", "sin_etiqueta", "usa", "parte_de")
-        options: Row = {name: as_list(self.fields.get(name)) for name in lists}
-        if priority := self.fields.get("prioridad"):
-            options["prioridad"] = choose(priority, list("01234"), "a priority")
-        return Selection(tx, options)
-
-
-def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    held = holders(tx)
-    jobs = load(tx, held)
-    logged = last_lines(tx, held)
-    person = maybe_find(tx, asked.person, "persona")
-    found = pending_matters(tx, None)
-    ours = {}
-    theirs: dict[Pending, Doubt | None] = {}
-    for matter, doubt in found.items():
-        if person and matter.persona not in (None, person.id):
-            theirs[matter] = None
-        else:
-            ours[matter] = doubt
-    of_others = worded_matters(tx, theirs, person, asked.limit(10)) if theirs else []
-    return {
-        "inbox": inbox_of(tx, ours, person, asked.limit(30)),
-        "of_others": (of_others, len(theirs)),
-        "keys": [matter.key for matter in found],  # of all that is pending, shown or not
-        "working": [(jobs[job], lease, logged.get(job)) for job, lease in held.items()],
-        "is_empty": tx.next_id("nodo") == 1,
-    }
-
-
-def board_columns(tx: Tx, chosen: Selection, limit: int) -> dict[str, Page[Entry]]:
-    """The board's columns. Every job is in exactly one."""
-
-    def column(where: str, deferred: bool = False) -> Page[Entry]:
-        return list_nodes(tx, "trabajo", f"{where} AND {idle}", limit, None, deferred)
-
-    held = holders(tx)
-    taken = sorted(chosen.among(tx, held))
-    idle = f"n.id NOT IN {id_list(held)} AND {chosen.kept}"
-    may_start = "(n.no_antes IS NULL OR n.no_antes <= %(now)s)"
-    with_open_parts = "SELECT id FROM nodo FORCE INDEX (padres) WHERE partes_abiertas = 1"
-    not_offered = id_list([*tx.column(with_open_parts), *not_on_offer(tx)])
-    closed = f"FROM nodo n FORCE INDEX (diferidos) WHERE n.cerrado IS NOT NULL AND {chosen.kept}"
-    latest, closed_total = tx.page("n.id", closed, "n.cerrado DESC, n.id", limit)
-    free = free_jobs(tx, not_on_offer(tx), limit, chosen)
-    return {
-        "ready": (entries_for(tx, ids_of(free)), count_free(tx, not_on_offer(tx), chosen.kept)),
-        "held": (entries_for(tx, taken[:limit]), len(taken)),
-        "waiting": column(
-            f"n.id IN {not_offered} AND n.estado IN ('pendiente', 'abierto') AND {may_start}"
-        ),
-        "blocked": column(f"n.estado = 'bloqueado' AND {may_start}"),
-        "deferred": column("TRUE", deferred=True),
-        "closed": (entries_for(tx, [row["id"] for row in latest]), closed_total),
-    }
-
-
-def board_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    chosen = asked.selection(tx)
-    limit = asked.limit(25)
-    columns = board_columns(tx, chosen, limit)
-    blocked, _ = columns["blocked"]
-    standing = Standing(tx, [job["id"] for job in blocked])
-    blockers = {}
-    for job in blocked:
-        blockers[job["id"]] = [node.nombre for node in standing.blockers(job["id"])]
-    return {
-        "columns": columns,
-        "parents": parents_in(tx, chosen, max(1, limit // 3)),
-        "held": holders(tx),
-        "blockers": blockers,
-        "limit": limit,
-    }
-
-
-def node_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    node = find(tx, asked.fields.get("nodo", ""))
-    limit = asked.limit(60)
-    description = describe(tx, node, limit, past=False, archive=False)
-    page: dict[str, object] = {"node": description, "limit": limit}
-    # What a search hit leads to, which may be too old to be among the rest.
-    if line := asked.number("linea"):
-        page["found_line"] = line_story(tx, line)
-    if fact := asked.number("dato"):
-        page["found_fact"] = fact_story(tx, fact)
-    rules = [] if node.tipo in ("regla", "persona") else rules_of(tx, node.id)
-    if node.tipo != "trabajo":
-        return page | {"rules": [rule for rule in rules if not rule["general"]]}
-    brief = briefing(tx, node.id, holders(tx).get(node.id), rules)
-    brief["completo"] = True
-    taught = as_listed(tx, load_lessons(tx, learned_in(tx, [node.id])[-limit:]).values())
-    return page | {
-        "brief": brief,
-        "parts": progress_of(tx, [node.id]).get(node.id),
-        "taught": taught,
-        **asked_of_people(tx, node, maybe_find(tx, asked.person, "persona")),
-    }
-
-
-def asked_of_people(tx: Tx, job: Node, reader: Node | None) -> dict[str, object]:
-    """The approvals and the questions that a job waits for, as the inbox has them."""
-    found: dict[Pending, Doubt | None] = {}
-    if job.estado == "bloqueado":
-        ask = packaged_query("inbox", "matters")
-        for pending in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
-            if pending.nodo == job.id and pending.tipo in ("aprobacion", "pregunta"):
-                found[pending] = None
-    matters = worded_matters(tx, found, reader, 0) if found else []
-    return {"matters": matters, "keys": [pending.key for pending in found]}
-
-
-def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    kind = choose(asked.fields.get("tipo") or "recurso", NODE_TYPES, "a type of node")
-    limit = asked.limit(100)
-    return {
-        "kind": kind,
-        "nodes": list_nodes(tx, kind, in_state(kind, None, False), limit, None, False),
-        "limit": limit,
-    }
-
-
-def _doubts_of_repository(
-    tx: Tx, everywhere: Sequence[Pending], repo: str, asked: PageRequest, limit: int
-) -> Page[Matter]:
-    """Those of these matters whose lessons hold in a repository, each lesson with its use."""
-    at_home = lessons_at_home(tx, [doubt.id for doubt in everywhere], repo)
-    pending = dict.fromkeys(doubt for doubt in everywhere if doubt.id in at_home)
-    matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
-    doubted = itertools.chain.from_iterable(matter["lecciones"] for matter in matters)
-    with_use = {lesson["id"]: lesson for lesson in as_listed(tx, doubted)}
-    for matter in matters:
-        matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
-    return matters, len(pending)
-
-
-def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    """What is in doubt, what is new, and all; if asked, of one repository or with some words."""
-
-    def listed_ones(state: str, since: datetime | None = None) -> Page[Listed]:
-        found = list_lessons(tx, repo, since, state, limit)
-        return found["lecciones"], found["total"]
-
-    limit = asked.limit(30)
-    repo = asked.fields.get("repo", "")
-    query = asked.fields.get("q", "")
-    week_ago = tx.now - timedelta(days=7)
-    if words_of(query):
-        hits = search(tx, query, "precisa", Filters(lecciones=True, archivo=True, repo=repo), limit)
-        found = load_lessons(tx, (hit["id"] for hit in hits["resultados"]))
-        everything = as_listed(tx, found.values()), len(found) + hits["hay_mas"]
-    else:
-        everything = listed_ones("vigente")
-    everywhere = list(pending_lessons(tx))
-    withdrawn = load_lessons(tx, lately_withdrawn(tx, repo, week_ago, limit))
-    return {
-        "in_doubt": _doubts_of_repository(tx, everywhere, repo, asked, limit),
-        "keys": [doubt.key for doubt in everywhere],
-        "new": listed_ones("vigente", week_ago),
-        "all": everything,
-        "withdrawn": as_listed(tx, withdrawn.values()),
-        "failures": all_recurring(tx, repo or None),
-        "repositories": {key: known.name for key, known in repositories(tx).items()},
-        "limit": limit,
-    }
-
-
-def lessons_at_home(tx: Tx, numbers: Collection[int], repo: str) -> set[int]:
-    ask = f"SELECT leccion FROM dato r WHERE leccion IN %(numbers)s AND {is_for_repo('r')}"
-    return set(tx.column(ask, numbers=numbers, repo=repo))
-
-
-def lately_withdrawn(tx: Tx, repo: str, since: datetime, limit: int) -> list[int]:
-    ask = f"""SELECT d.leccion FROM dato d FORCE INDEX (baja)
-        WHERE d.baja > %(after)s AND d.leccion IS NOT NULL AND {lesson_in_state("d", "retirado")}
-        AND {is_for_repo("d")} GROUP BY d.leccion ORDER BY MAX(d.baja) DESC{at_most(limit)}"""
-    return tx.column(ask, after=change_before(tx, since), repo=repo)
-
-
-def lessons_within(value: object) -> Iterator[Lesson]:
-    """Each lesson in a page's data, however deep."""
-    if isinstance(value, dict) and "sin_ficheros" in value:
-        yield cast(Lesson, value)
-    elif isinstance(value, dict):
-        yield from lessons_within(list(value.values()))
-    elif isinstance(value, list | tuple):
-        for part in value:
-            yield from lessons_within(part)
-
-
-def graph_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    chosen = asked.selection(tx)
-    limit = asked.limit(60)
-    centre = None
-    if asked.fields.get("nodo"):
-        centre = find(tx, asked.fields["nodo"])
-    else:  # a job with no arrow would only take up room
-        chosen.kept += """ AND (n.estado = 'bloqueado' OR EXISTS (
-            SELECT 1 FROM enlace WHERE origen = n.id AND relacion = 'parte_de' AND baja IS NULL))"""
-    return {"chart": chart(tx, centre, limit, "", chosen), "limit": limit}
-
-
-def search_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    query = asked.fields.get("q", "")
-    limit = asked.limit(30)
-    if not words_of(query):
-        return {"hits": None, "limit": limit}
-    behind = None
-    if len(query.split()) == 1:  # it may be a commit or a path
-        with contextlib.suppress(NotFound):
-            behind = origins_of(tx, query.strip(), [[File(None, query.strip())]], limit)
-    hits = search(tx, query, "precisa", Filters(), limit)
-    for hit in hits["resultados"] + hits["parecidos"]:
-        # A word that the snippet has cut may be half a secret, which could not be masked.
-        hit["texto"] = re.sub(r"^…\S*|(?<!\S)\S*…$", "…", hit["texto"])
-    return {"hits": hits, "origins": behind, "limit": limit}
-
-
-PAGES = {
-    "desk": desk_page,
-    "board": board_page,
-    "node": node_page,
-    "graph": graph_page,
-    "search": search_page,
-    "list": list_page,
-    "lessons": lessons_page,
-}
-
-
-def briefing_text(result: Briefing) -> str:
-    return render(show_briefing(result))
-
-
-class BoardData:
-    """telar as the board sees it. It reads as nobody, and acts only as `person`."""
-
-    pages: Collection[str] = PAGES
-
-    def __init__(self, caller: Caller, person: str | None) -> None:
-        self.caller = Caller(f"tablero:{caller.session}"[:MAX_NAME], caller.agent, caller.url)
-        self.person = person
-
-    @staticmethod
-    def phrases() -> dict[str, object]:
-        """For templates: the functions and the words with which the commands say things."""
-        of_text = (ago, when, clip, some, plural, english, inert)
-        of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
-        of_records = (writer_of, learned_by, support_of, code_note_text, fact_event_text)
-        functions = {
-            function.__name__: function for function in (*of_text, *of_results, *of_records)
-        }
-        return {**functions, "words": word_tables("desk")}
-
-    def read(self, page: str, fields: Mapping[str, str]) -> dict[str, object]:
-        """A page's data, with secrets masked. It raises only TelarError, masked too."""
-
-        def work(tx: Tx) -> dict[str, object]:
-            data = PAGES[page](tx, PageRequest(fields, self.person))
-            governed = governed_by(tx, lessons_within(data))
-            return masked(tx, data | {"governed": governed, "now": tx.now})
-
-        call = Call("tablero", self.caller)
-        try:  # a page that refreshes by itself must not start a server that someone stopped
-            data = transact(call, work, writing=False, retry=False, wake=False)
-            check_against_code(call, lessons_within(data), anywhere=True)
-            return data
-        except Exception as failure:
-            error = hide_secrets(as_error(failure), fields.values(), self.caller.url)
-        if isinstance(error, Unreachable) and not (self.caller.url or configured_url()):
-            error.remedy += (
-                " If the private server is stopped, `telar servidor arrancar` starts it."
-            )
-        raise error
-
-    def act(
-        self, name: str, params: Mapping[str, object]
-    ) -> tuple[Any, Sequence[str], TelarError | None]:
-        """Run a command as the person. Returns its result, its warnings, and any failure."""
-        if not self.person:
-            remedy = "To act, start it with `telar tablero --como PERSONA`."
-            return None, [], Refused("This board only reads.", remedy)
-        outcome = execute(name, {**params, "como": self.person}, self.caller)
-        return outcome.result, outcome.notices, outcome.error
-
-
-class BoardServer(Protocol):
-    url: str
-
-    def run(self, open_browser: bool) -> None:
-        """Serve until the process ends."""
-
-
-class BoardAdapter(Protocol):
-    def listen(self, data: BoardData, port: int) -> BoardServer:
-        """It raises OSError if the port cannot be had."""
-
-    def snapshot(self, page: Mapping[str, object]) -> str:
-        """The data of the desk and of the board, as one file of HTML that needs no other."""
-
-
-def write_snapshot(call: GuardedCall, board: BoardAdapter, path: str) -> None:
-    def work(tx: Tx) -> dict[str, object]:
-        asked = PageRequest({})
-        return masked(tx, desk_page(tx, asked) | board_page(tx, asked) | {"now": tx.now})
-
-    call.caller = call.caller._replace(tags=())  # it has every job, as the served board does
-    page = board.snapshot(call.transact(work))
-    with output_file(call, path) as stream:
-        stream.write(page.encode())
-
-
-def serve_board(call: GuardedCall, board: BoardAdapter, port: int) -> None:
-    person = call.transact(lambda tx: get(tx, tx.person).nombre if tx.person else None)
-    try:
-        server = board.listen(BoardData(call.caller, person), port)
-    except OSError as error:
-        message = f"Cannot listen on port {port}: {error.strerror}."
-        raise Conflict(message, "Leave --puerto out.") from None
-    rights = f"acts as {person}" if person else "only reads; --como PERSONA lets it act"
-    about = f"The board {rights}. Whoever has that address can use it. Ctrl-C ends it."
-    text = render([server.url, about]) if call.console.raw else as_json({"url": server.url})
-    call.console.out.write(text.encode())
-    call.console.out.flush()
-    with on_stop_signals(lambda number: sys.exit()):
-        server.run(open_browser=call.console.raw)
-
-
-class Saved(TypedDict):
-    fichero: str
-
-
-PORT = Kind("N", lambda text: whole_number(text, high=65535))
-READS_AS_PERSON = READ._replace(takes_person=True)
-
-
-@command("tablero", DESK, READS_AS_PERSON, says("Wrote {fichero}."), does=SETS_UP, bulk=True)
-def cmd_tablero(
-    call: GuardedCall,
-    html: str | None = opt(
-        "Write the inbox and the board to this file, and end.", PATH, does=("writes files",)
-    ),
-    puerto: int = opt("Listen on this port; 0 for a free one.", PORT, default=0),
-) -> Saved | Outcome[Saved]:
-    """Open the inbox and the board in a browser.
-
-    It serves this machine alone, until Ctrl-C. With --como it can approve, answer and change
-    things; without, it only reads. --json prints {"url": …}, opens no browser, and goes on serving.
-
-    $ telar tablero --como ana
-    $ telar tablero --html board.html
-    """
-    board: BoardAdapter = adapter("board")
-    if html is None:
-        serve_board(call, board, puerto)
-        return Outcome()
-    write_snapshot(call, board, html)
-    return Outcome() if html == "-" else Saved(fichero=html)
 
 
 # === 7. Upkeep ===
@@ -23840,13 +17809,6 @@ def initialise(url: str | None, call: Call) -> Migrated:
                 "TELAR_URL is set, and wins over the URL just saved until you unset it."
             )
     return result
-
-
-def show_server(result: ServerStatus) -> list[str]:
-    state = english(result["estado"])
-    if result["pid"] is None:
-        state += "; any command starts it"
-    return [f"The private server is {state}. Its URL is {result['url']}"]
 
 
 @command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."), does=SETS_UP)
@@ -23878,606 +17840,23 @@ def cmd_migrar(call: GuardedCall) -> Migrated:
     return migrate(Database(call.caller.url, say=call.console.say), call)
 
 
-@command("servidor estado", ADMIN, NOTHING, show_server)
-def cmd_servidor_estado(call: GuardedCall) -> ServerStatus:
-    """Say whether the private server runs, and where.
+# --- Mending records ---
+# What blanking, repair and restore need, beyond the changes of an ordinary day.
 
-    $ telar servidor estado --json
-    """
-    return PrivateServer().status()
 
+def overwrite(tx: Tx, table: str, number: int, column: str, text: str) -> None:
+    """Replace a stored text, leaving no history of it. A column that is NULL stays so."""
+    update = f"UPDATE {table} SET {column} = %s WHERE id = %s AND {column} IS NOT NULL"
+    tx.write(update, text, number)
 
-@command("servidor arrancar", ADMIN, NOTHING, show_server, does=SETS_UP)
-def cmd_servidor_arrancar(call: GuardedCall) -> ServerStatus:
-    """Start the private server, as any command would.
 
-    $ telar servidor arrancar
-    """
-    PrivateServer().start(say=call.console.say)
-    return PrivateServer().status()
+def close_records(tx: Tx, table: str, numbers: Collection[int]) -> None:
+    tx.close(table, "id IN %s", numbers)
 
 
-@command("servidor copiar", ADMIN, NOTHING, says("Saved {ruta}."), does=SETS_UP, bulk=True)
-def cmd_servidor_copiar(call: GuardedCall) -> Copy:
-    """Make today's copy of the private server's data now.
-
-    The first command of each day does this by itself, and the last seven are kept.
-
-    $ telar servidor copiar
-    """
-    server = PrivateServer()
-    if not server.status()["pid"]:
-        raise Unavailable("The private server is stopped.", "Run `telar servidor arrancar`.")
-    call.caller = call.caller._replace(url=server.url)
-    with copies_lock():
-        transact(call, make_daily_copy, writing=False, bulk=True, retry=False)
-    return {"ruta": todays_copy(), "fecha": datetime.now(UTC).replace(tzinfo=None)}
-
-
-@command("servidor parar", ADMIN, NOTHING, show_server, does=SETS_UP)
-def cmd_servidor_parar(call: GuardedCall) -> ServerStatus:
-    """Stop the private server.
-
-    $ telar servidor parar
-    """
-    PrivateServer().stop()
-    return PrivateServer().status()
-
-
-# --- Setting agents up ---
-# An adapter says which of a project's files its client reads, and how to edit each one's text.
-# Here they are edited all or none, in the encoding that they had, and can be given back exactly.
-
-# Given a file's text and whether to install: that text with telar's part, or without it.
-# It raises ValueError for a text that it cannot parse.
-Editor = Callable[[str, bool], str]
-
-
-class Installer(Protocol):
-    """An adapter that `ganchos instalar` can name."""
-
-    def files(self, folder: str, checkout: Checkout | None) -> dict[str, Editor]:
-        """The files to edit so that agents that start in this folder use telar."""
-
-    def next_steps(self, folder: str, checkout: Checkout | None) -> list[str]:
-        """What is then left for the person to do."""
-
-    def is_found(self, folder: str) -> bool:
-        """Whether this machine or this project shows signs of it."""
-
-
-class InstalledClient(Installer, Protocol):
-    ALWAYS_DIAGNOSED: bool  # or else `doctor` tells of it only where it is found
-
-    def why_unguarded(self, folder: str, checkout: Checkout | None) -> str | None:
-        """Why an agent that starts in this folder would not be guarded, and what to do."""
-
-
-INSTALLERS = {**{name: name for name in CLIENTS}, "agents-md": "agents_md"}  # and their adapters
-
-
-class HookFile(TypedDict):
-    fichero: str
-    cambiado: bool
-
-
-class HookFiles(TypedDict):
-    accion: str
-    ficheros: list[HookFile]
-    pendiente: list[str]  # what is left for the person to do
-
-
-class Protection(TypedDict):
-    cliente: str
-    protegido: bool
-    detalle: str
-
-
-def remove_empty_settings_folders(folder: str) -> None:
-    """Such as .claude, or .github/copilot and then .github. The project's own folder stays."""
-    parent = os.path.dirname(folder)
-    if os.path.basename(parent) == ".github" and not os.listdir(folder):
-        os.rmdir(folder)
-        folder = parent
-    if os.path.basename(folder).startswith(".") and not os.listdir(folder):
-        os.rmdir(folder)
-
-
-class ProjectFile:
-    """One of a client's files, as it was before this command."""
-
-    def __init__(self, path: str, editor: Editor) -> None:
-        self.path = os.path.realpath(path)
-        self.editor = editor
-        self.data = read_bytes(self.path)
-        self.text = read_text(self.path)
-        self.backup = home_path("ganchos", digest(self.path))  # the file before telar's part
-
-    def edited(self, text: str, install: bool) -> str:
-        try:
-            return self.editor(text, install)
-        except (ValueError, RecursionError) as error:
-            message = f"{self.path} cannot be parsed ({error}), so it was left alone."
-            raise BadInput(message, "Mend it, and try again.") from None
-
-    def _encoded(self, text: str) -> bytes:
-        """In the encoding and with the line ends that the file had."""
-        data = self.data or b""
-        saved = decoded(data, self.path)
-        encoding = "utf_8_sig" if saved.encoding == "utf_8" and saved.bom else saved.encoding
-        if b"\r" in data:
-            text = text.replace("\n", "\r\n")
-        return text.encode(encoding, "backslashreplace")
-
-    def _write(self, data: bytes) -> None:
-        mode = 0o644 if self.data is None else os.stat(self.path).st_mode & 0o777
-        os.makedirs(os.path.dirname(self.path), exist_ok=True)
-        write_bytes(self.path, data, mode)
-
-    def install(self, text: str) -> None:
-        lacked_our_part = self.edited(self.text, install=False) == self.text
-        if self.data is not None and lacked_our_part:
-            make_home()
-            private_folder(os.path.dirname(self.backup))
-            write_bytes(self.backup, self.data)
-        self._write(self._encoded(text))
-
-    def uninstall(self, text: str) -> None:
-        """Give back the very bytes that it first had, unless someone has edited it since."""
-        original = read_bytes(self.backup)
-        if original is not None:
-            is_untouched = self.edited(read_text(self.backup), install=True) == self.text
-            os.unlink(self.backup)
-            self._write(original if is_untouched else self._encoded(text))
-        elif text:
-            self._write(self._encoded(text))
-        else:
-            os.unlink(self.path)
-            remove_empty_settings_folders(os.path.dirname(self.path))
-
-
-def edit_project_files(editors: Mapping[str, Editor], install: bool) -> list[HookFile]:
-    """None is touched unless all can be."""
-    files = [ProjectFile(path, editor) for path, editor in editors.items()]
-    texts = [file.edited(file.text, install) for file in files]
-    report: list[HookFile] = []
-    for file, text in zip(files, texts, strict=True):
-        report.append({"fichero": file.path, "cambiado": text != file.text})
-        if text == file.text:
-            continue
-        if install:
-            file.install(text)
-        else:
-            file.uninstall(text)
-    return report
-
-
-def protections(around: Surroundings) -> list[Protection]:
-    """Whether each client is guarded when it starts in the caller's folder."""
-    found: list[Protection] = []
-    if around.folder is None:
-        return found
-    for name in CLIENTS:
-        try:
-            client: InstalledClient = adapter(name)
-            if not client.ALWAYS_DIAGNOSED and not client.is_found(around.folder):
-                continue
-            cause = client.why_unguarded(around.folder, around.checkout())
-        except (TelarError, ModuleNotFoundError) as error:
-            cause = as_error(error).message.rstrip(".")
-        found.append({"cliente": name, "protegido": not cause, "detalle": cause or "guarded"})
-    return found
-
-
-def show_hook_files(result: HookFiles) -> Iterator[str]:
-    changed = [file["fichero"] for file in result["ficheros"] if file["cambiado"]]
-    for path in changed:
-        yield f"{result['accion']} {path}."
-    if not changed:
-        yield "Nothing had to change."
-    yield from brief_list("LEFT FOR YOU", result["pendiente"])
-
-
-def existing_folder(path: str) -> str:
-    if not os.path.isdir(path):
-        raise ValueError(f"{echo(path)} is not a folder.")
-    return os.path.realpath(path)
-
-
-A_FOLDER = Kind("DIRECTORY", existing_folder, form="path")
-PROJECT_FOLDER = opt("The project's folder.", A_FOLDER, default=".")
-AN_INSTALLER = one_of("AGENTE", INSTALLERS, "an agent that telar knows")
-EDITS_SETTINGS: tuple[Effect, ...] = ("is a person's", "writes files")
-
-
-@command("ganchos instalar", ADMIN, NOTHING, show_hook_files, does=EDITS_SETTINGS)
-def cmd_ganchos_instalar(
-    call: GuardedCall, agente: str | None = arg(AN_INSTALLER), dir: str = PROJECT_FOLDER
-) -> HookFiles:
-    """Install the hooks, and the AGENTS.md block.
-
-    With no AGENTE, it does so for each client that it finds. AGENTE is claude, codex, copilot,
-    gemini or agents-md. Codex also gets the MCP server. Other settings and hooks are kept. Run it
-    again to bring telar's own up to date.
-
-    $ telar ganchos instalar
-    $ telar ganchos instalar claude
-    """
-    names = [agente] if agente else list(INSTALLERS)
-    installers: dict[str, Installer] = {name: adapter(INSTALLERS[name]) for name in names}
-    chosen = [name for name, installer in installers.items() if agente or installer.is_found(dir)]
-    checkout = call.around.checkout(dir)
-    editors: dict[str, Editor] = {}
-    for name in chosen:
-        editors |= installers[name].files(dir, checkout)
-    files = edit_project_files(editors, install=True)
-    left = []
-    for name in chosen:
-        left += installers[name].next_steps(dir, checkout)
-    if fault := call.around.git_fault(dir):
-        left = [fault, "Then run this again."]
-    if missing := [name for name in installers if name in CLIENTS and name not in chosen]:
-        left.append(f"Not found here: {some(missing)}. To set one up all the same, name it.")
-    return {"accion": "Installed in", "ficheros": files, "pendiente": distinct(left)}
-
-
-@command("ganchos quitar", ADMIN, NOTHING, show_hook_files, does=EDITS_SETTINGS)
-def cmd_ganchos_quitar(
-    call: GuardedCall, agente: str | None = arg(AN_INSTALLER), dir: str = PROJECT_FOLDER
-) -> HookFiles:
-    """Remove what `instalar` added, for one agent or for all.
-
-    $ telar ganchos quitar
-    """
-    editors: dict[str, Editor] = {}
-    for name in present([agente]) or INSTALLERS:
-        installer: Installer = adapter(INSTALLERS[name])
-        editors |= installer.files(dir, call.around.checkout(dir))
-    files = edit_project_files(editors, install=False)
-    left = present([call.around.git_fault(dir)])
-    changed = [file["fichero"] for file in files if file["cambiado"]]
-    if any(not path.startswith(f"{dir}/") and not path.endswith("/exclude") for path in changed):
-        shared = "The main checkout and its other worktrees shared those hooks"
-        left.append(f"{shared}; run `telar doctor` there.")
-    return {"accion": "Removed from", "ficheros": files, "pendiente": left}
-
-
-# --- Blanking what leaked ---
-
-
-class Blanked(TypedDict):
-    tachados: int
-    nodos: list[Node]
-
-
-Touched = defaultdict[str, set[int]]  # the rows that were blanked, by table
-
-
-def screened_texts(tx: Tx, name: str, where: str = "TRUE") -> Iterator[tuple[int, str, object]]:
-    """Of each row of a table: its id, and each column that someone typed, with its value."""
-    columns = TABLES[name].screened
-    if not columns:
-        return
-    for rows in _in_batches(tx, name, ", ".join(columns), where):
-        for number, *values in rows:
-            for column, value in zip(columns, values, strict=True):
-                if value is not None:
-                    yield number, column, json.loads(value) if column == "cuerpo" else value
-
-
-def _in_batches(tx: Tx, table: str, columns: str, where: str) -> Iterator[list[Any]]:
-    """A table's rows, each with its id first. Other statements can be sent between batches."""
-    ask = f"SELECT id, {columns} FROM {table} WHERE id > %s AND {where} ORDER BY id LIMIT 2000"
-    last = 0
-    while rows := tx.tuples(ask, last):
-        yield rows
-        last = rows[-1][0]
-
-
-def _clean_everywhere(
-    tx: Tx, clean: Callable[[Any], Any], touched: Touched, change: int | None = None
-) -> None:
-    """Pass every text through `clean`, or one change's. The server never sees what is sought."""
-    for name, table in TABLES.items():
-        if change and not table.quotes:
-            continue
-        made_by = "id" if name == "cambio" else "alta"
-        where = f"{made_by} = {change:d}" if change else "TRUE"
-        for number, column, value in screened_texts(tx, name, where):
-            cleaned = clean(value)
-            if cleaned != value:
-                text = compact(cleaned) if column == "cuerpo" else cleaned
-                tx.write(f"UPDATE {name} SET {column} = %s WHERE id = %s", text, number)
-                touched[name].add(number)
-    if change:
-        return
-    for failure in select_failures(tx, "TRUE"):
-        if compact(clean(failure.cuerpo)) != compact(failure.cuerpo):
-            tx.write("DELETE FROM fallo WHERE numero = %s", failure.numero)
-
-
-def _blank_everywhere(
-    tx: Tx, texts: Collection[str], touched: Touched, change: int | None = None
-) -> None:
-    _clean_everywhere(tx, Masker.of_texts(dict.fromkeys(texts, BLANK_NAME)).mask, touched, change)
-
-
-def _after_blanking(tx: Tx, touched: Touched) -> Blanked:
-    """Record it on each node, and rebuild what was derived from the text."""
-    nodes = set(touched["nodo"])
-    for table in ("version", "linea", "aviso", "alias", "dato"):
-        nodes.update(tx.column(f"SELECT nodo FROM {table} WHERE id IN %s", touched[table]))
-    for node in load(tx, nodes).values():
-        mark(tx, node.id, "tachado")
-        update_node(tx, [node.id], clave=name_key(node.nombre), clave_titulo=name_key(node.titulo))
-    settle(tx, tx.column(f"{ALL_JOBS} AND id IN %s", nodes))
-    for table, column in (("alias", "texto"), ("fuente", "nombre")):
-        ask = f"SELECT id, {column} FROM {table} WHERE id IN %s"
-        for number, text in tx.tuples(ask, touched[table]):
-            tx.write(f"UPDATE {table} SET clave = %s WHERE id = %s", name_key(text), number)
-    reindex(tx, "nodo", nodes)
-    reindex(tx, "dato", touched["dato"])
-    reindex(tx, "linea", touched["linea"])
-    _bar_from_imports(tx, touched["dato"])
-    note_essences(tx)
-    remember_all(tx)
-    tx.warn(
-        "Your own exports and backups, and the server's logs, may still hold it:"
-        " change the secret itself too."
-    )
-    return {"tachados": sum(map(len, touched.values())), "nodos": list(load(tx, nodes).values())}
-
-
-def _blank_in_approvals(tx: Tx, line: Row, touched: Touched) -> None:
-    """Blank a log line's text in the approvals that copied it.
-
-    An approval copies the request or the task that it answers, and its own line quotes that.
-    """
-    rows = tx.rows("SELECT texto, alta, baja FROM aprobacion WHERE nodo = %s", line["nodo"])
-    leaked = []
-    for approval in rows:
-        is_its_line = line["alta"] in (approval["alta"], approval["baja"])
-        if is_its_line and approval_quote(approval["texto"]) in line["texto"]:
-            leaked.append(approval["texto"])
-    if line["orden"] == "pedir":
-        leaked.append(line["motivo"])
-    elif line["tipo"] == "encargo":
-        leaked.append(line["texto"])
-    for approval in rows:
-        copied = [text for text in leaked if f"\n{text}\n" in f"\n{approval['texto']}\n"]
-        if copied:
-            copied.append(approval_quote(approval["texto"])[1:-1])
-            for change in present([approval["alta"], approval["baja"]]):
-                _blank_everywhere(tx, copied, touched, change)
-
-
-def _blank_triggers(tx: Tx, lesson: Lesson, touched: Touched) -> None:
-    """Blank the commands that a lesson was given, and those that its corrections took from it."""
-    ask = """WITH RECURSIVE heirs (leccion) AS (
-            SELECT id FROM dato WHERE id = %s
-            UNION SELECT j.por FROM heirs h JOIN dato d ON d.leccion = h.leccion
-                JOIN juicio j ON j.dato = d.id AND j.clase IN ('reemplazado', 'objetado'))
-        SELECT t.id, t.valor FROM heirs h JOIN rastro t ON t.dato = h.leccion
-        WHERE t.clase = 'cuando'"""
-    for trace, line in tx.tuples(ask, lesson["id"]):
-        if line in lesson["cuando"] or line in lesson["texto"]:
-            tx.write("UPDATE rastro SET valor = %s WHERE id = %s", BLANK, trace)
-            touched["rastro"].add(trace)
-
-
-def _bar_from_imports(tx: Tx, rows: Collection[int]) -> None:
-    """Keep a sign of what each of these lessons said, so that no import brings it back."""
-    ask = "SELECT nodo, id, repo, esencia FROM dato WHERE id IN %s AND id = leccion"
-    for node, lesson, repo, said in tx.tuples(ask, rows):
-        store_traces(tx, node, [Trace("tachada", repo, said[:BARRED_DIGITS])], lesson)
-
-
-def blank_record(tx: Tx, record: Reference) -> Blanked:
-    """Blank a log line or a fact, and the copies that the same command made of it."""
-    table = record.table
-    columns = TABLES[table].screened
-    ask = f"""SELECT r.*, r.{columns[0]} AS dicho, c.motivo, c.orden
-        FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s"""
-    row = tx.row(ask, record.id)
-    if not row:
-        remedy = f"{suggest('ver', 'NODO')} shows lines as L7 and facts as #7."
-        raise NotFound(f"There is no {record.noun} {record}.", remedy)
-    touched: Touched = defaultdict(set)
-    if table == "linea":
-        _blank_in_approvals(tx, row, touched)
-    if row["motivo"] and row["motivo"] in row["dicho"]:
-        _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])
-    elif row["motivo"] and row["dicho"] in row["motivo"] and row["orden"] == "cerrar":
-        _blank_everywhere(tx, [row["motivo"]], touched, row["alta"])  # it quotes the result
-    copies = {record.id}
-    if table == "dato" and row["leccion"]:
-        copies.update(tx.column("SELECT id FROM dato WHERE leccion = %s", row["leccion"]))
-        lesson = required_lesson(tx, record.id)
-        if not is_over(lesson) and is_protected(tx, lesson):
-            require_person(tx, "Blanking a lesson that only a person can withdraw")
-        _blank_triggers(tx, lesson, touched)
-    elif table == "dato":
-        fact = get_fact(tx, record.id)
-        require_may_withdraw(tx, fact, facts_about(tx, fact.nodo, fact.predicado))
-    if table == "dato":
-        tx.close("dato", "id IN %s", copies)
-    blanks = ", ".join(f"{column} = IF({column} IS NULL, NULL, '{BLANK}')" for column in columns)
-    tx.write(f"UPDATE {table} SET {blanks} WHERE id IN %s", copies)
-    add_note(tx, row["nodo"], f"Blanked {record}")
-    touched[table] |= copies
-    return _after_blanking(tx, touched)
-
-
-def blank_secret(tx: Tx, name: str) -> Blanked:
-    """Take a stored secret out of all that was written while the leak check could not know it."""
-    name = find_secret(tx, name)["nombre"]
-    vault_key(tx)  # or else there would be nothing to look for
-    forms = {text: owner for text, owner in known_secrets(tx).items() if owner == name}
-    if not forms:
-        message = f"The secret {name} is binary or too short to search for."
-        raise BadInput(message, "Blank each line by its number.")
-    for value, owner in secret_values(tx).items():
-        if owner == name:
-            forms |= {form.decode(): name for form in wrapped_base64(value.strip())}
-    touched: Touched = defaultdict(set)
-    _blank_everywhere(tx, with_slugs(forms), touched)
-    return _after_blanking(tx, touched)
-
-
-def _blank_in_names(tx: Tx, touched: Touched) -> None:
-    """Blank the credentials that names took from their titles, in another spelling."""
-    for node, title in tx.tuples("SELECT nodo, titulo FROM version"):
-        for found in unvaulted(tx, title):
-            spelled = slug(title[found.start : found.end])
-            for table, owner in (("nodo", "id"), ("version", "nodo")):
-                ask = f"SELECT id, nombre FROM {table} WHERE {owner} = %s"
-                for number, name in tx.tuples(ask, node):
-                    if len(spelled) > 3 and spelled in name:
-                        new = name.replace(spelled, f"{BLANK}-{node}")
-                        tx.write(f"UPDATE {table} SET nombre = %s WHERE id = %s", new, number)
-                        touched[table].add(number)
-
-
-def blank_credentials(tx: Tx) -> Blanked:
-    """Take out all that surely is a password or a token, and leave the text round each."""
-    touched: Touched = defaultdict(set)
-    _blank_in_names(tx, touched)
-    _clean_everywhere(tx, functools.partial(without_credentials, tx), touched)
-    return _after_blanking(tx, touched)
-
-
-class BlankedRow(NamedTuple):
-    made: str  # when its change was, as an export writes that: with its id, this tells it apart
-    texts: Row
-
-
-def blanked_rows(tx: Tx) -> dict[tuple[str, int], BlankedRow]:
-    """Every row that has a blank in it, by its table and id."""
-    found = {}
-    for name, table in TABLES.items():
-        if not table.screened or name == "nodo":  # which follows its versions
-            continue
-        columns = ", ".join(f"r.{column}" for column in table.screened)
-        change = "r.id" if name == "cambio" else "r.alta"
-        ask = f"""SELECT r.id, c.fecha, {columns} FROM {name} r JOIN cambio c ON c.id = {change}
-            WHERE INSTR(CONCAT_WS('', {columns}), %s)"""
-        for row in tx.rows(ask, BLANK):
-            key = (name, row.pop("id"))
-            found[key] = BlankedRow(str(exported_value(row.pop("fecha"))), row)
-    return found
-
-
-def _exported_rows(path: str) -> Iterator[tuple[str | None, Row]]:
-    """Each line of an export: a table and its row, or else the first or last line as it is."""
-    with open(path, "rb") as stream:
-        for record in map(json.loads, stream):
-            yield record.get("tabla"), record.get("fila", record)
-
-
-def _edits_to_copy(
-    path: str, blanked: Mapping[tuple[str, int], BlankedRow]
-) -> dict[tuple[str, int], Row]:
-    """The new columns of each row of a copy that has since been blanked, with its keys."""
-    dates = {}
-    edits = {}
-    for table, row in _exported_rows(path):
-        if table == "cambio":
-            dates[row["id"]] = row["fecha"]
-        if table is None or (table, row["id"]) not in blanked:
-            continue
-        made, texts = blanked[table, row["id"]]
-        is_same_row = made == dates.get(row.get("alta", row["id"]))
-        if not is_same_row or texts.items() <= row.items():
-            continue
-        edits[table, row["id"]] = dict(texts)
-        if table in ("alias", "fuente"):
-            edits[table, row["id"]]["clave"] = name_key(texts.get("nombre") or texts["texto"])
-        if table == "version" and not row["baja"]:
-            body = json.loads(texts["cuerpo"])
-            edits["nodo", row["nodo"]] = head_columns(texts["nombre"], texts["titulo"], body)
-    return edits
-
-
-def blank_in_copy(path: str, blanked: Mapping[tuple[str, int], BlankedRow]) -> None:
-    """Bring one of telar's own exports into line. It keeps its date, and can still be restored."""
-    edits = _edits_to_copy(path, blanked)
-    if not edits:
-        return
-    made = os.path.getmtime(path)
-    previous = ""
-    with replacing(path) as stream:
-        for table, row in _exported_rows(path):
-            line = compact(row)
-            if table:
-                line = export_line(table, row | edits.get((table, row["id"]), {}), previous)
-                previous = f"{table} {row['id']}"
-            stream.write(inert(line, in_json=True).encode() + b"\n")
-    os.utime(path, (made, made))
-
-
-def blank_in_copies(call: GuardedCall) -> None:
-    """Blank in telar's own exports all that was ever blanked in the database.
-
-    So a run that was killed is made good by the next.
-    """
-    if not os.path.isdir(home_path("copias")):
-        return
-    blanked = transact(call, blanked_rows, writing=False, bulk=True)
-    with copies_lock():  # which waits for one that is being made
-        remove_drafts_of_copies()
-        for path in copies_in_home():
-            try:
-                blank_in_copy(path, blanked)
-            except (OSError, ValueError, KeyError, AttributeError):
-                call.warnings.append(
-                    f"{path} cannot be rewritten, and may still hold it. Delete it."
-                )
-
-
-LINE_OR_FACT = Kind("N", lambda text: reference_in(text) or Reference("linea", whole_number(text)))
-
-
-def own_new_text(tx: Tx, linea: Reference | None, dato: int | None, **_: object) -> bool:
-    return own_new_record(tx, *linea) if linea else own_new_record(tx, "dato", dato)
-
-
-@command(
-    "tachar",
-    VAULT,
-    GUARDED,
-    says("Blanked {tachados} stored text(s)."),
-    unless=own_new_text,
-    bulk=True,
-)
-def cmd_tachar(
-    call: GuardedCall,
-    linea: Reference | None = arg(LINE_OR_FACT),
-    dato: int | None = opt("Blank and withdraw this fact instead.", FACT),
-    secreto: str | None = opt("Blank this stored secret wherever it was written.", NAME),
-    credenciales: bool = opt("Blank all that surely is a password or a token, wherever it is."),
-    motivo: str = opt("Why.", REASON),
-) -> Blanked:
-    """Blank a log line, or a fact, that leaked a secret.
-
-    LINEA is L42 for that line, or '#7' for that fact. The private server's daily copies are blanked
-    too. This is the one thing that telar cannot undo. It is itself recorded.
-
-    $ telar tachar L42 --motivo "It held the database password"
-    """
-
-    def work(tx: Tx) -> Blanked:
-        if secreto is not None:
-            return blank_secret(tx, secreto)
-        if credenciales:
-            return blank_credentials(tx)
-        return blank_record(tx, linea or Reference("dato", dato or 0))
-
-    if [linea, dato, secreto, credenciales or None].count(None) != 3:
-        remedy = "Give L42 or '#7', --secreto NOMBRE or --credenciales."
-        raise BadInput("Name one thing to blank.", remedy)
-    result = call.transact(work)
-    blank_in_copies(call)
-    return result
+def restore_row(tx: Tx, table: str, row: Row) -> None:
+    """Store a row just as it was exported. `rebuild_derived` must follow the last."""
+    tx.put(table, row)
 
 
 # --- The prune ---
@@ -24618,14 +17997,14 @@ def _from_dead_branches(lessons: Iterable[Lesson], before: datetime) -> Iterator
 
 
 def _always_passed_over(tx: Tx) -> Iterator[Pruned]:
-    ask = f"""SELECT leccion FROM parada p GROUP BY leccion
-        HAVING SUM(desenlace = {Sequel.REPEATED}) >= {PASSED_OVER} AND {is_standing("p.leccion")}"""
-    counts = heeding_of(tx, tx.column(ask))
+    if not HAS_EXTRAS:
+        return
+    from telar_extras.agents.stops import mostly_passed_over
+
+    counts = mostly_passed_over(tx)
     for number, lesson in load_lessons(tx, counts).items():
-        count = counts[number]
-        if count["ignorada"] > 3 * count["atendida"]:
-            stops = plural(count["paradas"], "stop")
-            yield _pruned(lesson, f"passed over in {count['ignorada']} of {stops}")
+        stops = plural(counts[number]["paradas"], "stop")
+        yield _pruned(lesson, f"passed over in {counts[number]['ignorada']} of {stops}")
 
 
 def _near_copies(tx: Tx) -> Iterator[Pruned]:
@@ -24779,7 +18158,7 @@ def cmd_poda(
         return apply_prune(tx, plan) if aplicar else plan
 
     lessons = call.transact(lessons_of_repositories, writing=False)
-    check_against_main_branches(call, lessons)
+    code_of(call).check_on_main_branches(lessons)
     return call.transact(work)
 
 
@@ -24793,2505 +18172,6 @@ def cmd_restaurar(tx: Tx, n: int = arg(NUMBER)) -> Unpruned:
     $ telar restaurar 3
     """
     return undo_prune(tx, n)
-
-
-# --- The doctor ---
-
-
-def refresh_statistics(call: Call) -> None:
-    """Have the server measure its tables again.
-
-    After a bulk load the server may still take a table for empty, and plan its joins badly.
-    """
-    import pymysql
-
-    def work(tx: Tx) -> None:
-        if tx.next_id("nodo") > 300:
-            with contextlib.suppress(pymysql.MySQLError):  # one that takes no writes may refuse
-                tx.tuples(f"ANALYZE NO_WRITE_TO_BINLOG TABLE {', '.join([*TABLES, *DERIVED])}")
-
-    with contextlib.suppress(TelarError):
-        transact(call, work, writing=False, bulk=True, retry=False)
-
-
-Mend = Literal["repair", "backup", "by_hand"]
-MENDING: dict[Mend, str] = {
-    "repair": "Run `telar doctor --reparar`.",
-    "backup": "Put the rows back from a backup, or restore an export into a new telar.",
-    "by_hand": "Set it back in SQL; `telar ver NODO --historia` shows what it should be.",
-}
-
-
-class Problem(TypedDict):
-    problema: str
-    total: int
-    casos: list[str]
-    remedio: str
-
-
-class Diagnosis(TypedDict):
-    ok: bool
-    problemas: list[Problem]
-    servidor: str
-    esquema: int
-    ganchos: list[Protection]  # of the caller's folder; not being guarded is no fault of the telar
-    git: str | None  # why git cannot read that folder, if it is a checkout and cannot
-    copia: Copy | None  # the private server's latest
-
-
-class Invariant(NamedTuple):
-    """Something that always holds. assets/invariants.toml explains the fields."""
-
-    broken: str
-    table: str
-    mend: Mend
-    where: str
-    remedy: str = ""
-
-    def breaches(self, tx: Tx) -> list[int]:
-        return tx.column(f"SELECT r.id FROM {self.table} r WHERE {self.where} ORDER BY r.id")
-
-
-def invariants() -> Iterator[Invariant]:
-    pairings = []
-    for relation, pairs in RELATIONS.items():
-        pairings += [f"{origin} {relation} {target}" for origin, target in pairs]
-    slots = []
-    for predicate, aspects in PREDICATES.items():
-        slots += [f"{predicate}/{aspect}" for aspect in ("", *aspects)]
-    for entry in word_tables("invariants")["invariant"]:
-        where = entry["where"].format(
-            node_types=sql_list(NODE_TYPES),
-            line_types=sql_list(LINE_TYPES),
-            evidence=sql_list(EVIDENCE),
-            pairings=sql_list(pairings),
-            slots=sql_list(slots),
-        )
-        yield Invariant(**entry | {"where": where})
-
-
-class Checkup:
-    """Looks for problems in stages. Each runs only if what it rests on is sound."""
-
-    def __init__(self, tx: Tx) -> None:
-        self.tx = tx
-        self.problems: list[Problem] = []
-        self.has_lost_rows = False
-
-    def run(self) -> list[Problem]:
-        self._check_schema()
-        if self.problems:
-            return self.problems
-        self._check_invariants()
-        self._check_references()
-        if not self.has_lost_rows:
-            self._check_graph()
-            self._check_derived()
-        self._check_vault()
-        if not self.has_lost_rows:
-            self._check_leaks()
-        return self.problems
-
-    def _report(
-        self, what: str, cases: Iterable[str], mend: Mend = "by_hand", remedy: str = ""
-    ) -> None:
-        """Record a problem, if it has any cases."""
-        found = list(cases)
-        if found:
-            remedy = remedy or MENDING[mend]
-            problem = Problem(problema=what, total=len(found), casos=found[:20], remedio=remedy)
-            self.problems.append(problem)
-            self.has_lost_rows |= mend == "backup"
-
-    def _check_schema(self) -> None:
-        declared = schema()
-        stored = self.tx.stored_columns()
-        there = column_names({table: stored.get(table, {}) for table in declared})
-        remedy = f"Make the tables match {packaged('schema.sql')}."
-        self._report("a missing column", sorted(column_names(declared) - there), remedy=remedy)
-        foreign = sorted(there - column_names(declared))
-        self._report("a column that is not telar's, and is not exported", foreign, remedy=remedy)
-
-    def _check_invariants(self) -> None:
-        for rule in invariants():
-            cases = (f"{rule.table} {row}" for row in rule.breaches(self.tx))
-            self._report(rule.broken, cases, rule.mend, rule.remedy)
-
-    def _check_references(self) -> None:
-        has_gaps = "SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {}"
-        gapped = [table for table in TABLES if self.tx.value(has_gaps.format(table))]
-        self._report("a table with deleted rows", gapped, "backup")
-        for table, definition in table_definitions().items():
-            for column, parent in re.findall(r"FOREIGN KEY \((\w+)\) REFERENCES (\w+)", definition):
-                ask = f"""SELECT CONCAT('{table} ', r.id)
-                    FROM {table} r LEFT JOIN {parent} p ON p.id = r.{column}
-                    WHERE p.id IS NULL AND r.{column} IS NOT NULL"""
-                self._report(f"a row whose {column} does not exist", self.tx.column(ask), "backup")
-
-    def _check_graph(self) -> None:
-        tx = self.tx
-        waiting = tx.column("SELECT DISTINCT origen FROM enlace WHERE relacion IN %s", WAITS)
-        cycles = []
-        for cycle in Waits(links(tx, waiting, WAITS)).cycles():
-            cycles.append(
-                ", ".join(f"{edge.origin} {edge.relation} {edge.target}" for edge in cycle)
-            )
-        dropping = suggest("desenlazar", "A", "RELACION", "B", motivo=..., como=someone(tx))
-        self._report("a cycle", cycles, remedy=f"Drop one link with {dropping}.")
-
-    def _check_derived(self) -> None:
-        tx = self.tx
-        wrong = (change.before.nombre for change in unsettled(tx, tx.column(ALL_JOBS)))
-        self._report("a job whose state is not what its links give", wrong, "repair")
-        remedy = "Run `telar doctor --reindexar`."
-        self._report("a record that search cannot find", _unindexed(tx), remedy=remedy)
-        stale = (f"nodo {node}" for node in _stale_heads(tx))
-        self._report("a node whose keys do not match its version", stale, "repair")
-
-    def _check_leaks(self) -> None:
-        """Report secrets that got in before the leak check knew of them, or while it was off."""
-        tx = self.tx
-        credentials = []
-        secrets = defaultdict(list)
-        for label, value in _all_that_was_said(tx):
-            for text in texts_in(value):
-                if name := stored_secret_in(tx, text):
-                    secrets[name].append(label)
-                elif unvaulted(tx, text):
-                    credentials.append(label)
-        for name, rows in secrets.items():
-            blanking = suggest("tachar", secreto=name, motivo=..., como=someone(tx))
-            remedy = f"Blank it with {blanking}, and then change it."
-            self._report(f"the secret {name}, in plain text", distinct(rows), remedy=remedy)
-        if credentials:
-            blanking = suggest("tachar", credenciales=True, motivo=..., como=someone(tx))
-            remedy = f"Blank them with {blanking}, and then change them."
-            self._report(
-                "a password or a token, in plain text", distinct(credentials), remedy=remedy
-            )
-
-    def _check_vault(self) -> None:
-        path = home_path("clave")
-        if os.path.exists(path) and os.stat(path).st_mode & 0o077:
-            remedy = f"Run `chmod 600 {shell_word(path)}`."
-            self._report("a key file that others can read", [path], remedy=remedy)
-        if not self.tx.value("SELECT 1 FROM secreto LIMIT 1"):
-            return
-        try:
-            box = cipher(vault_key(self.tx))
-        except TelarError as error:
-            self._report("no key for the vault", [error.message], remedy=KEY_REMEDY)
-            return
-        for secret in self.tx.rows("SELECT * FROM secreto WHERE baja IS NULL"):
-            try:
-                unseal(box, secret)
-            except TelarError as error:
-                what = "a secret that cannot be decrypted"
-                self._report(what, [secret["nombre"]], remedy=error.remedy)
-
-
-def _row_label(table: str, number: int) -> str:
-    return {"linea": f"L{number}", "dato": f"#{number}"}.get(table, f"{table} {number}")
-
-
-def _all_that_was_said(tx: Tx) -> Iterator[tuple[str, object]]:
-    """Each stored text that someone typed or a program printed, with the name of its row."""
-    for table in TABLES:
-        for number, _, value in screened_texts(tx, table):
-            yield _row_label(table, number), value
-    for failure in select_failures(tx, "TRUE"):
-        yield f"fallo {failure.numero}", failure.cuerpo
-
-
-def _stale_heads(tx: Tx) -> dict[int, Row]:
-    """The nodes whose keys do not match their present version, with what they should be."""
-    stale = {}
-    ask = f"""SELECT n.id, v.nombre, v.titulo, v.cuerpo, n.clave, n.clave_titulo, n.general
-        FROM nodo n {join_version("n", "v")}"""
-    for number, name, title, body, key, title_key, general in tx.stream(ask):
-        head = head_columns(name, title, json.loads(body))
-        if head != {"nombre": name, "clave": key, "clave_titulo": title_key, "general": general}:
-            stale[number] = head
-    return stale
-
-
-def _unindexed(tx: Tx) -> Iterator[str]:
-    """Of some 20 records of each table, spread over it, those that the index does not yield."""
-    samples = {
-        "nodo": f"""SELECT n.id, n.tipo, v.titulo FROM nodo n {join_version("n", "v")}
-            WHERE n.id IN %s""",
-        "dato": "SELECT id, 'dato', valor FROM dato WHERE id IN %s",
-        "linea": f"SELECT id, 'linea', texto FROM linea WHERE id IN %s AND {SEARCHED_LINES}",
-    }
-    for table, ask in samples.items():
-        last = tx.next_id(table) - 1
-        for number, kind, text in tx.tuples(ask, list(range(last, 0, -(last // 20 + 1)))):
-            terms = Clause(" ".join(words_of(text)[:4])).terms
-            if terms and kind in SEARCHED and (kind, number) not in candidates(tx, terms, [kind]):
-                yield f"{table} {number}"
-
-
-def _check_copies(call: Call) -> Copy | None:
-    """The latest daily copy, with a warning if the last try at one failed."""
-    if call.caller.url or configured_url():
-        return None
-    error = (read_bytes(copy_attempt()) or b"").decode(errors="replace")
-    if error:
-        again = "`telar servidor copiar` tries again."
-        call.warnings.append(f"The last daily copy failed ({clip(error, 300)}). {again}")
-    return latest_copy()
-
-
-def diagnose(tx: Tx, guarded: list[Protection], git_fault: str | None) -> Outcome[Diagnosis]:
-    problems = Checkup(tx).run()
-    result: Diagnosis = {
-        "ok": not problems,
-        "problemas": problems,
-        "servidor": tx.value("SELECT VERSION()"),
-        "esquema": SCHEMA_VERSION,
-        "ganchos": guarded,
-        "git": git_fault,
-        "copia": _check_copies(tx.call),
-    }
-    if not problems:
-        return Outcome(result)
-    message = f"The doctor found {plural(len(problems), 'problem')}."
-    return Outcome(result, Conflict(message, "The report gives the remedy for each."))
-
-
-def repair(tx: Tx) -> None:
-    """Close the records that cannot stand, and work out again what is derived. None is deleted."""
-    for rule in invariants():
-        breaches = rule.breaches(tx) if rule.mend == "repair" else []
-        if breaches:
-            tx.close(rule.table, "id IN %s", breaches)
-    for number, head in _stale_heads(tx).items():
-        update_node(tx, [number], **head)
-    settle_all(tx)
-
-
-def show_diagnosis(result: Diagnosis) -> Iterator[str]:
-    verdict = " All is well with the data." if result["ok"] else ""
-    yield f"Connected to {result['servidor']}, schema version {result['esquema']}.{verdict}"
-    if result["copia"]:
-        yield f"The latest copy is {result['copia']['ruta']}, of {when(result['copia']['fecha'])}."
-    if result["git"]:
-        yield Alert(result["git"])
-    for client in result["ganchos"]:
-        state = "guarded" if client["protegido"] else f"not guarded: {client['detalle']}"
-        yield f"In this folder, {client['cliente']} is {state}."
-    for problem in result["problemas"]:
-        yield Alert(f"- {problem['problema']} ({problem['total']}): {some(problem['casos'], 5)}")
-        yield f"  {problem['remedio']}"
-
-
-@command("doctor", ADMIN, NOTHING, show_diagnosis, bulk=True)
-def cmd_doctor(
-    call: GuardedCall,
-    reparar: bool = opt("First mend what can be worked out again."),
-    reindexar: bool = opt("First rebuild the search index from the records."),
-) -> Outcome[Diagnosis]:
-    """Check the schema, the key and every invariant.
-
-    It also looks for passwords and secrets in what is stored. Exit 0 if all is well, else 4 with a
-    remedy for each problem. It says too whether each agent client here is guarded when it starts
-    in this folder, and where the private server's latest copy is.
-
-    $ telar doctor
-    """
-    refresh_statistics(call)
-    if reparar:
-        call.transact(repair)
-    if reindexar:
-        call.transact(rebuild_index)
-    guarded = protections(call.around)
-    git_fault = call.around.git_fault()
-    return call.transact(lambda tx: diagnose(tx, guarded, git_fault), writing=False)
-
-
-# --- Export, and restoring one ---
-
-
-class Exported(TypedDict):
-    fichero: str
-    filas: int
-
-
-class Restored(TypedDict):
-    formato: str
-    importados: int
-    existentes: int
-    simulado: NotRequired[bool]
-    medidas: NotRequired[list[Measure]]  # the commands that an export brings
-
-
-class ExportSummary(NamedTuple):
-    rows: int
-    digest: str  # of their checks
-
-
-def _is_intact(record: Row, previous: str, tables: Mapping[str, Mapping[str, str]]) -> bool:
-    """Whether a line of an export is a row of a known table, as it was written after `previous`."""
-    table = record.get("tabla")
-    row = record.get("fila")
-    if table not in list(TABLES) or not isinstance(row, dict) or "id" not in row:
-        return False
-    has_known_columns = row.keys() <= tables[str(table)].keys()
-    return has_known_columns and record.get("crc") == row_check(str(table), compact(row), previous)
-
-
-def check_export(file: InputFile, progress: Progress) -> ExportSummary:
-    """Read an export through, before anything is stored. That is a third of the work."""
-    records = file.objects()
-    line, header = next(records)
-    is_known_schema = header.get("esquema") in range(1, SCHEMA_VERSION + 1)
-    if header.get("telar") != EXPORT_FORMAT or not is_known_schema:
-        cause = "this export is from a newer telar, or its header is damaged"
-        raise file.fault(line, cause, "Install a newer telar.")
-    remedy = "Use another copy, or export again."
-    tables = schema()
-    previous = ""
-    checks = sha256()
-    for count, (line, record) in enumerate(records):
-        if "fin" in record:
-            if record["fin"] != count or next(records, None):
-                cause = "the export's end does not match the rows before it, or more follows it"
-                raise file.fault(line, cause, remedy)
-            return ExportSummary(count, checks.hexdigest())
-        if not _is_intact(record, previous, tables):
-            raise file.fault(line, "the line was altered, or the one before it is missing", remedy)
-        checks.update(record["crc"].encode())
-        previous = f"{record['tabla']} {record['fila']['id']}"
-        progress(file.stream.tell(), 3 * file.size)
-    raise file.fault(line, "the export is cut off after this line", remedy)
-
-
-def _equals_export(tx: Tx, summary: ExportSummary) -> bool:
-    checks = sha256()
-    for line in export_lines(tx, lambda done, total: None):
-        checks.update(json.loads(line).get("crc", "").encode())
-    return checks.hexdigest() == summary.digest
-
-
-def _unexported(value: Any, column_type: str) -> object:
-    """The reverse of `exported_value`."""
-    if value and column_type == "DATETIME":
-        return value.removesuffix("+00:00")
-    if value and column_type == "MEDIUMBLOB":
-        return binascii.a2b_base64(value)
-    return value
-
-
-class Baggage:
-    """What an export brings that its reader should know of: commands, and the need for a key."""
-
-    def __init__(self) -> None:
-        self.measures: dict[int, list[Measure]] = {}  # of each rule in force
-        self.key_id: str | None = None
-
-    def notice(self, table: str, row: Row) -> None:
-        if table == "nodo" and row["tipo"] == "regla" and row["estado"] == "vigente":
-            self.measures[row["id"]] = []
-        elif table == "version" and row["nodo"] in self.measures and not row["baja"]:
-            for measure in json.loads(row["cuerpo"]).get("medidas", ()):
-                self.measures[row["nodo"]].append(measure | {"regla": row["nombre"]})
-        elif table == "llave" and not row["baja"]:
-            self.key_id = row["huella"]
-
-
-def restore(tx: Tx, file: InputFile, summary: ExportSummary, progress: Progress) -> Restored:
-    """Rebuild a checked export in an empty telar. A column that it lacks takes its default."""
-    if tx.last_change and _equals_export(tx, summary):
-        return {"formato": "telar", "importados": 0, "existentes": summary.rows, "medidas": []}
-    if tx.last_change:
-        message = "An export is restored only into an empty telar, and this one is not."
-        raise Conflict(message, "Make one with `telar init --url URL`, or a new TELAR_HOME.")
-    types = schema()
-    baggage = Baggage()
-    for _, record in file.objects():
-        if "fila" not in record:
-            continue
-        table = record["tabla"]
-        row = record["fila"]
-        baggage.notice(table, row)
-        tx.put(table, {name: _unexported(row[name], types[table][name]) for name in row})
-        progress(file.size + 2 * file.stream.tell(), 3 * file.size)
-    rebuild_derived(tx)
-    if baggage.key_id and not has_key(baggage.key_id):
-        needs = f"Its secrets need the key with id {baggage.key_id}, which is not on this machine."
-        tx.warn(f"{needs} {KEY_REMEDY}")
-    measures = list(itertools.chain.from_iterable(baggage.measures.values()))
-    return {"formato": "telar", "importados": summary.rows, "existentes": 0, "medidas": measures}
-
-
-@command("exportar", ADMIN, NOTHING, says("Exported {filas} rows to {fichero}."), bulk=True)
-def cmd_exportar(
-    call: GuardedCall, fichero: str | None = arg(PATH, does=("writes files",))
-) -> Exported | Outcome[Exported]:
-    """Write the whole telar as JSON Lines.
-
-    It is one snapshot. Secrets stay encrypted, and the key is not included. With no file, it goes
-    to stdout.
-
-    $ telar exportar backup.jsonl
-    """
-    path = "-" if fichero is None else fichero
-    with (
-        output_file(call, path) as stream,
-        call.console.progress("Exporting", hidden=stream.isatty()) as progress,
-    ):
-        count = call.transact(lambda tx: export(tx, stream, progress), writing=False, retry=False)
-    return Outcome() if path == "-" else Exported(fichero=path, filas=count)
-
-
-# --- Importing: what a reader gives ---
-# A reader is an adapter that turns another program's file into items. It stores nothing.
-
-NO_VALUE = ("", "-", "—", "n/a", "#n/a", "na", "n/d", "null", "none")  # ways to leave a field blank
-DateOrder = Literal["dia", "mes"]  # which comes first in 03/04/2027
-# How far a source's ids reach: they are unique everywhere, or only within one project, or they are
-# mere places in a list, which change when it is edited.
-IdScope = Literal["global", "local", "places"]
-
-
-@functools.lru_cache(maxsize=1000)
-def plain_word(text: str) -> str:
-    """A word as the word tables write it: `Won't Do ✋` is `wont_do`."""
-    letters = re.sub("['’]", "", fold(text[:100]))
-    return "_".join(re.findall(r"[^\W_]+", letters)) or text.strip()[:100]
-
-
-class ItemLine(NamedTuple):
-    """A line for an item's log."""
-
-    kind: str
-    text: str
-    at: datetime | None
-    author: str | None
-
-
-class Item:
-    """One node of another tool's file, in telar's terms."""
-
-    def __init__(
-        self, at: Position, key: str, title: str, source: object, kind: NodeType = "trabajo"
-    ) -> None:
-        """`key` is its id in the file, and `source` is all that the file says of it, as JSON."""
-        self.at = at
-        self.key = key
-        self.title = title
-        self.kind = kind
-        self.fingerprint = digest(compact(source))  # tells a later import whether it has changed
-        self.name: str | None = None  # the name that it would like
-        self.body: Row = {}  # the fields of a Body; dates may be datetimes
-        self.tags: list[object] = []
-        self.created: datetime | None = None
-        self.updated: datetime | None = None  # when its source last changed it
-        self.author: str | None = None
-        self.started = False
-        self.closed: datetime | None = None
-        self.discarded = False
-        self.is_one_decision = False  # so what it says now supersedes what it said before
-        self.withheld: str | None = None  # why its source does not offer it as work
-        self.lines: list[ItemLine] = []
-        self.claims: list[Claim] = []
-        self.aliases: list[str] = []
-        self.traces: list[Trace] = []
-        self.files: list[str] = []  # those that it is about, from the top of its project
-        self.secrets: dict[str, str] = {}  # for the vault, by the name of their column
-        self.same_as: str | None = None  # a node of its type with this name is this item
-        # A relation, `bloquea`, or `reemplaza` for its decisions; and another item's key.
-        self.links: list[tuple[str, str]] = []
-        self.unsaid: tuple[str, ...] = ()  # prefixes of the fields that its file cannot speak of
-        self.extras: Row = {}  # what has no place in telar, and is kept in its log
-
-    @classmethod
-    def of_record(cls, at: Position, record: Row, key: str, title: str) -> "Item":
-        """An item from a JSON object, given the names of its id and its title.
-
-        Every other field starts among the extras, so that one that nobody takes is still kept.
-        """
-        item = cls(at, as_text(record.get(key)), as_text(record.get(title)), record)
-        item.name = item.key
-        item.extras = {name: value for name, value in record.items() if name not in (key, title)}
-        return item
-
-    def take(self, field: str) -> object:
-        """Take a field out of the extras, to put it in its place."""
-        return self.extras.pop(field, None)
-
-    def depends_on(self, text: str) -> None:
-        """Count a change in this text, which is outside its own record, as a change to the item."""
-        self.fingerprint = digest(self.fingerprint + text)
-
-    def say(
-        self,
-        kind: str,
-        text: object,
-        at: datetime | None = None,
-        author: object = None,
-        label: str = "",
-    ) -> None:
-        """Add a line to its log, unless the text is blank."""
-        if as_text(text):
-            self.lines.append(ItemLine(kind, label + as_text(text), at, as_text(author) or None))
-
-    def claim(self, predicate: str, value: str) -> None:
-        """Add a fact or a lesson."""
-        self.claims.append(Claim(predicate, value))
-
-    def assign(self, people: Iterable[object]) -> None:
-        """Tag it para:NAME for each of these people."""
-        for person in people:
-            without_address = re.sub(r"(?<=\S) *<.*>", "", as_text(person)[:300])
-            name = without_address.strip().lstrip("@")
-            if name.lower() not in (*NO_VALUE, "unassigned", "sin asignar"):
-                self.tags.append(f"para:{name}")
-
-    def withhold(self, reason: str) -> None:
-        """Park it, and tag it with the reason."""
-        self.withheld = self.withheld or reason
-        self.tags.append(reason)
-        self.depends_on(reason)  # it can come from other records, or from today's date
-
-    def defer(self, start: datetime | None) -> None:
-        if start == NEVER:
-            self.withhold("someday")
-        else:
-            self.body["no_antes"] = start
-
-    def rewrite(self, change: Callable[[Any], Any]) -> bool:
-        """Pass all its texts through `change`, and say whether that altered any."""
-        fields = ("title", "name", "author", "body", "tags", "lines", "claims", "aliases", "extras")
-        before = {field: getattr(self, field) for field in fields}
-        after = change(before)
-        vars(self).update(after)
-        return list(texts_in(before)) != list(texts_in(after))
-
-    def version(self) -> tuple[str, Body]:
-        """Its title and body, as they are stored."""
-        if is_blank(self.title):
-            raise BadInput("The title is blank.", "Give that record a title, or take it out.")
-        title = visible_text(self.title, "The title")
-        if len(title) > MAX_TITLE:
-            self.extras["titulo"] = title
-            title = title[: MAX_TITLE - 1] + "…"
-        body = {name: value for name, value in self.body.items() if value != NEVER}
-        if self.withheld and not self.closed:
-            body["no_antes"] = NEVER
-        for name, value in body.items():
-            if isinstance(value, datetime):
-                body[name] = value.isoformat()
-        tags = (squeeze(as_text(tag)) for tag in self.tags)
-        body["etiquetas"] = distinct(tag for tag in tags if tag)
-        return title, as_body(body)
-
-
-class Reading:
-    """One source as it is read: what the user asked, what a reader learns, and what to report."""
-
-    def __init__(self, handed: Input, now: datetime, kind: NodeType | None = None) -> None:
-        # What the user gave:
-        self.input = handed
-        self.now = now
-        self.kind = kind  # --tipo
-        self.asked_columns: Sequence[str] = ()  # each --columna, as typed
-        self.order: DateOrder | None = None  # --fechas; in the end, the order that any date needed
-        self.list_name: str | None = None  # --lista
-        self.checkout: Checkout | None = None  # the one that its jobs and rules will belong to
-        self.sample: Row = {}  # in JSON, the record by which to recognise the format
-        # What a reader may set, at any time before its last item:
-        self.source = ""  # the format's name, which stored ids depend on
-        self.tool = ""  # and its name for people, if that differs
-        self.ids: IdScope = "global"
-        self.project = ""  # what the source calls its project, where ids are not global
-        self.words: Row = {}  # its own `states` and `priorities`, as in assets/import.toml
-        self.nicknames: dict[str, str | None] = {}  # an item's key by `name_key`; None if several
-        self.links_are_lists = False  # a link's target may be several, as in a sheet's cell
-        self.links_go_by_name = False  # a link may also name a node that is not in the file
-        self.columns: dict[str, str] = {}  # by header, the field that it became
-        self.deleted = 0  # how many records the source has deleted
-        self.update_note = ""  # told only if an update finds some nodes here, and adds others
-        # For the report:
-        self.notes: dict[str, None] = {}
-        self.warnings: dict[str, None] = {}
-        self.unknown: Counter[tuple[str, str]] = Counter()  # statuses and priorities
-
-    @property
-    def file(self) -> InputFile:
-        """The input, for a reader of files."""
-        assert isinstance(self.input, InputFile)
-        return self.input
-
-    def note(self, text: str) -> None:
-        self.notes[text] = None
-
-    def warn(self, text: str) -> None:
-        self.warnings[text] = None
-
-    def understood(self, table: str, word: str) -> str | None:
-        """What a `plain_word` means among the `states` or the `priorities`."""
-        own = meaning(word, self.words.get(table, {}))
-        return own or meaning(word, word_tables("import")[table])
-
-    def limit(self, value: object, edge: clock = DAY_START) -> datetime | None:
-        """A due or start date, which may be NEVER. A day alone means its `edge`."""
-        text = as_text(value).strip()
-        if not text or text.startswith("0001-01-01"):  # Go's way of writing no date
-            return None
-        if "T" in text and text.startswith("20"):
-            with contextlib.suppress(ValueError):
-                return to_utc(datetime.fromisoformat(text))
-        if re.fullmatch(r"[0-9]{10}([0-9]{3})?", text):  # seconds or milliseconds since 1970
-            return EPOCH + timedelta(seconds=int(text[:10]))
-        if means_never(text):
-            return NEVER
-        return parse_moment(text, self.now, edge)
-
-    def moment(self, value: object) -> datetime | None:
-        """When something happened."""
-        found = self.limit(value)
-        return None if found == NEVER else found
-
-    def set_priority(self, item: Item, value: object) -> None:
-        text = as_text(value).strip()
-        if text.lower() in NO_VALUE:
-            return
-        with contextlib.suppress(ValueError):  # 1.0, or 1,00
-            text = f"{float(text.replace(',', '.')):g}"
-        word = plain_word(text)
-        if word in word_tables("import")["no_priority"]:
-            return
-        numbered = re.fullmatch(r"(p\d)_\w+|\d_([a-z]\w*)", word)  # P1 - Soon, or 2 - High
-        if numbered:
-            word = numbered[1] or numbered[2]
-        found = self.understood("priorities", word)
-        if found is None or text.startswith("-"):
-            item.extras["priority"] = text
-            self.unknown["priority", clip(text, 40)] += 1
-        elif found.isdigit():
-            item.body["prioridad"] = int(found)
-
-    def set_status(
-        self, item: Item, status: object, ended: datetime | None = None, state: str | None = None
-    ) -> None:
-        """Start, close or park an item by its source's word. An unknown word becomes a tag.
-
-        `state` is one of the `states`, for a reader that knows better than the word does.
-        """
-        word = token(as_text(status))
-        state = state or self.understood("states", plain_word(word))
-        item.started = item.started or state == "abierto"
-        item.discarded = state == "descartado"
-        if state in ("cerrado", "descartado"):
-            item.closed = ended or item.created or self.now
-        elif state == "aparcado":
-            item.withhold(word)
-        elif word and state is None:
-            item.tags.append(word)
-            self.unknown["status", word] += 1
-
-
-class FoundLesson(NamedTuple):
-    """An entry of one of the files in which a team keeps what it has learned."""
-
-    text: str  # whole, with what matters most first
-    path: str  # of its file, as the user would type it
-    line: int  # where it starts there
-    date: datetime | None = None
-    files: Sequence[str] = ()  # the paths or globs that it says it is about, from the project's top
-    is_local: bool = False  # it holds only in the folder of its file, as in a nested AGENTS.md
-
-
-class LessonReader(Protocol):
-    def read(self, reading: Reading) -> Iterator[FoundLesson]:
-        """The lessons of a file or a folder. What it leaves out goes in the reading's notes."""
-
-    def sightings(self, folder: str, paths: Sequence[str]) -> dict[str, str]:
-        """Of a checkout's files, those files and folders that are worth importing.
-
-        Each comes with its --tipo, which is empty if it needs none.
-        """
-
-
-class Reader(Protocol):
-    """An adapter for one format."""
-
-    FORMAT: str  # its name in reports and in stored ids, so it must never change
-    KINDS: Sequence[NodeType]  # what --tipo may say of it
-
-    def recognises(self, reading: Reading) -> bool:
-        """Whether the input is in this format. It may raise BadInput, to refuse it by name."""
-
-    def read(self, reading: Reading) -> Iterator[Item]: ...
-
-
-InputShape = Literal["json", "text", "folder"]
-# Each reader's adapter, and the shapes of input that it is asked about. The first to recognise an
-# input reads it, so those that go by loose signs come last.
-READERS: dict[str, list[InputShape]] = {
-    "unread_json": ["json"],
-    "github": ["json"],
-    "taskwarrior": ["json"],
-    "taskmaster": ["json"],
-    "beads": ["json"],
-    "decision_records": ["folder", "text"],
-    "backlog": ["folder", "text"],
-    "markdown": ["text"],
-    "sheets": ["text"],
-}
-
-
-# --- Importing: what a later export changed ---
-# An update is a three-way merge. No copy of the source is kept: what it last said of a field is
-# what an import last wrote there.
-
-TAG_FIELD = "etiqueta "  # followed by a tag, since each tag is merged as a field of its own
-OLDER_FILE = "the file is older than one that was imported before"
-
-
-class Update(TypedDict):
-    nombre: str
-    campos: list[str]
-    motivo: NotRequired[str]  # why they were left alone
-
-
-def flat_fields(title: str, body: Body) -> Row:
-    fields: Row = {"titulo": title, **body, "etiquetas": None}
-    for tag in body.get("etiquetas", ()):
-        fields[TAG_FIELD + tag] = tag
-    return fields
-
-
-class Revision(NamedTuple):
-    """What an update makes of one node."""
-
-    fields: Row  # changed only in the source, with their new values
-    clashing: list[str]  # changed on both sides
-    lines: list[ItemLine]
-    starts: bool
-
-    @property
-    def reopens(self) -> bool:
-        return "estado" in self.fields and not self.fields["estado"]
-
-    def without_closing(self) -> "Revision":
-        fields = {field: value for field, value in self.fields.items() if field != "estado"}
-        lines = [line for line in self.lines if line.kind != "resultado"]
-        return self._replace(fields=fields, lines=lines)
-
-    def names(self) -> list[str]:
-        """What it changes, for the report."""
-        names = []
-        for field, value in self.fields.items():
-            is_dropped_tag = field.startswith(TAG_FIELD) and not value
-            names.append(f"sin {field}" if is_dropped_tag else field)
-        if self.lines:
-            names.append("bitacora")
-        if self.starts:
-            names.append("empezado")
-        return names
-
-
-class MergeSides:
-    """A node's fields as they are `here`, and as its source last had them: the `base`."""
-
-    def __init__(self) -> None:
-        self.base: Row = {"encargo": []}
-        self.here: Row = {}
-        self.written: set[tuple[str, str]] = set()  # the type and text of each line of its log
-        self.was_blanked = False
-
-    @classmethod
-    def of(cls, tx: Tx, nodes: Collection[int]) -> "dict[int, MergeSides]":
-        """Replay the versions, lines and marks of these nodes, noting which an import wrote."""
-        sides = {node: cls() for node in nodes}
-        changes = "r JOIN cambio c ON c.id = r.alta"
-        versions = f"""SELECT nodo, titulo, cuerpo, c.orden = 'importar' FROM version {changes}
-            WHERE nodo IN %s ORDER BY r.id"""
-        for node, title, body, imported in tx.tuples(versions, nodes):
-            sides[node]._add_version(flat_fields(title, json.loads(body)), imported)
-        lines = f"""SELECT nodo, r.id, tipo, texto, c.orden = 'importar' FROM linea {changes}
-            WHERE nodo IN %s AND NOT auto ORDER BY r.id"""
-        for node, number, kind, text, imported in tx.tuples(lines, nodes):
-            sides[node]._add_line(number, kind, text, imported)
-        marks = f"""SELECT nodo, clase, r.baja IS NULL, c.orden = 'importar', e.orden = 'importar'
-            FROM marca {changes} LEFT JOIN cambio e ON e.id = r.baja
-            WHERE nodo IN %s AND clase IN ('cerrado', 'descartado', 'tachado') ORDER BY r.id"""
-        for node, kind, stands, made_by_import, ended_by_import in tx.tuples(marks, nodes):
-            sides[node]._add_mark(kind, stands, made_by_import, ended_by_import)
-        return sides
-
-    def _add_version(self, fields: Row, imported: bool) -> None:
-        fields["encargo"] = []
-        if imported:
-            for field in self.here | fields:
-                if self.here.get(field) != fields.get(field) and field != "encargo":
-                    self.base[field] = fields.get(field)
-        self.here = fields
-
-    def _add_line(self, number: int, kind: str, text: str, imported: bool) -> None:
-        self.written.add((kind, text))
-        sides = [self.here, self.base] if imported else [self.here]
-        for side in sides:
-            if kind == "encargo" and number >= (side.get("encargo_desde") or 0):
-                side["encargo"].append(text)
-
-    def _add_mark(
-        self, kind: str, stands: bool, made_by_import: bool, ended_by_import: bool
-    ) -> None:
-        if kind == "tachado":
-            self.was_blanked = True
-            return
-        self.here["estado"] = kind if stands else None
-        if ended_by_import:
-            self.base["estado"] = None
-        elif made_by_import:
-            self.base["estado"] = kind
-
-    def _changed_in_source(self, item: Item, theirs: Row) -> list[str]:
-        changed = []
-        for field in distinct([*theirs, *self.base]):
-            value = theirs.get(field)
-            if field == "encargo_desde" or (not value and field.startswith(item.unsaid)):
-                continue
-            if value not in (self.base.get(field), self.here.get(field)):
-                changed.append(field)
-        return changed
-
-    def revision(self, node: Node, item: Item) -> Revision:
-        """Merge three ways: the item, the node as it is `here`, and the last import's `base`.
-
-        If the source has changed a job's priority, that is taken; unless it has changed here too,
-        which is a clash.
-        """
-        theirs = flat_fields(*item.version())
-        theirs["estado"] = "cerrado" if item.closed else None
-        if item.discarded:
-            theirs["estado"] = "descartado"
-        theirs["encargo"] = [line.text for line in item.lines if line.kind == "encargo"]
-        changed = self._changed_in_source(item, theirs)
-        was_closed_here = node.cerrado and not self.base.get("estado")
-        if "titulo" in changed and was_closed_here:  # its id may now be that of other work
-            return Revision(fields={}, clashing=changed, lines=[], starts=False)
-        clashing = [field for field in changed if self.here.get(field) != self.base.get(field)]
-        fields = {field: theirs.get(field) for field in changed if field not in clashing}
-        skipped = ["encargo", "resultado"] if "estado" in clashing else ["encargo"]
-        lines = [
-            line
-            for line in item.lines
-            if line.kind not in skipped and (line.kind, line.text) not in self.written
-        ]
-        starts = item.started and node.sin_empezar and not node.cerrado and not theirs["estado"]
-        return Revision(fields, clashing, lines, starts)
-
-
-def store_imported_line(
-    tx: Tx, node: int, kind: str, text: str, at: datetime, author: str, auto: bool = False
-) -> None:
-    text = without_credentials(tx, valid_text(text, f"A line of type {kind}"))
-    if auto:  # these quote the file, unlike other automatic lines
-        screen(tx, text)
-    tx.open(
-        "linea", nodo=node, tipo=kind, auto=auto, texto=text, fecha=at, sesion=author[:MAX_NAME]
-    )
-
-
-class Updater:
-    """Applies to the nodes that are here what changed in their source, and only there."""
-
-    def __init__(self, tx: Tx, reading: Reading) -> None:
-        self.tx = tx
-        self.reading = reading
-        self.pending: dict[int, Item] = {}
-        self.applied: defaultdict[str, list[str]] = defaultdict(list)  # fields, by node's name
-        self.left: dict[tuple[str, str], list[str]] = {}  # fields, by node's name and reason
-        self.jobs: set[int] = set()  # those whose state must be worked out again
-        self.behind: set[int] = set()  # those of which something was left alone
-        self.dated: set[int] = set()  # those whose source's last date is known
-        self.outdated: set[int] = set()  # those of which the file has an older copy
-        asking = tx.column("SELECT nodo FROM aprobacion WHERE baja IS NULL AND NOT concedida")
-        self.busy = dict.fromkeys(asking, "it waits for an approval here")
-        for job, lease in holders(tx).items():
-            self.busy[job] = f"{lease.sesion} holds it"
-
-    def add(self, node: int, item: Item) -> None:
-        self.pending[node] = item
-        if len(self.pending) >= 1000:
-            self.flush()
-
-    def _why_locked(self, node: Node) -> str | None:
-        """Why nothing of a node may be changed, if so."""
-        if node.tipo == "regla":
-            return "only a person edits a rule"
-        if node.estado in ("retirado", "archivado"):
-            return f"it is {english(node.estado)}"
-        if node.id in self.outdated:
-            return OLDER_FILE
-        return self.busy.get(node.id)
-
-    def _leave(self, node: Node, reason: str, fields: list[str]) -> None:
-        """Report these fields as left alone."""
-        if fields:
-            self.left.setdefault((node.nombre, reason), []).extend(fields)
-            self.behind.add(node.id)
-
-    @staticmethod
-    def _why_not_reopened(node: Node, item: Item, revision: Revision) -> str | None:
-        """Why a job that is open in the file may be so only because the file is old."""
-        if not revision.reopens or not node.cerrado:
-            return None
-        if item.updated and item.updated != node.cerrado:
-            return OLDER_FILE if item.updated < node.cerrado else None
-        if "titulo" in revision.fields:
-            return "open under another title, so the file may be older; if not, `telar reabrir`"
-        return None
-
-    def _why_unclosable(self, node: Node) -> str | None:
-        """Why an import may not close a job: without a person, it must meet its rules."""
-        if self.tx.person:
-            return None
-        checks = ClosingChecks(self.tx, node.id, result=None, lessons=())
-        causes = [refusal.message for refusal in checks.unmet_requirements()]
-        return f"{some(causes, 3)}; only a person, with --como, closes it so" if causes else None
-
-    def _update(self, node: Node, sides: MergeSides, has_requirements: bool) -> Revision | None:
-        """Apply what can be applied to one node, and return that."""
-        item = self.pending[node.id]
-        revision = sides.revision(node, item)
-        locked = self._why_locked(node)
-        if not (locked or (item.updated and node.id in self.dated)):
-            locked = self._why_not_reopened(node, item, revision)
-        is_of_another_day = item.created and item.created != node.creado
-        if self.reading.ids == "local" and is_of_another_day and "titulo" in revision.fields:
-            locked = "another title and date, so it may be another list's; --lista keeps them apart"
-        if sides.was_blanked:
-            locked = "some of its text was blanked here"
-        if locked:
-            self._leave(node, locked, revision.names() + revision.clashing)
-            return None
-        self._leave(node, "changed here too", revision.clashing)
-        is_ruled_closing = has_requirements and revision.fields.get("estado")
-        if is_ruled_closing and (reason := self._why_unclosable(node)):
-            self._leave(node, reason, ["estado"])
-            revision = revision.without_closing()
-        if revision.names():
-            self._apply(node, sides, revision)
-        if item.is_one_decision:
-            self._supersede_its_past(node, item)
-        if item.updated:
-            update_node(self.tx, [node.id], origen_fecha=item.updated)
-        return revision
-
-    def _supersede_its_past(self, node: Node, item: Item) -> None:
-        """Supersede a record's earlier decisions by its present one.
-
-        If it no longer has one, its title serves, which says why.
-        """
-        tx = self.tx
-        decided = first_of(line.text for line in item.lines if line.kind == "decision")
-        text = decided or item.title
-        ask = f"""SELECT r.texto, r.id, {successor_of("r.id")}
-            FROM linea r JOIN cambio c ON c.id = r.alta
-            WHERE r.nodo = %s AND r.tipo = 'decision' AND c.orden = 'importar'
-            HAVING reemplazada_por IS NULL"""
-        standing = {said: line for said, line, _ in tx.tuples(ask, node.id)}
-        current = standing.pop(text, None)
-        if standing and current is None:
-            current = tx.next_id("linea")
-            store_imported_line(tx, node.id, "decision", text, tx.now, self.reading.source)
-        for line in standing.values():
-            mark(tx, node.id, "reemplazada", line, by=current)
-
-    def flush(self) -> None:
-        tx = self.tx
-        sides = MergeSides.of(tx, self.pending)
-        facts = set(tx.tuples("SELECT nodo, valor FROM dato WHERE nodo IN %s", self.pending))
-        dates = dict(tx.tuples("SELECT id, origen_fecha FROM nodo WHERE id IN %s", self.pending))
-        self.dated.update(node for node, known in dates.items() if known)
-        ruled = jobs_with_requirements(tx, self.pending)
-        by_new_state: defaultdict[str | None, list[Node]] = defaultdict(list)
-        for node in load(tx, self.pending).values():
-            item = self.pending[node.id]
-            if item.updated and dates[node.id] and item.updated < dates[node.id]:
-                self.outdated.add(node.id)
-            with self.reading.input.blame(item.at, item.name):
-                revision = self._update(node, sides[node.id], node.id in ruled)
-            if revision and "estado" in revision.fields:
-                by_new_state[revision.fields["estado"]].append(node)
-            if any((node.id, claim.valor.strip()) not in facts for claim in item.claims):
-                self._leave(node, "a fact is changed with `telar anotar`", ["datos"])
-            is_level = node.id not in self.behind and node.id not in self.outdated
-            if is_level:  # or else it is looked at again next time
-                update_node(tx, [node.id], origen_huella=item.fingerprint)
-        if not tx.dry:
-            self._set_states(by_new_state)
-        self.pending = {}
-
-    def _apply(self, node: Node, sides: MergeSides, revision: Revision) -> None:
-        tx = self.tx
-        source = self.reading.source
-        merged = sides.here | revision.fields
-        title = merged.pop("titulo")
-        task = merged.pop("encargo")
-        tags = [merged.pop(field) for field in list(merged) if field.startswith(TAG_FIELD)]
-        merged["etiquetas"] = [tag for tag in tags if tag]
-        if "encargo" in revision.fields:
-            merged["encargo_desde"] = tx.next_id("linea")
-            for text in task:
-                store_imported_line(tx, node.id, "encargo", text, tx.now, source)
-        if revision.fields.keys() - {"estado"}:
-            save_version(tx, node, node.nombre, title, as_body(merged | {"estado": None}))
-        for line in revision.lines:
-            author = line.author or source
-            store_imported_line(tx, node.id, line.kind, line.text, line.at or tx.now, author)
-        if revision.starts:
-            update_node(tx, [node.id], sin_empezar=False)
-        if node.tipo == "trabajo":
-            self.jobs.add(node.id)
-        add_note(tx, node.id, f"Updated from {source} ({some(revision.names())})")
-        self.applied[node.nombre] += revision.names()
-
-    def _set_states(self, by_new_state: Mapping[str | None, list[Node]]) -> None:
-        """Close, discard or reopen jobs. To go from closed to discarded, one is reopened first."""
-        changing = itertools.chain.from_iterable(by_new_state.values())
-        closed_here = [job for job in changing if job.cerrado]
-        if closed_here:
-            reopen(self.tx, closed_here)
-        for state, jobs in by_new_state.items():
-            if state:
-                cause = f"closed in {self.reading.source}"
-                shut_jobs(self.tx, ids_of(jobs), cause, discarded=state == "descartado")
-            for job in jobs:
-                ended = self.pending[job.id].closed
-                if ended and ended > job.creado:
-                    update_node(self.tx, [job.id], cerrado=ended)
-
-    def new_links(
-        self, wanted: Collection[Link], here: Collection[int]
-    ) -> dict[Link, tuple[str, str]]:
-        """Of the links wanted between nodes that were here, those that were never made before.
-
-        Each comes with its node's name and its own, for the report. A wait that the source has
-        dropped is only reported.
-        """
-        ask = """SELECT e.origen, e.relacion, n.raiz, e.baja IS NULL AND c.orden = 'importar'
-            FROM enlace e JOIN nodo n ON n.id = e.destino JOIN cambio c ON c.id = e.alta
-            WHERE e.origen IN %s"""
-        had: dict[Link, bool] = {}  # each with whether it stands as an import made it
-        for part in chunks({*here, *(edge.origin for edge in wanted)}, 5000):
-            for origin, relation, target, stands in self.tx.tuples(ask, part):
-                had[Link(origin, relation, target)] = stands
-        dropped = [
-            edge
-            for edge, stands in had.items()
-            if stands and edge.relation in WAITS and edge not in wanted and edge.target in here
-        ]
-        fresh = [edge for edge in wanted if edge not in had]
-        nodes = load(self.tx, ends_of(dropped + fresh))
-        made = {}
-        for edge in dropped + fresh:
-            node = nodes[edge.origin]
-            field = f"{edge.relation} {nodes[edge.target].nombre}"
-            if edge in had:
-                self._leave(node, "gone from the source; `telar desenlazar` drops it", [field])
-            elif locked := self._why_locked(node):
-                self._leave(node, locked, [field])
-            else:
-                made[edge] = (node.nombre, field)
-        return made
-
-
-# --- Importing: which list a file is ---
-# Two projects may both have an issue 7. Where ids are not global, the stored id of a node (column
-# `nodo.origen`) starts with the id of its list: four digits each for the format, the project's
-# name, and a number that tells apart lists with the same name.
-
-LIST_ID_SIZE = 12
-
-
-class Known(NamedTuple):
-    """A node that an import brought."""
-
-    id: int
-    kind: NodeType
-    fingerprint: str = ""
-    title_key: str = ""
-    created: datetime | None = None
-    repo: str = ""
-
-
-def key_in_list(key: str) -> str:
-    return digest(key)[:20]
-
-
-class Traits(NamedTuple):
-    """What tells an item of a list from the others, when its id is only its place."""
-
-    title: str
-    tags: frozenset[str]  # a checklist's heading is one
-    is_closed: bool
-
-    def only(self, fields: Iterable[str]) -> tuple[object, ...]:
-        return tuple(getattr(self, field) for field in fields)
-
-
-def _imported_traits(tx: Tx, nodes: Mapping[str, Known]) -> dict[str, Traits]:
-    """By key, with the tags that its source last gave each."""
-    ids = [node.id for node in nodes.values()]
-    sides = MergeSides.of(tx, ids)
-    here = load(tx, ids)
-    traits = {}
-    for key, node in nodes.items():
-        base = sides[node.id].base
-        tags = present(base[field] for field in base if field.startswith(TAG_FIELD))
-        traits[key] = Traits(node.title_key, frozenset(tags), bool(here[node.id].cerrado))
-    return traits
-
-
-class ListFinder:
-    """Works out which of the lists that are here a file is a later copy of, if any."""
-
-    def __init__(
-        self, reading: Reading, known: Mapping[str, Known], items: Iterable[Item], repo: str
-    ) -> None:
-        self.reading = reading
-        self.repo = repo
-        format_id = digest(f"{reading.source} {reading.kind or 'trabajo'}")[:4]
-        self.project_id = format_id + digest(reading.list_name or reading.project)[:4]
-        self.lists: defaultdict[str, dict[str, Known]] = defaultdict(dict)
-        for stored_id, node in known.items():
-            if stored_id.startswith(format_id):
-                self.lists[stored_id[:LIST_ID_SIZE]][stored_id[LIST_ID_SIZE:]] = node
-        # Of the file's items, by `key_in_list`:
-        self.items: dict[str, Traits] = {}
-        self.created: dict[str, datetime | None] = {}
-        if not self.lists:  # there is nothing to compare them with
-            return
-        for item in items:
-            key = key_in_list(item.key)
-            tags = frozenset(present(squeeze(as_text(tag)) for tag in item.tags))
-            self.items[key] = Traits(name_key(item.title), tags, bool(item.closed))
-            self.created[key] = item.created
-
-    def _namesakes(self, list_id: str) -> Iterator[tuple[list[str], list[str]]]:
-        """For each title in the file, the keys of its items and those of the list's nodes."""
-        nodes = self.lists[list_id]
-        ours = grouped(nodes, lambda key: nodes[key].title_key)
-        for title, keys in grouped(self.items, lambda key: self.items[key].title).items():
-            yield keys, ours[title]
-
-    def _is_same_item(self, key: str, node: Known) -> bool:
-        if self.created[key]:
-            return node.created == self.created[key]
-        return node.title_key == self.items[key].title
-
-    def _agreement(self, list_id: str) -> float:
-        """The share of the ids in both the file and the list that stand for the same item."""
-        nodes = self.lists[list_id]
-        shared = self.items.keys() & nodes.keys()
-        same = sum(self._is_same_item(key, nodes[key]) for key in shared)
-        if self.reading.ids == "places":  # it may have been renumbered, so titles count too
-            in_both = [min(len(keys), len(ours)) for keys, ours in self._namesakes(list_id)]
-            same = max(same, sum(in_both))
-            return same / (min(len(nodes), len(self.items)) or 1)
-        return same / (len(shared) or 1)
-
-    def _may_be(self, list_id: str, is_update: bool) -> bool:
-        repos = present({node.repo for node in self.lists[list_id].values()})
-        is_kept_in_checkout = self.reading.ids == "places" or self.reading.source == "adr"
-        if is_kept_in_checkout and self.repo and repos and self.repo not in repos:
-            return False
-        if not list_id.startswith(self.project_id):  # the project may have been renamed
-            return self._agreement(list_id) >= 3 / 4
-        shared = self.items.keys() & self.lists[list_id].keys()
-        is_dated = all(self.created.values())
-        if not shared:
-            # It may be the next page of the same list. That is taken on trust only if a mistake
-            # would show later: by the project's name, an item's date, or its title in its key.
-            return bool(self.reading.project) or is_dated or self.reading.ids == "places"
-        is_one_retitled_item = is_update and len(self.items) == 1 and not is_dated
-        return is_one_retitled_item or self._agreement(list_id) >= 1 / 2
-
-    def list_id(self, is_update: bool) -> str:
-        """The id of the list that the file is, or a new one."""
-
-        def fit(list_id: str) -> tuple[float, bool]:
-            return self._agreement(list_id), list_id.startswith(self.project_id)
-
-        if self.reading.list_name:
-            return self.project_id + "ffff"
-        possible = [list_id for list_id in self.lists if self._may_be(list_id, is_update)]
-        if possible:
-            return max(possible, key=fit)
-        if any(self.items.keys() & nodes.keys() for nodes in self.lists.values()):
-            self.reading.note(
-                "Its ids are here already, for other things, so it came in as another list."
-            )
-        numbered = (f"{self.project_id}{number:04x}" for number in itertools.count())
-        return next(list_id for list_id in numbered if list_id not in self.lists)
-
-    def _pair_namesakes(self, keys: list[str], nodes: dict[str, Traits]) -> dict[str, str]:
-        """The key that each of some nodes with one title has among the items with that title.
-
-        Their tags tell them apart; after one was added or taken out, their state does too. Those
-        that are still alike keep their order.
-        """
-        marks = [("tags",), ()]
-        if len(keys) != len(nodes):
-            marks.insert(0, ("tags", "is_closed"))
-        pairs: dict[str, str] = {}
-        for fields in marks:
-            waiting = defaultdict(list)
-            for old, traits in nodes.items():
-                if old not in pairs:
-                    waiting[traits.only(fields)].append(old)
-            paired = set(pairs.values())
-            for new in keys:
-                alike = waiting[self.items[new].only(fields)]
-                if alike and new not in paired:
-                    old = new if new in alike else alike[0]
-                    alike.remove(old)
-                    pairs[old] = new
-        return pairs
-
-    def moves(self, tx: Tx, list_id: str) -> dict[str, str]:
-        """The new key of each node whose place in a list has changed, by its old one."""
-        nodes = self.lists[list_id]
-        moves = {}
-        for keys, ours in self._namesakes(list_id):
-            if len(keys) == len(ours) == 1:
-                moves[ours[0]] = keys[0]
-            elif ours:
-                traits = _imported_traits(tx, {key: nodes[key] for key in ours})
-                moves |= self._pair_namesakes(keys, traits)
-        for taken in list(moves.values()):
-            if taken in nodes and taken not in moves:  # what had that place has left the file
-                moves[taken] = key_in_list(f"gone {nodes[taken].id}")
-        return {old: new for old, new in moves.items() if old != new}
-
-
-# --- Importing: the one way in ---
-
-Unmade = Literal["colgantes", "circulares", "sin_relacion"]
-WHY_UNMADE: dict[Unmade, str] = {
-    "colgantes": "its other end is missing",
-    "circulares": "it would close a cycle",
-    "sin_relacion": "telar has no such link",
-}
-PLAN = "jsonl"  # the format of a plan that was written for telar
-
-
-class Imported(Restored):
-    herramienta: str  # the format's name for people
-    borrados: int
-    enlaces: int
-    lineas: int
-    por_tipo: dict[NodeType, int]
-    abiertos: int  # these four count the jobs that are new; the parked are among the open
-    cerrados: int
-    descartados: int
-    aparcados: int
-    columnas: dict[str, str]
-    fechas: DateOrder | None  # how a date such as 03/04/2027 was read, if there was one
-    otros_campos: dict[str, int]
-    cambiados: list[str]
-    actualizados: list[Update]
-    conflictos: list[Update]
-    renombrados: list[dict[str, str]]
-    colgantes: list[dict[str, str]]
-    circulares: list[dict[str, str]]
-    sin_relacion: list[dict[str, str]]
-    secretos: list[str]
-    notas: list[str]
-    advertencias: list[str]
-
-
-class WantedLink(NamedTuple):
-    """A link as an item asks for it, before its other end is looked for."""
-
-    origin: Known
-    word: str  # a relation, `bloquea`, or the source's word for a link that telar lacks
-    key: str
-    at: Position
-
-
-class Tally:
-    """What an import has done so far, for its report."""
-
-    def __init__(self) -> None:
-        self.made: Counter[NodeType] = Counter()
-        self.jobs: Counter[str] = Counter()  # the new ones: abiertos, cerrados and descartados
-        self.parked: Counter[str] = Counter()  # by the tag that says why
-        self.extras: Counter[str] = Counter()
-        self.existing = 0
-        self.lines = 0
-        self.changed: list[int] = []  # the nodes of which the file now says something else
-        self.renamed: list[dict[str, str]] = []
-        self.secrets: list[str] = []
-        self.blanked: list[str] = []  # the items that held a credential
-        self.unmade: defaultdict[Unmade, list[dict[str, str]]] = defaultdict(list)
-
-
-class Importer:
-    """Stores the items of any format, then their links, and reports all that did not fit."""
-
-    def __init__(self, tx: Tx, reading: Reading, update: bool = False) -> None:
-        self.tx = tx
-        self.reading = reading
-        self.source = reading.source
-        self.is_plan = self.source == PLAN  # so whatever does not fit is a mistake, and refuses it
-        self.updater = Updater(tx, reading) if update else None
-        self.tally = Tally()
-        self.list_id = ""
-        self.repo = repository(tx, reading.checkout).key
-        self.first_new = tx.next_id("nodo")
-        self.names = Names(tx, numbers=self.is_plan)  # for links that go by name
-        self.labels: dict[int, str] = {}  # what the report calls each of the file's nodes
-        self.closed: set[int] = set()  # the new jobs whose state no blocker can change
-        self.wanted: list[WantedLink] = []
-        # All that is here already:
-        self.by_name: dict[str, Known] = {}
-        self.known: dict[str, Known] = {}  # by stored id
-        self.stored_ids_by_title: defaultdict[str, list[str | None]] = defaultdict(list)
-        ask = """SELECT clave, origen, raiz, tipo, origen_huella, clave_titulo, creado, repo
-            FROM nodo"""
-        for key, stored_id, *known in tx.tuples(ask):
-            node = Known(*known)
-            self.by_name[key] = node
-            self.stored_ids_by_title[node.title_key].append(stored_id)
-            if stored_id:
-                self.known[stored_id] = node
-
-    def is_new(self, node: int) -> bool:
-        return node >= self.first_new
-
-    def stored_id(self, key: str) -> str:
-        """What column nodo.origen holds for an item's key."""
-        if self.list_id:
-            return self.list_id + key_in_list(key)
-        return digest(f"{self.source}:{key}")
-
-    def find_list(self, items: Iterable[Item]) -> None:
-        """Settle which list the file is; and follow the nodes that have moved within it."""
-        finder = ListFinder(self.reading, self.known, items, self.repo)
-        self.list_id = finder.list_id(is_update=bool(self.updater))
-        if self.reading.ids != "places":
-            return
-        nodes = finder.lists[self.list_id]
-        moves = finder.moves(self.tx, self.list_id)
-        moving = [self.known.pop(self.list_id + old).id for old in moves]
-        update_node(self.tx, moving, origen=None)  # first, since the column is unique
-        for old, new in moves.items():
-            self.known[self.list_id + new] = nodes[old]
-            update_node(self.tx, [nodes[old].id], origen=self.list_id + new)
-        if self.updater:
-            gone = [key for key in nodes if moves.get(key, key) not in finder.items]
-            self._warn_of_missing([nodes[key].id for key in gone])
-
-    def _warn_of_missing(self, gone: Collection[int]) -> None:
-        nodes = load(self.tx, gone).values()
-        standing = [node for node in nodes if not node.cerrado and node.estado != "retirado"]
-        if standing:
-            fate = "in force" if self.reading.kind == "regla" else "open"
-            self.reading.warn(
-                f"No longer in the file, and still {fate} here: {names_of(standing)}."
-            )
-
-    def recognise(self, item: Item) -> Known | None:
-        """The node that an item is, if it is here already."""
-        stored_id = self.stored_id(item.key)
-        namesake = self.by_name.get(name_key(item.same_as)) if item.same_as else None
-        if namesake and not self.is_new(namesake.id) and namesake.kind == item.kind:
-            self.known.setdefault(stored_id, Known(namesake.id, namesake.kind))
-        if stored_id not in self.known and self.updater and self.is_plan and not item.name:
-            self._recognise_by_title(item, stored_id)
-        return self.known.get(stored_id)
-
-    def _recognise_by_title(self, item: Item, stored_id: str) -> None:
-        """Take an edited line of a plan for the one earlier node that has its title.
-
-        A plan's line with no name is known by all that it says, which an edit changes.
-        """
-        same_title = self.stored_ids_by_title[name_key(item.title)]
-        earlier = [old_id for old_id in same_title if old_id and old_id in self.known]
-        if len(earlier) != 1:
-            return
-        node = self.known[earlier[0]]
-        if node.kind == item.kind and node.id not in self.labels:
-            self.known[stored_id] = self.known.pop(earlier[0])
-            update_node(self.tx, [node.id], origen=stored_id)
-
-    def add(self, item: Item) -> None:
-        node = self.recognise(item)
-        is_news = node is None or node.fingerprint != item.fingerprint
-        if is_news and item.rewrite(functools.partial(without_credentials, self.tx)):
-            self.tally.blanked.append(item.name or clip(item.title, 40))
-        if node is None:
-            with self.reading.input.blame(item.at, item.name):
-                node = Known(self._store(item), item.kind, item.fingerprint)
-            self.known[self.stored_id(item.key)] = node
-        else:
-            self._meet_again(node, item)
-        self.labels[node.id] = item.name or clip(item.title, 40)
-        for word, key in distinct(item.links):
-            self.wanted.append(WantedLink(node, word, key, item.at))
-
-    def _meet_again(self, node: Known, item: Item) -> None:
-        self.tally.existing += 1
-        if node.id in self.labels:
-            label = clip(self.labels[node.id], 60)
-            self.reading.note(f"{label} is in the file twice; the first was taken.")
-        elif node.fingerprint == item.fingerprint:
-            return
-        elif self.updater:
-            self.updater.add(node.id, item)
-        else:
-            if self.is_plan:
-                self._refuse_reused_name(get(self.tx, node.id), item)
-            self.tally.changed.append(node.id)
-
-    def _refuse_reused_name(self, node: Node, item: Item) -> None:
-        if node.cerrado and node.titulo != item.title:
-            cause = f"{node.nombre} is the name of a closed job"
-            raise self.reading.input.fault(item.at, cause, "Choose another.")
-
-    def _claim_name(self, item: Item, title: str) -> str:
-        """The name that the item asks for, or one made for it if that will not do."""
-
-        def is_taken(name: str) -> bool:
-            return name_key(name) in self.by_name
-
-        number = self.tx.next_id("nodo")
-        name = wanted = squeeze(item.name or "")
-        if self.is_plan and wanted and is_taken(valid_name(wanted)):
-            raise BadInput(f"the name {wanted} is taken", "Choose another, or leave nombre out.")
-        if name_fault(wanted) or is_taken(wanted):
-            base = f"{self.source} {wanted}" if wanted.isdigit() else wanted or title
-            name = made_name(base, item.kind, number, is_taken)
-            if wanted:
-                self.tally.renamed.append({"origen": wanted, "nombre": name})
-                item.extras["id"] = wanted
-        self.by_name[name_key(name)] = Known(number, item.kind)
-        return name
-
-    def _store(self, item: Item) -> int:
-        tx = self.tx
-        title, body = item.version()
-        created = item.created or min(item.closed or tx.now, tx.now)
-        author = clip(item.author or self.source, MAX_NAME)
-        columns: Row = {
-            "creado": created,
-            "autor": author,
-            "origen": self.stored_id(item.key),
-            "origen_huella": item.fingerprint,
-            "origen_fecha": item.updated,
-        }
-        if item.kind == "trabajo":
-            columns |= self._job_columns(item, created)
-        if item.kind == "trabajo" or (item.kind == "regla" and body.get("general")):
-            columns["repo"] = self.repo
-        name = self._claim_name(item, title)
-        node = sketch(
-            store_node(tx, item.kind, name, title, body, **columns), item.kind, name, title
-        )
-        self._store_secrets(node, item)
-        for line in sorted(item.lines, key=lambda line: line.at or created):
-            at = line.at or created
-            store_imported_line(tx, node.id, line.kind, line.text, at, line.author or author)
-        self.tally.lines += len(item.lines)
-        self._store_names(node, item)
-        named_files = [Trace("fichero", self.repo, path) for path in item.files[:MOST_FILES]]
-        store_traces(tx, node.id, item.traces + storable(tx, named_files))
-        for claim in item.claims:
-            text = valid_text(claim.valor)
-            fact = store_claim(tx, node.id, claim._replace(valor=text, repo=self.repo))
-            store_traces(tx, node.id, about_its_files(item.traces), fact)
-        if item.closed:
-            mark(tx, node.id, "descartado" if item.discarded else "cerrado")
-            self.closed.add(node.id)
-        elif item.withheld:
-            self.tally.parked[item.withheld] += 1
-        self._store_extras(node, item)
-        self.tally.made[item.kind] += 1
-        return node.id
-
-    def _job_columns(self, item: Item, created: datetime) -> Row:
-        if item.closed:
-            state = "cerrado"
-            self.tally.jobs["descartados" if item.discarded else "cerrados"] += 1
-        else:
-            state = "abierto" if item.started else "pendiente"
-            self.tally.jobs["abiertos"] += 1
-        told = [line for line in item.lines if line.kind in OUTCOME_LINES]
-        return {
-            "estado": state,
-            "libre": not item.closed,
-            "sin_empezar": state == "pendiente",
-            "cerrado": item.closed,
-            "descartado": item.discarded,
-            "legado": max((line.at or created for line in told), default=None),
-        }
-
-    def _store_secrets(self, node: Node, item: Item) -> None:
-        for column, value in item.secrets.items():
-            name = f"{slug(node.nombre) or node.id}-{slug(column)}"
-            self.tally.secrets.append(name)
-            if not self.tx.dry:  # a dry run must not even make a key
-                store_secret(self.tx, name, value.encode(), get(self.tx, node.id), replace=False)
-
-    def _store_names(self, node: Node, item: Item) -> None:
-        if self.is_plan or self.reading.links_go_by_name:
-            self.names.add_new(node)
-        for alias in {name_key(alias): alias for alias in item.aliases}.values():
-            add_alias(self.tx, node, alias, same=[])
-            self.names.add(node, Naming.ALIAS, alias)
-
-    def _store_extras(self, node: Node, item: Item) -> None:
-        lines = []
-        for field, value in item.extras.items():
-            if value not in (None, "", [], {}):
-                lines.append(f"{field}: {as_text(value)}")
-                self.tally.extras[field] += 1
-        if lines:
-            heading = f"Imported from {self.source}, with these other fields:"
-            self.keep_in_log(node.id, "\n".join([heading, *lines]))
-
-    def keep_in_log(self, node: int, text: str) -> None:
-        tx = self.tx
-        store_imported_line(tx, node, "accion", text, tx.now, tx.session, auto=True)
-        self.tally.lines += 1
-
-    def _notes(self) -> Iterator[str]:
-        for tag, count in self.tally.parked.most_common():
-            listing = command_line("listar", aplazados=True, etiqueta=tag, nombres=True)
-            editing = command_line("editar", "-", desaparcar=True, como=someone(self.tx))
-            yield (
-                f"{plural(count, 'job')} parked and tagged {tag}, since the source does not offer"
-                f" such work. To release them and their parts: `{listing} | {editing}`"
-            )
-        if self.tally.blanked:
-            where = some(self.tally.blanked)
-            yield f"A password or a token was replaced by {BLANK} in {where}. Change it."
-        if self.updater and self.tally.existing and self.tally.made and self.reading.update_note:
-            yield self.reading.update_note
-        for (what, word), count in self.reading.unknown.items():
-            fate = f"not closed, and tagged {word}" if what == "status" else "left at the default"
-            yield f"{plural(count, 'job')} with {what} {word}, which telar does not know: {fate}."
-        yield from self.reading.notes
-
-    def finish(self) -> Imported:
-        """Apply the last updates, make the links, and report."""
-        if self.updater:
-            self.updater.flush()
-        link_count = Linker(self).make_links()
-        tally = self.tally
-        applied = self.updater.applied if self.updater else {}
-        left = self.updater.left if self.updater else {}
-        changed = [node.nombre for node in load(self.tx, tally.changed).values()]
-        return {
-            "formato": self.source,
-            "herramienta": self.reading.tool or self.source,
-            "importados": tally.made.total(),
-            "existentes": tally.existing,
-            "borrados": self.reading.deleted,
-            "enlaces": link_count,
-            "lineas": tally.lines,
-            "por_tipo": dict(tally.made),
-            "abiertos": tally.jobs["abiertos"],
-            "cerrados": tally.jobs["cerrados"],
-            "descartados": tally.jobs["descartados"],
-            "aparcados": tally.parked.total(),
-            "columnas": self.reading.columns,
-            "fechas": self.reading.order,
-            "otros_campos": dict(tally.extras),
-            "cambiados": changed + distinct(name for name, _ in left),
-            "actualizados": [Update(nombre=name, campos=applied[name]) for name in applied],
-            "conflictos": [
-                Update(nombre=name, campos=fields, motivo=reason)
-                for (name, reason), fields in left.items()
-            ],
-            "renombrados": tally.renamed,
-            "colgantes": tally.unmade["colgantes"],
-            "circulares": tally.unmade["circulares"],
-            "sin_relacion": tally.unmade["sin_relacion"],
-            "secretos": tally.secrets,
-            "notas": list(self._notes()),
-            "advertencias": list(self.reading.warnings),
-        }
-
-
-class Linker:
-    """Makes the links that an import's items ask for, once all of them are stored."""
-
-    SEPARATOR = r"[,;|\n]"  # between the names in a sheet's cell
-
-    def __init__(self, importer: Importer) -> None:
-        self.importer = importer
-        self.tx = importer.tx
-        self.reading = importer.reading
-        self.from_job: dict[Link, bool] = {}  # the links to make, and whether each leaves a job
-
-    def _names_in(self, cell: str) -> Iterator[str]:
-        """The names in a list. A title may hold a comma, so the longest run that is one wins."""
-        pieces = re.split(f"({self.SEPARATOR})", cell)  # names, with a separator between each two
-        start = 0
-        while start < len(pieces):
-            end = min(len(pieces), start + 21)
-            while end > start + 1 and not self._is_a_title("".join(pieces[start:end])):
-                end -= 2
-            name = "".join(pieces[start:end]).strip()
-            if name.lower() not in NO_VALUE:
-                yield name
-            start = end + 1
-
-    def _is_a_title(self, text: str) -> bool:
-        key = name_key(text)
-        return key in self.reading.nicknames or key in self.importer.stored_ids_by_title
-
-    def _target(self, key: str) -> Known | None:
-        """The node that a link names."""
-        importer = self.importer
-        by_name = self.reading.links_go_by_name
-        if importer.is_plan:
-            node = usable(self.tx, importer.names.one(key))
-            return Known(node.id, node.tipo)
-        if by_name and name_key(key) not in self.reading.nicknames:
-            found = importer.names.best(key)
-            return Known(usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
-        item_key = self.reading.nicknames.get(name_key(key), key)
-        if item_key is None and by_name:
-            remedy = "Give those rows a nombre, and link by that."
-            raise BadInput(f"{echo(key)} could be more than one row", remedy)
-        return importer.known.get(importer.stored_id(item_key or key))
-
-    def _label(self, node: int) -> str:
-        return self.importer.labels.get(node, f"node {node}")
-
-    def _set_aside(self, reason: Unmade, origin: int, relation: str, target: str) -> None:
-        """Report a link that cannot be made, and keep it in the log."""
-        importer = self.importer
-        cause = WHY_UNMADE[reason]
-        if importer.is_plan:
-            at = next(wanted.at for wanted in importer.wanted if wanted.origin.id == origin)
-            raise self.reading.input.fault(at, f"{relation} {target} cannot be, because {cause}")
-        entry = {"origen": self._label(origin), "relacion": relation, "destino": target}
-        importer.tally.unmade[reason].append(entry)
-        if importer.is_new(origin):
-            text = f"Imported link not made, because {cause}: {relation} {target}"
-            importer.keep_in_log(origin, text)
-
-    def _consider(self, wanted: WantedLink) -> None:
-        with self.reading.input.blame(wanted.at):
-            target = self._target(wanted.key)
-        if target is None:
-            self._set_aside("colgantes", wanted.origin.id, wanted.word, wanted.key)
-            return
-        origin = wanted.origin
-        relation = wanted.word
-        if relation == "reemplaza":
-            self._supersede(target.id, origin.id)
-            return
-        if relation == "bloquea":
-            origin, target = target, origin
-            relation = "bloqueado_por"
-        is_allowed = (origin.kind, target.kind) in RELATIONS.get(relation, ())
-        if is_allowed and origin.id != target.id:
-            self.from_job[Link(origin.id, relation, target.id)] = origin.kind == "trabajo"
-        elif self.importer.is_new(max(origin.id, target.id)):
-            reason: Unmade = "circulares" if is_allowed else "sin_relacion"
-            self._set_aside(reason, wanted.origin.id, wanted.word, wanted.key)
-
-    def _supersede(self, old: int, new: int) -> None:
-        """Mark the decisions of one job as superseded by the last of another's."""
-        tx = self.tx
-        ask = f"""SELECT r.id, {successor_of("r.id")} FROM linea r
-            WHERE nodo = %s AND tipo = 'decision' ORDER BY id"""
-        older = dict(tx.tuples(ask, old))  # each decision, and what has superseded it
-        newer = dict(tx.tuples(ask, new))
-        is_circular = old == new or not older.keys().isdisjoint(newer.values())
-        if is_circular or not newer:
-            return
-        current = [line for line, successor in newer.items() if successor is None]
-        for line, successor in older.items():
-            if successor is None:
-                mark(tx, old, "reemplazada", line, by=max(current or newer))
-
-    def _one_by_one(self) -> Iterator[WantedLink]:
-        for wanted in self.importer.wanted:
-            if self.reading.links_are_lists:
-                yield from (wanted._replace(key=name) for name in self._names_in(wanted.key))
-            else:
-                yield wanted
-
-    def _drop_cycles(self) -> None:
-        """Break each cycle at one of the new links: a blocker if it can, rather than a part."""
-        new = self.from_job
-        old_ends = {node for node in ends_of(new) if not self.importer.is_new(node)}
-        old = waits_around(self.tx, old_ends)
-        while cycles := Waits(old + [edge for edge in new if edge.relation in WAITS]).cycles():
-            dropped: set[Link] = set()
-            for cycle in cycles:
-                ours = [edge for edge in reversed(cycle) if edge in new]
-                if ours and dropped.isdisjoint(cycle):
-                    edge = min(ours, key=lambda edge: edge.relation == "parte_de")
-                    dropped.add(edge)
-                    del new[edge]
-                    target = self._label(edge.target)
-                    self._set_aside("circulares", edge.origin, edge.relation, target)
-            if not dropped:
-                refuse_cycles(self.tx, old_ends)
-                return
-
-    def _settle(self) -> None:
-        """Work out the state of each job that the new links, or an update, bear on."""
-        importer = self.importer
-        jobs = set(importer.updater.jobs) if importer.updater else set()
-        for edge, from_job in self.from_job.items():
-            blocks = edge.relation == "bloqueado_por" and edge.origin not in importer.closed
-            if from_job and (blocks or edge.relation in SCOPE):
-                jobs.add(edge.origin)
-            if from_job and edge.relation == "parte_de":
-                jobs.add(edge.target)
-        new_jobs = set(filter(importer.is_new, jobs))
-        store_states(self.tx, [change.after for change in unsettled(self.tx, new_jobs)])
-        settle(self.tx, jobs - new_jobs, "import")
-
-    def make_links(self) -> int:
-        """Links between two nodes that were here before are made only by an update."""
-        importer = self.importer
-        all_wanted = list(self._one_by_one())
-        if importer.is_plan or self.reading.links_go_by_name:
-            importer.names.read(wanted.key for wanted in all_wanted)
-        for wanted in all_wanted:
-            self._consider(wanted)
-        among_old = {}
-        for edge in list(self.from_job):
-            if not importer.is_new(edge.origin) and not importer.is_new(edge.target):
-                among_old[edge] = self.from_job.pop(edge)
-        updates = {}
-        if importer.updater:
-            old_nodes = {node for node in importer.labels if not importer.is_new(node)}
-            updates = importer.updater.new_links(among_old, old_nodes)
-            self.from_job |= {edge: among_old[edge] for edge in updates}
-        self._drop_cycles()
-        for edge, from_job in self.from_job.items():
-            open_link(self.tx, edge.origin, edge.relation, edge.target, from_job)
-            if importer.updater and edge in updates:
-                name, field = updates[edge]
-                importer.updater.applied[name].append(field)
-        users = {edge.origin for edge in self.from_job if edge.relation in ("usa", "sigue")}
-        for part in chunks(users, 5000):
-            date_links(self.tx, part)
-        if not self.tx.dry:
-            self._settle()
-        return len(self.from_job)
-
-
-# --- Importing: a plan in JSON Lines ---
-
-PAST_KEYS = ("ficheros", "creado", "cerrado", "resultado", "leccion")  # for work already done
-
-
-def _plan_value(name: str, value: object) -> object:
-    """One key's value, checked as the flag of that name is."""
-    param = NODE_FLAGS.get(name, Param(TEXT, many=name in ("ficheros", "leccion")))
-    if param.kind is None or (name == "cerrado" and isinstance(value, bool)):
-        if not isinstance(value, bool):
-            raise BadInput(f"its {name} is not true or false", "Mend that line.")
-        return value
-    if any(type(part) not in (str, int) for part in listed(value)):
-        raise BadInput(f"its {name} is not text", "Give a text, or a list of texts.")
-    texts = [valid_text(str(part), f"Its {name}") for part in listed(value)]
-    try:
-        values = tuple(map(param.kind.read, texts))
-    except ValueError as error:
-        raise BadInput(f"its {name}: {error}", "Mend that line.") from None
-    if param.many:
-        return values
-    if len(values) > 1:
-        raise BadInput(f"it has {len(values)} values of {name}", "Give one.")
-    return values[0]
-
-
-def _plan_fields(record: Row) -> Row:
-    known = ("titulo", "tipo", *NODE_FLAGS, *PAST_KEYS)
-    for key in record:
-        if token(key) not in known:
-            keys = f"The keys are titulo, tipo, the flags of nuevo, and {some(PAST_KEYS)}."
-            remedy = near_hint(near(key, known)) + keys
-            raise BadInput(f"it has an unknown key, {echo(key)}", remedy)
-    return {
-        token(key): _plan_value(token(key), value)
-        for key, value in record.items()
-        if value not in (None, "", [])
-    }
-
-
-def _plan_item(importer: Importer, line: int, record: Row, checkout: Checkout | None) -> Item:
-    def traces(kind: TraceType, paths: Iterable[str]) -> list[Trace]:
-        relative = (tx.call.around.relative(valid_path(path), checkout) for path in paths)
-        return file_traces(tx, kind, (File(checkout, path) for path in relative))
-
-    tx = importer.tx
-    reading = importer.reading
-    fields = _plan_fields(record)
-    kind = choose(fields.pop("tipo", reading.kind or "trabajo"), NODE_TYPES, "a type of node")
-    item = Item(line, "", valid_title(fields.pop("titulo", "")), record, kind)
-    past = {key: fields.pop(key) for key in PAST_KEYS if key in fields}
-    only_for_jobs = sorted(past.keys() - {"creado", "leccion"})
-    if kind != "trabajo" and only_for_jobs:
-        raise BadInput(f"a {english(kind)} has no {some(only_for_jobs)}", "Only a job has.")
-    given = given_fields(kind, fields)
-    item.name = given.get("nombre")
-    item.author = tx.session
-    item.aliases = list(given.get("alias", ()))
-    item.tags = list(given.get("etiqueta", ()))
-    item.body = dict(edited_body(tx, kind, first_body(kind, given), given, importer.names))
-    item.created = reading.moment(past.get("creado"))
-    if past.get("cerrado"):
-        item.closed = tx.now if past["cerrado"] is True else reading.moment(past["cerrado"])
-        item.created = item.created or item.closed
-    item.say("encargo", given.get("encargo"))
-    item.say("resultado", past.get("resultado"), item.closed)
-    for predicate in PREDICATES:
-        for value in listed((given | past).get(predicate)):
-            item.claim(predicate, str(value))
-    for relation in RELATIONS:
-        item.links += [(relation, name) for name in given.get(relation, ())]
-    item.traces = traces("previsto", given.get("fichero", ()))
-    item.traces += traces("fichero" if item.closed else "previsto", past.get("ficheros", ()))
-    return item
-
-
-def _people_first(file: InputFile) -> Iterator[tuple[int, Row]]:
-    """A plan's lines, people first: a rule needs those who approve it to be there already."""
-    for people in (True, False):
-        for line, record in file.objects():
-            if people == (token(as_text(record.get("tipo"))) == "persona"):
-                yield line, record
-
-
-def read_plan(importer: Importer, checkout: Checkout | None) -> Iterator[Item]:
-    """Each line as an item. New work is linked as `nuevo` would link it."""
-    tx = importer.tx
-    file = importer.reading.file
-    lease = working_lease(tx)
-    resource = repository(tx, checkout).resource
-    seen: Counter[str] = Counter()
-    for line, record in _people_first(file):
-        with file.blame(line):
-            item = _plan_item(importer, line, record, checkout)
-            key = name_key(item.name) if item.name else item.fingerprint
-            seen[key] += 1
-            if item.name and seen[key] > 1:
-                cause = f"an earlier line has the name {echo(item.name)} too"
-                raise BadInput(cause, "Give each its own.")
-        item.key = f"{key}:{seen[key]}"
-        known = importer.known.get(importer.stored_id(item.key))
-        if known and not item.name and importer.repo and known.repo not in ("", importer.repo):
-            item.key += f" in {importer.repo}"  # the same words, but another repository's work
-        if not item.closed and not importer.recognise(item):
-            if lease and lease.live(tx.now):
-                item.links.append(("nace_de", str(lease.nodo)))
-            if resource and item.kind == "trabajo":
-                item.links.append(("usa", str(resource)))
-        yield item
-
-
-# --- Importing: a checkout's commits ---
-
-USUAL_COMMITS = 2000
-
-
-def _commit_item(tx: Tx, repo: str, commit: Commit) -> Item:
-    message = Masker.of_texts(known_secrets(tx)).mask(commit.message[:100_000])
-    without_trailers = re.sub(r"(?im)^[\w-]+-by: .*\n?", "", message)  # such as Signed-off-by:
-    subject, _, body = without_trailers.strip().partition("\n")
-    item = Item(0, commit.sha, subject.strip() or commit.sha, commit.sha)
-    item.name = f"commit-{commit.sha[:7]}"
-    item.author = commit.author
-    item.created = min(git_moment(commit.time), tx.now)
-    item.closed = item.created
-    item.say("resultado", body.strip() or f"Commit {commit.sha[:7]}.")
-    item.traces = [Trace("commit", repo, commit.sha)]
-    for path in storable(tx, commit.files[:MOST_FILES]):
-        item.traces.append(Trace("fichero", repo, path))
-    return item
-
-
-def read_history(
-    importer: Importer, checkout: Checkout, commits: Sequence[Commit]
-) -> Iterator[Item]:
-    """Each commit as a closed job, oldest first, but for those that a job is known to have made."""
-    tx = importer.tx
-    repo = repository(tx, checkout).key
-    ask = "SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s"
-    known: set[str] = set()
-    for part in chunks(commits, 2000):
-        known.update(tx.column(ask, [commit.sha for commit in part]))
-    importer.tally.existing += len(known)
-    for commit in reversed(commits):
-        if commit.sha not in known:
-            yield _commit_item(tx, repo, commit)
-
-
-# --- Importing: a team's files of lessons ---
-
-MOST_LESSONS = 20_000  # in one import
-
-
-class ImportedLessons(Restored):
-    retiradas: int  # of those that were here already: withdrawn or replaced, and left so
-    repositorio: str | None
-    ficheros: list[str]
-    notas: list[str]
-    advertencias: list[str]
-
-
-class Blame(NamedTuple):
-    """The commit that wrote a line."""
-
-    sha: str
-    time: int
-
-
-def blame_of(checkout: Checkout, path: str) -> dict[int, Blame]:
-    """The commit that last changed each committed line of a file, by the line's number."""
-    asking = ("blame", "--line-porcelain", "--no-textconv")
-    text = git_without_filters(checkout.folder, *asking, "--", path)
-    if text is None:  # as when blame.ignoreRevsFile names a file that is not there
-        text = git_without_filters(checkout.folder, *asking, "--no-ignore-revs-file", "--", path)
-    entry = r"(?m)^([0-9a-f]{40,64}) \d+ (\d+).*\n(?:[^\t\n].*\n)*?author-time (\d+)$"
-    return {
-        int(line): Blame(sha, int(moment))
-        for sha, line, moment in re.findall(entry, text or "")
-        if sha.strip("0")
-    }
-
-
-def _files_of_commits(checkout: Checkout, shas: Iterable[str]) -> dict[str, set[str]]:
-    files = {}
-    for some_shas in chunks(shas, 500):
-        for commit in read_commits(checkout.folder, "--no-walk", *some_shas, seconds=60) or ():
-            files[commit.sha] = set(commit.files)
-    return files
-
-
-FEW_ADDED = 4  # lessons; a commit that adds more says nothing of what each is about
-
-
-def _with_blame(
-    file: File, lessons: Sequence[FoundLesson], sources: Collection[str]
-) -> Iterator[tuple[FoundLesson, list[str]]]:
-    """As `with_their_commits`, for one file. `sources` are all the files that lessons came from."""
-
-    def is_code(path: str) -> bool:
-        return path not in sources and not path.endswith((".md", ".mdc", "progress.txt"))
-
-    blames = {}
-    changed = {}
-    if file.checkout:
-        blames = blame_of(file.checkout, file.path)
-        added = Counter(blames[lesson.line].sha for lesson in lessons if lesson.line in blames)
-        small_commits = [sha for sha, count in added.items() if count <= FEW_ADDED]
-        changed = _files_of_commits(file.checkout, small_commits)
-    for lesson in lessons:
-        date_written = lesson.date
-        about = []
-        if blame := blames.get(lesson.line):
-            about = sorted(filter(is_code, changed.get(blame.sha, ())))
-            if blame.time and not date_written:
-                date_written = git_moment(blame.time)
-        names_a_file = (
-            about and file.checkout and any(map(file.checkout.has, paths_in(lesson.text)))
-        )
-        if len(about) > FEW_FILES or names_a_file:
-            about = []
-        yield lesson._replace(path=file.path, date=date_written), about
-
-
-def with_their_commits(
-    around: Surroundings, found: Sequence[FoundLesson]
-) -> list[tuple[FoundLesson, list[str]]]:
-    """Give each lesson its path from its checkout's top, a date, and the files it is likely about.
-
-    Those are the files of the commit that added it, if that changed few and added few lessons.
-    """
-    by_path = grouped(found, lambda lesson: lesson.path)
-    files = {path: around.file(path) for path in by_path}
-    sources = {file.path for file in files.values()}
-    results: list[tuple[FoundLesson, list[str]]] = []
-    for path, lessons in by_path.items():
-        results += _with_blame(files[path], lessons, sources)
-    return results
-
-
-def _carrier(tx: Tx, repo: str, name: str | None) -> int:
-    """The resource on which a repository's imported lessons are kept."""
-    stored_id = digest(f"lecciones:{repo}")
-    if known := tx.value("SELECT raiz FROM nodo WHERE origen = %s", stored_id):
-        return int(known)
-    title = f"Imported lessons of {name}" if name else "Imported lessons"
-    own_name = made_name(title, "recurso", tx.next_id("nodo"), functools.partial(name_taken, tx))
-    return store_node(tx, "recurso", own_name, title, {}, autor="lecciones", origen=stored_id)
-
-
-def _folders_held_in(lessons: Iterable[FoundLesson]) -> dict[str, list[str]]:
-    """By essence, the folders of each lesson that holds only in some."""
-    folders = {}
-    for said, copies in grouped(lessons, lambda lesson: essence(lesson.text)).items():
-        own = [os.path.dirname(lesson.path) if lesson.is_local else "" for lesson in copies]
-        if all(folder and not os.path.isabs(folder) for folder in own):
-            folders[said] = distinct(own)
-    return folders
-
-
-def store_lessons(
-    tx: Tx, reading: Reading, found: Sequence[tuple[FoundLesson, list[str]]], simulate: bool
-) -> ImportedLessons:
-    """Store imported lessons. One that was ever here is left as it is, even if withdrawn."""
-    tx.dry = simulate
-    repo = repository(tx, reading.checkout).key
-    name = reading.checkout and repository_name(reading.checkout.signs.address)
-    ask = f"""SELECT esencia, MAX({row_lasts("r")}) FROM dato r
-        WHERE esencia IS NOT NULL AND repo IN ('', %s) GROUP BY esencia"""
-    known = dict(tx.tuples(ask, repo))
-    barred = set(tx.column("SELECT valor FROM rastro WHERE clase = 'tachada'"))
-    folders = _folders_held_in(lesson for lesson, _ in found)
-    counts: Counter[str] = Counter()
-    carrier = 0
-    for lesson, inferred in found:
-        text = without_credentials(tx, lesson.text)
-        if text != lesson.text:
-            reading.note(
-                f"A password or a token was replaced by {BLANK} in {lesson.path}. Change it."
-            )
-        if essence(text)[:BARRED_DIGITS] in barred:
-            known.setdefault(essence(text), False)
-        if essence(text) in known:
-            counts["existentes"] += 1
-            counts["retiradas"] += not known[essence(text)]
-            continue
-        known[essence(text)] = True
-        counts["importados"] += 1
-        carrier = carrier or _carrier(tx, repo, name)
-        since = lesson.date if lesson.date and lesson.date < tx.now else None
-        with reading.input.blame(f"{lesson.path}, line {lesson.line}"):
-            number = store_claim(
-                tx, carrier, Claim("leccion", valid_text(text), desde=since, repo=repo)
-            )
-        traces = [Trace("origen", repo, f"{lesson.path}:{lesson.line}")]
-        for path in lesson.files[:50]:
-            is_glob = re.search(r"[*?{\[]", path)
-            traces.append(
-                Trace("patron" if is_glob else "sobre", repo, path.removeprefix("./").rstrip("/"))
-            )
-        traces += [Trace("sobre", repo, path, dudoso=True) for path in inferred]
-        traces += [Trace("ambito", repo, path) for path in folders.get(essence(lesson.text), ())]
-        store_traces(tx, carrier, storable(tx, traces), number)
-    return {
-        "formato": "lecciones",
-        "importados": counts["importados"],
-        "existentes": counts["existentes"],
-        "retiradas": counts["retiradas"],
-        "repositorio": name,
-        "ficheros": distinct(lesson.path for lesson, _ in found),
-        "notas": list(reading.notes),
-        "advertencias": list(reading.warnings),
-        "simulado": simulate,
-    }
-
-
-def import_lessons(call: GuardedCall, reading: Reading, simulate: bool) -> ImportedLessons:
-    reader: LessonReader = adapter("markdown_lessons")
-    found = list(itertools.islice(reader.read(reading), MOST_LESSONS + 1))
-    if len(found) > MOST_LESSONS:
-        message = f"{reading.input.name} has over the limit of {MOST_LESSONS} lessons."
-        raise BadInput(message, "Import its parts one at a time.")
-    if not found:
-        message = f"{reading.input.name} has nothing that reads as a lesson."
-        remedy = "Give a file or a folder of Markdown, with an item or a heading for each."
-        raise BadInput(message, remedy, list(reading.notes)[:5])
-    placed = with_their_commits(call.around, found)
-    return call.transact(
-        lambda tx: store_lessons(tx, reading, placed, simulate), writing=not simulate
-    )
-
-
-def note_sightings(reading: Reading, checkout: Checkout) -> None:
-    """Name the files of lessons and of decisions that a checkout has."""
-    try:
-        reader: LessonReader = adapter("markdown_lessons")
-    except (TelarError, ModuleNotFoundError):  # its history can be read without
-        return
-    for path, kind in reader.sightings(checkout.folder, listed_files(checkout)).items():
-        typed = os.path.normpath(os.path.join(reading.input.name, path))
-        line = command_line("importar", typed, **({"tipo": kind} if kind else {}))
-        reading.note(f"{path} may hold {'lessons' if kind else 'decisions'}: `{line}`")
-
-
-def show_imported_lessons(result: ImportedLessons) -> Iterator[str]:
-    verb = "Would import" if result["simulado"] else "Imported"
-    whose = f"for {result['repositorio']}" if result["repositorio"] else "for every repository"
-    count = plural(result["importados"], "lesson")
-    yield f"{verb} {count} from {some(result['ficheros'], 3)}, {whose}."
-    if result["existentes"]:
-        yield f"  {result['existentes']} already here."
-    if result["retiradas"]:
-        yield f"  Of those, {result['retiradas']} withdrawn or replaced here, and left so."
-    yield from (Alert(f"  warning: {warning}") for warning in result["advertencias"])
-    yield from brief_list("NOTAS", result["notas"], 40)
-    if result["importados"] and not result["simulado"]:
-        yield Aside("`telar listar leccion` shows them, and what brings each back.")
-
-
-# --- Importing: the command ---
-
-# Gives the items of an import. It is called again for each pass over them.
-ItemSource = Callable[[Importer], Iterator[Item]]
-ZIP_AND_XLS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # how a workbook starts
-# How JSON starts, after any comment: an object, an array of objects or an empty one, or nothing.
-JSON_START = rf"(?:\s|{REMARK})*+(\{{|\[[\[\s]*(\{{|\]\s*$|$)|$)"
-
-
-def _ask_readers(reading: Reading, shape: InputShape) -> Reader | None:
-    for name, shapes in READERS.items():
-        if shape in shapes:
-            reader: Reader = adapter(name)
-            if reader.recognises(reading):
-                reading.source = reader.FORMAT
-                return reader
-    return None
-
-
-def _own_format(record: Row) -> str | None:
-    """Whether a record is from a plan or from telar's own export."""
-    if {"titulo", "nombre"} & set(map(token, record)) and "title" not in record:
-        return PLAN
-    keys = {key.lower().replace("_", "") for key in record}
-    return "telar" if keys & {"telar", "tabla"} and "_type" not in record else None
-
-
-def _recognise_json(reading: Reading) -> Reader | None:
-    file = reading.file
-    for line, record in itertools.islice(file.objects(), 5):
-        reading.sample = record
-        reading.source = _own_format(record) or ""
-        if reading.source:
-            return None
-        if reader := _ask_readers(reading, "json"):
-            return reader
-        if not any(key.startswith("_") for key in record):  # else it may be only a header
-            cause = "it is JSON, but its first record is of no format that telar reads"
-            raise file.fault(line, cause, "See `telar importar --help`.")
-    raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
-
-
-def recognise_format(reading: Reading) -> Reader | None:
-    """Set the reading's `source`, and return its reader; None for what telar reads by itself."""
-    if not isinstance(reading.input, InputFile):
-        reading.source = "git"
-        is_checkout = os.path.exists(os.path.join(reading.input.name, ".git"))
-        reader = None if is_checkout else _ask_readers(reading, "folder")
-        if not (is_checkout or reader):
-            name = reading.input.name
-            message = (
-                f"{name} is not the top of a checkout, and holds no tasks or decision records."
-            )
-            raise BadInput(
-                message, f"If it holds lessons: {suggest('importar', name, tipo='leccion')}."
-            )
-        return reader
-    file = reading.file
-    if file.first_bytes(4) in ZIP_AND_XLS:
-        message = f"{file.name} is a workbook or an archive."
-        raise BadInput(message, "Save the sheet as CSV, and import that.")
-    if re.match(JSON_START, file.text(1000)):
-        return _recognise_json(reading)
-    return _ask_readers(reading, "text")
-
-
-def refuse_unfit_options(
-    reading: Reading, reader: Reader | None, update: bool, limit: int | None
-) -> None:
-    def refuse(cause: str, remedy: str) -> BadInput:
-        return BadInput(f"{reading.input.name} was read as {reading.source}, {cause}.", remedy)
-
-    comes_whole = reading.source in ("git", "telar")
-    if (limit is not None and reading.source != "git") or (comes_whole and update):
-        raise refuse("which does not take that option", "See `telar importar --help`.")
-    kinds: Sequence[NodeType] = ["trabajo"] if comes_whole else NODE_TYPES
-    if reading.kind and reading.kind not in (reader.KINDS if reader else kinds):
-        raise refuse(f"which cannot hold a {english(reading.kind)}", "Leave --tipo out.")
-    if reading.source != "csv" and (reading.asked_columns or reading.order):
-        raise refuse("and --columna and --fechas are for a sheet", "Leave them out.")
-
-
-def items_of(call: GuardedCall, reading: Reading, reader: Reader) -> ItemSource:
-    """Read another tool's file once, before any transaction, and keep its items on disk."""
-    import pickle
-    import tempfile
-
-    def replay(importer: Importer) -> Iterator[Item]:
-        store.seek(0)
-        while store.tell() < size:
-            yield from pickle.load(store)
-
-    store = call.files.enter_context(tempfile.SpooledTemporaryFile(16 * MIB))  # noqa: SIM115
-    for part in chunks(reader.read(reading), 200):
-        pickle.dump(part, store)
-    size = store.tell()
-    if reading.list_name and reading.ids == "global":
-        raise BadInput(f"The ids of {reading.source} need no --lista.", "Leave it out.")
-    return replay
-
-
-def commits_of(call: GuardedCall, reading: Reading, limit: int) -> ItemSource:
-    folder = reading.input.name
-    checkout = required_checkout(call.around, os.path.abspath(folder))
-    commits: list[Commit] | None = []
-    if checkout.head:
-        commits = read_commits(checkout.folder, f"--max-count={limit or -1}", "HEAD", seconds=600)
-    if commits is None:
-        raise BadInput(f"git could not read the history of {folder}.", "Check it with `git log`.")
-    tasks = os.path.join(folder, "backlog")
-    if os.path.isdir(tasks):
-        reading.note(
-            f"These are its commits. {suggest('importar', tasks)} brings its Backlog.md tasks."
-        )
-    note_sightings(reading, checkout)
-    return functools.partial(read_history, checkout=checkout, commits=commits)
-
-
-RULES_ROOM = BRIEFING_SIZE * 2 // 3  # characters that imported rules may take of every briefing
-
-
-def refuse_too_many_rules(importer: Importer, items: Iterable[Item]) -> None:
-    """Refuse an import of more rules than a briefing can carry.
-
-    A briefing never cuts its rules, so a long list of them would crowd out all else.
-    """
-    new = [item for item in items if item.kind == "regla" and not importer.recognise(item)]
-    size = sum(len(item.title) + len(item.body.get("resumen") or "") + 40 for item in new)
-    size += len(render(rule_lines(general_rules(importer.tx, importer.reading.checkout))))
-    if new and size > RULES_ROOM:
-        name = importer.reading.input.name
-        raise BadInput(
-            f"With the {plural(len(new), 'rule')} of {name}, every briefing would open with about"
-            f" {size} characters of rules, and {RULES_ROOM} is the most. Nothing was stored.",
-            f"{suggest('importar', name, tipo='leccion')} brings each back only where it matters."
-            " Keep as rules the few that hold for every job.",
-        )
-
-
-def store_items(
-    call: GuardedCall, reading: Reading, items: ItemSource, update: bool, simulate: bool
-) -> Imported:
-    """Store an import's items.
-
-    A dry run comes first, without the lock, so that a file that will be refused keeps nobody
-    waiting.
-    """
-
-    def work(tx: Tx, total: int) -> Imported:
-        tx.dry = not tx.writing
-        importer = Importer(tx, reading, update)
-        if reading.ids != "global":
-            importer.find_list(items(importer))
-        if reading.kind == "regla" and not importer.is_plan:
-            refuse_too_many_rules(importer, items(importer))
-        with call.console.progress("Checking" if tx.dry else "Importing") as progress:
-            for done, item in enumerate(items(importer)):
-                importer.add(item)
-                progress(done, total or done + 1000)
-        return {**importer.finish(), "simulado": simulate}
-
-    earlier_warnings = len(call.warnings)
-    report = call.transact(lambda tx: work(tx, total=0), writing=False)
-    if simulate:
-        return report
-    del call.warnings[earlier_warnings:]
-    return call.transact(lambda tx: work(tx, total=report["importados"] + report["existentes"]))
-
-
-def import_export(call: GuardedCall, file: InputFile, simulate: bool) -> Restored:
-    def work(tx: Tx) -> Restored:
-        tx.dry = simulate
-        return {**restore(tx, file, summary, progress), "simulado": simulate}
-
-    with call.console.progress("Importing") as progress:
-        summary = check_export(file, progress)
-        return call.transact(work, writing=not simulate)
-
-
-def show_restored(result: Restored) -> Iterator[str]:
-    if result["existentes"]:
-        yield "This telar already equals that export."
-    else:
-        verb = "Would restore" if result["simulado"] else "Restored"
-        yield f"{verb} {result['importados']} rows."
-    commands = [
-        f"  {measure['regla']}, {measure['nombre']}: {measure['orden']}"
-        for measure in result["medidas"]
-    ]
-    yield from section("It brings these commands, which `telar verificar` will run", commands)
-
-
-def update_line(update: Update) -> str:
-    line = f"{update['nombre']}: {some(update['campos'])}"
-    return f"{line} ({update['motivo']})" if "motivo" in update else line
-
-
-def _import_summary(result: Imported) -> Iterator[str]:
-    verb = "Would import" if result["simulado"] else "Imported"
-    nodes = ", ".join(plural(count, english(kind)) for kind, count in result["por_tipo"].items())
-    others = f"{plural(result['enlaces'], 'link')}, {plural(result['lineas'], 'log line')}"
-    yield f"{verb} from {result['herramienta']}: {nodes or 'nothing new'}; {others}."
-    if "trabajo" in result["por_tipo"]:
-        parked = f" ({result['aparcados']} parked)" if result["aparcados"] else ""
-        over = f"{result['cerrados']} closed, {result['descartados']} discarded"
-        yield f"  {result['abiertos']} open{parked}, {over}."
-    if result["existentes"]:
-        updated = len(result["actualizados"]) or "none"
-        yield f"  {result['existentes']} already here; {updated} updated."
-    if result["cambiados"] and not result["conflictos"]:
-        changed = some(result["cambiados"])
-        yield f"  The file may say something else about {changed}; --actualizar applies it."
-    if result["borrados"]:
-        yield f"  {result['borrados']} deleted in the source, and so not imported."
-    if result["fechas"]:
-        other = {"dia": "mes", "mes": "dia"}[result["fechas"]]
-        order = f"{english(result['fechas'])} first"
-        yield (
-            f"  Dates such as 03/04/2027 were read {order};"
-            f" --fechas {other} reads them the other way."
-        )
-    if result["otros_campos"]:
-        fields = some(result["otros_campos"], 20)
-        yield f"  Fields with no place here, kept in each node's log: {fields}."
-    for warning in result["advertencias"]:
-        yield Alert(f"  warning: {warning}")
-
-
-def show_imported(result: Imported) -> Iterator[str]:
-    def arrows(entries: Iterable[Mapping[str, str]]) -> list[str]:
-        return [" → ".join(entry.values()) for entry in entries]
-
-    yield from _import_summary(result)
-    columns = [f"{header} → {field}" for header, field in result["columnas"].items()]
-    yield from brief_list("COLUMNAS", columns, 60)
-    yield from brief_list("ACTUALIZADOS", list(map(update_line, result["actualizados"])), 40)
-    conflicts = list(map(update_line, result["conflictos"]))
-    yield from brief_list("CONFLICTOS (changed in the source, and left alone)", conflicts, 40)
-    for unmade, what in (
-        (result["colgantes"], "dangling, to something that is not in the file"),
-        (result["circulares"], "circular"),
-        (result["sin_relacion"], "of a kind that telar does not have"),
-    ):
-        heading = f"{plural(len(unmade), 'link')} {what} (not made; kept in the log)"
-        yield from brief_list(heading, arrows(unmade), 40)
-    yield from brief_list("RENOMBRADOS", arrows(result["renombrados"]), 40)
-    yield from brief_list("SECRETOS", result["secretos"], 40)
-    yield from brief_list("NOTAS", result["notas"], 40)
-
-
-def show_import(result: Restored) -> Iterator[str]:
-    if result["formato"] == "telar":
-        return show_restored(result)
-    if result["formato"] == "lecciones":
-        return show_imported_lessons(cast(ImportedLessons, result))
-    return show_imported(cast(Imported, result))
-
-
-def checkout_of_input(around: Surroundings, handed: Input, kind: str | None) -> Checkout | None:
-    """The checkout that an input belongs to: the one that it is in, or else the caller's.
-
-    Rules from outside any checkout have none, and are everyone's.
-    """
-    if handed.name == "stdin" or handed.name.startswith("/dev/"):
-        return around.checkout()
-    own = around.checkout(os.path.abspath(handed.name))
-    return own if own or kind == "regla" else around.checkout()
-
-
-AN_ORDER = one_of("ORDER", typing.get_args(DateOrder), "what a date starts with")
-
-
-MAY_BE_A_PERSON = Need(takes_person=True, admit=identify)
-
-
-@command("importar", ADMIN, MAY_BE_A_PERSON, show_import, bulk=True)
-def cmd_importar(
-    call: GuardedCall,
-    fichero: Input = arg(FILE_OR_FOLDER),
-    tipo: NodeType | Literal["leccion"] | None = opt(
-        "A sheet: trabajo, recurso or persona. Markdown: leccion, regla or procedimiento.",
-        A_TYPE_OR_LESSON,
-    ),
-    columna: tuple[str, ...] = opt(
-        "A sheet: this column is that field; with no header, none is. Repeatable.",
-        Kind("FIELD=HEADER"),
-    ),
-    fechas: DateOrder | None = opt(
-        "A sheet: whether 03/04/2027 starts with its dia or its mes.", AN_ORDER
-    ),
-    actualizar: bool = opt(
-        "Also apply what changed in the source, unless it changed or is held here."
-    ),
-    lista: str | None = opt(
-        "Name the file's list, to keep it apart from others with the same ids.", NAME
-    ),
-    limite: int | None = opt(
-        f"How many of a checkout's latest commits; 0 for all.  [default: {USUAL_COMMITS}]", NUMBER
-    ),
-    simular: bool = opt("Report what it would do, and store nothing."),
-) -> Restored:
-    """Import a backlog, lessons, a plan or a checkout's past.
-
-    FICHERO is an export of Beads, GitHub, Jira, Linear, Asana, Azure DevOps, Redmine, Taskwarrior
-    or telar; Task Master's tasks.json, a Backlog.md folder or a Markdown checklist; any CSV with a
-    header row; or JSON Lines with titulo and the flags of nuevo as keys. - is stdin. A git
-    checkout's top folder brings its commits as closed jobs, and a folder of decision records those.
-    It is all or nothing, and a second run adds nothing. An update closes a job whose rules are not
-    met only with --como.
-
-    $ telar importar jira.csv --simular
-    $ telar importar plan.csv --columna titulo=What --columna estado=Stage --fechas mes
-    $ telar importar specs/001-cart/tasks.md --actualizar
-    $ telar importar tasks/lessons.md --tipo leccion
-    $ telar importar docs/adr
-    $ telar importar . --limite 500
-    $ echo '{"titulo": "Ship it", "bloqueado_por": "tests"}' | telar importar -
-    """
-    now = call.transact(lambda tx: tx.now, writing=False)
-    reading = Reading(fichero, now, None if tipo == "leccion" else tipo)
-    if isinstance(fichero, InputFile):
-        fichero.on_odd_encoding = reading.warn
-    reading.checkout = checkout_of_input(call.around, fichero, tipo)
-    if tipo == "leccion":
-        if unfit := given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}:
-            raise BadInput(f"A file of lessons takes no {flag_of(min(unfit))}.", "Leave it out.")
-        return import_lessons(call, reading, simular)
-    reading.asked_columns = columna
-    reading.order = fechas
-    reading.list_name = lista
-    reader = recognise_format(reading)
-    refuse_unfit_options(reading, reader, actualizar, limite)
-    if reading.source == "telar":
-        report = import_export(call, reading.file, simular)
-    else:
-        if reader:
-            items = items_of(call, reading, reader)
-        elif reading.source == PLAN:
-            reading.checkout = call.around.checkout() or reading.checkout
-            items = functools.partial(read_plan, checkout=reading.checkout)
-        else:
-            items = commits_of(call, reading, USUAL_COMMITS if limite is None else limite)
-        report = store_items(call, reading, items, actualizar, simular)
-    if report["importados"] > 300 and not simular:
-        refresh_statistics(call)
-    return report
 
 
 # === 8. The command line ===
@@ -27359,7 +18239,7 @@ def report_failure(error: TelarError, notices: Sequence[str], in_json: bool) -> 
 
 def run_command(line: CommandLine) -> int:
     """Execute a command for this process's caller, show how it ended, and return its exit code."""
-    declared = COMMANDS[line.name]
+    declared = command_named(line.name)
     if declared.bulk:
         gc.set_threshold(100_000)
         gc.enable()
@@ -27480,11 +18360,11 @@ def click_command(name: str) -> "click.Command":
             with formatter.section("Example"):
                 formatter.write("".join(f"  {example}\n" for example in examples))
 
-    text, examples = COMMANDS[name].help()
+    text, examples = command_named(name).help()
     translation = " ".join(map(english_command, name.split()))
     if translation != name:
         text += f"\n\nIn English: telar {translation}"
-    params = click_parameters(COMMANDS[name].params() | EVERYWHERE)
+    params = click_parameters(command_named(name).params() | EVERYWHERE)
     return Verb(name.split()[-1], params=params, help=text)
 
 
@@ -27492,7 +18372,7 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
     """telar itself, or a family of its commands such as `aviso`."""
     import click
 
-    group_of = {word: declared.group for word, declared in subcommands(path).items()}
+    leading_to = subcommands(path)
 
     def enter(version: bool = False, **_: object) -> None:
         context = click.get_current_context()
@@ -27502,34 +18382,39 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
             context.exit()
         if context.invoked_subcommand is None:
             if path or in_json:
-                raise click.UsageError(f"Name a command: {some(group_of, 12)}.", context)
+                raise click.UsageError(f"Name a command: {some(leading_to, 12)}.", context)
             click.echo(context.get_help())
             context.exit()
 
     class Verbs(click.Group):
         def list_commands(self, ctx: "click.Context") -> list[str]:
-            return list(group_of)
+            return list(leading_to)
 
         def get_command(self, ctx: "click.Context", cmd_name: str) -> "click.Command | None":
             word = next_word(path, cmd_name)
             if word:
                 name = f"{path} {word}".strip()
-                return click_command(name) if name in COMMANDS else click_group(name, in_json)
+                return click_command(name) if is_command(name) else click_group(name, in_json)
             if ctx.resilient_parsing or cmd_name.startswith("-"):
                 return None
             message = f"No such command {echo(cmd_name)}."
-            guesses = near(cmd_name, [*group_of, *map(english_command, group_of)])
+            guesses = near(cmd_name, [*leading_to, *map(english_command, leading_to)])
             if guesses:
                 message += f" Did you mean {' or '.join(guesses[:3])}?"
             raise click.UsageError(message, ctx)
 
         def format_commands(self, ctx: "click.Context", formatter: "click.HelpFormatter") -> None:
-            words = distinct([*LISTED_FIRST, *group_of])
+            words = [word for word in distinct([*LISTED_FIRST, *leading_to]) if word in leading_to]
+            at_hand = [word for word in words if is_available(leading_to[word])]
+            by_group = grouped(at_hand, lambda word: command_named(leading_to[word]).group)
             for group in GROUPS:
-                rows = [self._row(ctx, word) for word in words if group_of.get(word) == group]
+                rows = [self._row(ctx, word) for word in by_group[group]]
                 if rows:
                     with formatter.section("Commands" if path else group):
                         formatter.write_dl(rows)
+            if missing := [word for word in words if word not in at_hand]:
+                with formatter.section("These need telar_extras, which is missing"):
+                    formatter.write_text(", ".join(missing))
 
         def _row(self, ctx: "click.Context", word: str) -> tuple[str, str]:
             spellings_of_it = ", ".join(distinct([word, english_command(word)]))
@@ -27565,7 +18450,7 @@ def explain_line(argv: Sequence[str], line: CommandLine) -> None:
         message = error.format_message().replace(NOT_AN_OPTION, "")
         reached = CommandLine(path.split()[1:])
         if reached.is_command:
-            raise COMMANDS[reached.name].usage_error(message) from None
+            raise command_named(reached.name).usage_error(message) from None
         raise BadInput(message, f"See `{path.strip()} --help`.") from None
     raise BadInput(
         f"Unexpected {some(map(echo, line.strays))}.", f"See `telar {line.name} --help`."
@@ -27596,151 +18481,15 @@ def cmd_completar(call: GuardedCall, shell: str = arg(A_SHELL)) -> Script:
     return {"script": completer(click_group(), {}, "telar", "_TELAR_COMPLETE").source()}
 
 
-# --- Commands as an agent's tools ---
-# adapters/mcp.py serves these. That server runs outside its client's sandbox and permission
-# prompts, so nothing that reaches beyond the database is done for it.
-
-TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar")
-
-
-class ToolField(NamedTuple):
-    name: str
-    holds: type[str | int | bool]
-    words: Sequence[str]  # all that it may be, if they are few
-    many: bool
-    required: bool
-    help: str | None
-
-
-class Tool(NamedTuple):
-    name: str
-    about: str
-    only_reads: bool  # else it adds records, and overwrites none
-    fields: list[ToolField]
-
-
-class ToolReply(NamedTuple):
-    text: str
-    failed: bool = False
-
-
-def tool_of(declared: Command) -> Tool:
-    fields = []
-    for name, param in declared.params().items():
-        if param.does or name == "tiempo":  # which bounds a program, and none is run
-            continue
-        holds: type[str | int | bool] = bool if param.kind is None else str
-        if param.kind in (NUMBER, ROWS, PRIORITY, FACT):
-            holds = int
-        words = param.kind.words if param.kind else ()
-        is_list = param.many and param.help is not None  # an argument's words go as one text
-        about = param.help and squeeze(param.help.replace("Repeatable.", ""))
-        fields.append(ToolField(name, holds, words, is_list, param.required, about))
-    text, _ = declared.help()
-    return Tool(declared.name, squeeze(text), not declared.need.writes, fields)
-
-
-def execute_as_tool(line: CommandLine, caller: Caller) -> Outcome[object]:
-    effects = effects_of(line)
-    if effects:
-        effect = next(iter(effects))
-        remedy = "Run it in the shell, where your client's permissions and sandbox apply."
-        if "is a person's" in effects:  # so the shell would refuse it too
-            effect = "is a person's"
-            remedy = "Ask a person to run it in their own terminal."
-        raise Refused(f"`{effects[effect]}` {effect}, which is not done through MCP.", remedy)
-    if line.name == "cerrar":  # no hook sees this call
-        reading = GuardedCall(COMMANDS[line.name], caller, {})
-        messages = transact(reading, unread_messages, writing=False)
-        if messages:
-            causes = [message.strip() for message in messages]
-            raise Refused("The job has an unread message.", ONCE_ONLY, causes)
-    return execute(line.name, line.params, caller)
-
-
-class AgentTools:
-    """telar as a server of tools sees it.
-
-    A client may say with each call which `agent` makes it, and which of its sub-agents (`helper`).
-    """
-
-    def __init__(self, caller: Caller) -> None:
-        self.caller = caller
-        self.version = __version__
-        self.tools = [tool_of(COMMANDS[name]) for name in TOOL_COMMANDS]
-
-    def call(
-        self, tool: str, arguments: Mapping[str, object], agent: str = "", helper: str = ""
-    ) -> ToolReply:
-        """Run one of `tools`."""
-        line = CommandLine([tool])
-        line.params = dict(arguments)
-        return self._run(line, Console(), agent, helper)
-
-    def call_line(
-        self, words: Sequence[str], stdin: str = "", agent: str = "", helper: str = ""
-    ) -> ToolReply:
-        """Run any command line, without its leading `telar`."""
-        line = CommandLine(words)
-        if line.whole:
-            return self._run(line, Console(stdin.encode(errors="replace")), agent, helper)
-        try:
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
-                explain_line(words, line)
-        except TelarError as error:
-            return self.refusal(error)
-        return ToolReply(printed.getvalue())
-
-    def refusal(self, error: TelarError) -> ToolReply:
-        return ToolReply(render(failure_lines(hide_secrets(error, ()))), failed=True)
-
-    def _run(self, line: CommandLine, console: Console, agent: str, helper: str) -> ToolReply:
-        try:
-            caller = self.caller._replace(may_be_helper=True)
-            if agent and not caller.named:
-                caller = agent_caller(agent, helper)
-            outcome = execute_as_tool(line, calling_from(caller, console, line.session))
-        except TelarError as error:
-            outcome = Outcome(error=hide_secrets(error, ()))
-        text = cast(io.BytesIO, console.out).getvalue().decode(errors="replace")
-        if outcome.result is not None and line.json:
-            text += as_json(outcome.result)
-        elif outcome.result is not None:
-            text += render(COMMANDS[line.name].shown(outcome.result, line.params))
-        if outcome.error and line.json:
-            return ToolReply(text + failure_json(outcome.error, outcome.notices), failed=True)
-        text += render(bounded(outcome.notices, NOTICE_SIZE))
-        if outcome.error:
-            text += render(failure_lines(outcome.error))
-        return ToolReply(text, failed=bool(outcome.error))
-
-
-class ToolServer(Protocol):
-    def serve(self, tools: AgentTools) -> None:
-        """Answer a client on stdin and stdout, until it goes."""
-
-
-@command("mcp", ADMIN, NOTHING, says(""), does=SETS_UP, bulk=True)
-def cmd_mcp(call: GuardedCall) -> Outcome[None]:
-    """Serve telar's tools to an MCP client, over stdio.
-
-    It lives as long as the client that started it. It runs no program, reads and writes no file,
-    reveals no secret, and does none of a person's acts.
-
-    $ telar mcp
-    """
-    server: ToolServer = adapter("mcp")
-    gc.freeze()  # all that is loaded by now stays, and need never be looked through again
-    server.serve(AgentTools(call.caller))
-    return Outcome()
-
-
 # --- The entry point ---
 
 
 def main(argv: Sequence[str]) -> int:
     """Run one command line and return its exit code."""
-    line = CommandLine(argv)
+    try:
+        line = CommandLine(argv)
+    except (TelarError, ModuleNotFoundError) as error:  # its command's extra cannot be had
+        return report_failure(as_error(error), [], "--json" in argv)
     try:
         for word in argv:
             valid_argument(word)
@@ -27801,5 +18550,5 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    sys.modules["telar"] = sys.modules[__name__]  # so that an adapter imports this very copy
+    sys.modules["telar"] = sys.modules[__name__]  # so that an extra imports this very copy
     run()

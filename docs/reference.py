@@ -20,6 +20,6 @@ def help_of(name: str) -> str:
 print(OPENING)
 for group in telar.GROUPS:
     print(f"\n## {group}")
-    for name, declared in telar.COMMANDS.items():
+    for name, declared in telar.all_commands().items():
         if declared.group == group:
             print(f"\n### {name}\n\n```\n{help_of(name)}\n```")

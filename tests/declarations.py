@@ -30,7 +30,7 @@ def sample(param):
 
 def cases():
     """Each command with only what it requires, and again with each parameter that changes its needs or effects."""
-    for name, declared in telar.COMMANDS.items():
+    for name, declared in telar.all_commands().items():
         params = declared.params()
         least = {key: sample(param) for key, param in params.items() if param.required} | ALSO.get(name, {})
         yield name, (declared, least)

@@ -12,6 +12,7 @@ import time
 from harness import url_of
 
 import telar
+from telar_extras.upkeep.private_server import PrivateServer
 
 
 def free_port():
@@ -23,7 +24,7 @@ def free_port():
 def own_server(flags=("--skip-networking",), program=None, parent=None):
     """A throwaway server: TELAR_MYSQLD, or the MySQL that `telar init` would fetch."""
     folder = tempfile.mkdtemp(prefix="telar-test-", dir=parent)
-    server = telar.PrivateServer(os.path.join(folder, "servidor"))
+    server = PrivateServer(os.path.join(folder, "servidor"))
     try:
         server.create(lambda message: None, program)
         server.start(flags)

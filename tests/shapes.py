@@ -45,6 +45,6 @@ def faults(value, kind, where):
 def checked(name, params, caller, execute=telar.execute):
     outcome = execute(name, params, caller)
     if outcome.result is not None:
-        kind = hints(telar.COMMANDS[name].function)["return"]
+        kind = hints(telar.command_named(name).function)["return"]
         assert faults(outcome.result, kind, name) == []
     return outcome

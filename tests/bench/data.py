@@ -7,6 +7,8 @@ import sys
 from datetime import datetime, timedelta
 
 import telar
+from telar_extras.importing.importer import Importer
+from telar_extras.importing.items import Item, ItemLine, Reading
 
 COMMON = ["the", "server", "of", "deploy", "to", "and", "error", "backup", "in", "client", "disk", "update"]
 SYLLABLES = [consonant + vowel for consonant in "bcdfglmnprtv" for vowel in "aiou"]
@@ -43,7 +45,7 @@ def items(count):
     """
     rng = random.Random(2)
     for number, title in enumerate(titles(count)):
-        item = telar.Item(number, str(number), title, number)
+        item = Item(number, str(number), title, number)
         item.name, item.created = f"job-{number}", datetime(2016, 1, 1) + timedelta(days=3650 * number / count)
         item.body = {"prioridad": rng.randrange(5)}
         item.tags = ["ten" if is_open(number) and number >= count - 55 and number % 50 != 45 else "most"]
@@ -54,17 +56,17 @@ def items(count):
         if number % 5 == 1:
             item.claims = [telar.Claim("leccion", lesson(rng, number))]
         if number == 7:
-            item.lines[1] = telar.ItemLine("accion", f"went to {RARE}", None, None)
+            item.lines[1] = ItemLine("accion", f"went to {RARE}", None, None)
         item.links = [("bloqueado_por", str(number - 5))] * (number % 50 == 45)
         item.links += [("parte_de", str(number + 1))] * (number % 200 == 99)
         yield item
 
 
 def fill(tx, count, checkout):
-    reading = telar.Reading(telar.InputFile(os.devnull), tx.now)
+    reading = Reading(telar.InputFile(os.devnull), tx.now)
     reading.checkout = checkout
     reading.source = "beads"
-    importer = telar.Importer(tx, reading)
+    importer = Importer(tx, reading)
     for item in items(count):
         importer.add(item)
     importer.finish()

@@ -22,6 +22,7 @@ from servers import own_server
 from tabulate import tabulate
 
 import telar
+from telar_extras.git.reading import read_commits
 
 COMMITS = int(os.environ.get("RECALL_COMMITS", "6000"))
 SHA = r"\b[0-9a-f]{7,40}\b"
@@ -30,7 +31,7 @@ TOP = 5
 
 def history(folder):
     """Each commit, oldest first, as a job and the names of those that it needed. A revert is too easy to ask."""
-    commits = telar.read_commits(folder, f"--max-count={COMMITS}", "HEAD", seconds=3600)
+    commits = read_commits(folder, f"--max-count={COMMITS}", "HEAD", seconds=3600)
     if commits is None:
         sys.exit(f"git cannot read {folder}")
     earlier = {}

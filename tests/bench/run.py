@@ -29,6 +29,7 @@ from tabulate import tabulate
 from throughput import commands_a_second
 
 import telar
+from telar_extras.record.duplicates import possible_duplicates
 
 DATA = os.path.abspath(data.__file__)
 SIZES = [int(size) for size in os.environ.get("BENCH_SIZES", "1000 10000 100000").split()]
@@ -225,7 +226,7 @@ class Bench:
             tx.begin(60)
             for node in telar.load(tx, range(1, SIZES[-1], SIZES[-1] // 100)).values():
                 start = time.perf_counter()
-                telar.possible_duplicates(tx, [node])
+                possible_duplicates(tx, [node])
                 costs.append(1000 * (time.perf_counter() - start))
         rows = [
             [

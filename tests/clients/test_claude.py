@@ -5,7 +5,7 @@ import re
 
 from driver import call, read_json
 
-from adapters import hook_format
+from telar_extras.agents.clients import hook_format
 
 WITH_POWERSHELL = {"CLAUDE_CODE_USE_POWERSHELL_TOOL": "1"}
 

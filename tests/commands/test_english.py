@@ -42,7 +42,7 @@ def test_a_day_in_english_stores_spanish(boss):
 
 
 def test_every_command_flag_type_and_relation_has_a_word_that_means_only_it():
-    for name in telar.COMMANDS:
+    for name in telar.command_names():
         path, _, last = name.rpartition(" ")
         assert telar.english_for(last, "commands"), f"give {last} a word in ENGLISH['commands']"
         assert {telar.next_word(path, word) for word in telar.english_for(last, "commands")} == {last}

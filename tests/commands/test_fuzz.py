@@ -19,8 +19,8 @@ from shell_lines import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
 from trackers import ROWS, TASKS, sheet
 
 import telar
-
-read_shell = telar.adapter("shell").read
+from telar_extras.agents.shell.calls import needs_no_job, needs_no_permission, persons_act
+from telar_extras.agents.shell.reader import read as read_shell
 
 SCALE = 20 if os.environ.get("SOAK_SECONDS") else 1
 PIECES = [
@@ -123,14 +123,14 @@ def passing(seeds, count, test):
     for text in sorted(set(mutations(seeds, count))):
         with contextlib.suppress(telar.BadInput):
             shell = read_shell(text, None)
-            if test(shell) and not telar.persons_act(shell):
+            if test(shell) and not persons_act(shell):
                 yield text
 
 
 def test_what_passes_without_a_prompt_runs_nothing_but_telar_in_a_real_shell(tmp_path):
     """With no PATH, bash reports each other program to a function in place of running it."""
     prelude = 'telar() { :; }; head() { :; }; tail() { :; }; command_not_found_handle() { echo "$1" >&9; }\n'
-    plain = list(passing(PLAIN + NOT_PLAIN + PERSONS, 10_000, telar.needs_no_permission))
+    plain = list(passing(PLAIN + NOT_PLAIN + PERSONS, 10_000, needs_no_permission))
     assert len(plain) > 500
     for text in plain[:: 1 if SCALE > 1 else 3]:
         script = ["/bin/bash", "-c", f"{prelude}PATH=/nowhere; exec 9>&1 >/dev/null\n{text}"]
@@ -156,7 +156,7 @@ def test_what_passes_as_reading_changes_nothing_when_the_real_programs_run_it(tm
         return state() != before
 
     # Nothing that could name a place outside the scratch folder is run, nor what would wait for ever.
-    reading = passing(READING * 4 + WRITING, 6000, telar.needs_no_job)
+    reading = passing(READING * 4 + WRITING, 6000, needs_no_job)
     inside = [text for text in reading if not re.search(r"(?<![a-z])/|\.\.|tail.*-\w*[fF]", text, re.DOTALL)]
     assert len(inside) > 500
     assert [text for text in inside[:: 1 if SCALE > 1 else 2] if changes_something(text)] == []
@@ -212,7 +212,7 @@ def test_a_persons_act_that_a_real_shell_would_run_is_refused(tmp_path):
             name, params = read_by_click(line.split("\0")[:-1]) or ("", {})
             if name == "restaurar" or {"como", "aplicar", "url"} & params.keys():
                 acts += 1
-                assert telar.persons_act(read_shell(text, None)), text
+                assert persons_act(read_shell(text, None)), text
     assert acts > 50
 
 
@@ -232,7 +232,7 @@ def test_telar_reads_its_own_line_as_click_does():
             at = rng.randrange(len(words) + 1)
             words[at : at + rng.randrange(2)] = rng.sample(pool, rng.randrange(2))
         line = telar.CommandLine(words)
-        params = telar.COMMANDS[line.name].params() if line.whole else {}
+        params = telar.command_named(line.name).params() if line.whole else {}
         runs = line.whole and all(key in line.params for key in params if params[key].required)
         assert read_by_click(words) == ((line.name, line.params) if runs else None), words
         whole += runs

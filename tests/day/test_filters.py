@@ -8,6 +8,7 @@ from harness import names
 from hook_events import hook
 
 import telar
+from telar_extras.agents.mcp.tools import AgentTools
 
 
 @pytest.fixture
@@ -75,7 +76,7 @@ def test_an_agents_default_tag_holds_in_the_shell_the_hook_and_mcp(plan, boss, m
     assert "tables" in opening and "button" not in opening
     for name, value in ops.env.items():
         monkeypatch.setenv(name, value)
-    assert "TRABAJO 6 tables" in telar.AgentTools(telar.Caller("mcp")).call("reservar", {}).text
+    assert "TRABAJO 6 tables" in AgentTools(telar.Caller("mcp")).call("reservar", {}).text
 
 
 def test_inside_a_repository_the_jobs_of_others_are_left_out_and_counted(boss, tmp_path):

@@ -8,7 +8,7 @@ from harness import names
 from hook_events import bash
 from past_work import conversation, crowd, lessons_of, plan, teach
 
-import telar
+from telar_extras.upkeep.export import export_line
 
 NO_TESTS = "Never run make test here: it drops the staging database"
 
@@ -92,7 +92,7 @@ def as_schema_6(export):
     lines, previous = [json.dumps(first | {"esquema": 6})], ""
     for record in records:
         row = {name: value for name, value in record["fila"].items() if name not in added.get(record["tabla"], ())}
-        lines.append(telar.export_line(record["tabla"], row, previous))
+        lines.append(export_line(record["tabla"], row, previous))
         previous = f"{record['tabla']} {row['id']}"
     return "\n".join([*lines, json.dumps(last)])
 

@@ -17,9 +17,9 @@ def test_a_page_that_is_made_is_current(page):
     assert made.stdout == (ROOT / f"docs/{page}.md").read_text(), "run `make reference`"
 
 
-@pytest.mark.parametrize("name", telar.COMMANDS)
+@pytest.mark.parametrize("name", telar.command_names())
 def test_each_command_has_an_example_that_parses(name):
-    examples = [line for line in telar.COMMANDS[name].help()[1] if f"telar {name}" in line]
+    examples = [line for line in telar.command_named(name).help()[1] if f"telar {name}" in line]
     assert examples
     for example in examples:
         words = shlex.split(re.split(r" (?:&&|[|<>]) |\)\"$", example.partition(f"telar {name}")[2])[0])

@@ -52,7 +52,7 @@ def test_the_checker_catches_a_lease_check_that_was_removed(boss, tmp_path, chec
     source = Path(telar.__file__).read_text()
     assert source.count(check) == 1
     (tmp_path / "telar.py").write_text(source.replace(check, without))
-    (tmp_path / "assets").symlink_to(telar.packaged("assets"))
+    (tmp_path / "telar_extras").symlink_to(Path(telar.HERE, "telar_extras"))
     journal = soak(boss, tmp_path, 10, agents=16, source=tmp_path)
     assert any(symptom in each for each in violations(boss, journal))
 

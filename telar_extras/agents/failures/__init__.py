@@ -1,0 +1,1 @@
+"""Errors that job after job meets, which nobody writes down."""

@@ -1,0 +1,28 @@
+"""The `mcp` command."""
+
+import gc
+from typing import (
+    TYPE_CHECKING,
+)
+
+from telar import ADMIN, NOTHING, SETS_UP, GuardedCall, Outcome, command, says
+from telar_extras.agents.mcp.tools import AgentTools
+
+if TYPE_CHECKING:
+    pass
+
+
+@command("mcp", ADMIN, NOTHING, says(""), does=SETS_UP, bulk=True)
+def cmd_mcp(call: GuardedCall) -> Outcome[None]:
+    """Serve telar's tools to an MCP client, over stdio.
+
+    It lives as long as the client that started it. It runs no program, reads and writes no file,
+    reveals no secret, and does none of a person's acts.
+
+    $ telar mcp
+    """
+    from telar_extras.agents.mcp import server
+
+    gc.freeze()  # all that is loaded by now stays, and need never be looked through again
+    server.serve(AgentTools(call.caller))
+    return Outcome()

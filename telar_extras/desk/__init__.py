@@ -1,0 +1,1 @@
+"""A person's desk: the inbox, the report, the map and the board."""

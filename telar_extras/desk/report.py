@@ -1,0 +1,378 @@
+"""The report: what happened in a period."""
+
+import itertools
+import re
+from collections.abc import (
+    Iterable,
+    Iterator,
+    Mapping,
+)
+from datetime import datetime
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NotRequired,
+    TypedDict,
+    cast,
+)
+
+from telar import (
+    DATE,
+    DAY_START,
+    DESK,
+    FILTERS,
+    IN_FORCE,
+    MAX_TITLE,
+    NEVER,
+    READ,
+    SOMEONE,
+    WORKS_WITH,
+    Card,
+    Entry,
+    Heading,
+    Heeding,
+    Import,
+    Lesson,
+    Node,
+    Page,
+    Parts,
+    Row,
+    Selection,
+    T,
+    Tx,
+    always,
+    change_before,
+    clip,
+    command_named,
+    distinct_nodes,
+    english,
+    entries_for,
+    imports_after,
+    is_carrier,
+    load,
+    load_lessons,
+    lookup,
+    masked,
+    nodes_of_facts,
+    of_type,
+    opt,
+    parse_moment,
+    plural,
+    present,
+    row_stands,
+    rows_shown,
+    slug,
+    someone,
+    sql_list,
+    state_of,
+    successor_of,
+    to_local,
+    tx_command,
+    up_to,
+    when,
+    with_nodes,
+    with_successor,
+)
+from telar_extras import query_beside
+from telar_extras.agents.stops import heeding_of
+from telar_extras.desk.inbox import OFTEN, desk_words
+
+if TYPE_CHECKING:
+    pass
+
+
+class Happening(TypedDict):
+    trabajo: Node | None
+    fecha: datetime
+    quien: str
+    texto: str | None
+    clase: str  # how a job closed, or what went wrong
+    reemplazada_por: NotRequired[int | None]  # a decision's
+
+
+class Doer(TypedDict):
+    quien: str
+    reservados: int
+    cerrados: int
+    decisiones: int
+    lecciones: int
+
+
+class Recalled(Heeding):
+    """A lesson that was put in front of agents."""
+
+    id: int
+    texto: str
+    vigente: bool
+    veces: int
+    regla: str | None  # the command that would make a rule of it
+
+
+class Report(TypedDict):
+    desde: datetime
+    ahora: datetime
+    filtro: str | None
+    cerrados: list[Happening]
+    decisiones: list[Happening]
+    lecciones: list[Happening]
+    tropiezos: list[Happening]
+    respuestas: list[Happening]  # what people approved, answered and resolved
+    retiradas: list[Happening]  # the lessons that were withdrawn or replaced
+    procedimientos: list[Happening]  # those that agents edited; `trabajo` is the procedure
+    padres: list[Entry]
+    personas: list[Doer]
+    recordadas: list[Recalled]
+    veces_recordadas: int
+    importaciones: list[Import]
+    totales: dict[str, int]  # of each list, before it was cut
+
+
+def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -> Page[Entry]:
+    """The open jobs that have parts, and those closed since then; those that last moved first."""
+    source = f"""FROM nodo n FORCE INDEX (padres) WHERE n.partes_abiertas IN (0, 1)
+        AND (n.cerrado IS NULL OR n.cerrado >= %s) AND {chosen.kept}"""
+    order = "n.no_antes IS NOT NULL, n.legado DESC, n.prioridad, n.id"
+    found, total = tx.page("n.id", source, order, limit, since)
+    return entries_for(tx, [row["id"] for row in found]), total
+
+
+def governed_by(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Node]]:
+    """For each lesson, what a rule that is made of it would govern."""
+    by_number = {lesson["id"]: lesson for lesson in lessons}
+    rows = list(itertools.chain.from_iterable(lesson["datos"] for lesson in by_number.values()))
+    homes = nodes_of_facts(tx, rows)
+    nodes = load(tx, homes.values())
+    ask = f"""SELECT id FROM nodo n
+        WHERE id IN %s AND tipo IN {sql_list(WORKS_WITH)} AND NOT {is_carrier("n")}"""
+    in_use = set(tx.column(ask, nodes))
+    governed = {}
+    for number, lesson in by_number.items():
+        keepers = distinct_nodes(nodes[homes[row]] for row in lesson["datos"])
+        governed[number] = [node for node in keepers if node.id in in_use]
+    return governed
+
+
+def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
+    """What `nuevo` takes to make a rule of a lesson, unless there is one already."""
+    title = clip(lesson["texto"], MAX_TITLE).lstrip("- ")
+    if of_type("regla", lookup(tx, title)):
+        return None
+    who = None if someone(tx) == SOMEONE else someone(tx)
+    governed = [node.ref for node in governed_by(tx, [lesson])[lesson["id"]]]
+    return {
+        "tipo": "regla",
+        "titulo": title,
+        "rige": governed,
+        "motivo": reason,
+        "de_leccion": lesson["id"],
+        "como": who,
+    }
+
+
+def recalled_lessons(
+    tx: Tx, times: Mapping[int, int], since: datetime, limit: int
+) -> list[Recalled]:
+    """The lessons that were shown so many `times`; first those that mend most calls they stop."""
+
+    def is_heeded(number: int) -> bool:
+        count = counts[number]
+        return count["paradas"] >= OFTEN and count["corregida"] > count["paradas"] / 2
+
+    counts = heeding_of(tx, times, since)
+    numbers = sorted(times, key=lambda n: (not is_heeded(n), -counts[n]["paradas"], -times[n], n))
+    found: list[Recalled] = []
+    for number, lesson in load_lessons(tx, up_to(limit, numbers)).items():
+        does_stand = lesson["situacion"] in IN_FORCE
+        rule = None
+        if does_stand and is_heeded(number):
+            rule = rule_from(tx, lesson, f"Agents heeded lesson {number}")
+        found.append(
+            {
+                **counts[number],
+                "id": number,
+                "texto": lesson["texto"],
+                "vigente": does_stand,
+                "veces": times[number],
+                "regla": command_named("nuevo").line(rule) if rule else None,
+            }
+        )
+    return found
+
+
+def report_query(name: str, chosen: Selection) -> str:
+    """A query from report_queries/, with its blanks filled.
+
+    In those, {changes} are the period's changes c, without imports; {who} is whose one was;
+    {kept} is what the filters ask of a job n; {successor} is what superseded a decision r; and
+    {stands} is true of a row r of a lesson that stands.
+    """
+    return query_beside(__file__, f"report_queries/{name}").format(
+        changes="(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c",
+        who="COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)",
+        kept=chosen.kept,
+        successor=successor_of("r.id"),
+        stands=row_stands("r"),
+    )
+
+
+def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Report:
+    def latest(name: str) -> list[Happening]:
+        source = f"FROM ({report_query(name, chosen)}) h"
+        found, totals[name] = tx.page("*", source, "fecha DESC, trabajo, texto", limit, **period)
+        return with_nodes(tx, found[::-1], "trabajo")
+
+    def cut(name: str, found: list[T]) -> list[T]:
+        totals[name] = len(found)
+        return up_to(limit, found)
+
+    totals: dict[str, int] = {}
+    after = change_before(tx, since)
+    period = {"after": after, "since": since, "now": tx.now}
+    times_shown = dict(tx.tuples(report_query("recordadas", chosen), **period))
+    totals["recordadas"] = len(times_shown)
+    parents, totals["padres"] = parents_in(tx, chosen, limit, since)
+    return {
+        "desde": since,
+        "ahora": tx.now,
+        "filtro": chosen.words,
+        "cerrados": latest("cerrados"),
+        "decisiones": latest("decisiones"),
+        "lecciones": latest("lecciones"),
+        "tropiezos": latest("tropiezos"),
+        "respuestas": latest("respuestas"),
+        "retiradas": latest("retiradas"),
+        "procedimientos": latest("procedimientos"),
+        "padres": parents,
+        "personas": cut("personas", tx.rows(report_query("personas", chosen), **period)),
+        "recordadas": recalled_lessons(tx, times_shown, since, limit),
+        "veces_recordadas": sum(times_shown.values()),
+        "importaciones": cut("importaciones", imports_after(tx, after)),
+        "totales": totals,
+    }
+
+
+def as_markdown(text: str, columns: int = 400) -> str:
+    """Stored text on one line, where it can be no markup or mention."""
+    line = clip(text, columns).replace("&", "&amp;").replace("<", "&lt;")
+    anywhere = r"[\\`*\[\]|~$]"
+    at_an_edge = r"(?<![^\W_])_|_(?![^\W_])|(?<!\w)@"  # _this_ or @ana, but not retry_count
+    opening_a_block = r"^[-+#>=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]"  # a list, a heading or a quote
+    return re.sub(f"{anywhere}|{at_an_edge}|{opening_a_block}", r"\\\g<0>", line)
+
+
+def _job_label(job: Card) -> str:
+    label = f"**{as_markdown(job['titulo'], 120)}**"
+    if job["nombre"] not in (job["titulo"], slug(job["titulo"])):
+        label += f" ({as_markdown(job['nombre'], 60)})"
+    return label
+
+
+def _happening_lines(happenings: Iterable[Happening]) -> Iterator[str]:
+    for happening in happenings:
+        job = happening["trabajo"]
+        what = desk_words()["happenings"].get(happening["clase"])
+        subject = " ".join(present([job and _job_label(job.card()), what]))
+        text = with_successor(happening["texto"] or "", happening.get("reemplazada_por"))
+        told = ": ".join(present([subject, as_markdown(text)]))
+        who = as_markdown(happening["quien"], 60)
+        yield f"- {told} — {who}, {to_local(happening['fecha']):%a %d %b}"
+
+
+def _recall_lines(result: Report) -> Iterator[str]:
+    lessons = plural(result["totales"]["recordadas"], "lesson")
+    yield f"{lessons} came before an agent, {plural(result['veces_recordadas'], 'time')} in all."
+    yield ""
+    for lesson in result["recordadas"]:
+        story = f"Lesson {lesson['id']}"
+        if not lesson["vigente"]:
+            story += " (since withdrawn, replaced or archived)"
+        story += f", shown {plural(lesson['veces'], 'time')}"
+        if lesson["paradas"]:
+            story += f", and stopped {plural(lesson['paradas'], 'call')}"
+            story += f" ({lesson['atendida']} heeded, {lesson['ignorada']} passed over)"
+        yield f"- {story}: {as_markdown(lesson['texto'])}"
+        if lesson["regla"]:
+            yield from ("", "  Agents heed it. To make it a rule:", "")
+            yield from (f"      {lesson['regla']}", "")
+
+
+def _progress_lines(parents: Iterable[Entry]) -> Iterator[str]:
+    for job in parents:
+        parts = job["partes"] or Parts(total=0, cerradas=0)
+        closed = f"{parts['cerradas']} of {plural(parts['total'], 'part')} closed"
+        if job["estado"] in ("cerrado", "bloqueado"):
+            closed += f"; {english(state_of(job))}"
+        yield f"- {_job_label(job)}: {closed}"
+
+
+def _doer_lines(doers: Iterable[Doer]) -> Iterator[str]:
+    yield "| Who | Took | Closed | Decisions | Lessons |"
+    yield "|---|--:|--:|--:|--:|"
+    for doer in doers:
+        counts = (doer["reservados"], doer["cerrados"], doer["decisiones"], doer["lecciones"])
+        yield f"| {as_markdown(doer['quien'], 60)} | {' | '.join(map(str, counts))} |"
+
+
+def _import_lines(imports: Iterable[Import]) -> Iterator[str]:
+    for made in imports:
+        who = as_markdown(made["sesion"], 60)
+        what = plural(made["nodos"], "node") if made["nodos"] else "lessons or changes"
+        yield f"- {who} imported {what} on {when(made['fecha'])}."
+
+
+def _report_summary(result: Report) -> str:
+    totals = result["totales"]
+    counts = [
+        f"{plural(totals['cerrados'], 'job')} closed",
+        plural(totals["decisiones"], "decision"),
+        plural(totals["lecciones"], "lesson"),
+        plural(totals["tropiezos"], "setback"),
+    ]
+    if result["filtro"]:
+        counts.append(f"of the jobs {as_markdown(result['filtro'])}")
+    return ", ".join(counts) + "."
+
+
+def show_report(result: Report) -> Iterator[str]:
+    sections = {
+        "cerrados": ("Closed", _happening_lines(result["cerrados"])),
+        "decisiones": ("Decisions", _happening_lines(result["decisiones"])),
+        "lecciones": ("Lessons", _happening_lines(result["lecciones"])),
+        "retiradas": ("Lessons withdrawn or replaced", _happening_lines(result["retiradas"])),
+        "procedimientos": (
+            "Procedures that agents edited",
+            _happening_lines(result["procedimientos"]),
+        ),
+        "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
+        "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
+        "recordadas": ("Lessons put to use", _recall_lines(result)),
+        "padres": ("Progress", _progress_lines(result["padres"])),
+        "personas": ("Who did what", _doer_lines(result["personas"])),
+        "importaciones": ("Imports", _import_lines(result["importaciones"])),
+    }
+    yield Heading(f"# Report from {when(result['desde'])} to {when(result['ahora'])}")
+    yield from ("", _report_summary(result))
+    for key, (heading, lines) in sections.items():
+        shown = len(cast("Mapping[str, list[object]]", result)[key])
+        if shown:
+            yield from ("", Heading(f"## {heading}"), "", *lines)
+        if result["totales"][key] > shown:
+            yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
+
+
+@tx_command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
+def cmd_informe(
+    tx: Tx,
+    desde: str = opt("Since when.", DATE, default="7d"),
+    limite: int = rows_shown(30),
+    **filters: Any,
+) -> Report:
+    """Write what happened, as a page of Markdown.
+
+    What closed, decisions, lessons and their use, what went wrong, each parent's progress, and who
+    did what.
+
+    $ telar informe --desde 24h --etiqueta ops > today.md
+    """
+    since = parse_moment(desde, tx.now, DAY_START, back=True)
+    return masked(tx, report_since(tx, since, Selection(tx, filters), limite))

@@ -1,0 +1,1 @@
+"""What git shows of a checkout. It runs between transactions, never inside one."""

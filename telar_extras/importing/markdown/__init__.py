@@ -1,0 +1,1 @@
+"""Markdown files. These modules only translate, and have no SQL."""

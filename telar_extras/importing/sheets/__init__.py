@@ -1,0 +1,1 @@
+"""Spreadsheets and CSV exports. These modules only translate, and have no SQL."""

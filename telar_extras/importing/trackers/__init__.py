@@ -1,0 +1,1 @@
+"""One module for each tracker's export. They only translate, and have no SQL."""

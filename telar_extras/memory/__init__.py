@@ -1,0 +1,1 @@
+"""Finding what earlier jobs left, where no link leads to it."""

@@ -1,0 +1,1 @@
+"""Keeping the record right: extraction, doubts and identity."""

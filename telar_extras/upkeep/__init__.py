@@ -1,0 +1,1 @@
+"""The private server, copies, export, blanking and the doctor."""
