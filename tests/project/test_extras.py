@@ -60,7 +60,7 @@ def work_a_day(bare):
     output(bare, "enlazar renew usa web1")
     assert "Renovación" in output(bare, "cola")
     assert "Never on Fridays" in output(bare, "reservar")
-    output(bare, "aprobar renew --como ana")
+    output(bare, "aprobar renew --como ana --sesion desk")
     assert output(bare, "boveda ejecutar --env A=root -- printenv A") == "[root]\n"
     assert bare.process("log accion 'used correct horse'").code == 2
     output(bare, "log decision certbot")
