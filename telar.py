@@ -2079,6 +2079,11 @@ class GitRun:
             )
 
     def output(self, seconds: float = 3, partly: bool = False) -> str | None:
+        """Its `data`, as text."""
+        printed = self.data(seconds, partly)
+        return None if printed is None else printed.decode(errors="replace")
+
+    def data(self, seconds: float = 3, partly: bool = False) -> bytes | None:
         """What it prints, or None if it fails or is slow. With `partly`, a failure's output too."""
         import subprocess
 
@@ -2092,7 +2097,7 @@ class GitRun:
             finally:
                 if process.returncode is None:  # it is slow, or telar has been interrupted
                     process.kill()
-        return printed.decode(errors="replace") if partly or not process.returncode else None
+        return printed if partly or not process.returncode else None
 
 
 def git(folder: str, *words: str, seconds: float = 3, partly: bool = False) -> str | None:
@@ -3144,6 +3149,8 @@ TABLES = {
     "repositorio": Table(("nombre",), "clase signo repo"),
     "lugar": Table(("cuerpo",), "clase repo"),
     "rastro": Table(("valor",), "clase repo", is_recalled=lambda row: not row["dato"]),
+    "lectura": Table(("ruta",), "repo clase cuerpo entradas huella"),
+    "empalme": Table((), "huella cuerpo"),
 }
 
 
@@ -5203,6 +5210,7 @@ EXTRAS = {
     "desk.board.command": ("tablero",),
     "desk.map": ("mapa",),
     "importing.command": ("importar",),
+    "importing.exporting": ("exportar",),
     "record.identity": ("cobertura", "alias", "fusionar", "separar", "distintos"),
     "record.extraction": ("proponer", "converger"),
     "record.doubts": ("dudas",),
@@ -5214,7 +5222,6 @@ EXTRAS = {
     ),
     "upkeep.blanking": ("tachar",),
     "upkeep.doctor": ("doctor",),
-    "upkeep.restore": ("exportar",),
 }
 EXTRA_OF = {name: module for module, names in EXTRAS.items() for name in names}
 DECLARED: dict[str, Command] = {}  # telar.py's own, and those of the extras that are imported
@@ -6359,17 +6366,20 @@ def history(
     limit: int = 0,
     lines: Sequence[str] = (),
     without: Collection[int] = (),
+    since: datetime | None = None,
 ) -> Page[Event]:
     """The last `limit` openings and closings past change `after`, oldest first, and their total.
 
     `others` leaves out the caller's own. `lines` keeps only log lines of those types. `without` are
-    changes to leave out.
+    changes to leave out, as are any made before `since`.
     """
     selects: list[str] = []
     for name in kinds:
         only = []
         if others:
             only.append("c.sesion <> %(session)s")
+        if since:
+            only.append("c.fecha >= %(since)s")
         if without:
             only.append("c.id NOT IN %(without)s")
         if lines and name == "linea":
@@ -6387,6 +6397,7 @@ def history(
         nodes=set(nodes or ()),
         lines=lines,
         without=without,
+        since=since,
     )
     for row in found:
         del row["lugar"]
@@ -6395,6 +6406,7 @@ def history(
 
 
 def change_before(tx: Tx, since: datetime) -> int:
+    """No change up to this one was made since then. One that a join brought later may be older."""
     ask = "SELECT COALESCE(MIN(id) - 1, %s) FROM cambio WHERE fecha >= %s"
     return int(tx.value(ask, tx.last_change, since))
 
@@ -8549,6 +8561,7 @@ class FactAct(TypedDict, total=False):
     descartados: list[int]
     objetada: str  # the person whose lesson it is, if it could only be disputed
     restaurada: bool
+    tambien_en: list[str]  # the files that still have the lesson
 
 
 def fact_period(
@@ -11214,6 +11227,19 @@ def settle_learned(call: Call, lessons: Sequence[Learned]) -> None:
         lesson["vuelve_con"] = what_brings_back(lesson)
 
 
+def files_with(tx: Tx, lesson: Lesson) -> list[str]:
+    """The files of lessons that had this one, when telar last read or wrote them."""
+    ask = """SELECT l.ruta, INSTR(l.entradas, %s)
+        FROM (SELECT MAX(id) AS id FROM lectura WHERE repo = %s GROUP BY ruta, clase) k
+        STRAIGHT_JOIN lectura l ON l.id = k.id ORDER BY l.ruta"""
+    known = tx.tuples(ask, f'"{essence(lesson["texto"])[:BARRED_DIGITS]}"', lesson["repo"])
+    paths = [path for path, has_it in known if has_it]
+    origin = (lesson["origen"] or "").rpartition(":")[0]
+    if origin and origin != "stdin" and origin not in dict(known):
+        paths.append(origin)
+    return distinct(paths)
+
+
 def withdraw_lesson(tx: Tx, lesson: Lesson) -> FactAct:
     require_standing(tx, lesson)
     result: FactAct = {"id": lesson["id"], "nodo": get(tx, lesson["nodo"]), "valores": []}
@@ -11221,7 +11247,7 @@ def withdraw_lesson(tx: Tx, lesson: Lesson) -> FactAct:
         object_to(tx, lesson)
         return result | {"objetada": lesson["de_persona"] or "a person"}
     tx.close("dato", "leccion = %s", lesson["id"])
-    return result
+    return result | {"tambien_en": files_with(tx, lesson)}
 
 
 def restore_lesson(tx: Tx, lesson: Lesson) -> FactAct:
@@ -11406,7 +11432,7 @@ def keepers_of(tx: Tx, job: int) -> list[int]:
     return ids_of(of_type("procedimiento", in_use) + of_type("recurso", in_use)) or [job]
 
 
-def _keepers_of_lessons(tx: Tx, lessons: Iterable[Lesson]) -> list[int]:
+def keepers_of_lessons(tx: Tx, lessons: Iterable[Lesson]) -> list[int]:
     """The resources and procedures that these lessons were written on, even if merged since."""
     ask = f"""SELECT DISTINCT n.id FROM dato r STRAIGHT_JOIN nodo n ON n.id = r.nodo
         WHERE r.leccion IN %s AND {row_lasts("r")}
@@ -11441,7 +11467,7 @@ def drafts_of(
         replaces = old if len(texts) == 1 else old[at : at + 1]
         if replaces:
             repo = min(lesson["repo"] for lesson in replaces)  # empty, if any is everyone's
-            keepers = _keepers_of_lessons(tx, replaces)
+            keepers = keepers_of_lessons(tx, replaces)
         else:
             repo = learning_repo(tx, checkout)
             keepers = keepers_of(tx, tx.job) if tx.job else []
@@ -11527,14 +11553,15 @@ def list_lessons(
     """
     where = f"r.leccion IS NOT NULL AND {lesson_in_state('r', state)}"
     if since:
-        where += f" AND r.alta > {change_before(tx, since)}"
+        where += f""" AND r.alta > {change_before(tx, since)}
+            AND (SELECT fecha FROM cambio WHERE id = r.alta) >= %(since)s"""
     is_kept = is_for_repo("r")
     newest = f"""SELECT DISTINCT leccion FROM dato r FORCE INDEX (por_leccion)
         WHERE {where} AND {is_kept} ORDER BY leccion DESC{at_most(limit)}"""
-    numbers = tx.column(newest, repo=repo or "")
+    numbers = tx.column(newest, repo=repo or "", since=since)
     counting = f"""SELECT COUNT(DISTINCT leccion), COUNT(DISTINCT IF({is_kept}, leccion, NULL))
         FROM dato r USE INDEX (alta) WHERE {where}"""
-    [(everywhere, at_home)] = tx.tuples(counting, repo=repo or "")
+    [(everywhere, at_home)] = tx.tuples(counting, repo=repo or "", since=since)
     return {
         "lecciones": as_listed(tx, load_lessons(tx, numbers).values()),
         "total": at_home,
@@ -11589,6 +11616,10 @@ def retraction_lines(result: FactAct) -> Iterator[str]:
         node = result["nodo"]  # a job only carries a lesson, which is about its repository
         source = "" if node.tipo == "trabajo" else f" from {node.nombre}"
         yield f"Withdrew #{result['id']}{source}."
+    if files := result.get("tambien_en"):
+        yield Alert(
+            f"  It is also in {some(files)}, where others still read it. Take it out there."
+        )
     for value in result["valores"][-10:]:
         yield f"  still stands: #{value['id']} {clip(value['valor'], 200)}"
 
@@ -15696,6 +15727,14 @@ def note_lessons_shown(tx: Tx, lease: Lease, result: Briefing, lines: Collection
     Told(tx, lease).note_lessons("briefing", shown.intersection(whole))
 
 
+def follow_lessons_files(call: Call, checkout: Checkout | None) -> None:
+    """Before a briefing: take in what git has brought to the repository's files of lessons."""
+    if checkout and HAS_EXTRAS:
+        from telar_extras.importing.following import follow_files
+
+        follow_files(call, checkout)
+
+
 def delivered(call: Call, result: Briefing, lease: Lease | None) -> Briefing:
     """Check a briefing's lessons against the code, and record those that its holder now reads."""
 
@@ -15737,6 +15776,7 @@ def cmd_contexto(
 
     checkout = call.around.checkout()
     with one_connection(call):
+        follow_lessons_files(call, checkout)
         return delivered(call, *call.transact(work))
 
 
@@ -16108,6 +16148,7 @@ def cmd_reservar(
         code_of(call).starting_place(checkout, call.around.folder) if call.around.folder else None
     )
     with one_connection(call):
+        follow_lessons_files(call, checkout)
         return delivered(call, *call.transact(work))
 
 
@@ -17284,8 +17325,8 @@ def list_nodes(
     return entries_for(tx, [row["id"] for row in found]), total
 
 
-def imports_after(tx: Tx, change: int) -> list[Import]:
-    """The imports since a change, each with how many nodes it made.
+def imports_since(tx: Tx, since: datetime) -> list[Import]:
+    """The imports since then, each with how many nodes it made.
 
     The nodes of one change have consecutive ids, so there is no need to count them.
     """
@@ -17294,19 +17335,21 @@ def imports_after(tx: Tx, change: int) -> list[Import]:
                 ORDER BY alta DESC, id DESC LIMIT 1)
             - (SELECT id FROM nodo FORCE INDEX (alta) WHERE alta = c.id ORDER BY alta, id LIMIT 1)
             + 1, 0) AS nodos
-        FROM cambio c WHERE id > %s AND orden = 'importar' ORDER BY id"""
-    return tx.rows(ask, change)
+        FROM cambio c WHERE fecha >= %s AND orden = 'importar' ORDER BY id"""
+    return tx.rows(ask, since)
 
 
 def changes_since(tx: Tx, since: datetime, limit: int) -> Changes:
     def events_without(changes: Collection[int]) -> Page[Event]:
         kinds = [kind for kind in RECORDS if kind != "enlazado"]
         lines = ("encargo", *OUTCOME_LINES)
-        return history(tx, None, kinds, after, limit=limit, lines=lines, without=changes)
+        return history(
+            tx, None, kinds, after, limit=limit, lines=lines, without=changes, since=since
+        )
 
     after = change_before(tx, since)
     events, total = events_without(())
-    imports = imports_after(tx, after)
+    imports = imports_since(tx, since)
     result: Changes = {"desde": since, "cambios": events, "total": total, "importaciones": imports}
     if imports:
         events, total = events_without([made["id"] for made in imports])

@@ -162,7 +162,9 @@ def finish(process, stdin=b""):
 def race(commands):
     """Start a real process for each (agent, line), and let them go together once all have loaded."""
     gate = "import sys, pymysql, telar; print(flush=True); sys.stdin.readline(); telar.run()"
-    started = [Agent(agent.env, (sys.executable, "-c", gate)).spawn(line, bufsize=0) for agent, line in commands]
+    started = [
+        Agent(agent.env, (sys.executable, "-c", gate), agent.folder).spawn(line, bufsize=0) for agent, line in commands
+    ]
     for process in started:
         process.stdout.readline()
     for process in started:

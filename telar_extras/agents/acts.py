@@ -3,16 +3,8 @@
 import contextlib
 import itertools
 import os
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from telar import (
     Argv,
@@ -31,9 +23,6 @@ from telar import (
 from telar_extras.agents.events import HOOK_DEADLINE, HookCall, within
 from telar_extras.agents.shell.calls import ShellCall
 from telar_extras.git.departures import with_former_names
-
-if TYPE_CHECKING:
-    pass
 
 
 class Act(NamedTuple):

@@ -3,9 +3,6 @@
 import contextlib
 import os
 import re
-from typing import (
-    TYPE_CHECKING,
-)
 
 from telar import (
     NODE_TYPES,
@@ -31,9 +28,6 @@ from telar_extras.agents.lessons import LESSONS_AT_A_CALL, home_of_call
 from telar_extras.agents.shell.calls import ShellCall, effects_of
 from telar_extras.git.lessons import check_against_code
 from telar_extras.memory.finding import lessons_quoting
-
-if TYPE_CHECKING:
-    pass
 
 
 def others_output(event: AgentEvent, shell: ShellCall | None) -> str:

@@ -4,9 +4,6 @@ import contextlib
 import functools
 import json
 import os
-from typing import (
-    TYPE_CHECKING,
-)
 
 from telar import (
     BRIEFING_SIZE,
@@ -26,6 +23,7 @@ from telar import (
     end_lease,
     ending_of,
     fitted,
+    follow_lessons_files,
     general_rules,
     get,
     home_path,
@@ -68,9 +66,6 @@ from telar_extras.agents.leases import agent_leases, unlogged_work, unread_messa
 from telar_extras.git.lessons import check_against_code
 from telar_extras.git.places import starting_place
 from telar_extras.git.survey import survey
-
-if TYPE_CHECKING:
-    pass
 
 
 def forget_lessons(tx: Tx) -> None:
@@ -205,6 +200,8 @@ def on_start(call: HookCall) -> Reaction:
     checkout = None
     with contextlib.suppress(Unavailable), within(1.5):
         checkout = call.around.checkout()
+    with contextlib.suppress(Unavailable), within(2):
+        follow_lessons_files(call, checkout)
     lease, result = call.read(held)
     with contextlib.suppress(Unavailable), within(1.5):
         check_against_code(call, lessons_in(result) if result else ())

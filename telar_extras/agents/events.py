@@ -4,20 +4,8 @@ import contextlib
 import importlib
 import os
 import time
-from collections.abc import (
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Literal,
-    NamedTuple,
-    Protocol,
-)
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
 
 from telar import (
     NOTICE_SIZE,
@@ -41,10 +29,6 @@ from telar import (
     valid_session,
 )
 from telar_extras import table_beside
-
-if TYPE_CHECKING:
-    pass
-
 
 Moment = Literal["start", "before_tool", "after_tool", "compacted", "turn_end", "end"]
 

@@ -8,15 +8,9 @@ import itertools
 import os
 import re
 import time
-from collections.abc import (
-    Iterable,
-    Sequence,
-)
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from typing import NamedTuple
 
 from telar import (
     EPOCH,
@@ -101,10 +95,6 @@ from telar_extras.agents.stops import Sequel, Stop, note_stop
 from telar_extras.git.lessons import check_against_code
 from telar_extras.git.places import starting_place
 from telar_extras.memory.finding import lessons_about
-
-if TYPE_CHECKING:
-    pass
-
 
 RENEW_WITHIN = timedelta(minutes=30)  # a lease that ends sooner is renewed when its agent acts
 RENEW_FOR = timedelta(hours=1)

@@ -4,12 +4,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import (
-    Callable,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Callable
 
 from telar import (
     ADMIN,
@@ -56,10 +51,6 @@ from telar_extras.agents.events import (
     telling,
 )
 from telar_extras.agents.guard import before_tool
-
-if TYPE_CHECKING:
-    pass
-
 
 REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
     "start": on_start,

@@ -6,16 +6,8 @@ exactly.
 """
 
 import os
-from collections.abc import (
-    Callable,
-    Iterator,
-    Mapping,
-)
-from typing import (
-    TYPE_CHECKING,
-    Protocol,
-    TypedDict,
-)
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol, TypedDict
 
 from telar import (
     ADMIN,
@@ -48,10 +40,6 @@ from telar import (
     write_bytes,
 )
 from telar_extras.agents.events import client_module
-
-if TYPE_CHECKING:
-    pass
-
 
 # Given a file's text and whether to install: that text with telar's part, or without it.
 # It raises ValueError for a text that it cannot parse.

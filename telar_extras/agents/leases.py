@@ -1,12 +1,7 @@
 """The leases under which an agent acts, and what it has been sent on them."""
 
 import contextlib
-from collections.abc import (
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Sequence
 
 from telar import (
     Lease,
@@ -22,9 +17,6 @@ from telar import (
     shortened,
     writer_of,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 def agent_leases(tx: Tx) -> list[Lease]:

@@ -1,13 +1,8 @@
 """Which lessons a tool call should be told."""
 
 import functools
-from collections.abc import (
-    Iterable,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from telar import (
     SCOPE,
@@ -30,10 +25,6 @@ from telar import (
 from telar_extras.agents.acts import Act
 from telar_extras.agents.stops import note_stop, sequel_of, stops_under, worn_out
 from telar_extras.memory.finding import Findings, form_of
-
-if TYPE_CHECKING:
-    pass
-
 
 LESSONS_AT_A_CALL = 3
 ROOM_AT_A_CALL = 4500  # characters of their texts

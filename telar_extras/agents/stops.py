@@ -1,23 +1,12 @@
 """What agents do after a lesson has stopped their call."""
 
-from collections.abc import (
-    Collection,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from enum import IntEnum
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from typing import NamedTuple
 
 from telar import EPOCH, Bearing, Heeding, Lease, Tx, digest, grouped, is_standing, listener
 from telar_extras.memory.finding import form_of
-
-if TYPE_CHECKING:
-    pass
-
 
 PASSED_OVER = 3  # conversations in a row, after which a lesson stops no more such calls
 

@@ -5,18 +5,9 @@ import itertools
 import os
 import time
 import typing
-from collections.abc import (
-    Collection,
-    Iterator,
-    Mapping,
-)
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    NamedTuple,
-    TypedDict,
-)
+from typing import Literal, NamedTuple, TypedDict
 
 from telar import (
     A_PERSON,
@@ -79,11 +70,8 @@ from telar import (
     write_scratch,
 )
 from telar_extras import query_beside, table_beside
+from telar_extras.importing.exporting import Behind, files_behind
 from telar_extras.record.doubts import STALE_DAYS, Doubt, contradictions_of, doubts
-
-if TYPE_CHECKING:
-    pass
-
 
 MatterType = Literal[
     "aprobacion",
@@ -144,6 +132,7 @@ class Inbox(TypedDict):
     total: int
     dudas: int  # the lesser ones
     dudas_exactas: bool  # else that is the least that there are
+    atrasados: list[Behind]  # exported files of lessons
     ahora: datetime
 
 
@@ -307,6 +296,7 @@ def inbox_of(
         "total": len(found),
         "dudas": max(0, lesser),
         "dudas_exactas": is_all,
+        "atrasados": list(files_behind(tx)),
         "ahora": tx.now,
     }
 
@@ -349,6 +339,11 @@ def doubts_note(result: Inbox) -> str:
     return f"At least {count} can wait" if result["dudas"] else "Lesser doubts can wait"
 
 
+def behind_note(file: Behind) -> str:
+    changes = f"{file['faltan']} to add, {file['sobran']} to drop"
+    return f"{file['fichero']} of {file['repositorio']} has fallen behind its lessons ({changes})"
+
+
 def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
     node = matter["nodo"]
     label = desk_words()["matters"][matter["tipo"]]["label"]
@@ -382,6 +377,8 @@ def show_inbox(result: Inbox) -> Iterator[str]:
     yield from left_out(result["total"] - len(result["asuntos"]))
     if note := doubts_note(result):
         yield from ("", Aside(f"{note}: `telar dudas`."))
+    for file in result["atrasados"]:
+        yield Aside(f"{behind_note(file)}: `{file['orden']}`.")
 
 
 @command("bandeja", DESK, READ, show_inbox)

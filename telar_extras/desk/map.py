@@ -2,18 +2,9 @@
 
 import itertools
 import re
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-    Sequence,
-)
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    TypedDict,
-)
+from typing import Any, TypedDict
 
 from telar import (
     ANY_NODE,
@@ -64,9 +55,6 @@ from telar import (
     writer_of,
 )
 from telar_extras import table_beside
-
-if TYPE_CHECKING:
-    pass
 
 
 class Drawn(Card):

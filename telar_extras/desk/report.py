@@ -2,19 +2,9 @@
 
 import itertools
 import re
-from collections.abc import (
-    Iterable,
-    Iterator,
-    Mapping,
-)
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    NotRequired,
-    TypedDict,
-    cast,
-)
+from typing import Any, NotRequired, TypedDict, cast
 
 from telar import (
     DATE,
@@ -47,7 +37,7 @@ from telar import (
     distinct_nodes,
     english,
     entries_for,
-    imports_after,
+    imports_since,
     is_carrier,
     load,
     load_lessons,
@@ -76,9 +66,6 @@ from telar import (
 from telar_extras import query_beside
 from telar_extras.agents.stops import heeding_of
 from telar_extras.desk.inbox import OFTEN, desk_words
-
-if TYPE_CHECKING:
-    pass
 
 
 class Happening(TypedDict):
@@ -207,7 +194,8 @@ def report_query(name: str, chosen: Selection) -> str:
     {stands} is true of a row r of a lesson that stands.
     """
     return query_beside(__file__, f"report_queries/{name}").format(
-        changes="(SELECT * FROM cambio WHERE id > %(after)s AND orden <> 'importar') c",
+        changes="""(SELECT * FROM cambio
+            WHERE id > %(after)s AND fecha >= %(since)s AND orden <> 'importar') c""",
         who="COALESCE((SELECT nombre FROM nodo WHERE id = c.persona), c.sesion)",
         kept=chosen.kept,
         successor=successor_of("r.id"),
@@ -246,7 +234,7 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
         "personas": cut("personas", tx.rows(report_query("personas", chosen), **period)),
         "recordadas": recalled_lessons(tx, times_shown, since, limit),
         "veces_recordadas": sum(times_shown.values()),
-        "importaciones": cut("importaciones", imports_after(tx, after)),
+        "importaciones": cut("importaciones", imports_since(tx, since)),
         "totales": totals,
     }
 

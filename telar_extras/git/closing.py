@@ -1,13 +1,7 @@
 """The lessons that a job which has just closed may have made false."""
 
 import contextlib
-from collections.abc import (
-    Iterable,
-    Mapping,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Iterable, Mapping
 
 from telar import (
     Aftermath,
@@ -31,10 +25,6 @@ from telar import (
 from telar_extras.git.departures import departures_in
 from telar_extras.git.lessons import check_against_code, files_meant
 from telar_extras.memory.finding import lessons_about
-
-if TYPE_CHECKING:
-    pass
-
 
 MOST_TO_REVIEW = 5
 

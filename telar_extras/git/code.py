@@ -1,12 +1,6 @@
 """git's answers to the questions of telar.Code."""
 
-from collections.abc import (
-    Iterable,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Iterable, Sequence
 
 from telar import Aftermath, Checkout, Code, File, Lease, Lesson, Node, Place, ToReview, Visit, Work
 from telar_extras.git.closing import own_lessons_now, put_in_doubt
@@ -14,9 +8,6 @@ from telar_extras.git.departures import Departures, all_names_of, departures_in
 from telar_extras.git.lessons import anchor_lessons, check_against_code, check_against_main_branches
 from telar_extras.git.places import misplaced_measures, starting_place
 from telar_extras.git.survey import survey
-
-if TYPE_CHECKING:
-    pass
 
 
 class GitCode(Code):

@@ -5,14 +5,8 @@ import functools
 import json
 import re
 import time
-from collections.abc import (
-    Iterable,
-    Iterator,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from telar import (
     Checkout,
@@ -30,9 +24,6 @@ from telar import (
     write_scratch,
 )
 from telar_extras.git.reading import git_without_filters, listed_files
-
-if TYPE_CHECKING:
-    pass
 
 
 class Departure(NamedTuple):
@@ -205,27 +196,6 @@ class BranchDepartures(Departures):
 def departures_in(around: Surroundings, checkout: Checkout) -> Departures:
     """A checkout's, which one command asks git for only once."""
     return around.departures.setdefault(checkout, Departures(checkout))
-
-
-def at_main_branch(checkout: Checkout) -> Checkout | None:
-    """A checkout as if it were on its main branch; or None, if git cannot tell which that is.
-
-    That is origin's default branch, or else main or master, or else the only one. Of the local
-    branch and origin's copy, the one that is ahead counts.
-    """
-    listing = git(checkout.folder, "for-each-ref", "--format=%(refname) %(objectname)") or ""
-    tips = dict(line.split() for line in listing.splitlines())
-    local = [ref.removeprefix("refs/heads/") for ref in tips if ref.startswith("refs/heads/")]
-    default = git(checkout.folder, "symbolic-ref", "-q", "refs/remotes/origin/HEAD") or ""
-    names = [default.strip().removeprefix("refs/remotes/origin/"), "main", "master"]
-    for name in names + (local if len(local) == 1 else []):
-        own = tips.get(f"refs/heads/{name}")
-        remote = tips.get(f"refs/remotes/origin/{name}")
-        if own and remote and git(checkout.folder, "rev-list", "-1", f"{remote}..{own}") == "":
-            own = None
-        if own or remote:
-            return checkout._replace(branch=name, head=own or remote)
-    return None
 
 
 def with_former_names(files: Iterable[File], seconds: float = 5) -> list[File]:

@@ -9,18 +9,8 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    cast,
-)
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, cast
 
 from telar import (
     COMMAND_WORD,
@@ -55,12 +45,9 @@ from telar import (
     transact,
     what_brings_back,
 )
-from telar_extras.git.departures import BranchDepartures, Departures, at_main_branch, departures_in
+from telar_extras.git.branches import at_main_branch
+from telar_extras.git.departures import BranchDepartures, Departures, departures_in
 from telar_extras.git.reading import clones_on_this_machine, differing_files, git_moment
-
-if TYPE_CHECKING:
-    pass
-
 
 SAMPLED_LINES = 16
 MOST_ANCHORED = 12  # files of one lesson

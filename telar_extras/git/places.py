@@ -4,13 +4,7 @@ import binascii
 import itertools
 import os
 import time
-from collections.abc import (
-    Iterator,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Iterator, Sequence
 
 from telar import (
     MIB,
@@ -31,10 +25,6 @@ from telar import (
     work_places,
 )
 from telar_extras.git.reading import submodules, uncommitted
-
-if TYPE_CHECKING:
-    pass
-
 
 MOST_STAMPS = 5000  # of the uncommitted files that are noted when a lease begins
 MOST_SUBMODULES = 20

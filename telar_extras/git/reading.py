@@ -3,9 +3,6 @@
 import os
 import re
 from datetime import datetime, timedelta
-from typing import (
-    TYPE_CHECKING,
-)
 
 from telar import (
     EPOCH,
@@ -19,9 +16,6 @@ from telar import (
     present,
     read_kept_signs,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 def git_moment(seconds: int) -> datetime:

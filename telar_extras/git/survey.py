@@ -9,17 +9,8 @@ import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from telar import (
     MOST_FILES,
@@ -39,10 +30,6 @@ from telar import (
 )
 from telar_extras.git.places import is_as_stamped
 from telar_extras.git.reading import differing_files, read_commits, uncommitted
-
-if TYPE_CHECKING:
-    pass
-
 
 # Entries of git's reflog:
 MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b"

@@ -1,1 +1,1 @@
-"""Bringing in what other tools hold."""
+"""Bringing in what other tools, files and telars hold, and writing out this one's."""

@@ -6,18 +6,8 @@ import itertools
 import os
 import re
 import typing
-from collections.abc import (
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    cast,
-)
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Literal, cast
 
 from telar import (
     A_TYPE_OR_LESSON,
@@ -69,6 +59,7 @@ from telar_extras.importing.items import READERS, DateOrder, InputShape, Item, R
 from telar_extras.importing.lessons import (
     ImportedLessons,
     import_lessons,
+    is_own_file,
     note_sightings,
     show_imported_lessons,
 )
@@ -76,10 +67,6 @@ from telar_extras.importing.plan import read_plan
 from telar_extras.importing.updating import Update
 from telar_extras.upkeep.doctor import refresh_statistics
 from telar_extras.upkeep.restore import Restored, check_export, restore
-
-if TYPE_CHECKING:
-    pass
-
 
 # Gives the items of an import. It is called again for each pass over them.
 ItemSource = Callable[[Importer], Iterator[Item]]
@@ -402,10 +389,10 @@ def cmd_importar(
     if isinstance(fichero, InputFile):
         fichero.on_odd_encoding = reading.warn
     reading.checkout = checkout_of_input(call.around, fichero, tipo)
-    if tipo == "leccion":
+    if tipo == "leccion" or (tipo is None and is_own_file(fichero)):
         if unfit := given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}:
             raise BadInput(f"A file of lessons takes no {flag_of(min(unfit))}.", "Leave it out.")
-        return import_lessons(call, reading, simular)
+        return import_lessons(call, reading, actualizar, simular)
     reading.asked_columns = columna
     reading.order = fechas
     reading.list_name = lista

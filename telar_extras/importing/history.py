@@ -1,13 +1,7 @@
 """A checkout's commits, as closed jobs."""
 
 import re
-from collections.abc import (
-    Iterator,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Iterator, Sequence
 
 from telar import (
     MOST_FILES,
@@ -24,10 +18,6 @@ from telar import (
 from telar_extras.git.reading import git_moment
 from telar_extras.importing.importer import Importer
 from telar_extras.importing.items import Item
-
-if TYPE_CHECKING:
-    pass
-
 
 USUAL_COMMITS = 2000
 

@@ -3,17 +3,9 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-)
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    NamedTuple,
-)
+from typing import Literal, NamedTuple
 
 from telar import (
     BLANK,
@@ -82,10 +74,6 @@ from telar_extras.importing.items import NO_VALUE, DateOrder, Item, Reading
 from telar_extras.importing.lists import Known, ListFinder, key_in_list
 from telar_extras.importing.updating import Update, Updater
 from telar_extras.upkeep.restore import Restored
-
-if TYPE_CHECKING:
-    pass
-
 
 Unmade = Literal["colgantes", "circulares", "sin_relacion"]
 WHY_UNMADE: dict[Unmade, str] = {

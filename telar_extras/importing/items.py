@@ -7,22 +7,10 @@ import contextlib
 import functools
 import re
 from collections import Counter
-from collections.abc import (
-    Callable,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from datetime import time as clock
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Literal,
-    NamedTuple,
-    Protocol,
-)
+from typing import Any, Literal, NamedTuple, Protocol
 
 from telar import (
     DAY_START,
@@ -39,6 +27,7 @@ from telar import (
     Position,
     Row,
     Trace,
+    TraceType,
     as_body,
     as_text,
     clip,
@@ -56,9 +45,6 @@ from telar import (
     visible_text,
 )
 from telar_extras import table_beside
-
-if TYPE_CHECKING:
-    pass
 
 
 def meaning(word: str, meanings: Mapping[str, Sequence[str]]) -> str | None:
@@ -323,6 +309,9 @@ class FoundLesson(NamedTuple):
     date: datetime | None = None
     files: Sequence[str] = ()  # the paths or globs that it says it is about, from the project's top
     is_local: bool = False  # it holds only in the folder of its file, as in a nested AGENTS.md
+    triggers: Sequence[tuple[TraceType, str]] = ()  # what telar's own file says brings it back
+    is_exact: bool = False  # it is from such a file, so nothing is to be inferred of it
+    inferred: Sequence[str] = ()  # the few files that were changed with it
 
 
 class Reader(Protocol):

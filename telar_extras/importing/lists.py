@@ -7,24 +7,13 @@ name, and a number that tells apart lists with the same name.
 
 import itertools
 from collections import defaultdict
-from collections.abc import (
-    Iterable,
-    Iterator,
-    Mapping,
-)
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from typing import NamedTuple
 
 from telar import NodeType, Tx, as_text, digest, grouped, load, name_key, present, squeeze
 from telar_extras.importing.items import Item, Reading
 from telar_extras.importing.updating import TAG_FIELD, MergeSides
-
-if TYPE_CHECKING:
-    pass
-
 
 LIST_ID_SIZE = 12
 

@@ -1,13 +1,7 @@
 """A plan in JSON Lines."""
 
 from collections import Counter
-from collections.abc import (
-    Iterable,
-    Iterator,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Iterable, Iterator
 
 from telar import (
     NODE_FLAGS,
@@ -45,10 +39,6 @@ from telar import (
 )
 from telar_extras.importing.importer import Importer
 from telar_extras.importing.items import Item
-
-if TYPE_CHECKING:
-    pass
-
 
 PAST_KEYS = ("ficheros", "creado", "cerrado", "resultado", "leccion")  # for work already done
 

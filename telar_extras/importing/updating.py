@@ -7,16 +7,8 @@ what an import last wrote there.
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import (
-    Collection,
-    Mapping,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-    NotRequired,
-    TypedDict,
-)
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, NotRequired, TypedDict
 
 from telar import (
     WAITS,
@@ -47,10 +39,6 @@ from telar import (
     update_node,
 )
 from telar_extras.importing.items import Item, ItemLine, Reading
-
-if TYPE_CHECKING:
-    pass
-
 
 TAG_FIELD = "etiqueta "  # followed by a tag, since each tag is merged as a field of its own
 OLDER_FILE = "the file is older than one that was imported before"

@@ -3,16 +3,8 @@
 import itertools
 import json
 import re
-from collections.abc import (
-    Collection,
-    Iterable,
-    Iterator,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from telar import (
     BLOCK,
@@ -49,9 +41,6 @@ from telar import (
     with_folders,
     words_of,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 def ways_to_name(path: str) -> list[str]:

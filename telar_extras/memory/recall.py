@@ -8,15 +8,7 @@ import bisect
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import (
-    Collection,
-    Iterable,
-    Mapping,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from telar import (
     ANY,
@@ -33,10 +25,6 @@ from telar import (
     roots_of,
     some,
 )
-
-if TYPE_CHECKING:
-    pass
-
 
 MOST_GUESSES = 5
 AGE_WEIGHT = -0.18  # the power of the number of jobs since

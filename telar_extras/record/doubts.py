@@ -3,18 +3,9 @@
 import itertools
 import typing
 from collections import Counter, defaultdict
-from collections.abc import (
-    Iterable,
-    Iterator,
-    Mapping,
-)
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    NotRequired,
-    TypedDict,
-)
+from typing import Literal, NotRequired, TypedDict
 
 from telar import (
     ANY_NODE,
@@ -63,10 +54,6 @@ from telar_extras.record.duplicates import (
     profiles,
     resemblance,
 )
-
-if TYPE_CHECKING:
-    pass
-
 
 EXPECTED = {"recurso": ("acceso", "uso", "estado"), "persona": ("contacto",)}
 COMPARED_VALUES = 60  # the newest of each predicate are compared with each other

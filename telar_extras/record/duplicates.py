@@ -2,15 +2,9 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import (
-    Collection,
-    Iterable,
-)
+from collections.abc import Collection, Iterable
 from datetime import timedelta
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from typing import NamedTuple
 
 from telar import (
     IndexSlice,
@@ -30,10 +24,6 @@ from telar import (
     stem_term,
     suggest,
 )
-
-if TYPE_CHECKING:
-    pass
-
 
 # An older job with the same title is the same chore come round again.
 RECENTLY_CLOSED = timedelta(days=7)

@@ -3,20 +3,9 @@
 import functools
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import (
-    Callable,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    NamedTuple,
-    NotRequired,
-    TypedDict,
-)
+from typing import Literal, NamedTuple, NotRequired, TypedDict
 
 from telar import (
     ACCUMULATING,
@@ -93,10 +82,6 @@ from telar import (
     when,
 )
 from telar_extras.record.duplicates import possible_duplicates
-
-if TYPE_CHECKING:
-    pass
-
 
 PROPOSAL_FIELDS = (
     "sujeto",

@@ -1,14 +1,9 @@
 """Which nodes are one thing: aliases, merges, and an inventory's coverage."""
 
 import re
-from collections.abc import (
-    Iterator,
-)
+from collections.abc import Iterator
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    TypedDict,
-)
+from typing import TypedDict
 
 from telar import (
     A_TYPE,
@@ -62,9 +57,6 @@ from telar import (
     value_lines,
 )
 from telar_extras.record.duplicates import declared_distinct, duplicate_remedy, possible_duplicates
-
-if TYPE_CHECKING:
-    pass
 
 
 class Merge(TypedDict):

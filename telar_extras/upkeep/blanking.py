@@ -5,18 +5,8 @@ import itertools
 import json
 import os
 from collections import defaultdict
-from collections.abc import (
-    Callable,
-    Collection,
-    Iterator,
-    Mapping,
-)
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    NamedTuple,
-    TypedDict,
-)
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple, TypedDict
 
 from telar import (
     ALL_JOBS,
@@ -88,9 +78,6 @@ from telar import (
 from telar_extras.agents.failures.record import select_failures
 from telar_extras.upkeep.daily_copies import copies_in_home, copies_lock, remove_drafts_of_copies
 from telar_extras.upkeep.export import export_line, exported_value
-
-if TYPE_CHECKING:
-    pass
 
 
 class Blanked(TypedDict):

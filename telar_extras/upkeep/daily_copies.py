@@ -8,17 +8,10 @@ import contextlib
 import os
 import time
 from datetime import date, datetime, timedelta
-from typing import (
-    TYPE_CHECKING,
-    TypedDict,
-)
+from typing import TypedDict
 
 from telar import EPOCH, TelarError, Tx, file_lock, home_path, private_folder, replacing, run_apart
 from telar_extras.upkeep.export import export
-
-if TYPE_CHECKING:
-    pass
-
 
 DAILY_COPIES = 7
 COPY_RETRY = 600  # seconds after which one that did not finish is tried again

@@ -5,16 +5,8 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import (
-    Iterable,
-    Iterator,
-)
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    NamedTuple,
-    TypedDict,
-)
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, TypedDict
 
 from telar import (
     ADMIN,
@@ -83,9 +75,6 @@ from telar_extras.agents.failures.record import select_failures
 from telar_extras.agents.installing import Protection, protections
 from telar_extras.upkeep.blanking import screened_texts
 from telar_extras.upkeep.daily_copies import Copy, copy_attempt, latest_copy
-
-if TYPE_CHECKING:
-    pass
 
 
 def refresh_statistics(call: Call) -> None:

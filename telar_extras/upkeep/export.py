@@ -4,14 +4,9 @@ A header, every row of every table in order, and a count.
 """
 
 import binascii
-from collections.abc import (
-    Iterator,
-)
+from collections.abc import Iterator
 from datetime import datetime
-from typing import (
-    IO,
-    TYPE_CHECKING,
-)
+from typing import IO
 
 from telar import (
     DERIVED_COLUMNS,
@@ -25,10 +20,6 @@ from telar import (
     inert,
     schema,
 )
-
-if TYPE_CHECKING:
-    pass
-
 
 EXPORT_FORMAT = 1
 

@@ -6,16 +6,8 @@ import os
 import re
 import sys
 import time
-from collections.abc import (
-    Callable,
-    Iterator,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    TypedDict,
-)
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypedDict
 
 from telar import (
     MIB,
@@ -36,10 +28,6 @@ from telar import (
     user_folder,
     write_bytes,
 )
-
-if TYPE_CHECKING:
-    pass
-
 
 SERVER_PACKAGE = "mysql-server 8.4.*"
 SERVER_FLAGS = ("--skip-log-bin", "--innodb-buffer-pool-size=256M", "--innodb-log-buffer-size=8M")

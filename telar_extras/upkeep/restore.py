@@ -1,54 +1,29 @@
-"""The `exportar` command, and restoring what it wrote."""
+"""Checking an export, and restoring it."""
 
 import binascii
 import itertools
 import json
-from collections.abc import (
-    Mapping,
-)
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    NamedTuple,
-    NotRequired,
-    TypedDict,
-)
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from telar import (
-    ADMIN,
     KEY_REMEDY,
-    NOTHING,
-    PATH,
     SCHEMA_VERSION,
     TABLES,
     Conflict,
-    GuardedCall,
     InputFile,
     Measure,
-    Outcome,
     Progress,
     Row,
     Tx,
-    arg,
-    command,
     compact,
     has_key,
-    output_file,
     rebuild_derived,
     restore_row,
-    says,
     schema,
     sha256,
 )
-from telar_extras.upkeep.export import EXPORT_FORMAT, export, export_lines, row_check
-
-if TYPE_CHECKING:
-    pass
-
-
-class Exported(TypedDict):
-    fichero: str
-    filas: int
+from telar_extras.upkeep.export import EXPORT_FORMAT, export_lines, row_check
 
 
 class Restored(TypedDict):
@@ -107,7 +82,7 @@ def _equals_export(tx: Tx, summary: ExportSummary) -> bool:
     return checks.hexdigest() == summary.digest
 
 
-def _unexported(value: Any, column_type: str) -> object:
+def unexported(value: Any, column_type: str) -> object:
     """The reverse of `exported_value`."""
     if value and column_type == "DATETIME":
         return value.removesuffix("+00:00")
@@ -148,7 +123,7 @@ def restore(tx: Tx, file: InputFile, summary: ExportSummary, progress: Progress)
         table = record["tabla"]
         row = record["fila"]
         baggage.notice(table, row)
-        restore_row(tx, table, {name: _unexported(row[name], types[table][name]) for name in row})
+        restore_row(tx, table, {name: unexported(row[name], types[table][name]) for name in row})
         progress(file.size + 2 * file.stream.tell(), 3 * file.size)
     rebuild_derived(tx)
     if baggage.key_id and not has_key(baggage.key_id):
@@ -156,23 +131,3 @@ def restore(tx: Tx, file: InputFile, summary: ExportSummary, progress: Progress)
         tx.warn(f"{needs} {KEY_REMEDY}")
     measures = list(itertools.chain.from_iterable(baggage.measures.values()))
     return {"formato": "telar", "importados": summary.rows, "existentes": 0, "medidas": measures}
-
-
-@command("exportar", ADMIN, NOTHING, says("Exported {filas} rows to {fichero}."), bulk=True)
-def cmd_exportar(
-    call: GuardedCall, fichero: str | None = arg(PATH, does=("writes files",))
-) -> Exported | Outcome[Exported]:
-    """Write the whole telar as JSON Lines.
-
-    It is one snapshot. Secrets stay encrypted, and the key is not included. With no file, it goes
-    to stdout.
-
-    $ telar exportar backup.jsonl
-    """
-    path = "-" if fichero is None else fichero
-    with (
-        output_file(call, path) as stream,
-        call.console.progress("Exporting", hidden=stream.isatty()) as progress,
-    ):
-        count = call.transact(lambda tx: export(tx, stream, progress), writing=False, retry=False)
-    return Outcome() if path == "-" else Exported(fichero=path, filas=count)

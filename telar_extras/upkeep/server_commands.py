@@ -1,9 +1,6 @@
 """The `servidor` commands."""
 
 from datetime import UTC, datetime
-from typing import (
-    TYPE_CHECKING,
-)
 
 from telar import (
     ADMIN,
@@ -18,9 +15,6 @@ from telar import (
 )
 from telar_extras.upkeep.daily_copies import Copy, copies_lock, make_daily_copy, todays_copy
 from telar_extras.upkeep.private_server import PrivateServer, ServerStatus
-
-if TYPE_CHECKING:
-    pass
 
 
 def show_server(result: ServerStatus) -> list[str]:

@@ -1,9 +1,9 @@
 """The benchmark: `make bench`, or this with the parts to run (commands, cost, peers, and the rest of PARTS)."""
 
+import compileall
 import contextlib
 import json
 import os
-import py_compile
 import random
 import shlex
 import statistics
@@ -266,7 +266,8 @@ class Bench:
 
 
 if __name__ == "__main__":
-    py_compile.compile(telar.__file__)
+    compileall.compile_file(telar.__file__, quiet=1)  # as pip does
+    compileall.compile_dir(Path(telar.__file__).parent / "telar_extras", quiet=1)
     with contextlib.ExitStack() as stack:
         bench = Bench(stack)
         for part in sys.argv[1:] or PARTS:

@@ -123,7 +123,8 @@ def test_extras_import_one_way_and_only_from_the_folders_above_theirs_in_the_gui
 
 
 def test_extras_write_only_their_own_tables():
-    direct = r"tx\.(?:open|close|insert|put)\(|\b(?:INSERT (?:IGNORE )?INTO|UPDATE|DELETE FROM) (?!fallo |parada )"
+    writing = r'tx\.(?:open|close|insert|put)\("?+|\b(?:INSERT (?:IGNORE )?INTO|UPDATE|DELETE FROM) '
+    direct = rf"(?:{writing})(?!(?:fallo|parada|lectura|empalme)\b)"
     assert re.search(direct, (ROOT / "telar.py").read_text())
     assert [module for module, path in MODULES.items() if re.search(direct, path.read_text())] == []
 

@@ -1,12 +1,7 @@
 """The `fallo` commands."""
 
-from collections.abc import (
-    Iterator,
-)
-from typing import (
-    TYPE_CHECKING,
-    TypedDict,
-)
+from collections.abc import Iterator
+from typing import TypedDict
 
 from telar import (
     GUARDED,
@@ -41,9 +36,6 @@ from telar import (
     tx_command,
 )
 from telar_extras.agents.failures.record import all_recurring, as_recurring, select_failures
-
-if TYPE_CHECKING:
-    pass
 
 
 class RecurringErrors(TypedDict):

@@ -5,15 +5,9 @@ Nobody writes these down, so telar counts them: in one repository, on one machin
 
 import itertools
 import re
-from collections.abc import (
-    Iterable,
-    Sequence,
-)
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from typing import NamedTuple
 
 from telar import (
     Argv,
@@ -42,10 +36,6 @@ from telar_extras.agents.failures.record import (
     vote_for_fix,
 )
 from telar_extras.agents.failures.redaction import DROPPED, Redaction
-
-if TYPE_CHECKING:
-    pass
-
 
 RECURRING = ((3, 5), (5, 20))  # an error recurs if it has met so many of the last so many jobs
 USUAL = ((3, 5), (6, 10))  # and is no slip of one agent's if it has met most

@@ -3,16 +3,9 @@
 import itertools
 import os
 import re
-from typing import (
-    TYPE_CHECKING,
-)
 
 from telar import GROUPING, Argv, digest, first_of, present, program_of, squeeze
 from telar_extras import table_beside
-
-if TYPE_CHECKING:
-    pass
-
 
 FAILURE_TEXT = 200  # characters that are kept of an error, and of a command
 

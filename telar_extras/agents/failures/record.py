@@ -2,20 +2,11 @@
 
 import json
 from datetime import datetime
-from typing import (
-    TYPE_CHECKING,
-    Literal,
-    NamedTuple,
-    TypedDict,
-)
+from typing import Literal, NamedTuple, TypedDict
 
 from telar import Recurring, Tx, compact, machine_name, repositories, without_credentials
 from telar_extras.agents.failures.errors import command_form, error_key
 from telar_extras.agents.failures.redaction import Redaction
-
-if TYPE_CHECKING:
-    pass
-
 
 FailureState = Literal["visto", "repetido", "curado", "descartado"]
 MOST_FAILURES = 3  # in a briefing

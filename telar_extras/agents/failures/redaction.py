@@ -3,19 +3,10 @@
 import itertools
 import os
 import re
-from collections.abc import (
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-)
+from collections.abc import Sequence
 
 from telar import Argv, clip, invocations
 from telar_extras.agents.failures.errors import FAILURE_TEXT
-
-if TYPE_CHECKING:
-    pass
-
 
 DROPPED = "…"
 PLAIN_WORD = r"[a-z]{1,20}(?:[-_:.][a-z]{1,20})?"  # install, test-unit, or lint:fix

@@ -1,15 +1,9 @@
 """The `mcp` command."""
 
 import gc
-from typing import (
-    TYPE_CHECKING,
-)
 
 from telar import ADMIN, NOTHING, SETS_UP, GuardedCall, Outcome, command, says
 from telar_extras.agents.mcp.tools import AgentTools
-
-if TYPE_CHECKING:
-    pass
 
 
 @command("mcp", ADMIN, NOTHING, says(""), does=SETS_UP, bulk=True)

@@ -6,15 +6,8 @@ prompts, so nothing that reaches beyond the database is done for it.
 
 import contextlib
 import io
-from collections.abc import (
-    Mapping,
-    Sequence,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-    cast,
-)
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
 
 from telar import (
     FACT,
@@ -48,10 +41,6 @@ from telar import (
 from telar_extras.agents.events import ONCE_ONLY
 from telar_extras.agents.leases import unread_messages
 from telar_extras.agents.shell.calls import effects_of
-
-if TYPE_CHECKING:
-    pass
-
 
 TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar")
 

@@ -3,18 +3,10 @@
 reader.py reads a line and says what is in it. What that needs is decided here.
 """
 
-from collections.abc import (
-    Collection,
-)
-from typing import (
-    TYPE_CHECKING,
-    NamedTuple,
-)
+from collections.abc import Collection
+from typing import NamedTuple
 
 from telar import AS_PERSON, CommandLine, Effect, command_named, listed, option_named, subcommands
-
-if TYPE_CHECKING:
-    pass
 
 
 class ShellCommand(NamedTuple):

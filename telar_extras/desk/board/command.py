@@ -1,10 +1,7 @@
 """The `tablero` command."""
 
 import sys
-from typing import (
-    TYPE_CHECKING,
-    TypedDict,
-)
+from typing import TypedDict
 
 from telar import (
     DESK,
@@ -28,9 +25,6 @@ from telar import (
     whole_number,
 )
 from telar_extras.desk.board.pages import BoardData, PageRequest, board_page, desk_page
-
-if TYPE_CHECKING:
-    pass
 
 
 def write_snapshot(call: GuardedCall, path: str) -> None:

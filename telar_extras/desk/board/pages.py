@@ -6,18 +6,9 @@ server.py serves them. Each page is one read, made here.
 import contextlib
 import itertools
 import re
-from collections.abc import (
-    Collection,
-    Iterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    cast,
-)
+from typing import Any, cast
 
 from telar import (
     MAX_NAME,
@@ -102,6 +93,7 @@ from telar_extras.desk.inbox import (
     QUIET,
     Matter,
     Pending,
+    behind_note,
     desk_words,
     doubts_note,
     inbox_of,
@@ -115,9 +107,6 @@ from telar_extras.desk.map import chart, map_fill
 from telar_extras.desk.report import governed_by, parents_in
 from telar_extras.git.lessons import check_against_code
 from telar_extras.record.doubts import Doubt
-
-if TYPE_CHECKING:
-    pass
 
 
 class PageRequest:
@@ -309,9 +298,10 @@ def lessons_at_home(tx: Tx, numbers: Collection[int], repo: str) -> set[int]:
 
 def lately_withdrawn(tx: Tx, repo: str, since: datetime, limit: int) -> list[int]:
     ask = f"""SELECT d.leccion FROM dato d FORCE INDEX (baja)
+        STRAIGHT_JOIN cambio c ON c.id = d.baja AND c.fecha >= %(since)s
         WHERE d.baja > %(after)s AND d.leccion IS NOT NULL AND {lesson_in_state("d", "retirado")}
         AND {is_for_repo("d")} GROUP BY d.leccion ORDER BY MAX(d.baja) DESC{at_most(limit)}"""
-    return tx.column(ask, after=change_before(tx, since), repo=repo)
+    return tx.column(ask, after=change_before(tx, since), since=since, repo=repo)
 
 
 def lessons_within(value: object) -> Iterator[Lesson]:
@@ -381,10 +371,12 @@ class BoardData:
     def phrases() -> dict[str, object]:
         """For templates: the functions and the words with which the commands say things."""
         of_text = (ago, when, clip, some, plural, english, inert)
-        of_results = (deferral, state_of, place_text, doubts_note, map_fill, briefing_text)
+        of_results = (deferral, state_of, place_text, map_fill, briefing_text)
+        of_inbox = (doubts_note, behind_note)
         of_records = (writer_of, learned_by, support_of, code_note_text, fact_event_text)
         functions = {
-            function.__name__: function for function in (*of_text, *of_results, *of_records)
+            function.__name__: function
+            for function in (*of_text, *of_results, *of_inbox, *of_records)
         }
         return {**functions, "words": desk_words()}
 

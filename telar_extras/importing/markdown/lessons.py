@@ -1,6 +1,6 @@
 """The Markdown files in which teams keep what they have learned, as lessons.
 
-This module finds the files and tells what each is. markdown_entries cuts a file into entries.
+This module finds the files and tells what each is. entries.py cuts a file into entries.
 """
 
 import contextlib
@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from telar import BadInput, InputFile, grouped, plural, some
+from telar import BadInput, Input, InputFile, grouped, plural, some
 from telar_extras import table_beside
+from telar_extras.importing import lessons_file
 from telar_extras.importing.items import FoundLesson, Reading, plain_word
 from telar_extras.importing.markdown import decision_records
 from telar_extras.importing.markdown.blocks import parse_text, text_within
@@ -145,7 +146,13 @@ class Harvest:
             self.paths.append(linked)
         return real in self.known
 
-    def _lessons_of(self, path: str, text: str) -> Iterator[FoundLesson]:
+    def lessons_of(self, path: str, text: str) -> Iterator[FoundLesson]:
+        if lessons_file.has_conflict(text):
+            message = f"{path} has an unresolved conflict. Nothing was stored."
+            raise BadInput(message, "Resolve it, and import it again.")
+        if lessons_file.is_own(text):
+            yield from lessons_file.lessons_in(path, text)
+            return
         lines = ["" if self._follow(path, line) else line for line in text.split("\n")]
         for entry in self._entries(path, "\n".join(lines)):
             if len(entry.text) > MAX_LESSON:
@@ -158,9 +165,9 @@ class Harvest:
         given = self.reading.input
         for path in self.paths:
             if isinstance(given, InputFile) and path == given.name:
-                yield from self._lessons_of(path, text_within(given, MAX_FILE_MIB))
+                yield from self.lessons_of(path, text_within(given, MAX_FILE_MIB))
             else:
-                yield from self._lessons_of(path, text_at(path, self.reading.warn))
+                yield from self.lessons_of(path, text_at(path, self.reading.warn))
         for reason, found in grouped(self.left_out, lambda left: left[0]).items():
             places = some((place for _, place in found), 5)
             self.reading.note(f"Left out as {reason}: {places}.")
@@ -211,6 +218,12 @@ def read(reading: Reading) -> Iterator[FoundLesson]:
         message = f"{name} is not Markdown or plain text. Nothing was stored."
         raise BadInput(message, "Write each lesson as `- its text`, or leave --tipo out.")
     return Harvest(reading, [name]).lessons()
+
+
+def read_text(path: str, text: str, others: Sequence[str]) -> list[FoundLesson]:
+    """The lessons of a version of a file that is not on disk. `others` were imported with it."""
+    harvest = Harvest(Reading(Input(path), datetime.now()), [path, *others])
+    return list(harvest.lessons_of(path, text))
 
 
 def _gives_a_lesson(path: str) -> bool:
