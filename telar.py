@@ -5708,6 +5708,7 @@ class Card(TypedDict):
     aparcado: NotRequired[bool]
     descartado: NotRequired[bool]
     general: NotRequired[bool]  # a rule's, where it matters
+    repositorio: NotRequired[str | None]  # and the one that it is confined to, if any
 
 
 class Detailed(Card, Contents, total=False):
@@ -6943,6 +6944,17 @@ def is_enforced(version: str) -> str:
     return f"JSON_CONTAINS_PATH({version}.cuerpo, 'one', '$.medidas', '$.exige', '$.aprueba')"
 
 
+def confinement_of(tx: Tx, rule: Node) -> str | None:
+    """The name of the only repository in which a general rule holds, if it has one."""
+    return repositories(tx)[rule.repo].name if rule.repo else None
+
+
+def reach_of(rule: Card) -> str:
+    """Which jobs a general rule governs, in words."""
+    name = rule.get("repositorio")
+    return f"every job of the repository {name}" if name else "every job"
+
+
 def _rules(tx: Tx, rows: list[Row]) -> list[Rule]:
     """From a row for each node that brings one, which is named in `por`. General ones first."""
     rules: list[Rule] = []
@@ -7776,7 +7788,7 @@ def link(tx: Tx, origin: Node, relation: str, target: Node) -> Linking:
     if link_ids(tx, origin, relation, target):
         return {"origen": origin, "relacion": relation, "destino": target, "nuevo": False}
     if relation == "rige" and origin.cuerpo.get("general"):
-        narrowing = f"{origin.nombre} governs every job, and this link would narrow it."
+        narrowing = f"{origin.nombre} is a general rule, and this link would narrow it."
         require_person(tx, f"{narrowing} Narrowing a rule")
         save_version(tx, origin, origin.nombre, origin.titulo, {**origin.cuerpo, "general": False})
     open_link(tx, origin.id, relation, target.id, from_job=origin.tipo == "trabajo")
@@ -8026,6 +8038,9 @@ class Value(Slotted):
     apoyos: list[int]
 
 
+CUTTING = ("reemplazado", "descartado")  # the rulings after which an assertion no longer holds
+
+
 class Ruling(NamedTuple):
     """Something learned later about an assertion."""
 
@@ -8042,7 +8057,7 @@ class Ruling(NamedTuple):
     @property
     def cuts(self) -> bool:
         """Whether the assertion no longer holds from `desde` to `hasta`."""
-        return self.clase in ("reemplazado", "descartado")
+        return self.clase in CUTTING
 
 
 class Fact(NamedTuple):
@@ -8067,6 +8082,7 @@ class Fact(NamedTuple):
     juicios: tuple[Ruling, ...] = ()
     leccion: int | None = None  # these two are a lesson's
     repo: str | None = None
+    is_restored: int = False  # the row only undoes a withdrawal, and so vouches for nothing
 
     @property
     def number(self) -> int:
@@ -8255,7 +8271,8 @@ def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
             j.clase AS j_clase, c.fecha AS j_fecha, j.desde AS j_desde, j.hasta AS j_hasta,
             j.por AS j_por, c.sesion AS j_sesion, c.trabajo AS j_trabajo,
             (SELECT nombre FROM nodo WHERE id = c.persona) AS j_como,
-            COALESCE(j.texto, c.motivo) AS j_texto, d.leccion, d.repo, {person_behind("d.alta")}
+            COALESCE(j.texto, c.motivo) AS j_texto, d.leccion, d.repo, {person_behind("d.alta")},
+            a.orden = 'retractar' AS is_restored
         FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo
         STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja
         LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
@@ -10077,7 +10094,7 @@ def vouched_for(lesson: str, since: str) -> str:
             ON vj.dato = v.id AND vj.clase = 'confirmado'
         STRAIGHT_JOIN cambio vc ON vc.id = COALESCE(vj.alta, v.alta)
         WHERE v.leccion = {lesson} AND vc.id >= {since}
-        AND vc.persona IS NOT NULL AND vc.orden <> 'importar')"""
+        AND vc.persona IS NOT NULL AND vc.orden NOT IN ('importar', 'retractar'))"""
 
 
 def open_pairs(tx: Tx, which: str, *values: object) -> list[Pair]:
@@ -10165,7 +10182,8 @@ class LessonRecords:
             Ruling(
                 "confirmado", row.registrado, sesion=row.sesion, como=row.como, trabajo=row.trabajo
             )
-            for row in self.lasting
+            for row in (rows if self.lasting else ())
+            if not row.is_restored
         ]
         self.vouchers += [ruling for ruling in self.rulings if ruling.clase == "confirmado"]
 
@@ -11251,28 +11269,29 @@ def withdraw_lesson(tx: Tx, lesson: Lesson) -> FactAct:
 
 
 def restore_lesson(tx: Tx, lesson: Lesson) -> FactAct:
-    """Undo a withdrawal. Its closed rows stay closed, and it gets new ones."""
+    """Undo a withdrawal, or an overruling. Its ended rows stay so, and it gets new ones."""
     number = lesson["id"]
-    if successor := lesson["reemplazada_por"]:
-        remedy = (
-            f"To go back to it, write it again: {suggest('leccion', ..., reemplaza=successor)}."
-        )
-        raise Conflict(f"#{number} was not withdrawn, but replaced by #{successor}.", remedy)
-    if lesson["situacion"] != "retirada":
+    if not is_over(lesson):
         raise Conflict(f"#{number} is not withdrawn.", f"See {suggest('ver', f'#{number}')}.")
-    last = "(SELECT MAX(baja) FROM dato WHERE leccion = %s)"
-    if tx.value(f"SELECT persona FROM cambio WHERE id = {last}", number):
+    ask = f"""SELECT d.nodo, d.predicado, d.aspecto, d.valor, d.fuente, d.cita, d.evidencia,
+            d.leccion, d.repo, d.esencia, IF(d.desde > NOW(6), d.desde, NULL) AS desde,
+            c.id AS ending, c.persona, j.clase, j.por
+        FROM dato d LEFT JOIN juicio j ON j.dato = d.id AND j.clase IN {sql_list(CUTTING)}
+        JOIN cambio c ON c.id = COALESCE(j.alta, d.baja) WHERE d.leccion = %s"""
+    rows = tx.rows(ask, number)
+    last = max(rows, key=lambda row: row["ending"], default=None)
+    if last is None or last["valor"] == BLANK:
+        remedy = f"Write it with {suggest('leccion', ...)}."
+        raise Conflict(f"#{number} has lapsed or was blanked.", remedy)
+    if last["clase"] == "reemplazado":
+        again = suggest("leccion", ..., reemplaza=last["por"])
+        message = f"#{number} was not withdrawn, but replaced by #{last['por']}."
+        raise Conflict(message, f"To go back to it, write it again: {again}.")
+    if last["persona"]:
         require_person(tx, "Bringing back what a person withdrew")
-    ask = f"""SELECT DISTINCT nodo, predicado, aspecto, valor, fuente, cita, evidencia, leccion,
-        repo, esencia, IF(desde > NOW(6), desde, NULL) AS desde
-        FROM dato WHERE leccion = %s AND baja = {last}"""
-    rows = tx.rows(ask, number, number)
-    if not rows or rows[0]["valor"] == BLANK:
-        raise Conflict(
-            f"#{number} has lapsed or was blanked.", f"Write it with {suggest('leccion', ...)}."
-        )
-    for row in rows:
-        tx.open("dato", **row)
+    of_the_ending = ("ending", "persona", "clase", "por")
+    for row in {row["nodo"]: row for row in rows if row["ending"] == last["ending"]}.values():
+        tx.open("dato", **{name: row[name] for name in row if name not in of_the_ending})
     return {"id": number, "nodo": get(tx, lesson["nodo"]), "valores": [], "restaurada": True}
 
 
@@ -11766,7 +11785,7 @@ def cmd_retractar(
     tx: Tx,
     n: tuple[int, ...] = arg(FACT, required=True),
     motivo: str = opt("Why it was wrong; or, with --deshacer, right.", REASON),
-    deshacer: bool = opt("Bring a withdrawn lesson back."),
+    deshacer: bool = opt("Bring back a lesson that was withdrawn or overruled."),
 ) -> FactAct | FactActs:
     """Withdraw lessons or facts. What they had replaced does not come back.
 
@@ -12128,6 +12147,7 @@ def describe_new(tx: Tx, node: Node, task: str | None) -> Created:
     created: Created = {**node.card(), "posibles_duplicados": twins, "mencionados": []}
     if node.tipo == "regla":
         created["general"] = node.cuerpo["general"]
+        created["repositorio"] = confinement_of(tx, node)
     if node.tipo == "trabajo":
         cited = named_in(tx, f"{node.titulo}\n{task or ''}")
         used = walk(tx, [node.id], out=SCOPE) if cited else set()
@@ -12238,7 +12258,7 @@ def show_created(result: Created) -> Iterator[str]:
         )
     if result.get("general"):
         yield Aside(
-            "  It governs every job."
+            f"  It governs {reach_of(result)}."
             " One made with --rige NODO governs only the jobs that use that node."
         )
 
@@ -15001,9 +15021,9 @@ def _outlines(
     ask = f"""SELECT r.leccion AS lesson, n.raiz AS node, r.repo,
             IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job, LEFT(r.valor, {LESSON_SIZE}) AS text,
             c.orden = 'importar' AS is_imported,
-            (c.orden <> 'importar' AND c.persona IS NOT NULL) OR EXISTS (SELECT 1 FROM juicio
-                IGNORE INDEX (por_clase) WHERE dato = r.id AND clase = 'confirmado'
-            ) AS is_confirmed,
+            (c.orden NOT IN ('importar', 'retractar') AND c.persona IS NOT NULL) OR EXISTS (
+                SELECT 1 FROM juicio IGNORE INDEX (por_clase)
+                WHERE dato = r.id AND clase = 'confirmado') AS is_confirmed,
             EXISTS ({traces} AND clase IN {sql_list(TRIGGER_TYPES)}) AS is_declared,
             EXISTS ({traces} AND clase = 'ambito') AS is_local
         FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
@@ -17194,6 +17214,8 @@ def describe(tx: Tx, node: Node, limit: int, past: bool, archive: bool) -> Descr
         "mas_lecciones": more_lessons,
         "ahora": tx.now,
     }
+    if node.tipo == "regla":
+        result["repositorio"] = confinement_of(tx, node)
     if past:
         result["historia"], result["omitidos"]["historia"] = _past(tx, node, limit)
     return result
@@ -17291,6 +17313,7 @@ def entries_for(tx: Tx, ids: Sequence[int]) -> list[Entry]:
         entry: Entry = {**nodes[number].card(), "partes": parts.get(number)}
         if entry["tipo"] == "regla":
             entry["general"] = nodes[number].cuerpo["general"]
+            entry["repositorio"] = confinement_of(tx, nodes[number])
         entries.append(entry)
     return entries
 
@@ -17493,7 +17516,7 @@ def _node_head(node: Description) -> Iterator[str]:
     maker = node["como"] or node["autor"]
     yield f"  version {node['version']} · made {when(node['creado'])} by {maker}"
     if node.get("general"):
-        yield "  general: it governs every job"
+        yield f"  general: it governs {reach_of(node)}"
     yield from rule_details(node, "  ")
     lists = {
         "etiquetas": node["etiquetas"],
@@ -17592,7 +17615,7 @@ def show_nodes(result: Seen | Descriptions) -> Iterator[str]:
 
 def _listed_state(node: Entry, now: datetime) -> str:
     if node["estado"] == "vigente" and node.get("general"):
-        return "general"
+        return " in ".join(present(["general", node["repositorio"]]))
     if node["tipo"] != "trabajo":
         return node["estado"]
     notes = [f"{state_of(node)} P{node['prioridad']}"]

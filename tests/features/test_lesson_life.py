@@ -175,7 +175,6 @@ def test_each_objection_is_offered_and_one_that_is_not_chosen_stays_marked(boss,
     boss("resolver 2 --motivo tried --como ana")
     assert [(each["clase"], each["otra"]) for each in boss("ver '#3'")["leccion"]["reparos"]] == [("objeta", 2)]
     assert [(each["trabajo"], each["texto"]) for each in boss("informe")["respuestas"]] == [(None, "Grease works")]
-    assert "--reemplaza 2" in boss.fails(4, "retractar 1 --deshacer --motivo oops --como ana")
 
 
 def test_a_correction_is_on_each_node_of_a_merge_that_is_later_undone(boss, one):
@@ -230,6 +229,20 @@ def test_a_withdrawal_can_be_undone_and_the_lesson_keeps_its_number(boss, one):
     boss("retractar 1 --deshacer --motivo 'It was right' --como ana")
     [lesson] = boss("listar leccion")["lecciones"]
     assert (lesson["id"], lesson["vuelve_con"]) == (1, ["running `make all`"])
+    assert (lesson["de_persona"], lesson["confirmaciones"]) == (None, 0)
+
+
+def test_an_overruled_lesson_can_come_back_as_it_was_but_not_a_replaced_one(boss, one):
+    boss("leccion 'Widgets need oil' --como ana")
+    one("reservar --nuevo Widgets")
+    one("leccion 'Grease works' --reemplaza 1")
+    boss("resolver 2 --motivo tried --como ana")
+    one.fails(3, "retractar 1 --deshacer --motivo mine")
+    boss("retractar 1 --deshacer --motivo oops --como ana")
+    assert standing(boss) == {1: "Widgets need oil", 2: "Grease works"}
+    assert boss("ver '#1'")["leccion"]["de_persona"] == "ana" and boss("doctor")["ok"]
+    new = boss("leccion 'Wax works' --reemplaza 1 --como ana")["id"]
+    assert f"--reemplaza {new}" in boss.fails(4, "retractar 1 --deshacer --motivo oops --como ana")
 
 
 def test_listar_leccion_keeps_those_since_a_date(boss, one):

@@ -116,3 +116,13 @@ def test_stored_jobs_and_lessons_get_their_repository_and_their_copies_one_numbe
     blank("nuevo persona Ana")
     blank("retractar 2 --motivo wrong --como ana")
     assert blank("ver web1")["datos"] == blank("ver db1")["datos"] == [] and blank("doctor")["ok"]
+
+
+def test_a_rule_of_one_repository_says_so(boss, tmp_path):
+    here = boss.at(Checkout.new(tmp_path / "bakery").path)
+    here("nuevo persona Eva")
+    here("leccion 'Ovens are slow' --como eva")
+    made = here.text("nuevo regla Preheat --de-leccion 1 --como eva")
+    for text in (made, here.text("ver preheat")):
+        assert "governs every job of the repository bakery" in text
+    assert "general in bakery" in here.text("listar regla")
