@@ -9,9 +9,9 @@ CROWDED := tests/store/test_races.py tests/store/test_faults.py
 install:
 	@sh install.sh "$(PYTHON)" "$(PREFIX)"
 
-# The data, in TELAR_HOME, stays.
+# The data, in TELAR_HOME, stays. The last folder is what keeps this machine guarded.
 uninstall:
-	rm -rf "$(PREFIX)/lib/telar-cli" "$(PREFIX)/bin/telar"
+	rm -rf "$(PREFIX)/lib/telar-cli" "$(PREFIX)/bin/telar" "$${XDG_STATE_HOME:-$$HOME/.local/state}/telar"
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

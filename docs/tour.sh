@@ -3,7 +3,7 @@
 set -euo pipefail
 
 scratch=$(mktemp -d)
-export TELAR_HOME=$scratch/home
+export TELAR_HOME=$scratch/home XDG_STATE_HOME=$scratch/state
 unset TELAR_URL TELAR_CLAVE
 trap 'telar servidor parar >/dev/null 2>&1 || true; rm -rf "$scratch"' EXIT
 cd "$scratch"

@@ -1,9 +1,10 @@
+import compileall
 import contextlib
 import os
-import py_compile
+import tempfile
 
 import pytest
-from harness import Agent, clean_environment, scratch_database, sql
+from harness import ROOT, Agent, clean_environment, scratch_database, sql
 from servers import any_server
 
 import telar
@@ -12,9 +13,11 @@ import telar
 def pytest_configure(config):
     """One server for the whole run; parallel workers find it in their environment."""
     if not hasattr(config, "workerinput"):
-        py_compile.compile(telar.__file__)  # or each process would compile it again
+        compileall.compile_file(telar.__file__, quiet=1)  # or each process would compile it again
+        compileall.compile_dir(ROOT / "telar_extras", quiet=1)
         stack = contextlib.ExitStack()
         config.add_cleanup(stack.close)
+        os.environ["XDG_STATE_HOME"] = stack.enter_context(tempfile.TemporaryDirectory())
         os.environ["TELAR_TEST_URL"] = stack.enter_context(any_server())
 
 

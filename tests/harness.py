@@ -31,7 +31,8 @@ def clean_environment(home, **more):
     """This process's environment, without anything that could reach the user's own telar."""
     hidden = ("TELAR_", "CLAUDE_", "CODEX_", "COPILOT_", "GEMINI_", "SANDBOX_", "COLUMNS", "NO_COLOR")
     env = {name: value for name, value in os.environ.items() if not name.startswith(hidden) or name == "TELAR_MYSQLD"}
-    return env | {"TELAR_HOME": str(home), "TELAR_ZONA": "UTC", "PATH": f"{BIN}:{env['PATH']}", **more}
+    own = {"TELAR_HOME": str(home), "XDG_STATE_HOME": f"{home}-state", "TELAR_ZONA": "UTC"}
+    return env | own | {"PATH": f"{BIN}:{env['PATH']}", **more}
 
 
 def url_of(address, **changes):

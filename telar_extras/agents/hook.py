@@ -51,6 +51,7 @@ from telar_extras.agents.events import (
     telling,
 )
 from telar_extras.agents.guard import before_tool
+from telar_extras.agents.strangers import is_stranger, welcome
 
 REACTIONS: dict[Moment, Callable[[HookCall], Reaction]] = {
     "start": on_start,
@@ -111,6 +112,8 @@ def answer_hook(client: Client, data: bytes, url: str | None, room: int) -> Hook
         if event is None:
             return client.reply(payload, Reaction())
         moment = event.moment
+        if is_stranger():
+            return client.reply(payload, welcome() if moment == "start" else Reaction())
         call = HookCall(event, url, client, room)
         CURRENT_CALL.set(call)
         advice = call.advice()

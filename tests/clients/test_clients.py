@@ -3,7 +3,8 @@
 import time
 
 import pytest
-from driver import read_json
+from driver import read_json, write_file
+from harness import PROGRAM
 
 import telar
 
@@ -235,3 +236,22 @@ def test_rules_in_chinese_reach_codex_whole(codex, boss):
     run = work(codex, codex.write("a.txt"), env={"TELAR_SESION": "boss"})
     assert all(rule in run.told() for rule in rules) and "tokens truncated" not in run.told()
     assert (codex.repo / "a.txt").exists()
+
+
+@pytest.mark.parametrize("client", ["claude", "codex", "copilot", "gemini"])
+def test_a_teammate_with_no_telar_is_not_locked_out(project):
+    project.env = {name: value for name, value in project.env.items() if not name.startswith("TELAR_")}
+    project.env["PATH"] = project.env["PATH"].partition(":")[2]
+    (project.home / ".profile").write_text(f"export PATH='{project.env['PATH']}'\n")
+    flags = {"claude": ["--allowedTools", "Bash"], "copilot": ["--allow-all-tools"], "gemini": ["--yolo"]}
+    run = project.run(project.shell("touch new.txt"), flags=flags.get(project.client, ()))
+    assert run.code == 0 and (project.repo / "new.txt").exists(), run.output
+    assert "not set up on this machine" in run.told() and "LESSONS.md" in run.told()
+
+
+def test_codex_waits_for_a_slow_server(codex):
+    slow = codex.folder / "slow/telar"
+    write_file(slow, f'#!/bin/sh\n[ "$1" = mcp ] && sleep 3\nexec {PROGRAM} "$@"\n')
+    slow.chmod(0o755)
+    run = work(codex, codex.mcp("cola"), env={"PATH": f"{slow.parent}:{codex.env['PATH']}"})
+    assert "COLA" in run.results[0]

@@ -77,8 +77,9 @@ def test_each_install_replaces_the_last_and_uninstall_leaves_nothing(machine):
         assert "Installed" in machine.make("install", release).stdout
         assert machine.telar() == [release, "with the graph"]
         assert len(list(machine.builds.iterdir())) == 1
+    write_program(machine.home / ".local/state/telar/reached", "")
     machine.make("uninstall")
-    assert [path.name for path in machine.files()] == [".local", "bin", "lib"]
+    assert [path.name for path in machine.files()] == [".local", "bin", "lib", "state"]
 
 
 @pytest.mark.parametrize("fault", ["offline", "interrupted", "broken"])

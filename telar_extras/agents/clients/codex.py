@@ -54,10 +54,12 @@ HOOKS_FILE = ".codex/hooks.json"
 CONFIG_FILE = ".codex/config.toml"
 
 OUR_MARK = "# telar ganchos"  # after [mcp_servers.telar], it tells telar's table from a user's
+# Or Codex would begin after a second, without the tools of a server that is not yet up.
+WAITING = f"mcp_optional_startup_grace_ms = 0  {OUR_MARK}\n"
 # Codex passes a server no variables but those that it is told to.
 SERVER_VARIABLES = [
     "TELAR_HOME", "TELAR_URL", "TELAR_SESION", "TELAR_ETIQUETA", "TELAR_CLAVE", "TELAR_ZONA",
-    "TELAR_ESPERA", "XDG_DATA_HOME", "XDG_CACHE_HOME", "TZ",
+    "TELAR_ESPERA", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_STATE_HOME", "TZ",
 ]  # fmt: skip
 
 NEXT_STEP = "Codex: open it here, and trust the folder, and the hooks in /hooks, or it skips them."
@@ -126,7 +128,7 @@ def _server_settings() -> Row:
         "command": telar_program(),
         "args": ["mcp"],
         "env_vars": SERVER_VARIABLES,
-        "required": True,  # so that Codex waits for it to start
+        "required": False,  # or Codex would not start where there is no telar
         "startup_timeout_sec": 30,
         "default_tools_approval_mode": "approve",
         "omit_tools_from": ["deferred"],  # or the model is not shown its tools
@@ -134,6 +136,14 @@ def _server_settings() -> Row:
 
 
 def _edited_config(text: str, install: bool) -> str:
+    """A key of the whole file goes first, before any table. The user's own value for it stays."""
+    edited = _edited_server(text.replace(WAITING, ""), install)
+    if install and "mcp_optional_startup_grace_ms" not in _parse_toml(edited):
+        return WAITING + edited
+    return edited
+
+
+def _edited_server(text: str, install: bool) -> str:
     if not install and OUR_MARK not in text:
         return text
     config = _parse_toml(text)

@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from telar import Row, TelarError, read_text
+from telar_extras.agents.events import client_module
+from telar_extras.agents.strangers import unless_stranger, welcome
 
-TELAR_PROGRAM = "(.*/)?telar'?"  # telar, /opt/bin/telar or '/my tools/telar'
-TELAR_HOOK = f"{TELAR_PROGRAM} gancho( |$)"  # telar gancho --cliente codex
+SHELL = ("/bin/sh", "-c")  # a client may run a hook in the user's own shell, which may be fish
 FIRST_INDENT = r"\n([ \t]+)\S"
 JSON_STRING = r'"(?:[^"\\]|\\.)*+"'  # "https://example.com"
 COMMENT = r"//[^\n]*|/\*.*?\*/"
@@ -63,10 +64,21 @@ class Hooks(NamedTuple):
             del edited["hooks"]
         return text if edited == settings else _written_like(text, edited)
 
+    def _command_for(self, event: str) -> str:
+        program = shlex.quote(telar_program())
+        calling = f"{program} gancho --cliente {self.client}"
+        to_strangers = ""
+        if event == self.guard:  # any other status lets the tool run, even if telar is missing
+            calling += " || exit 2"
+            to_strangers = "{}"  # Cursor may take silence for a broken hook
+        elif event == "SessionStart":
+            to_strangers = (
+                client_module(self.client).reply({"hook_event_name": event}, welcome()).out
+            )
+        return shlex.join([*SHELL, f"{unless_stranger(program, to_strangers)}; {calling}"])
+
     def _group_for(self, event: str) -> Row:
-        command = f"{shlex.quote(telar_program())} gancho --cliente {self.client}"
-        if event == self.guard:
-            command += " || exit 2"  # any other status lets the tool run, even if telar is missing
+        command = self._command_for(event)
         group: Row = {}
         if tools := self.tools.get(event):
             group["matcher"] = "|".join(tools)
@@ -161,8 +173,19 @@ def _without_comments(text: str) -> str:
     return re.sub(f"({JSON_STRING})|{COMMENT}", r"\1", text, flags=re.DOTALL)
 
 
+def _telar_in(command: str) -> str | None:
+    """The telar that a hook runs, if it is `telar gancho`, or a line that `_command_for` made."""
+    try:
+        words = shlex.split(command)
+        if tuple(words[:2]) == SHELL:
+            words = shlex.split(words[-1].rpartition("esac; ")[2])
+    except ValueError:  # a quote is not closed
+        return None
+    return words[0] if words[1:2] == ["gancho"] and os.path.basename(words[0]) == "telar" else None
+
+
 def _is_telar_hook(entry: object) -> bool:
-    return isinstance(entry, dict) and bool(re.match(TELAR_HOOK, str(entry.get("command"))))
+    return isinstance(entry, dict) and bool(_telar_in(str(entry.get("command"))))
 
 
 # Editing
@@ -205,8 +228,4 @@ def _telar_hooks_in(path: str, settings: Row) -> Iterator[InstalledHook]:
 def _can_start(hook: InstalledHook) -> bool:
     import shutil
 
-    try:
-        program, *_ = shlex.split(hook.command.partition(" gancho")[0])
-    except ValueError:  # a quote is not closed
-        return False
-    return bool(shutil.which(program))
+    return bool(shutil.which(_telar_in(hook.command) or ""))
