@@ -404,6 +404,7 @@ ENGLISH = {
         "cada": ["every"],
         "cambia_paso": ["change-step"],
         "cita": ["quote"],
+        "clave": ["key"],
         "cliente": ["client"],
         "columna": ["column"],
         "como": ["as"],
@@ -451,6 +452,7 @@ ENGLISH = {
         "maximo": ["max"],
         "medida": ["measure"],
         "minimo": ["min"],
+        "mismo": ["same"],
         "modo": ["mode"],
         "motivo": ["reason"],
         "no_antes": ["not-before", "defer"],
@@ -472,6 +474,7 @@ ENGLISH = {
         "recurso": ["resource"],
         "reemplaza": ["replaces", "replace"],
         "reindexar": ["reindex"],
+        "renombra": ["rename"],
         "reparar": ["repair"],
         "reserva": ["lease"],
         "resultado": ["result"],
@@ -489,6 +492,7 @@ ENGLISH = {
         "tipo": ["type"],
         "titulo": ["title"],
         "todo": ["all"],
+        "unir": ["join"],
         "urgente": ["urgent"],
         "url": ["url"],
         "uso": ["usage"],
@@ -1893,6 +1897,22 @@ def home_path(*names: str) -> str:
     usual = user_folder("XDG_DATA_HOME", ".local/share", "Application Support")
     folder = os.environ.get("TELAR_HOME") or usual
     return os.path.join(os.path.abspath(os.path.expanduser(folder)), *names)
+
+
+def reached_path() -> str:
+    """The file that says that this user has reached a telar, and so means to be guarded.
+
+    It does not move with TELAR_HOME, since a hook must find it with no setting and no telar.
+    """
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return os.path.join(state, "telar", "reached")
+
+
+def note_reached() -> None:
+    if not os.path.exists(reached_path()):
+        with contextlib.suppress(OSError):  # a sandbox may forbid it
+            os.makedirs(os.path.dirname(reached_path()), exist_ok=True)
+            write_bytes(reached_path(), b"")
 
 
 def machine_name() -> str:
@@ -4216,8 +4236,10 @@ class Tx:
             self._highest_ids = self.rows(HIGHEST_IDS)[0]
         return int(self._highest_ids[table]) + 1
 
-    def put(self, table: str, row: Mapping[str, object]) -> None:
+    def put(self, table: str, row: Mapping[str, Any]) -> None:
         """Buffer a row exactly as given."""
+        if self._highest_ids:
+            self._highest_ids[table] = max(self._highest_ids[table], row["id"])
         if self.dry:
             return
         literal = self._quoter.mogrify(f"({','.join(['%s'] * len(row))})", tuple(row.values()))
@@ -4231,7 +4253,6 @@ class Tx:
         number = self.next_id(table)
         if not is_automatic and screen(self, [row.get(column) for column in screened]):
             warn_of_password(self, table, number)
-        self._highest_ids[table] = number
         as_json_text = {name: compact(value) for name, value in row.items() if type(value) is dict}
         self.put(table, {"id": number, **row, **as_json_text})
         self.stored.add(table)
@@ -4510,6 +4531,7 @@ def migrate(database: Database, call: Call) -> Migrated:
             applied = _upgrade(Tx(connection, call, writing=True), database)
     except pymysql.MySQLError as error:
         raise explain(error, database.address) from None
+    note_reached()
     return {"base": str(database.address), "esquema": SCHEMA_VERSION, "aplicadas": applied}
 
 
@@ -4598,6 +4620,7 @@ class Attempts(Generic[T]):
             set_reply_timeout(connection, 3600 if self.bulk else LOCK_WAIT + self.patience / 3 + 1)
             tx = Tx(connection, self.call, writing)
             tx.begin(idle=600 if self.bulk else 20)
+            note_reached()
             is_behind = tx.schema < SCHEMA_VERSION and self.call.needs_present_schema
             if is_behind and self.database.private:
                 if not self.call.patient:
@@ -16529,7 +16552,7 @@ def jobs_with_requirements(tx: Tx, jobs: Collection[int]) -> set[int]:
     return governed | set(origins(links(tx, jobs, ["sigue"])))
 
 
-def _settle_around(
+def settle_around(
     tx: Tx, jobs: Collection[int], cause: str, also: Collection[int] = ()
 ) -> list[StateChange]:
     """After jobs close or reopen, settle them, their parts and parents, and what waits for them."""
@@ -16553,7 +16576,7 @@ def shut_jobs(
     note_outcome(tx, walk(tx, jobs, out=["parte_de"]))
     close_leases(tx, "nodo IN %s", jobs)
     share_quick_jobs(tx, jobs)
-    changes = _settle_around(tx, jobs, cause, also)
+    changes = settle_around(tx, jobs, cause, also)
     first = next(change.after for change in changes if change.after.id == jobs[0])
     emptied = [change.after for change in changes if change.ends_its_parts]
     return {"trabajo": first, "liberados": freed_jobs(changes), "sin_partes": emptied}
@@ -16733,7 +16756,7 @@ def reopen(tx: Tx, jobs: Sequence[Node]) -> Reopening:
     tx.close("medicion", "nodo IN %s", ids)
     tx.close("foto", "trabajo IN %s", ids)
     update_node(tx, ids, cerrado=None, descartado=False)
-    blocked = [change.after for change in _settle_around(tx, ids, "") if change.blocks]
+    blocked = [change.after for change in settle_around(tx, ids, "") if change.blocks]
     reopened = load(tx, ids)
     return {
         "trabajo": reopened[ids[0]],
@@ -17859,7 +17882,18 @@ def cmd_cambios(
 # --- Setting up ---
 
 
-def initialise(url: str | None, call: Call) -> Migrated:
+class Move(TypedDict):
+    """An export of the private server that is being left, and the commands that carry it over."""
+
+    fichero: str
+    ordenes: list[str]
+
+
+class Ready(Migrated):
+    mudanza: Move | None
+
+
+def initialise(url: str | None, call: Call) -> Ready:
     """Make a telar ready. A URL is saved only once it has worked."""
     if url is not None:
         parse_url(url)
@@ -17867,8 +17901,12 @@ def initialise(url: str | None, call: Call) -> Migrated:
     if database.private:
         make_home()
         database.private.create(call.console.say)
-    result = migrate(database, call)
+    result = Ready(**migrate(database, call), mudanza=None)
     if url:
+        if HAS_EXTRAS and not (call.caller.url or configured_url()):
+            from telar_extras.upkeep.moving import pack_private_data
+
+            result["mudanza"] = pack_private_data(call, url)
         save_url(url)
         if os.environ.get("TELAR_URL", url) not in (url, ""):
             call.console.say(
@@ -17877,7 +17915,17 @@ def initialise(url: str | None, call: Call) -> Migrated:
     return result
 
 
-@command("init", ADMIN, NOTHING, says("Ready: {base}. Next: `telar cola`."), does=SETS_UP)
+def show_ready(result: Ready) -> Iterator[str]:
+    move = result["mudanza"]
+    if move is None:
+        yield f"Ready: {result['base']}. Next: `{command_line('cola')}`."
+        return
+    yield f"Ready: {result['base']}."
+    yield Alert("It does not have what your private server has. To carry that over:")
+    yield from (f"  {line}" for line in move["ordenes"])
+
+
+@command("init", ADMIN, NOTHING, show_ready, does=SETS_UP)
 def cmd_init(
     call: GuardedCall,
     url: str | None = opt(
@@ -17885,11 +17933,12 @@ def cmd_init(
         Kind("URL", form="text"),
         does=("is a person's",),
     ),
-) -> Migrated:
+) -> Ready:
     """Set a telar up. Running it again does no harm.
 
     With no URL, this fetches and starts a private MySQL for you alone. A URL of - is read from
-    stdin, which keeps its password out of your shell's history.
+    stdin, which keeps its password out of your shell's history. If you leave a private server that
+    has data, this exports it, and gives the commands that carry it over.
 
     $ telar init
     $ telar init --url mysql://telar:PASSWORD@db.example.com/telar
@@ -17907,7 +17956,7 @@ def cmd_migrar(call: GuardedCall) -> Migrated:
 
 
 # --- Mending records ---
-# What blanking, repair and restore need, beyond the changes of an ordinary day.
+# What blanking, repair, a restore and a join need, beyond the changes of an ordinary day.
 
 
 def overwrite(tx: Tx, table: str, number: int, column: str, text: str) -> None:
@@ -17916,13 +17965,38 @@ def overwrite(tx: Tx, table: str, number: int, column: str, text: str) -> None:
     tx.write(update, text, number)
 
 
-def close_records(tx: Tx, table: str, numbers: Collection[int]) -> None:
-    tx.close(table, "id IN %s", numbers)
+def close_records(tx: Tx, table: str, numbers: Collection[int], change: int | None = None) -> None:
+    """Close records, under this transaction's change or an earlier one that should have."""
+    update = f"UPDATE {table} SET baja = %s WHERE baja IS NULL AND id IN %s"
+    tx.write(update, change or tx.change, numbers)
 
 
 def restore_row(tx: Tx, table: str, row: Row) -> None:
-    """Store a row just as it was exported. `rebuild_derived` must follow the last."""
+    """Store a row just as it is. `rebuild_derived` or `index_added` must follow the last."""
     tx.put(table, row)
+
+
+def index_added(tx: Tx, first_ids: Mapping[str, int], older_nodes: Collection[int]) -> None:
+    """Index the rows that were restored from these ids on, some of them on those older nodes."""
+    added = {table: range(first_ids[table], tx.next_id(table)) for table in first_ids}
+    nodes = [*older_nodes, *added["nodo"]]
+    reindex(tx, "nodo", nodes)
+    reindex(tx, "dato", added["dato"])
+    reindex(tx, "linea", added["linea"])
+    remember_jobs(tx, nodes, since=first_ids["cambio"])
+    remember_lessons(tx, "r.id >= %s", first_ids["dato"])
+    lasting = f"SELECT DISTINCT leccion FROM dato r WHERE leccion >= %s AND {row_lasts('r')}"
+    store_pairs(tx, tx.column(lasting, first_ids["dato"]))
+    tx.touched.clear()
+
+
+def unite_lessons(tx: Tx, numbers: Mapping[int, int]) -> None:
+    """Make each of these lessons more rows of another, which says the same."""
+    archiving = "UPDATE marca SET ref = %s WHERE clase = 'leccion_archivada' AND ref = %s"
+    for own, other in numbers.items():
+        for table, column in (("dato", "leccion"), ("juicio", "por"), ("rastro", "dato")):
+            tx.write(f"UPDATE {table} SET {column} = %s WHERE {column} = %s", other, own)
+        tx.write(archiving, other, own)
 
 
 # --- The prune ---

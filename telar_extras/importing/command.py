@@ -14,6 +14,7 @@ from telar import (
     ADMIN,
     BRIEFING_SIZE,
     FILE_OR_FOLDER,
+    INPUT_FILE,
     MIB,
     NAME,
     NODE_TYPES,
@@ -56,6 +57,7 @@ from telar_extras.git.reading import read_commits
 from telar_extras.importing.history import USUAL_COMMITS, read_history
 from telar_extras.importing.importer import PLAN, Imported, Importer
 from telar_extras.importing.items import READERS, DateOrder, InputShape, Item, Reader, Reading
+from telar_extras.importing.joining.command import Joined, join_export, show_joined
 from telar_extras.importing.lessons import (
     ImportedLessons,
     import_lessons,
@@ -246,7 +248,9 @@ def import_export(call: GuardedCall, file: InputFile, simulate: bool) -> Restore
 
 
 def show_restored(result: Restored) -> Iterator[str]:
-    if result["existentes"]:
+    if "renombrados" in result:
+        yield from show_joined(cast(Joined, result))
+    elif result["existentes"]:
         yield "This telar already equals that export."
     else:
         verb = "Would restore" if result["simulado"] else "Restored"
@@ -365,6 +369,18 @@ def cmd_importar(
     limite: int | None = opt(
         f"How many of a checkout's latest commits; 0 for all.  [default: {USUAL_COMMITS}]", NUMBER
     ),
+    unir: bool = opt(
+        "Add an export of telar to this one, which has data.",
+        needs=Need(takes_person=True),  # who may be known only to the export
+        does=("is a person's",),
+    ),
+    mismo: tuple[str, ...] = opt(
+        "With --unir: both mean one thing by this name. Repeatable.", NAME
+    ),
+    renombra: tuple[str, ...] = opt(
+        "With --unir: give the export's another name. Repeatable.", Kind("OLD=NEW")
+    ),
+    clave: InputFile | None = opt("With --unir: the key file of the export's vault.", INPUT_FILE),
     simular: bool = opt("Report what it would do, and store nothing."),
 ) -> Restored:
     """Import a backlog, lessons, a plan or a checkout's past.
@@ -381,6 +397,7 @@ def cmd_importar(
     $ telar importar specs/001-cart/tasks.md --actualizar
     $ telar importar tasks/lessons.md --tipo leccion
     $ telar importar docs/adr
+    $ telar importar bens.jsonl --unir --mismo web1 --renombra db=bens-db --como ben
     $ telar importar . --limite 500
     $ echo '{"titulo": "Ship it", "bloqueado_por": "tests"}' | telar importar -
     """
@@ -389,8 +406,11 @@ def cmd_importar(
     if isinstance(fichero, InputFile):
         fichero.on_odd_encoding = reading.warn
     reading.checkout = checkout_of_input(call.around, fichero, tipo)
+    given = given_values(call.values).keys()
+    if not unir and given & {"mismo", "renombra", "clave"}:
+        raise call.command.usage_error("--mismo, --renombra and --clave go with --unir.")
     if tipo == "leccion" or (tipo is None and is_own_file(fichero)):
-        if unfit := given_values(call.values).keys() & {"columna", "fechas", "lista", "limite"}:
+        if unfit := given & {"columna", "fechas", "lista", "limite", "unir"}:
             raise BadInput(f"A file of lessons takes no {flag_of(min(unfit))}.", "Leave it out.")
         return import_lessons(call, reading, actualizar, simular)
     reading.asked_columns = columna
@@ -398,7 +418,13 @@ def cmd_importar(
     reading.list_name = lista
     reader = recognise_format(reading)
     refuse_unfit_options(reading, reader, actualizar, limite)
-    if reading.source == "telar":
+    if unir and reading.source != "telar":
+        message = f"{fichero.name} was read as {reading.source}, and --unir is for telar's exports."
+        raise BadInput(message, "Leave --unir out: any other import adds to what is here.")
+    report: Restored
+    if unir:
+        report = join_export(call, reading.file, mismo, renombra, clave, simular)
+    elif reading.source == "telar":
         report = import_export(call, reading.file, simular)
     else:
         if reader:

@@ -48,6 +48,11 @@ def sign_of(text: str) -> str:
     return essence(text)[:BARRED_DIGITS]
 
 
+def carrier_origin(repo: str) -> str:
+    """The `origen` of the resource that carries a repository's imported lessons."""
+    return digest(f"lecciones:{repo}")
+
+
 def triggers_in(entry: FoundLesson) -> list[Trigger]:
     found = list(entry.triggers)
     for path in entry.files[:50]:
@@ -153,7 +158,7 @@ class Shelf:
     def carrier(self) -> int:
         """The resource on which the repository's imported lessons are kept."""
         tx = self.tx
-        stored_id = digest(f"lecciones:{self.repo}")
+        stored_id = carrier_origin(self.repo)
         if known := tx.value("SELECT raiz FROM nodo WHERE origen = %s", stored_id):
             return int(known)
         title = f"Imported lessons of {self.name}" if self.name else "Imported lessons"

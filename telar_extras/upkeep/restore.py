@@ -22,6 +22,8 @@ from telar import (
     restore_row,
     schema,
     sha256,
+    someone,
+    suggest,
 )
 from telar_extras.upkeep.export import EXPORT_FORMAT, export_lines, row_check
 
@@ -114,7 +116,8 @@ def restore(tx: Tx, file: InputFile, summary: ExportSummary, progress: Progress)
         return {"formato": "telar", "importados": 0, "existentes": summary.rows, "medidas": []}
     if tx.last_change:
         message = "An export is restored only into an empty telar, and this one is not."
-        raise Conflict(message, "Make one with `telar init --url URL`, or a new TELAR_HOME.")
+        joining = suggest("importar", file.name, unir=True, como=someone(tx))
+        raise Conflict(message, f"To add it to this one: {joining}.")
     types = schema()
     baggage = Baggage()
     for _, record in file.objects():

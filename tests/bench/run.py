@@ -55,7 +55,7 @@ PAGES = {
     "lessons": "lessons",
     "search": "search?q=server",
 }
-PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "throughput")
+PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "joining", "throughput")
 HOOKED = {
     "gancho, acting": ("PreToolUse", "make test"),
     "gancho, reading": ("PreToolUse", "git log --oneline | head -5 && grep -rn total src"),
@@ -253,6 +253,20 @@ class Bench:
         measure(f"export {10 * SIZES[-1]:,} log lines", self.of_size(SIZES[-1]), "exportar", self.folder / "export")
         measure("restore that export", self.empty(), "importar", self.folder / "export")
         report("Files", ["", "seconds", "memory MB"], rows)
+
+    def joining(self):
+        ours, theirs, path = self.empty(), self.empty(), self.folder / "theirs"
+        for agent in (ours, theirs):
+            subprocess.run([sys.executable, DATA, str(IMPORTED)], env=agent.env, check=True)
+        theirs.sql("UPDATE nodo SET origen = NULL")  # or they would be the same jobs
+        theirs("exportar", path)
+        flags = ["--unir", "--como", "ana", "--mismo", "ana", "--mismo", "web1"]
+        rows = []
+        for label, agent, more in (("restore", self.empty(), []), ("join", ours, flags)):
+            elapsed, peak = timed([PROGRAM, "importar", str(path), *more], agent.env, memory=True)
+            rows.append([label, f"{elapsed / 1000:.1f}", f"{peak:.0f}"])
+        assert ours("doctor")["ok"]
+        report(f"A telar of {IMPORTED:,} jobs, alone or beside another", ["", "seconds", "memory MB"], rows)
 
     def throughput(self):
         rows = []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -125,6 +126,7 @@ EXITS = {
     "boveda clave exportar": A_PERSON,
     "distintos web2 web1": A_PERSON,
     "fusionar web2 web1": A_PERSON,
+    "importar --unir empty.jsonl": A_PERSON,
     "rechazar release --motivo Risky": A_PERSON,
     "resolver 2 --motivo Checked": A_PERSON,
     "separar web2": A_PERSON,
@@ -160,6 +162,7 @@ FILES = {
     "reading.jsonl": '{"sujeto": "web1", "tipo": "recurso", "predicado": "uso", "valor": "serves the shop"}',
     "plan.jsonl": '{"nombre": "gift", "titulo": "Gift notes"}',
     "later-plan.jsonl": '{"nombre": "gift", "titulo": "Gift notes and cards"}',
+    "empty.jsonl": '{"telar": 1, "esquema": 7}\n{"fin": 0}',
     "rules.md": "- Never deploy on a Friday.",
 }
 
@@ -171,6 +174,7 @@ HOOK_WANTS_A_JOB = {
 HOOK_WANTS_A_PERSON = {
     "ganchos instalar",
     "ganchos quitar",
+    "importar --unir",
     "init --url",
     "poda --aplicar",
     "repo --aparte",
@@ -220,8 +224,11 @@ def test_each_command_against_the_guard(scene, one, line, who):
 
     assert run.code == getattr(EXITS[line], who), run
     if run.code == REFUSED:
-        remedy = f"{line} --como ana" if EXITS[line] == A_PERSON else "telar reservar"
-        assert remedy in run.err
+        remedies = re.findall(r"`(telar .*?)`", run.err)
+        if EXITS[line] == A_PERSON:
+            assert sorted(shlex.split(f"telar {line} --como ana")) in [sorted(shlex.split(own)) for own in remedies]
+        else:
+            assert "telar reservar" in run.err
         declared, _ = CASES[case_of(line)]
         audit = ("cambio", "consulta") if "reveals a secret" in declared.does else ()
         assert all(rows == before[table] for table, rows in one.dump().items() if table not in audit)

@@ -7,8 +7,14 @@ from harness import ROOT
 from releases import KEY
 
 import telar
+from telar_extras.upkeep.export import export_line
 
 RELEASED = sorted((ROOT / "tests/exports").glob("*.jsonl"))
+
+
+def a_telar_of_one_change():
+    change = {"id": 1, "fecha": "2026-01-01T00:00:00.000000+00:00", "sesion": "eva", "orden": "log"}
+    return "\n".join(['{"telar": 1, "esquema": 7}', export_line("cambio", change, ""), '{"fin": 1}'])
 
 
 def fill(boss, folder):
@@ -38,6 +44,8 @@ def fill(boss, folder):
     one("anotar web1 tarifa 40 --fuente price-list --cita '40 a month'")
     one("cerrar --resultado done --leccion learned --cuando deploy")
     boss("poda --aplicar --dias 0")
+    boss("exportar LESSONS.md --lecciones")
+    boss("importar - --unir --como ana", stdin=a_telar_of_one_change())
 
 
 def test_the_round_trip_is_byte_identical(boss, blank, tmp_path):

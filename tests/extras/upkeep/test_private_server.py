@@ -114,3 +114,18 @@ def test_a_mistake_starts_no_server_and_a_damaged_setting_is_named(user):
         assert "programa.json" in user.fails(6, "cola")
     setting.write_bytes(good)
     assert user.queue() == []
+
+
+def test_leaving_for_a_shared_server_gives_the_commands_that_carry_the_data_over(user, boss, blank):
+    user("init")
+    user("nuevo persona Ben")
+    user.jobs("mine")
+    boss.jobs("theirs")
+    [*_, carrying] = user("init --url", boss.env["TELAR_URL"])["mudanza"]["ordenes"]
+    assert user.queue() == ["theirs"] and "--unir --como ben" in carrying
+    assert user.shell(carrying).code == 0 and user.queue() == ["mine", "theirs"]
+    assert user("init --url", boss.env["TELAR_URL"])["mudanza"] is None
+
+    os.unlink(Path(user.env["TELAR_HOME"], "ajustes.json"))
+    *_, carrying = user.text("init --url", blank.env["TELAR_URL"]).splitlines()
+    assert user.shell(carrying).code == 0 and blank.queue() == ["mine"]

@@ -1,0 +1,1 @@
+"""Joining another telar's export to a telar that has data."""
