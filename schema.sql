@@ -390,8 +390,8 @@ CREATE TABLE lugar (
 
 -- A file that a job changed (fichero) or is likely to (previsto), or a commit that it made. With dato,
 -- the file (sobre), glob (patron) or command (cuando) that a lesson is about; a folder outside which it does not hold
--- (ambito); the file that it was imported from (origen); a sign of what it said before it was blanked (tachada); or, in JSON,
--- how the code was when it was last vouched for (ancla).
+-- (ambito); the file that it was imported from (origen), and what a #N meant there (cita); a sign of what it said before it
+-- was blanked (tachada); or, in JSON, how the code was when it was last vouched for (ancla).
 CREATE TABLE rastro (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,

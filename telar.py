@@ -3311,7 +3311,7 @@ def why_no_key() -> str:
     if os.environ.get("TELAR_CLAVE"):
         return "TELAR_CLAVE is another key"
     if os.path.lexists(path):
-        return f"{path} is damaged, or is not this vault's key"
+        return f"{path} is damaged" if read_key_file().is_damaged else f"{path} has only other keys"
     return f"this machine does not have it, in {path}"
 
 
@@ -6333,6 +6333,15 @@ def scope_of(tx: Tx, job: int) -> Scope:
 # to a holder, and every question of the kind "has someone else touched this since?".
 
 
+FOLLOWING = "seguir"  # the command under which a change that came through git is recorded
+IMPORTING = ("importar", FOLLOWING)  # the commands whose records come from elsewhere
+
+
+def as_git(call: Call) -> Call:
+    """The call under which to record what git shows, whoever's command came across it."""
+    return Call(FOLLOWING, call.caller._replace(session="git", agent=None, parent=None))
+
+
 def person_behind(change: str) -> str:
     """SQL for column `como`: the name of the person who made a change, if one did.
 
@@ -7507,7 +7516,7 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 # A job's; and then a lesson's. schema.sql explains them.
 TraceType = Literal[
     "fichero", "previsto", "commit",
-    "sobre", "patron", "cuando", "ambito", "origen", "ancla", "tachada",
+    "sobre", "patron", "cuando", "ambito", "origen", "cita", "ancla", "tachada",
 ]  # fmt: skip
 
 
@@ -8105,7 +8114,7 @@ class Fact(NamedTuple):
     juicios: tuple[Ruling, ...] = ()
     leccion: int | None = None  # these two are a lesson's
     repo: str | None = None
-    is_restored: int = False  # the row only undoes a withdrawal, and so vouches for nothing
+    orden: str = ""  # the command that stored it
 
     @property
     def number(self) -> int:
@@ -8295,7 +8304,7 @@ def load_facts(tx: Tx, ids: str, *values: object) -> list[Fact]:
             j.por AS j_por, c.sesion AS j_sesion, c.trabajo AS j_trabajo,
             (SELECT nombre FROM nodo WHERE id = c.persona) AS j_como,
             COALESCE(j.texto, c.motivo) AS j_texto, d.leccion, d.repo, {person_behind("d.alta")},
-            a.orden = 'retractar' AS is_restored
+            a.orden
         FROM ({ids}) k STRAIGHT_JOIN dato d ON d.id = k.id STRAIGHT_JOIN nodo n ON n.id = d.nodo
         STRAIGHT_JOIN cambio a ON a.id = d.alta LEFT JOIN cambio b ON b.id = d.baja
         LEFT JOIN fuente f ON f.id = d.fuente LEFT JOIN dato rival ON rival.id = d.contradice
@@ -10073,6 +10082,7 @@ class Lesson(Value, Triggers):
     situacion: Situation
     de_trabajo: str | None  # the name of the job in which it was learned
     origen: str | None  # or the file and line that it was imported from
+    citas: list[str]  # what each #N in it meant in the telar where it was written
     repo: str  # the key of its repository, and its name; empty and None if it is everyone's
     repositorio: str | None
     sobre: list[str]  # the nodes that it is kept on
@@ -10192,7 +10202,7 @@ class LessonRecords:
 
     def __init__(self, rows: list[Fact], holding: set[int], lasting: set[int]) -> None:
         """`holding` and `lasting` have the ids of which `row_holds` and `row_lasts` are true."""
-        self.rows = rows
+        self.rows = sorted(rows, key=lambda row: row.registrado)  # a join may bring older ones
         self.traces: list[Trace] = []
         self.is_archived = False
         self.has_pair = False  # even one that has been settled
@@ -10206,7 +10216,7 @@ class LessonRecords:
                 "confirmado", row.registrado, sesion=row.sesion, como=row.como, trabajo=row.trabajo
             )
             for row in (rows if self.lasting else ())
-            if not row.is_restored
+            if row.orden != "retractar"  # which only undoes a withdrawal
         ]
         self.vouchers += [ruling for ruling in self.rulings if ruling.clase == "confirmado"]
 
@@ -10307,7 +10317,8 @@ def _as_lesson(
     repo = min(row.repo or "" for row in rows)  # empty, and so everyone's, if any row is
     origin = nodes[first.trabajo or first.nodo]  # an imported one is only kept on its job
     job = origin if origin.tipo == "trabajo" else None
-    on_nodes = {nodes[row.nodo].nombre: row.id for row in reversed(rows)}
+    own_rows = [row for row in rows if nodes[row.nodo].autor not in LESSON_IMPORTS]
+    on_nodes = {nodes[row.nodo].nombre: row.id for row in reversed(own_rows or rows)}
     anchors = records.values("ancla")
     return {
         **value,
@@ -10323,7 +10334,8 @@ def _as_lesson(
         "fecha": min(first.registrado, first.desde or NEVER),
         "situacion": records.situation(remarks),
         "de_trabajo": job.nombre if job else None,
-        "origen": first_of(records.values("origen")),
+        "origen": first_of(records.values("origen")) if first.orden in IMPORTING else None,
+        "citas": records.values("cita"),
         "repo": repo,
         "repositorio": repositories(tx)[repo].name if repo else None,
         "sobre": sorted(on_nodes, key=on_nodes.__getitem__),
@@ -10429,6 +10441,7 @@ class FactEvent(TypedDict):
         "en_duda",
         "repetido",
         "restaurado",
+        "importado",
     ]
     por: int | None  # the fact that took its place, or would
     fecha: datetime
@@ -10446,9 +10459,11 @@ def events_of_fact(tx: Tx, number: int, kinds: Collection[str] = ()) -> list[Fac
     ask = f"""SELECT j.clase, j.por, {who}, COALESCE(j.texto, c.motivo) AS motivo
             FROM {rows} JOIN juicio j ON j.dato = d.id JOIN cambio c ON c.id = j.alta
         UNION SELECT 'retirado', NULL, {who}, c.motivo FROM {rows} JOIN cambio c ON c.id = d.baja
-        UNION SELECT IF(c.orden = 'retractar', 'restaurado', 'repetido'), NULL, {who}, c.motivo
+        UNION SELECT CASE WHEN c.orden = 'retractar' THEN 'restaurado'
+                WHEN c.orden IN {sql_list(IMPORTING)} THEN 'importado' ELSE 'repetido' END,
+                NULL, {who}, c.motivo
             FROM {rows} JOIN cambio c ON c.id = d.alta
-            WHERE d.alta > (SELECT alta FROM dato WHERE id = %(fact)s)
+            WHERE c.fecha > (SELECT MIN(k.fecha) FROM {rows} JOIN cambio k ON k.id = d.alta)
         ORDER BY fecha"""
     return [
         verdict for verdict in tx.rows(ask, fact=number) if not kinds or verdict["clase"] in kinds
@@ -10464,6 +10479,7 @@ FACT_EVENT_PHRASES = {
     "en_duda": "put in doubt",
     "repetido": "said again",
     "restaurado": "brought back",
+    "importado": "imported",
 }
 
 
@@ -10554,6 +10570,8 @@ def lesson_lines(
     if size and rendered_size(text) > size:
         text = f"{shortened(text, size)} (`telar ver '#{lesson['id']}'`)"
     yield f"  #{lesson['id']} {kind} [{', '.join([*notes, *support_of(lesson)])}]: {text}"
+    for citation in lesson["citas"][:MOST_REMARKS]:
+        yield Aside(f"    Where it was written, {citation}")
     for note in lesson["codigo"][:MOST_REMARKS]:
         yield Alert(f"    ! {code_note_text(note)}.")
     doubts_are_told = bool(lesson["codigo"])  # a job's doubt is of those same files
@@ -17908,6 +17926,9 @@ def initialise(url: str | None, call: Call) -> Ready:
 
             result["mudanza"] = pack_private_data(call, url)
         save_url(url)
+        wanted = transact(Call(call.verb, call.caller._replace(url=url)), vault_id, writing=False)
+        if wanted and not has_key(wanted):
+            call.warnings.append(f"This machine lacks the key of that telar's vault. {KEY_REMEDY}")
         if os.environ.get("TELAR_URL", url) not in (url, ""):
             call.console.say(
                 "TELAR_URL is set, and wins over the URL just saved until you unset it."

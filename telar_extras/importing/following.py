@@ -16,6 +16,7 @@ from telar import (
     TelarError,
     Tx,
     Unavailable,
+    as_git,
     chunks,
     clip,
     decoded,
@@ -31,7 +32,7 @@ from telar_extras.git.branches import contains, default_tip
 from telar_extras.git.reading import git_moment
 from telar_extras.importing import lessons_file
 from telar_extras.importing.items import FoundLesson
-from telar_extras.importing.shelf import FOLLOWING, Shelf, Version, latest_versions, record_version
+from telar_extras.importing.shelf import Shelf, Version, latest_versions, record_version
 
 MOST_STEPS = 50  # versions of one file that are read at a time; those before are taken as one
 
@@ -167,13 +168,12 @@ def _follow(call: Call, checkout: Checkout, followed: Mapping[str, Version]) -> 
     for version in changed:
         arrivals += _arrivals(checkout, version, tip, list(followed))
     last_ids: dict[str, int | None] = {last.ruta: last.id for last in changed}
-    as_git = Call(FOLLOWING, call.caller._replace(session="git", agent=None, parent=None))
     for arrival in arrivals:
         if last := last_ids[arrival.path]:
             work = functools.partial(
                 _take_in, checkout=checkout, last=last, arrival=arrival, coming=arrivals
             )
-            last_ids[arrival.path] = transact(as_git, work, writing=True)
+            last_ids[arrival.path] = transact(as_git(call), work, writing=True)
 
 
 def follow_files(call: Call, checkout: Checkout) -> None:

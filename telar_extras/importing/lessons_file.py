@@ -29,6 +29,7 @@ LABELS: dict[TraceType, str] = {
     "sobre": "When editing",
     "patron": "When editing any of",
     "ambito": "Only in",
+    "cita": "Where it was written",
 }
 TRIGGER = rf"- (?P<label>{'|'.join(LABELS.values())}): `(?P<value>[^`]+)`"
 BULLET = r"(?:[-*+]|\d{1,9}[.)]) "

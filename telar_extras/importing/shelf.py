@@ -10,12 +10,14 @@ from typing import Literal, NamedTuple
 
 from telar import (
     BARRED_DIGITS,
+    IMPORTING,
     TRIGGER_TYPES,
     Claim,
     Draft,
     Lesson,
     Trace,
     Tx,
+    clip,
     compact,
     digest,
     essence,
@@ -39,7 +41,6 @@ from telar import (
 from telar_extras.importing.items import FoundLesson
 from telar_extras.importing.lessons_file import Trigger
 
-FOLLOWING = "seguir"  # the command under which a change that came through git is recorded
 MOST_PAIRED = 2500  # comparisons, in telling which entries of one version were edited
 
 
@@ -62,13 +63,22 @@ def triggers_in(entry: FoundLesson) -> list[Trigger]:
 
 
 def triggers_of(tx: Tx, lessons: Iterable[Lesson]) -> dict[int, list[Trigger]]:
-    """What a file says brings each of these lessons back, beside what its text quotes."""
+    """What a file says of each of these lessons: what brings it back, and what it cites.
+
+    A lesson's number means nothing in another telar, so the file has the cited one's words.
+    """
     found: dict[int, list[Trigger]] = {}
     for lesson in lessons:
         found[lesson["id"]] = [("sobre", path) for path in inferred_files(lesson)]
     ask = f"""SELECT dato, clase, valor FROM rastro IGNORE INDEX (por_valor)
-        WHERE dato IN %s AND clase IN {sql_list(TRIGGER_TYPES)} AND NOT dudoso ORDER BY id"""
-    for number, kind, value in tx.tuples(ask, found):
+        WHERE dato IN %s AND clase IN {sql_list([*TRIGGER_TYPES, "cita"])} AND NOT dudoso
+        ORDER BY id"""
+    traces = tx.tuples(ask, found)
+    ask = """SELECT p.leccion, p.otra, o.valor FROM pareja p JOIN dato o ON o.id = p.otra
+        WHERE p.leccion IN %s AND p.clase = 'cita' ORDER BY p.otra"""
+    for number, other, text in tx.tuples(ask, found):
+        traces.append((number, "cita", f"#{other} was: {clip(text, 200).replace('`', '')}"))
+    for number, kind, value in traces:
         if (kind, value) not in found[number]:
             found[number].append((kind, value))
     return found
@@ -199,7 +209,7 @@ class Shelf:
             WHERE d.leccion = %s)"""
         if sign in self.blanked:
             return False
-        return self.tx.value(ask, self.ended[sign]) in (FOLLOWING, "importar")
+        return self.tx.value(ask, self.ended[sign]) in IMPORTING
 
     def _is_welcome(self, sign: str, may_revive: bool) -> bool:
         if sign in self.lasting or not self.knows(sign):

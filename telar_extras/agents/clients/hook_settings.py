@@ -71,7 +71,7 @@ class Hooks(NamedTuple):
         if event == self.guard:  # any other status lets the tool run, even if telar is missing
             calling += " || exit 2"
             to_strangers = "{}"  # Cursor may take silence for a broken hook
-        elif event == "SessionStart":
+        elif event in ("SessionStart", "SubagentStart"):
             to_strangers = (
                 client_module(self.client).reply({"hook_event_name": event}, welcome()).out
             )

@@ -55,6 +55,7 @@ class Joined(Restored):
     reglas_generales: list[GeneralRule]
     secretos: list[str]
     secretos_sin_clave: list[str]
+    remedios: list[str]  # what would bring those
     textos_renumerados: int
     textos_tachados: int
 
@@ -121,6 +122,7 @@ def _report(tx: Tx, join: Join, is_simulated: bool) -> Joined:
         "reglas_generales": general,
         "secretos": join.secrets.brought,
         "secretos_sin_clave": join.secrets.left,
+        "remedios": join.secrets.remedies,
         "textos_renumerados": join.translation.renumbered,
         "textos_tachados": join.translation.blanked,
         "simulado": is_simulated,
@@ -175,7 +177,7 @@ def _summary(result: Joined) -> Iterator[str]:
     if result["mismos"]:
         yield f"  In both, and now one: {some(result['mismos'])}."
     if result["lecciones_mismas"]:
-        yield f"  {plural(result['lecciones_mismas'], 'lesson')} were in both, and are now one."
+        yield f"  In both, and kept once: {plural(result['lecciones_mismas'], 'lesson')}."
     if result["textos_renumerados"]:
         texts = plural(result["textos_renumerados"], "text")
         yield f"  In {texts}, #N or LN now has the number that its record has here."
@@ -191,7 +193,8 @@ def show_joined(result: Joined) -> Iterator[str]:
     yield from _summary(result)
     if result["secretos_sin_clave"]:
         yield Alert(f"  Secrets left, for want of a key: {some(result['secretos_sin_clave'], 50)}.")
-        yield "  To bring them, run this again with --clave FILE, the export's key file."
+        yield "  To bring them, do this and then join again:"
+        yield from (f"  - {remedy}" for remedy in result["remedios"])
     renamed = [f"{own['tipo']} {own['origen']} → {own['nombre']}" for own in result["renombrados"]]
     yield from brief_list("RENOMBRADOS", renamed, 200)
     rules = []

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from telar import (
+    IMPORTING,
     MIB,
     TABLES,
     BadInput,
@@ -17,11 +18,9 @@ from telar import (
     digest,
     schema,
 )
-from telar_extras.importing.shelf import FOLLOWING
 from telar_extras.upkeep.restore import unexported
 
 MOST_MIB = 256  # a join holds the export in memory
-IMPORTING = ("importar", FOLLOWING)  # the commands whose rows come from a file
 
 Ids = dict[int, int]  # for one table, the id here of each of the other telar's rows
 

@@ -228,7 +228,7 @@ class Join:
         self._share_endings()
         for complete in COMPLETIONS:
             complete(tx)
-        self.same_lessons = lessons.unite(tx, numbering)
+        self.same_lessons = lessons.unite(tx, numbering, self.translation.our_lessons)
         self.edited = self.heads.settle_versions(keeping_ours=set(self.said_same))
         shared = [node.id for node in self.heads.shared.values()]
         shared_jobs = self.heads.settle_jobs()

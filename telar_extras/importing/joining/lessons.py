@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from telar import (
     CUTTING,
+    IMPORTING,
     Row,
     Tx,
     chunks,
@@ -17,7 +18,7 @@ from telar import (
     sql_list,
     unite_lessons,
 )
-from telar_extras.importing.joining.foreign import IMPORTING, Numbering
+from telar_extras.importing.joining.foreign import Numbering
 
 
 class Known(NamedTuple):
@@ -33,21 +34,24 @@ def _last_of_each(lessons: Iterable[Known]) -> dict[tuple[str, str], int]:
     return {(lesson.essence, lesson.repo): lesson.number for lesson in in_order}
 
 
-def _same_lessons(tx: Tx, first_new: int) -> dict[int, int]:
-    """Ours, by the number that theirs has just got. A lesson of no repository is everyone's."""
+def _known(tx: Tx) -> list[Known]:
     ask = f"""SELECT leccion AS number, MIN(esencia) AS essence, MIN(repo) AS repo,
             MAX({row_lasts("r")}) AS lasts
         FROM dato r WHERE leccion IS NOT NULL GROUP BY leccion"""
-    lessons = tx.select(Known, ask)
-    ours = _last_of_each(lesson for lesson in lessons if lesson.number < first_new)
-    theirs = _last_of_each(lesson for lesson in lessons if lesson.number >= first_new)
-    by_essence = grouped(ours, lambda key: key[0])
-    same = {}
-    for (essence, repo), number in theirs.items():
-        alike = [key for key in by_essence[essence] if not (repo and key[1])]
-        if key := (essence, repo) if (essence, repo) in ours else first_of(alike):
-            same[number] = ours[key]
-    return same
+    return tx.select(Known, ask)
+
+
+class OurLessons:
+    """The lessons that this telar has before the join."""
+
+    def __init__(self, tx: Tx) -> None:
+        self.numbers = _last_of_each(_known(tx))
+        self.by_essence = grouped(self.numbers, lambda key: key[0])
+
+    def same_as(self, essence: str, repo: str) -> int | None:
+        """A lesson of no repository is every one's."""
+        alike = (key for key in self.by_essence[essence] if not (repo and key[1]))
+        return self.numbers.get((essence, repo)) or first_of(map(self.numbers.get, alike))
 
 
 class Act(NamedTuple):
@@ -114,10 +118,11 @@ def _share_ending(tx: Tx, acts: list[Act]) -> None:
             _rule(tx, act, ending.kind, ending)
 
 
-def unite(tx: Tx, numbering: Numbering) -> int:
+def unite(tx: Tx, numbering: Numbering, ours: OurLessons) -> int:
     """Once their rows are stored, unite their lessons with ours. Return how many were ours."""
     first_new = numbering.first_new["dato"]
-    same = _same_lessons(tx, first_new)
+    theirs = _last_of_each(lesson for lesson in _known(tx) if lesson.number >= first_new)
+    same = {number: own for key, number in theirs.items() if (own := ours.same_as(*key))}
     # An earlier join may have united a lesson that now has more rows, or has ended.
     earlier = [here for here in numbering.ids["dato"].values() if here < first_new]
     numbers = dict(same)

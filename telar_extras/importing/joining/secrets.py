@@ -50,6 +50,7 @@ class Secrets:
         self.values: dict[int, bytes] = {}
         self.brought: list[str] = []
         self.left: list[str] = []
+        self.remedies: list[str] = []  # for those
 
     def _value_of(self, secret: Row) -> bytes | None:
         with contextlib.suppress(TelarError):  # it may be under a key that was given up as lost
@@ -72,8 +73,12 @@ class Secrets:
                 self.values[secret["id"]] = value
             if name and not secret["baja"]:
                 (self.left if value is None else self.brought).append(name)
+        if self.left and not self.key:
+            self.remedies.append("Add --clave FILE, the key file of the export's machine.")
         if self.left and not can_seal:
-            self.tx.warn(f"Secrets can come only with this vault's key. {KEY_REMEDY}")
+            self.remedies.append(
+                f"Get this vault's key, which joins any that you have. {KEY_REMEDY}"
+            )
 
     def _compare(self, secret: Row, value: bytes | None, own: Row) -> None:
         if secret["baja"] or value is None:

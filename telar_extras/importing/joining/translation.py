@@ -17,6 +17,7 @@ from telar import (
     with_texts,
 )
 from telar_extras.importing.joining.foreign import Numbering, change_of
+from telar_extras.importing.joining.lessons import OurLessons
 
 # The table whose id each column holds.
 IN_ANY_TABLE = {"nodo": "nodo", "alta": "cambio", "baja": "cambio"}
@@ -68,12 +69,11 @@ class Translation:
         self.repos = repos
         foreign = numbering.foreign
         self.imports = foreign.imports
-        # What can be cited, with the change that stored it.
-        self.citable = {
-            "dato": {row["id"]: row["alta"] for row in foreign.rows["dato"]},
-            "linea": {row["id"]: row["alta"] for row in foreign.rows["linea"] if not row["auto"]},
-        }
-        self.our_lessons = set(tx.column("SELECT esencia FROM dato WHERE esencia IS NOT NULL"))
+        self.facts = {row["id"]: row for row in foreign.rows["dato"]}
+        # L1 to L9 also name caches and layers, and nobody cites an automatic line so early.
+        lines = (row for row in foreign.rows["linea"] if row["id"] > 9 or not row["auto"])
+        self.lines = {row["id"]: row for row in lines}
+        self.our_lessons = OurLessons(tx)
         self.renumbered = 0  # texts
         self.blanked = 0
 
@@ -98,12 +98,18 @@ class Translation:
         new["id"] = self.ids[table][row["id"]]
         column = PROSE.get(table, "")
         # A lesson that both telars have, as from one file, must keep its words to stay one.
-        if row.get(column) and not (table == "dato" and essence(row[column]) in self.our_lessons):
+        if row.get(column) and not (table == "dato" and self._our_lesson(row)):
             new[column] = self._with_our_numbers(row[column], change_of(row))
         for column in TABLES[table].screened:
             if new.get(column) and column != "nombre":
                 new[column] = self._screened(new[column], is_json=column == "cuerpo")
         return new
+
+    def _our_lesson(self, fact: Row) -> int | None:
+        if fact["predicado"] != "leccion":
+            return None
+        repo = self.repos.get(fact.get("repo") or "", "")
+        return self.our_lessons.same_as(essence(fact["valor"]), repo)
 
     def _body(self, version: Row) -> str:
         body = json.loads(version["cuerpo"])
@@ -123,19 +129,29 @@ class Translation:
         In a text that came from a file, #32 is some tracker's.
         """
 
-        def ours(table: str, number: str) -> str:
-            was_there = self.citable[table].get(int(number[:18]), change + 1) <= change
-            return str(self.ids[table][int(number)]) if was_there else number
+        def our_fact(number: re.Match[str]) -> str:
+            fact = self.facts.get(int(number[0][:18]))
+            if fact is None or fact["alta"] > change:
+                return number[0]
+            return str(
+                self._our_lesson(fact) or self.ids["dato"][fact.get("leccion") or fact["id"]]
+            )
+
+        def our_line(cited: re.Match[str]) -> str:
+            line = self.lines.get(int(cited[1]))
+            return (
+                f"L{self.ids['linea'][line['id']]}" if line and line["alta"] <= change else cited[0]
+            )
 
         def citation(found: re.Match[str]) -> str:
             if not (found["listed"] or found["alone"]):
                 return found[0]
-            return re.sub(r"\d+", lambda number: ours("dato", number[0]), found[0])
+            return re.sub(r"\d+", our_fact, found[0])
 
         if change in self.imports or not re.search(r"(?:[#L]|[nsNS] )\d", text):
             return text
         new = re.sub(CITATION, citation, text)
-        new = re.sub(CITED_LINE, lambda found: "L" + ours("linea", found[1]), new)
+        new = re.sub(CITED_LINE, our_line, new)
         self.renumbered += new != text
         return new
 

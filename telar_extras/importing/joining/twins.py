@@ -3,8 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from telar import Row, Tx, chunks, sql_list
-from telar_extras.importing.joining.foreign import IMPORTING
+from telar import IMPORTING, Row, Tx, chunks, sql_list
 
 
 class Likeness(NamedTuple):

@@ -74,6 +74,8 @@ def test_nothing_is_lost_or_doubled(new_telar, blank, tmp_path):
         together("reservar --nuevo", f"Next for {name}")
         assert briefed(together) == [EU, MAIL, TAX] and together("doctor")["ok"]
     assert [lesson["texto"] for lesson in blank("listar leccion --estado retirado")["lecciones"]] == [US]
+    learned = {lesson["texto"]: lesson["de_trabajo"] for lesson in blank("listar leccion")["lecciones"]}
+    assert learned == {MAIL: "publish-2", EU: "publish", TAX: None}
     assert {"publish", "publish-2", "audit"} < set(blank.text("listar --nombres").split())
     together("exportar LESSONS.md --lecciones")
     assert clone.git("status", "--porcelain") == ""

@@ -109,7 +109,7 @@ def test_jobs_and_rules_are_renamed_and_a_person_settles_every_other_name(ana, b
 
 
 def test_numbers_in_texts_still_mean_the_same_record(ana, ben):
-    ana.do(ana("nuevo trabajo paint")["id"], "leccion 'Paint is wet'", "log decision Blue")
+    ana.do(ana("nuevo trabajo paint")["id"], "leccion 'Paint is wet'", "leccion 'Vacuum at night'")
     ben("reservar --nuevo Index")
     lesson = ben("leccion 'Vacuum at night'")["id"]
     line = ben("log decision InnoDB")["id"]
@@ -117,7 +117,7 @@ def test_numbers_in_texts_still_mean_the_same_record(ana, ben):
     ben("log accion", f"Followed #{lesson} and L{line}; see {untouched}")
     assert joined(ana, ben)["textos_renumerados"] == 1
     _, new_lesson, _, new_line, rest = ana.log_of("index")[-1].split(" ", 4)
-    assert ana("ver", new_lesson)["valor"] == "Vacuum at night"
+    assert ana("ver", new_lesson)["valor"] == "Vacuum at night" and new_lesson == "#2"
     assert ana("ver", new_line.rstrip(";"))["texto"] == "InnoDB" and rest == f"see {untouched}"
 
 
@@ -187,6 +187,7 @@ def test_secrets_are_left_until_their_key_is_given(ana, ben):
     ben("boveda leer root --como ben")
     report = joined(ana, ben)
     assert (report["secretos_sin_clave"], report["textos_tachados"]) == (["root"], 1)
+    assert "--clave" in report["remedios"][0]
     assert "quartz" not in ana.text("ver db1") and names(ana("boveda listar")["secretos"]) == ["mine"]
     our_key, their_key = (Path(agent.env["TELAR_HOME"], "clave") for agent in (ana, ben))
     assert "not the key" in refused(ana, ben, f"--clave {our_key}", code=1)
@@ -287,3 +288,13 @@ def test_whatever_each_did_to_a_shared_plan_the_join_is_sound(ana, ben, seed):
         assert joined(ana, ben)["importados"] == 0
     decisions = "SELECT COUNT(*) FROM linea WHERE tipo = 'decision' AND sesion = 'ben'"
     assert ana.sql(decisions) == ben.sql(decisions) and len(lessons(ana)) == len(set(lessons(ana)))
+
+
+def test_secrets_wait_for_this_vaults_key_too_and_say_so(ana, ben):
+    ana("boveda guardar mine", stdin="quartz-lantern")
+    ben("boveda guardar root", stdin="first-value")
+    moved = ben.with_env(TELAR_URL=ana.env["TELAR_URL"])
+    [remedy] = moved("importar - --unir --como ben", stdin=ben.text("exportar"))["remedios"]
+    assert "boveda clave importar" in remedy and "--clave" not in remedy
+    moved("boveda clave importar", stdin=ana("boveda clave exportar --como ana")["clave"])
+    assert moved("importar - --unir --como ben", stdin=ben.text("exportar"))["secretos"] == ["root"]

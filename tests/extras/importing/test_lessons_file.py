@@ -153,3 +153,15 @@ def test_the_inbox_says_when_the_file_has_fallen_behind(here):
     assert "telar exportar LESSONS.md --lecciones" in here.text("bandeja")
     here("exportar LESSONS.md --lecciones")
     assert here("bandeja")["atrasados"] == []
+
+
+def test_a_lesson_that_cites_another_travels_with_that_ones_words(here, repo, elsewhere):
+    learn(here, f"Besides #{learn(here, 'Mail is slow.')}, it is batched.")
+    here("exportar LESSONS.md --lecciones")
+    repo.commit("Lessons")
+    other = elsewhere()
+    learn(other, "Something else is number one here.")
+    other("importar LESSONS.md")
+    assert "Where it was written, #1 was: Mail is slow." in other.text("contexto")
+    assert "Where it was written" not in here.text("contexto") and here("exportar LESSONS.md --lecciones")
+    assert repo.git("status", "--porcelain") == ""
