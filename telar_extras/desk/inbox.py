@@ -88,6 +88,7 @@ MatterType = Literal[
 ]
 MATTER_TYPES: tuple[MatterType, ...] = typing.get_args(MatterType)  # the most pressing first
 ABOUT_A_LEASE = ("caducada", "callada", "devuelto", "dejado")  # these show how far the work got
+LEFT_BY_A_MESSAGE = ("medida", "completo")  # a person's message leaves these to the agents
 QUIET = timedelta(minutes=45)  # after which a holder that has not been heard from may be stuck
 OFTEN = 3  # times that a job is given back, or that a lesson stops a call, before a person is told
 MOST_COMPARED = 1500  # nodes and facts among which the inbox has time to look for look-alikes
@@ -145,14 +146,49 @@ def inbox_query(name: str) -> str:
     return query_beside(__file__, f"inbox_queries/{name}")
 
 
-def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
-    """The last thing that was logged of the work on each of these jobs."""
+def _lines_by_job(tx: Tx, chosen: str, jobs: Collection[int]) -> dict[int, Line]:
+    """`chosen` is a query for the id of one line on each of the jobs."""
     if not jobs:
         return {}
+    ask = f"""SELECT r.nodo, {line_columns("r")}
+        FROM ({chosen}) k STRAIGHT_JOIN linea r ON r.id = k.id"""
+    return {row["nodo"]: as_line(row) for row in tx.rows(ask, jobs)}
+
+
+def last_lines(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
+    """The last thing that was logged of the work on each of these jobs."""
     last = """SELECT MAX(id) AS id FROM linea
         WHERE nodo IN %s AND NOT auto AND tipo <> 'encargo' GROUP BY nodo"""
-    ask = f"SELECT r.nodo, {line_columns('r')} FROM ({last}) k STRAIGHT_JOIN linea r ON r.id = k.id"
-    return {row["nodo"]: as_line(row) for row in tx.rows(ask, jobs)}
+    return _lines_by_job(tx, last, jobs)
+
+
+def last_messages(tx: Tx, jobs: Collection[int]) -> dict[int, Line]:
+    """The last message that a person sent to each of these jobs."""
+    last = """SELECT MAX(l.id) AS id FROM linea l STRAIGHT_JOIN cambio c ON c.id = l.alta
+        WHERE l.nodo IN %s AND l.tipo = 'encargo' AND c.orden = 'log' AND c.persona IS NOT NULL
+        GROUP BY l.nodo"""
+    return _lines_by_job(tx, last, jobs)
+
+
+def _left_to_agents(tx: Tx, matters: Collection[Pending]) -> Iterator[Pending]:
+    """The matters on which a person has written since they last arose."""
+    answerable = [matter for matter in matters if matter.tipo in LEFT_BY_A_MESSAGE]
+    messages = last_messages(tx, {matter.nodo for matter in answerable})
+    for matter in answerable:
+        if matter.nodo in messages and messages[matter.nodo]["fecha"] > matter.desde:
+            yield matter
+
+
+def _reminders_of_questions(tx: Tx, matters: Collection[Pending]) -> list[Pending]:
+    """The reminders that only chase one of these questions: `bloquear` makes the two at once."""
+    questions = [matter.id for matter in matters if matter.tipo == "pregunta"]
+    reminders = [matter for matter in matters if matter.tipo == "aviso"]
+    if not (questions and reminders):
+        return []
+    ask = """SELECT r.id FROM enlace e STRAIGHT_JOIN aviso r ON r.nodo = e.origen
+        WHERE e.id IN %s AND r.alta = e.alta AND r.de_bloqueo"""
+    chasing = set(tx.column(ask, questions))
+    return [reminder for reminder in reminders if reminder.id in chasing]
 
 
 def _pending_contradictions(tx: Tx, person: Node | None) -> dict[Pending, Doubt]:
@@ -202,6 +238,8 @@ def pending_matters(tx: Tx, person: Node | None) -> dict[Pending, Doubt | None]:
     for matter in tx.select(Pending, ask, now=tx.now, quiet=tx.now - QUIET, often=OFTEN):
         if not person or matter.persona in (None, person.id):
             found[matter] = None
+    for matter in [*_left_to_agents(tx, found), *_reminders_of_questions(tx, found)]:
+        del found[matter]
     return found | _pending_contradictions(tx, person) | dict.fromkeys(pending_lessons(tx))
 
 

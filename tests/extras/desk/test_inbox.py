@@ -76,6 +76,29 @@ def test_a_measure_is_there_while_it_fails(shop, boss, one):
     assert matters(boss) == []
 
 
+def test_a_persons_message_leaves_a_measure_to_the_agent_until_it_fails_again(shop, boss, one, two):
+    boss("nuevo regla built --medida 'built=test -e done'")
+    one("reservar release")
+    one.report(3, "verificar")
+    two("log encargo 'Good luck' --en release")
+    assert matters(boss) == [("medida", "release")]
+    settle_all(boss)
+    assert matters(boss) == []
+    one.report(3, "verificar")
+    assert matters(boss) == [("medida", "release")]
+
+
+def test_a_question_stands_for_its_own_reminder_and_no_other(shop, boss, one):
+    boss.jobs("first", "second")
+    for job, blocker in {"release": "ana", "second": "first"}.items():
+        one("reservar", job)
+        one("bloquear --motivo Waiting --por", blocker)
+    boss("aviso nuevo release 1d 'Tell the shops'")
+    boss.age(days=5)
+    texts = [each["texto"] for each in boss("bandeja")["asuntos"]]
+    assert texts == ["Waiting", "Tell the shops", "Chase first: Waiting"]
+
+
 def test_a_finished_parent_and_an_overdue_reminder(shop, boss, one):
     boss.jobs("epic", "a --parte-de epic", "b --parte-de epic")
     boss("aviso nuevo web1 2d 'Renew it'")
