@@ -12,6 +12,7 @@ from urllib.parse import urlencode, urlsplit
 TEXT_PAGES = ["", "board", "graph", "graph?nodo=web1", "lessons", "list"]
 TEXT_PAGES += ["node?nodo=paint", "node?nodo=web1", "search?q=coat"]
 PAGES = [*TEXT_PAGES, "node?nodo=deploy", "node?nodo=drop", "node?nodo=ana", "search"]
+PAGES += ["search?q=%232", "list?tipo=regla"]
 
 
 class Answer(NamedTuple):

@@ -36,3 +36,18 @@ def card(page, text):
 def middle_of(element):
     box = element.bounding_box()
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def unfold(within, summary):
+    """Open a fold, and return it."""
+    heading = within.locator("summary", has_text=summary).filter(visible=True).first
+    heading.click()
+    return heading.locator("..")
+
+
+def undo(page, told):
+    press(page.get_by_role("status"), "Undo", told)
+
+
+def offers_undo(page):
+    return page.get_by_role("status").get_by_role("button", name="Undo").count() == 1

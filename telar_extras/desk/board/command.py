@@ -24,7 +24,8 @@ from telar import (
     says,
     whole_number,
 )
-from telar_extras.desk.board.pages import BoardData, PageRequest, board_page, desk_page
+from telar_extras.desk.board.asking import PageRequest
+from telar_extras.desk.board.pages import BoardData, board_page, desk_page
 
 
 def write_snapshot(call: GuardedCall, path: str) -> None:

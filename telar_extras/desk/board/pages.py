@@ -1,13 +1,9 @@
 """The data of the board's pages.
 
-server.py serves them. Each page is one read, made here.
+server.py serves them. Each page is one read, made here or in review.py and searching.py.
 """
 
-import contextlib
-import itertools
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from telar import (
@@ -17,27 +13,21 @@ from telar import (
     Call,
     Caller,
     Entry,
-    File,
-    Filters,
     Lesson,
-    Listed,
     Node,
-    NotFound,
+    NodeType,
     Page,
     Refused,
-    Row,
     Selection,
     Standing,
+    T,
     TelarError,
     Tx,
     Unreachable,
     ago,
     as_error,
-    as_list,
     as_listed,
-    at_most,
     briefing,
-    change_before,
     choose,
     clip,
     code_note_text,
@@ -58,40 +48,38 @@ from telar import (
     ids_of,
     in_state,
     inert,
-    is_for_repo,
     learned_by,
     learned_in,
-    lesson_in_state,
     line_story,
-    list_lessons,
     list_nodes,
     load,
     load_lessons,
     masked,
     maybe_find,
     not_on_offer,
-    origins_of,
     place_text,
     plural,
     progress_of,
+    reach_of,
     render,
-    repositories,
     rules_of,
-    search,
+    select_nodes,
     show_briefing,
     some,
     state_of,
     support_of,
+    task_texts,
     transact,
     when,
-    words_of,
     writer_of,
 )
-from telar_extras.agents.failures.record import all_recurring
+from telar_extras.desk.board.asking import PageRequest
+from telar_extras.desk.board.review import lessons_page, overruled_among
+from telar_extras.desk.board.searching import search_page
+from telar_extras.desk.board.ways_out import ABOUT_A_STUCK_JOB, endings_of, ways_out_of
 from telar_extras.desk.inbox import (
     OFTEN,
     QUIET,
-    Matter,
     Pending,
     behind_note,
     desk_words,
@@ -99,7 +87,7 @@ from telar_extras.desk.inbox import (
     inbox_of,
     inbox_query,
     last_lines,
-    pending_lessons,
+    last_messages,
     pending_matters,
     worded_matters,
 )
@@ -108,28 +96,7 @@ from telar_extras.desk.report import governed_by, parents_in
 from telar_extras.git.lessons import check_against_code
 from telar_extras.record.doubts import Doubt
 
-
-class PageRequest:
-    """The fields in a page's address."""
-
-    def __init__(self, fields: Mapping[str, str], person: str | None = None) -> None:
-        self.fields = fields
-        self.person = person  # whose board it is
-
-    def number(self, name: str) -> int | None:
-        text = self.fields.get(name, "")
-        return int(text) if re.fullmatch(r"[0-9]{1,18}", text) else None
-
-    def limit(self, usual: int) -> int:
-        text = self.fields.get("limite", "")
-        return min(int(text), 1000) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else usual
-
-    def selection(self, tx: Tx) -> Selection:
-        lists = ("etiqueta", "sin_etiqueta", "usa", "parte_de")
-        options: Row = {name: as_list(self.fields.get(name)) for name in lists}
-        if priority := self.fields.get("prioridad"):
-            options["prioridad"] = choose(priority, list("01234"), "a priority")
-        return Selection(tx, options)
+MOST_CHOICES = 200  # names of each type that a box suggests
 
 
 def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
@@ -146,8 +113,12 @@ def desk_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         else:
             ours[matter] = doubt
     of_others = worded_matters(tx, theirs, person, asked.limit(10)) if theirs else []
+    inbox = inbox_of(tx, ours, person, asked.limit(30))
+    stuck = [matter for matter in inbox["asuntos"] if matter["tipo"] in ABOUT_A_STUCK_JOB]
     return {
-        "inbox": inbox_of(tx, ours, person, asked.limit(30)),
+        "inbox": inbox,
+        "ways_out": ways_out_of(tx, stuck, person),
+        "messages": last_messages(tx, [*held, *(matter["nodo"].id for matter in stuck)]),
         "of_others": (of_others, len(theirs)),
         "keys": [matter.key for matter in found],  # of all that is pending, shown or not
         "working": [(jobs[job], lease, logged.get(job)) for job, lease in held.items()],
@@ -218,6 +189,8 @@ def node_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
     taught = as_listed(tx, load_lessons(tx, learned_in(tx, [node.id])[-limit:]).values())
     return page | {
         "brief": brief,
+        "request": "\n\n".join(task_texts(tx, node)),
+        "ending": endings_of(tx, [node])[node.id],
         "parts": progress_of(tx, [node.id]).get(node.id),
         "taught": taught,
         **asked_of_people(tx, node, maybe_find(tx, asked.person, "persona")),
@@ -237,71 +210,22 @@ def asked_of_people(tx: Tx, job: Node, reader: Node | None) -> dict[str, object]
 
 
 def list_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
+    def listed(kind: NodeType, state: str | None, limit: int) -> Page[Entry]:
+        return list_nodes(tx, kind, in_state(kind, state, False), limit, None, False)
+
     kind = choose(asked.fields.get("tipo") or "recurso", NODE_TYPES, "a type of node")
     limit = asked.limit(100)
-    return {
-        "kind": kind,
-        "nodes": list_nodes(tx, kind, in_state(kind, None, False), limit, None, False),
-        "limit": limit,
-    }
+    page: dict[str, object] = {"kind": kind, "nodes": listed(kind, None, limit), "limit": limit}
+    if kind == "regla":
+        resources, _ = listed("recurso", None, MOST_CHOICES)
+        procedures, _ = listed("procedimiento", None, MOST_CHOICES)
+        page |= {"retired": listed(kind, "retirado", limit), "governable": resources + procedures}
+    return page
 
 
-def _doubts_of_repository(
-    tx: Tx, everywhere: Sequence[Pending], repo: str, asked: PageRequest, limit: int
-) -> Page[Matter]:
-    """Those of these matters whose lessons hold in a repository, each lesson with its use."""
-    at_home = lessons_at_home(tx, [doubt.id for doubt in everywhere], repo)
-    pending = dict.fromkeys(doubt for doubt in everywhere if doubt.id in at_home)
-    matters = worded_matters(tx, pending, maybe_find(tx, asked.person), limit)
-    doubted = itertools.chain.from_iterable(matter["lecciones"] for matter in matters)
-    with_use = {lesson["id"]: lesson for lesson in as_listed(tx, doubted)}
-    for matter in matters:
-        matter["lecciones"] = [with_use[lesson["id"]] for lesson in matter["lecciones"]]
-    return matters, len(pending)
-
-
-def lessons_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    """What is in doubt, what is new, and all; if asked, of one repository or with some words."""
-
-    def listed_ones(state: str, since: datetime | None = None) -> Page[Listed]:
-        found = list_lessons(tx, repo, since, state, limit)
-        return found["lecciones"], found["total"]
-
-    limit = asked.limit(30)
-    repo = asked.fields.get("repo", "")
-    query = asked.fields.get("q", "")
-    week_ago = tx.now - timedelta(days=7)
-    if words_of(query):
-        hits = search(tx, query, "precisa", Filters(lecciones=True, archivo=True, repo=repo), limit)
-        found = load_lessons(tx, (hit["id"] for hit in hits["resultados"]))
-        everything = as_listed(tx, found.values()), len(found) + hits["hay_mas"]
-    else:
-        everything = listed_ones("vigente")
-    everywhere = list(pending_lessons(tx))
-    withdrawn = load_lessons(tx, lately_withdrawn(tx, repo, week_ago, limit))
-    return {
-        "in_doubt": _doubts_of_repository(tx, everywhere, repo, asked, limit),
-        "keys": [doubt.key for doubt in everywhere],
-        "new": listed_ones("vigente", week_ago),
-        "all": everything,
-        "withdrawn": as_listed(tx, withdrawn.values()),
-        "failures": all_recurring(tx, repo or None),
-        "repositories": {key: known.name for key, known in repositories(tx).items()},
-        "limit": limit,
-    }
-
-
-def lessons_at_home(tx: Tx, numbers: Collection[int], repo: str) -> set[int]:
-    ask = f"SELECT leccion FROM dato r WHERE leccion IN %(numbers)s AND {is_for_repo('r')}"
-    return set(tx.column(ask, numbers=numbers, repo=repo))
-
-
-def lately_withdrawn(tx: Tx, repo: str, since: datetime, limit: int) -> list[int]:
-    ask = f"""SELECT d.leccion FROM dato d FORCE INDEX (baja)
-        STRAIGHT_JOIN cambio c ON c.id = d.baja AND c.fecha >= %(since)s
-        WHERE d.baja > %(after)s AND d.leccion IS NOT NULL AND {lesson_in_state("d", "retirado")}
-        AND {is_for_repo("d")} GROUP BY d.leccion ORDER BY MAX(d.baja) DESC{at_most(limit)}"""
-    return tx.column(ask, after=change_before(tx, since), since=since, repo=repo)
+def people_to_choose(tx: Tx) -> list[Node]:
+    """Those who can be made a rule's approver."""
+    return select_nodes(tx, "n.tipo = 'persona' AND n.estado = 'vigente' ORDER BY n.nombre")
 
 
 def lessons_within(value: object) -> Iterator[Lesson]:
@@ -325,22 +249,6 @@ def graph_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
         chosen.kept += """ AND (n.estado = 'bloqueado' OR EXISTS (
             SELECT 1 FROM enlace WHERE origen = n.id AND relacion = 'parte_de' AND baja IS NULL))"""
     return {"chart": chart(tx, centre, limit, "", chosen), "limit": limit}
-
-
-def search_page(tx: Tx, asked: PageRequest) -> dict[str, object]:
-    query = asked.fields.get("q", "")
-    limit = asked.limit(30)
-    if not words_of(query):
-        return {"hits": None, "limit": limit}
-    behind = None
-    if len(query.split()) == 1:  # it may be a commit or a path
-        with contextlib.suppress(NotFound):
-            behind = origins_of(tx, query.strip(), [[File(None, query.strip())]], limit)
-    hits = search(tx, query, "precisa", Filters(), limit)
-    for hit in hits["resultados"] + hits["parecidos"]:
-        # A word that the snippet has cut may be half a secret, which could not be masked.
-        hit["texto"] = re.sub(r"^…\S*|(?<!\S)\S*…$", "…", hit["texto"])
-    return {"hits": hits, "origins": behind, "limit": limit}
 
 
 PAGES = {
@@ -371,7 +279,7 @@ class BoardData:
     def phrases() -> dict[str, object]:
         """For templates: the functions and the words with which the commands say things."""
         of_text = (ago, when, clip, some, plural, english, inert)
-        of_results = (deferral, state_of, place_text, map_fill, briefing_text)
+        of_results = (deferral, state_of, place_text, map_fill, briefing_text, reach_of)
         of_inbox = (doubts_note, behind_note)
         of_records = (writer_of, learned_by, support_of, code_note_text, fact_event_text)
         functions = {
@@ -380,13 +288,24 @@ class BoardData:
         }
         return {**functions, "words": desk_words()}
 
+    def look(self, work: Callable[[Tx], T]) -> T:
+        """Read something that no page will show, and that is therefore not masked."""
+        call = Call("tablero", self.caller)
+        return transact(call, work, writing=False, retry=False, wake=False)
+
     def read(self, page: str, fields: Mapping[str, str]) -> dict[str, object]:
         """A page's data, with secrets masked. It raises only TelarError, masked too."""
 
         def work(tx: Tx) -> dict[str, object]:
             data = PAGES[page](tx, PageRequest(fields, self.person))
-            governed = governed_by(tx, lessons_within(data))
-            return masked(tx, data | {"governed": governed, "now": tx.now})
+            lessons = list(lessons_within(data))
+            for_any_page = {
+                "governed": governed_by(tx, lessons),
+                "overruled": overruled_among(tx, lessons),
+                "people": people_to_choose(tx),
+                "now": tx.now,
+            }
+            return masked(tx, data | for_any_page)
 
         call = Call("tablero", self.caller)
         try:  # a page that refreshes by itself must not start a server that someone stopped

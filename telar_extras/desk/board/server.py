@@ -2,7 +2,7 @@
 
 telar gives each page's data, and runs the commands that its forms ask for. This module decides
 which requests get in, and fills the templates in files/, whose words are in words.toml.
-forms.py has the forms, and graph.py the graph's geometry.
+forms.py has the forms, acts.py what they do, and graph.py the graph's geometry.
 
 Every address starts with a secret token, as in http://127.0.0.1:PORT/TOKEN/board. A cookie would
 not do, because the browser would also send it to every other port of this machine.
@@ -26,9 +26,10 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import jinja2
 
-from telar import Row, TelarError
+from telar import Row, TelarError, command_line
 from telar_extras import beside, table_beside, text_beside
-from telar_extras.desk.board import forms, graph
+from telar_extras.desk.board import asking, bold, forms, graph
+from telar_extras.desk.board.acts import Acts
 from telar_extras.desk.board.pages import BoardData
 
 FILES = "files"
@@ -60,7 +61,13 @@ def templates() -> jinja2.Environment:
         phrases,
         words=phrases["words"] | table_beside(__file__, "words"),
         urlencode=urlencode,
-        command=forms.command,
+        command_line=command_line,
+        to_be_typed=...,
+        sign_of=forms.sign_of,
+        with_bold=bold.with_bold,
+        without_bold=bold.without_bold,
+        most_rows=asking.MOST_ROWS,
+        growth=asking.GROWTH,
         form_of=forms.form_of,
         can_draw=graph.can_draw,
         tree_of=graph.tree_of,
@@ -101,6 +108,7 @@ STATIC_FILES = {
     "board.js": "text/javascript",
     "aim.js": "text/javascript",
     "drafts.js": "text/javascript",
+    "leftovers.js": "text/javascript",
     "morph.js": "text/javascript",
     "stale.js": "text/javascript",
 }
@@ -132,13 +140,13 @@ def form_in(request: WSGIEnvironment) -> dict[str, str]:
     return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body)}
 
 
-def page_response(data: BoardData, page: str, request: WSGIEnvironment) -> Response:
+def page_response(data: BoardData, acts: Acts, page: str, request: WSGIEnvironment) -> Response:
     """Act on the request's form, if it has one, and then show the page as that leaves it."""
     done = None
     error = None
     if request["REQUEST_METHOD"] == "POST":
         try:
-            done = forms.submit(data, form_in(request))
+            done = acts.submit(form_in(request))
         except TelarError as failure:
             error = failure
 
@@ -201,6 +209,7 @@ class Server:
         from waitress.server import TcpWSGIServer
 
         self.data = data
+        self.acts = Acts(data)
         self.token = new_key()
         self.tickets: dict[str, float] = {}  # each lets one request in, until that time
         # Silence waitress: its messages quote a request's path, and so the token.
@@ -257,7 +266,7 @@ class Server:
         page = name or "desk"
         if page not in self.data.pages:
             return Response(HTTPStatus.NOT_FOUND, "The board has no such page.")
-        return page_response(self.data, page, request)
+        return page_response(self.data, self.acts, page, request)
 
     def application(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
         """What waitress calls with each request."""

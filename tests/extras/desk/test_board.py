@@ -24,7 +24,7 @@ def test_it_lets_no_one_else_in(board, boss):
         board.request(Origin="http://other.example"),
         *(board.request(form=APPROVE, Origin=each) for each in ("http://127.0.0.1:1", "null", None)),
         board.press("boveda leer root"),
-        board.press("nuevo regla x"),
+        board.press("nuevo regla x --medida ok=true"),
     ]
     assert [each.status for each in refused] == [403] * 11 and boss.dump() == before
     assert not any(board.root in each.text for each in refused)
@@ -33,6 +33,15 @@ def test_it_lets_no_one_else_in(board, boss):
         socket.create_connection(("127.0.0.2", int(port)))
     policy = board.request().headers["Content-Security-Policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy
+
+
+def test_no_form_runs_a_measure_or_gives_a_rule_one(board, boss, tmp_path):
+    measure = f"ran=touch {tmp_path}/ran"
+    boss("nuevo regla Built --medida", measure)
+    assert board.press("cerrar release --resultado done --verificar").status == 403
+    assert board.press("cerrar release --resultado done", verificar="1").status == 403
+    assert board.press("nuevo regla …", text="Tested", medida=measure).status == 200
+    assert "medidas" not in boss("ver tested") and not (tmp_path / "ran").exists()
 
 
 def test_a_form_that_does_not_say_what_it_is_about_is_refused(board, boss):
@@ -74,6 +83,8 @@ def test_without_a_person_it_only_reads(morning, boss):
             "": "telar soltar",
             "board": "telar nuevo trabajo",
             "lessons": "telar retractar",
+            "list?tipo=regla": "telar nuevo regla",
+            "node?nodo=release": "telar descartar",
             "node?nodo=paint": "telar editar",
             "node?nodo=colour": "telar desbloquear colour",
             "node?nodo=web1": "telar resolver",

@@ -32,7 +32,7 @@ def test_a_job_is_added_found_from_its_notice_and_put_first(page, boss):
     page.goto("board?etiqueta=other")
     page.get_by_text("Add a job").click()
     press(page.locator("main"), "Add job", "Give the job a title.")
-    page.get_by_label("Its tag").fill("ops")
+    page.get_by_label("Its tags").fill("ops")
     page.get_by_label("Title").fill("Back up orders")
     press(page.locator("main"), "Add job", "Added: Back up orders")
     expect(page.locator(".job")).to_have_count(0)
@@ -168,3 +168,11 @@ def test_it_is_light_or_dark_as_the_system_is(page, browser):
     expect(page.locator("body")).to_have_css("background-color", "rgb(245, 245, 242)")
     page.emulate_media(color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(20, 21, 26)")
+
+
+def test_each_command_of_the_snapshot_has_a_label(page, boss, tmp_path):
+    boss("tablero --html", tmp_path / "page.html")
+    page.goto((tmp_path / "page.html").as_uri())
+    labels = ["Approve", "Reject", "Answer", "This is true", "This is true", "Send message", "Take back"]
+    expect(page.locator(".step:has(+ .paste)")).to_have_text(labels)
+    expect(page.locator(".paste")).to_have_count(len(labels))

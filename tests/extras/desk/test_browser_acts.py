@@ -1,13 +1,28 @@
 """An action lands on the item that the person read, or on none; and what they type is not lost."""
 
+import re
+
 import pytest
-from browsers import card, look_away, middle_of, press, refresh, send
+from browsers import card, look_away, middle_of, press, refresh, send, unfold
 from playwright.sync_api import expect
 
 
 def ask(agent, job, text):
     agent("reservar", job)
     agent("pedir --a ana", text)
+
+
+def lose_the_next_answer(page):
+    """The next form reaches the board, and the page never hears so."""
+    page.evaluate("""() => {
+        const real = window.fetch;
+        window.fetch = async (address, request) => {
+            const answer = await real(address, request);
+            if (request?.method !== "POST") return answer;
+            window.fetch = real;
+            throw new TypeError("The connection was cut");
+        };
+    }""")
 
 
 def approve_button(page, text):
@@ -88,6 +103,60 @@ def test_a_draft_is_never_put_under_a_later_question(page, boss, one):
     page.reload()
     expect(later).to_have_value("")
     assert boss.state("colour") == "bloqueado"
+
+
+def test_a_draft_whose_question_was_replaced_outlasts_a_reload_until_it_is_let_go(page, boss, one):
+    card(page, "Red or blue?").get_by_role("textbox").fill("Blue, <b>not</b> navy")
+    boss("desbloquear colour --motivo Red")
+    one("reservar colour")
+    one("bloquear --por ana --motivo 'Matt or gloss?'")
+    page.reload()
+    unsent = page.get_by_role("region", name="Your drafts")
+    expect(unsent).to_contain_text("Red or blue?")
+    expect(unsent.locator("blockquote")).to_have_text("Blue, <b>not</b> navy")
+    expect(card(page, "Matt or gloss?").get_by_role("textbox")).to_have_value("")
+    unsent.get_by_role("button", name="Let it go").click()
+    page.reload()
+    expect(card(page, "Matt or gloss?")).to_be_visible()
+    expect(unsent).to_be_hidden()
+
+
+@pytest.mark.parametrize("address", ["./", "node?nodo=paint"])
+def test_a_draft_for_one_holder_is_not_copied_to_the_next(page, one, two, address):
+    page.goto(address)
+    if address == "./":
+        unfold(page, "Message or take back")
+    page.get_by_label("A message for whoever").fill("Stop, you have the wrong wall")
+    two("soltar")
+    one("reservar paint")
+    page.reload()
+    expect(page.get_by_role("region", name="Your drafts")).to_contain_text("paint (two)")
+    expect(page.get_by_label("A message for whoever")).to_have_value("")
+
+
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_message_whose_answer_was_lost_arrives_once_when_it_is_sent_again(page, boss, reloads):
+    lose_the_next_answer(page)
+    unfold(page, "Message or take back")
+    send(page, "A message for whoever", "Use matt", "send it again")
+    assert boss.log_of("paint").count("Use matt") == 1
+    if reloads:
+        page.reload()
+    press(page.locator("main"), "Send message", "was not done again")
+    assert boss.log_of("paint").count("Use matt") == 1
+
+    send(page, "A message for whoever", "Use matt", "Sent")  # on purpose, this time
+    expect(page.get_by_role("status")).not_to_contain_text("not done again")
+    assert boss.log_of("paint").count("Use matt") == 2
+
+
+def test_an_answer_that_may_have_arrived_is_said_to(page):
+    lose_the_next_answer(page)
+    send(page, "Your answer", "Blue", "does not answer")
+    refresh(page)
+    expect(card(page, "Red or blue?")).to_have_attribute("data-stale", re.compile("may have arrived"))
+    page.reload()
+    expect(page.get_by_role("region", name="Your drafts").get_by_text("may have arrived")).to_be_visible()
 
 
 @pytest.mark.parametrize("address", ["./", "node?nodo=drop"])

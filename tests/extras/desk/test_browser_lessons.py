@@ -1,12 +1,10 @@
 """The Lessons page, and lessons wherever else the board shows them."""
 
-import json
-from datetime import datetime
-
 import pytest
-from browsers import card, look_away, press, send
+from browsers import card, look_away, offers_undo, press, send, undo
 from checkouts import Checkout
-from hook_events import bash
+from hook_events import bash, hook
+from past_work import conversation, crowd, lessons_of, teach
 from playwright.sync_api import expect
 
 ALWAYS = "Always run `shopctl migrate --online` on the orders table"
@@ -21,6 +19,16 @@ def opened(page, text):
     lesson = card(page, text)
     lesson.get_by_text("Correct, withdraw or make a rule").click()
     return lesson
+
+
+def shell_ended(agent, session, command, error=None):
+    """Tell the hook how a shell call ended, as Claude Code does."""
+    call = {"tool_name": "Bash", "tool_input": {"command": command}, "cwd": str(agent.folder)}
+    if error:
+        event, outcome = "PostToolUseFailure", {"error": f"Exit code 1\n{error}"}
+    else:
+        event, outcome = "PostToolUse", {"tool_response": {"stdout": "", "stderr": ""}}
+    assert hook(agent, event, "gancho --cliente claude", session, **call, **outcome).code == 0
 
 
 @pytest.fixture
@@ -50,6 +58,24 @@ def test_what_is_in_doubt_comes_first_and_a_pair_is_settled(pair, page, boss):
     assert standing(boss) == [f"{NEVER} #{pair[0]}", "Warm the cache"]
 
 
+def test_keeping_only_one_is_undone_at_once_or_later_and_vouches_for_no_other(pair, page, boss):
+    def keep_the_later():
+        page.goto("lessons")
+        page.locator(".matter").get_by_role("textbox").fill("I tried it")
+        press(page.locator(".matter"), f"Keep only #{pair[1]}", f"Your confirmation of #{pair[1]} stays")
+
+    keep_the_later()
+    undo(page, f"Brought back #{pair[0]}")
+    assert ALWAYS in standing(boss)
+    keep_the_later()
+    page.reload()
+    overruled = card(page.locator("#withdrawn"), ALWAYS)
+    expect(overruled).to_contain_text("overruled")
+    press(overruled, "Bring it back", f"Brought back #{pair[0]}")
+    back = boss(f"ver '#{pair[0]}'")["leccion"]
+    assert (back["situacion"], back["de_persona"], back["confirmaciones"]) == ("en_duda", None, 0)
+
+
 def test_the_inbox_shows_a_pair_and_can_keep_both(pair, page, boss):
     doubt = card(page, ALWAYS)
     expect(doubt).to_contain_text(NEVER)
@@ -57,30 +83,97 @@ def test_the_inbox_shows_a_pair_and_can_keep_both(pair, page, boss):
     assert len(standing(boss)) == 3 and boss("bandeja")["total"] == 3
 
 
-def test_a_lesson_is_confirmed_corrected_withdrawn_and_brought_back(page, boss):
+def test_a_lesson_is_corrected_withdrawn_and_brought_back(page, boss):
     page.goto("lessons")
-    press(card(page, "Warm the cache"), "Confirm", "Warm the cache")
-    look_away(page)
-    expect(card(page, "Warm the cache")).to_contain_text("confirmed by ana")
-
     expect(opened(page, "Warm the cache").get_by_label("What is true")).to_have_value("Warm the cache")
-    send(page, "What is true", "Warm both caches", "Corrected: Warm the cache")
-    assert standing(boss) == ["Warm both caches"]
+    send(page, "What is true", "Warm both caches", "Corrected to: Warm both caches")
+    assert standing(boss) == ["Warm both caches"] and not offers_undo(page)
 
-    look_away(page)
-    expect(page.locator("[data-stale]")).to_have_count(0)
+    page.get_by_role("status").get_by_role("link").click()
     opened(page, "Warm both caches")
     send(page, "Why it is wrong", "There is no cache", "Withdrew #")
     assert standing(boss) == []
 
+    page.goto("lessons")
     press(page.locator("#withdrawn"), "Bring it back", "Brought back #")
     assert standing(boss) == ["Warm both caches"]
 
 
+def test_saving_a_lesson_as_it_was_is_no_correction(page, boss):
+    before = boss.dump()
+    page.goto("lessons")
+    opened(page, "Warm the cache")
+    send(page, "What is true", "Warm the cache ", "The lesson says that already")
+    assert boss.dump() == before
+
+
+def test_the_weeks_review_ends_and_an_import_is_one_line(page, boss, two, tmp_path):
+    notes = tmp_path / "LESSONS.md"
+    notes.write_text("".join(f"- Oil hinge number {number} before winter\n" for number in range(104)))
+    boss("importar --tipo leccion", notes)
+    two("leccion 'Stir the paint'")
+    two("leccion 'Sand it afterwards'")
+    page.goto("lessons")
+    new = page.locator("#new")
+    expect(new.locator(".heading")).to_have_text("New this week 3")
+    expect(new.locator(".batch")).to_contain_text(["104 lessons imported from"])
+    expect(new.locator(".batch")).to_contain_text("LESSONS.md")
+
+    press(card(new, "Warm the cache"), "Confirm", "Confirmed")
+    opened(new, "Stir the paint")
+    send(page, "What is true", "Shake the paint", "Corrected")
+    look_away(page)
+    expect(new.locator("article")).to_have_count(1)
+    opened(new, "Sand it afterwards")
+    send(page, "Why it is wrong", "Sand it first", "Withdrew")
+    look_away(page)
+    expect(new.locator(".heading")).to_have_text("New this week 0")
+    expect(new.locator("article")).to_have_count(0)
+
+    new.get_by_role("link", name="Read them").click()
+    press(card(page, "hinge number 0 "), "Confirm", "Confirmed")
+    page.goto("lessons")
+    expect(new.locator(".batch")).to_contain_text("103 lessons")
+
+
+def test_an_old_lesson_that_is_said_again_is_not_new(page, boss, one):
+    boss.age(days=8)
+    one("reservar release")
+    assert not one("leccion 'Warm the cache'")["nueva"]
+    page.goto("lessons")
+    expect(page.locator(".heading")).to_have_text(["In doubt 0", "New this week 0", "All 1"])
+
+
+def test_a_lesson_counts_the_agents_that_heeded_it_and_those_that_did_not(page, boss, one):
+    def stopped_and_then_runs(name, command):
+        agent = conversation(boss, name)
+        assert [bash(agent, line, session_id=name).code for line in ("shopctl publish", command)] == [2, 0]
+        agent("cerrar --resultado done")
+
+    teach(one, "Always run `shopctl publish --region eu`")
+    crowd(boss)
+    page.goto("lessons")
+    lesson = card(page, "shopctl publish")
+    expect(lesson).to_contain_text("It has stopped no call yet.")
+    stopped_and_then_runs("mends", "shopctl publish --region eu")
+    stopped_and_then_runs("gives-up", "make docs")
+    stopped_and_then_runs("insists", "shopctl publish")
+    look_away(page)
+    expect(lesson).to_contain_text("Stopped 3 calls: 2 heeded, 1 passed over.")
+    expect(lesson).not_to_contain_text("no longer stops")
+    stopped_and_then_runs("insists-too", "shopctl publish")
+    stopped_and_then_runs("insists-again", "shopctl publish")
+    look_away(page)
+    expect(lesson).to_contain_text("Stopped 5 calls: 2 heeded, 3 passed over. It no longer stops calls like those.")
+
+
 def test_a_lesson_becomes_a_rule_of_what_it_was_kept_on(page, boss):
     page.goto("lessons")
-    press(opened(page, "Warm the cache"), "Make it a rule", "Made a rule: Warm the cache")
+    lesson = opened(page, "Warm the cache")
+    lesson.get_by_label("Who must approve").select_option(label="Ana")
+    press(lesson, "Make it a rule", "Made a rule: Warm the cache")
     page.get_by_role("status").get_by_role("link").click()
+    expect(page.locator("#demands")).to_contain_text("The approval of Ana")
     expect(page.locator("#rige-sale li")).to_have_text(["Web server"])
     assert standing(boss) == []
 
@@ -110,18 +203,32 @@ def test_a_lesson_shows_its_job_its_use_and_what_changed(page, agent, one, repo)
     expect(page.locator("#taught article")).to_have_count(2)
 
 
-def test_repeated_failures_are_kept_as_lessons_or_dismissed(page, boss):
-    for program in ("shopctl", "stockctl"):
-        story = {"error": f"{program}: command not found", "orden": program, "forma": program}
-        story |= {"trabajos": 3, "encuentros": [], "arreglos": {}, "pases": []}
-        row = ("", "laptop", program, "repetido", datetime(2020, 1, 1), json.dumps(story))
-        boss.sql("INSERT INTO fallo (repo, maquina, clave, estado, fecha, cuerpo) VALUES %s", row)
+def test_failures_that_the_hooks_counted_are_kept_as_lessons_or_dismissed(page, boss, repo):
+    pytest_line = "python3 -m pytest tests/test_cart.py"
+
+    def job_that_meets_both(name):
+        agent = conversation(boss.at(repo.path), name)
+        shell_ended(agent, name, pytest_line, "/usr/bin/python3: No module named pytest")
+        shell_ended(agent, name, "bin/test tests/test_cart.py")
+        shell_ended(agent, name, "stockctl sync", "bash: stockctl: command not found")
+        agent("cerrar --resultado done")
+
+    job_that_meets_both("first")
+    job_that_meets_both("second")
     page.goto("lessons")
-    expect(card(page, "stockctl")).to_contain_text("has failed in 3 jobs")
-    press(card(page, "stockctl"), "Dismiss", "stockctl: command not found")
-    card(page, "shopctl").get_by_role("textbox").fill("Use bin/shop")
-    press(card(page, "shopctl"), "Keep as a lesson", "Kept as a lesson")
-    assert standing(boss)[0] == "Use bin/shop" and boss("fallo listar --todo")["fallos"] == []
+    expect(page.locator("#failures")).to_have_count(0)
+    job_that_meets_both("third")
+    page.reload()
+    missing = card(page, "No module named pytest")
+    expect(missing).to_contain_text(f"{pytest_line} has failed in 3 jobs")
+    expect(missing).to_contain_text("What then worked: bin/test tests/test_cart.py")
+    press(card(page, "stockctl sync"), "Dismiss", "stockctl: command not found")
+    missing.get_by_role("textbox").fill("Use bin/test")
+    press(missing, "Keep as a lesson", "Kept as a lesson: Use bin/test")
+    look_away(page)
+    expect(page.locator("#failures")).to_have_count(0)
+    briefing = boss.at(repo.path).named("next")("reservar --nuevo More")
+    assert briefing["fallos_repetidos"] == [] and "Use bin/test" in lessons_of(briefing)
 
 
 def test_one_repositorys_page_leaves_out_anothers_doubts(page, one, repo, tmp_path):

@@ -1,7 +1,8 @@
 // Keeps the page current, and sends its forms. Every page also works without it.
 
 import { aimedAt, pause, pausingWhatMoves, stopAiming } from "./aim.js";
-import { dropDraft, hasDraft, keepDraft, restoreDrafts } from "./drafts.js";
+import { attemptOf, dropDraft, endAttempt, hasDraft, keepDraft, restoreDrafts } from "./drafts.js";
+import { showLeftovers } from "./leftovers.js";
 import { morph } from "./morph.js";
 import { isBehind, markStale } from "./stale.js";
 
@@ -9,6 +10,7 @@ import { isBehind, markStale } from "./stale.js";
 const REFRESH = 3000;
 const REFRESH_UNSEEN = 15000;
 const NOTICE_LIFE = 12000;
+const UNDO_LIFE = 60000;
 const PAUSE_IN_TYPING = 1500;
 
 const main = document.getElementById("main");
@@ -16,7 +18,7 @@ const notices = document.getElementById("notices");
 const catchUp = document.getElementById("catch-up");
 
 let turn = 0; // a refresh that a later request has overtaken is dropped
-let saving = 0; // forms on their way
+let awaited = 0; // requests that the person made, and that a refresh must not overtake
 let isTroubled = !main.hasAttribute("data-whole");
 let lastTyped = -Infinity;
 
@@ -32,8 +34,7 @@ async function fetchPage(request) {
   }
 }
 
-function showMain(fresh, sent) {
-  const pins = aimedAt();
+function showMain(fresh, sent, pins) {
   // A page that got shorter could scroll, and so move a pin.
   document.body.style.minHeight = pins.length ? `${document.body.offsetHeight}px` : "";
   pausingWhatMoves(() => {
@@ -45,7 +46,7 @@ function showMain(fresh, sent) {
 }
 
 // While the page cannot be read, what it last showed stays, with a notice.
-function show(page, sent) {
+function show(page, sent, pins = aimedAt()) {
   if (!page) {
     isTroubled = true;
     morph(notices, document.getElementById("stopped").content.firstElementChild);
@@ -56,12 +57,12 @@ function show(page, sent) {
   if (sent || isTroubled || !isWhole) morph(notices, page.getElementById("notices"));
   isTroubled = !isWhole;
   if (!isWhole) return;
-  showMain(fresh, page.getElementById("done") && sent);
+  showMain(fresh, page.getElementById("done") && sent, pins);
   document.title = page.title;
 }
 
 async function refresh() {
-  if (saving) return;
+  if (awaited) return;
   const mine = ++turn;
   const page = await fetchPage();
   if (mine === turn) show(page, null);
@@ -72,39 +73,73 @@ async function follow() {
   setTimeout(follow, document.hidden ? REFRESH_UNSEEN : REFRESH);
 }
 
+// Lengthens the lists in place. What was just above the link stays where it is, and the rest follows it.
+async function showMore(link) {
+  const last = link.closest(".more").previousElementSibling;
+  history.replaceState(null, "", link.href);
+  turn++;
+  awaited++;
+  const page = await fetchPage();
+  awaited--;
+  const before = last.getBoundingClientRect().top;
+  show(page, null, []);
+  if (last.isConnected) scrollBy(0, last.getBoundingClientRect().top - before);
+}
+
+main.addEventListener("click", (event) => {
+  const link = event.target.closest(".more a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  showMore(link);
+});
+
 // --- Sending a form ---
 
 function setBusy(form, isBusy) {
-  saving += isBusy ? 1 : -1;
+  awaited += isBusy ? 1 : -1;
   form.setAttribute("aria-busy", isBusy);
   for (const box of form.querySelectorAll("textarea, input")) box.readOnly = isBusy;
 }
 
 function clearNoticeLater() {
-  const text = notices.textContent;
-  setTimeout(() => {
-    if (notices.textContent === text && !notices.matches(":hover, :focus-within")) notices.replaceChildren();
-  }, NOTICE_LIFE);
+  const shown = notices.innerHTML;
+  const clear = () => {
+    if (notices.innerHTML === shown && !notices.matches(":hover, :focus-within")) notices.replaceChildren();
+  };
+  setTimeout(clear, notices.querySelector("form") ? UNDO_LIFE : NOTICE_LIFE);
+}
+
+// A form that is used once, such as a job's editor, folds away, and the page shows what it did.
+function foldAway(form) {
+  const fold = form.closest("details[data-once]");
+  if (!fold) return;
+  fold.open = false;
+  stopAiming();
 }
 
 async function send(form, button) {
   const body = new URLSearchParams(new FormData(form, button));
+  body.set("attempt", attemptOf(form));
   turn++;
   setBusy(form, true);
   const page = await fetchPage({ method: "POST", body });
   setBusy(form, false);
+  if (page) endAttempt(form);
   const isDone = page?.getElementById("done");
-  if (isDone) dropDraft(form);
+  if (isDone) {
+    dropDraft(form);
+    foldAway(form);
+  }
   show(page, form);
   if (!isDone) return;
   // If the form stays, and is held still, it has at least its own fresh values.
   const fresh = page.getElementById(form.getAttribute("id"));
   if (fresh) morph(form, fresh);
-  form.querySelectorAll("button").forEach(pause);
   clearNoticeLater();
+  [...form.querySelectorAll("button"), ...notices.querySelectorAll("button")].forEach(pause);
 }
 
-main.addEventListener("submit", (event) => {
+document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
@@ -136,7 +171,7 @@ document.addEventListener("keydown", (event) => {
     if (!isTroubled) notices.replaceChildren();
     lastTyped = -Infinity;
     stopAiming();
-  } else if (event.key === "Enter" && event.target.matches("textarea[name=text]")) {
+  } else if (event.key === "Enter" && event.target.matches(".act textarea")) {
     sendOnEnter(event);
   } else if (isTyping) {
     lastTyped = event.timeStamp;
@@ -150,7 +185,7 @@ document.addEventListener("keydown", (event) => {
 main.addEventListener("input", ({ target }) => keepDraft(target));
 
 notices.addEventListener("click", ({ target }) => {
-  if (!isTroubled && !target.closest("a") && !String(getSelection())) notices.replaceChildren();
+  if (!isTroubled && !target.closest("a, button") && !String(getSelection())) notices.replaceChildren();
 });
 
 catchUp.addEventListener("click", () => {
@@ -163,5 +198,6 @@ document.addEventListener("visibilitychange", () => {
 });
 
 restoreDrafts(main);
+if (!isTroubled) showLeftovers();
 main.querySelector(".box.centre")?.scrollIntoView({ block: "center", inline: "center" });
 setTimeout(follow, REFRESH);

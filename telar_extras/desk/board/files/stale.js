@@ -1,6 +1,6 @@
 // What is still on the page, under the pointer or with a draft, though a fresh copy no longer has it.
 
-import { hasDraft } from "./drafts.js";
+import { hasDraft, mayHaveArrived } from "./drafts.js";
 
 const ITEMS = "article[id], form[method=post]";
 
@@ -17,6 +17,8 @@ function isCurrent(item, fresh, sent) {
 }
 
 function labelOf(item, sent) {
+  const form = item.querySelector("form") ?? item;
+  if (mayHaveArrived(form.getAttribute("id"))) return "No longer current. What you sent may have arrived.";
   if (hasDraft(item)) return "No longer current. Clear your text to let it go.";
   if (item.contains(sent) || item.dataset.stale === "Done") return "Done";
   return "No longer current";
