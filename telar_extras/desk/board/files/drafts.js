@@ -13,7 +13,7 @@ const draftAt = (key) => JSON.parse(sessionStorage.getItem(key));
 // The same for a page however it is filtered, and however long its lists are.
 const thisPage = () => `${location.pathname.split("/").pop()} ${new URLSearchParams(location.search).get("nodo")}`;
 
-function isChanged(field) {
+export function isChanged(field) {
   if (field.options) return !field.selectedOptions[0].defaultSelected;
   return field.value !== field.defaultValue;
 }

@@ -3,7 +3,7 @@
 // `pins` are elements that must not move. Nothing before one is removed, added or resized: what is new goes after it,
 // and takes its proper place in a later morph. An element that holds a draft is never removed.
 
-import { hasDraft } from "./drafts.js";
+import { hasDraft, isChanged } from "./drafts.js";
 
 // These say what the person, or this script, has done. A fresh copy knows nothing of them.
 const OWN_ATTRIBUTES = ["open", "readonly", "disabled", "aria-busy", "aria-disabled", "data-stale"];
@@ -16,8 +16,10 @@ export function morph(old, fresh, pins = []) {
   if (!isElement(old)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
   } else if (!old.isEqualNode(fresh)) {
+    const isUntouchedList = old.matches("select") && !isChanged(old);
     morphAttributes(old, fresh);
     morphChildren(old, fresh, pins);
+    if (isUntouchedList) old.value = fresh.value; // Firefox does not follow a change of `selected` by itself
   }
 }
 
