@@ -98,8 +98,8 @@ CREATE TABLE enlace (
     FOREIGN KEY (baja) REFERENCES cambio (id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
--- A state that a node enters and may leave: closed, discarded, retired, merged, archived.
--- ref is the other node, line, reminder or lesson that the state is about, if there is one.
+-- A state that a node enters and may leave: closed, discarded, in review, reverted, retired, merged, archived.
+-- ref is the other node, line, lease, reminder or lesson that the state is about, if there is one.
 CREATE TABLE marca (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,
@@ -229,7 +229,7 @@ CREATE TABLE dato (
 
 -- What was learned later about an assertion: it was confirmed, or it lost the period from
 -- desde to hasta to the assertion `por`, by replacement or by a person's choice. A lesson may also be
--- disputed (objetado), or put in doubt by a job's work (en_duda).
+-- disputed (objetado), or put in doubt by a job's work (en_duda) or by the revert of its own job's (revertida).
 CREATE TABLE juicio (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,
@@ -388,7 +388,8 @@ CREATE TABLE lugar (
     FOREIGN KEY (alta) REFERENCES cambio (id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
--- A file that a job changed (fichero) or is likely to (previsto), or a commit that it made. With dato,
+-- A file that a job changed (fichero) or is likely to (previsto), a commit that it made, or in JSON, the
+-- fingerprint of its change (obra). With dato,
 -- the file (sobre), glob (patron) or command (cuando) that a lesson is about; a folder outside which it does not hold
 -- (ambito); the file that it was imported from (origen), and what a #N meant there (cita); a sign of what it said before it
 -- was blanked (tachada); or, in JSON, how the code was when it was last vouched for (ancla).

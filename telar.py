@@ -528,10 +528,12 @@ ENGLISH = {
         "bloqueado": ["blocked"],
         "cerrado": ["closed", "done"],
         "descartado": ["discarded"],
+        "en_revision": ["in review", "in-review"],
         "fusionado": ["merged"],
         "parado": ["stopped"],
         "pendiente": ["pending"],
         "retirado": ["retired"],
+        "revertido": ["reverted"],
         "sin_cerrar": ["open"],
         "vigente": ["in force", "current"],
     },
@@ -1541,6 +1543,14 @@ def ago(moment: datetime, now: datetime) -> str:
     return f"{seconds} s ago"
 
 
+def duration(seconds: float) -> str:
+    """A length of time, such as 45s, 12m or 1h05m."""
+    minutes, rest = divmod(int(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h{minutes % 60:02}m"
+    return f"{minutes}m" if minutes else f"{rest}s"
+
+
 def lease_end(text: str | None, now: datetime) -> datetime:
     """When a lease ends.
 
@@ -2080,7 +2090,8 @@ GIT_FLAGS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "log.sho
 class GitRun:
     """A git command that is started at once. Another can be run before its end is waited for."""
 
-    def __init__(self, folder: str, *words: str) -> None:
+    def __init__(self, folder: str, *words: str, feed: bytes | None = None) -> None:
+        """`feed` is for its standard input."""
         import subprocess
 
         withheld = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "TELAR_CLAVE")
@@ -2088,12 +2099,13 @@ class GitRun:
         # A partial clone would fetch what it lacks, through whatever program its settings name.
         environment["GIT_ALLOW_PROTOCOL"] = ""
         self.complaint = b""  # its standard error, once it has ended
+        self._feed = feed
         self._process = None
         with contextlib.suppress(OSError, ValueError):
             self._process = subprocess.Popen(
                 ["git", "-C", folder, *GIT_FLAGS, *words],
                 env=environment,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if feed is None else subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
             )
@@ -2111,7 +2123,7 @@ class GitRun:
             return None
         with self._process as process:
             try:
-                printed, self.complaint = process.communicate(timeout=seconds)
+                printed, self.complaint = process.communicate(self._feed, seconds)
             except subprocess.TimeoutExpired:
                 return None
             finally:
@@ -2163,6 +2175,7 @@ class Commit(NamedTuple):
     message: str
     files: list[str]
     parent: str | None
+    authored: int  # the author's date, which a rebase keeps
 
 
 # https://user:token@host:443/team/shop.git
@@ -5725,11 +5738,13 @@ class Card(TypedDict):
     titulo: str
     estado: State
     etiquetas: list[str]
-    prioridad: NotRequired[int | None]  # these five are a job's
+    prioridad: NotRequired[int | None]  # these seven are a job's
     vence: NotRequired[datetime | None]
     no_antes: NotRequired[datetime | None]
     aparcado: NotRequired[bool]
     descartado: NotRequired[bool]
+    en_revision: NotRequired[bool]  # it is closed, and its work is not yet on the main branch
+    revertido: NotRequired[bool]  # its work was there, and has been undone
     general: NotRequired[bool]  # a rule's, where it matters
     repositorio: NotRequired[str | None]  # and the one that it is confined to, if any
 
@@ -5761,6 +5776,7 @@ class Node(NamedTuple):
     partes_abiertas: bool | None  # None if it has no parts
     repo: str  # the key of the repository that it was made in; empty if it is everyone's
     cuerpo: Body
+    integracion: str | None  # a job's open mark of INTEGRATION_MARKS, if it has one
 
     @property
     def ref(self) -> str:
@@ -5771,6 +5787,10 @@ class Node(NamedTuple):
     @property
     def vence(self) -> datetime | None:
         return None if self.plazo == NEVER else self.plazo
+
+    @property
+    def is_done(self) -> bool:
+        return bool(self.cerrado and not self.descartado)
 
     def card(self) -> Card:
         card: Card = {
@@ -5785,6 +5805,8 @@ class Node(NamedTuple):
             card["prioridad"] = self.prioridad
             card["vence"] = self.vence
             card["descartado"] = bool(self.descartado)
+            card["en_revision"] = self.is_done and self.integracion == "sin_integrar"
+            card["revertido"] = self.is_done and self.integracion == "revertido"
             card["no_antes"] = self.no_antes
             card["aparcado"] = self.no_antes == NEVER
         return card
@@ -5809,6 +5831,16 @@ OPEN_STATES = ("pendiente", "abierto", "bloqueado")
 UNUSED_STATES = ("retirado", "archivado", "fusionado")
 
 
+# What the main branch shows of a closed job's work: it is not there yet, or it was undone there.
+INTEGRATION_MARKS = ("sin_integrar", "revertido")
+
+
+def integration_of(node: str) -> str:
+    """SQL for a Node's `integracion`, by the alias of its row."""
+    return f"""IF({node}.sin_empezar, NULL, (SELECT MAX(clase) FROM marca FORCE INDEX (por_nodo)
+        WHERE nodo = {node}.id AND clase IN {INTEGRATION_MARKS} AND baja IS NULL))"""
+
+
 def join_version(node: str, version: str) -> str:
     """SQL that joins a node's present version, by their aliases."""
     return f"""STRAIGHT_JOIN version {version}
@@ -5817,8 +5849,11 @@ def join_version(node: str, version: str) -> str:
 
 def node_columns(node: str, version: str) -> str:
     """SQL for the columns that make a Node, by the aliases of its row and its version's."""
-    of_version = ("titulo", "cuerpo")
-    return ", ".join(f"{version if name in of_version else node}.{name}" for name in Node._fields)
+    columns = {name: f"{node}.{name}" for name in Node._fields}
+    columns["titulo"] = f"{version}.titulo"
+    columns["cuerpo"] = f"{version}.cuerpo"
+    columns["integracion"] = f"{integration_of(node)} AS integracion"
+    return ", ".join(columns.values())
 
 
 def as_node(row: Row) -> Node:
@@ -6265,7 +6300,9 @@ def save_version(tx: Tx, node: Node, name: str, title: str, body: Body) -> None:
 
 
 def state_of(card: Card) -> str:
-    return "descartado" if card.get("descartado") else card["estado"]
+    """Its state, or for a closed job, whichever says more."""
+    special = (state for state in ("descartado", "revertido", "en_revision") if card.get(state))
+    return first_of(special) or card["estado"]
 
 
 def named(node: Node | Card) -> str:
@@ -6340,6 +6377,17 @@ IMPORTING = ("importar", FOLLOWING)  # the commands whose records come from else
 def as_git(call: Call) -> Call:
     """The call under which to record what git shows, whoever's command came across it."""
     return Call(FOLLOWING, call.caller._replace(session="git", agent=None, parent=None))
+
+
+def follow_main_branch(call: Call, everywhere: bool = False) -> None:
+    """Before a reading: record which closed jobs the main branch has taken in, or reverted.
+
+    That is in the caller's clone; with `everywhere`, also in the others of this machine.
+    """
+    if HAS_EXTRAS and (everywhere or call.around.top()):
+        from telar_extras.git.integration import follow
+
+        follow(call, everywhere)
 
 
 def person_behind(change: str) -> str:
@@ -6459,6 +6507,9 @@ RECORD_PHRASES = {
 MARK_PHRASES = {
     "cerrado": ["closed", "reopened"],
     "descartado": ["discarded", "reopened"],
+    "sin_integrar": ["its work is not on the main branch", "no longer in review"],
+    "revertido": ["its work was reverted", "its work is back"],
+    "sin_culpa": ["given back through no fault of its own"],
     "retirado": ["retired", "no longer retired"],
     "propio": ["made to be done at once", "no longer only its maker's"],
     "espera": ["waits for something outside", "its wait ended"],
@@ -7515,7 +7566,7 @@ def own_new_record(tx: Tx, table: str, number: int | None) -> bool:
 
 # A job's; and then a lesson's. schema.sql explains them.
 TraceType = Literal[
-    "fichero", "previsto", "commit",
+    "fichero", "previsto", "commit", "obra",
     "sobre", "patron", "cuando", "ambito", "origen", "cita", "ancla", "tachada",
 ]  # fmt: skip
 
@@ -7733,7 +7784,7 @@ def store_traces(tx: Tx, node: int, traces: Iterable[Trace], fact: int | None = 
 
 def traces_of(tx: Tx, job: int) -> list[Trace]:
     ask = """SELECT clase, repo, valor, dudoso FROM rastro
-        WHERE nodo = %s AND dato IS NULL ORDER BY id"""
+        WHERE nodo = %s AND dato IS NULL AND clase <> 'obra' ORDER BY id"""
     return tx.select(Trace, ask, job)
 
 
@@ -8076,7 +8127,7 @@ CUTTING = ("reemplazado", "descartado")  # the rulings after which an assertion 
 class Ruling(NamedTuple):
     """Something learned later about an assertion."""
 
-    clase: Literal["confirmado", "reemplazado", "descartado", "objetado", "en_duda"]
+    clase: Literal["confirmado", "reemplazado", "descartado", "objetado", "en_duda", "revertida"]
     fecha: datetime
     desde: datetime | None = None
     hasta: datetime | None = None
@@ -9415,6 +9466,11 @@ def _with_current_hits(tx: Tx, hits: list[Hit]) -> list[Hit]:
     return list(found.values())
 
 
+def is_of_reverted_work(found: Mapping[str, Any]) -> bool:
+    """Whether a hit, or an entry of a briefing, is a lesson whose job's work was reverted."""
+    return any(remark["clase"] == "revertida" for remark in found.get("reparos", ()))
+
+
 def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]:
     facts = [match for match in matches if match.registro == "dato"]
     lessons = load_lessons(tx, [match.id for match in facts if match.clase == "leccion"])
@@ -9431,7 +9487,7 @@ def as_hits(tx: Tx, matches: Sequence[Match], words: Sequence[str]) -> list[Hit]
                 hit["reemplazada_por"] = lesson["reemplazada_por"]
         elif hit["registro"] == "dato":
             hit["estado"] = states.get(hit["id"], "no_vigente")
-    return _with_current_hits(tx, hits)
+    return _with_current_hits(tx, sorted(hits, key=is_of_reverted_work))
 
 
 def _best_matches(
@@ -9633,9 +9689,9 @@ ARCHIVE = opt("Include what a prune archived.")
 A_MODE = one_of("MODE", WALKS, "a mode")
 
 
-@tx_command("buscar", LOOKING, READ, show_hits)
+@command("buscar", LOOKING, READ, show_hits)
 def cmd_buscar(
-    tx: Tx,
+    call: GuardedCall,
     texto: tuple[str, ...] = arg(TEXT),
     modo: str = opt(
         "precisa; or saltos or global, which add nodes up to 2 or 6 links away.",
@@ -9658,14 +9714,19 @@ def cmd_buscar(
 
     $ telar buscar certificate nginx --linea decision --desde 90d
     """
-    start = maybe_moment(desde, tx.now, DAY_START, back=True)
-    end = maybe_moment(hasta, tx.now, clock.max, back=True)
-    filters = Filters(tipo, linea, start, end, archivo, lecciones)
+
+    def work(tx: Tx) -> Hits:
+        start = maybe_moment(desde, tx.now, DAY_START, back=True)
+        end = maybe_moment(hasta, tx.now, clock.max, back=True)
+        filters = Filters(tipo, linea, start, end, archivo, lecciones)
+        if lecciones and not texto:
+            return latest_lessons(tx, filters, limite)
+        return search(tx, " ".join(texto), modo, filters, limite)
+
     if lecciones and linea:
         raise BadInput("A lesson is no log line.", "Give --lecciones or --linea.")
-    if lecciones and not texto:
-        return latest_lessons(tx, filters, limite)
-    return search(tx, " ".join(texto), modo, filters, limite)
+    follow_main_branch(call)
+    return call.transact(work)
 
 
 # --- Recall: its index ---
@@ -10038,7 +10099,7 @@ PairType = Literal["cita", "retirada"]
 class Remark(TypedDict):
     """Something that whoever reads a lesson should know."""
 
-    clase: PairType | Literal["citada", "contradice", "objetada", "objeta", "en_duda"]
+    clase: PairType | Literal["citada", "contradice", "objetada", "objeta", "en_duda", "revertida"]
     texto: str  # in words
     otra: int | None  # the other lesson, if there is one
     dice: str | None  # and what that says
@@ -10047,7 +10108,7 @@ class Remark(TypedDict):
 class CodeNote(TypedDict):
     """What a checkout shows of a lesson's file or branch. See `check_against_code`."""
 
-    clase: Literal["borrado", "ausente", "reescrito", "renombrado", "rama"]
+    clase: Literal["borrado", "ausente", "reescrito", "renombrado", "incierto", "rama"]
     fichero: str | None
     ahora: str | None  # the file's new name, or the branch
     commit: str | None
@@ -10081,6 +10142,7 @@ class Lesson(Value, Triggers):
     fecha: datetime
     situacion: Situation
     de_trabajo: str | None  # the name of the job in which it was learned
+    trabajo_en_revision: int | None  # its id, while its work is not on the main branch
     origen: str | None  # or the file and line that it was imported from
     citas: list[str]  # what each #N in it meant in the telar where it was written
     repo: str  # the key of its repository, and its name; empty and None if it is everyone's
@@ -10155,6 +10217,7 @@ REMARK_PHRASES = {
     "objetada": "Disputed by {who}{instead}",
     "objeta": "It disputes #{other}, which only a person can replace",
     "en_duda": "In doubt: {why}",
+    "revertida": "It was learned in {job}, whose work has been reverted",
 }
 
 
@@ -10232,10 +10295,12 @@ class LessonRecords:
 
         def is_answered(doubt: Ruling) -> bool:
             later_ones = [voucher for voucher in self.vouchers if voucher.fecha > doubt.fecha]
-            return any(voucher.como or doubt.clase == "en_duda" for voucher in later_ones)
+            return any(voucher.como or doubt.clase != "objetado" for voucher in later_ones)
 
         doubts_raised = [
-            ruling for ruling in self.rulings if ruling.clase in ("objetado", "en_duda")
+            ruling
+            for ruling in self.rulings
+            if ruling.clase in ("objetado", "en_duda", "revertida")
         ]
         return [doubt for doubt in doubts_raised if not is_answered(doubt)]
 
@@ -10247,7 +10312,8 @@ class LessonRecords:
 
     def successor(self) -> int | None:
         cuts = [ruling for ruling in self.rulings if ruling.cuts]
-        return None if self.lasting or not cuts else cuts[-1].por
+        was_withdrawn = self.rows[-1].retirado
+        return None if self.lasting or was_withdrawn or not cuts else cuts[-1].por
 
     def situation(self, remarks: Sequence[Remark]) -> Situation:
         if not self.lasting:
@@ -10298,6 +10364,10 @@ def _ruling_remarks(tx: Tx, records: LessonRecords, nodes: Mapping[int, Node]) -
         who = doubt.sesion + (f" in {nodes[doubt.trabajo].nombre}" if doubt.trabajo else "")
         if doubt.clase == "en_duda":
             yield new_remark("en_duda", why=doubt.texto)
+        elif doubt.clase == "revertida":
+            job = nodes[doubt.trabajo or 0]
+            if job.integracion == "revertido":  # and so has not been done again
+                yield new_remark("revertida", job=job.nombre)
         elif doubt.por is None:
             yield new_remark("objetada", None, doubt.texto, who=who, instead="")
         elif text := tx.value(
@@ -10334,6 +10404,7 @@ def _as_lesson(
         "fecha": min(first.registrado, first.desde or NEVER),
         "situacion": records.situation(remarks),
         "de_trabajo": job.nombre if job else None,
+        "trabajo_en_revision": job.id if job and job.card()["en_revision"] else None,
         "origen": first_of(records.values("origen")) if first.orden in IMPORTING else None,
         "citas": records.values("cita"),
         "repo": repo,
@@ -10439,6 +10510,7 @@ class FactEvent(TypedDict):
         "retirado",
         "objetado",
         "en_duda",
+        "revertida",
         "repetido",
         "restaurado",
         "importado",
@@ -10477,6 +10549,7 @@ FACT_EVENT_PHRASES = {
     "retirado": "withdrawn",
     "objetado": "disputed",
     "en_duda": "put in doubt",
+    "revertida": "its job's work was reverted",
     "repetido": "said again",
     "restaurado": "brought back",
     "importado": "imported",
@@ -10526,7 +10599,8 @@ CODE_NOTE_PHRASES = {
     "reescrito": "{fichero} was rewritten since{cause}",
     "renombrado": "{fichero} is now {ahora}",
     "ausente": "{fichero} is not in this checkout",
-    "rama": "Learned on the branch {ahora}, whose commits this checkout does not have",
+    "incierto": "{fichero} was deleted or renamed{cause}; this partial clone cannot tell which",
+    "rama": "Learned on the branch {ahora}, whose work this checkout does not have",
 }
 
 
@@ -12475,6 +12549,7 @@ class Place(TypedDict):
     repositorio: str | None
     rama: str | None
     commit: str | None
+    sin_commit: NotRequired[list[str]]  # in a result: the job's files that it left uncommitted
     # These say how it was, only to work out later what changed:
     desde: NotRequired[float]  # by that machine's clock, which is the one that git goes by
     pendientes: NotRequired[dict[str, str]]  # the `stamp` of each uncommitted file
@@ -12499,6 +12574,15 @@ class Work(NamedTuple):
     commits: list[Commit]
     files: list[str]  # changed, and not committed
     doubtful: Collection[str] = ()  # those commits and files that git cannot tell to be its own
+
+
+class Worked(NamedTuple):
+    """A job that is about to be given back or closed."""
+
+    job: int | None = None
+    visits: Sequence[Visit] = ()
+    lease: Lease | None = None  # the caller's own; a person may close a job with none
+    found: Sequence[Work] = ()  # what was done during that
 
 
 class Repository(Card):
@@ -12543,19 +12627,23 @@ def spot(place: Place) -> tuple[str, str, str | None]:
 def work_places(visits: Sequence[Visit], current: int | None = None) -> list[Place]:
     """Where a job's changes are, latest last.
 
-    If the lease before the `current` one ended with no word, also where it was last seen.
+    Of each lease before the `current` one that ended with no word, it is where that was last seen.
     """
+    last_seen = {visit.reserva: visit for visit in visits if visit.clase != "medida"}
     found = {spot(visit.place): visit.place for visit in visits if visit.clase == "cambios"}
-    earlier = [visit for visit in visits if visit.reserva != current and visit.clase != "medida"]
-    if earlier and earlier[-1].clase in ("inicio", "paso"):
-        found.setdefault(spot(earlier[-1].place), earlier[-1].place)
+    for lease, visit in last_seen.items():
+        if lease != current and visit.clase in ("inicio", "paso"):
+            found.setdefault(spot(visit.place), visit.place)
     return list(found.values())
 
 
 def public(place: Place) -> Place:
     """A place as results show it, without what is kept only to work out later what changed."""
     shown = ("maquina", "carpeta", "repositorio", "rama", "commit")
-    return cast(Place, {key: value for key, value in place.items() if key in shown})
+    result = cast(Place, {key: value for key, value in place.items() if key in shown})
+    if place.get("pendientes") and "desde" not in place:  # a start's are not the job's
+        result["sin_commit"] = list(place["pendientes"])
+    return result
 
 
 def place_text(place: Place) -> str:
@@ -12566,6 +12654,8 @@ def place_text(place: Place) -> str:
         text += f", branch {place['rama']}"
     if place["commit"]:
         text += f", at {place['commit'][:10]}"
+    if "sin_commit" in place:
+        text += f"; not committed there: {some(place['sin_commit'])}"
     return text
 
 
@@ -12593,6 +12683,26 @@ class ToReview(TypedDict):
     ordenes: list[str]
 
 
+class Delivery(NamedTuple):
+    """What a job that is closing leaves in git."""
+
+    uncommitted: Sequence[str] = ()  # its files
+    checkout: Checkout | None = None
+    imprint: Mapping[str, object] | None = None  # of its change, to be kept as a trace
+    is_in_review: bool = False
+
+
+class Unmerged(TypedDict):
+    """A closed job whose work a checkout lacks."""
+
+    trabajo: str
+    rama: str | None
+    commit: str | None
+    orden: str | None  # the command that gets it
+    lugar: Place
+    sin_commit: list[str]  # its files that were not committed when it closed
+
+
 class Code:
     """The questions, with the answers of a telar that has no extras: it knows nothing."""
 
@@ -12605,6 +12715,21 @@ class Code:
 
     def work_done(self, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
         """What was done during a lease, in each checkout that it has been in."""
+        return []
+
+    def work_left(self, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
+        """The same for another's lease, which has lapsed."""
+        return []
+
+    def delivery(self, worked: Worked) -> Delivery:
+        return Delivery()
+
+    def premature(self, checkout: Checkout, jobs: Callable[[Tx], list[int]]) -> set[int]:
+        """Those of some jobs that have a closed blocker or part whose work the checkout lacks."""
+        return set()
+
+    def unmerged(self, checkout: Checkout, job: int) -> list[Unmerged]:
+        """A job's closed blockers and parts whose work the checkout lacks."""
         return []
 
     def misplaced_measures(
@@ -12683,23 +12808,41 @@ def attributed(
         yield from (file for file in files if file.valor not in theirs)
 
 
-def _record_changes(tx: Tx, lease: Lease, work: Work) -> None:
-    known = set(traces_of(tx, lease.nodo))
+def _traces_of_work(tx: Tx, lease: Lease, work: Work, known: Iterable[Trace]) -> list[Trace]:
+    """What a checkout shows that a lease did, given what is `known` of its job."""
     sharers = _sharers(tx, lease, work.place)
     claimed = """SELECT valor FROM rastro WHERE nodo IN %s AND clase = 'fichero' AND NOT dudoso
-        UNION SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s AND NOT dudoso"""
-    theirs = set(tx.column(claimed, sharers, [commit.sha for commit in work.commits]))
+        UNION SELECT valor FROM rastro WHERE clase = 'commit' AND valor IN %s AND NOT dudoso
+            AND nodo <> %s"""
+    theirs = set(tx.column(claimed, sharers, [commit.sha for commit in work.commits], lease.nodo))
     mine = {trace.valor for trace in known if trace.clase == "fichero" and not trace.dudoso}
     repo = repository(tx, work.checkout).key
-    traces = distinct(attributed(work, repo, mine, theirs, bool(sharers)))
+    return distinct(attributed(work, repo, mine, theirs, bool(sharers)))
+
+
+def sure_traces(tx: Tx, worked: Worked) -> list[Trace]:
+    """The files and commits that are surely a job's, with those that are about to be recorded."""
+    traces = traces_of(tx, worked.job) if worked.job else []
+    for work in worked.found:
+        if worked.lease and (work.commits or work.files):
+            traces += _traces_of_work(tx, worked.lease, work, traces)
+    return [trace for trace in traces if trace.clase != "previsto" and not trace.dudoso]
+
+
+def _record_changes(tx: Tx, lease: Lease, work: Work) -> None:
+    known = set(traces_of(tx, lease.nodo))
+    traces = _traces_of_work(tx, lease, work, known)
     new = [trace for trace in traces if known.isdisjoint({trace, trace._replace(dudoso=False)})]
     commit_count = sum(trace.clase == "commit" for trace in new)
     del new[commit_count + MOST_FILES :]
     store_traces(tx, lease.nodo, storable(tx, new))
-    if traces or mine.intersection(work.files):
-        store_place(tx, lease, "cambios", work.checkout, work.place)
+    own = {trace.valor for trace in (*known, *traces) if trace.clase == "fichero"}
+    left = {path: "" for path in work.place.get("pendientes", ()) if path in own}
+    if traces or left:
+        store_place(tx, lease, "cambios", work.checkout, {**work.place, "pendientes": left})
     doubtful = some(trace.brief for trace in new if trace.dudoso)
-    if doubtful and sharers:
+    sharers = _sharers(tx, lease, work.place) if doubtful else {}
+    if sharers:
         tx.warn(
             f"{some(sharers.values())} shared the checkout {work.checkout.folder}, so telar cannot"
             f" tell whose these are: {doubtful}. A worktree each avoids that."
@@ -12710,7 +12853,8 @@ def _record_changes(tx: Tx, lease: Lease, work: Work) -> None:
 
 def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
     if found:
-        store_place(tx, lease, "fin", found[-1].checkout, public(found[-1].place))
+        last = found[-1]
+        store_place(tx, lease, "fin", last.checkout, public({**last.place, "pendientes": {}}))
     for work in found:
         if work.place.get("incompleto"):
             folder = work.checkout.folder
@@ -12719,55 +12863,82 @@ def record_work(tx: Tx, lease: Lease, found: Sequence[Work]) -> None:
             _record_changes(tx, lease, work)
 
 
-def own_visits(tx: Tx) -> tuple[Lease | None, list[Visit]]:
+def work_to_leave(call: Call, name: str | None = None) -> Worked:
+    """Ask git what the caller has done under its lease; unless it names another job."""
+
+    def read(tx: Tx) -> Worked:
+        lease = own_lease(tx)
+        job = first_of(ids_of(lookup(tx, name))) if name else None
+        if lease and lease.baja is None and job in (None, lease.nodo):
+            return Worked(lease.nodo, visits_of(tx, lease.nodo), lease)
+        return Worked(job, visits_of(tx, job) if job else [])
+
+    worked = transact(call, read, writing=False)
+    if worked.lease is None:
+        return worked
+    return worked._replace(found=code_of(call).work_done(worked.lease, worked.visits))
+
+
+def record_own_work(tx: Tx, worked: Worked) -> None:
+    """Record what git showed of the caller's lease, if it still holds that."""
     lease = own_lease(tx)
-    if lease is None or lease.baja:
-        return None, []
-    return lease, visits_of(tx, lease.nodo)
+    is_open = lease and worked.lease and lease.id == worked.lease.id and lease.baja is None
+    if lease and is_open and tx.job in (None, lease.nodo):  # a person may be closing another job
+        record_work(tx, lease, worked.found)
 
 
 @overload
-def leaving(
-    call: GuardedCall, work: Callable[[Tx], Later[T]], checks: Callable[[Tx], object] | None = None
-) -> T: ...
+def leaving(call: GuardedCall, work: Callable[[Tx], Later[T]]) -> T: ...
 
 
 @overload
 def leaving(call: GuardedCall, work: Callable[[Tx], T]) -> T: ...
 
 
-def leaving(
-    call: GuardedCall,
-    work: Callable[[Tx], T | Later[T]],
-    checks: Callable[[Tx], object] | None = None,
-) -> T:
+def leaving(call: GuardedCall, work: Callable[[Tx], T | Later[T]]) -> T:
     """Run `work`, which ends the caller's lease, after recording what git shows of that lease.
 
-    git runs between a read and the write, never inside a transaction. `checks` are a closing's,
-    and come before anything is recorded.
+    git runs between a read and the write, never inside a transaction.
     """
 
-    def still_holds(tx: Tx, lease: Lease) -> bool:
-        current = own_lease(tx)
-        is_open = current is not None and current.id == lease.id and current.baja is None
-        return is_open and tx.job in (None, lease.nodo)  # a person may be closing another job
-
     def recorded(tx: Tx) -> T | Later[T]:
-        if checks:
-            checks(tx)
-        if lease and still_holds(tx, lease):
-            record_work(tx, lease, found)
-            for warning in warnings:
-                add_note(tx, lease.nodo, f"Warning: {warning}")
-                reopening = suggest("reabrir", lease.nodo, motivo=...)
-                tx.warn(f"{warning} If it fails there: {reopening}.")
+        record_own_work(tx, worked)
         return work(tx)
 
-    code = code_of(call)
-    lease, visits = transact(call, own_visits, writing=False)
-    found = code.work_done(lease, visits) if lease else []
-    warnings = code.misplaced_measures(visits, found, lease.id) if checks and lease else []
+    worked = work_to_leave(call)
     return call.transact(recorded)
+
+
+def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
+    """The standing lessons that these jobs wrote, or said again."""
+    ask = f"""SELECT r.leccion FROM (
+            SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
+            FROM cambio c FORCE INDEX (por_trabajo)
+            STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
+            WHERE c.trabajo IN %(jobs)s
+        ) k STRAIGHT_JOIN dato r ON r.id = k.id
+        WHERE r.leccion IS NOT NULL AND {row_stands("r")} ORDER BY 1"""
+    return distinct(tx.column(ask, jobs=jobs))
+
+
+def record_integration(tx: Tx, job: int, integration: str | None) -> None:
+    """Give a job one of the INTEGRATION_MARKS, or none. Reverted work puts its lessons in doubt."""
+    tx.close("marca", "nodo = %s AND clase IN %s", job, INTEGRATION_MARKS)
+    if integration:
+        mark(tx, job, integration)
+    if integration == "revertido":
+        for lesson in load_lessons(tx, learned_in(tx, [job])).values():
+            if lesson["trabajo"] == job:  # one that it only said again stands on its own
+                rule_on(tx, rows_of(tx, lesson)[0], "revertida")
+
+
+def record_delivery(tx: Tx, job: Node, delivery: Delivery) -> None:
+    if delivery.imprint is None:
+        return
+    repo = repository(tx, delivery.checkout).key
+    store_traces(tx, job.id, [Trace("obra", repo, compact(storable(tx, delivery.imprint)))])
+    if delivery.is_in_review or job.integracion:
+        record_integration(tx, job.id, "sin_integrar" if delivery.is_in_review else None)
 
 
 def join_repositories(tx: Tx, key: str, into: str) -> None:
@@ -14313,8 +14484,19 @@ PRUNE_EVERY = timedelta(days=30)
 SIDE_LIST = 50  # the least that the lists under the queue show, whatever its own limit
 
 
+STUCK_AFTER = 3  # holders in a row who let a job go unfinished
+
+
+class Stuck(TypedDict):
+    """Why a job comes last in the queue."""
+
+    veces: int
+    motivo: str | None  # the last reason that a holder gave
+
+
 class Queued(Card):
     caducada: str | None  # whose lease on it lapsed
+    atascado: Stuck | None
 
 
 class Taken(Card):
@@ -14359,12 +14541,130 @@ def offered(condition: str) -> str:
         AND (n.no_antes IS NULL OR n.no_antes <= %s) AND n.id NOT IN %s"""
 
 
-def free_jobs(tx: Tx, held: Collection[int], limit: int, chosen: Selection) -> list[Node]:
-    """The first free jobs, in order. They are found in the index, and only then read."""
-    first = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')}{at_most(limit)}"
+class EndedLease(NamedTuple):
+    job: int
+    began_with: str  # the command
+    ended_with: str | None  # None if it lapsed, and nobody has come since
+    ended_by: int | None  # the person, if one did
+    reason: str | None
+
+
+def _ended_leases(tx: Tx) -> list[EndedLease]:
+    """Of each started job that has had several, the leases since it last had a message or an edit.
+
+    What its own holders wrote does not count, nor does a lease that ended through no fault of its.
+    """
+    ask = f"""SELECT n.id AS job, began.orden AS began_with, ended.orden AS ended_with,
+            ended.persona AS ended_by, ended.motivo AS reason
+        FROM nodo n FORCE INDEX (estados) STRAIGHT_JOIN reserva r ON r.nodo = n.id
+        STRAIGHT_JOIN cambio began ON began.id = r.alta LEFT JOIN cambio ended ON ended.id = r.baja
+        WHERE n.tipo = 'trabajo' AND n.estado = 'abierto'
+        AND (SELECT COUNT(*) FROM reserva WHERE nodo = n.id) >= {STUCK_AFTER}
+        AND (r.baja IS NOT NULL OR r.hasta <= %s)
+        AND NOT EXISTS (SELECT 1 FROM linea l STRAIGHT_JOIN cambio c ON c.id = l.alta
+            WHERE l.nodo = n.id AND l.tipo = 'encargo' AND l.alta > r.alta
+            AND NOT c.trabajo <=> n.id)
+        AND NOT EXISTS (SELECT 1 FROM version v STRAIGHT_JOIN cambio c ON c.id = v.alta
+            WHERE v.nodo = n.id AND v.alta > r.alta AND NOT c.trabajo <=> n.id)
+        AND NOT EXISTS (SELECT 1 FROM marca FORCE INDEX (por_ref)
+            WHERE clase = 'sin_culpa' AND ref = r.id)
+        ORDER BY r.id"""
+    return tx.select(EndedLease, ask, tx.now)
+
+
+# The commands that end the lease of a holder who let its job go. A lapsed one ends with `reservar`.
+LETTING_GO = (None, "soltar", "gancho", "reservar", "turno")
+
+
+@once
+def stuck_jobs(tx: Tx) -> dict[int, Stuck]:
+    """The jobs that their last few holders have all let go. To wait for something is no failure."""
+    streaks: dict[int, Stuck] = {}
+    for lease in _ended_leases(tx):
+        if lease.ended_with not in LETTING_GO or lease.ended_by:
+            streaks.pop(lease.job, None)
+            continue
+        streak = streaks.setdefault(lease.job, Stuck(veces=0, motivo=None))
+        if lease.began_with != "gancho":  # which is the same holder, resumed
+            streak["veces"] += 1
+        streak["motivo"] = lease.reason or streak["motivo"]
+    return {job: streak for job, streak in streaks.items() if streak["veces"] >= STUCK_AFTER}
+
+
+def _first_offered(tx: Tx, held: Collection[int], limit: int, condition: str) -> list[Node]:
+    """They are found in the index, and only then read."""
+    first = f"SELECT n.id {offered(condition)} ORDER BY {queue_order('n')}{at_most(limit)}"
     ask = f"""SELECT {node_columns("n", "v")} FROM ({first}) k STRAIGHT_JOIN nodo n ON n.id = k.id
         {join_version("n", "v")} ORDER BY {queue_order("n")}"""
     return [as_node(row) for row in tx.rows(ask, tx.now, held)]
+
+
+def free_jobs(tx: Tx, held: Collection[int], limit: int, chosen: Selection) -> list[Node]:
+    """The first free jobs, in order. Those that are stuck come last."""
+    stuck = stuck_jobs(tx)
+    jobs = _first_offered(tx, {*held, *stuck}, limit, chosen.kept)
+    if stuck and (limit == 0 or len(jobs) < limit):
+        are_stuck = f"{chosen.kept} AND n.id IN {id_list(stuck)}"
+        jobs += _first_offered(tx, held, limit and limit - len(jobs), are_stuck)
+    return jobs
+
+
+def files_of_jobs(tx: Tx, jobs: Collection[int]) -> defaultdict[int, list[Trace]]:
+    """The files and folders that each of these jobs has declared or edited."""
+    ask = """SELECT nodo, clase, repo, valor FROM rastro IGNORE INDEX (por_valor)
+        WHERE nodo IN %s AND clase IN ('fichero', 'previsto') AND dato IS NULL AND NOT dudoso
+        ORDER BY id"""
+    files = defaultdict(list)
+    for job, kind, repo, path in tx.tuples(ask, jobs) if jobs else ():
+        files[job].append(Trace(kind, repo, path.rstrip("/")))
+    return files
+
+
+class Footprint:
+    """Some files and folders, among which to look for others."""
+
+    def __init__(self, files: Iterable[Trace]) -> None:
+        self.repos_of: defaultdict[str, set[str]] = defaultdict(set)  # by path
+        self.repos_inside: defaultdict[str, set[str]] = defaultdict(set)  # by any folder above one
+        for file in files:
+            self.repos_of[file.valor].add(file.repo)
+            for folder in with_folders([file.valor]):
+                self.repos_inside[folder].add(file.repo)
+
+    def overlaps(self, file: Trace) -> bool:
+        """Whether it is one of them, is in one, or has one in it."""
+        repos = set(self.repos_inside[file.valor])
+        for folder in with_folders([file.valor]):
+            repos |= self.repos_of[folder]
+        return bool(repos & {"", file.repo} if file.repo else repos)
+
+
+CHOICE = 200  # free jobs, among which a bare `reservar` looks for one that is better to start
+
+
+def next_job(
+    tx: Tx, chosen: Selection, premature: Collection[int] = (), unwanted: Collection[int] = ()
+) -> Node | None:
+    """The job to hand out: the head of the queue, unless another is better to start now.
+
+    The `premature` ones come after all that are not stuck. Within a priority, one whose files are
+    in no held job comes first.
+    """
+    held = {*not_on_offer(tx), *unwanted}
+    head = first_of(free_jobs(tx, {*held, *premature}, 1, chosen))
+    if premature and (head is None or head.id in stuck_jobs(tx)):
+        return next_job(tx, chosen, unwanted=unwanted)
+    if head is None or not holders(tx):
+        return head
+    files = files_of_jobs(tx, [head.id, *holders(tx)])
+    busy = Footprint(itertools.chain.from_iterable(files[job] for job in holders(tx)))
+    if not any(map(busy.overlaps, files[head.id])):
+        return head
+    as_urgent = f"{chosen.kept} AND n.prioridad = {head.prioridad}"
+    peers = _first_offered(tx, {*held, *premature, *stuck_jobs(tx)}, CHOICE, as_urgent)
+    files = files_of_jobs(tx, ids_of(peers))
+    clear = (job for job in peers if not any(map(busy.overlaps, files[job.id])))
+    return first_of(clear) or head
 
 
 def count_free(tx: Tx, held: Collection[int], condition: str) -> int:
@@ -14451,7 +14751,10 @@ def queue(tx: Tx, limit: int, chosen: Selection) -> Queue:
     waits, waits_total = awaited_people(tx, side_limit, chosen.kept)
     taken, taken_total = taken_jobs(tx, side_limit, chosen)
     return {
-        "trabajos": [{**job.card(), "caducada": lapsed.get(job.id)} for job in jobs],
+        "trabajos": [
+            {**job.card(), "caducada": lapsed.get(job.id), "atascado": stuck_jobs(tx).get(job.id)}
+            for job in jobs
+        ],
         "total": total,
         "bloqueados": counts.blocked,
         "aplazados": counts.deferred,
@@ -14477,7 +14780,10 @@ def _queue_notes(job: Queued, now: datetime) -> str:
     if job["vence"]:
         state = "overdue since" if job["vence"] < now else "due"
         notes.append(f"{state} {when(job['vence'])}")
-    if job["estado"] == "abierto":
+    if stuck := job["atascado"]:
+        notes.append(f"comes last: {stuck['veces']} holders in a row let it go")
+        notes += present([stuck["motivo"]])
+    elif job["estado"] == "abierto":
         notes.append(f"lease lapsed ({job['caducada']})" if job["caducada"] else "started")
     return " · ".join(notes)
 
@@ -14519,6 +14825,8 @@ def show_queue(result: Queue) -> Iterator[str]:
         yield "  No such job is free to take. `telar cola --todo` shows all."
     elif not result["trabajos"]:
         yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
+    if any(job["atascado"] for job in result["trabajos"]):
+        yield Aside('  An edit, or `telar log encargo "…" --en JOB`, gives a job its place back.')
     if result["otros_repositorios"]:
         yield Aside(f"  {elsewhere_note(result['otros_repositorios'])}")
     due = list(map(reminder_line, result["avisos"]))
@@ -14542,8 +14850,9 @@ def show_queue(result: Queue) -> Iterator[str]:
 def cmd_cola(call: GuardedCall, limite: int = rows_shown(20), **filters: Any) -> Queue:
     """Show the jobs that are free to take.
 
-    They come by priority, due date, started before new, and oldest first; then what is due, held
-    or waiting. In a checkout, other repositories' jobs are left out.
+    They come by priority, due date, started before new, and oldest first; last, any that three
+    holders in a row let go. Then comes what is due, held or waiting. In a checkout, other
+    repositories' jobs are left out.
 
     $ telar cola --etiqueta ops --prioridad 1
     """
@@ -14589,6 +14898,7 @@ class Sharer(TypedDict):
     como: str | None
     hasta: datetime
     recursos: list[str]
+    ficheros: list[str]  # and folders, that it has declared or edited
 
 
 class Precedent(Written):
@@ -14652,6 +14962,7 @@ class Briefing(OwnLog, Traces, Background):
     parte_de: list[Node]
     bloqueado_por: list[Node]
     partes_abiertas: list[Node]
+    sin_integrar: list[Unmerged]  # its closed blockers and parts whose work this checkout lacks
     reglas: list[Rule]
     aprobaciones: list[Approval]
     indicaciones: list[Instruction]  # oldest first
@@ -14802,26 +15113,29 @@ def _resources(
         }
 
 
-def _sharing(tx: Tx, scope: Scope) -> Iterator[Sharer]:
-    """Other live jobs that use one of these resources."""
+def _sharing(tx: Tx, scope: Scope, files: Sequence[Trace]) -> Iterator[Sharer]:
+    """Other live jobs that use one of its resources, or are in its files."""
     resources = ids_of(scope.of("recurso"))
-    others = holders(tx).keys() - {scope.job} if resources else set()
-    if not others:
-        return
+    others = holders(tx).keys() - {scope.job} if resources or files else set()
     ask = f"""{walk_sql("%s", out=SCOPE, apart=True)}
         SELECT semilla, id FROM w WHERE id IN %s ORDER BY semilla, id"""
     shared = defaultdict(list)
-    for job, resource in tx.tuples(ask, others, resources):
+    for job, resource in tx.tuples(ask, others, resources) if others and resources else ():
         shared[job].append(scope.nodes[resource].nombre)
-    for job, names in shared.items():
+    own = Footprint(file._replace(valor=file.valor.rstrip("/")) for file in files)
+    theirs = files_of_jobs(tx, others if files else ())
+    for job in sorted(others):
         lease = holders(tx)[job]
-        yield {
-            "trabajo": lease.nombre,
-            "sesion": lease.sesion,
-            "como": lease.como,
-            "hasta": lease.hasta,
-            "recursos": names,
-        }
+        in_common = distinct(file.valor for file in theirs[job] if own.overlaps(file))
+        if shared[job] or in_common:
+            yield {
+                "trabajo": lease.nombre,
+                "sesion": lease.sesion,
+                "como": lease.como,
+                "hasta": lease.hasta,
+                "recursos": shared[job],
+                "ficheros": in_common,
+            }
 
 
 # --- The briefing: choosing earlier jobs ---
@@ -15037,6 +15351,7 @@ class Outline(NamedTuple):
     is_confirmed: int  # by a later job or a person, or else written by a person
     is_declared: int  # to be about a command or a file
     is_local: int  # it holds only in some folders
+    is_reverted: int  # its job's work is
 
 
 def _outlines(
@@ -15066,7 +15381,9 @@ def _outlines(
                 SELECT 1 FROM juicio IGNORE INDEX (por_clase)
                 WHERE dato = r.id AND clase = 'confirmado') AS is_confirmed,
             EXISTS ({traces} AND clase IN {sql_list(TRIGGER_TYPES)}) AS is_declared,
-            EXISTS ({traces} AND clase = 'ambito') AS is_local
+            EXISTS ({traces} AND clase = 'ambito') AS is_local,
+            EXISTS (SELECT 1 FROM marca FORCE INDEX (por_nodo)
+                WHERE nodo = c.trabajo AND clase = 'revertido' AND baja IS NULL) AS is_reverted
         FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
         STRAIGHT_JOIN nodo n ON n.id = r.nodo STRAIGHT_JOIN cambio c ON c.id = r.alta
         WHERE r.leccion IS NOT NULL AND {row_stands("r")}
@@ -15120,6 +15437,10 @@ class Candidate:
         return was_said_again or any(row.is_confirmed for row in self.rows)
 
     @property
+    def is_reverted(self) -> bool:
+        return not self.is_confirmed and all(row.is_reverted for row in self.rows)
+
+    @property
     def comes_with_a_call(self) -> bool:
         text = self.rows[0].text
         return bool(self.rows[0].is_declared or commands_quoted_by(text) or paths_in(text))
@@ -15129,7 +15450,7 @@ class LessonChoice:
     """Which lessons a briefing has.
 
     As many as there is room for: the linked ones, then those that are really alike, then the others
-    that were written here, and last those that were imported.
+    that were written here, and those that were imported. Last come those of reverted work.
     """
 
     def __init__(
@@ -15216,7 +15537,7 @@ class LessonChoice:
         """The lessons to show, best first; and how many that hold here are left out."""
         chosen: dict[int, Why] = {}
         room = LESSONS_ROOM
-        for candidate in self._in_order():
+        for candidate in sorted(self._in_order(), key=lambda candidate: candidate.is_reverted):
             if candidate.lesson not in chosen and candidate.size <= room:
                 chosen[candidate.lesson] = candidate.why
                 room -= candidate.size
@@ -15295,7 +15616,9 @@ def _background(
         for lesson, why in lessons
     ]
     entries += lines
-    entries.sort(key=lambda entry: entry["via"] in ("parecido", "equipo"))
+    entries.sort(
+        key=lambda entry: (is_of_reverted_work(entry), entry["via"] in ("parecido", "equipo"))
+    )
     return {
         "antecedentes": entries,
         "mas_antecedentes": has_more_jobs or has_more_lines or omitted > 0,
@@ -15339,7 +15662,8 @@ def briefing(
     traces = traces_of(tx, job)
     task = "\n".join(present([node.cuerpo.get("resumen"), own["encargo"]]))
     cited = _cited_by(tx, scope, task, log)
-    subject = Subject(node.titulo, task, [trace for trace in traces if trace.clase != "commit"])
+    files = [trace for trace in traces if trace.clase != "commit"]
+    subject = Subject(node.titulo, task, files)
     operators = linked_to(tx, ids_of(scope.of("recurso")), "opera")
     people = ids_of(itertools.chain.from_iterable(operators.values()))
     visits = visits_of(tx, job)
@@ -15355,6 +15679,7 @@ def briefing(
         "parte_de": scope.linked(job, "parte_de"),
         "bloqueado_por": blockers_of(tx, node),
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
+        "sin_integrar": [],
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
         "indicaciones": instructions_on(tx, node),
@@ -15365,7 +15690,7 @@ def briefing(
         "procedimientos": list(_procedures(tx, scope)),
         "recursos": list(_resources(tx, scope, operators, facts)),
         "mencionados": mentions(tx, node, cited, known_rules),
-        "compartidos": list(_sharing(tx, scope)),
+        "compartidos": list(_sharing(tx, scope, [file for file in files if not file.dudoso])),
         **_background(tx, scope, cited, subject, people, repos),
         "fallos_repetidos": _recurring_failures(tx, first_of(repos) or ""),
         "ahora": tx.now,
@@ -15422,8 +15747,28 @@ def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
 EARLIER_JOBS_ROOM = 2500  # characters
 
 
+MOST_UNMERGED = 12  # that a briefing's text names
+
+
+def _unmerged_lines(jobs: Sequence[Unmerged]) -> Iterator[str]:
+    yield Alert("This checkout lacks the work of closed jobs that this one rests on:")
+    for job in jobs[:MOST_UNMERGED]:
+        where = f"branch {job['rama']}" if job["rama"] else "no branch"
+        if job["sin_commit"] or not job["orden"]:
+            where = place_text(job["lugar"])
+        if job["sin_commit"]:
+            where += f"; it closed with {some(job['sin_commit'], 3)} not committed"
+        line = f"  {job['trabajo']} ({where})"
+        yield f"{line}: `{job['orden']}`" if job["orden"] else line
+    if len(jobs) > MOST_UNMERGED:
+        yield Aside(f"  … and {len(jobs) - MOST_UNMERGED} more; `telar contexto --json` has all.")
+    yield ""
+
+
 def _briefing_head(result: Briefing) -> Iterator[str]:
     job = result["trabajo"]
+    if result["sin_integrar"]:
+        yield from _unmerged_lines(result["sin_integrar"])
     awaited = awaited_approvers(result["aprobaciones"])
     if awaited:
         yield Alert(
@@ -15511,7 +15856,8 @@ def _resource_lines(result: Briefing) -> Iterator[str]:
 def _sharing_lines(result: Briefing) -> Iterator[str]:
     for other in result["compartidos"]:
         holder = f"held by {writer_of(other)} until {when(other['hasta'])}"
-        yield Alert(f"  Also using {some(other['recursos'])} now: {other['trabajo']}, {holder}.")
+        shared = some([*other["recursos"], *other["ficheros"]])
+        yield Alert(f"  Also using {shared} now: {other['trabajo']}, {holder}.")
 
 
 def _handover_lines(result: Briefing) -> Iterator[str]:
@@ -15788,22 +16134,31 @@ def note_lessons_shown(tx: Tx, lease: Lease, result: Briefing, lines: Collection
     Told(tx, lease).note_lessons("briefing", shown.intersection(whole))
 
 
-def follow_lessons_files(call: Call, checkout: Checkout | None) -> None:
-    """Before a briefing: take in what git has brought to the repository's files of lessons."""
+def follow_git(call: Call, checkout: Checkout | None) -> None:
+    """Before a briefing: take in what git has done to closed work, and to files of lessons."""
     if checkout and HAS_EXTRAS:
         from telar_extras.importing.following import follow_files
 
+        follow_main_branch(call)
         follow_files(call, checkout)
 
 
+def check_briefing(call: Call, result: Briefing) -> None:
+    """Add to a briefing what the caller's checkout shows."""
+    code = code_of(call)
+    if checkout := call.around.checkout():
+        result["sin_integrar"] = code.unmerged(checkout, result["trabajo"]["id"])
+    code.check(lessons_in(result))
+
+
 def delivered(call: Call, result: Briefing, lease: Lease | None) -> Briefing:
-    """Check a briefing's lessons against the code, and record those that its holder now reads."""
+    """Check a briefing against the code, and record the lessons that its holder now reads."""
 
     def work(tx: Tx) -> None:
         if lease and lease.sesion in (tx.session, tx.parent):
             note_lessons_shown(tx, lease, result, set(show_briefing(result)))
 
-    code_of(call).check(lessons_in(result))
+    check_briefing(call, result)
     if lease and lessons_in(result):
         with contextlib.suppress(Unavailable):  # they would only be told again
             transact(call, work, writing=False, retry=False)
@@ -15837,7 +16192,7 @@ def cmd_contexto(
 
     checkout = call.around.checkout()
     with one_connection(call):
-        follow_lessons_files(call, checkout)
+        follow_git(call, checkout)
         return delivered(call, *call.transact(work))
 
 
@@ -15902,8 +16257,10 @@ def refuse_second_job(tx: Tx, wanted: Node | None) -> None:
     raise Conflict(message, remedy)
 
 
-def _choose_job(tx: Tx, name: str | None, reminder: int | None, chosen: Selection) -> Node:
-    """The job that was named, one made from a reminder, or else the head of the queue."""
+def _choose_job(
+    tx: Tx, name: str | None, reminder: int | None, chosen: Selection, premature: Collection[int]
+) -> Node:
+    """The job that was named, one made from a reminder, or else the next of the queue."""
     if name is not None and reminder is not None:
         raise BadInput("A job and --aviso were both given.", "Give one of the two.")
     job = None if name is None else find(tx, name, "trabajo")
@@ -15915,9 +16272,8 @@ def _choose_job(tx: Tx, name: str | None, reminder: int | None, chosen: Selectio
             remedy = "Name a job or give filters, not both."
             raise Conflict(f"{job.nombre} is not {chosen.words}.", remedy)
         return job
-    free = free_jobs(tx, not_on_offer(tx), 1, chosen)
-    if free:
-        return free[0]
+    if job := next_job(tx, chosen, premature):
+        return job
     message = "There is nothing to reserve."
     if chosen.words:
         message = f"There is nothing to reserve that is {chosen.words}."
@@ -16153,6 +16509,27 @@ QUICK_FLAGS = {
 }
 
 
+def record_abandoned_work(call: Call, lease: Lease) -> bool:
+    """Record what a lapsed lease before this one left in git, and say whether it left anything."""
+
+    def read(tx: Tx) -> tuple[Lease | None, list[Visit]]:
+        ended = select_leases(tx, "r.nodo = %s AND r.baja = %s", lease.nodo, lease.alta)
+        return first_of(ended), visits_of(tx, lease.nodo)
+
+    def work(tx: Tx) -> None:
+        tx.job = lease.nodo
+        if lapsed:
+            record_work(tx, lapsed, found)
+
+    with contextlib.suppress(Unavailable):  # a briefing still says where it was last seen
+        lapsed, visits = transact(call, read, writing=False, retry=False)
+        found = code_of(call).work_left(lapsed, visits) if lapsed else []
+        if any(work.commits or work.files for work in found):
+            transact(call, work, writing=True, retry=False)
+            return True
+    return False
+
+
 def _refuse_mixed_flags(call: GuardedCall) -> None:
     given = given_values(call.values)
     unfit = given.keys() & QUICK_FLAGS.keys()
@@ -16175,7 +16552,8 @@ def cmd_reservar(
 ) -> Briefing:
     """Take a job and get its briefing.
 
-    With no job named, take the head of the queue, as `cola` shows it with the same filters. With
+    With no job named, take the head of the queue, as `cola` shows it with the same filters; but
+    first any job that is in no held job's files, and for which this checkout lacks nothing. With
     --nuevo, the flags describe the new job, as in `nuevo`.
 
     $ telar reservar renovar-certificado --hasta 2h
@@ -16183,34 +16561,43 @@ def cmd_reservar(
     $ telar reservar --nuevo "Fix the typo in the footer"
     """
 
-    def work(tx: Tx) -> Later[tuple[Briefing, Lease]]:
-        def briefed(tx: Tx) -> tuple[Briefing, Lease]:
-            result = briefing(tx, lease.nodo, lease, rules)
-            result["otros_repositorios"] = count_elsewhere(tx, chosen)
-            if not call.caller.may_be_helper:
-                leave_out_what_was_told(tx, lease, result)
-            return result, lease
+    def first_free(tx: Tx) -> list[int]:
+        chosen = Selection(tx, options, checkout)
+        ask = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')} LIMIT {CHOICE}"
+        return tx.column(ask, tx.now, ())
 
+    def briefed(tx: Tx, lease: Lease, rules: list[Rule], chosen: Selection) -> Briefing:
+        result = briefing(tx, lease.nodo, lease, rules)
+        result["otros_repositorios"] = count_elsewhere(tx, chosen)
+        if not call.caller.may_be_helper:
+            leave_out_what_was_told(tx, lease, result)
+        return result
+
+    def work(tx: Tx) -> Later[tuple[Briefing, Lease, Selection]]:
         end = lease_end(hasta, tx.now)
         if nuevo is None:
-            is_bare = trabajo is None and aviso is None
             chosen = Selection(tx, options if is_bare else options | {"todo": True}, checkout)
-            job = _choose_job(tx, trabajo, aviso, chosen)
+            job = _choose_job(tx, trabajo, aviso, chosen, premature)
         else:
             chosen = Selection(tx, {"todo": True})
             job = quick_job(tx, nuevo, options, checkout)
         lease, rules = reserve(tx, job, end, checkout, place)
         warn_of_kin(tx, repository(tx, checkout))
-        return Later(briefed)
+        return Later(lambda tx: (briefed(tx, lease, rules, chosen), lease, chosen))
 
     _refuse_mixed_flags(call)
+    is_bare = trabajo is None and aviso is None and nuevo is None
+    code = code_of(call)
     checkout = call.around.checkout()
-    place = (
-        code_of(call).starting_place(checkout, call.around.folder) if call.around.folder else None
-    )
+    place = code.starting_place(checkout, call.around.folder) if call.around.folder else None
     with one_connection(call):
-        follow_lessons_files(call, checkout)
-        return delivered(call, *call.transact(work))
+        follow_git(call, checkout)
+        premature = code.premature(checkout, first_free) if checkout and is_bare else set()
+        result, lease, chosen = call.transact(work)
+        if result["lugares"] and record_abandoned_work(call, lease):
+            again = functools.partial(briefed, lease=lease, rules=result["reglas"], chosen=chosen)
+            result = transact(call, again, writing=False)
+        return delivered(call, result, lease)
 
 
 # These change nothing that the guard or the leak check of another's line has read, unless they
@@ -16445,6 +16832,7 @@ class Closed(Closing):
     confirmadas: list[FactAct]
     retractadas: list[FactAct]
     por_revisar: list[ToReview]
+    sin_commit: list[str]  # its files that are not committed
 
 
 class Discarding(Closing):
@@ -16621,18 +17009,6 @@ def job_to_close(tx: Tx, name: str | None) -> int:
             " A job that nobody holds is a person's to close.",
         )
     return own.nodo
-
-
-def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
-    """The standing lessons that these jobs wrote, or said again."""
-    ask = f"""SELECT r.leccion FROM (
-            SELECT id FROM dato WHERE nodo IN %(jobs)s UNION SELECT d.id
-            FROM cambio c FORCE INDEX (por_trabajo)
-            STRAIGHT_JOIN dato d FORCE INDEX (alta) ON d.alta = c.id
-            WHERE c.trabajo IN %(jobs)s
-        ) k STRAIGHT_JOIN dato r ON r.id = k.id
-        WHERE r.leccion IS NOT NULL AND {row_stands("r")} ORDER BY 1"""
-    return distinct(tx.column(ask, jobs=jobs))
 
 
 def _tie_lessons_to_files(tx: Tx, job: int, lessons: Iterable[int]) -> None:
@@ -16816,6 +17192,10 @@ def show_closing(result: Closing) -> list[str]:
 
 def show_closed(result: Closed) -> Iterator[str]:
     yield f"Closed {result['trabajo'].nombre}."
+    if result["sin_commit"]:
+        yield Alert(f"  Not committed: {some(result['sin_commit'])}.")
+    elif result["trabajo"].card()["en_revision"]:
+        yield "  It is in review until its work is on the main branch."
     yield from show_closing(result)
     for lesson in result["aprendidas"]:
         yield from show_learned(lesson)
@@ -16890,7 +17270,17 @@ def cmd_cerrar(
     def checks(tx: Tx) -> ClosingChecks:
         return ClosingChecks(tx, job_to_close(tx, trabajo), resultado, leccion).passed()
 
+    def record_code(tx: Tx, job: Node) -> None:
+        if job.id != worked.job:
+            return
+        record_own_work(tx, worked)
+        record_delivery(tx, job, delivery)
+        for warning in misplaced:
+            add_note(tx, job.id, f"Warning: {warning}")
+            tx.warn(f"{warning} If it fails there: {suggest('reabrir', job.id, motivo=...)}.")
+
     def work(tx: Tx) -> Later[tuple[Closed, Aftermath]]:
+        record_code(tx, checks(tx).job)
         about = triggers(tx, cuando, fichero, is_lesson=bool(leccion))
         drafts = drafts_of(tx, leccion, checkout, about, reemplaza, departures)
         confirmed = act_on_each(tx, confirma, confirm_lesson, confirm)
@@ -16909,6 +17299,7 @@ def cmd_cerrar(
                 confirmadas=confirmed,
                 retractadas=withdrawn,
                 por_revisar=[],
+                sin_commit=list(delivery.uncommitted),
             )
             return result, aftermath
 
@@ -16924,11 +17315,19 @@ def cmd_cerrar(
         call.reason = f"on closing, with the result: {resultado}"
     checkout = call.around.checkout()
     departures = departures_for(call, checkout, reemplaza)
+    code = code_of(call)
     with one_connection(call):
-        result, aftermath = leaving(call, work, checks)
+        worked = work_to_leave(call, trabajo)
+        delivery = code.delivery(worked)
+        misplaced = (
+            code.misplaced_measures(worked.visits, worked.found, worked.lease.id)
+            if worked.lease
+            else []
+        )
+        result, aftermath = call.transact(work)
         settle_learned(call, result["aprendidas"])
         if checkout:
-            result["por_revisar"] = code_of(call).review(result["trabajo"], checkout, aftermath)
+            result["por_revisar"] = code.review(result["trabajo"], checkout, aftermath)
     return result
 
 
@@ -17368,8 +17767,11 @@ def in_state(kind: NodeType, state: str | None, archive: bool) -> str:
     states = JOB_STATES if kind == "trabajo" else ("vigente", *UNUSED_STATES)
     conditions = {name: f"n.estado = '{name}'" for name in states}
     if kind == "trabajo":
+        done = "n.cerrado IS NOT NULL AND NOT n.descartado"
         conditions |= {
             "descartado": "n.descartado",
+            "en_revision": f"{done} AND {integration_of('n')} = 'sin_integrar'",
+            "revertido": f"{done} AND {integration_of('n')} = 'revertido'",
             "sin_cerrar": f"n.estado IN {sql_list(OPEN_STATES)}",
         }
     return conditions[choose(state, conditions, f"a state of a {english(kind)}")]
@@ -17763,13 +18165,14 @@ def cmd_ver(
     $ telar ver web1 --historia
     $ telar ver '#7' L42
     """
+    follow_main_branch(call, everywhere=True)
     found = call.transact(lambda tx: look_at(tx, nodo, limite, historia, archivo))
     code_of(call).check(lessons_seen(found), anywhere=True)
     return found[0] if len(nodo) == 1 else Descriptions(nodos=found)
 
 
 STATES_HELP = (
-    f"{', '.join(JOB_STATES)}, descartado or sin_cerrar;"
+    f"{', '.join(JOB_STATES)}, descartado, en_revision, revertido or sin_cerrar;"
     " for other types, vigente, retirado, archivado or fusionado."
 )
 
@@ -17825,6 +18228,7 @@ def cmd_listar(
     $ telar listar --parte-de checkout --estado cerrado --desde 7d
     $ telar listar leccion --desde 7d
     """
+    follow_main_branch(call, everywhere=estado is not None)
     if tipo == "leccion":
         return _lessons_listed(call)
     kind: NodeType = tipo
@@ -17876,6 +18280,7 @@ def cmd_porque(
                 raise unknown_origin(tx, nodo)
         return reasons_for(tx, find(tx, nodo), limite)
 
+    follow_main_branch(call)
     result = call.transact(work)
     if "lecciones" in result:
         code_of(call).check(result["lecciones"])
@@ -18318,6 +18723,7 @@ def cmd_poda(
         plan = prune_plan(tx, dias, dias_sin_uso, lessons)
         return apply_prune(tx, plan) if aplicar else plan
 
+    follow_main_branch(call, everywhere=True)
     lessons = call.transact(lessons_of_repositories, writing=False)
     code_of(call).check_on_main_branches(lessons)
     return call.transact(work)

@@ -24,6 +24,20 @@ class Checkout:
         checkout.commit("Start", *files)
         return checkout
 
+    @classmethod
+    def with_history(cls, path, commits, files):
+        """Each commit rewrites one of so many files."""
+        checkout = cls.new(path)
+        script = []
+        for number in range(commits):
+            text = f"version {number}\n"
+            script += ["commit refs/heads/main", f"committer t <t@example.com> {1_600_000_000 + number} +0000"]
+            script += ["data 4", "Work", *(["from refs/heads/main^0"] if number == 0 else [])]
+            script += [f"M 644 inline src/file{number % files}.py", f"data {len(text)}", text]
+        subprocess.run(["git", "-C", path, "fast-import", "--quiet"], input="\n".join(script), text=True, check=True)
+        checkout.git("reset", "--hard")
+        return checkout
+
     def git(self, *words):
         env = {"PATH": os.environ["PATH"], "GIT_CONFIG_GLOBAL": os.devnull, **IDENTITY}
         argv = ["git", "-C", self.path, *words]

@@ -19,17 +19,17 @@ from telar import (
     Work,
     briefing,
     briefing_lines,
+    check_briefing,
     digest,
     end_lease,
     ending_of,
     fitted,
-    follow_lessons_files,
+    follow_git,
     general_rules,
     get,
     home_path,
     keep_held,
     lease_end,
-    lessons_in,
     load_rules,
     note_held,
     note_lessons_shown,
@@ -63,7 +63,6 @@ from telar_extras.agents.events import (
     within,
 )
 from telar_extras.agents.leases import agent_leases, unlogged_work, unread_messages, usable_leases
-from telar_extras.git.lessons import check_against_code
 from telar_extras.git.places import starting_place
 from telar_extras.git.survey import survey
 
@@ -201,10 +200,11 @@ def on_start(call: HookCall) -> Reaction:
     with contextlib.suppress(Unavailable), within(1.5):
         checkout = call.around.checkout()
     with contextlib.suppress(Unavailable), within(2):
-        follow_lessons_files(call, checkout)
+        follow_git(call, checkout)
     lease, result = call.read(held)
     with contextlib.suppress(Unavailable), within(1.5):
-        check_against_code(call, lessons_in(result) if result else ())
+        if result:
+            check_briefing(call, result)
     lines = call.read(opening)
     keep_held(call)
     return telling(*taken_back, *lines)

@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -34,12 +34,14 @@ from telar import (
     digest,
     file_traces,
     first_of,
+    folder_of,
     get,
     held_path,
     holders,
     keep_held,
     lessons_text,
     listener,
+    machine_name,
     mention_lines,
     mentions,
     named_by,
@@ -75,6 +77,7 @@ from telar_extras.agents.leases import (
     agent_leases,
     messages_for,
     note_acted,
+    uncommitted_work,
     unread_messages,
     usable_leases,
 )
@@ -179,6 +182,26 @@ def _clashes(lease: Lease, editors: Iterable[tuple[Lease, Trace]]) -> dict[str, 
     }
 
 
+def _overwrites(
+    tx: Tx, lease: Lease, changing: Mapping[Trace, File], editors: Iterable[tuple[Lease, Trace]]
+) -> dict[str, list[str]]:
+    """Those of the clashes that are in the very checkout where the other job is at work."""
+    found = {}
+    for editor, file in editors:
+        checkout = changing[file].checkout
+        if editor.nodo == lease.nodo or checkout is None:
+            continue
+        visits = [visit for visit in visits_of(tx, editor.nodo) if visit.reserva == editor.id]
+        there = [folder_of(visit.place) for visit in visits if visit.repo == file.repo]
+        if there[-1:] == [(machine_name(), checkout.folder)]:
+            for key, lines in _clashes(lease, [(editor, file)]).items():
+                found[key] = [
+                    *lines,
+                    "  It works in this same checkout: read the file again first.",
+                ]
+    return found
+
+
 def _required_reading(tx: Tx, lease: Lease, resources: list[Node]) -> dict[str, list[str]]:
     """The job's messages, and the rules that it lacks of these resources; by key for `Told`."""
     reading = messages_for(tx, lease)
@@ -217,9 +240,12 @@ def review_call(tx: Tx, act: Act) -> CallReview:
     told = Told(tx, lease)
     files = file_traces(tx, "fichero", [*act.edits, *act.operands])
     editors = editors_of(tx, files)
-    notes = told.news("nota", _clashes(lease, editors))
+    changing = dict(zip(files, [*act.edits, *act.operands], strict=True))
+    overwrites = _overwrites(tx, lease, changing, editors)
+    clashes = _clashes(lease, editors)
+    notes = told.news("nota", {key: clashes[key] for key in clashes if key not in overwrites})
     resources = of_type("recurso", named_by(tx, (), possible_resource_names(act.commands)))
-    reasons = told.news("parada", _required_reading(tx, lease, resources))
+    reasons = told.news("parada", _required_reading(tx, lease, resources) | overwrites)
 
     all_files = files + file_traces(tx, "fichero", act.former_names)
     at_home = home_of_call(tx, lease, act.checkouts, resources)
@@ -372,15 +398,29 @@ def guard_tool(call: HookCall, shell: ShellCall | None) -> Reaction:
     return telling(*lessons, *judged.notes)
 
 
+def before_closing(call: HookCall, shell: ShellCall) -> list[str]:
+    """What an agent must read before this line closes its job, if it does."""
+    closing = [step for step in shell.commands if step.telar and step.telar.name == "cerrar"]
+    if not closing:
+        return []
+    earlier = shell.commands[: shell.commands.index(closing[0])]
+    reasons = []
+    with contextlib.suppress(Unavailable):  # the command itself will say so
+        reasons += call.read(unread_messages)
+    commits_first = any({"git", "commit"} <= set(step.words) for step in earlier)
+    if not commits_first:
+        with contextlib.suppress(Unavailable), within(3):
+            reasons += uncommitted_work(call)
+    return reasons
+
+
 def guard_shell(call: HookCall, text: str) -> Reaction:
     shell = read_shell(call, text)
     if act := persons_act(shell):
         remedy = "Ask a person to run that command in their own terminal."
         raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
-    if any(step.telar and step.telar.name == "cerrar" for step in shell.commands):
-        with contextlib.suppress(Unavailable):  # the command itself will say so
-            if messages := call.read(unread_messages):
-                return stopping(ONCE_ONLY, *messages)
+    if reasons := before_closing(call, shell):
+        return stopping(ONCE_ONLY, *reasons)
     try:
         reaction = Reaction() if needs_no_job(shell) else guard_tool(call, shell)
     except NoJob as refusal:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from telar import (
+    Call,
     Lease,
     Told,
     Tx,
@@ -11,10 +12,15 @@ from telar import (
     active_lease,
     check_rules_loaded,
     digest,
+    distinct,
     own_lease,
     person_behind,
     select_leases,
     shortened,
+    some,
+    sure_traces,
+    transact,
+    work_to_leave,
     writer_of,
 )
 
@@ -91,6 +97,29 @@ def unread_messages(tx: Tx) -> list[str]:
         return []
     lines = Told(tx, lease).news("parada", messages_for(tx, lease))
     return lines if tx.send_notes() else []
+
+
+def uncommitted_work(call: Call) -> list[str]:
+    """What a holder that is about to close is told, once, of its files that are not committed."""
+
+    def work(tx: Tx) -> list[str]:
+        if lease is None or not lease.live(tx.now):
+            return []
+        own = {trace.valor for trace in sure_traces(tx, worked)}
+        files = [path for path in distinct(pending) if path in own]
+        if not (files and Told(tx, lease).is_news("parada", "uncommitted") and tx.send_notes()):
+            return []
+        return [
+            f"  {lease.nombre} has files that are not committed: {some(files)}.",
+            "  If they should be, commit them first: once it is closed you hold no job.",
+        ]
+
+    worked = work_to_leave(call)
+    lease = worked.lease
+    pending: list[str] = []
+    for found in worked.found:
+        pending += found.place.get("pendientes", ())
+    return transact(call, work, writing=False, retry=False) if pending else []
 
 
 def note_acted(tx: Tx, lease: Lease) -> None:

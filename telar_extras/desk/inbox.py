@@ -39,6 +39,7 @@ from telar import (
     dated_line,
     digest,
     fact_numbers,
+    follow_main_branch,
     grouped,
     home_path,
     is_standing,
@@ -441,6 +442,7 @@ def cmd_bandeja(
         person = maybe_find(tx, para, "persona")
         return inbox_of(tx, pending_matters(tx, person), person, limite)
 
+    follow_main_branch(call, everywhere=True)
     if esperar:
         return await_matters(call, para, limite, tiempo)
     return call.transact(work)

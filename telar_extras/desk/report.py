@@ -1,8 +1,9 @@
 """The report: what happened in a period."""
 
 import itertools
+import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NotRequired, TypedDict, cast
 
@@ -19,6 +20,7 @@ from telar import (
     WORKS_WITH,
     Card,
     Entry,
+    GuardedCall,
     Heading,
     Heeding,
     Import,
@@ -33,10 +35,16 @@ from telar import (
     always,
     change_before,
     clip,
+    command,
     command_named,
+    distinct,
     distinct_nodes,
+    duration,
     english,
     entries_for,
+    follow_main_branch,
+    grouped,
+    ids_of,
     imports_since,
     is_carrier,
     load,
@@ -52,12 +60,12 @@ from telar import (
     row_stands,
     rows_shown,
     slug,
+    some,
     someone,
     sql_list,
     state_of,
     successor_of,
     to_local,
-    tx_command,
     up_to,
     when,
     with_nodes,
@@ -75,6 +83,13 @@ class Happening(TypedDict):
     texto: str | None
     clase: str  # how a job closed, or what went wrong
     reemplazada_por: NotRequired[int | None]  # a decision's
+
+
+class ClosedJob(Happening):
+    rama: str | None
+    commits: list[str]
+    segundos: int  # for which it was held, by all its holders
+    sin_cambios: bool  # it was worked in a checkout, and changed no file there
 
 
 class Doer(TypedDict):
@@ -99,7 +114,7 @@ class Report(TypedDict):
     desde: datetime
     ahora: datetime
     filtro: str | None
-    cerrados: list[Happening]
+    cerrados: list[ClosedJob]
     decisiones: list[Happening]
     lecciones: list[Happening]
     tropiezos: list[Happening]
@@ -112,6 +127,7 @@ class Report(TypedDict):
     veces_recordadas: int
     importaciones: list[Import]
     totales: dict[str, int]  # of each list, before it was cut
+    completo: bool  # its text is to have every lesson
 
 
 def parents_in(tx: Tx, chosen: Selection, limit: int, since: datetime = NEVER) -> Page[Entry]:
@@ -203,6 +219,35 @@ def report_query(name: str, chosen: Selection) -> str:
     )
 
 
+def with_their_work(tx: Tx, closings: Sequence[Happening]) -> list[ClosedJob]:
+    """These closings, each with where its job's work is, and how long that took."""
+    jobs = ids_of(present(closing["trabajo"] for closing in closings))
+    held_for = """SELECT r.nodo,
+            SUM(TIMESTAMPDIFF(SECOND, began.fecha, LEAST(r.hasta, ended.fecha)))
+        FROM reserva r STRAIGHT_JOIN cambio began ON began.id = r.alta
+        STRAIGHT_JOIN cambio ended ON ended.id = r.baja WHERE r.nodo IN %s GROUP BY r.nodo"""
+    seconds = dict(tx.tuples(held_for, jobs))
+    changed = """SELECT nodo, clase, valor FROM rastro IGNORE INDEX (por_valor)
+        WHERE nodo IN %s AND dato IS NULL AND clase IN ('commit', 'fichero') ORDER BY id"""
+    traces = grouped(tx.rows(changed, jobs), lambda trace: int(trace["nodo"]))
+    seen = """SELECT nodo, cuerpo FROM lugar WHERE nodo IN %s AND repo <> ''
+        AND clase IN ('cambios', 'fin') ORDER BY clase = 'cambios', id"""
+    places = dict(tx.tuples(seen, jobs))
+    closed: list[ClosedJob] = []
+    for closing, job in zip(closings, jobs, strict=True):
+        commits = [trace["valor"] for trace in traces[job] if trace["clase"] == "commit"]
+        closed.append(
+            {
+                **closing,
+                "rama": json.loads(places[job])["rama"] if traces[job] and job in places else None,
+                "commits": distinct(commits),
+                "segundos": max(0, int(seconds.get(job, 0))),
+                "sin_cambios": job in places and not traces[job] and closing["clase"] == "cerrado",
+            }
+        )
+    return closed
+
+
 def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Report:
     def latest(name: str) -> list[Happening]:
         source = f"FROM ({report_query(name, chosen)}) h"
@@ -223,7 +268,7 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
         "desde": since,
         "ahora": tx.now,
         "filtro": chosen.words,
-        "cerrados": latest("cerrados"),
+        "cerrados": with_their_work(tx, latest("cerrados")),
         "decisiones": latest("decisiones"),
         "lecciones": latest("lecciones"),
         "tropiezos": latest("tropiezos"),
@@ -236,6 +281,7 @@ def report_since(tx: Tx, since: datetime, chosen: Selection, limit: int) -> Repo
         "veces_recordadas": sum(times_shown.values()),
         "importaciones": cut("importaciones", imports_since(tx, since)),
         "totales": totals,
+        "completo": limit == 0,
     }
 
 
@@ -255,33 +301,84 @@ def _job_label(job: Card) -> str:
     return label
 
 
+def _happening_line(happening: Happening, columns: int = 400) -> str:
+    job = happening["trabajo"]
+    what = desk_words()["happenings"].get(happening["clase"])
+    subject = " ".join(present([job and _job_label(job.card()), what]))
+    if job and job.card().get("revertido"):
+        subject += " (reverted)"
+    text = with_successor(happening["texto"] or "", happening.get("reemplazada_por"))
+    told = ": ".join(present([subject, as_markdown(text, columns)]))
+    who = as_markdown(happening["quien"], 60)
+    return f"- {told} — {who}, {to_local(happening['fecha']):%a %d %b}"
+
+
 def _happening_lines(happenings: Iterable[Happening]) -> Iterator[str]:
-    for happening in happenings:
-        job = happening["trabajo"]
-        what = desk_words()["happenings"].get(happening["clase"])
-        subject = " ".join(present([job and _job_label(job.card()), what]))
-        text = with_successor(happening["texto"] or "", happening.get("reemplazada_por"))
-        told = ": ".join(present([subject, as_markdown(text)]))
-        who = as_markdown(happening["quien"], 60)
-        yield f"- {told} — {who}, {to_local(happening['fecha']):%a %d %b}"
+    return map(_happening_line, happenings)
 
 
-def _recall_lines(result: Report) -> Iterator[str]:
-    lessons = plural(result["totales"]["recordadas"], "lesson")
-    yield f"{lessons} came before an agent, {plural(result['veces_recordadas'], 'time')} in all."
-    yield ""
-    for lesson in result["recordadas"]:
-        story = f"Lesson {lesson['id']}"
-        if not lesson["vigente"]:
-            story += " (since withdrawn, replaced or archived)"
-        story += f", shown {plural(lesson['veces'], 'time')}"
-        if lesson["paradas"]:
-            story += f", and stopped {plural(lesson['paradas'], 'call')}"
-            story += f" ({lesson['atendida']} heeded, {lesson['ignorada']} passed over)"
-        yield f"- {story}: {as_markdown(lesson['texto'])}"
-        if lesson["regla"]:
-            yield from ("", "  Agents heed it. To make it a rule:", "")
-            yield from (f"      {lesson['regla']}", "")
+def _work_notes(closed: ClosedJob) -> Iterator[str]:
+    if closed["trabajo"] and closed["trabajo"].card().get("en_revision"):
+        yield "in review"
+    if closed["sin_cambios"]:
+        yield "changed nothing"
+    if closed["rama"]:
+        yield f"branch {as_markdown(closed['rama'], 100)}"
+    if commits := closed["commits"]:
+        yield f"{plural(len(commits), 'commit')} ({some((sha[:7] for sha in commits), 4)})"
+    if closed["segundos"]:
+        yield duration(closed["segundos"])
+
+
+def _closed_lines(closings: Iterable[ClosedJob]) -> Iterator[str]:
+    for closed in closings:
+        yield _happening_line(closed)
+        if notes := list(_work_notes(closed)):
+            yield f"  - {' · '.join(notes)}"
+
+
+LESSON_LISTS = ("lecciones", "retiradas", "recordadas")
+FEW_LESSONS = 3  # of each list, that the page has
+LESSON_COLUMNS = 160
+
+
+def _recalled_lines(lesson: Recalled, columns: int) -> Iterator[str]:
+    story = f"Lesson {lesson['id']}"
+    if not lesson["vigente"]:
+        story += " (since withdrawn, replaced or archived)"
+    story += f", shown {plural(lesson['veces'], 'time')}"
+    if lesson["paradas"]:
+        story += f", and stopped {plural(lesson['paradas'], 'call')}"
+        story += f" ({lesson['atendida']} heeded, {lesson['ignorada']} passed over)"
+    yield f"- {story}: {as_markdown(lesson['texto'], columns)}"
+    if lesson["regla"]:
+        yield from ("", "  Agents heed it. To make it a rule:", "")
+        yield from (f"      {lesson['regla']}", "")
+
+
+def _lesson_lines(result: Report) -> Iterator[str]:
+    """The latest lessons, the latest that went, and those that stopped calls; then the counts."""
+    totals = result["totales"]
+    new = result["lecciones"]
+    gone = result["retiradas"]
+    used = result["recordadas"]
+    columns = 400
+    if not result["completo"]:
+        new = new[-FEW_LESSONS:]
+        gone = gone[-FEW_LESSONS:]
+        used = [lesson for lesson in used if lesson["paradas"]][:FEW_LESSONS]
+        columns = LESSON_COLUMNS
+    for happening in new + gone:
+        yield _happening_line(happening, columns)
+    for lesson in used:
+        yield from _recalled_lines(lesson, columns)
+    counts = f"{totals['lecciones']} new, and {totals['retiradas']} withdrawn or replaced."
+    if totals["recordadas"]:
+        times = plural(result["veces_recordadas"], "time")
+        counts += f" {plural(totals['recordadas'], 'lesson')} came before an agent, {times} in all."
+    if len(new + gone) + len(used) < sum(totals[key] for key in LESSON_LISTS):
+        counts += " `--limite 0` shows all."
+    yield from ("", counts) if new or gone or used else (counts,)
 
 
 def _progress_lines(parents: Iterable[Entry]) -> Iterator[str]:
@@ -321,46 +418,54 @@ def _report_summary(result: Report) -> str:
     return ", ".join(counts) + "."
 
 
+def _section(result: Report, key: str, heading: str, lines: Iterable[str]) -> Iterator[str]:
+    shown = len(cast("Mapping[str, list[object]]", result)[key])
+    if shown:
+        yield from ("", Heading(f"## {heading}"), "", *lines)
+    if result["totales"][key] > shown:
+        yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
+
+
 def show_report(result: Report) -> Iterator[str]:
-    sections = {
-        "cerrados": ("Closed", _happening_lines(result["cerrados"])),
+    outcomes = {
+        "cerrados": ("Closed", _closed_lines(result["cerrados"])),
+        "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
         "decisiones": ("Decisions", _happening_lines(result["decisiones"])),
-        "lecciones": ("Lessons", _happening_lines(result["lecciones"])),
-        "retiradas": ("Lessons withdrawn or replaced", _happening_lines(result["retiradas"])),
+        "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
         "procedimientos": (
             "Procedures that agents edited",
             _happening_lines(result["procedimientos"]),
         ),
-        "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
-        "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
-        "recordadas": ("Lessons put to use", _recall_lines(result)),
         "padres": ("Progress", _progress_lines(result["padres"])),
-        "personas": ("Who did what", _doer_lines(result["personas"])),
-        "importaciones": ("Imports", _import_lines(result["importaciones"])),
     }
     yield Heading(f"# Report from {when(result['desde'])} to {when(result['ahora'])}")
     yield from ("", _report_summary(result))
-    for key, (heading, lines) in sections.items():
-        shown = len(cast("Mapping[str, list[object]]", result)[key])
-        if shown:
-            yield from ("", Heading(f"## {heading}"), "", *lines)
-        if result["totales"][key] > shown:
-            yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
+    for key, (heading, lines) in outcomes.items():
+        yield from _section(result, key, heading, lines)
+    if any(result["totales"][key] for key in LESSON_LISTS):
+        yield from ("", Heading("## Lessons"), "", *_lesson_lines(result))
+    yield from _section(result, "personas", "Who did what", _doer_lines(result["personas"]))
+    yield from _section(result, "importaciones", "Imports", _import_lines(result["importaciones"]))
 
 
-@tx_command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
+@command("informe", DESK, READ, show_report, whole=always, bulk=True, more=FILTERS)
 def cmd_informe(
-    tx: Tx,
+    call: GuardedCall,
     desde: str = opt("Since when.", DATE, default="7d"),
     limite: int = rows_shown(30),
     **filters: Any,
 ) -> Report:
     """Write what happened, as a page of Markdown.
 
-    What closed, decisions, lessons and their use, what went wrong, each parent's progress, and who
-    did what.
+    What closed, with its branch, commits and time; what went wrong; decisions; each parent's
+    progress; a few lines of lessons; and who did what.
 
     $ telar informe --desde 24h --etiqueta ops > today.md
     """
-    since = parse_moment(desde, tx.now, DAY_START, back=True)
-    return masked(tx, report_since(tx, since, Selection(tx, filters), limite))
+
+    def work(tx: Tx) -> Report:
+        since = parse_moment(desde, tx.now, DAY_START, back=True)
+        return masked(tx, report_since(tx, since, Selection(tx, filters), limite))
+
+    follow_main_branch(call, everywhere=True)
+    return call.transact(work)

@@ -2,13 +2,20 @@
 
 from typing import NamedTuple
 
-from telar import Checkout, first_of, git
+from telar import Checkout, first_of, git, present
 
 
 class MainBranch(NamedTuple):
     name: str
     local: str | None  # the commit at its tip here
     remote: str | None  # and on the remote, when that was last fetched
+    remote_name: str | None
+
+    @property
+    def names(self) -> list[str]:
+        """What this clone calls it: here, and on the remote."""
+        local = self.name if self.local else None
+        return present([local, f"{self.remote_name}/{self.name}" if self.remote else None])
 
 
 def main_branch(checkout: Checkout) -> MainBranch | None:
@@ -18,7 +25,8 @@ def main_branch(checkout: Checkout) -> MainBranch | None:
     lines = (line.split(" ") for line in listing.splitlines())
     refs = {ref: (sha, target) for ref, sha, target in lines}
     remotes = [ref.split("/")[2] for ref in refs if ref.startswith("refs/remotes/")]
-    theirs = f"refs/remotes/{'origin' if 'origin' in remotes else first_of(remotes)}/"
+    remote = "origin" if "origin" in remotes else first_of(remotes)
+    theirs = f"refs/remotes/{remote}/"
     local = [ref.removeprefix("refs/heads/") for ref in refs if ref.startswith("refs/heads/")]
 
     def tip(ref: str) -> str | None:
@@ -31,7 +39,7 @@ def main_branch(checkout: Checkout) -> MainBranch | None:
         "master",
         *(local if len(local) == 1 else []),
     ]:
-        found = MainBranch(name, tip(f"refs/heads/{name}"), tip(theirs + name))
+        found = MainBranch(name, tip(f"refs/heads/{name}"), tip(theirs + name), remote)
         if found.local or found.remote:
             return found
     return None
@@ -50,11 +58,23 @@ def default_tip(checkout: Checkout) -> str | None:
     return found.remote if checkout.signs.remote else found.local
 
 
-def at_main_branch(checkout: Checkout) -> Checkout | None:
-    """A checkout as if it were on its main branch: here or on the remote, whichever is ahead."""
+def main_tips(checkout: Checkout) -> list[str]:
+    """The main branch's last commit, here or on the remote, whichever is ahead.
+
+    If they have parted there are two, the local one first.
+    """
     found = main_branch(checkout)
     if found is None:
-        return None
-    is_behind = found.local and found.remote and contains(checkout, found.remote, found.local)
-    head = found.remote if is_behind else found.local or found.remote
-    return checkout._replace(branch=found.name, head=head)
+        return []
+    if not (found.local and found.remote) or found.local == found.remote:
+        return present([found.local or found.remote])
+    tips = [found.local, found.remote]
+    ahead = (git(checkout.folder, "merge-base", "--independent", *tips) or "").split()
+    return [tip for tip in tips if tip in ahead] or tips
+
+
+def at_main_branch(checkout: Checkout) -> Checkout | None:
+    """A checkout as if it were on its main branch."""
+    found = main_branch(checkout)
+    tips = main_tips(checkout)
+    return checkout._replace(branch=found.name, head=tips[0]) if found and tips else None

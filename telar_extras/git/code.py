@@ -1,13 +1,40 @@
 """git's answers to the questions of telar.Code."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
 
-from telar import Aftermath, Checkout, Code, File, Lease, Lesson, Node, Place, ToReview, Visit, Work
+from telar import (
+    Aftermath,
+    Checkout,
+    Code,
+    Delivery,
+    File,
+    Lease,
+    Lesson,
+    Node,
+    Place,
+    ToReview,
+    Trace,
+    Tx,
+    Unavailable,
+    Unmerged,
+    Visit,
+    Work,
+    Worked,
+    load,
+    repository,
+    sure_traces,
+    transact,
+)
+from telar_extras.git.arrival import Arrivals
+from telar_extras.git.awaited import Awaited, as_unmerged, awaited_by, lacking_at
 from telar_extras.git.closing import own_lessons_now, put_in_doubt
 from telar_extras.git.departures import Departures, all_names_of, departures_in
+from telar_extras.git.imprints import take_imprint, workplace_of
+from telar_extras.git.integration import is_on_main
 from telar_extras.git.lessons import anchor_lessons, check_against_code, check_against_main_branches
 from telar_extras.git.places import misplaced_measures, starting_place
-from telar_extras.git.survey import survey
+from telar_extras.git.survey import survey, survey_lapsed
 
 
 class GitCode(Code):
@@ -18,6 +45,46 @@ class GitCode(Code):
 
     def work_done(self, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
         return survey(self.call.around, lease, visits)
+
+    def work_left(self, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
+        return survey_lapsed(lease, visits)
+
+    def delivery(self, worked: Worked) -> Delivery:
+        def read(tx: Tx) -> tuple[str, list[Trace]]:
+            return repository(tx, checkout).key, sure_traces(tx, worked)
+
+        workplace = workplace_of(self.call, worked)
+        if workplace is None:
+            return Delivery()
+        checkout = workplace.checkout
+        repo, traces = transact(self.call, read, writing=False)
+        files = {trace.valor for trace in traces if trace.clase == "fichero"}
+        pending = set(workplace.place.get("pendientes", ()))
+        for work in worked.found:
+            pending.update(work.place.get("pendientes", ()))
+        uncommitted = sorted(pending & files)
+        own = [trace for trace in traces if trace.repo == repo]
+        imprint = take_imprint(workplace, worked, own)
+        if imprint is None:
+            return Delivery(uncommitted)
+        is_in_review = is_on_main(checkout, imprint) is False
+        return Delivery(uncommitted, checkout, imprint, is_in_review)
+
+    def premature(self, checkout: Checkout, jobs: Callable[[Tx], list[int]]) -> set[int]:
+        awaited = transact(self.call, lambda tx: awaited_by(tx, jobs(tx), checkout), writing=False)
+        lacking = {job.job for job in lacking_at(Arrivals(checkout), awaited.imprinted.values())}
+        return {job for job, closed in awaited.by_job.items() if lacking.intersection(closed)}
+
+    def unmerged(self, checkout: Checkout, job: int) -> list[Unmerged]:
+        def read(tx: Tx) -> tuple[Awaited, dict[int, Node]]:
+            awaited = awaited_by(tx, [job], checkout)
+            return awaited, load(tx, awaited.imprinted)
+
+        with contextlib.suppress(Unavailable):
+            awaited, nodes = transact(self.call, read, writing=False, retry=False)
+            if lacking := lacking_at(Arrivals(checkout), awaited.imprinted.values()):
+                return as_unmerged(checkout, lacking, nodes)
+        return []
 
     def misplaced_measures(
         self, visits: Sequence[Visit], found: Sequence[Work], lease: int

@@ -23,7 +23,7 @@ from telar import (
     with_folders,
     write_scratch,
 )
-from telar_extras.git.reading import git_without_filters, listed_files
+from telar_extras.git.reading import git_without_filters, is_partial_clone, listed_files
 
 
 class Departure(NamedTuple):
@@ -33,16 +33,24 @@ class Departure(NamedTuple):
     new_path: str | None
     sha: str | None  # None if that is not committed yet
     time: int
+    is_unsure: bool = False  # it may have been renamed and edited, which a partial clone cannot see
 
 
 DEPARTURE_FLAGS = ("--name-status", "-z", "--diff-filter=DR", "-M", "--no-ext-diff")
+# These read no file's content. They see only exact renames, and so list the added files too.
+BLIND_FLAGS = ("--name-status", "-z", "--diff-filter=ADR", "-M100%", "--no-ext-diff")
 DEPARTURE_COMMITS = 2000  # that are read when a checkout is first seen
 MOST_DEPARTURES = 5000
 
 
 def _departures_in(listing: str, sha: str | None, moment: int) -> Iterator[Departure]:
-    for found in re.finditer(r"D\0([^\0]+)\0|R\d+\0([^\0]+)\0([^\0]+)\0", listing):
-        yield Departure(found[1] or found[2], found[3], sha, moment)
+    entries = re.findall(r"([AD])\0([^\0]+)\0|R\d+\0([^\0]+)\0([^\0]+)\0", listing)
+    has_added = any(letter == "A" for letter, *_ in entries)
+    for letter, path, old_path, new_path in entries:
+        if letter == "D":
+            yield Departure(path, None, sha, moment, is_unsure=has_added)
+        elif new_path:
+            yield Departure(old_path, new_path, sha, moment)
 
 
 def _departures_since(
@@ -54,8 +62,10 @@ def _departures_since(
     which = f"{head}...{checkout.head}" if head else f"{oldest}..{checkout.head}"
     if not head and git(checkout.folder, "rev-parse", oldest) is None:
         which = str(checkout.head)
-    flags = (form, "--left-right", "--reverse", "--topo-order", *DEPARTURE_FLAGS)
-    log = git(checkout.folder, "log", *flags, which, "--", seconds=seconds)
+    flags = (form, "--left-right", "--reverse", "--topo-order")
+    log = git(checkout.folder, "log", *flags, *DEPARTURE_FLAGS, which, "--", seconds=seconds)
+    if log is None and is_partial_clone(checkout):
+        log = git(checkout.folder, "log", *flags, *BLIND_FLAGS, which, "--", seconds=seconds)
     if log is None:
         return None
     left = set()
@@ -138,7 +148,7 @@ class Departures:
     def present_name(self, path: str) -> str | None:
         """What a file or folder is called now, or None if it was deleted."""
         last = self.fate(path)
-        return last.new_path if last else path
+        return last.new_path if last and not last.is_unsure else path
 
     def former_names(self, path: str) -> list[str]:
         """A file's earlier names, but for any that another file has taken since."""

@@ -3,7 +3,6 @@
 All this runs git, and so happens between transactions.
 """
 
-import binascii
 import contextlib
 import functools
 import itertools
@@ -28,7 +27,6 @@ from telar import (
     Trace,
     Tx,
     Unavailable,
-    chunks,
     commands_of,
     compact,
     distinct,
@@ -45,8 +43,12 @@ from telar import (
     transact,
     what_brings_back,
 )
+from telar_extras.git.arrival import Arrivals
+from telar_extras.git.awaited import lacking_at
+from telar_extras.git.blobs import marks_of
 from telar_extras.git.branches import at_main_branch
 from telar_extras.git.departures import BranchDepartures, Departures, departures_in
+from telar_extras.git.imprints import Imprint, Imprinted, imprinted_jobs
 from telar_extras.git.reading import clones_on_this_machine, differing_files, git_moment
 
 SAMPLED_LINES = 16
@@ -59,8 +61,7 @@ def line_marks(checkout: Checkout, path: str) -> set[int]:
     if os.path.islink(whole) or not os.path.isfile(whole) or os.path.getsize(whole) > MIB:
         return set()
     with contextlib.suppress(OSError):
-        lines = present(b"".join(line.split()) for line in (read_bytes(whole) or b"").splitlines())
-        return set(map(binascii.crc32, lines))
+        return marks_of(read_bytes(whole) or b"").lines
     return set()
 
 
@@ -97,7 +98,6 @@ class CodeCheck:
         self.departures = departures
         self.checkout = departures.checkout
         self.folder = self.checkout.folder
-        self.head = self.checkout.head or "HEAD"
 
     def anchor(self, lesson: Lesson) -> Anchor:
         if lesson["ficheros"] or paths_in(lesson["texto"]):  # which may be folders, or endings
@@ -110,31 +110,6 @@ class CodeCheck:
     @functools.cached_property
     def _edited(self) -> set[str]:
         return differing_files(self.folder, "HEAD") or set()
-
-    def _shas(self, *which: str) -> set[str]:
-        return set((git(self.folder, "rev-list", "--ignore-missing", *which, "--") or "").split())
-
-    def _was_squashed(self, commit: str) -> bool:
-        """Whether a file, just as that commit left it, has come here by another commit."""
-        changed = git(self.folder, "diff-tree", "-r", "--no-commit-id", "--no-renames", commit)
-        blobs = re.findall(r"(?m)^:\d+ \d+ \w+ (\w+) [AM]", changed or "")[:5]
-        finding = [f"--find-object={blob}" for blob in blobs]
-        found = blobs and git(
-            self.folder, "log", "-1", "-s", *finding, f"{commit}..{self.head}", "--"
-        )
-        return bool(found)
-
-    def lacking(self, anchors: Iterable[Anchor]) -> set[str]:
-        """The commits of these anchors that are of other branches, and whose work is not here."""
-        elsewhere = (
-            anchor for anchor in anchors if anchor["rama"] not in (None, self.checkout.branch)
-        )
-        missing: set[str] = set()
-        for commits in chunks(set(present(anchor["commit"] for anchor in elsewhere)), 500):
-            unmerged = self._shas(*commits, "--not", self.head).intersection(commits)
-            missing |= set(commits) - self._shas("--no-walk", *commits)
-            missing |= {commit for commit in unmerged if not self._was_squashed(commit)}
-        return missing
 
     def _files_of(self, lesson: Lesson) -> dict[str, list[int]]:
         """The files that a lesson is about, each with a sample of its lines if there is one.
@@ -194,24 +169,24 @@ class CodeCheck:
         if self.departures.has(path):
             return None
         last = self.departures.fate(path)
+        if last and last.is_unsure:
+            return code_note("incierto", path, None, last.sha, last.time)
         if last is None or (last.new_path and not self.departures.has(last.new_path)):
             return code_note("ausente", path)
         kind = "renombrado" if last.new_path else "borrado"
         return code_note(kind, path, last.new_path, last.sha, last.time)
 
-    def check(self, lessons: Sequence[Lesson]) -> None:
-        lacking = self.lacking(present(lesson["ancla"] for lesson in lessons))
+    def check(self, lessons: Sequence[Lesson], unmerged: Mapping[int | None, Imprint]) -> None:
+        """`unmerged` has the imprint of each of their jobs whose work is not here."""
         for lesson in lessons:
-            anchor = lesson["ancla"]
-            commit = anchor["commit"] if anchor else None
+            commit = lesson["ancla"]["commit"] if lesson["ancla"] else None
             files = self._files_of(lesson)
-            if anchor and commit in lacking and anchor["rama"] != self.checkout.branch:
-                lesson["codigo"] = [code_note("rama", None, anchor["rama"])]
-                missing = list(itertools.filterfalse(self.departures.has, files))
-            else:
-                notes = (self._note_on(path, sample, commit) for path, sample in files.items())
-                lesson["codigo"] = present(notes)
-                missing = missing_files(lesson["codigo"])
+            notes = present(self._note_on(path, sample, commit) for path, sample in files.items())
+            missing = missing_files(notes)
+            if imprint := unmerged.get(lesson["trabajo_en_revision"]):  # so its files differ
+                notes = [note for note in notes if note["clase"] not in ("ausente", "reescrito")]
+                notes.insert(0, code_note("rama", None, imprint["lugar"]["rama"] or "HEAD"))
+            lesson["codigo"] = notes
             has_lost_all = bool(files) and len(missing) == len(files)
             lesson["sin_ficheros"] = has_lost_all and not self._has_other_command(lesson, missing)
 
@@ -284,11 +259,26 @@ def _name_jobs(tx: Tx, notes: Sequence[CodeNote]) -> None:
         note["trabajo"] = makers.get(note["commit"])
 
 
+def _unmerged_jobs(
+    call: Call, lessons: Sequence[Lesson], arrivals: Arrivals
+) -> dict[int | None, Imprint]:
+    """The imprints of those of these lessons' jobs that are in review, and have not arrived."""
+
+    def read(tx: Tx) -> dict[int, Imprinted]:
+        return imprinted_jobs(tx, jobs, lessons[0]["repo"])
+
+    jobs = present(lesson["trabajo_en_revision"] for lesson in lessons)
+    with contextlib.suppress(Unavailable):
+        imprinted = transact(call, read, writing=False, retry=False) if jobs else {}
+        return {job.job: job.imprint for job in lacking_at(arrivals, imprinted.values())}
+    return {}
+
+
 def check_against_code(call: Call, lessons: Iterable[Lesson], anywhere: bool = False) -> None:
     """Add to each standing lesson what has become of its files and its branch."""
     standing = [lesson for lesson in lessons if lesson["estado"] != "no_vigente"]
     for check, its_lessons in _checks_for(call, standing, anywhere):
-        check.check(its_lessons)
+        check.check(its_lessons, _unmerged_jobs(call, its_lessons, Arrivals(check.checkout)))
         for lesson in its_lessons:
             if "vuelve_con" in lesson:
                 anchor = lesson["ancla"] or check.passing_anchor(lesson)
@@ -300,7 +290,8 @@ def check_against_main_branches(call: Call, lessons: Sequence[Lesson]) -> None:
     """The same, by each repository's main branch, whichever branch its checkout is on."""
     for check, its_lessons in _checks_for(call, lessons, anywhere=True):
         if main_branch := at_main_branch(check.checkout):
-            CodeCheck(BranchDepartures(main_branch)).check(its_lessons)
+            unmerged = _unmerged_jobs(call, its_lessons, Arrivals(main_branch, main_branch.head))
+            CodeCheck(BranchDepartures(main_branch)).check(its_lessons, unmerged)
     name_authors_of_notes(call, lessons)
 
 

@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Collection
 from datetime import datetime, timedelta
 
 from telar import (
     EPOCH,
     Checkout,
     Commit,
+    GitRun,
     Signs,
     chunks,
     first_of,
@@ -49,6 +51,42 @@ def git_without_filters(folder: str, *words: str) -> str | None:
     return git(folder, *settings, *words)
 
 
+def filtered_files(checkout: Checkout, paths: Collection[str]) -> set[str]:
+    """Those of these that git passes through a filter, such as that of LFS, to store them."""
+    if not paths:
+        return set()
+    question = "\0".join(paths).encode(errors="replace")
+    answer = GitRun(
+        checkout.folder, "check-attr", "-z", "--stdin", "filter", feed=question
+    ).output()
+    entries = chunks((answer or "").split("\0")[:-1], 3)
+    return {path for path, _, name in entries if name not in ("unspecified", "unset")}
+
+
+MOST_COMPARED = 200  # filtered files of a checkout
+UNSURE = " ?"  # in place of git's letters, for a file that only its filter could compare
+
+
+def _state_of_filtered(checkout: Checkout, path: str) -> str | None:
+    """Whether a filtered file that git, with no filters, takes for changed really is.
+
+    What git stores of a file of LFS has the size and the digest of its content.
+    """
+    import hashlib
+
+    stored = f":0:{path}"
+    is_small = int(git(checkout.folder, "cat-file", "-s", stored) or 1000) < 1000
+    text = git(checkout.folder, "cat-file", "blob", stored) if is_small else None
+    pointer = re.search(r"(?m)^oid sha256:(\w+)\nsize (\d+)$", text or "")
+    whole = os.path.join(checkout.folder, path)
+    if pointer is None or not os.access(whole, os.R_OK):
+        return UNSURE
+    if os.path.getsize(whole) != int(pointer[2]):
+        return " M"
+    with open(whole, "rb") as file:
+        return None if hashlib.file_digest(file, "sha256").hexdigest() == pointer[1] else " M"
+
+
 def uncommitted(checkout: Checkout) -> dict[str, str] | None:
     """The files that differ from its last commit, each with git's two letters for how.
 
@@ -66,7 +104,15 @@ def uncommitted(checkout: Checkout) -> dict[str, str] | None:
         return None
     entries = sorted(present(status.split("\0")), key=lambda entry: entry[:2] == "??")
     # One that ends in a slash is another repository.
-    return {entry[3:]: entry[:2] for entry in entries if not entry.endswith("/")}
+    states = {entry[3:]: entry[:2] for entry in entries if not entry.endswith("/")}
+    modified = [path for path, state in states.items() if state == " M"]
+    for count, path in enumerate(sorted(filtered_files(checkout, modified))):
+        state = _state_of_filtered(checkout, path) if count < MOST_COMPARED else UNSURE
+        if state:
+            states[path] = state
+        else:
+            del states[path]
+    return states
 
 
 def differing_files(folder: str, *revisions: str) -> set[str] | None:
@@ -82,7 +128,7 @@ def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] |
 
     The first of a shallow clone has no files, since which it changed is unknown.
     """
-    form = "--format=%x00%x00%H%x00%ct %P%x00%an%x00%B"
+    form = "--format=%x00%x00%H%x00%ct %at %P%x00%an%x00%B"
     flags = ("--no-merges", "--no-renames", "--name-only", "--root", "-z", "--encoding=UTF-8")
     text = git(folder, "log", form, *flags, *which, "--", seconds=seconds)
     if text is None:
@@ -90,17 +136,23 @@ def read_commits(folder: str, *which: str, seconds: float = 3) -> list[Commit] |
     commits = []
     for sha, rest in chunks(re.split(r"\0\0([0-9a-f]{40,64})\0", text)[1:], 2):
         time_and_parents, author, message, *paths = rest.split("\0")
-        made, *parents = time_and_parents.split()
+        made, authored, *parents = time_and_parents.split()
         files = [path.lstrip("\n") for path in paths if path.strip()]
         if not parents and _has_parent(folder, sha):
             files = []
-        commits.append(Commit(sha, int(made), author, message, files, first_of(parents)))
+        parent = first_of(parents)
+        commits.append(Commit(sha, int(made), author, message, files, parent, int(authored or 0)))
     return commits
 
 
 def _has_parent(folder: str, sha: str) -> bool:
     """Whether a commit has a parent, even one that a shallow clone lacks."""
     return "\nparent " in (git(folder, "cat-file", "commit", sha) or "").partition("\n\n")[0]
+
+
+def is_partial_clone(checkout: Checkout) -> bool:
+    """Whether a clone was made with --filter, and so lacks some of its past."""
+    return bool(git(checkout.folder, "config", "--get-regexp", r"^remote\..*\.promisor$", "true"))
 
 
 def submodules(checkout: Checkout) -> list[str]:

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from telar import (
+    EPOCH,
     MOST_FILES,
     Checkout,
     Commit,
@@ -23,17 +24,19 @@ from telar import (
     Visit,
     Work,
     distinct,
+    folder_of,
     git,
     machine_name,
     place_of,
     present,
 )
 from telar_extras.git.places import is_as_stamped
-from telar_extras.git.reading import differing_files, read_commits, uncommitted
+from telar_extras.git.reading import UNSURE, differing_files, read_commits, uncommitted
 
 # Entries of git's reflog:
 MAKES_A_COMMIT = r"commit|cherry-pick|revert|am\b"
-REPLAYS_ONE = r"(?:rebase|pull).*\((?:pick|reword|squash|fixup|continue)\)"
+REPLAYS_ONE = r"(?:rebase|pull).*\((?:pick|reword|edit|squash|fixup|continue)\)"
+BRINGS_OTHERS = r"checkout|merge|pull|rebase|reset|clone|Branch|$"  # a new worktree's has no words
 MOST_MOVES = 5000
 
 
@@ -64,8 +67,14 @@ def head_moves(reflog: GitRun) -> list[HeadMove]:
 class Inspection:
     """Works out what was done in a checkout since a lease `began`, there or elsewhere."""
 
-    def __init__(self, checkout: Checkout, began: Place, gone: Collection[str]) -> None:
-        """`gone` are the branches of the lease's worktrees of it that have since been removed."""
+    def __init__(
+        self, checkout: Checkout, began: Place, gone: Collection[str], inherited: Collection[str]
+    ) -> None:
+        """`gone` are the branches of the lease's worktrees of it that have since been removed.
+
+        `inherited` are the files that the job's earlier holders left uncommitted there.
+        """
+        self.inherited = inherited
         self.checkout = checkout
         self.folder = checkout.folder
         self.began = began
@@ -101,16 +110,53 @@ class Inspection:
         return len(earlier)
 
     def _made_here(self) -> list[str]:
-        """The commits that were made in this checkout since the lease began.
+        """The commits that were made in this checkout since the lease began."""
+        moves = self.moves[self._first_move :]
+        made = [move.sha for move in moves if re.match(MAKES_A_COMMIT, move.act)]
+        replayed = [move.sha for move in moves if re.match(REPLAYS_ONE, move.act)]
+        unexplained = self._unexplained(moves)
+        self.doubtful.update(set(unexplained) - set(made))
+        own = {*made, *self._own_replays([*made, *unexplained], replayed)}
+        return [*(move.sha for move in moves if move.sha in own), *unexplained]
 
-        What a rebase replays counts only if the lease had made it first.
+    def _own_replays(self, made: Sequence[str], replayed: Sequence[str]) -> Iterator[str]:
+        """Of the commits that a rebase replayed, those that have what the lease had made.
+
+        A commit keeps its author's date when it is reworded, or when others are squashed into it.
+        One that is older, and has taken in a file of the lease's, is doubtful.
         """
-        made: list[HeadMove] = []
-        for move in self.moves[self._first_move :]:
-            is_ours = any(move.subject == earlier.subject for earlier in made)
-            if re.match(MAKES_A_COMMIT, move.act) or (is_ours and re.match(REPLAYS_ONE, move.act)):
-                made.append(move)
-        return [move.sha for move in made]
+        if not (made and replayed):
+            return
+        which = ("--ignore-missing", "--no-walk=unsorted", *distinct([*made, *replayed]))
+        commits = {commit.sha: commit for commit in read_commits(self.folder, *which) or ()}
+        originals = present(map(commits.get, made))
+        for replay in present(map(commits.get, replayed)):
+            files = set(replay.files)
+            sources = [commit for commit in originals if files.intersection(commit.files)]
+            sure = [commit for commit in sources if commit.sha not in self.doubtful]
+            if any(commit.authored == replay.authored for commit in sure):
+                yield replay.sha
+            elif sources:
+                self.doubtful.add(replay.sha)
+                yield replay.sha
+
+    def _unexplained(self, moves: Sequence[HeadMove]) -> list[str]:
+        """The new commits that came in a way that the reflog does not tell, as with jj, or none."""
+        ranges = []
+        last = self.start
+        if last is None and self._first_move:
+            last = self.moves[self._first_move - 1].sha
+        for move in moves:
+            if last and not re.match(f"{MAKES_A_COMMIT}|{BRINGS_OTHERS}", move.act):
+                ranges.append(f"{last}..{move.sha}")
+            last = move.sha
+        if self.checkout.head not in (None, last):
+            ranges.append(f"{last}..HEAD" if last else "HEAD")
+        new = ("--reverse", "--no-merges", f"--max-age={int(self.began['desde'])}")
+        found = []
+        for commits in ranges[-20:]:
+            found += self._shas(*new, commits)
+        return found
 
     def _merged_branches(self) -> Iterator[tuple[str, str]]:
         """Each local branch that it has merged since, with the range of commits that came."""
@@ -211,6 +257,7 @@ class Inspection:
         if tracked and self.start and not self._are_the_whole_way(commits):  # as by `reset --soft`
             differing = differing_files(self.folder, self.start)
             others |= set() if differing is None else set(tracked) - differing
+        self.doubtful.update(path for path, state in states.items() if state == UNSURE)
         return [path for path in states if path not in others and self._has_changed(path)]
 
     def work_of_removed_worktrees(self) -> Work:
@@ -224,7 +271,8 @@ class Inspection:
         commits = self._commits([*self._made_in_removed_worktrees(), *self._made_here()])
         files = self._files(states or {}, commits)
         place = place_of(self.checkout, self.folder)
-        place["pendientes"] = dict.fromkeys(files[:1], "")  # it only matters whether there are any
+        still_left = [path for path in self.inherited if path in (states or ())]
+        place["pendientes"] = dict.fromkeys([*files, *still_left][:MOST_FILES], "")
         place["incompleto"] = states is None
         if commits and commits[-1].sha != self.checkout.head:
             last = commits[-1].sha
@@ -258,6 +306,15 @@ def _beginnings(visited: Iterable[Place]) -> tuple[dict[str, Place], defaultdict
     return starts, gone
 
 
+def _left_in(checkout: Checkout, visits: Iterable[Visit]) -> Collection[str]:
+    """The files that a job last left uncommitted in a checkout."""
+    left: Collection[str] = ()
+    for visit in visits:
+        if visit.clase == "cambios" and folder_of(visit.place) == (machine_name(), checkout.folder):
+            left = visit.place.get("pendientes", ())
+    return left
+
+
 def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[Work]:
     """Ask git about this machine's checkouts that a lease has been in, and last the caller's."""
     visited = [
@@ -275,9 +332,24 @@ def survey(around: Surroundings, lease: Lease, visits: Sequence[Visit]) -> list[
     found: list[Work] = []
     for checkout in checkouts:
         began = starts.get(checkout.folder, visited[0])
-        inspection = Inspection(checkout, began, gone[checkout.folder])
+        inherited = _left_in(checkout, visits)
+        inspection = Inspection(checkout, began, gone[checkout.folder], inherited)
         if checkout == own or checkout.folder in (*entered, *starts):
             found += inspection.work()
         else:  # it has only received the work of a worktree
             found.append(inspection.work_of_removed_worktrees())
+    return found
+
+
+def survey_lapsed(lease: Lease, visits: Sequence[Visit]) -> list[Work]:
+    """The same for another's lease, which lapsed. What has changed since then is doubtful."""
+    lapsed = (lease.hasta - EPOCH).total_seconds()
+    found = []
+    for work in survey(Surroundings(None), lease, visits):
+        later = {commit.sha for commit in work.commits if commit.time > lapsed}
+        for path in work.files:
+            whole = os.path.join(work.checkout.folder, path)
+            if not os.path.lexists(whole) or os.lstat(whole).st_mtime > lapsed:
+                later.add(path)
+        found.append(work._replace(doubtful=later.union(work.doubtful)))
     return found

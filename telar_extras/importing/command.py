@@ -53,7 +53,7 @@ from telar import (
     suggest,
     token,
 )
-from telar_extras.git.reading import read_commits
+from telar_extras.git.reading import is_partial_clone, read_commits
 from telar_extras.importing.history import USUAL_COMMITS, read_history
 from telar_extras.importing.importer import PLAN, Imported, Importer
 from telar_extras.importing.items import READERS, DateOrder, InputShape, Item, Reader, Reading
@@ -175,6 +175,11 @@ def commits_of(call: GuardedCall, reading: Reading, limit: int) -> ItemSource:
     commits: list[Commit] | None = []
     if checkout.head:
         commits = read_commits(checkout.folder, f"--max-count={limit or -1}", "HEAD", seconds=600)
+    if commits is None and is_partial_clone(checkout):
+        raise BadInput(
+            f"{folder} is a partial clone, which lacks the lists of files of its past commits.",
+            "Import from a full clone, or from one made with `--filter=blob:none`.",
+        )
     if commits is None:
         raise BadInput(f"git could not read the history of {folder}.", "Check it with `git log`.")
     tasks = os.path.join(folder, "backlog")

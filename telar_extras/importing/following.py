@@ -17,7 +17,6 @@ from telar import (
     Tx,
     Unavailable,
     as_git,
-    chunks,
     clip,
     decoded,
     digest,
@@ -28,6 +27,7 @@ from telar import (
     storable,
     transact,
 )
+from telar_extras.git.blobs import blobs_in
 from telar_extras.git.branches import contains, default_tip
 from telar_extras.git.reading import git_moment
 from telar_extras.importing import lessons_file
@@ -49,18 +49,6 @@ def _steps(checkout: Checkout, *which: str) -> list[Step]:
     log = git(checkout.folder, "log", "--reverse", "--format=%H %ct %s", *which) or ""
     lines = (f"{line} ".split(" ", 2) for line in present(log.split("\n")))
     return [Step(sha, int(moment), subject.strip()) for sha, moment, subject in lines]
-
-
-def _blobs(checkout: Checkout, commit: str, paths: Iterable[str]) -> dict[str, str]:
-    """By path, the id of each of these that is an ordinary file in a commit."""
-    blobs = {}
-    for some_paths in chunks(paths, 200):
-        listing = git(checkout.folder, "ls-tree", "-z", commit, "--", *some_paths) or ""
-        for entry in present(listing.split("\0")):
-            about, _, path = entry.partition("\t")
-            if about.startswith("100"):
-                blobs[path] = about.split()[2]
-    return blobs
 
 
 def _steps_since(checkout: Checkout, last: Version, tip: str) -> list[Step]:
@@ -110,7 +98,7 @@ def _arrivals(
     others = [os.path.join(checkout.folder, other) for other in followed]
     seen = last.blob
     for step in _steps_since(checkout, last, tip):
-        blob = _blobs(checkout, step.sha, [path]).get(path)
+        blob = (blobs_in(checkout.folder, step.sha, [path]) or {}).get(path)
         text = _text_of(checkout, path, blob) if blob and blob != seen else None
         if not (blob and text):
             continue
@@ -162,7 +150,7 @@ def _follow(call: Call, checkout: Checkout, followed: Mapping[str, Version]) -> 
     tip = default_tip(checkout)
     if tip is None:
         return
-    blobs = _blobs(checkout, tip, followed)
+    blobs = blobs_in(checkout.folder, tip, followed) or {}
     changed = [last for last in followed.values() if blobs.get(last.ruta, last.blob) != last.blob]
     arrivals: list[Arrival] = []
     for version in changed:

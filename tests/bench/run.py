@@ -55,7 +55,7 @@ PAGES = {
     "lessons": "lessons",
     "search": "search?q=server",
 }
-PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "joining", "throughput")
+PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "joining", "blockers", "throughput")
 HOOKED = {
     "gancho, acting": ("PreToolUse", "make test"),
     "gancho, reading": ("PreToolUse", "git log --oneline | head -5 && grep -rn total src"),
@@ -267,6 +267,38 @@ class Bench:
             rows.append([label, f"{elapsed / 1000:.1f}", f"{peak:.0f}"])
         assert ours("doctor")["ok"]
         report(f"A telar of {IMPORTED:,} jobs, alone or beside another", ["", "seconds", "memory MB"], rows)
+
+    def blockers(self):
+        """`reservar` in a long history, of a job with ten closed blockers that are each on a branch."""
+
+        def ratio(line):
+            ratios = []
+            for _ in range(ROUNDS):
+                floor = timed([sys.executable, "-c", FLOOR, self.server.socket], os.environ)
+                ratios.append(timed([PROGRAM, *line.split()], agent.env) / floor)
+                agent("bloquear --hasta 1h --motivo Later")
+                agent("desbloquear --motivo Now", line.split()[1])
+            return f"{statistics.median(ratios):.2f}"
+
+        repo = Checkout.with_history(self.folder / "long", commits=50_000, files=500)
+        agent = self.of_size(SIZES[-1]).at(repo.path)
+        parts = [f"part-{number}" for number in range(10)]
+        agent.jobs(*parts, "alone", "after " + " ".join(f"--bloqueado-por {part}" for part in parts))
+        for number, part in enumerate(parts):
+            repo.git("checkout", "-qb", part, "main")
+            agent("reservar", part)
+            repo.commit("Work", f"src/file{number}.py", f"src/{part}.py")
+            agent("cerrar --resultado done")
+        repo.git("checkout", "-q", "main")
+        repo.commit("Meanwhile", "README.md")
+        with contextlib.chdir(repo.path):
+            rows = [["no blockers", ratio("reservar alone")], ["ten that it lacks", ratio("reservar after")]]
+            assert len(agent("contexto after")["sin_integrar"]) == 10
+            for part in parts:
+                repo.git("merge", "--squash", part)
+                repo.commit("Squashed", "README.md")
+            rows.append(["ten that were squashed in", ratio("reservar after")])
+        report("`reservar` in a checkout of 50,000 commits", ["", "× floor"], rows)
 
     def throughput(self):
         rows = []

@@ -1,6 +1,7 @@
 """Random days, against a small model of the design's rules for jobs, links and leases."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -8,6 +9,7 @@ import pytest
 class Model:
     def __init__(self):
         self.priority, self.links, self.closed, self.started, self.held = {}, set(), set(), set(), {}
+        self.let_go = Counter()  # by job, its last holders in a row who did not finish it
 
     def targets(self, job, relation):
         return {to for origin, kind, to in self.links if (origin, kind) == (job, relation)}
@@ -47,7 +49,7 @@ class Model:
 
     def queue(self):
         jobs = [job for job in self.priority if self.free(job) and job not in self.held.values()]
-        return sorted(jobs, key=lambda job: (self.priority[job], job not in self.started))
+        return sorted(jobs, key=lambda job: (self.let_go[job] >= 3, self.priority[job], job not in self.started))
 
     def relink(self, links):
         before, self.links = self.links, links
@@ -73,6 +75,7 @@ class Model:
         if verb == "cerrar" and not self.free(self.held[who]):
             return 4
         job = self.held.pop(who)
+        self.let_go[job] = self.let_go[job] + 1 if verb == "soltar" else 0
         self.closed |= set() if verb == "soltar" else {job}
         return 0
 
@@ -100,6 +103,7 @@ def step(rng, model, boss):
         model.closed.discard(job)
         return who, f"reabrir {job} --motivo m", code
     boss.age(hours=2)
+    model.let_go.update(model.held.values())
     model.held.clear()
     return who, "guardia", 3
 

@@ -113,7 +113,7 @@ def test_round_trips_do_not_grow_with_resources_and_rules(shop, boss, one, two, 
     one("reservar release")
     one("soltar --motivo later")
     with Proxy(boss.env["TELAR_URL"]) as proxy:
-        for line, most in (("reservar", 44), ("log decision d", 10)):
+        for line, most in (("reservar", 50), ("log decision d", 10)):
             proxy.round_trips = 0
             one.with_env(TELAR_URL=proxy.url)(line)
             assert 0 < proxy.round_trips <= most, line

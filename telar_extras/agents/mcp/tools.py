@@ -39,7 +39,7 @@ from telar import (
     transact,
 )
 from telar_extras.agents.events import ONCE_ONLY
-from telar_extras.agents.leases import unread_messages
+from telar_extras.agents.leases import uncommitted_work, unread_messages
 from telar_extras.agents.shell.calls import effects_of
 
 TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar")
@@ -94,9 +94,8 @@ def execute_as_tool(line: CommandLine, caller: Caller) -> Outcome[object]:
     if line.name == "cerrar":  # no hook sees this call
         reading = GuardedCall(command_named(line.name), caller, {})
         messages = transact(reading, unread_messages, writing=False)
-        if messages:
-            causes = [message.strip() for message in messages]
-            raise Refused("The job has an unread message.", ONCE_ONLY, causes)
+        if causes := [line.strip() for line in messages + uncommitted_work(reading)]:
+            raise Refused("Read this before you close the job.", ONCE_ONLY, causes)
     return execute(line.name, line.params, caller)
 
 

@@ -15,6 +15,7 @@ from telar import (
     Tx,
     as_json,
     command,
+    follow_main_branch,
     get,
     masked,
     on_stop_signals,
@@ -36,6 +37,7 @@ def write_snapshot(call: GuardedCall, path: str) -> None:
         return masked(tx, desk_page(tx, asked) | board_page(tx, asked) | {"now": tx.now})
 
     call.caller = call.caller._replace(tags=())  # it has every job, as the served board does
+    follow_main_branch(call, everywhere=True)
     page = snapshot(call.transact(work))
     with output_file(call, path) as stream:
         stream.write(page.encode())

@@ -3,6 +3,7 @@
 server.py serves them. Each page is one read, made here or in review.py and searching.py.
 """
 
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
@@ -41,6 +42,7 @@ from telar import (
     fact_event_text,
     fact_story,
     find,
+    follow_main_branch,
     free_jobs,
     hide_secrets,
     holders,
@@ -266,6 +268,9 @@ def briefing_text(result: Briefing) -> str:
     return render(show_briefing(result))
 
 
+FOLLOW_EVERY = 1  # seconds, at least, between two looks at the main branches
+
+
 class BoardData:
     """telar as the board sees it. It reads as nobody, and acts only as `person`."""
 
@@ -274,6 +279,7 @@ class BoardData:
     def __init__(self, caller: Caller, person: str | None) -> None:
         self.caller = Caller(f"tablero:{caller.session}"[:MAX_NAME], caller.agent, caller.url)
         self.person = person
+        self._next_following = 0.0
 
     @staticmethod
     def phrases() -> dict[str, object]:
@@ -287,6 +293,11 @@ class BoardData:
             for function in (*of_text, *of_results, *of_inbox, *of_records)
         }
         return {**functions, "words": desk_words()}
+
+    def _follow_main_branches(self, call: Call) -> None:
+        if time.monotonic() >= self._next_following:
+            self._next_following = time.monotonic() + FOLLOW_EVERY
+            follow_main_branch(call, everywhere=True)
 
     def look(self, work: Callable[[Tx], T]) -> T:
         """Read something that no page will show, and that is therefore not masked."""
@@ -309,6 +320,7 @@ class BoardData:
 
         call = Call("tablero", self.caller)
         try:  # a page that refreshes by itself must not start a server that someone stopped
+            self._follow_main_branches(call)
             data = transact(call, work, writing=False, retry=False, wake=False)
             check_against_code(call, lessons_within(data), anywhere=True)
             return data

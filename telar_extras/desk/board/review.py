@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from telar import (
+    FOLLOWING,
     Filters,
     Lesson,
     Listed,
@@ -32,7 +33,6 @@ from telar_extras.agents.failures.record import all_recurring
 from telar_extras.desk.board.asking import PageRequest
 from telar_extras.desk.board.searching import hits_by_number
 from telar_extras.desk.inbox import Matter, Pending, pending_lessons, worded_matters
-from telar_extras.importing.shelf import FOLLOWING
 
 WEEK = timedelta(days=7)
 

@@ -44,6 +44,7 @@ MARKED = {
     "de_aviso": "aviso",
     "aviso_archivado": "aviso",
     "leccion_archivada": "dato",
+    "sin_culpa": "reserva",
     "fusionado": "nodo",
     "distinto": "nodo",
     "descartado": "nodo",

@@ -292,7 +292,9 @@ def test_codexs_config_keeps_the_users_comments_through_an_update_and_a_removal(
     repo.write(".codex/config.toml", text=before)
     user("ganchos instalar codex --dir", tmp_path)
     installed = path.read_text()
-    assert installed.startswith(before + '\n[mcp_servers.telar] # telar ganchos\ncommand = "telar"\n')
+    waiting, rest = installed.split("\n", 1)
+    assert waiting == "mcp_optional_startup_grace_ms = 0  # telar ganchos"
+    assert rest.startswith(before + '\n[mcp_servers.telar] # telar ganchos\ncommand = "telar"\n')
     path.write_text(installed.replace('"TELAR_ETIQUETA", ', "") + after)
     user("ganchos instalar codex --dir", tmp_path)
     assert path.read_text() == installed + after

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 from boards import PAGES, ServedBoard
+from checkouts import Checkout
 from hook_events import bash
 from servers import Proxy
 
@@ -141,3 +142,21 @@ def test_one_file_has_the_inbox_and_the_board_and_nothing_that_leads_out(morning
     assert all(each in page for each in ("Drop orders_old", "First coat done", "waits for drop"))
     assert re.findall(r"<form|<script|href=|src=|url\(", page) == []
     boss.fails(2, "tablero --html", tmp_path / "no/page.html")
+
+
+def test_work_in_review_is_marked_until_it_is_merged_and_then_if_it_is_reverted(board, boss, tmp_path):
+    def chips(page):
+        time.sleep(1)
+        return set(re.findall(r'chip \w+">(in review|reverted)<', board.request(page).text))
+
+    repo = Checkout.new(tmp_path / "shop")
+    repo.git("checkout", "-b", "topic")
+    boss.at(repo.path)("reservar --nuevo Tax")
+    repo.commit("Work", "tax.py")
+    boss.at(repo.path)("cerrar --resultado 'Added rates'")
+    assert chips("board") == chips("node?nodo=tax") == {"in review"}
+    repo.git("checkout", "main")
+    repo.git("merge", "topic")
+    assert chips("board") == set()
+    repo.git("revert", "--no-edit", "HEAD")
+    assert chips("board") == chips("search?q=rates") == {"reverted"}

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from checkouts import Checkout
 from hook_events import bash
 from markdown_it import MarkdownIt
 from past_work import conversation
@@ -90,3 +91,22 @@ def test_what_people_settled(morning, boss):
         ("colour", "desbloquear", "Blue", "ana"),
         ("web1", "resolver", "Debian 12", "ana"),
     ]
+
+
+def test_a_closed_job_has_its_branch_commits_and_time_and_lessons_are_brief(boss, one, tmp_path):
+    repo = Checkout.new(tmp_path / "shop")
+    agent = one.at(repo.path)
+    agent.jobs("a", "idle")
+    agent.do("idle", *(f"leccion 'Lesson number {number} {'x' * 300}'" for number in range(20)))
+    repo.git("checkout", "-b", "topic")
+    agent("reservar a")
+    sha = repo.commit("Work", "app.py")
+    boss.age(minutes=12)
+    agent("cerrar --resultado done")
+    idle, worked = boss("informe")["cerrados"]
+    assert (idle["sin_cambios"], idle["rama"], idle["commits"]) == (True, None, [])
+    assert (worked["sin_cambios"], worked["rama"], worked["commits"]) == (False, "topic", [sha])
+    page = boss.text("informe")
+    assert f"in review · branch topic · 1 commit ({sha[:7]}) · 12m" in page and "changed nothing" in page
+    assert page.count("Lesson number") == 3 and page.index("## Closed") < page.index("## Lessons")
+    assert boss.text("informe --limite 0").count("**idle**: Lesson number") == 20

@@ -151,8 +151,9 @@ def test_a_job_that_was_shown_a_lesson_and_then_changed_the_file_is_asked(here, 
 @pytest.mark.parametrize("ending", ["unmerged", "merged", "squashed"])
 def test_a_lesson_from_a_branch_that_this_checkout_lacks_says_so(here, repo, ending):
     repo.git("checkout", "-qb", "topic")
+    here("reservar --nuevo Wallet")
     repo.commit("Try", "src/wallet.py")
-    teach(here, "src/wallet.py needs a lock")
+    here("cerrar --resultado done --leccion 'src/wallet.py needs a lock'")
     repo.git("checkout", "-q", "main")
     repo.commit("Meanwhile", "README.md")
     if ending != "unmerged":

@@ -172,3 +172,86 @@ def test_a_folder_that_git_refuses_is_told_of(repo, boss, tmp_path):
     assert remedy in stranger("doctor")["git"] and remedy in stranger.text("doctor")
     assert remedy in stranger.text("ganchos instalar claude") and remedy in stranger.fails(2, "repo")
     assert boss.at(repo.path)("doctor")["git"] is None
+
+
+def rebase(checkout, onto, edit, message="Reworded"):
+    """`git rebase -i`, with `edit` as a script of sed for its list."""
+    editors = ("-c", f"sequence.editor=sed -i.bak '{edit}'", "-c", f"core.editor=echo {message} >")
+    checkout.git(*editors, "rebase", "-i", onto)
+    return checkout.git("rev-list", "--reverse", f"{onto}..HEAD").split()
+
+
+@pytest.mark.parametrize("edit", ["2s/pick/squash/", "2s/pick/fixup/", "1s/pick/reword/", "2s/pick/reword/"])
+def test_commits_that_were_squashed_or_reworded_are_still_the_jobs(repo, take, credited, edit):
+    start = repo.git("rev-parse", "HEAD")
+    take(repo)
+    repo.commit("One", "one.py")
+    repo.commit("Two", "two.py")
+    commits, files, doubtful = rebase(repo, start, edit), ["one.py", "two.py"], []
+    found = credited(repo)
+    assert (sorted(found[0]), *found[1:]) == (sorted(commits), files, doubtful)
+
+
+def test_a_commit_that_was_squashed_into_an_older_one_is_not_dropped(repo, take, credited):
+    start = repo.git("rev-parse", "HEAD")
+    repo.write("old.py")
+    repo.git("add", ".")
+    repo.git("commit", "-m", "Yesterday's", "--date=2020-01-01")
+    take(repo)
+    repo.commit("Today's", "new.py")
+    (sha,) = rebase(repo, start, "2s/pick/fixup/")
+    assert credited(repo) == ([sha], ["new.py"], sorted([sha, "new.py"]))
+
+
+@pytest.mark.parametrize("tool", ["no reflog", "jj"])
+def test_a_new_commit_that_the_reflog_does_not_explain_is_doubtful(repo, take, credited, tool):
+    if tool == "no reflog":
+        repo.git("config", "core.logAllRefUpdates", "false")
+        shutil.rmtree(repo.path / ".git/logs")
+    take(repo)
+    repo.write("new.py")
+    repo.git("add", ".")
+    sha = repo.git("commit-tree", repo.git("write-tree"), "-p", "HEAD", "-m", "Work")
+    repo.git("update-ref", "-m", "export from jj", "HEAD", sha)
+    assert credited(repo) == ([sha], ["new.py"], sorted([sha, "new.py"]))
+
+
+def test_a_merged_file_of_lfs_is_not_the_jobs_and_an_edited_one_is(repo, take, credited, tmp_path):
+    repo.git("lfs", "install", "--local")
+    repo.git("lfs", "track", "*.bin")
+    repo.write("mine.bin")
+    repo.commit("Track")
+    repo.worktree(tmp_path / "other", "other").commit("Theirs", "theirs.bin")
+    take(repo)
+    repo.git("merge", "other")
+    os.utime(repo.path / "theirs.bin")
+    repo.write("mine.bin")
+    assert credited(repo) == ([], ["mine.bin"], [])
+
+
+@pytest.fixture
+def served(repo):
+    """A repository that can be cloned in part."""
+    repo.git("config", "uploadpack.allowFilter", "true")
+    repo.write("app.py", text="".join(f"line {number}\n" for number in range(40)))
+    repo.commit("Grow")
+    return repo
+
+
+def test_a_blobless_clone_does_not_take_an_edited_rename_for_a_deletion(served, boss, tmp_path):
+    boss("nuevo persona Ana")
+    for lesson in ("app.py rounds twice", "guide.md is generated"):
+        boss.at(served.path)("leccion --como ana", lesson)
+    served.git("mv", "app.py", "shop.py")
+    served.git("mv", "guide.md", "manual.md")
+    served.write("shop.py")
+    served.commit("Rename")
+    there = boss.at(served.clone(tmp_path / "clone", "--filter=blob:none").path)
+    lessons = [there("ver", number)["leccion"] for number in ("#1", "#2")]
+    assert [lesson["codigo"][0]["clase"] for lesson in lessons] == ["incierto", "renombrado"]
+    assert not lessons[0]["sin_ficheros"]
+
+
+def test_importing_a_treeless_clone_names_the_cause(served, boss, tmp_path):
+    there = boss.at(served.clone(tmp_path / "clone", "--filter=tree:0").path)
+    assert "partial clone" in there.fails(2, "importar .")
