@@ -380,6 +380,7 @@ ENGLISH = {
         "tablero": ["board"],
         "tachar": ["redact"],
         "tomar": ["take"],
+        "turno": ["shift"],
         "ver": ["show", "get"],
         "verificar": ["verify"],
         "vocabulario": ["vocabulary"],
@@ -389,6 +390,7 @@ ENGLISH = {
         "a": ["to"],
         "acceso": ["access"],
         "actualizar": ["update"],
+        "agentes": ["agents"],
         "alcance": ["scope"],
         "alias": ["alias"],
         "aparte": ["apart"],
@@ -2566,6 +2568,8 @@ CLIENTS = {
     "copilot": ClientVariables("COPILOT_AGENT_SESSION_ID"),
     "gemini": ClientVariables(""),  # it gives its shells no id
 }
+# All the processes of an agent that a shift started have its sesion in this, and end with it.
+SHIFT_VARIABLE = "TELAR_TURNO"
 HELPER_VARIABLE = "TELAR_SUBAGENTE"  # AGENT/HELPER, set by the hook where a client gives no id
 
 
@@ -3729,11 +3733,12 @@ STDERR = 1
 
 
 def output_of(
-    child: "subprocess.Popen[bytes]", deadline: float = float("inf")
+    child: "subprocess.Popen[bytes]", has_waited_enough: Callable[[], bool] = lambda: False
 ) -> Iterator[tuple[int, bytes]]:
     """What it writes to each stream, as it comes; and then an empty piece for each.
 
-    It ends when the child does, even if that leaves a daemon behind which holds the pipes open.
+    It ends when the child does, even if that leaves a daemon behind which holds the pipes open; or
+    as soon as its caller `has_waited_enough`.
     """
     import selectors
 
@@ -3741,7 +3746,7 @@ def output_of(
         for stream, pipe in ((STDOUT, child.stdout), (STDERR, child.stderr)):
             assert pipe
             pipes.register(pipe, selectors.EVENT_READ, stream)
-        while time.monotonic() < deadline:
+        while not has_waited_enough():
             has_ended = child.poll() is not None
             ready = pipes.select(0.2 if pipes.get_map() else 0.005)
             if has_ended and not ready:
@@ -3786,7 +3791,7 @@ def run_apart(
 
     subprocess.Popen(
         [sys.executable, os.path.realpath(__file__), *words],
-        env={**os.environ, "TELAR_HOME": home_path(), **variables},
+        env={**os.environ, "TELAR_HOME": home_path(), SHIFT_VARIABLE: "", **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=errors or subprocess.DEVNULL,
@@ -3828,10 +3833,11 @@ def run_limited(
     maskers = [Masker.of_texts(secrets), Masker.of_texts(secrets)]
     ends = [b"", b""]
     whole = sha256()
+    deadline = time.monotonic() + seconds
     child = launch(argv, {}, stdin=subprocess.DEVNULL, cwd=folder, start_new_session=True)
     with child, on_stop_signals(lambda number: sys.exit(128 + number)):
         try:
-            for stream, data in output_of(child, time.monotonic() + seconds):
+            for stream, data in output_of(child, lambda: time.monotonic() > deadline):
                 ends[stream] = (ends[stream] + maskers[stream].feed(data))[-OUTPUT_KEPT:]
                 if stream == STDOUT:
                     whole.update(data)
@@ -5241,6 +5247,7 @@ EXTRAS = {
     "agents.hook": ("gancho",),
     "agents.installing": ("ganchos instalar", "ganchos quitar"),
     "agents.mcp.command": ("mcp",),
+    "agents.shift.command": ("turno",),
     "desk.inbox": ("bandeja",),
     "desk.report": ("informe",),
     "desk.board.command": ("tablero",),
@@ -7127,6 +7134,9 @@ def rule_details(node: Detailed, indent: str = "    ") -> Iterator[str]:
 # --- Leases and the guard ---
 
 
+SHIFT_AGENT = "turno:"  # how the `agente` of a lease begins, if a shift took it
+
+
 class Lease(NamedTuple):
     id: int
     nodo: int
@@ -7144,6 +7154,11 @@ class Lease(NamedTuple):
     @property
     def holder(self) -> str:
         return self.como or self.sesion
+
+    @property
+    def is_of_a_shift(self) -> bool:
+        """Such a lease lasts as long as its agent's process, and only its shift extends it."""
+        return (self.agente or "").startswith(SHIFT_AGENT)
 
     def live(self, now: datetime) -> bool:
         return self.baja is None and self.hasta > now
@@ -7436,6 +7451,13 @@ def note_seen(tx: Tx, leases: Iterable[Lease]) -> None:
     stale = [lease.id for lease in leases if tx.now - lease.visto > timedelta(seconds=5)]
     if stale:
         tx.note("UPDATE reserva SET visto = %s WHERE id IN %s", tx.now, stale)
+
+
+def prolong(tx: Tx, leases: Collection[Lease], until: datetime) -> None:
+    """Extend leases with no line in their jobs' logs, for a shift, which does so all the time."""
+    if leases:
+        update = "UPDATE reserva SET hasta = %s WHERE id IN %s AND baja IS NULL"
+        tx.note(update, until, [lease.id for lease in leases])
 
 
 def close_leases(tx: Tx, where: str, *values: object) -> None:
@@ -14466,6 +14488,9 @@ class Selection:
                 theirs += f" OR {leads_to(routes)}"
         return f"({ours} OR NOT ({theirs}))"
 
+    def keep_only(self, nodes: Collection[int]) -> None:
+        self.kept += f" AND n.id IN {id_list({*nodes, *PADDING})}"
+
     def among(self, tx: Tx, nodes: Collection[int]) -> set[int]:
         """Which of these nodes it keeps."""
         if self.kept == "TRUE" or not nodes:
@@ -14640,6 +14665,12 @@ class Footprint:
 
 
 CHOICE = 200  # free jobs, among which a bare `reservar` looks for one that is better to start
+
+
+def first_offered_ids(tx: Tx, chosen: Selection) -> list[int]:
+    """The first jobs of the queue, held or not."""
+    ask = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')} LIMIT {CHOICE}"
+    return tx.column(ask, tx.now, ())
 
 
 def next_job(
@@ -14959,6 +14990,7 @@ class Briefing(OwnLog, Traces, Background):
     sesion: str | None
     como: str | None
     hasta: datetime | None
+    de_turno: bool  # a shift holds it for its agent
     parte_de: list[Node]
     bloqueado_por: list[Node]
     partes_abiertas: list[Node]
@@ -15676,6 +15708,7 @@ def briefing(
         "sesion": lease.sesion if lease else None,
         "como": lease.como if lease else None,
         "hasta": lease.hasta if lease else None,
+        "de_turno": bool(lease and lease.is_of_a_shift),
         "parte_de": scope.linked(job, "parte_de"),
         "bloqueado_por": blockers_of(tx, node),
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
@@ -15777,7 +15810,9 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
         )
     yield Heading(f"TRABAJO {job['id']} {named(job)}")
     yield f"  {job_status(job, result['ahora'])}"
-    if result["hasta"]:
+    if result["de_turno"]:
+        yield f"  Held by {writer_of(result)}, in a shift."
+    elif result["hasta"]:
         yield f"  Held by {writer_of(result)} until {when(result['hasta'], zoned=True)}."
     else:
         yield "  Nobody holds it."
@@ -16562,9 +16597,7 @@ def cmd_reservar(
     """
 
     def first_free(tx: Tx) -> list[int]:
-        chosen = Selection(tx, options, checkout)
-        ask = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')} LIMIT {CHOICE}"
-        return tx.column(ask, tx.now, ())
+        return first_offered_ids(tx, Selection(tx, options, checkout))
 
     def briefed(tx: Tx, lease: Lease, rules: list[Rule], chosen: Selection) -> Briefing:
         result = briefing(tx, lease.nodo, lease, rules)
@@ -16705,6 +16738,9 @@ def cmd_renovar(tx: Tx, hasta: str | None = UNTIL) -> Holding:
     """
     end = lease_end(hasta, tx.now)
     lease = active_lease(tx)
+    if lease.is_of_a_shift:
+        tx.warn("A shift keeps this lease for as long as you run, so it needs no renewal.")
+        return {"trabajo": get(tx, lease.nodo), "sesion": lease.sesion, "hasta": lease.hasta}
     may_shorten = hasta and lease.sesion == tx.session
     return renew(tx, lease, end if may_shorten else max(end, lease.hasta))
 

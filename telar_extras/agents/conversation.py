@@ -172,23 +172,37 @@ def opening_with_job(
     return lines
 
 
+def was_briefed_by_shift(tx: Tx, lease: Lease | None) -> bool:
+    """Whether this is the first start of a shift's agent, whose prompt has its briefing."""
+    if not (lease and lease.is_of_a_shift and lease.live(tx.now) and lease.sesion == tx.session):
+        return False
+    ask = "SELECT 1 FROM mostrado WHERE reserva = %s AND clave = %s"
+    if tx.value(ask, lease.id, digest("started")):
+        return False
+    Told(tx, lease).note("nota", ["started"])
+    return True
+
+
 def on_start(call: HookCall) -> Reaction:
     """Open an agent's context with the briefing of its job, or else with the queue."""
 
     def held(tx: Tx) -> tuple[Lease | None, Briefing | None]:
         lease = working_lease(tx)
         note_held(tx, lease)
-        if not is_resumed:
+        is_briefed = was_briefed_by_shift(tx, lease)
+        if not (is_resumed or is_briefed):
             forget(tx)
         if call.event.is_followed:
             note_followed(tx)
         if not lease or not lease.live(tx.now):
             return None, None
-        if lease.sesion == tx.parent:
+        if lease.sesion == tx.parent or is_briefed:
             return lease, None
         return lease, briefing(tx, lease.nodo, lease, rules_of(tx, lease.nodo), checkout)
 
     def opening(tx: Tx) -> list[str]:
+        if lease and result is None and lease.sesion != tx.parent:
+            return call.opening("briefed", job=lease.nombre)
         if lease:
             return opening_with_job(tx, call, room, lease, result)
         return opening_without_job(tx, call, room, checkout)
@@ -246,14 +260,18 @@ def on_turn_end(call: HookCall) -> Reaction:
     if found is None:
         return Reaction()
     lease, words, reminder = found
-    keep_last_words(call, lease, words)
+    if not lease.is_of_a_shift:  # which has its output
+        keep_last_words(call, lease, words)
     if reminder:
         return stopping(*reminder)
     return on_end(call) if call.caller.parent else Reaction()  # a sub-agent has only one turn
 
 
 def ending_leases(tx: Tx) -> list[Lease]:
-    """The leases that end with the caller. Another agent's, under a shared TELAR_SESION, stays."""
+    """The leases that end with the caller.
+
+    Another agent's, under a shared TELAR_SESION, stays. So does a shift's, which that gives back.
+    """
     leases = agent_leases(tx)
     if tx.parent:
         return [lease for lease in leases if lease.sesion == tx.session]

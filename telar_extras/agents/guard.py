@@ -230,6 +230,10 @@ def _new_folders(tx: Tx, act: Act, lease: Lease) -> list[str]:
     return sorted(act.folders - {visit.place["carpeta"] for visit in visits})[:3]
 
 
+def _is_lapsing(tx: Tx, lease: Lease) -> bool:
+    return lease.hasta - tx.now < RENEW_WITHIN and not lease.is_of_a_shift
+
+
 def review_call(tx: Tx, act: Act) -> CallReview:
     """Refuse a call that acts, or find what its agent should read first."""
     leases = agent_leases(tx)
@@ -261,7 +265,7 @@ def review_call(tx: Tx, act: Act) -> CallReview:
         lease,
         edits=_new_edits(tx, act, lease, editors),
         entered=_new_folders(tx, act, lease),
-        lapsing=any(held.hasta - tx.now < RENEW_WITHIN for held in leases),
+        lapsing=any(_is_lapsing(tx, held) for held in leases),
     )
     if not tx.send_notes():  # then the repeat would be stopped too
         return CallReview(lease, reasons=[], cautions=[], more=0, notes=notes, due=due)
@@ -321,7 +325,7 @@ def follow_up(call: HookCall, due: FollowUp) -> None:
     def work(tx: Tx) -> None:
         tx.job = due.lease.nodo
         for lease in agent_leases(tx):
-            if lease.hasta - tx.now < RENEW_WITHIN:
+            if _is_lapsing(tx, lease):
                 renew(tx, lease, tx.now + RENEW_FOR)
         files = [File(edit.checkout, storable(tx, edit.path)) for edit in due.edits]
         store_traces(tx, due.lease.nodo, file_traces(tx, "fichero", files))

@@ -55,7 +55,7 @@ PAGES = {
     "lessons": "lessons",
     "search": "search?q=server",
 }
-PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "joining", "blockers", "throughput")
+PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "joining", "blockers", "shift", "throughput")
 HOOKED = {
     "gancho, acting": ("PreToolUse", "make test"),
     "gancho, reading": ("PreToolUse", "git log --oneline | head -5 && grep -rn total src"),
@@ -299,6 +299,15 @@ class Bench:
                 repo.commit("Squashed", "README.md")
             rows.append(["ten that were squashed in", ratio("reservar after")])
         report("`reservar` in a checkout of 50,000 commits", ["", "× floor"], rows)
+
+    def shift(self):
+        agent, rows = self.empty(), []
+        for agents in (1, 4):
+            agent.jobs(*(f"job-{agents}-{number}" for number in range(50)))
+            line = f"turno --agentes {agents} -- telar cerrar --resultado nothing"
+            rows.append([agents, f"{timed([PROGRAM, *line.split()], agent.env) / 50_000:.2f}"])
+            assert agent.queue() == []
+        report("A shift of 50 jobs whose agent only closes them", ["agents", "seconds a job"], rows)
 
     def throughput(self):
         rows = []

@@ -137,7 +137,7 @@ EXITS = {
 NOT_RUN = {
     *("init", "init --url", "servidor estado", "boveda clave importar"),
     *("servidor arrancar", "servidor copiar", "servidor parar"),
-    *("ganchos instalar", "ganchos quitar", "gancho", "mcp", "tablero"),
+    *("ganchos instalar", "ganchos quitar", "gancho", "mcp", "tablero", "turno"),
 }
 
 # What another session has done first, so that the line has something to act on.
@@ -172,6 +172,7 @@ HOOK_WANTS_A_JOB = {
     "tablero --html",
 }
 HOOK_WANTS_A_PERSON = {
+    "turno",
     "ganchos instalar",
     "ganchos quitar",
     "importar --unir",

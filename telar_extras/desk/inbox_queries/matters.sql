@@ -23,7 +23,8 @@ FROM (
     SELECT n.id AS nodo, MAX(r.id) AS reserva, COUNT(*) AS veces
     FROM nodo n FORCE INDEX (estados) STRAIGHT_JOIN reserva r ON r.nodo = n.id STRAIGHT_JOIN cambio c ON c.id = r.baja
     WHERE n.tipo = 'trabajo' AND n.estado = 'abierto' AND (n.no_antes IS NULL OR n.no_antes <= %(now)s)
-        AND c.orden IN ('soltar', 'gancho', 'reservar')
+        AND c.orden IN ('soltar', 'gancho', 'reservar', 'turno')
+        AND NOT EXISTS (SELECT 1 FROM marca FORCE INDEX (por_ref) WHERE clase = 'sin_culpa' AND ref = r.id)
         AND NOT EXISTS (
             SELECT 1 FROM linea l JOIN cambio w ON w.id = l.alta
             WHERE l.nodo = n.id AND l.tipo = 'encargo' AND l.alta > r.baja AND w.persona IS NOT NULL)

@@ -8,7 +8,7 @@ SELECT h.* FROM (
     UNION ALL
     SELECT r.nodo, c.fecha, {who}, c.orden, LEFT(c.motivo, 5000)
     FROM {changes} STRAIGHT_JOIN reserva r ON r.baja = c.id
-    WHERE c.orden IN ('soltar', 'gancho', 'bloquear') AND r.hasta > c.fecha
+    WHERE c.orden IN ('soltar', 'gancho', 'turno', 'bloquear') AND r.hasta > c.fecha
         AND NOT EXISTS (SELECT 1 FROM marca WHERE nodo = r.nodo AND clase = 'espera' AND alta = c.id)
     UNION ALL
     SELECT r.nodo, r.hasta, r.sesion, 'caducada', NULL

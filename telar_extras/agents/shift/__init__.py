@@ -1,0 +1,1 @@
+"""A shift: agents started on the free jobs of a checkout, each in a worktree of its own."""
