@@ -143,6 +143,7 @@ CREATE TABLE reserva (
     avisado BIGINT NOT NULL,                  -- the last change that its holder was told about
     alta BIGINT NOT NULL,
     baja BIGINT NULL,
+    ingles BOOLEAN NOT NULL DEFAULT 0,        -- it was asked for in English, so `log` answers in that
     KEY por_sesion (sesion),
     KEY abiertas (baja, hasta),
     FOREIGN KEY (nodo) REFERENCES nodo (id),

@@ -2,8 +2,8 @@
 
 The chapters and their sections, in order. Each uses only those above it.
 
-1. Values              Vocabulary · English twins · Text and names · Words ·
-                       Credentials in a text · Lists and graphs · Dates · Files ·
+1. Values              Vocabulary · English twins · Text and names · Speaking English ·
+                       Words · Credentials in a text · Lists and graphs · Dates · Files ·
                        What ships with telar
 2. The store           Settings · Git · Who is calling · Connections · The tables ·
                        Keys and ciphers · The leak check · Running other programs ·
@@ -297,8 +297,7 @@ def as_error(error: Exception) -> TelarError:
 
 
 # --- English twins ---
-# Each is accepted wherever its Spanish is. The first is the one that help, prose and the glossary
-# show.
+# Each is accepted wherever its Spanish is. The first is the one that telar itself says.
 
 ENGLISH = {
     # A word that follows another, as in `boveda guardar`, is looked up alone.
@@ -444,6 +443,7 @@ ENGLISH = {
         "hasta": ["until"],
         "historia": ["history"],
         "html": ["html"],
+        "ingles": ["english"],
         "inserta_paso": ["insert-step"],
         "json": ["json"],
         "leccion": ["lesson"],
@@ -565,22 +565,58 @@ ENGLISH = {
     },
     # Words that are only read, in output and in JSON.
     "output": {
+        "actualizados": ["updated"],
         "antecedentes": ["background"],
         "aparcado": ["parked"],
+        "aprobacion": ["approval"],
+        "archivada": ["archived"],
+        "atascado": ["stuck"],
+        "atencion": ["attention"],
+        "aviso": ["reminder"],
         "bitacora": ["log"],
         "citada": ["quoted from its source"],
+        "cola": ["queue"],
+        "comando": ["command"],
+        "concedida": ["granted"],
         "confirmada": ["confirmed"],
+        "confirmado": ["confirmed"],
+        "conflictos": ["conflicts"],
+        "creado": ["created"],
         "desconocido": ["unknown"],
+        "destino": ["target"],
+        "en_duda": ["in doubt"],
         "esperas": ["waits"],
+        "fallos_repetidos": ["repeated failures"],
+        "faltan": ["missing"],
+        "futura": ["not yet in force"],
+        "indicaciones": ["instructions"],
+        "leido": ["last read"],
         "liberados": ["freed"],
+        "mencionados": ["mentioned"],
         "no_verificada": ["its quote is not in its source"],
+        "no_vigente": ["not in force"],
+        "nodo": ["node"],
+        "notas": ["notes"],
+        "objetado": ["disputed"],
         "omitidos": ["left out"],
+        "origen": ["origin"],
         "parecidos": ["alike"],
+        "pedida": ["asked for"],
+        "por_que": ["why"],
+        "predicado": ["predicate"],
+        "reemplazada": ["replaced"],
+        "reemplazado": ["replaced"],
+        "relacion": ["relation"],
+        "renombrados": ["renamed"],
         "reservados": ["held"],
         "resuelto": ["settled"],
+        "retirada": ["withdrawn"],
+        "revertida": ["reverted"],
         "sin_comprobar": ["unchecked"],
         "supuesto": ["guessed"],
-        "telar": ["loom"],
+        "ultima_accion": ["last action"],
+        "valor": ["value"],
+        "version": ["version"],
     },
 }
 
@@ -666,7 +702,7 @@ def choose(text: str, words: Collection[Word], what: str) -> Word:
     """The one of `words` that `text` spells. If none, the error says that it is not `what`."""
     word = word_spelt(text, words)
     if word is None:
-        choices = ", ".join(words) or "(there are none)"
+        choices = ", ".join(map(spoken, words)) or "(there are none)"
         raise BadInput(f"{echo(text)} is not {what}.", f"Use one of: {choices}.")
     return word
 
@@ -759,7 +795,7 @@ def valid_title(text: str) -> str:
     title = visible_text(text, "The title")
     if len(title) > MAX_TITLE:
         message = f"The title is over the limit of {MAX_TITLE} characters."
-        raise BadInput(message, "Move the rest to --resumen.")
+        raise BadInput(message, spoken("Move the rest to --resumen."))
     return title
 
 
@@ -916,6 +952,117 @@ def listed(value: object) -> list[Any]:
     if isinstance(value, list | tuple):
         return list(value)
     return [] if value is None else [value]
+
+
+# --- Speaking English ---
+# telar answers in the words that it was asked in. A view or a remedy marks telar's own words by
+# passing them through `spoken`. Stored text never goes through it, nor does what is to be stored.
+
+
+class Speech:
+    """In which words the present command was asked."""
+
+    def __init__(self, is_english: bool, is_open: bool = False, is_json: bool = False) -> None:
+        self.is_english = is_english
+        self.is_open = is_open  # its name is the same in both, so the caller's lease may decide
+        self.is_json = is_json  # which is always Spanish
+
+
+SPEECH: ContextVar[Speech | None] = ContextVar("speech", default=None)
+
+
+@contextlib.contextmanager
+def speaking(speech: Speech) -> Iterator[None]:
+    earlier = SPEECH.set(speech)
+    try:
+        yield
+    finally:
+        SPEECH.reset(earlier)
+
+
+def was_asked_in_english() -> bool:
+    speech = SPEECH.get()
+    return bool(speech and speech.is_english)
+
+
+def answers_in_english() -> bool:
+    speech = SPEECH.get()
+    return bool(speech and speech.is_english and not speech.is_json)
+
+
+def english_command(word: str) -> str:
+    return first_of(english_for(word, "commands")) or word
+
+
+def _english_word(word: str) -> str:
+    """The English for a word, in its number and its case; or the word, if it is none of telar's."""
+    tables = ("output", "types", "relations", "states", "values", "flags", "commands")
+    key = token(word)
+    for singular, ending in (
+        (key, ""),
+        (key.removesuffix("s"), "s"),
+        (key.removesuffix("es"), "s"),
+    ):
+        twins = english_for(singular, *tables) if len(singular) > 2 else []
+        if twins:
+            twin = word if twins[0] == singular and word.isascii() else twins[0] + ending
+            return twin.upper() if word.isupper() else twin
+    return word
+
+
+def _english_piece(found: re.Match[str]) -> str:
+    if found["command"]:
+        family = found["command"].split()
+        is_family = family[0] in FAMILIES
+        words = [
+            english_command(word) if at == 0 or is_family else _english_word(word)
+            for at, word in enumerate(family)
+        ]
+        return " ".join(["telar", *words])
+    if found["flag"]:
+        twin = first_of(english_for(token(found["flag"]), "flags", "relations"))
+        return f"--{twin or found['flag']}"
+    return _english_word(found["word"]) if found["word"] else found[0]
+
+
+# The words that only group commands, each with its help.
+FAMILIES = {
+    "aviso": "Dated reminders, on any node.",
+    "servidor": "The private server.",
+    "boveda": "The encrypted vault.",
+    "boveda clave": "Carry the vault's key to another machine.",
+    "foto": "Check that a resource is still what you looked at.",
+    "fallo": "Errors that job after job has met.",
+    "ganchos": "Put the guard in an agent's way.",
+}
+SPOKEN_PIECES = (
+    r"\{[\w.]*\}",  # a blank in a template, which is left alone: {nodo.nombre}
+    r"\btelar (?P<command>[a-z]+(?: [a-z]+){0,2})\b(?![-.]\w)",  # telar boveda leer
+    r"--(?P<flag>[a-z][a-z-]*)",  # --no-antes
+    r"(?P<word>ÚLTIMA ACCIÓN|FALLOS REPETIDOS|POR QUÉ|\w[\w/.-]*\w)",  # ENCARGO, but not plan.csv
+)
+
+
+def spoken(text: Word) -> Word:
+    """A text of telar's own, with its Spanish words in English if that is how it was asked."""
+    if not answers_in_english():
+        return text
+    return type(text)(re.sub("|".join(SPOKEN_PIECES), _english_piece, text))
+
+
+def spoken_verb(name: str) -> str:
+    """The same for a command's name alone, or with a flag."""
+    return spoken(f"telar {name}").removeprefix("telar ")
+
+
+def spoken_slot(slot: str) -> str:
+    """The same for a predicate and its aspect, as in estado/salud. A team's own words stay."""
+    predicate, slash, aspect = slot.partition("/")
+    if predicate not in PREDICATES:
+        return slot
+    return (
+        spoken(predicate) + slash + (spoken(aspect) if aspect in PREDICATES[predicate] else aspect)
+    )
 
 
 # --- Words ---
@@ -1564,7 +1711,7 @@ def lease_end(text: str | None, now: datetime) -> datetime:
     until = parse_moment(text, now)
     if until <= now:
         raise BadInput(
-            f"{when(until)} is not in the future.", "Give a later time, such as --hasta 2h."
+            f"{when(until)} is not in the future.", spoken("Give a later time, such as --hasta 2h.")
         )
     return until
 
@@ -2495,7 +2642,7 @@ def valid_session(text: str) -> str:
     name = squeeze(text)
     if not 0 < len(name) <= MAX_NAME or not name.isprintable():
         message = f"A session's name needs 1 to {MAX_NAME} printable characters."
-        raise BadInput(message, "Check --sesion and TELAR_SESION.")
+        raise BadInput(message, spoken("Check --sesion and TELAR_SESION."))
     return name
 
 
@@ -2586,10 +2733,9 @@ SANDBOX_REMEDIES = {
         " outside the sandbox."
     ),
     "codex": (
-        "Use the tools of the MCP server `telar`: cola, reservar, contexto, log, leccion,"
-        " cerrar and buscar, and `telar` for any other line. If there are none, a person"
-        " runs `telar ganchos instalar codex`. A command that runs a program, such as"
-        " verificar, needs their approval to run outside the sandbox."
+        "Use the tools of the MCP server `telar`, whose tool `telar` takes any line. If there are"
+        " none, a person runs `telar ganchos instalar codex`. A command that runs a program, such"
+        " as verificar, needs their approval to run outside the sandbox."
     ),
 }
 
@@ -2602,7 +2748,7 @@ def sandboxed() -> Unavailable:
     remedy = (
         "A person can let `telar` run outside the sandbox, or let the sandbox reach its database."
     )
-    return Unavailable(message, SANDBOX_REMEDIES.get(name or "", remedy))
+    return Unavailable(message, spoken(SANDBOX_REMEDIES.get(name or "", remedy)))
 
 
 def _is_client(process: Process, name: str) -> bool:
@@ -2647,7 +2793,7 @@ def calling_from(caller: Caller, console: Console, session: str | None) -> Calle
     if session is not None:
         is_kin = session in (caller.parent, caller.agent) or session.startswith(f"{caller.agent}/")
         if caller.parent and is_kin and session != caller.session:
-            remedy = "Leave --sesion out: you have your own."
+            remedy = spoken("Leave --sesion out: you have your own.")
             raise Refused(f"A sub-agent cannot act as {echo(session)}.", remedy)
         caller = caller._replace(session=valid_session(session), named=True, parent=None)
     with contextlib.suppress(OSError):  # a worktree may have been removed under it
@@ -2737,9 +2883,9 @@ def flag_of(name: str) -> str:
 
 def command_line(name: str, *arguments: object, **flags: object) -> str:
     """A command to paste. A flag that is True has no value."""
-    words = ["telar", name, *map(shell_word, arguments)]
+    words = ["telar", spoken_verb(name), *map(shell_word, arguments)]
     for flag, value in flags.items():
-        words.append(flag_of(flag))
+        words.append(spoken(flag_of(flag)))
         if value is not True:
             words.append(shell_word(value))
     return " ".join(words)
@@ -3276,7 +3422,8 @@ def parse_key(text: str, where: str) -> bytes:
     if re.fullmatch(r"[A-Za-z0-9+/_-]{43}=?", text):
         return base64.urlsafe_b64decode(text[:43] + "=")
     raise TelarError(
-        f"{where} does not hold a vault key, which is 32 bytes in base64 or hex.", KEY_REMEDY
+        f"{where} does not hold a vault key, which is 32 bytes in base64 or hex.",
+        spoken(KEY_REMEDY),
     )
 
 
@@ -3485,7 +3632,8 @@ def secret_values(tx: "Tx") -> dict[bytes, str]:
         return {}
     key = key_at_hand(secrets[0]["llave"])
     if key is None:
-        tx.warn(f"The leak check is off for want of the vault's key: {why_no_key()}. {KEY_REMEDY}")
+        remedy = spoken(KEY_REMEDY)
+        tx.warn(f"The leak check is off for want of the vault's key: {why_no_key()}. {remedy}")
         return {}
     box = cipher(key)
     values = {}
@@ -3568,8 +3716,10 @@ def _refusal_of(text: str, credentials: list[Credential]) -> BadInput:
     what = "a private key" if text[sure.start] == "-" else "a password or a token"
     return BadInput(
         f"That text holds {what}, at {where}. Nothing was stored.",
-        "Keep it with `telar boveda guardar NOMBRE`, which reads stdin, and write that name in its"
-        " place. For an example, write a placeholder such as <token> or $TOKEN.",
+        spoken(
+            "Keep it with `telar boveda guardar NOMBRE`, which reads stdin, and write that name in"
+            " its place. For an example, write a placeholder such as <token> or $TOKEN."
+        ),
     )
 
 
@@ -3591,7 +3741,7 @@ def screen(tx: "Tx", value: object) -> bool:
 
 
 def warn_of_password(tx: "Tx", table: str, number: int) -> None:
-    keeping = suggest("boveda guardar", "NOMBRE")
+    keeping = suggest("boveda guardar", spoken("NOMBRE"))
     if table in ("linea", "dato"):
         record = Reference("linea" if table == "linea" else "dato", number)
         remedy = (
@@ -3599,7 +3749,7 @@ def warn_of_password(tx: "Tx", table: str, number: int) -> None:
         )
         tx.warn(f"{record} may hold a password. If so, {remedy}.")
     else:
-        blanking = suggest("tachar", secreto="NOMBRE", motivo=...)
+        blanking = suggest("tachar", secreto=spoken("NOMBRE"), motivo=...)
         tx.warn(f"That text may hold a password. If so, keep it with {keeping}; then {blanking}.")
 
 
@@ -4005,7 +4155,9 @@ def check_version(found: int) -> None:
         message = f"{has}, and this telar only knows {SCHEMA_VERSION}."
         raise Unavailable(message, "Install a newer telar on this machine.")
     if found < SCHEMA_VERSION:
-        raise Unavailable(f"{has}, and this telar needs {SCHEMA_VERSION}.", "Run `telar migrar`.")
+        raise Unavailable(
+            f"{has}, and this telar needs {SCHEMA_VERSION}.", spoken("Run `telar migrar`.")
+        )
 
 
 def at_most(limit: int) -> str:
@@ -4467,7 +4619,7 @@ def _apply(tx: Tx, number: int, step: str, address: Address) -> None:
     except pymysql.MySQLError as error:
         failure = explain(error, address)
         failure.message = f"Migration {number} stopped at `{clip(step, 100)}`. {failure.message}"
-        failure.remedy = (
+        failure.remedy = spoken(
             "Mend the cause, which TELAR_DEPURAR=1 spells out, and run `telar migrar` to go on."
         )
         raise failure from None
@@ -4491,7 +4643,9 @@ def _finish_upgrade(tx: Tx) -> None:
     """
     missing = sorted(column_names(schema()) - structure(tx))
     if missing:
-        remedy = f"Make the tables match {packaged('schema.sql')}, and run `telar migrar`."
+        remedy = (
+            f"Make the tables match {packaged('schema.sql')}, and run `{spoken('telar migrar')}`."
+        )
         raise Conflict(f"After its migrations the database still lacks {some(missing)}.", remedy)
     tx.begin(idle=3600)
     rebuild_derived(tx)
@@ -4506,7 +4660,9 @@ def _open_for_migration(tx: Tx, address: Address) -> int:
     if names_a_group(tx.tuples(GROUP_NAME)):
         tx.write(IN_ITS_GROUP)
     if not tx.value("SELECT GET_LOCK(%s, 3000)", f"telar.{digest(address.database)}"):
-        raise Unavailable("Another migration has not finished.", "Run `telar migrar` when it has.")
+        raise Unavailable(
+            "Another migration has not finished.", spoken("Run `telar migrar` when it has.")
+        )
     name = f"`{address.database.replace('`', '``')}`"
     exists = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
     if not tx.value(exists, address.database):
@@ -4644,7 +4800,9 @@ class Attempts(Generic[T]):
             if is_behind and self.database.private:
                 if not self.call.patient:
                     message = "The private server's data is from an earlier telar."
-                    raise Outdated(message, "Any command upgrades it, such as `telar cola`.")
+                    raise Outdated(
+                        message, spoken("Any command upgrades it, such as `telar cola`.")
+                    )
                 connection.rollback()
                 migrate(self.database, self.call)
                 self.earlier_warnings = len(self.call.warnings)
@@ -4686,7 +4844,7 @@ class Attempts(Generic[T]):
         failure = explain(error, address)
         if self.unsure and self._may_pass(error_number(error)):
             failure.message += " It is not known whether this change was saved."
-            failure.remedy = (
+            failure.remedy = spoken(
                 "When the server is back, look with `telar ver NODO` before you repeat the command."
             )
             failure.details["incierto"] = True
@@ -4814,6 +4972,7 @@ def in_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list
     def cell(value: object) -> str:
         return "" if value is None else clip(str(value), 200)
 
+    headers = list(map(spoken, headers))
     cells = [list(map(cell, row)) for row in rows]
     sizes = [len(header) + 2 for header in headers]
     for row in cells:
@@ -4828,12 +4987,16 @@ def in_columns(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> list
 
 
 def left_out(count: int, indent: str = "") -> list[str]:
-    return [Aside(f"{indent}… and {count} more; --limite 0 shows all.")] if count > 0 else []
+    return (
+        [Aside(f"{indent}… and {count} more; {spoken('--limite')} 0 shows all.")]
+        if count > 0
+        else []
+    )
 
 
 def section(heading: str, lines: Iterable[str]) -> list[str]:
     body = list(lines)
-    return ["", Heading(heading), *body] if body else []
+    return ["", Heading(spoken(heading)), *body] if body else []
 
 
 def rendered_size(line: str) -> int:
@@ -4927,7 +5090,9 @@ def says(template: str) -> View[object]:
         for name, value in fields.items():
             if isinstance(value, datetime):
                 fields[name] = when(value)
-        return [template.format_map(fields)]
+            elif name in ("tipo", "relacion", "alcance"):
+                fields[name] = spoken(str(value))
+        return [spoken(template).format_map(fields)]
 
     return view
 
@@ -5196,19 +5361,22 @@ class Command(NamedTuple):
         for name in filter(params.__contains__, given):
             param = params[name]
             values = list(map(str, listed(given[name])))
+            flag = spoken(label_of(name, param))
+            if param.kind and param.kind.words:
+                values = list(map(spoken, values))
             if param.help is None:
                 arguments += values
             elif param.kind is None:
-                options.append(label_of(name, param))
+                options.append(flag)
             elif param.many:
                 for value in values:
-                    options += [label_of(name, param), value]
+                    options += [flag, value]
             else:
-                options += [label_of(name, param), *values]
+                options += [flag, *values]
         words = arguments + options
         if any(word.startswith("-") and word != "-" for word in arguments):
             words = [*options, "--", *arguments]
-        return shlex.join(["telar", *self.name.split(), *words])
+        return f"telar {spoken_verb(self.name)} {shlex.join(words)}".rstrip()
 
     def shown(self, result: object, given: Mapping[str, object]) -> list[str]:
         """A result as lines of text.
@@ -5227,7 +5395,7 @@ class Command(NamedTuple):
             if not rows:
                 return list(lines)
             size = 3000 + 500 * rows
-        return bounded(lines, size, "--limite 0 shows all")
+        return bounded(lines, size, spoken("--limite 0 shows all"))
 
     def help(self) -> tuple[str, list[str]]:
         """Its docstring, and the examples in it: the lines that start with $."""
@@ -5237,7 +5405,8 @@ class Command(NamedTuple):
 
     def usage_error(self, message: str) -> BadInput:
         _, examples = self.help()
-        return BadInput(message, f"For example: `{examples[0]}`. See `telar {self.name} --help`.")
+        remedy = f"For example: `{examples[0]}`. See `telar {self.name} --help`."
+        return BadInput(message, spoken(remedy))
 
 
 # The commands that extras have, by the module in telar_extras that declares them. It is imported
@@ -5394,7 +5563,7 @@ class GuardedCall(Call):
         return kind.read(valid_argument(text))
 
     def _read(self, name: str, param: Param) -> object:
-        label = label_of(name, param)
+        label = spoken(label_of(name, param))
         given = self.given.get(name)
         if given is None:
             given = param.default
@@ -5473,9 +5642,9 @@ class GuardedCall(Call):
         if isinstance(error, NeedsPerson):
             known = error.details["personas"]
             line = self.command.line(
-                {**self.given, "como": known[0] if len(known) == 1 else SOMEONE}
+                {**self.given, "como": known[0] if len(known) == 1 else spoken(SOMEONE)}
             )
-            who = 'to add themselves with `telar nuevo persona "Their name"`, and'
+            who = spoken('to add themselves with `telar nuevo persona "Their name"`, and')
             if known:
                 who = f"({some(known, 5)})"
             error.remedy = f"Ask a person {who} to run `{line}`."
@@ -5652,6 +5821,8 @@ class CommandLine:
     def __init__(self, words: Iterable[str]) -> None:
         self.name = ""
         self.params: dict[str, Any] = {}
+        self.spellings: list[tuple[str, str]] = []  # each word of its name, as typed and in Spanish
+        self.has_english_flag = False
         self.strays: list[str] = []  # what no declaration accounts for: --help, or a mistake
         self._place_arguments(self._read(iter(words)))
         self.json: bool = self.params.pop("json", False)
@@ -5671,6 +5842,7 @@ class CommandLine:
                 arguments.append(word)
             elif known := next_word(self.name, word):
                 self.name = f"{self.name} {known}".strip()
+                self.spellings.append((fold(word), known))
                 options = options_of(self.name)
                 after_dashes = False
             else:
@@ -5683,6 +5855,7 @@ class CommandLine:
             self.strays.append(word)
             return
         name, param = option
+        self.has_english_flag |= normalise_word(word.partition("=")[0]) != flag_of(name)
         wanted = len(param.kind.parts or [param.kind]) if param.kind else 0
         values = word.split("=", 1)[1:]
         values += itertools.islice(rest, max(0, wanted - len(values)))
@@ -5714,6 +5887,15 @@ class CommandLine:
     @property
     def whole(self) -> bool:
         return self.is_command and not self.strays
+
+    def speech(self) -> Speech:
+        """Its name says in which words it was asked. One such as `log` leaves that open."""
+        is_english = any(typed != word for typed, word in self.spellings)
+        if is_english or any(english_command(word) != word for _, word in self.spellings):
+            return Speech(is_english, is_json=self.json)
+        kind = token(self.params.get("tipo", ""))
+        has_english = self.has_english_flag or (bool(kind) and kind not in LINE_TYPES)
+        return Speech(has_english, is_open=True, is_json=self.json)
 
     def next_words(self) -> list[str]:
         """What may follow its name, in both languages: its flags, or its family's commands."""
@@ -5987,7 +6169,7 @@ class Names:
             raise NotFound(message, "Use its name or number.")
         if found and (not types or found[0].tipo in types):
             return found[0]
-        listing = suggest("listar", types[0] if types else "TIPO")
+        listing = suggest("listar", spoken(types[0] if types else "TIPO"))
         if found:
             wanted = " or ".join(map(english, types))
             message = f"{found[0].nombre} is a {english(found[0].tipo)}, not a {wanted}."
@@ -5999,7 +6181,7 @@ class Names:
         if text.isdecimal() and not types:
             remedy += f" For a lesson or a fact, write '#{text[:20]}'."
         if "persona" in types:
-            remedy += f" A person is added with {suggest('nuevo', 'persona', 'NAME')}."
+            remedy += f" A person is added with {suggest('nuevo', spoken('persona'), 'NAME')}."
         raise NotFound(f"No node is called {echo(text)}.", remedy, cercanos=names)
 
 
@@ -6199,11 +6381,11 @@ def someone(tx: Tx) -> str:
     if tx.call.console.person:
         return tx.call.console.person
     known = people_names(tx)
-    return known[0] if len(known) == 1 else SOMEONE
+    return known[0] if len(known) == 1 else spoken(SOMEONE)
 
 
 def as_whom(tx: Tx) -> str:
-    return f"--como {shell_word(someone(tx))}"
+    return f"{spoken('--como')} {shell_word(someone(tx))}"
 
 
 def require_person(tx: Tx, act: str) -> int:
@@ -6317,7 +6499,7 @@ def named(node: Node | Card) -> str:
     card = node.card() if isinstance(node, Node) else node
     text = card["nombre"]
     if card["estado"] not in ("vigente", "pendiente", "abierto"):
-        text += f" [{state_of(card)}]"
+        text += f" [{spoken(state_of(card))}]"
     if card["titulo"] != card["nombre"]:
         text += f": {card['titulo']}"
     return text
@@ -6542,7 +6724,8 @@ def event_text(event: Event) -> str:
         return f"{verb} {other}".strip()
     usual = ["{what}: {text}", "ended {what}: {text}"]
     phrase = RECORD_PHRASES.get(event["registro"], usual)[which]
-    what = f"{event['registro']} {kind}".strip()
+    kind = spoken_slot(kind) if event["registro"] == "dato" else spoken(kind)
+    what = f"{spoken(event['registro'])} {kind}".strip()
     return phrase.format(what=what, kind=kind, text=event["texto"], other=other, id=event["id"])
 
 
@@ -6555,18 +6738,19 @@ def history_lines(events: Iterable[Event], name_nodes: bool = False) -> Iterator
         first = change[0]
         during = f", during {first['trabajo'].nombre}" if first["trabajo"] else ""
         reason = f": {first['motivo']}" if first["motivo"] else ""
-        yield f"  {when(first['fecha'])} {first['orden']} [{changer_of(first)}{during}]{reason}"
+        verb = spoken_verb(first["orden"])
+        yield f"  {when(first['fecha'])} {verb} [{changer_of(first)}{during}]{reason}"
         for event in change:
             subject = f"{event['nodo'].nombre} " if name_nodes else ""
             yield f"    {subject}{event_text(event)}"
             for field, value in event.get("contenido", {}).items():
-                yield f"      {field}: {as_text(value)}"
+                yield f"      {spoken(field)}: {as_text(value)}"
 
 
 def news_lines(job: str, events: list[Event], total: int) -> Iterator[str]:
     if events:
         changed = f"others have changed what {job} relies on"
-        yield Alert(f"warning: {changed}; `telar contexto` shows it as it is now.")
+        yield Alert(f"warning: {changed}; `{spoken('telar contexto')}` shows it as it is now.")
     for event in events:
         yield f"  {changer_of(event)} on {event['nodo'].nombre}: {clip(event_text(event), 200)}"
     if total > len(events):
@@ -6676,9 +6860,13 @@ def writer_of(record: Mapping[str, Any]) -> str:
 def supersede_decision(tx: Tx, old: int, new: int) -> None:
     line = tx.row(f"SELECT r.nodo, {line_columns('r')} FROM linea r WHERE r.id = %s", old)
     if not line or old == new:
-        raise NotFound(f"There is no log line L{old}.", f"{suggest('porque', 'NODO')} has them.")
+        raise NotFound(
+            f"There is no log line L{old}.", f"{suggest('porque', spoken('NODO'))} has them."
+        )
     if line["tipo"] != "decision":
-        raise BadInput(f"L{old} is of type {line['tipo']}.", "Only a decision is superseded.")
+        raise BadInput(
+            f"L{old} is of type {spoken(line['tipo'])}.", "Only a decision is superseded."
+        )
     if line["reemplazada_por"]:
         current = f"L{current_decisions(tx, [line])[old]['id']}"
         message = f"L{old} was already superseded, and {current} is the one that stands."
@@ -6731,7 +6919,9 @@ def line_text(line: Written) -> str:
 
 def log_line(line: Line) -> str:
     who = "auto" if line["auto"] and not line.get("como") else writer_of(line)
-    text = f"  L{line['id']} {when(line['fecha'])} {line['tipo']} [{who}]: {line_text(line)}"
+    text = (
+        f"  L{line['id']} {when(line['fecha'])} {spoken(line['tipo'])} [{who}]: {line_text(line)}"
+    )
     return Aside(text) if line["auto"] else text
 
 
@@ -6806,10 +6996,11 @@ def refuse_cycles(tx: Tx, ids: Collection[int]) -> None:
         return
     nodes = load(tx, ends_of(cycle))
     path = [
-        f"{nodes[edge.origin].nombre} {edge.relation} {nodes[edge.target].nombre}" for edge in cycle
+        f"{nodes[edge.origin].nombre} {spoken(edge.relation)} {nodes[edge.target].nombre}"
+        for edge in cycle
     ]
     message = f"That would make a cycle, in which each waits on the next: {some(path, 30)}."
-    dropping = suggest("desenlazar", "A", "RELACION", "B", motivo=...)
+    dropping = suggest("desenlazar", "A", spoken("RELACION"), "B", motivo=...)
     raise Conflict(message, f"Drop one of those links first, with {dropping}.", camino=path)
 
 
@@ -7122,13 +7313,14 @@ def rule_lines(rules: Iterable[Rule]) -> Iterator[str]:
 def rule_details(node: Detailed, indent: str = "    ") -> Iterator[str]:
     for field in ("resumen", "motivo"):
         if node.get(field):
-            yield f"{indent}{field}: {node.get(field)}"
+            yield f"{indent}{spoken(field)}: {node.get(field)}"
     for measure in node.get("medidas", ()):
-        yield f"{indent}medida {measure['nombre']} (needs {bounds(measure)}): {measure['orden']}"
+        label = f"{spoken('medida')} {measure['nombre']} (needs {bounds(measure)})"
+        yield f"{indent}{label}: {measure['orden']}"
     for demand in node.get("exige", ()):
-        yield f"{indent}exige: {demand}, before it can be closed"
+        yield f"{indent}{spoken('exige')}: {spoken(demand)}, before it can be closed"
     for person in node.get("aprueba", ()):
-        yield f"{indent}aprueba: {person.nombre}, before you act"
+        yield f"{indent}{spoken('aprueba')}: {person.nombre}, before you act"
 
 
 # --- Leases and the guard ---
@@ -7150,6 +7342,7 @@ class Lease(NamedTuple):
     baja: int | None
     como: str | None = None  # the person who took it, if one did
     reglas: str = ""  # as JSON, the version of each rule that its holder was shown
+    ingles: bool = False  # it was asked for in English
 
     @property
     def holder(self) -> str:
@@ -7174,8 +7367,7 @@ class Holding(TypedDict):
 
 
 def select_leases(tx: Tx, where: str, *values: object) -> list[Lease]:
-    ask = f"""SELECT r.id, r.nodo, n.nombre, r.sesion, r.agente, r.hasta, r.visto, r.avisado,
-            r.alta, r.baja, {person_behind("r.alta")}, r.reglas
+    ask = f"""SELECT r.*, n.nombre, {person_behind("r.alta")}
         FROM reserva r STRAIGHT_JOIN nodo n ON n.id = r.nodo WHERE {where}"""
     return tx.select(Lease, ask, *values)
 
@@ -7218,7 +7410,7 @@ def held_error(tx: Tx, job: Node, lease: Lease) -> Conflict:
     if lease.sesion == tx.session:
         remedy = (
             f"If that is you, go on with {suggest('contexto')}."
-            " Agents that share an id each need their own --sesion NAME."
+            f" Agents that share an id each need their own {spoken('--sesion NAME')}."
         )
     elif tx.person:
         remedy = f"Take it back first: {suggest('soltar', job.ref, motivo=..., como=someone(tx))}."
@@ -7266,7 +7458,7 @@ def active_lease(tx: Tx) -> Lease:
     message = f"Session {tx.session} holds no job."
     remedy = (
         f"Make one and take it with {suggest('reservar', nuevo=...)},"
-        f" or take one of {suggest('cola')} with {suggest('reservar', 'TRABAJO')}."
+        f" or take one of {suggest('cola')} with {suggest('reservar', spoken('TRABAJO'))}."
     )
     if lease:
         ending = ending_of(tx, lease)
@@ -7285,7 +7477,8 @@ def held_lease(tx: Tx) -> Lease:
         raise Refused(
             f"{lease.nombre} is your parent's job,"
             " and a sub-agent cannot close it or give it back.",
-            f"Note what you did with {suggest('log', 'accion', ...)}, and tell your parent.",
+            f"Note what you did with {suggest('log', spoken('accion'), ...)},"
+            " and tell your parent.",
         )
     return lease
 
@@ -7465,10 +7658,18 @@ def close_leases(tx: Tx, where: str, *values: object) -> None:
     note_held(tx, None)  # the caller's own may be among them
 
 
+def follow_speech(lease: Lease | None) -> None:
+    """A command that is spelt alike in both languages answers as the one that took the job did."""
+    speech = SPEECH.get()
+    if lease and speech and speech.is_open:
+        speech.is_english = bool(lease.ingles) or (speech.is_english and lease.baja is not None)
+
+
 def attend(tx: Tx) -> None:
     """Note that a holder is alive, and tell it what others have changed under its job."""
     lease = working_lease(tx)
     note_held(tx, lease)
+    follow_speech(lease)
     if not lease or not lease.live(tx.now):
         return
     tx.job = lease.nodo
@@ -7529,7 +7730,11 @@ def identify(tx: Tx, call: GuardedCall) -> None:
     """
     seated = call.console.person if "como" in call.command.params() else None
     if call.person is not None:
-        name = seated if seated and call.person == SOMEONE else call.person
+        name = (
+            seated
+            if seated and call.person in (SOMEONE, english(token(SOMEONE)).upper())
+            else call.person
+        )
         tx.person = usable(tx, find(tx, name, "persona")).id
         tx.job = None
     elif seated and (call.need.guarded or lookup(tx, seated)):  # they may be adding themselves
@@ -7552,7 +7757,7 @@ def admit(tx: Tx, call: GuardedCall) -> None:
     attend(tx)
     identify(tx, call)
     if call.need is PERSON:
-        require_person(tx, f"`{call.verb}`")
+        require_person(tx, f"`{spoken_verb(call.verb)}`")
     if call.need is ACTIVE or (call.need is GUARDED and not tx.person):
         try:
             guard(tx)
@@ -7854,12 +8059,14 @@ class Unlinking(Linking, Freed):
 
 def check_pairing(origin: Node, relation: str, target: Node) -> None:
     if (origin.tipo, target.tipo) not in RELATIONS[relation]:
-        allowed = "; ".join(f"{one} {relation} {other}" for one, other in RELATIONS[relation])
-        message = f"There is no link {origin.tipo} {relation} {target.tipo}."
+        allowed = "; ".join(
+            spoken(f"{one} {relation} {other}") for one, other in RELATIONS[relation]
+        )
+        message = spoken(f"There is no link {origin.tipo} {relation} {target.tipo}.")
         raise BadInput(message, f"These are: {allowed}.")
     if origin.id == target.id:
         error = Conflict if relation in WAITS else BadInput
-        message = f"{origin.nombre} {relation} {origin.nombre} would be a cycle."
+        message = f"{origin.nombre} {spoken(relation)} {origin.nombre} would be a cycle."
         raise error(message, "Name two different nodes.")
 
 
@@ -7910,7 +8117,7 @@ def refuse_if_asked(tx: Tx, job: Node, people: Collection[int]) -> None:
         WHERE a.nodo = %s AND a.baja IS NULL AND NOT a.concedida"""
     for person in load(tx, set(people) & set(tx.column(ask, job.id))).values():
         approving = suggest("aprobar", job.ref, como=person.ref)
-        remedy = f'They answer with {approving}, or with rechazar and --motivo "…".'
+        remedy = f"They answer with {approving}" + spoken(', or with rechazar and --motivo "…".')
         raise Refused(f"{job.nombre} waits for the approval of {person.nombre}.", remedy)
 
 
@@ -7918,7 +8125,7 @@ def unlink(tx: Tx, origin: Node, relation: str, target: Node) -> Unlinking:
     check_pairing(origin, relation, target)
     ids = link_ids(tx, origin, relation, target)
     if not ids:
-        message = f"There is no link {origin.nombre} {relation} {target.nombre}."
+        message = f"There is no link {origin.nombre} {spoken(relation)} {target.nombre}."
         raise NotFound(message, f"See {suggest('ver', origin.ref)}.")
     if relation == "rige":
         require_person(tx, "Narrowing a rule")
@@ -7968,7 +8175,7 @@ def cmd_enlazar(
     parte_de       trabajo → trabajo; recurso → recurso
     nace_de        any → trabajo
 
-    $ telar enlazar desplegar-tienda bloqueado_por renovar-certificado
+    $ telar enlazar desplegar-tienda bloqueado_por renew-cert
     """
     return link(tx, find(tx, a), relacion, find(tx, b))
 
@@ -8017,7 +8224,7 @@ def find_source(tx: Tx, name: str) -> Source:
     if found:
         return cast(Source, found)
     names = near(name, tx.column("SELECT nombre FROM fuente"))
-    storing = suggest("fuente", "NOMBRE", fichero="FILE", autoridad="KIND")
+    storing = suggest("fuente", spoken("NOMBRE"), fichero="FILE", autoridad="KIND")
     remedy = f"{near_hint(names)}Store it first, with {storing}."
     raise NotFound(f"No source is called {echo(name)}.", remedy)
 
@@ -8052,14 +8259,15 @@ def list_sources(tx: Tx, limit: int) -> Sources:
 
 def source_line(source: Source) -> str:
     family = f", counts as one with {source['cuenta_como']}" if source["cuenta_como"] else ""
-    return f"fuente {source['nombre']} ({source['autoridad']}, {when(source['fecha'])}){family}"
+    about = f"{spoken(source['autoridad'])}, {when(source['fecha'])}"
+    return f"{spoken('fuente')} {source['nombre']} ({about}){family}"
 
 
 def show_sources(result: Sources | Source) -> Iterator[str]:
     if "fuentes" not in result:
         yield source_line(result)
         if "texto" in result:
-            yield f"  texto: {result['texto']}"
+            yield f"  {spoken('texto')}: {result['texto']}"
         return
     yield from map(source_line, result["fuentes"])
     yield from left_out(result["total"] - len(result["fuentes"]))
@@ -8093,7 +8301,8 @@ def cmd_fuente(
         )
     if not (nombre and fichero and autoridad):
         raise BadInput(
-            "A source needs a name, --fichero and --autoridad.", "See `telar fuente --help`."
+            spoken("A source needs a name, --fichero and --autoridad."),
+            spoken("See `telar fuente --help`."),
         )
     text = valid_text(fichero.text(MAX_RECORD), fichero.name, MAX_RECORD)
 
@@ -8406,7 +8615,7 @@ def facts_about(tx: Tx, node: int, predicate: str) -> list[Fact]:
 def get_fact(tx: Tx, number: int) -> Fact:
     found = load_facts(tx, "SELECT id FROM dato WHERE id = %s", number)
     if not found:
-        remedy = f"{suggest('ver', 'NODO')} shows a node's facts with their numbers."
+        remedy = f"{suggest('ver', spoken('NODO'))} shows a node's facts with their numbers."
         raise NotFound(f"There is no fact #{number}.", remedy)
     return found[0]
 
@@ -8505,22 +8714,23 @@ def slot_words(
         predicate = choose(predicate, words, "a predicate")
         if not aspect:
             return predicate, ""
-        return predicate, choose(aspect, words[predicate], f"an aspect of {predicate}")
+        return predicate, choose(aspect, words[predicate], f"an aspect of {spoken_slot(predicate)}")
     except BadInput as error:
-        error.remedy += f" Or add it: {suggest('vocabulario', 'PREDICADO')}, with any --aspecto A."
+        adding = suggest("vocabulario", spoken("PREDICADO"))
+        error.remedy += f" Or add it: {adding}, with any {spoken('--aspecto')} A."
         raise
 
 
 def slot_name(value: Slotted) -> str:
-    return "/".join(present([value["predicado"], value["aspecto"]]))
+    return spoken_slot("/".join(present([value["predicado"], value["aspecto"]])))
 
 
 def provenance(value: Value, now: datetime) -> str:
-    notes = [value["evidencia"], ago(value["registrado"], now)]
+    notes = [spoken(value["evidencia"]), ago(value["registrado"], now)]
     if value["predicado"] == "leccion" and value["evidencia"] == "sin_comprobar":
         del notes[0]
     if value["fuente"]:
-        notes.append(f"{value['autoridad']} {value['fuente']}")
+        notes.append(f"{spoken(value['autoridad'])} {value['fuente']}")
     if value["fuentes_independientes"] > 1:
         notes.append(f"{value['fuentes_independientes']} independent sources")
     if value["desde"] and value["desde"] != value["registrado"]:
@@ -8552,7 +8762,7 @@ def show_answer(result: Answer) -> Iterator[str]:
         asked += f" on {when(result['en'])}"
     if result["sabido_en"] != now:
         asked += f" as known on {when(result['sabido_en'])}"
-    yield Heading(f"{asked}: {result['estado']}")
+    yield Heading(f"{asked}: {spoken(result['estado'])}")
     yield from value_lines(result["valores"], now)
     for value in result["valores"]:
         if value["cita"]:
@@ -8611,7 +8821,7 @@ def cmd_vocabulario(
     elif aspecto is not None:
         raise BadInput(
             "An aspect belongs to a predicate.",
-            "Name it: `telar vocabulario PREDICADO --aspecto A`.",
+            spoken("Name it: `telar vocabulario PREDICADO --aspecto A`."),
         )
     return {"predicados": vocabulary(tx)}
 
@@ -8822,7 +9032,7 @@ def triggers(
 ) -> list[Trace]:
     """What --cuando and --fichero say that a lesson is about."""
     if (commands or files) and not is_lesson:
-        message = "--cuando and --fichero say what a lesson is about."
+        message = spoken("--cuando and --fichero say what a lesson is about.")
         raise BadInput(message, "Give the lesson too, or leave them out.")
     return [Trace("cuando", "", text) for text in commands] + file_traces(tx, "sobre", files)
 
@@ -8856,12 +9066,14 @@ def quoted(fact: Fact) -> str:
 def draft_fact(tx: Tx, node: Node, claim: Claim) -> Fact:
     """The fact that `claim` would become."""
     if claim.predicado != "leccion" and node.tipo not in ("recurso", "persona"):
-        message = f"A {english(node.tipo)} takes lessons, not {claim.predicado}."
+        message = f"A {english(node.tipo)} takes lessons, not {spoken_slot(claim.predicado)}."
         raise BadInput(message, "Put it on a resource or a person, or in the log.")
     if claim.cita and not claim.fuente:
-        raise BadInput("A quote needs the source that it comes from.", "Add --fuente NOMBRE.")
+        raise BadInput(
+            "A quote needs the source that it comes from.", spoken("Add --fuente NOMBRE.")
+        )
     if claim.desde and claim.hasta and claim.hasta <= claim.desde:
-        raise BadInput("The fact would end before it begins.", "Check desde and hasta.")
+        raise BadInput("The fact would end before it begins.", spoken("Check desde and hasta."))
     return Fact(
         id=0,
         nodo=node.id,
@@ -8918,16 +9130,16 @@ def _refuse_collision(node: Node, new: Fact, outgoing: list[Fact], facts: list[F
     if standing:
         number = standing[-1].id
         raise Conflict(
-            f"{node.nombre} already has another {new.predicado} for that time:"
+            f"{node.nombre} already has another {spoken_slot(new.predicado)} for that time:"
             f" {some(map(quoted, standing))}.",
-            f"If it changed, repeat with --reemplaza {number}."
-            f" If you cannot tell which is true, with --contradice {number}.",
+            f"If it changed, repeat with {spoken('--reemplaza')} {number}."
+            f" If you cannot tell which is true, with {spoken('--contradice')} {number}.",
         )
 
 
 def noted_fact(tx: Tx, node: Node, fact: Fact, against: list[int]) -> Assertion:
     if fact.evidencia == "no_verificada":
-        tx.warn(f"The quote of #{fact.id} is not in its source, so its evidence is no_verificada.")
+        tx.warn(f"The quote of #{fact.id} is not in its source, so it is no evidence for it.")
     return {
         "id": fact.id,
         "nodo": node,
@@ -8981,7 +9193,7 @@ def assert_fact(
     """Store a claim. Another value in its slot is a conflict, unless it is told how they relate."""
     old = replaces or contradicts
     if old and (old.nodo, old.predicado) != (node.id, claim.predicado):
-        message = f"{quoted(old)} is not a line of {claim.predicado} of {node.nombre}."
+        message = f"{quoted(old)} is not a line of {spoken_slot(claim.predicado)} of {node.nombre}."
         raise BadInput(message, f"{suggest('ver', node.ref)} shows its facts with their numbers.")
     if replaces and not claim.desde:
         claim = claim._replace(desde=tx.now)
@@ -8991,7 +9203,7 @@ def assert_fact(
     if outgoing and (shield := _protection(tx, new, outgoing, Rivalries(facts))):
         tx.warn(
             f"Not replaced, because {shield}."
-            " Both stand, as a contradiction, until a person runs `telar resolver`."
+            f" Both stand, as a contradiction, until a person runs `{spoken('telar resolver')}`."
         )
         outgoing = []
         contradicts = replaces
@@ -9039,7 +9251,7 @@ def confirm(tx: Tx, number: int) -> FactAct:
         raise Conflict(f"{quoted(fact)} was withdrawn or overruled.", remedy)
     if fact.sesion == tx.session and not tx.person:
         message = f"{quoted(fact)} is this session's own."
-        raise Refused(message, "Another session, or a person with --como, must confirm it.")
+        raise Refused(message, spoken("Another session, or a person with --como, must confirm it."))
     rule_on(tx, fact, "confirmado")
     return {"id": number, "evidencia": "confirmada"}
 
@@ -9079,7 +9291,8 @@ def fact_numbers(ids: Iterable[int]) -> str:
 
 def show_assertion(result: Assertion) -> Iterator[str]:
     node = result["nodo"]
-    noted = f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({result['evidencia']})"
+    evidence = spoken(result["evidencia"])
+    noted = f"Noted #{result['id']}, {slot_name(result)} of {node.nombre} ({evidence})"
     if result["reemplaza"]:
         noted += f", replacing {fact_numbers(result['reemplaza'])}"
     yield f"{noted}."
@@ -9096,7 +9309,9 @@ def show_assertion(result: Assertion) -> Iterator[str]:
         if len(siblings) > 10:
             yield f"  … and {len(siblings) - 10} earlier"
         newest = siblings[-1]["id"]
-        again = command_line("anotar", node.ref, result["predicado"], ..., reemplaza=newest)
+        again = command_line(
+            "anotar", node.ref, spoken_slot(result["predicado"]), ..., reemplaza=newest
+        )
         yield f"If it supersedes one, say so: `{again}`."
 
 
@@ -9532,7 +9747,7 @@ def _direct_hits(tx: Tx, query: str, filters: Filters, limit: int) -> tuple[list
     """
     phrase = Clause(query, literal=False)
     if not 0 < len(phrase.words) <= MAX_QUERY_WORDS:
-        remedy = 'For example: `telar buscar "disk full"`.'
+        remedy = spoken('For example: `telar buscar "disk full"`.')
         raise BadInput(f"A search needs 1 to {MAX_QUERY_WORDS} words.", remedy)
     typed = [in_quotes or alone for in_quotes, alone in re.findall(r'"([^"]*)"|([^\s"]+)', query)]
     clauses = [Clause(text) for text in typed if words_of(text)]
@@ -9676,19 +9891,20 @@ def hit_line(hit: Hit) -> str:
         is_in_heading = text == hit["nodo"].titulo and width(text) < 40
         return f"{start} made" if is_in_heading else f"{start} made: {text}"
     number = f"L{hit['id']}" if hit["registro"] == "linea" else f"#{hit['id']}"
-    state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{hit['estado']}]"
+    kind = spoken(hit["clase"]) if hit["registro"] == "linea" else spoken_slot(hit["clase"])
+    state = "" if hit.get("estado", "resuelto") == "resuelto" else f" [{spoken(hit['estado'])}]"
     if "reemplazada_por" in hit and hit["registro"] == "linea":
         state = f" [superseded by L{hit['reemplazada_por']}]"
     elif "reemplazada_por" in hit:
         state = f" [replaced by #{hit['reemplazada_por']}]"
     elif hit.get("situacion") == "archivada":
-        state = " [archivada]"
-    return f"{start} {number} {hit['clase']}{state}: {text}"
+        state = spoken(" [archivada]")
+    return f"{start} {number} {kind}{state}: {text}"
 
 
 def hit_lines(hits: Iterable[Hit]) -> Iterator[str]:
     for node, same in itertools.groupby(hits, lambda hit: hit["nodo"]):
-        yield Heading(clip(f"{node.tipo} {named(node)}", screen_width()))
+        yield Heading(clip(f"{spoken(node.tipo)} {named(node)}", screen_width()))
         for hit in same:
             yield hit_line(hit)
             yield from remark_lines(hit.get("reparos", ()))
@@ -9697,14 +9913,14 @@ def hit_lines(hits: Iterable[Hit]) -> Iterator[str]:
 def show_hits(result: Hits) -> Iterator[str]:
     yield from hit_lines(result["resultados"])
     if result["hay_mas"]:
-        yield Aside("… and more; narrow the search, or use --limite 0.")
+        yield Aside(spoken("… and more; narrow the search, or use --limite 0."))
     if not result["resultados"]:
-        yield "Nothing has all those words. --archivo looks in what was archived too."
+        yield spoken("Nothing has all those words. --archivo looks in what was archived too.")
     yield from section(
         "PARECIDOS (only some of the words; best first)", hit_lines(result["parecidos"])
     )
     if any("reparos" in hit for hit in result["resultados"] + result["parecidos"]):
-        yield HOW_TO_ANSWER
+        yield spoken(HOW_TO_ANSWER)
 
 
 ARCHIVE = opt("Include what a prune archived.")
@@ -9746,7 +9962,7 @@ def cmd_buscar(
         return search(tx, " ".join(texto), modo, filters, limite)
 
     if lecciones and linea:
-        raise BadInput("A lesson is no log line.", "Give --lecciones or --linea.")
+        raise BadInput("A lesson is no log line.", spoken("Give --lecciones or --linea."))
     follow_main_branch(call)
     return call.transact(work)
 
@@ -10097,14 +10313,14 @@ def mentions(tx: Tx, job: Node, nodes: Sequence[Node], known: Collection[int]) -
         own_rules = [rule for rule in rules_of(tx, node.id) if not rule["general"]]
         rules = [rule for rule in own_rules if rule["id"] not in known]
         relation = "usa" if node.tipo == "recurso" else "sigue"
-        linking = command_line("enlazar", job.ref, relation, node.ref)
+        linking = command_line("enlazar", job.ref, spoken(relation), node.ref)
         found.append({**node.card(), "reglas": rules, "remedio": linking})
     return found
 
 
 def mention_lines(found: Iterable[Mention]) -> Iterator[str]:
     for mention in found:
-        node = f"{mention['tipo']} {clip(named(mention), 100)}"
+        node = f"{spoken(mention['tipo'])} {clip(named(mention), 100)}"
         verb = "works on" if mention["tipo"] == "recurso" else "follows"
         yield Alert(f"  {node}. If this job {verb} it: `{mention['remedio']}`")
         yield from rule_lines(mention["reglas"])
@@ -10480,7 +10696,7 @@ def required_lesson(tx: Tx, number: int) -> Lesson:
     lesson = lesson_numbered(tx, number)
     if lesson is None:
         message = f"{quoted(get_fact(tx, number))} is a fact, and no lesson."
-        raise BadInput(message, f"{suggest('listar', 'leccion')} has their numbers.")
+        raise BadInput(message, f"{suggest('listar', spoken('leccion'))} has their numbers.")
     return lesson
 
 
@@ -10606,7 +10822,7 @@ def support_of(lesson: Lesson) -> list[str]:
     """What speaks for it, in words."""
     notes = []
     if lesson["evidencia"] in ("citada", "no_verificada"):
-        notes.append(f"{lesson['evidencia']} ({lesson['fuente']})")
+        notes.append(f"{spoken(lesson['evidencia'])} ({lesson['fuente']})")
     if lesson["de_persona"]:
         verb = "written" if lesson["de_persona"] == lesson["como"] else "confirmed"
         notes.append(f"{verb} by {lesson['de_persona']}")
@@ -10664,8 +10880,8 @@ def lesson_lines(
         kind += f" {lesson['situacion']}"
     text = lesson["texto"]
     if size and rendered_size(text) > size:
-        text = f"{shortened(text, size)} (`telar ver '#{lesson['id']}'`)"
-    yield f"  #{lesson['id']} {kind} [{', '.join([*notes, *support_of(lesson)])}]: {text}"
+        text = f"{shortened(text, size)} (`{spoken('telar ver')} '#{lesson['id']}'`)"
+    yield f"  #{lesson['id']} {spoken(kind)} [{', '.join([*notes, *support_of(lesson)])}]: {text}"
     for citation in lesson["citas"][:MOST_REMARKS]:
         yield Aside(f"    Where it was written, {citation}")
     for note in lesson["codigo"][:MOST_REMARKS]:
@@ -10684,7 +10900,7 @@ def lessons_text(lessons: Sequence[Lesson], size: int = LESSON_SIZE) -> Iterator
     for lesson in lessons:
         yield from lesson_lines(lesson, [learned_by(lesson)], numbers, size)
     if lessons:
-        yield HOW_TO_ANSWER
+        yield spoken(HOW_TO_ANSWER)
 
 
 # --- Lessons: the commands that one quotes ---
@@ -11437,7 +11653,7 @@ def confirm_lesson(tx: Tx, lesson: Lesson) -> FactAct:
     is_own = lesson["sesion"] == tx.session and tx.job in (None, lesson["trabajo"])
     if is_own and not tx.person and lesson["situacion"] == "vigente":
         message = f'#{lesson["id"]} "{clip(lesson["texto"], 200)}" is this session\'s own.'
-        raise Refused(message, "A later job, or a person with --como, must confirm it.")
+        raise Refused(message, spoken("A later job, or a person with --como, must confirm it."))
     for row in rows_of(tx, lesson):
         rule_on(tx, row, "confirmado")
     if lesson["situacion"] == "archivada":
@@ -11518,7 +11734,7 @@ def show_learned(lesson: Learned) -> Iterator[str]:
     elif lesson["nueva"]:
         again = command_line("leccion", ..., reemplaza=number, cuando="COMMAND")
         yield "  It comes in briefings. telar is sure of no command or file in it."
-        yield Aside(f"  To tie it to one: `{again}`; or --fichero PATH.")
+        yield Aside(f"  To tie it to one: `{again}`; or {spoken('--fichero PATH')}.")
     for remark in lesson["reparos"][-MOST_REMARKS:]:
         if remark["clase"] == "objeta" and remark["otra"] in lesson["objeta"]:  # as was just said
             continue
@@ -11615,7 +11831,9 @@ def drafts_of(
         by_number[lesson["id"]] = lesson
     old = list(by_number.values())
     if old and len(texts) not in (1, len(old)):
-        message = "--reemplaza needs one --leccion, or one for each lesson that it replaces."
+        message = spoken(
+            "--reemplaza needs one --leccion, or one for each lesson that it replaces."
+        )
         remedy = f"To withdraw a lesson, use {suggest('retractar', 'N', motivo=...)}."
         raise BadInput(message, remedy)
     drafts = []
@@ -11642,7 +11860,7 @@ def note_lesson(tx: Tx, node: Node, draft: Draft, contradicts: Lesson | None) ->
         require_standing(tx, old)
         row = first_of(row for row in rows_of(tx, old) if row.nodo == node.id)
         if row is None:
-            message = f"#{old['id']} is not a line of leccion of {node.nombre}."
+            message = f"#{old['id']} is not a line of {spoken('leccion')} of {node.nombre}."
             remedy = f"{suggest('ver', node.ref)} shows its facts with their numbers."
             raise BadInput(message, remedy)
         rival = row if old is contradicts else None
@@ -11750,10 +11968,10 @@ def show_lesson_list(result: LessonListing) -> Iterator[str]:
         yield from lesson_lines(lesson, notes, numbers, size=300)
         yield Aside(f"    {use_of(lesson)}")
     yield from left_out(result["total"] - len(lessons))
-    yield HOW_TO_ANSWER if lessons else 'No such lesson. `telar leccion "…"` writes one.'
+    yield spoken(HOW_TO_ANSWER if lessons else 'No such lesson. `telar leccion "…"` writes one.')
     if result["otros_repositorios"]:
         others = plural(result["otros_repositorios"], "lesson")
-        yield Aside(f"Left out: {others} of other repositories; --todo shows all.")
+        yield Aside(f"Left out: {others} of other repositories; {spoken('--todo')} shows all.")
 
 
 def show_noted(result: Noted) -> Iterator[str]:
@@ -11897,7 +12115,9 @@ def cmd_anotar(
         return note_lesson(tx, node, draft, lesson if contradicted else None)
 
     if reemplaza is not None and contradice is not None:
-        raise BadInput("--reemplaza and --contradice were both given.", "Give one of the two.")
+        raise BadInput(
+            spoken("--reemplaza and --contradice were both given."), "Give one of the two."
+        )
     checkout = call.around.checkout()
     replaces_a_lesson = reemplaza and word_spelt(predicado, PREDICATES) == "leccion"
     departures = departures_for(call, checkout, replaces_a_lesson)
@@ -12032,16 +12252,16 @@ def given_fields(kind: str, options: Row, whose: str = "") -> Row:
     given = given_values(options)
     for name in given:
         if name not in (*COMMON_FIELDS, *FIELDS[kind], *RELATIONS):
-            own = [flag_of(field) for field in FIELDS[kind] if not field.endswith("_paso")]
+            own = [spoken(flag_of(field)) for field in FIELDS[kind] if not field.endswith("_paso")]
             subject = f"{whose} is a {english(kind)}, which" if whose else f"A {english(kind)}"
             remedy = f"Its own flags are {', '.join(own)}."
-            raise BadInput(f"{subject} has no {flag_of(name)}.", remedy)
+            raise BadInput(f"{subject} has no {spoken(flag_of(name))}.", remedy)
     if given.pop("urgente", False):
         if given.get("prioridad"):
-            raise BadInput("--urgente means --prioridad 0.", "Give only one of the two.")
+            raise BadInput(spoken("--urgente means --prioridad 0."), "Give only one of the two.")
         given["prioridad"] = 0
     if len(given.keys() & {"no_antes", "aparcar", "desaparcar"}) > 1:
-        message = "--no-antes, --aparcar and --desaparcar each say when it may start."
+        message = spoken("--no-antes, --aparcar and --desaparcar each say when it may start.")
         raise BadInput(message, "Give only one.")
     return given
 
@@ -12073,7 +12293,7 @@ def _named_values(flag: str, texts: Iterable[str]) -> dict[str, str]:
     for text in present(texts):
         pair = re.fullmatch(r"\s*(?P<name>[\w.-]{1,60})\s*=(?P<value>.*\S.*)", text, re.DOTALL)
         if not pair or fold(pair["name"]) in values:
-            remedy = 'For example: --medida "visits=./count.sh" --minimo visits=100.'
+            remedy = spoken('For example: --medida "visits=./count.sh" --minimo visits=100.')
             raise BadInput(f"--{flag} takes NAME=VALUE, once for each name.", remedy)
         values[fold(pair["name"])] = pair["value"].strip()
     return values
@@ -12094,7 +12314,7 @@ def _edited_measures(old: list[Measure], given: Row) -> list[Measure]:
     for bound in ("minimo", "maximo"):
         for name, text in _named_values(bound, given.get(bound, ())).items():
             if name not in measures:
-                remedy = f'Add --medida "{name}=COMMAND".'
+                remedy = f'Add {spoken("--medida")} "{name}=COMMAND".'
                 raise BadInput(f"--{bound} names {name}, which is no measure of this rule.", remedy)
             if not re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]+)?", text):
                 remedy = "Write it with a decimal point, as in 0.5."
@@ -12102,7 +12322,7 @@ def _edited_measures(old: list[Measure], given: Row) -> list[Measure]:
             measures[name][bound] = float(text)
     for name, measure in measures.items():
         if measure.get("minimo", float("-inf")) > measure.get("maximo", float("inf")):
-            remedy = "Its --minimo is above its --maximo."
+            remedy = spoken("Its --minimo is above its --maximo.")
             raise BadInput(f"The measure {name} could never pass.", remedy)
     return list(measures.values())
 
@@ -12167,7 +12387,7 @@ def edited_body(tx: Tx, kind: NodeType, old: Body, given: Row, names: Names | No
     if kind == "procedimiento":
         body["pasos"] = _edited_steps(old.get("pasos", []), given)
         if not body["pasos"] or not body.get("comprobacion"):
-            remedy = 'Give --paso "…" and --comprobacion "…".'
+            remedy = spoken('Give --paso "…" and --comprobacion "…".')
             raise BadInput("A procedure needs its steps and a final check.", remedy)
     return as_body(body)
 
@@ -12320,7 +12540,9 @@ def require_version(node: Node, expected: int | None) -> None:
     if expected not in (None, node.version):
         message = f"{node.nombre} is at version {node.version}, not {expected}"
         reading = suggest("ver", node.ref, historia=True)
-        remedy = f"Read it again with {reading}, then edit with --si-version {node.version}."
+        remedy = (
+            f"Read it again with {reading}, then edit with {spoken('--si-version')} {node.version}."
+        )
         raise Conflict(f"{message}: someone got there first.", remedy)
 
 
@@ -12334,7 +12556,7 @@ def edit_node(
     require_version(node, if_version)
     given = given_fields(node.tipo, options, node.nombre)
     if not given:
-        raise BadInput("Nothing to change was given.", "See `telar editar --help`.")
+        raise BadInput("Nothing to change was given.", spoken("See `telar editar --help`."))
     name = claim_name(tx, given["nombre"], node.id) if "nombre" in given else node.nombre
     title = valid_title(given.get("titulo", node.titulo))
     body = edited_body(tx, node.tipo, node.cuerpo, given)
@@ -12362,7 +12584,7 @@ def _warn_if_still_deferred(tx: Tx, jobs: Iterable[Node]) -> None:
 
 def edit_nodes(tx: Tx, nodes: Sequence[Node], options: Row, if_version: int | None) -> list[Edited]:
     if len(nodes) > 1 and (options["nombre"] or options["alias"] or if_version is not None):
-        message = "--nombre, --alias and --si-version are for one node."
+        message = spoken("--nombre, --alias and --si-version are for one node.")
         raise BadInput(message, "Edit each in a command of its own.")
     if any(node.tipo != "regla" for node in nodes):
         tx.reason = options.pop("motivo")
@@ -12396,7 +12618,7 @@ def show_created(result: Created) -> Iterator[str]:
     if result.get("general"):
         yield Aside(
             f"  It governs {reach_of(result)}."
-            " One made with --rige NODO governs only the jobs that use that node."
+            f" One made with {spoken('--rige NODO')} governs only the jobs that use that node."
         )
 
 
@@ -12519,7 +12741,7 @@ def cmd_nuevo(
     $ telar nuevo trabajo "Renew the certificate" --usa web1 --vence 7d
     """
     if de_leccion is not None and tipo != "regla":
-        raise BadInput("Only a rule is made of a lesson.", "Leave --de-leccion out.")
+        raise BadInput("Only a rule is made of a lesson.", spoken("Leave --de-leccion out."))
     checkout = call.around.checkout() if tipo == "trabajo" else None
 
     def work(tx: Tx) -> Created:
@@ -12750,9 +12972,9 @@ class Code:
         """Those of some jobs that have a closed blocker or part whose work the checkout lacks."""
         return set()
 
-    def unmerged(self, checkout: Checkout, job: int) -> list[Unmerged]:
-        """A job's closed blockers and parts whose work the checkout lacks."""
-        return []
+    def missing_work(self, checkout: Checkout, job: int) -> tuple[list[Unmerged], list[Node]]:
+        """A job's closed blockers and parts: those that the checkout lacks, and the reverted."""
+        return [], []
 
     def misplaced_measures(
         self, visits: Sequence[Visit], found: Sequence[Work], lease: int
@@ -12941,6 +13163,9 @@ def learned_in(tx: Tx, jobs: Collection[int]) -> list[int]:
         ) k STRAIGHT_JOIN dato r ON r.id = k.id
         WHERE r.leccion IS NOT NULL AND {row_stands("r")} ORDER BY 1"""
     return distinct(tx.column(ask, jobs=jobs))
+
+
+VOID_IMPRINT = "{}"
 
 
 def record_integration(tx: Tx, job: int, integration: str | None) -> None:
@@ -13158,9 +13383,9 @@ def vault_key(tx: Tx, create: bool = False) -> bytes:
         return keys[wanted]
     if wanted:
         cause = f"it needs the key with id {wanted}, and {why_no_key()}"
-        raise TelarError(f"The vault cannot decrypt: {cause}.", KEY_REMEDY)
+        raise TelarError(f"The vault cannot decrypt: {cause}.", spoken(KEY_REMEDY))
     if not create:
-        remedy = f"It gets one with the first {suggest('boveda guardar', 'NOMBRE')}."
+        remedy = f"It gets one with the first {suggest('boveda guardar', spoken('NOMBRE'))}."
         raise NotFound("The vault has no key yet.", remedy)
     return _first_key(tx)
 
@@ -13193,7 +13418,7 @@ def require_use(tx: Tx, secret: Row) -> None:
         job = get(tx, lease.nodo)
         resource = get(tx, secret["recurso"])
         belongs = f"The secret {secret['nombre']} belongs to {resource.nombre}"
-        linking = suggest("enlazar", job.ref, "usa", resource.ref)
+        linking = suggest("enlazar", job.ref, spoken("usa"), resource.ref)
         remedy = f"If it does, say so with {linking}, then read {suggest('reglas')}."
         raise Refused(f"{belongs}, which {job.nombre} does not use.", remedy)
     missing = missing_approvals(tx, lease.nodo, rules_of(tx, secret["recurso"]))
@@ -13234,7 +13459,7 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
     old = find_secret(tx, name) if replace else latest_secret(tx, name)
     if old and not old["baja"] and not replace:
         message = f"There is already a secret called {old['nombre']}."
-        raise Conflict(message, "To change its value, add --reemplaza.")
+        raise Conflict(message, spoken("To change its value, add --reemplaza."))
     tied_to = None
     if old and replace:
         if not own_new_secret(tx, name):
@@ -13250,7 +13475,7 @@ def store_secret(tx: Tx, name: str, value: bytes, resource: Node | None, replace
     tx.open("secreto", clave=name_key(name), nodo=tied_to, cifrado=seal(box, row, value), **row)
     warn_if_written(tx, name, value.strip().decode(errors="replace"))
     if value.endswith(b"\n") and value.count(b"\n") == 1:
-        remedy = "If `echo` added it, store it again with --linea --reemplaza."
+        remedy = spoken("If `echo` added it, store it again with --linea --reemplaza.")
         tx.warn(f"The value ends in a newline, which was kept. {remedy}")
     resource = get(tx, tied_to) if tied_to else None
     return {"nombre": row["nombre"], "version": row["version"], "recurso": resource}
@@ -13302,7 +13527,7 @@ def abandon_key(tx: Tx) -> Key:
     require_person(tx, "Giving up the vault's key")
     wanted = vault_id(tx)
     if not wanted or has_key(wanted):
-        raise Conflict("The vault's key is not lost.", "To change it, leave --perdida out.")
+        raise Conflict("The vault's key is not lost.", spoken("To change it, leave --perdida out."))
     names = tx.column("SELECT nombre FROM secreto WHERE baja IS NULL ORDER BY nombre")
     tx.close("secreto", "TRUE")
     tx.warn(f"These secrets were retired, and must be stored again: {some(names, 50)}.")
@@ -13317,7 +13542,7 @@ def _switch_key(tx: Tx, keys: Sequence[bytes], count: int) -> Key:
         clave_id=key_id(keys[-1]),
         cifrados=count,
         fichero=home_path("clave"),
-        otras_maquinas=KEY_REMEDY,
+        otras_maquinas=spoken(KEY_REMEDY),
     )
 
 
@@ -13349,7 +13574,9 @@ def import_key(tx: Tx, text: str) -> Key:
         raise BadInput(error.message, error.remedy) from None
     wanted = vault_id(tx)
     if wanted and wanted not in map(key_id, keys):
-        raise TelarError(f"That is not this vault's key, which has the id {wanted}.", KEY_REMEDY)
+        raise TelarError(
+            f"That is not this vault's key, which has the id {wanted}.", spoken(KEY_REMEDY)
+        )
     save_keys(*keys)
     for value, name in secret_values(tx).items():  # without the key, nothing kept them out
         warn_if_written(tx, name, value.strip().decode(errors="replace"))
@@ -13358,8 +13585,8 @@ def import_key(tx: Tx, text: str) -> Key:
 
 def secret_lines(names: Iterable[str], indent: str) -> Iterator[str]:
     for name in names:
-        using = f"telar boveda ejecutar --env VAR={name} -- COMMAND"
-        yield f"{indent}secreto {name}: use it with `{using}`"
+        using = f"{spoken('telar boveda ejecutar --env')} VAR={name} -- COMMAND"
+        yield f"{indent}{spoken('secreto')} {name}: use it with `{using}`"
 
 
 def show_secrets(result: Secrets) -> list[str]:
@@ -13369,7 +13596,7 @@ def show_secrets(result: Secrets) -> list[str]:
         resource = secret["recurso"] and secret["recurso"].nombre
         rows.append((secret["nombre"], secret["version"], read, resource))
     if not rows:
-        return ["The vault is empty. Add to it with `telar boveda guardar NOMBRE`."]
+        return [spoken("The vault is empty. Add to it with `telar boveda guardar NOMBRE`.")]
     table = in_columns(["NOMBRE", "VERSIÓN", "LEÍDO", "RECURSO"], rows)
     return table + left_out(result["total"] - len(rows))
 
@@ -13504,8 +13731,8 @@ def cmd_boveda_ejecutar(
     for setting in env:
         pair = re.fullmatch(r"(?P<variable>[A-Za-z_][A-Za-z0-9_]*)=(?P<secret>.+)", setting)
         if not pair or pair["variable"] in variables:
-            message = "--env takes VAR=NOMBRE, once for each variable."
-            raise BadInput(message, "See `telar boveda ejecutar --help`.")
+            message = spoken("--env takes VAR=NOMBRE, once for each variable.")
+            raise BadInput(message, spoken("See `telar boveda ejecutar --help`."))
         variables[pair["variable"]] = pair["secret"]
     values = revealed(call, variables.values())
     if call.console.raw:
@@ -13681,7 +13908,7 @@ def job_from_reminder(tx: Tx, number: int) -> Node:
 
 
 def reminder_line(reminder: Reminder) -> str:
-    head = f"aviso {reminder['id']}  {when(reminder['fecha'])}"
+    head = f"{spoken('aviso')} {reminder['id']}  {when(reminder['fecha'])}"
     if reminder["cada"]:
         head += f" (every {english(reminder['cada'])})"
     if isinstance(reminder["nodo"], Node):
@@ -13833,7 +14060,7 @@ def ask_approval(tx: Tx, lease: Lease, text: str, asked: Sequence[Node]) -> Hold
     people = distinct_nodes([*approvers(rules_of(tx, job.id)).values(), *asked])
     if not people:
         message = f"No rule of {job.nombre} names anyone to approve it."
-        raise BadInput(message, "Say whom to ask, with --a PERSONA.")
+        raise BadInput(message, spoken("Say whom to ask, with --a PERSONA."))
     tx.close("aprobacion", "nodo = %s", job.id)
     share_quick_jobs(tx, [job.id])
     commands = []
@@ -14078,7 +14305,7 @@ def missing_measures(tx: Tx, job: int, rules: Iterable[Rule]) -> Iterator[Refuse
         faults[MeasureKey(rule, version, place)] = staleness if passed else "failed"
     remedy = f"Run {suggest('verificar')} until all pass."
     if tx.person:
-        remedy = "Add --verificar, which runs them."
+        remedy = spoken("Add --verificar, which runs them.")
     for key, measure in measures.items():
         if faults[key]:
             name = f"the measure {measure['nombre']} of {measure['regla']}"
@@ -14332,7 +14559,7 @@ def cmd_foto_tomar(
 
     if bool(ruta) == bool(comando):
         message = "A snapshot is of a path or of a command's output."
-        raise BadInput(message, "Give --ruta PATH, or -- COMMAND.")
+        raise BadInput(message, spoken("Give --ruta PATH, or -- COMMAND."))
     if ruta:
         how = Look(ruta=os.path.abspath(ruta))
     else:
@@ -14500,7 +14727,7 @@ class Selection:
 
 
 def elsewhere_note(count: int) -> str:
-    return f"Left out: {plural(count, 'free job')} of other repositories; --todo shows all."
+    return spoken(f"Left out: {plural(count, 'free job')} of other repositories; --todo shows all.")
 
 
 # --- The queue ---
@@ -14849,15 +15076,17 @@ def _free_job_lines(jobs: Sequence[Queued], now: datetime) -> Iterator[str]:
 def show_queue(result: Queue) -> Iterator[str]:
     omitted = result["omitidos"]
     summary = ", ".join(present([f"{result['total']} free", result["filtro"]]))
-    yield Heading(f"COLA ({summary})")
+    yield Heading(f"{spoken('COLA')} ({summary})")
     yield from _free_job_lines(result["trabajos"], result["ahora"])
     yield from left_out(omitted["trabajos"], "  ")
     if not result["trabajos"] and result["filtro"]:
-        yield "  No such job is free to take. `telar cola --todo` shows all."
+        yield spoken("  No such job is free to take. `telar cola --todo` shows all.")
     elif not result["trabajos"]:
-        yield '  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.'
+        yield spoken('  Nothing is free to take. Add a job with `telar nuevo trabajo "…"`.')
     if any(job["atascado"] for job in result["trabajos"]):
-        yield Aside('  An edit, or `telar log encargo "…" --en JOB`, gives a job its place back.')
+        yield Aside(
+            spoken('  An edit, or `telar log encargo "…" --en JOB`, gives a job its place back.')
+        )
     if result["otros_repositorios"]:
         yield Aside(f"  {elsewhere_note(result['otros_repositorios'])}")
     due = list(map(reminder_line, result["avisos"]))
@@ -14868,13 +15097,16 @@ def show_queue(result: Queue) -> Iterator[str]:
     yield from section("ESPERAS", waits + left_out(omitted["esperas"], "  "))
     others = []
     if result["bloqueados"]:
-        others.append(f"{result['bloqueados']} blocked (`telar mapa`)")
+        others.append(f"{result['bloqueados']} blocked (`{spoken('telar mapa')}`)")
     if result["aplazados"]:
-        others.append(f"{result['aplazados']} put off (`telar listar --aplazados`)")
+        others.append(f"{result['aplazados']} put off (`{spoken('telar listar --aplazados')}`)")
     if others:
         yield from ("", Aside(f"Also: {some(others)}."))
     if result["poda_pendiente"]:
-        yield from ("", Alert("The monthly prune is due; `telar poda` shows what it would do."))
+        yield from (
+            "",
+            Alert(spoken("The monthly prune is due; `telar poda` shows what it would do.")),
+        )
 
 
 @command("cola", DAY, READ, show_queue, more=FILTERS)
@@ -14995,6 +15227,7 @@ class Briefing(OwnLog, Traces, Background):
     bloqueado_por: list[Node]
     partes_abiertas: list[Node]
     sin_integrar: list[Unmerged]  # its closed blockers and parts whose work this checkout lacks
+    revertidos: list[Node]  # and those whose work was reverted
     reglas: list[Rule]
     aprobaciones: list[Approval]
     indicaciones: list[Instruction]  # oldest first
@@ -15713,6 +15946,7 @@ def briefing(
         "bloqueado_por": blockers_of(tx, node),
         "partes_abiertas": [] if node.libre else open_parts(tx, job),
         "sin_integrar": [],
+        "revertidos": [],
         "reglas": rules,
         "aprobaciones": approval_status(tx, job, rules),
         "indicaciones": instructions_on(tx, node),
@@ -15763,18 +15997,18 @@ def deferral(card: Card, now: datetime) -> str:
 
 
 def job_status(card: Card, now: datetime) -> str:
-    notes = [state_of(card), f"prioridad {card['prioridad']}", deferral(card, now)]
+    notes = [spoken(state_of(card)), spoken(f"prioridad {card['prioridad']}"), deferral(card, now)]
     due = card["vence"]
     if due:
         is_overdue = due < now and card["estado"] != "cerrado"
-        notes.append(f"vence {when(due)} (overdue)" if is_overdue else f"vence {when(due)}")
+        notes.append(f"{spoken('vence')} {when(due)}" + (" (overdue)" if is_overdue else ""))
     return " · ".join(present(notes))
 
 
 def step_lines(procedure: Detailed, indent: str) -> Iterator[str]:
     for number, step in enumerate(procedure["pasos"], 1):
         yield f"{indent}{number}. {step}"
-    yield f"{indent}comprobación: {procedure['comprobacion']}"
+    yield f"{indent}{spoken('comprobación')}: {procedure['comprobacion']}"
 
 
 EARLIER_JOBS_ROOM = 2500  # characters
@@ -15787,14 +16021,17 @@ def _unmerged_lines(jobs: Sequence[Unmerged]) -> Iterator[str]:
     yield Alert("This checkout lacks the work of closed jobs that this one rests on:")
     for job in jobs[:MOST_UNMERGED]:
         where = f"branch {job['rama']}" if job["rama"] else "no branch"
-        if job["sin_commit"] or not job["orden"]:
+        is_far = job["lugar"]["maquina"] != machine_name()  # so it may never have been pushed
+        if job["sin_commit"] or is_far or not job["orden"]:
             where = place_text(job["lugar"])
         if job["sin_commit"]:
             where += f"; it closed with {some(job['sin_commit'], 3)} not committed"
         line = f"  {job['trabajo']} ({where})"
         yield f"{line}: `{job['orden']}`" if job["orden"] else line
     if len(jobs) > MOST_UNMERGED:
-        yield Aside(f"  … and {len(jobs) - MOST_UNMERGED} more; `telar contexto --json` has all.")
+        yield Aside(
+            spoken(f"  … and {len(jobs) - MOST_UNMERGED} more; `telar contexto --json` has all.")
+        )
     yield ""
 
 
@@ -15802,13 +16039,15 @@ def _briefing_head(result: Briefing) -> Iterator[str]:
     job = result["trabajo"]
     if result["sin_integrar"]:
         yield from _unmerged_lines(result["sin_integrar"])
+    if result["revertidos"]:
+        yield Alert(f"This job rests on work that was reverted: {names_of(result['revertidos'])}.")
     awaited = awaited_approvers(result["aprobaciones"])
     if awaited:
         yield Alert(
             f"This job is not yet approved by {names_of(awaited)}."
-            ' Before you act: `telar pedir "what I will do"`.'
+            f' Before you act: `{spoken("telar pedir")} "what I will do"`.'
         )
-    yield Heading(f"TRABAJO {job['id']} {named(job)}")
+    yield Heading(f"{spoken('TRABAJO')} {job['id']} {named(job)}")
     yield f"  {job_status(job, result['ahora'])}"
     if result["de_turno"]:
         yield f"  Held by {writer_of(result)}, in a shift."
@@ -15836,9 +16075,9 @@ def _task_lines(result: Briefing) -> list[str]:
     for approval in result["aprobaciones"]:
         if approval["texto"]:
             person = approval["persona"].nombre
-            lines.append(f"  {approval['estado']} [{person}]: {approval['texto']}")
+            lines.append(f"  {spoken(approval['estado'])} [{person}]: {approval['texto']}")
     if result["trabajo"]["resumen"]:
-        lines.append(f"  resumen: {result['trabajo']['resumen']}")
+        lines.append(f"  {spoken('resumen')}: {result['trabajo']['resumen']}")
     for line in result["encargos"]:
         label = f"from {line['de']} " if line["de"] else ""
         lines.append(dated_line(line, result["ahora"], label))
@@ -15866,7 +16105,7 @@ def _instruction_lines(result: Briefing) -> Iterator[str]:
 
 
 def _scoped_line(node: InScope, how: str) -> str:
-    line = f"  {node['tipo']} {named(node)}"
+    line = f"  {spoken(node['tipo'])} {named(node)}"
     return f"{line} ({how} {node['por']})" if node["por"] else line
 
 
@@ -15909,7 +16148,7 @@ def _handover_lines(result: Briefing) -> Iterator[str]:
         if line["fecha"] not in already_shown:
             yield dated_line(line, now)
     if result["resultados"]:
-        yield dated_line(result["resultados"][-1], now, "resultado ")
+        yield dated_line(result["resultados"][-1], now, spoken("resultado "))
 
 
 def recurring_line(failure: Recurring) -> str:
@@ -15917,7 +16156,7 @@ def recurring_line(failure: Recurring) -> str:
     line += f' with "{failure["error"]}".'
     if failure["despues"]:
         line += f" What then worked: `{failure['despues']}`."
-    return f"  fallo {failure['id']}: {line}"
+    return f"  {spoken('fallo')} {failure['id']}: {line}"
 
 
 def _lesson_notes(entry: Precedent, now: datetime) -> list[str]:
@@ -15961,22 +16200,24 @@ def _lesson_counts(result: Briefing, dropped: int) -> Iterator[str]:
     if omitted := result["lecciones_omitidas"] + dropped:
         about = "about " if omitted > NEWEST_GENERAL else ""  # those not read may be withdrawn
         count = about + plural(omitted, "more lesson")
-        yield Aside(f"  … and {count}: `telar buscar --lecciones WORDS`.")
+        yield Aside(f"  … and {count}: `{spoken('telar buscar --lecciones WORDS')}`.")
 
 
 def _guessed_job_lines(job: Node, entries: Sequence[Precedent], now: datetime) -> list[str]:
     room = 240 // len(entries)
-    said = " · ".join(f"{entry['tipo']}: {clip(line_text(entry), room)}" for entry in entries)
+    said = " · ".join(
+        f"{spoken(entry['tipo'])}: {clip(line_text(entry), room)}" for entry in entries
+    )
     return [
-        f"  trabajo {clip(named(job), 120)} (a guess: {entries[0]['por']})",
+        f"  {spoken('trabajo')} {clip(named(job), 120)} (a guess: {entries[0]['por']})",
         f"    {ago(entries[0]['fecha'], now)}, {said}",
     ]
 
 
 def _linked_job_lines(job: Node, entries: Sequence[Precedent], result: Briefing) -> list[str]:
-    lines = [f"  trabajo {clip(named(job), 120)} ({entries[0]['por']})"]
+    lines = [f"  {spoken('trabajo')} {clip(named(job), 120)} ({entries[0]['por']})"]
     for entry in entries:
-        line = "  " + dated_line(entry, result["ahora"], f"{entry['tipo']} ")
+        line = "  " + dated_line(entry, result["ahora"], f"{spoken(entry['tipo'])} ")
         if entry["tipo"] != "trabajo":
             lines.append(line if result["completo"] else shortened(line, 400))
     return lines
@@ -16011,7 +16252,7 @@ def _earlier_job_lines(result: Briefing) -> Iterator[str]:
 
 def cut_note(result: Briefing) -> str:
     job = "" if result["sesion"] else f" {result['trabajo']['id']}"
-    return f"`telar contexto{job} --completo` shows all"
+    return spoken(f"`telar contexto{job} --completo` shows all")
 
 
 class Part:
@@ -16085,19 +16326,24 @@ def _briefing_parts(result: Briefing) -> list[Part]:
 
 def _briefing_foot(result: Briefing) -> Iterator[str]:
     if any(entry.get("ya_dicha") is False for entry in result["antecedentes"]):
-        yield HOW_TO_ANSWER
+        yield spoken(HOW_TO_ANSWER)
     if result["mas_antecedentes"] and not result["lecciones_omitidas"]:
         if not result["antecedentes"]:
-            yield from ("", Heading("ANTECEDENTES"))
+            yield from ("", Heading(spoken("ANTECEDENTES")))
         yield Aside(
-            "  There is more:"
-            " `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."
+            spoken(
+                "  There is more:"
+                " `telar buscar --lecciones WORDS`, `telar porque NODO`, `telar ver NODO`."
+            )
         )
     if result["otros_repositorios"]:
         yield from ("", Aside(elsewhere_note(result["otros_repositorios"])))
     if result["sesion"]:
-        yield from ("", Aside('Note as you go: `telar log accion|decision|verificacion "…"`.'))
-        yield Aside('End with `telar cerrar --resultado "…" [--leccion "…"]`.')
+        yield from (
+            "",
+            Aside(spoken('Note as you go: `telar log accion|decision|verificacion "…"`.')),
+        )
+        yield Aside(spoken('End with `telar cerrar --resultado "…" [--leccion "…"]`.'))
 
 
 def _least_room(part: Part, note: str) -> int:
@@ -16121,7 +16367,7 @@ def briefing_lines(result: Briefing, size: int | None = BRIEFING_SIZE) -> list[s
     foot = list(_briefing_foot(result))
     if size is not None:
         note = cut_note(result)
-        headings = sum(len(render(["", part.heading])) for part in parts)
+        headings = sum(len(render(["", spoken(part.heading)])) for part in parts)
         budget = size - len(render(lines + foot)) - headings
         if budget < sum(_least_room(part, note) for part in parts):
             budget = size // 2
@@ -16182,7 +16428,8 @@ def check_briefing(call: Call, result: Briefing) -> None:
     """Add to a briefing what the caller's checkout shows."""
     code = code_of(call)
     if checkout := call.around.checkout():
-        result["sin_integrar"] = code.unmerged(checkout, result["trabajo"]["id"])
+        missing = code.missing_work(checkout, result["trabajo"]["id"])
+        result["sin_integrar"], result["revertidos"] = missing
     code.check(lessons_in(result))
 
 
@@ -16203,7 +16450,10 @@ def delivered(call: Call, result: Briefing, lease: Lease | None) -> Briefing:
 def show_rules(result: Rules) -> list[str]:
     job = result["trabajo"]
     whose = job.nombre if job else "the general ones, since you hold no job"
-    return [Heading(f"REGLAS: {whose}"), *(list(rule_lines(result["reglas"])) or ["  None."])]
+    return [
+        Heading(f"{spoken('REGLAS')}: {whose}"),
+        *(list(rule_lines(result["reglas"])) or ["  None."]),
+    ]
 
 
 @command("contexto", DAY, READ, show_briefing, whole=always)
@@ -16287,7 +16537,7 @@ def refuse_second_job(tx: Tx, wanted: Node | None) -> None:
     message = f"Session {tx.session} already holds {held.nombre}, and may hold only one job."
     remedy = (
         f"Go on with {suggest('contexto')}, or give it back with {suggest('soltar')}."
-        " A sub-agent that telar cannot tell apart needs its own --sesion NAME."
+        f" A sub-agent that telar cannot tell apart needs its own {spoken('--sesion')} NAME."
     )
     raise Conflict(message, remedy)
 
@@ -16297,7 +16547,7 @@ def _choose_job(
 ) -> Node:
     """The job that was named, one made from a reminder, or else the next of the queue."""
     if name is not None and reminder is not None:
-        raise BadInput("A job and --aviso were both given.", "Give one of the two.")
+        raise BadInput(spoken("A job and --aviso were both given."), "Give one of the two.")
     job = None if name is None else find(tx, name, "trabajo")
     refuse_second_job(tx, job)
     if reminder is not None:
@@ -16315,7 +16565,7 @@ def _choose_job(
     others = count_elsewhere(tx, chosen)
     if others:
         message += f" {elsewhere_note(others)}"
-    adding = suggest("nuevo", "trabajo", ...)
+    adding = suggest("nuevo", spoken("trabajo"), ...)
     remedy = f"{suggest('cola')} shows what is held or waiting; {adding} adds a job."
     raise NotFound(message, remedy, otros_repositorios=others)
 
@@ -16361,6 +16611,7 @@ def reserve(
         "visto": tx.now,
         "reglas": compact(versions_of(rules)),
         "avisado": tx.change,
+        "ingles": was_asked_in_english(),
     }
     lease = Lease(id=tx.open("reserva", **row), nombre=job.nombre, alta=tx.change, baja=None, **row)
     if tx.person:
@@ -16406,7 +16657,7 @@ def release(tx: Tx, name: str | None, reason: str | None, meant: int | None) -> 
         return end_lease(tx, lease, f"Released by {lease.holder}")
     person = get(tx, require_person(tx, f"Taking {lease.nombre} from {lease.sesion}"))
     if not reason:
-        raise BadInput("Taking a job from its holder needs a reason.", 'Add --motivo "…".')
+        raise BadInput("Taking a job from its holder needs a reason.", spoken('Add --motivo "…".'))
     return end_lease(tx, lease, f"Taken from {lease.holder} by {person.nombre}")
 
 
@@ -16484,7 +16735,7 @@ def unblock(tx: Tx, job: Node, person: Node | None, request: int | None) -> JobC
         people = [awaited for awaited in people if awaited.id == person.id]
     if not people:
         whom = person.nombre if person else "a person"
-        remedy = "A wait on a job ends when that job closes, or with desenlazar"
+        remedy = spoken("A wait on a job ends when that job closes, or with desenlazar")
         remedy += f"; see {suggest('ver', job.ref)}."
         raise Conflict(f"{job.nombre} does not wait for {whom}.", remedy)
     refuse_if_asked(tx, job, ids_of(people))
@@ -16568,12 +16819,12 @@ def record_abandoned_work(call: Call, lease: Lease) -> bool:
 def _refuse_mixed_flags(call: GuardedCall) -> None:
     given = given_values(call.values)
     unfit = given.keys() & QUICK_FLAGS.keys()
-    cause = "describes a new job, so it needs --nuevo"
+    cause = spoken("describes a new job, so it needs --nuevo")
     if "nuevo" in given:
         unfit = given.keys() & {"trabajo", "aviso", "sin_etiqueta", "todo"}
-        cause = "picks a job that exists, and --nuevo makes one"
+        cause = spoken("picks a job that exists, and --nuevo makes one")
     for name in sorted(unfit):
-        raise call.command.usage_error(f"{label_of(name, call.command.params()[name])} {cause}.")
+        raise call.command.usage_error(spoken(f"{flag_of(name)} {cause}."))
 
 
 @command("reservar", DAY, FREE, show_briefing, whole=always, more=FILTERS | QUICK_FLAGS)
@@ -16591,7 +16842,7 @@ def cmd_reservar(
     first any job that is in no held job's files, and for which this checkout lacks nothing. With
     --nuevo, the flags describe the new job, as in `nuevo`.
 
-    $ telar reservar renovar-certificado --hasta 2h
+    $ telar reservar renew-cert --hasta 2h
     $ telar reservar --etiqueta ops
     $ telar reservar --nuevo "Fix the typo in the footer"
     """
@@ -16706,7 +16957,7 @@ def cmd_log(
 
     def work(tx: Tx) -> Logged:
         if en is None and tx.person and not tx.job:
-            raise BadInput("A person has no active job.", "Name the node with --en NODO.")
+            raise BadInput("A person has no active job.", spoken("Name the node with --en NODO."))
         if en is None:
             lease = active_lease(tx)
             logged = Logged(id=0, tipo=tipo, nodo=lease.nodo, nombre=lease.nombre)
@@ -16824,7 +17075,7 @@ def cmd_bloquear(
     With --por it is blocked, and has a reminder. With --hasta it is back in the queue at that time,
     or when anyone runs `desbloquear`.
 
-    $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar mañana
+    $ telar bloquear --por ana --motivo "Needs the DNS record" --revisar tomorrow
     $ telar bloquear --hasta 30m --motivo "CI is running"
     """
 
@@ -16836,7 +17087,7 @@ def cmd_bloquear(
         return block_job(tx, lease, blocker, motivo, maybe_moment(revisar, tx.now))
 
     if (por is None) == (hasta is None) or (hasta and revisar):
-        raise call.command.usage_error("Give either --por, with any --revisar, or --hasta.")
+        raise call.command.usage_error(spoken("Give either --por, with any --revisar, or --hasta."))
     return leaving(call, work)
 
 
@@ -16850,7 +17101,7 @@ def cmd_desbloquear(
 ) -> JobChange:
     """End a job's wait on a person, or on something outside.
 
-    $ telar desbloquear renovar-certificado --motivo "Ana added the record"
+    $ telar desbloquear renew-cert --motivo "Ana added the record"
     """
     return unblock(tx, find(tx, trabajo, "trabajo"), maybe_find(tx, por, "persona"), peticion)
 
@@ -16884,7 +17135,7 @@ class Reopening(TypedDict):
 
 def log_command(tx: Tx, kind: LineType) -> str:
     """The command that adds a line to the job that is being closed."""
-    return suggest("log", kind, ..., en=tx.job) if tx.person else suggest("log", kind, ...)
+    return suggest("log", spoken(kind), ..., **({"en": tx.job} if tx.person else {}))
 
 
 class ClosingChecks:
@@ -16938,11 +17189,11 @@ class ClosingChecks:
         if demand == "decision" and demand not in self.fresh:
             return "a decision", f"Log one with {log_command(tx, 'decision')}."
         if demand == "leccion" and demand not in self.fresh:
-            return "a lesson", 'Add --leccion "…".'
+            return "a lesson", spoken('Add --leccion "…".')
         resources = ids_of(self.scope.of("recurso"))
         if demand == "foto" and not snapshots_pass(tx, self.job.id, resources):
-            taking = suggest("foto tomar", "RECURSO", ruta="PATH")
-            checking = suggest("foto comprobar", "RECURSO")
+            taking = suggest("foto tomar", spoken("RECURSO"), ruta="PATH")
+            checking = suggest("foto comprobar", spoken("RECURSO"))
             remedy = f"Use {taking} as you look, and {checking} before you act."
             if tx.person:
                 remedy = f"Take the job, with {suggest('reservar', self.job.id)}. {remedy}"
@@ -16960,7 +17211,7 @@ class ClosingChecks:
 
     def _missing(self) -> Iterator[TelarError]:
         if not self.result.strip():
-            yield BadInput("it has no result", 'Say what came of it, with --resultado "…".')
+            yield BadInput("it has no result", spoken('Say what came of it, with --resultado "…".'))
         yield from self._open_waits()
         yield from self.unmet_requirements()
 
@@ -17035,7 +17286,7 @@ def job_to_close(tx: Tx, name: str | None) -> int:
         tx.job = job.id
         return job.id
     if tx.person and not tx.job:
-        remedy = f"Name the one to close: {suggest('cerrar', 'TRABAJO', resultado=...)}."
+        remedy = f"Name the one to close: {suggest('cerrar', spoken('TRABAJO'), resultado=...)}."
         raise BadInput("A person has no active job.", remedy)
     own = held_lease(tx)
     if job and job.id != own.nodo:
@@ -17045,6 +17296,31 @@ def job_to_close(tx: Tx, name: str | None) -> int:
             " A job that nobody holds is a person's to close.",
         )
     return own.nodo
+
+
+def end_review(tx: Tx, name: str | None, result: str | None) -> Closed | None:
+    """A person who closes a job that is in review says that its work has arrived.
+
+    git cannot tell that of work which was rewritten as it was merged, so its imprint is void.
+    """
+    job = maybe_find(tx, name, "trabajo") if tx.person and result else None
+    if not (job and result and job.card()["en_revision"]):
+        return None
+    repo = tx.value("SELECT MAX(repo) FROM rastro WHERE nodo = %s AND clase = 'obra'", job.id)
+    store_traces(tx, job.id, [Trace("obra", repo, VOID_IMPRINT)])
+    record_integration(tx, job.id, None)
+    add_line(tx, job.id, "accion", f"Its work has arrived: {result}")
+    return Closed(
+        trabajo=get(tx, job.id),
+        liberados=[],
+        sin_partes=[],
+        lecciones=[],
+        aprendidas=[],
+        confirmadas=[],
+        retractadas=[],
+        por_revisar=[],
+        sin_commit=[],
+    )
 
 
 def _tie_lessons_to_files(tx: Tx, job: int, lessons: Iterable[int]) -> None:
@@ -17296,7 +17572,7 @@ def cmd_cerrar(
 
     It needs a result, no open blocker or part, a line of type verificacion if it follows a
     procedure, and whatever its rules demand. A person can name a job that nobody holds; the same
-    checks apply.
+    checks apply. To close one that is in review says that its work has arrived.
 
     $ telar cerrar --resultado "Valid until March" --leccion "Reload nginx after certbot renew"
     $ telar cerrar buy-the-domain --resultado "Bought" --como ana
@@ -17344,6 +17620,10 @@ def cmd_cerrar(
     for number in sorted(set(confirma) & {*retracta, *reemplaza}):
         message = f"#{number} cannot be confirmed, and also withdrawn or replaced."
         raise BadInput(message, "Give it only one answer.")
+    if trabajo and (call.person or call.console.person) and not (leccion or confirma or retracta):
+        reviewed = call.transact(lambda tx: end_review(tx, trabajo, resultado))
+        if reviewed:
+            return reviewed
     if verificar:
         measured, _ = verify(call, tiempo, lambda tx: job_to_close(tx, trabajo))
         call.warnings += map(measure_text, failures_in(measured))
@@ -17398,7 +17678,7 @@ def cmd_reabrir(
 
     It reopens all or none; - reads their names from stdin.
 
-    $ telar reabrir renovar-certificado --motivo "The chain is incomplete"
+    $ telar reabrir renew-cert --motivo "The chain is incomplete"
     """
     return reopen(tx, find_all(tx, trabajo, "trabajo"))
 
@@ -17749,7 +18029,9 @@ def line_story(tx: Tx, number: int) -> LineStory:
         FROM linea r JOIN nodo n ON n.id = r.nodo WHERE r.id = %s"""
     lines: list[LineStory] = with_nodes(tx, list(map(as_line, tx.rows(ask, number))), "nodo")
     if not lines:
-        remedy = f"{suggest('ver', 'NODO')} shows a node's log, with the number of each line."
+        remedy = (
+            f"{suggest('ver', spoken('NODO'))} shows a node's log, with the number of each line."
+        )
         raise NotFound(f"There is no log line L{number}.", remedy)
     return lines[0]
 
@@ -17984,12 +18266,16 @@ def _job_head(job: Description) -> Iterator[str]:
     if lease:
         how = "Held by" if lease["viva"] else "Lapsed lease of"
         yield f"  {how} {writer_of(lease)} until {when(lease['hasta'])}."
+    if job["en_revision"]:
+        ending = command_line("cerrar", job["id"], resultado=..., como=spoken(SOMEONE))
+        yield "  Its work is not on the main branch, as far as it has been fetched."
+        yield Aside(f"  If it was merged in another form: `{ending}`.")
     for blocker in job["bloqueado_por"]:
         yield Alert(f"  Blocked by {named(blocker)}")
 
 
 def _node_head(node: Description) -> Iterator[str]:
-    yield Heading(f"{node['tipo'].upper()} {node['id']} {named(node)}")
+    yield Heading(f"{spoken(node['tipo'].upper())} {node['id']} {named(node)}")
     if node["tipo"] == "trabajo":
         yield from _job_head(node)
     maker = node["como"] or node["autor"]
@@ -17999,17 +18285,17 @@ def _node_head(node: Description) -> Iterator[str]:
     yield from rule_details(node, "  ")
     lists = {
         "etiquetas": node["etiquetas"],
-        "alias": [f"{alias['texto']} ({alias['alcance']})" for alias in node["alias"]],
+        "alias": [f"{alias['texto']} ({spoken(alias['alcance'])})" for alias in node["alias"]],
         "merged here": node["fusionados"],
     }
     for label, items in lists.items():
         if items:
-            yield f"  {label}: {', '.join(items)}"
+            yield f"  {spoken(label)}: {', '.join(items)}"
 
 
 def _relation_line(relation: Relation) -> str:
     arrow = {"sale": "→", "llega": "←"}[relation["sentido"]]
-    return f"  {relation['relacion']} {arrow} {clip(named(relation['nodo']), 200)}"
+    return f"  {spoken(relation['relacion'])} {arrow} {clip(named(relation['nodo']), 200)}"
 
 
 def show_node(node: Description) -> Iterator[str]:
@@ -18025,7 +18311,7 @@ def show_node(node: Description) -> Iterator[str]:
         *lessons_text(lessons_among(node["datos"]), size=0),
     ]
     if node["mas_lecciones"]:
-        facts.append(Aside("  … and older lessons; --limite 0 shows all."))
+        facts.append(Aside(spoken("  … and older lessons; --limite 0 shows all.")))
     yield from section("DATOS", facts)
     related = list(map(_relation_line, node["relaciones"]))
     yield from section("RELACIONES", related + left_out(omitted["relaciones"], "  "))
@@ -18035,7 +18321,7 @@ def show_node(node: Description) -> Iterator[str]:
     log = list(map(log_line, node["bitacora"]))
     yield from section("BITÁCORA", left_out(omitted["bitacora"], "  ") + log)
     if node["con_archivo"]:
-        yield Aside("  Its routine actions are archived; --archivo shows them.")
+        yield Aside(spoken("  Its routine actions are archived; --archivo shows them."))
     if "historia" in node:
         events = list(history_lines(node["historia"]))
         yield from section("HISTORIA", left_out(omitted["historia"], "  ") + events)
@@ -18043,7 +18329,7 @@ def show_node(node: Description) -> Iterator[str]:
 
 def show_lesson_story(story: FactStory, lesson: Listed) -> Iterator[str]:
     whose = f"of {lesson['repositorio']}" if lesson["repositorio"] else "for every repository"
-    yield Heading(f"LECCIÓN #{lesson['id']}, {whose}; kept on {some(lesson['sobre'])}")
+    yield Heading(f"{spoken('LECCIÓN')} #{lesson['id']}, {whose}; kept on {some(lesson['sobre'])}")
     yield from lesson_lines(lesson, [learned_by(lesson)], size=0)
     yield f"  {use_of(lesson)}"
     if story["reemplaza"]:
@@ -18052,7 +18338,7 @@ def show_lesson_story(story: FactStory, lesson: Listed) -> Iterator[str]:
     if story["sucesora"]:
         yield from section("IN ITS PLACE", lessons_text([story["sucesora"]]))
     elif not is_over(lesson):
-        yield HOW_TO_ANSWER
+        yield spoken(HOW_TO_ANSWER)
 
 
 def show_fact(fact: FactStory) -> Iterator[str]:
@@ -18060,14 +18346,14 @@ def show_fact(fact: FactStory) -> Iterator[str]:
         yield from show_lesson_story(fact, fact["leccion"])
         return
     node = fact["nodo"]
-    yield Heading(f"#{fact['id']} {slot_name(fact)} of {node.tipo} {named(node)}")
+    yield Heading(f"#{fact['id']} {slot_name(fact)} of {spoken(node.tipo)} {named(node)}")
     yield f"  {fact['valor']}"
     noted = f"noted by {writer_of(fact)} on {when(fact['registrado'])}"
     if fact["trabajo"]:
         noted += f", during {fact['trabajo'].nombre}"
-    yield f"  {fact['estado']} · {fact['evidencia']} · {noted}"
+    yield f"  {spoken(fact['estado'])} · {spoken(fact['evidencia'])} · {noted}"
     if fact["fuente"]:
-        yield ": ".join(present([f"  fuente {fact['fuente']}", fact["cita"]]))
+        yield ": ".join(present([f"  {spoken('fuente')} {fact['fuente']}", fact["cita"]]))
     yield from (f"  {fact_event_text(verdict)}" for verdict in fact["juicios"])
 
 
@@ -18078,7 +18364,7 @@ def show_seen(seen: Seen) -> Iterator[str]:
         yield from show_fact(seen)
     else:
         node = seen["nodo"]
-        yield Heading(f"L{seen['id']} {seen['tipo']} of {node.tipo} {named(node)}")
+        yield Heading(f"L{seen['id']} {spoken(seen['tipo'])} of {spoken(node.tipo)} {named(node)}")
         yield f"  {when(seen['fecha'])} [{writer_of(seen)}]: {line_text(seen)}"
 
 
@@ -18096,8 +18382,8 @@ def _listed_state(node: Entry, now: datetime) -> str:
     if node["estado"] == "vigente" and node.get("general"):
         return " in ".join(present(["general", node["repositorio"]]))
     if node["tipo"] != "trabajo":
-        return node["estado"]
-    notes = [f"{state_of(node)} P{node['prioridad']}"]
+        return spoken(node["estado"])
+    notes = [f"{spoken(state_of(node))} P{node['prioridad']}"]
     if node["partes"]:
         notes.append(f"{node['partes']['cerradas']}/{node['partes']['total']} closed")
     return ", ".join(present([*notes, deferral(node, now)]))
@@ -18114,7 +18400,7 @@ def show_list(result: Listing | LessonListing) -> Iterator[str]:
     if result["filtro"]:
         yield Aside(f"Only those {result['filtro']}.")
     if not nodes:
-        making = command_line("nuevo", result["tipo"], ...)
+        making = command_line("nuevo", spoken(result["tipo"]), ...)
         yield f"No such {english(result['tipo'])}. `{making}` makes one."
         return
     rows = [
@@ -18130,16 +18416,17 @@ def show_origins(result: Origins) -> Iterator[str]:
         for line in sorted(lines, key=lambda line: bool(line.get("reemplazada_por"))):
             yield f"    L{line['id']} decision: {clip(line_text(line), 400)}"
 
-    yield Heading(f"POR QUÉ {result['fichero'] or result['commit']}")
+    yield Heading(f"{spoken('POR QUÉ')} {result['fichero'] or result['commit']}")
     if result["antes"]:
         yield Aside(f"  It has also been called {some(result['antes'])}.")
     yield from lessons_text(result["lecciones"])
     decisions = grouped(result["decisiones"], lambda line: line["nodo"].id)
     for other in decisions.keys() - {job["id"] for job in result["trabajos"]}:
-        yield f"  trabajo {clip(named(decisions[other][0]['nodo']), 200)} (it superseded one below)"
+        name = clip(named(decisions[other][0]["nodo"]), 200)
+        yield f"  {spoken('trabajo')} {name} (it superseded one below)"
         yield from decision_lines(decisions[other])
     for job in result["trabajos"]:
-        head = f"  trabajo {clip(named(job), 200)}"
+        head = f"  {spoken('trabajo')} {clip(named(job), 200)}"
         if job["cerrado"]:
             head += f", {when(job['cerrado'])}"
         if job["dudoso"]:
@@ -18147,7 +18434,7 @@ def show_origins(result: Origins) -> Iterator[str]:
         yield head
         yield from decision_lines(decisions[job["id"]])
         if job["resultado"]:
-            yield f"    resultado: {clip(job['resultado'], 400)}"
+            yield f"    {spoken('resultado')}: {clip(job['resultado'], 400)}"
     yield from left_out(result["total"] - len(result["trabajos"]), "  ")
 
 
@@ -18155,9 +18442,9 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
     if "fichero" in result:
         yield from show_origins(result)
         return
-    yield Heading(f"POR QUÉ {named(result['nodo'])}")
+    yield Heading(f"{spoken('POR QUÉ')} {named(result['nodo'])}")
     if result["motivo"]:
-        yield f"  motivo: {result['motivo']}"
+        yield f"  {spoken('motivo')}: {result['motivo']}"
     yield from left_out(result["total"] - len(result["decisiones"]), "  ")
     are_all_its_own = all(line["nodo"].id == result["nodo"].id for line in result["decisiones"])
     for node, lines in itertools.groupby(result["decisiones"], lambda line: line["nodo"]):
@@ -18170,7 +18457,7 @@ def show_reasons(result: Reasons | Origins) -> Iterator[str]:
 
 
 def show_changes(result: Changes) -> Iterator[str]:
-    yield Heading(f"CAMBIOS since {when(result['desde'])}")
+    yield Heading(f"{spoken('CAMBIOS')} since {when(result['desde'])}")
     events = result.get("sin_importar", result["cambios"])
     yield from left_out(result.get("total_sin_importar", result["total"]) - len(events), "  ")
     told = {}
@@ -18178,7 +18465,9 @@ def show_changes(result: Changes) -> Iterator[str]:
         told[change] = list(history_lines(its_events, name_nodes=True))
     for made in result["importaciones"]:
         count = plural(made["nodos"], "node")
-        told[made["id"]] = [f"  {when(made['fecha'])} importar [{made['sesion']}]: {count}"]
+        told[made["id"]] = [
+            f"  {when(made['fecha'])} {spoken('importar')} [{made['sesion']}]: {count}"
+        ]
     for change in sorted(told):
         yield from (shortened(line, 500) for line in told[change])
     if not result["total"]:
@@ -18221,7 +18510,8 @@ def _lessons_listed(call: GuardedCall) -> LessonListing:
     given = given_values(call.values)
     for name in sorted(given.keys() - {"tipo", "estado", "desde", "limite", "archivo", "todo"}):
         raise BadInput(
-            f"Lessons are not listed by {flag_of(name)}.", "Use --desde, --estado or --todo."
+            f"Lessons are not listed by {spoken(flag_of(name))}.",
+            spoken("Use --desde, --estado or --todo."),
         )
     state = None if "archivo" in given else "vigente"
     if "estado" in given:
@@ -18279,7 +18569,7 @@ def cmd_listar(
         since = maybe_moment(desde, tx.now, DAY_START, back=True)
         where = f"{in_state(kind, estado, archivo)} AND {chosen.kept}"
         if nombres and chosen.default_tags:
-            tx.warn(f"Only those {chosen.words}; --todo lists all.")
+            tx.warn(f"Only those {chosen.words}; {spoken('--todo')} lists all.")
         found, total = list_nodes(tx, kind, where, limit, since, aplazados)
         return Listing(
             tipo=kind,
@@ -18369,7 +18659,9 @@ def initialise(url: str | None, call: Call) -> Ready:
         save_url(url)
         wanted = transact(Call(call.verb, call.caller._replace(url=url)), vault_id, writing=False)
         if wanted and not has_key(wanted):
-            call.warnings.append(f"This machine lacks the key of that telar's vault. {KEY_REMEDY}")
+            call.warnings.append(
+                f"This machine lacks the key of that telar's vault. {spoken(KEY_REMEDY)}"
+            )
         if os.environ.get("TELAR_URL", url) not in (url, ""):
             call.console.say(
                 "TELAR_URL is set, and wins over the URL just saved until you unset it."
@@ -18380,7 +18672,7 @@ def initialise(url: str | None, call: Call) -> Ready:
 def show_ready(result: Ready) -> Iterator[str]:
     move = result["mudanza"]
     if move is None:
-        yield f"Ready: {result['base']}. Next: `{command_line('cola')}`."
+        yield f"Ready: {result['base']}. Next: `telar ready`, or in Spanish `telar cola`."
         return
     yield f"Ready: {result['base']}."
     yield Alert("It does not have what your private server has. To carry that over:")
@@ -18705,16 +18997,19 @@ def show_prune(plan: Prune) -> Iterator[str]:
     archived = [*plan["acciones"], *plan["avisos"], *plan["nodos"], *plan["lecciones"]]
     count = plural(len(archived), "item")
     if "id" in plan:
-        yield f"Prune {plan['id']} archived {count}; `telar restaurar {plan['id']}` undoes it."
+        undoing = command_line("restaurar", plan["id"])
+        yield f"Prune {plan['id']} archived {count}; `{undoing}` undoes it."
     else:
-        yield f"A prune would archive {count}; add --aplicar to do just this."
+        yield f"A prune would archive {count}; add {spoken('--aplicar')} to do just this."
     old = f"{plan['dias']} days"
     idle = f"{plan['dias_sin_uso']} days"
     actions = [
         f"{job['nombre']}: {plural(job['lineas'], 'line')}, closed {when(job['cerrado'])}"
         for job in plan["acciones"]
     ]
-    finished = [f"aviso {spent['id']}: {clip(spent['texto'], 60)}" for spent in plan["avisos"]]
+    finished = [
+        f"{spoken('aviso')} {spent['id']}: {clip(spent['texto'], 60)}" for spent in plan["avisos"]
+    ]
     yield from brief_list(f"Routine actions of jobs closed over {old} ago", actions)
     yield from brief_list("Finished reminders", finished)
     yield from node_list(f"Not used or changed in {idle}", plan["nodos"])
@@ -18725,7 +19020,7 @@ def show_prune(plan: Prune) -> Iterator[str]:
     left = "Left alone, for a person:"
     yield from lesson_list(f"{left} lessons that agents pass over", plan["lecciones_ignoradas"])
     yield from lesson_list(
-        f"{left} near copies; `telar resolver N` keeps one", plan["lecciones_parecidas"]
+        f"{left} near copies; `{spoken('telar resolver N')}` keeps one", plan["lecciones_parecidas"]
     )
     yield from lesson_list(
         f"{left} lessons from branches that never merged", plan["lecciones_de_ramas"]
@@ -18871,31 +19166,33 @@ CLICK_SETTINGS: Row = {
 }
 
 
-TOP_HELP = """The shared memory of a team of AI agents. An agent's day:
+SHORT_HELP = """\
+Usage: telar COMMAND [ARGS]...     The shared memory of a team of AI agents.
 
-\b
-telar cola                       the free jobs; --etiqueta TAG narrows them
-telar reservar [JOB]             take one, and read its briefing
-telar log decision "…"           note a step: accion, decision, verificacion
-telar buscar WORDS               what is already known
-telar nuevo trabajo "title"      add a job; --encargo "what is asked"
-telar cerrar --resultado "…"     end it; --leccion "…" if something bit you
-telar soltar --motivo "…"        or give it back, unfinished
-telar bloquear --por WHO --motivo "…"    or wait for a person or a job
+An agent's day                                                       In Spanish
+  ready                        the free jobs                         cola
+  claim [JOB]                  take one, and read its briefing       reservar
+  log decision "…"             note a choice, or an action           log
+  lesson "…"                   what bit you, for later jobs          leccion
+  search WORDS                 what is already known                 buscar
+  close --result "…"           end the job                           cerrar
+  release --reason "…"         or give it back, unfinished           soltar
+  block --by WHO --reason "…"  or wait for a person or a job         bloquear
 
-English works too, for every command, flag, type and relation: `telar ready`, `telar claim`,
-`telar create job "title" --priority 1`, `telar close --result "…"`. A refusal says how to mend
-it, and `telar COMMAND --help` has an example."""
-# The help of the words that only group commands.
-FAMILY_HELP = {
-    "aviso": "Dated reminders, on any node.",
-    "servidor": "The private server.",
-    "boveda": "The encrypted vault.",
-    "boveda clave": "Carry the vault's key to another machine.",
-    "foto": "Check that a resource is still what you looked at.",
-    "fallo": "Errors that job after job has met.",
-    "ganchos": "Put the guard in an agent's way.",
-}
+A person's desk
+  create job "title"           add one; --request "what is asked"    nuevo
+  shift -- COMMAND             start agents on the free jobs         turno
+  inbox                        what needs you                        bandeja
+  report                       what happened                         informe
+  board --as YOU               all that, in a browser                tablero
+
+To set up: `telar init`, and in each project `telar hooks install`.
+`telar --all` lists every command, and `telar COMMAND --help` has an example.
+"""
+TOP_HELP = """The shared memory of a team of AI agents.
+
+Every command, flag, type and relation has a Spanish word and an English one, and telar answers in
+the words that it was asked in. A refusal says how to mend it."""
 # Within its group, a command is listed in this order, and otherwise as it is declared.
 LISTED_FIRST = (
     "cola", "reservar", "contexto", "reglas", "log", "leccion", "cerrar", "bloquear", "desbloquear",
@@ -18917,13 +19214,13 @@ def completions(kind: Kind, typed: str) -> list[str]:
     return [word for word in kind.words if word.startswith(typed)]
 
 
-def click_parameter(name: str, param: Param) -> "click.Parameter":
+def click_parameter(name: str, param: Param, flags: Sequence[str]) -> "click.Parameter":
+    """An option with no `help` is hidden."""
     import click
 
     kind = param.kind
-    flags = [label_of(name, param), *english_flags(name), name]
     if kind is None:
-        return click.Option(flags, help=param.help, is_flag=True)
+        return click.Option([*flags, name], help=param.help, is_flag=True, hidden=not param.help)
     settings: Row = {"required": param.required}
     if kind.form in ("path", "input", "tracked"):
         settings["shell_complete"] = click.Path().shell_complete
@@ -18931,20 +19228,27 @@ def click_parameter(name: str, param: Param) -> "click.Parameter":
         settings["shell_complete"] = lambda context, parameter, typed: completions(kind, typed)
     if param.help is None:
         settings["nargs"] = -1 if param.many else 1
-        return click.Argument([name], metavar=None if kind.metavar else "", **settings)
-    settings["help"] = param.help
+        label = token(spoken(name.upper()))
+        return click.Argument([label], metavar=None if kind.metavar else "", **settings)
+    settings |= {"help": param.help, "hidden": not param.help, "metavar": spoken(kind.metavar)}
     if param.default is not None:
-        settings["help"] += f"  [default: {param.default}]"
-    count = len(kind.parts) or 1
-    return click.Option(flags, metavar=kind.metavar, multiple=param.many, nargs=count, **settings)
+        settings["help"] += spoken(f"  [default: {param.default}]")
+    return click.Option([*flags, name], multiple=param.many, nargs=len(kind.parts) or 1, **settings)
 
 
 def click_parameters(params: Mapping[str, Param]) -> "list[click.Parameter]":
-    return [click_parameter(name, param) for name, param in params.items()]
-
-
-def english_command(word: str) -> str:
-    return english_for(word, "commands")[0]
+    """Help that is asked for in English does not show the Spanish flags, which still work."""
+    built = []
+    for name, param in params.items():
+        spanish = [label_of(name, param)]
+        twins = english_flags(name)
+        shown = param._replace(help=param.help and spoken(param.help))
+        if param.help and twins and answers_in_english():
+            built.append(click_parameter(name, shown, twins))
+            built.append(click_parameter(name, param._replace(help="", required=False), spanish))
+        else:
+            built.append(click_parameter(name, shown, spanish + twins))
+    return built
 
 
 def click_command(name: str) -> "click.Command":
@@ -18961,12 +19265,16 @@ def click_command(name: str) -> "click.Command":
 
         def format_epilog(self, ctx: "click.Context", formatter: "click.HelpFormatter") -> None:
             with formatter.section("Example"):
-                formatter.write("".join(f"  {example}\n" for example in examples))
+                formatter.write("".join(f"  {spoken(example)}\n" for example in examples))
 
     text, examples = command_named(name).help()
     translation = " ".join(map(english_command, name.split()))
+    text = spoken(text)
     if translation != name:
-        text += f"\n\nIn English: telar {translation}"
+        other = (
+            f"Spanish: telar {name}" if answers_in_english() else f"English: telar {translation}"
+        )
+        text += f"\n\nIn {other}"
     params = click_parameters(command_named(name).params() | EVERYWHERE)
     return Verb(name.split()[-1], params=params, help=text)
 
@@ -18984,10 +19292,8 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
             click.echo(text.strip())
             context.exit()
         if context.invoked_subcommand is None:
-            if path or in_json:
-                raise click.UsageError(f"Name a command: {some(leading_to, 12)}.", context)
-            click.echo(context.get_help())
-            context.exit()
+            words = map(english_command, leading_to) if answers_in_english() else leading_to
+            raise click.UsageError(f"Name a command: {some(words, 12)}.", context)
 
     class Verbs(click.Group):
         def list_commands(self, ctx: "click.Context") -> list[str]:
@@ -19020,7 +19326,7 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
                     formatter.write_text(", ".join(missing))
 
         def _row(self, ctx: "click.Context", word: str) -> tuple[str, str]:
-            spellings_of_it = ", ".join(distinct([word, english_command(word)]))
+            spellings_of_it = ", ".join(distinct([english_command(word), word]))
             built = self.get_command(ctx, word)
             assert built
             return spellings_of_it.ljust(21), built.get_short_help_str(64)
@@ -19029,7 +19335,7 @@ def click_group(path: str = "", in_json: bool = False) -> "click.Group":
     return Verbs(
         path.rpartition(" ")[2] or "telar",
         params=click_parameters(options),
-        help=FAMILY_HELP[path] if path else TOP_HELP,
+        help=FAMILIES[path] if path else TOP_HELP,
         callback=enter,
         invoke_without_command=True,
         subcommand_metavar="COMMAND [ARGS]...",
@@ -19040,6 +19346,12 @@ def explain_line(argv: Sequence[str], line: CommandLine) -> None:
     """For a line that is no whole command: print the help that it asks for, or its mistake."""
     import click
 
+    asked = set(map(normalise_word, argv)) - {"-h", "--help", "help"}
+    if asked in ({"--all"}, {"--todo"}):
+        argv = ["--help"]
+    elif not (asked or os.environ.get("_TELAR_COMPLETE")):
+        click.echo(SHORT_HELP, nl=False)
+        return
     try:
         if os.environ.get("_TELAR_COMPLETE"):
             click_group().main([], "telar", **CLICK_SETTINGS)
@@ -19056,7 +19368,7 @@ def explain_line(argv: Sequence[str], line: CommandLine) -> None:
             raise command_named(reached.name).usage_error(message) from None
         raise BadInput(message, f"See `{path.strip()} --help`.") from None
     raise BadInput(
-        f"Unexpected {some(map(echo, line.strays))}.", f"See `telar {line.name} --help`."
+        f"Unexpected {some(map(echo, line.strays))}.", spoken(f"See `telar {line.name} --help`.")
     )
 
 
@@ -19096,9 +19408,10 @@ def main(argv: Sequence[str]) -> int:
     try:
         for word in argv:
             valid_argument(word)
-        if line.whole:
-            return run_command(line)
-        explain_line(argv, line)
+        with speaking(line.speech()):
+            if line.whole:
+                return run_command(line)
+            explain_line(argv, line)
         return 0
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         return 0

@@ -16,8 +16,8 @@ HEADINGS = {
 OPENING = """# Glossary
 
 telar's words are Spanish, and this page gives their English. Either works on the command line, and
-they can be mixed: `telar close --result "Done"` is `telar cerrar --resultado "Done"`. What is
-stored, and the keys and values in JSON, stay Spanish.
+they can be mixed: `telar close --result "Done"` is `telar cerrar --resultado "Done"`. telar answers
+in the language of the command's name. What is stored, and all JSON, stay Spanish.
 
 `make reference` makes this page from `ENGLISH`, in `telar.py`."""
 

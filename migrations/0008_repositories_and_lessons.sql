@@ -1,4 +1,5 @@
 ALTER TABLE repositorio ADD COLUMN clase VARCHAR(16) NOT NULL DEFAULT '', ADD COLUMN baja BIGINT NULL;
+ALTER TABLE reserva ADD COLUMN ingles BOOLEAN NOT NULL DEFAULT 0;
 
 -- A version of a file of lessons that telar has read or written: on the default branch (rama), or in a checkout (copia).
 CREATE TABLE lectura (

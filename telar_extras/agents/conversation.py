@@ -47,6 +47,7 @@ from telar import (
     section,
     shortened,
     show_queue,
+    spoken,
     storable,
     transact,
     visits_of,
@@ -123,7 +124,7 @@ def take_back(call: HookCall) -> list[str]:
     lease, person = lost
     held = f"This conversation held the job {lease.nombre}"
     if person:
-        return [f"{held} until {person} took it; `telar ver {lease.nodo}` says why."]
+        return [f"{held} until {person} took it; `{spoken('telar ver')} {lease.nodo}` says why."]
     checkout = call.around.checkout()
     place = starting_place(checkout, call.around.folder) if call.around.folder else None
     try:
@@ -138,13 +139,13 @@ def opening_without_job(tx: Tx, call: HookCall, room: int, checkout: Checkout | 
     if tx.parent:
         lines = call.opening("helper_without_job")
         lines += section("REGLAS", rule_lines(general_rules(tx, checkout)))
-        note = "`telar reglas` shows all"
+        note = spoken("`telar reglas` shows all")
     else:
         lines = call.opening("start", session=tx.session)
         if call.event.conversation in ("cleared", "forked"):
             lines.append(agent_text(call.event.conversation))
         lines += ["", *show_queue(queue(tx, 10, Selection(tx, {}, checkout)))]
-        note = "`telar cola` shows all"
+        note = spoken("`telar cola` shows all")
     return call.within_room(lambda characters: fitted(lines, characters, note), room)
 
 

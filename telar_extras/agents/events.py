@@ -24,6 +24,7 @@ from telar import (
     run_apart,
     running_client,
     shell_word,
+    spoken,
     squeeze,
     transact,
     valid_session,
@@ -104,7 +105,9 @@ def client_module(name: str) -> Any:
 
 
 def stopping(*lines: str) -> Reaction:
-    return Reaction(stop=render(bounded(lines, 2 * NOTICE_SIZE, "`telar contexto` has all")))
+    return Reaction(
+        stop=render(bounded(lines, 2 * NOTICE_SIZE, spoken("`telar contexto` has all")))
+    )
 
 
 def telling(*lines: str) -> Reaction:
@@ -113,7 +116,7 @@ def telling(*lines: str) -> Reaction:
 
 def agent_text(name: str, **values: str) -> str:
     """One of the texts in texts.toml."""
-    return squeeze(table_beside(__file__, "texts")[name].format(**values))
+    return spoken(squeeze(table_beside(__file__, "texts")[name])).format(**values)
 
 
 class OutOfTime(BaseException):
@@ -177,7 +180,7 @@ class HookCall(Call):
 
     def advice(self) -> list[str]:
         """How its agent reaches telar, if not by the plain command."""
-        lines = present([self.client.ADVICE])
+        lines = present([spoken(self.client.ADVICE)])
         if self.event.known_by == "flag":
             lines.append(agent_text("flag", session=shell_word(self.caller.session)))
         return lines

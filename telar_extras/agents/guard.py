@@ -53,6 +53,8 @@ from telar import (
     rendered_size,
     renew,
     rule_versions,
+    spoken,
+    spoken_verb,
     storable,
     store_place,
     store_traces,
@@ -150,7 +152,8 @@ def editors_of(tx: Tx, files: Sequence[Trace]) -> list[tuple[Lease, Trace]]:
 
 def clash_warning(other: Lease, file: Trace) -> str:
     clash = f"the job {other.nombre}, held by {other.sesion}, has also changed {file.valor}"
-    return f'telar: {clash}. To tell it something: `telar log encargo --en {other.nodo} "…"`.'
+    telling_it = spoken(f'`telar log encargo --en {other.nodo} "…"`')
+    return f"telar: {clash}. To tell it something: {telling_it}."
 
 
 class FollowUp(NamedTuple):
@@ -315,7 +318,10 @@ def lessons_at_a_call(call: HookCall, act: Act, judged: CallReview) -> tuple[lis
     lines = list(lessons_text([caution.lesson for caution in shown]))
     more = len(applying) - len(shown) + judged.more
     if more:
-        lines.insert(-1, f"  … and {more} more, which fit less: `telar buscar --lecciones WORDS`.")
+        lines.insert(
+            -1,
+            f"  … and {more} more, which fit less: `{spoken('telar buscar --lecciones WORDS')}`.",
+        )
     return lines, shown[0].stops
 
 
@@ -422,7 +428,7 @@ def guard_shell(call: HookCall, text: str) -> Reaction:
     shell = read_shell(call, text)
     if act := persons_act(shell):
         remedy = "Ask a person to run that command in their own terminal."
-        raise Refused(f"`{act}` is for a person, not for an agent.", remedy)
+        raise Refused(f"`{spoken_verb(act)}` is for a person, not for an agent.", remedy)
     if reasons := before_closing(call, shell):
         return stopping(ONCE_ONLY, *reasons)
     try:

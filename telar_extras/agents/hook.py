@@ -27,6 +27,7 @@ from telar import (
     opt,
     private_folder,
     says,
+    spoken,
     whole_number,
 )
 from telar_extras.agents.after_tool import after_tool
@@ -91,10 +92,12 @@ def hook_failure(moment: Moment, error: Exception) -> Reaction:
     if isinstance(error, TelarError):
         cause = f"{error.message} {error.remedy}".strip()
     if moment == "before_tool":
-        return stopping(f"telar blocked this tool. It cannot check for a job. {cause}", HOOK_OFF)
+        return stopping(
+            f"telar blocked this tool. It cannot check for a job. {cause}", spoken(HOOK_OFF)
+        )
     if moment == "start":
         unusable = "telar cannot be used now, and tools that act are blocked until it can."
-        return telling(f"{unusable} {cause} {HOOK_OFF}")
+        return telling(f"{unusable} {cause} {spoken(HOOK_OFF)}")
     return Reaction()
 
 

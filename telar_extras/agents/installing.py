@@ -18,6 +18,7 @@ from telar import (
     Effect,
     GuardedCall,
     Kind,
+    Speech,
     Surroundings,
     TelarError,
     arg,
@@ -37,6 +38,8 @@ from telar import (
     read_bytes,
     read_text,
     some,
+    speaking,
+    was_asked_in_english,
     write_bytes,
 )
 from telar_extras.agents.events import client_module
@@ -106,9 +109,11 @@ class ProjectFile:
         self.text = read_text(self.path)
         self.backup = home_path("ganchos", digest(self.path))  # the file before telar's part
 
-    def edited(self, text: str, install: bool) -> str:
+    def edited(self, text: str, install: bool, in_english: bool | None = None) -> str:
+        """telar's part is in the words in which it was asked for, even with --json."""
         try:
-            return self.editor(text, install)
+            with speaking(Speech(was_asked_in_english() if in_english is None else in_english)):
+                return self.editor(text, install)
         except (ValueError, RecursionError) as error:
             message = f"{self.path} cannot be parsed ({error}), so it was left alone."
             raise BadInput(message, "Mend it, and try again.") from None
@@ -139,7 +144,8 @@ class ProjectFile:
         """Give back the very bytes that it first had, unless someone has edited it since."""
         original = read_bytes(self.backup)
         if original is not None:
-            is_untouched = self.edited(read_text(self.backup), install=True) == self.text
+            as_installed = [self.edited(read_text(self.backup), True, way) for way in (False, True)]
+            is_untouched = self.text in as_installed
             os.unlink(self.backup)
             self._write(original if is_untouched else self._encoded(text))
         elif text:
@@ -211,7 +217,7 @@ def cmd_ganchos_instalar(
 
     With no AGENTE, it does so for each client that it finds. AGENTE is claude, codex, copilot,
     gemini or agents-md. Codex also gets the MCP server. Other settings and hooks are kept. Run it
-    again to bring telar's own up to date.
+    again to bring telar's own up to date. They speak the language of this command.
 
     $ telar ganchos instalar
     $ telar ganchos instalar claude

@@ -18,6 +18,7 @@ from telar import (
     select_leases,
     shortened,
     some,
+    spoken,
     sure_traces,
     transact,
     work_to_leave,
@@ -54,7 +55,7 @@ def admitting_lease(tx: Tx, leases: Sequence[Lease]) -> Lease:
         check_rules_loaded(tx, last)
     except UnreadRules as refusal:
         if last.sesion not in (tx.session, tx.parent):
-            refusal.remedy += f" That job is held under --sesion {last.sesion}."
+            refusal.remedy += f" That job is held under {spoken('--sesion')} {last.sesion}."
         raise
     return last
 

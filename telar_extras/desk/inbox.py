@@ -63,6 +63,7 @@ from telar import (
     rows_shown,
     shortened,
     someone,
+    spoken,
     sql_list,
     suggest,
     up_to,
@@ -265,7 +266,7 @@ def _worded(tx: Tx, pending: Pending, nodes: Mapping[int, Node], reader: Node | 
     fields = pending._asdict() | {
         "ref": node.ref,
         "persona": addressee and addressee.ref,
-        "who": f"--como {actor.ref}" if actor else as_whom(tx),
+        "who": f"{spoken('--como')} {actor.ref}" if actor else as_whom(tx),
     }
     words = desk_words()["matters"][pending.tipo]
     if pending.clase:
@@ -286,7 +287,9 @@ def _worded(tx: Tx, pending: Pending, nodes: Mapping[int, Node], reader: Node | 
         "valores": [],
         "lecciones": [],
         "clave": pending.key,
-        "ordenes": [f"telar {line.format_map(fields)}" for line in words.get("commands", ())],
+        "ordenes": [
+            spoken(f"telar {line}").format_map(fields) for line in words.get("commands", ())
+        ],
     }
 
 
@@ -409,13 +412,17 @@ def _matter_lines(matter: Matter, now: datetime) -> Iterator[str]:
 
 
 def show_inbox(result: Inbox) -> Iterator[str]:
-    yield Heading(f"BANDEJA ({result['total']})") if result["total"] else "Nothing needs a person."
+    yield (
+        Heading(f"{spoken('BANDEJA')} ({result['total']})")
+        if result["total"]
+        else "Nothing needs a person."
+    )
     for matter in result["asuntos"]:
         yield ""
         yield from _matter_lines(matter, result["ahora"])
     yield from left_out(result["total"] - len(result["asuntos"]))
     if note := doubts_note(result):
-        yield from ("", Aside(f"{note}: `telar dudas`."))
+        yield from ("", Aside(f"{note}: `{spoken('telar dudas')}`."))
     for file in result["atrasados"]:
         yield Aside(f"{behind_note(file)}: `{file['orden']}`.")
 

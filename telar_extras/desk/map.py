@@ -22,6 +22,7 @@ from telar import (
     Node,
     Page,
     Selection,
+    Speech,
     Standing,
     Tx,
     View,
@@ -46,6 +47,8 @@ from telar import (
     rows_shown,
     screen_width,
     some,
+    speaking,
+    spoken,
     sql_list,
     state_of,
     targets,
@@ -192,11 +195,12 @@ def chart(tx: Tx, centre: Node | None, limit: int, form: str, chosen: Selection)
 
 
 def map_status(card: Drawn, now: datetime) -> str:
+    state = spoken(state_of(card))
     if card["sesion"]:
-        return f"{state_of(card)}, held by {clip(writer_of(card), 24)}"
+        return f"{state}, held by {clip(writer_of(card), 24)}"
     if card["tipo"] == "trabajo":
-        return ", ".join(present([state_of(card), deferral(card, now)]))
-    return card["tipo"] if card["estado"] == "vigente" else f"{card['tipo']}, {card['estado']}"
+        return ", ".join(present([state, deferral(card, now)]))
+    return spoken(card["tipo"]) + ("" if card["estado"] == "vigente" else f", {state}")
 
 
 def map_fill(card: Drawn) -> str:
@@ -217,7 +221,7 @@ def map_note(result: Chart) -> str:
     if result["omitidos"] <= 0:
         return ""
     count = f"At least {result['omitidos']}" if result["centro"] else result["omitidos"]
-    return f"{count} more not drawn; name a node, or raise --limite."
+    return f"{count} more not drawn; name a node, or raise {spoken('--limite')}."
 
 
 def mermaid_text(label: str) -> str:
@@ -293,10 +297,10 @@ class Tree:
         above = card["por"] or 0
         for edge in self.edges[above]:
             if edge["destino"] == card["id"]:
-                return f"{edge['relacion']} → "
+                return f"{spoken(edge['relacion'])} → "
         for edge in self.edges[card["id"]]:
             if edge["destino"] == above:
-                return f"{edge['relacion']} ← "
+                return f"{spoken(edge['relacion'])} ← "
         return ""
 
     def _card_lines(self, card: Drawn, branch: str, trunk: str) -> Iterator[str]:
@@ -349,7 +353,10 @@ MAP_FORMATS: dict[str, View[Chart]] = {
 
 
 def show_map(result: Chart) -> Iterable[str]:
-    return MAP_FORMATS[result["formato"]](result)
+    if result["formato"] == "texto":
+        return tree_lines(result)
+    with speaking(Speech(is_english=False)):  # these are for programs, as JSON is
+        return list(MAP_FORMATS[result["formato"]](result))
 
 
 @tx_command(

@@ -62,6 +62,7 @@ from telar import (
     slug,
     some,
     someone,
+    spoken,
     sql_list,
     state_of,
     successor_of,
@@ -88,6 +89,7 @@ class Happening(TypedDict):
 class ClosedJob(Happening):
     rama: str | None
     commits: list[str]
+    sin_commit: list[str]  # the files that it left so, while it is in review
     segundos: int  # for which it was held, by all its holders
     sin_cambios: bool  # it was worked in a checkout, and changed no file there
 
@@ -160,7 +162,7 @@ def rule_from(tx: Tx, lesson: Lesson, reason: str) -> Row | None:
     title = clip(lesson["texto"], MAX_TITLE).lstrip("- ")
     if of_type("regla", lookup(tx, title)):
         return None
-    who = None if someone(tx) == SOMEONE else someone(tx)
+    who = None if someone(tx) == spoken(SOMEONE) else someone(tx)
     governed = [node.ref for node in governed_by(tx, [lesson])[lesson["id"]]]
     return {
         "tipo": "regla",
@@ -232,15 +234,19 @@ def with_their_work(tx: Tx, closings: Sequence[Happening]) -> list[ClosedJob]:
     traces = grouped(tx.rows(changed, jobs), lambda trace: int(trace["nodo"]))
     seen = """SELECT nodo, cuerpo FROM lugar WHERE nodo IN %s AND repo <> ''
         AND clase IN ('cambios', 'fin') ORDER BY clase = 'cambios', id"""
-    places = dict(tx.tuples(seen, jobs))
+    places = {job: json.loads(place) for job, place in tx.tuples(seen, jobs)}
     closed: list[ClosedJob] = []
     for closing, job in zip(closings, jobs, strict=True):
         commits = [trace["valor"] for trace in traces[job] if trace["clase"] == "commit"]
+        is_in_review = (
+            job in places and closing["trabajo"] and closing["trabajo"].card()["en_revision"]
+        )
         closed.append(
             {
                 **closing,
-                "rama": json.loads(places[job])["rama"] if traces[job] and job in places else None,
+                "rama": places[job]["rama"] if traces[job] and job in places else None,
                 "commits": distinct(commits),
+                "sin_commit": list(places[job].get("pendientes", ())) if is_in_review else [],
                 "segundos": max(0, int(seconds.get(job, 0))),
                 "sin_cambios": job in places and not traces[job] and closing["clase"] == "cerrado",
             }
@@ -326,6 +332,8 @@ def _work_notes(closed: ClosedJob) -> Iterator[str]:
         yield f"branch {as_markdown(closed['rama'], 100)}"
     if commits := closed["commits"]:
         yield f"{plural(len(commits), 'commit')} ({some((sha[:7] for sha in commits), 4)})"
+    if closed["sin_commit"]:
+        yield f"not committed: {as_markdown(some(closed['sin_commit'], 3))}"
     if closed["segundos"]:
         yield duration(closed["segundos"])
 
@@ -377,7 +385,7 @@ def _lesson_lines(result: Report) -> Iterator[str]:
         times = plural(result["veces_recordadas"], "time")
         counts += f" {plural(totals['recordadas'], 'lesson')} came before an agent, {times} in all."
     if len(new + gone) + len(used) < sum(totals[key] for key in LESSON_LISTS):
-        counts += " `--limite 0` shows all."
+        counts += spoken(" `--limite 0` shows all.")
     yield from ("", counts) if new or gone or used else (counts,)
 
 
@@ -423,7 +431,10 @@ def _section(result: Report, key: str, heading: str, lines: Iterable[str]) -> It
     if shown:
         yield from ("", Heading(f"## {heading}"), "", *lines)
     if result["totales"][key] > shown:
-        yield from ("", f"And {result['totales'][key] - shown} more; `--limite 0` shows all.")
+        yield from (
+            "",
+            f"And {result['totales'][key] - shown} more; `{spoken('--limite')} 0` shows all.",
+        )
 
 
 def show_report(result: Report) -> Iterator[str]:

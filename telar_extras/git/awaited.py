@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from telar import Checkout, Node, Tx, Unmerged, git, hop, repository
+from telar import Checkout, Node, Tx, Unmerged, git, hop, machine_name, repository
 from telar_extras.git.arrival import Arrivals, Fate
 from telar_extras.git.branches import MainBranch, contains, main_branch
 from telar_extras.git.imprints import Imprinted, imprinted_jobs
@@ -102,18 +102,31 @@ class Ways:
         is_of_use = is_known and not contains(self.checkout, "HEAD", str(commit))
         return commit if is_of_use else None
 
+    def _is_in_its_clone(self, job: Imprinted) -> bool:
+        """Whether its branch is still in another clone of this machine, where it was made."""
+        place = job.imprint["lugar"]
+        clone = job.imprint["clon"]
+        if place["maquina"] != machine_name() or clone == self.checkout.main:
+            return False
+        return git(clone, "show-ref", "--verify", f"refs/heads/{place['rama']}") is not None
+
     def command(self, job: Imprinted) -> str | None:
         """The command that gets it."""
         if revision := self.revision(job):
             return shlex.join(["git", "merge", revision])
         branch = job.imprint["lugar"]["rama"]
+        source = self.remote
         if job.integration is None and self.main:
             branch = self.main.name
         elif job.imprint["sin_commit"] == list(job.imprint["ficheros"]):
             return None
-        if self.remote and branch:
-            return shlex.join(["git", "pull", "--no-rebase", self.remote, branch])
-        return None
+        elif self._is_in_its_clone(job):  # so it need not have been pushed
+            source = job.imprint["clon"]
+        return (
+            shlex.join(["git", "pull", "--no-rebase", source, branch])
+            if source and branch
+            else None
+        )
 
 
 def as_unmerged(

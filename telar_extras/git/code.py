@@ -75,16 +75,17 @@ class GitCode(Code):
         lacking = {job.job for job in lacking_at(Arrivals(checkout), awaited.imprinted.values())}
         return {job for job, closed in awaited.by_job.items() if lacking.intersection(closed)}
 
-    def unmerged(self, checkout: Checkout, job: int) -> list[Unmerged]:
+    def missing_work(self, checkout: Checkout, job: int) -> tuple[list[Unmerged], list[Node]]:
         def read(tx: Tx) -> tuple[Awaited, dict[int, Node]]:
             awaited = awaited_by(tx, [job], checkout)
             return awaited, load(tx, awaited.imprinted)
 
         with contextlib.suppress(Unavailable):
             awaited, nodes = transact(self.call, read, writing=False, retry=False)
-            if lacking := lacking_at(Arrivals(checkout), awaited.imprinted.values()):
-                return as_unmerged(checkout, lacking, nodes)
-        return []
+            lacking = lacking_at(Arrivals(checkout), awaited.imprinted.values())
+            reverted = [node for node in nodes.values() if node.integracion == "revertido"]
+            return as_unmerged(checkout, lacking, nodes) if lacking else [], reverted
+        return [], []
 
     def misplaced_measures(
         self, visits: Sequence[Visit], found: Sequence[Work], lease: int

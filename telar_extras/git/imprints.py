@@ -42,6 +42,7 @@ class Imprint(TypedDict):
     """What a trace of class `obra` holds."""
 
     lugar: Place  # where the work was
+    clon: str  # the main checkout there, which has its branch even when its worktree has gone
     base: str | None  # the commit that it began from
     desde: int  # when, in seconds
     sin_commit: list[str]
@@ -64,10 +65,11 @@ def imprinted_jobs(tx: Tx, jobs: Collection[int], repo: str) -> dict[int, Imprin
         WHERE n.id IN %s AND n.cerrado IS NOT NULL AND NOT n.descartado
         AND t.clase = 'obra' AND t.repo = %s ORDER BY t.id"""
     rows = tx.tuples(ask, tx.now, jobs, repo) if jobs else []
-    return {
+    latest = {
         job: Imprinted(job, integration, days, json.loads(imprint))
         for job, days, imprint, integration in rows
     }
+    return {job: found for job, found in latest.items() if found.imprint}  # else it is void
 
 
 def _sample(marks: Iterable[int]) -> list[int]:
@@ -190,6 +192,7 @@ def take_imprint(workplace: Workplace, worked: Worked, traces: Sequence[Trace]) 
             rama=place["rama"],
             commit=place["commit"],
         ),
+        "clon": checkout.main,
         "base": edits[0].parent,
         "desde": _began(worked, place),
         "sin_commit": [path for path in pending if path in imprints],

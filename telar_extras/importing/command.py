@@ -50,6 +50,7 @@ from telar import (
     rule_lines,
     section,
     some,
+    spoken,
     suggest,
     token,
 )
@@ -65,7 +66,7 @@ from telar_extras.importing.lessons import (
     note_sightings,
     show_imported_lessons,
 )
-from telar_extras.importing.plan import read_plan
+from telar_extras.importing.plan import plan_key, read_plan
 from telar_extras.importing.updating import Update
 from telar_extras.upkeep.doctor import refresh_statistics
 from telar_extras.upkeep.restore import Restored, check_export, restore
@@ -88,8 +89,13 @@ def _ask_readers(reading: Reading, shape: InputShape) -> Reader | None:
 
 
 def _own_format(record: Row) -> str | None:
-    """Whether a record is from a plan or from telar's own export."""
+    """Whether a record is from a plan or from telar's own export.
+
+    Other tools' records have a `title` too, so with that all its keys must be a plan's.
+    """
     if {"titulo", "nombre"} & set(map(token, record)) and "title" not in record:
+        return PLAN
+    if "title" in record and all(map(plan_key, record)):
         return PLAN
     keys = {key.lower().replace("_", "") for key in record}
     return "telar" if keys & {"telar", "tabla"} and "_type" not in record else None
@@ -104,9 +110,12 @@ def _recognise_json(reading: Reading) -> Reader | None:
             return None
         if reader := _ask_readers(reading, "json"):
             return reader
+        if "title" in record and "id" not in record:  # so the plan's reader says which key is wrong
+            reading.source = PLAN
+            return None
         if not any(key.startswith("_") for key in record):  # else it may be only a header
             cause = "it is JSON, but its first record is of no format that telar reads"
-            raise file.fault(line, cause, "See `telar importar --help`.")
+            raise file.fault(line, cause, spoken("See `telar importar --help`."))
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 
@@ -122,7 +131,8 @@ def recognise_format(reading: Reading) -> Reader | None:
                 f"{name} is not the top of a checkout, and holds no tasks or decision records."
             )
             raise BadInput(
-                message, f"If it holds lessons: {suggest('importar', name, tipo='leccion')}."
+                message,
+                f"If it holds lessons: {suggest('importar', name, tipo=spoken('leccion'))}.",
             )
         return reader
     file = reading.file
@@ -142,12 +152,12 @@ def refuse_unfit_options(
 
     comes_whole = reading.source in ("git", "telar")
     if (limit is not None and reading.source != "git") or (comes_whole and update):
-        raise refuse("which does not take that option", "See `telar importar --help`.")
+        raise refuse("which does not take that option", spoken("See `telar importar --help`."))
     kinds: Sequence[NodeType] = ["trabajo"] if comes_whole else NODE_TYPES
     if reading.kind and reading.kind not in (reader.KINDS if reader else kinds):
-        raise refuse(f"which cannot hold a {english(reading.kind)}", "Leave --tipo out.")
+        raise refuse(f"which cannot hold a {english(reading.kind)}", spoken("Leave --tipo out."))
     if reading.source != "csv" and (reading.asked_columns or reading.order):
-        raise refuse("and --columna and --fechas are for a sheet", "Leave them out.")
+        raise refuse(spoken("and --columna and --fechas are for a sheet"), "Leave them out.")
 
 
 def items_of(call: GuardedCall, reading: Reading, reader: Reader) -> ItemSource:
@@ -165,7 +175,7 @@ def items_of(call: GuardedCall, reading: Reading, reader: Reader) -> ItemSource:
         pickle.dump(part, store)
     size = store.tell()
     if reading.list_name and reading.ids == "global":
-        raise BadInput(f"The ids of {reading.source} need no --lista.", "Leave it out.")
+        raise BadInput(f"The ids of {reading.source} need no {spoken('--lista')}.", "Leave it out.")
     return replay
 
 
@@ -207,7 +217,8 @@ def refuse_too_many_rules(importer: Importer, items: Iterable[Item]) -> None:
         raise BadInput(
             f"With the {plural(len(new), 'rule')} of {name}, every briefing would open with about"
             f" {size} characters of rules, and {RULES_ROOM} is the most. Nothing was stored.",
-            f"{suggest('importar', name, tipo='leccion')} brings each back only where it matters."
+            f"{suggest('importar', name, tipo=spoken('leccion'))}"
+            " brings each back only where it matters."
             " Keep as rules the few that hold for every job.",
         )
 
@@ -286,7 +297,8 @@ def _import_summary(result: Imported) -> Iterator[str]:
         yield f"  {result['existentes']} already here; {updated} updated."
     if result["cambiados"] and not result["conflictos"]:
         changed = some(result["cambiados"])
-        yield f"  The file may say something else about {changed}; --actualizar applies it."
+        applying = spoken("--actualizar applies it")
+        yield f"  The file may say something else about {changed}; {applying}."
     if result["borrados"]:
         yield f"  {result['borrados']} deleted in the source, and so not imported."
     if result["fechas"]:
@@ -294,7 +306,7 @@ def _import_summary(result: Imported) -> Iterator[str]:
         order = f"{english(result['fechas'])} first"
         yield (
             f"  Dates such as 03/04/2027 were read {order};"
-            f" --fechas {other} reads them the other way."
+            f" {spoken('--fechas')} {other} reads them the other way."
         )
     if result["otros_campos"]:
         fields = some(result["otros_campos"], 20)
@@ -413,10 +425,12 @@ def cmd_importar(
     reading.checkout = checkout_of_input(call.around, fichero, tipo)
     given = given_values(call.values).keys()
     if not unir and given & {"mismo", "renombra", "clave"}:
-        raise call.command.usage_error("--mismo, --renombra and --clave go with --unir.")
+        raise call.command.usage_error(spoken("--mismo, --renombra and --clave go with --unir."))
     if tipo == "leccion" or (tipo is None and is_own_file(fichero)):
         if unfit := given & {"columna", "fechas", "lista", "limite", "unir"}:
-            raise BadInput(f"A file of lessons takes no {flag_of(min(unfit))}.", "Leave it out.")
+            raise BadInput(
+                f"A file of lessons takes no {spoken(flag_of(min(unfit)))}.", "Leave it out."
+            )
         return import_lessons(call, reading, actualizar, simular)
     reading.asked_columns = columna
     reading.order = fechas
@@ -424,8 +438,9 @@ def cmd_importar(
     reader = recognise_format(reading)
     refuse_unfit_options(reading, reader, actualizar, limite)
     if unir and reading.source != "telar":
-        message = f"{fichero.name} was read as {reading.source}, and --unir is for telar's exports."
-        raise BadInput(message, "Leave --unir out: any other import adds to what is here.")
+        message = f"{fichero.name} was read as {reading.source}"
+        message += spoken(", and --unir is for telar's exports.")
+        raise BadInput(message, spoken("Leave --unir out: any other import adds to what is here."))
     report: Restored
     if unir:
         report = join_export(call, reading.file, mismo, renombra, clave, simular)

@@ -34,6 +34,7 @@ from telar import (
     repository,
     row_stands,
     someone,
+    spoken,
     storable,
     suggest,
     valid_path,
@@ -163,9 +164,8 @@ def _text_to_update(path: str) -> str:
     if not text.strip():
         return lessons_file.OPENING
     if not lessons_file.is_own(text):
-        remedy = (
-            f"Name another. To bring its lessons in: {suggest('importar', path, tipo='leccion')}."
-        )
+        importing = suggest("importar", path, tipo=spoken("leccion"))
+        remedy = f"Name another. To bring its lessons in: {importing}."
         raise Conflict(f"telar did not write {path}, so it was left alone.", remedy)
     if lessons_file.has_conflict(text):
         remedy = f"Keep both sides, and run {suggest('importar', path, actualizar=True)}."

@@ -54,6 +54,7 @@ from telar import (
     slug,
     some,
     someone,
+    spoken,
     squeeze,
     storable,
     store_claim,
@@ -267,7 +268,9 @@ class Importer:
         number = self.tx.next_id("nodo")
         name = wanted = squeeze(item.name or "")
         if self.is_plan and wanted and is_taken(valid_name(wanted)):
-            raise BadInput(f"the name {wanted} is taken", "Choose another, or leave nombre out.")
+            raise BadInput(
+                f"the name {wanted} is taken", spoken("Choose another, or leave nombre out.")
+            )
         if name_fault(wanted) or is_taken(wanted):
             base = f"{self.source} {wanted}" if wanted.isdigit() else wanted or title
             name = made_name(base, item.kind, number, is_taken)
@@ -463,7 +466,7 @@ class Linker:
             return Known(usable(self.tx, found[0]).id, found[0].tipo) if len(found) == 1 else None
         item_key = self.reading.nicknames.get(name_key(key), key)
         if item_key is None and by_name:
-            remedy = "Give those rows a nombre, and link by that."
+            remedy = spoken("Give those rows a nombre, and link by that.")
             raise BadInput(f"{echo(key)} could be more than one row", remedy)
         return importer.known.get(importer.stored_id(item_key or key))
 

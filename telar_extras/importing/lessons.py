@@ -31,6 +31,7 @@ from telar import (
     repository,
     repository_name,
     some,
+    spoken,
 )
 from telar_extras.git.branches import contains
 from telar_extras.git.reading import git_moment, git_without_filters, listed_files, read_commits
@@ -214,12 +215,14 @@ class LessonImport:
         others = [version.entries for own, version in self.merged.items() if own != path]
         elsewhere = {sign_of(entry.text) for entry in self.found}.union(*others)
         if self.update:
-            self.tx.reason = "its file was edited, and imported with --actualizar"
+            self.tx.reason = "its file was edited, and imported again"
             self.counts.update(self.shelf.apply(before, found, elsewhere)._asdict())
         elif self.shelf.own_lessons(before.keys() - elsewhere) or self.shelf.retriggered(
             before, found
         ):
-            self.reading.note(f"{path} has edited or deleted entries; --actualizar applies that.")
+            self.reading.note(
+                f"{path} has edited or deleted entries; {spoken('--actualizar')} applies that."
+            )
             return
         version = Version(0, path, "copia", now, copy.is_own, place=copy.place)
         if path not in self.copies or self.copies[path]._replace(id=0) != version:
@@ -350,4 +353,4 @@ def show_imported_lessons(result: ImportedLessons) -> Iterator[str]:
     yield from (Alert(f"  warning: {warning}") for warning in result["advertencias"])
     yield from brief_list("NOTAS", result["notas"], 40)
     if result["importados"] and not result["simulado"]:
-        yield Aside("`telar listar leccion` shows them, and what brings each back.")
+        yield Aside(spoken("`telar listar leccion` shows them, and what brings each back."))

@@ -22,8 +22,10 @@ from telar import (
     echo,
     edited_body,
     english,
+    english_for,
     file_traces,
     first_body,
+    first_of,
     given_fields,
     listed,
     name_key,
@@ -31,10 +33,12 @@ from telar import (
     near_hint,
     repository,
     some,
+    spoken,
     token,
     valid_path,
     valid_text,
     valid_title,
+    word_spelt,
     working_lease,
 )
 from telar_extras.importing.importer import Importer
@@ -43,39 +47,53 @@ from telar_extras.importing.items import Item
 PAST_KEYS = ("ficheros", "creado", "cerrado", "resultado", "leccion")  # for work already done
 
 
+KEYS = ("titulo", "tipo", *NODE_FLAGS, *PAST_KEYS)
+MORE_ENGLISH = {"files": "ficheros", "created": "creado", "closed": "cerrado", "tags": "etiqueta"}
+
+
+def plan_key(typed: str) -> str | None:
+    """Which of a plan's keys this is, in Spanish or English."""
+    word = token(typed)
+    if word in KEYS:
+        return word
+    twins = (key for key in KEYS if word in map(token, english_for(key, "flags", "relations")))
+    return first_of(twins) or MORE_ENGLISH.get(word)
+
+
 def _plan_value(name: str, value: object) -> object:
     """One key's value, checked as the flag of that name is."""
     param = NODE_FLAGS.get(name, Param(TEXT, many=name in ("ficheros", "leccion")))
     if param.kind is None or (name == "cerrado" and isinstance(value, bool)):
         if not isinstance(value, bool):
-            raise BadInput(f"its {name} is not true or false", "Mend that line.")
+            raise BadInput(f"its {spoken(name)} is not true or false", "Mend that line.")
         return value
     if any(type(part) not in (str, int) for part in listed(value)):
-        raise BadInput(f"its {name} is not text", "Give a text, or a list of texts.")
-    texts = [valid_text(str(part), f"Its {name}") for part in listed(value)]
+        raise BadInput(f"its {spoken(name)} is not text", "Give a text, or a list of texts.")
+    texts = [valid_text(str(part), f"Its {spoken(name)}") for part in listed(value)]
     try:
         values = tuple(map(param.kind.read, texts))
     except ValueError as error:
-        raise BadInput(f"its {name}: {error}", "Mend that line.") from None
+        raise BadInput(f"its {spoken(name)}: {error}", "Mend that line.") from None
     if param.many:
         return values
     if len(values) > 1:
-        raise BadInput(f"it has {len(values)} values of {name}", "Give one.")
+        raise BadInput(f"it has {len(values)} values of {spoken(name)}", "Give one.")
     return values[0]
 
 
 def _plan_fields(record: Row) -> Row:
-    known = ("titulo", "tipo", *NODE_FLAGS, *PAST_KEYS)
-    for key in record:
-        if token(key) not in known:
-            keys = f"The keys are titulo, tipo, the flags of nuevo, and {some(PAST_KEYS)}."
-            remedy = near_hint(near(key, known)) + keys
-            raise BadInput(f"it has an unknown key, {echo(key)}", remedy)
-    return {
-        token(key): _plan_value(token(key), value)
-        for key, value in record.items()
-        if value not in (None, "", [])
-    }
+    fields = {}
+    for typed, value in record.items():
+        key = plan_key(typed)
+        if key is None:
+            keys = f"The keys are titulo, tipo, the flags of `telar nuevo`, and {some(PAST_KEYS)}."
+            remedy = near_hint(near(typed, list(map(spoken, KEYS)))) + spoken(keys)
+            raise BadInput(f"it has an unknown key, {echo(typed)}", remedy)
+        if key in fields:
+            raise BadInput(f"it gives {spoken(key)} twice", f"Leave {echo(typed)} out.")
+        if value not in (None, "", []):
+            fields[key] = _plan_value(key, value)
+    return fields
 
 
 def _plan_item(importer: Importer, line: int, record: Row, checkout: Checkout | None) -> Item:
@@ -91,7 +109,7 @@ def _plan_item(importer: Importer, line: int, record: Row, checkout: Checkout | 
     past = {key: fields.pop(key) for key in PAST_KEYS if key in fields}
     only_for_jobs = sorted(past.keys() - {"creado", "leccion"})
     if kind != "trabajo" and only_for_jobs:
-        raise BadInput(f"a {english(kind)} has no {some(only_for_jobs)}", "Only a job has.")
+        raise BadInput(f"a {english(kind)} has no {spoken(some(only_for_jobs))}", "Only a job has.")
     given = given_fields(kind, fields)
     item.name = given.get("nombre")
     item.author = tx.session
@@ -118,7 +136,8 @@ def _people_first(file: InputFile) -> Iterator[tuple[int, Row]]:
     """A plan's lines, people first: a rule needs those who approve it to be there already."""
     for people in (True, False):
         for line, record in file.objects():
-            if people == (token(as_text(record.get("tipo"))) == "persona"):
+            kind = as_text(record.get("tipo") or record.get("type"))
+            if people == (word_spelt(kind, NODE_TYPES) == "persona"):
                 yield line, record
 
 

@@ -35,6 +35,7 @@ from telar import (
     save_version,
     shut_jobs,
     some,
+    spoken,
     successor_of,
     update_node,
 )
@@ -227,7 +228,9 @@ class Updater:
         if item.updated and item.updated != node.cerrado:
             return OLDER_FILE if item.updated < node.cerrado else None
         if "titulo" in revision.fields:
-            return "open under another title, so the file may be older; if not, `telar reabrir`"
+            return spoken(
+                "open under another title, so the file may be older; if not, `telar reabrir`"
+            )
         return None
 
     def _why_unclosable(self, node: Node) -> str | None:
@@ -236,7 +239,11 @@ class Updater:
             return None
         checks = ClosingChecks(self.tx, node.id, result=None, lessons=())
         causes = [refusal.message for refusal in checks.unmet_requirements()]
-        return f"{some(causes, 3)}; only a person, with --como, closes it so" if causes else None
+        return (
+            f"{some(causes, 3)}; only a person, with {spoken('--como')}, closes it so"
+            if causes
+            else None
+        )
 
     def _update(self, node: Node, sides: MergeSides, has_requirements: bool) -> Revision | None:
         """Apply what can be applied to one node, and return that."""
@@ -247,7 +254,9 @@ class Updater:
             locked = self._why_not_reopened(node, item, revision)
         is_of_another_day = item.created and item.created != node.creado
         if self.reading.ids == "local" and is_of_another_day and "titulo" in revision.fields:
-            locked = "another title and date, so it may be another list's; --lista keeps them apart"
+            locked = spoken(
+                "another title and date, so it may be another list's; --lista keeps them apart"
+            )
         if sides.was_blanked:
             locked = "some of its text was blanked here"
         if locked:
@@ -303,7 +312,7 @@ class Updater:
             if revision and "estado" in revision.fields:
                 by_new_state[revision.fields["estado"]].append(node)
             if any((node.id, claim.valor.strip()) not in facts for claim in item.claims):
-                self._leave(node, "a fact is changed with `telar anotar`", ["datos"])
+                self._leave(node, spoken("a fact is changed with `telar anotar`"), ["datos"])
             is_level = node.id not in self.behind and node.id not in self.outdated
             if is_level:  # or else it is looked at again next time
                 update_node(tx, [node.id], origen_huella=item.fingerprint)
@@ -377,7 +386,9 @@ class Updater:
             node = nodes[edge.origin]
             field = f"{edge.relation} {nodes[edge.target].nombre}"
             if edge in had:
-                self._leave(node, "gone from the source; `telar desenlazar` drops it", [field])
+                self._leave(
+                    node, spoken("gone from the source; `telar desenlazar` drops it"), [field]
+                )
             elif locked := self._why_locked(node):
                 self._leave(node, locked, [field])
             else:

@@ -1,7 +1,7 @@
 """Ranking jobs and lessons by the words and files that they share with a subject.
 
 A rarer one counts for more, and so does a later job. The constants were chosen on several projects'
-histories, and docs/recall.md has the figures.
+histories, and docs/performance.md has the figures.
 """
 
 import bisect

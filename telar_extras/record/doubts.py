@@ -41,6 +41,8 @@ from telar import (
     shortened,
     some,
     someone,
+    spoken,
+    spoken_slot,
     sql_list,
     squeeze,
     tx_command,
@@ -183,7 +185,9 @@ def _weak_values(
     empty = [predicate for predicate in EXPECTED.get(node.tipo, ()) if predicate not in known]
     only_carries_lessons = node.autor in LESSON_IMPORTS and known <= {"leccion"}
     if empty and not only_carries_lessons:
-        commands = [command_line("anotar", node.ref, slot, ..., como=person) for slot in empty]
+        commands = [
+            command_line("anotar", node.ref, spoken_slot(slot), ..., como=person) for slot in empty
+        ]
         question = f"Nothing is known of its {some(map(english, empty))}."
         yield _doubt("vacio", node, question, commands)
 
@@ -280,14 +284,16 @@ def doubts(tx: Tx, only: Node | None, days: int, limit: int) -> Doubts:
 
 def show_doubts(result: Doubts) -> Iterator[str]:
     for doubt in result["dudas"]:
-        yield Heading(f"{doubt['tipo']} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
+        yield Heading(f"{spoken(doubt['tipo'])} · {doubt['nodo'].nombre}: {doubt['pregunta']}")
         for line in value_lines(doubt["valores"], result["ahora"]):
             yield shortened(line, 400)
         for line in doubt["ordenes"]:
             yield Aside(f"  {line}")
     yield from left_out(result["total"] - len(result["dudas"]))
     if not result["total"]:
-        yield "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
+        yield spoken(
+            "No doubts about what was entered. `telar cobertura FILE` looks for what was not."
+        )
     if result["sin_comprobar"]:
         unchecked = plural(result["sin_comprobar"], "value")
         yield Aside(f"Not listed: {unchecked} with no quote or confirmation.")

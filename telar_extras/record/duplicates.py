@@ -21,6 +21,7 @@ from telar import (
     load,
     name_key,
     someone,
+    spoken,
     stem_term,
     suggest,
 )
@@ -178,4 +179,4 @@ def duplicate_remedy(tx: Tx, node: Node, other: int) -> str:
     if node.tipo == "trabajo":
         return f"If so: {suggest('descartar', node.ref, duplicado_de=other, motivo=...)}."
     merging = suggest("fusionar", node.ref, other, como=someone(tx))
-    return f"A person answers with {merging}, or with distintos."
+    return f"A person answers with {merging}, or with {spoken('distintos')}."

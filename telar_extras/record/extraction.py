@@ -69,6 +69,7 @@ from telar import (
     slot_words,
     slug,
     some,
+    spoken,
     squeeze,
     store_claim,
     store_node,
@@ -465,9 +466,9 @@ def show_proposal(result: Extraction) -> Iterator[str]:
 def _proposed_line(side: str, proposed: Proposed) -> str:
     subject = f"{proposed['sujeto']}, {slot_name(proposed)}"
     if proposed["desde"]:
-        subject += f" desde {when(proposed['desde'])}"
+        subject += f" {spoken('desde')} {when(proposed['desde'])}"
     if proposed["hasta"]:
-        subject += f" hasta {when(proposed['hasta'])}"
+        subject += f" {spoken('hasta')} {when(proposed['hasta'])}"
     return f"  {side} line {proposed['linea']}: {subject}: {clip(proposed['valor'], 300)}"
 
 

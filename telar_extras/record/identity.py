@@ -48,6 +48,7 @@ from telar import (
     settle,
     some,
     someone,
+    spoken,
     suggest,
     token,
     tx_command,
@@ -125,7 +126,7 @@ def unmerge(tx: Tx, node: Node) -> dict[str, Node]:
     """What it brought goes back with it. What was written during the merge stays on the other."""
     if node.raiz == node.id:
         message = f"{node.nombre} is not merged into another node."
-        raise Conflict(message, "Name the one that was merged: A, of `fusionar A B`.")
+        raise Conflict(message, spoken("Name the one that was merged: A, of `fusionar A B`."))
     unmark(tx, node.id, "fusionado")
     update_node(tx, [node.id], estado="vigente")
     _repoint(tx, node.raiz, node.id)
@@ -136,7 +137,7 @@ def declare_distinct(tx: Tx, one: Node, other: Node) -> dict[str, Node]:
     if one.id == other.id:
         raise Conflict(
             f"Both names lead to {one.nombre}.",
-            "If they were merged by mistake, use separar first.",
+            spoken("If they were merged by mistake, use separar first."),
         )
     if frozenset((one.id, other.id)) not in declared_distinct(tx):
         mark(tx, one.id, "distinto", other.id)
@@ -189,7 +190,7 @@ def coverage(tx: Tx, file: InputFile, kind: str | None) -> Outcome[Coverage]:
     if not missing:
         return Outcome(result)
     message = f"Missing, of {len(expected)} expected: {some(missing)}."
-    remedy = "Add each with nuevo, or as an alias of a node that exists."
+    remedy = spoken("Add each with nuevo, or as an alias of a node that exists.")
     return Outcome(result, Conflict(message, remedy))
 
 

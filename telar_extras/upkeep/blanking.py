@@ -64,6 +64,7 @@ from telar import (
     secret_values,
     settle,
     slug,
+    spoken,
     store_traces,
     suggest,
     transact,
@@ -215,7 +216,7 @@ def blank_record(tx: Tx, record: Reference) -> Blanked:
         FROM {table} r JOIN cambio c ON c.id = r.alta WHERE r.id = %s"""
     row = tx.row(ask, record.id)
     if not row:
-        remedy = f"{suggest('ver', 'NODO')} shows lines as L7 and facts as #7."
+        remedy = f"{suggest('ver', spoken('NODO'))} shows lines as L7 and facts as #7."
         raise NotFound(f"There is no {record.noun} {record}.", remedy)
     touched: Touched = defaultdict(set)
     if table == "linea":
@@ -408,7 +409,7 @@ def cmd_tachar(
         return blank_record(tx, linea or Reference("dato", dato or 0))
 
     if [linea, dato, secreto, credenciales or None].count(None) != 3:
-        remedy = "Give L42 or '#7', --secreto NOMBRE or --credenciales."
+        remedy = spoken("Give L42 or '#7', --secreto NOMBRE or --credenciales.")
         raise BadInput("Name one thing to blank.", remedy)
     result = call.transact(work)
     blank_in_copies(call)

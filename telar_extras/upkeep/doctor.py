@@ -42,20 +42,25 @@ from telar import (
     command,
     configured_url,
     distinct,
+    first_of,
+    follow_speech,
     head_columns,
     home_path,
     join_version,
     links,
     opt,
+    own_lease,
     packaged,
     plural,
     read_bytes,
     rebuild_index,
     schema,
+    select_leases,
     settle_all,
     shell_word,
     some,
     someone,
+    spoken,
     sql_list,
     stored_secret_in,
     suggest,
@@ -177,7 +182,7 @@ class Checkup:
         """Record a problem, if it has any cases."""
         found = list(cases)
         if found:
-            remedy = remedy or MENDING[mend]
+            remedy = remedy or spoken(MENDING[mend])
             problem = Problem(problema=what, total=len(found), casos=found[:20], remedio=remedy)
             self.problems.append(problem)
             self.has_lost_rows |= mend == "backup"
@@ -194,7 +199,7 @@ class Checkup:
     def _check_invariants(self) -> None:
         for rule in invariants():
             cases = (f"{rule.table} {row}" for row in rule.breaches(self.tx))
-            self._report(rule.broken, cases, rule.mend, rule.remedy)
+            self._report(rule.broken, cases, rule.mend, spoken(rule.remedy))
 
     def _check_references(self) -> None:
         has_gaps = "SELECT COUNT(*) <> COALESCE(MAX(id), 0) FROM {}"
@@ -215,16 +220,16 @@ class Checkup:
             cycles.append(
                 ", ".join(f"{edge.origin} {edge.relation} {edge.target}" for edge in cycle)
             )
-        dropping = suggest("desenlazar", "A", "RELACION", "B", motivo=..., como=someone(tx))
+        dropping = suggest("desenlazar", "A", spoken("RELACION"), "B", motivo=..., como=someone(tx))
         self._report("a cycle", cycles, remedy=f"Drop one link with {dropping}.")
 
     def _check_derived(self) -> None:
         tx = self.tx
         wrong = (change.before.nombre for change in unsettled(tx, tx.column(ALL_JOBS)))
         self._report("a job whose state is not what its links give", wrong, "repair")
-        remedy = "Run `telar doctor --reindexar`."
+        remedy = spoken("Run `telar doctor --reindexar`.")
         self._report("a record that search cannot find", _unindexed(tx), remedy=remedy)
-        stale = (f"nodo {node}" for node in _stale_heads(tx))
+        stale = (f"{spoken('nodo')} {node}" for node in _stale_heads(tx))
         self._report("a node whose keys do not match its version", stale, "repair")
 
     def _check_leaks(self) -> None:
@@ -259,7 +264,7 @@ class Checkup:
         try:
             box = cipher(vault_key(self.tx))
         except TelarError as error:
-            self._report("no key for the vault", [error.message], remedy=KEY_REMEDY)
+            self._report("no key for the vault", [error.message], remedy=spoken(KEY_REMEDY))
             return
         for secret in self.tx.rows("SELECT * FROM secreto WHERE baja IS NULL"):
             try:
@@ -279,7 +284,7 @@ def _all_that_was_said(tx: Tx) -> Iterator[tuple[str, object]]:
         for number, _, value in screened_texts(tx, table):
             yield _row_label(table, number), value
     for failure in select_failures(tx, "TRUE"):
-        yield f"fallo {failure.numero}", failure.cuerpo
+        yield f"{spoken('fallo')} {failure.numero}", failure.cuerpo
 
 
 def _stale_heads(tx: Tx) -> dict[int, Row]:
@@ -316,7 +321,7 @@ def _check_copies(call: Call) -> Copy | None:
         return None
     error = (read_bytes(copy_attempt()) or b"").decode(errors="replace")
     if error:
-        again = "`telar servidor copiar` tries again."
+        again = spoken("`telar servidor copiar` tries again.")
         call.warnings.append(f"The last daily copy failed ({clip(error, 300)}). {again}")
     return latest_copy()
 
@@ -364,6 +369,12 @@ def show_diagnosis(result: Diagnosis) -> Iterator[str]:
         yield f"  {problem['remedio']}"
 
 
+def _follow_last_claim(tx: Tx) -> None:
+    """`doctor` is spelt alike in both languages, and whoever runs it seldom holds a job."""
+    anyones = select_leases(tx, "r.id = (SELECT MAX(id) FROM reserva)")
+    follow_speech(own_lease(tx) or first_of(anyones))
+
+
 @command("doctor", ADMIN, NOTHING, show_diagnosis, bulk=True)
 def cmd_doctor(
     call: GuardedCall,
@@ -379,6 +390,8 @@ def cmd_doctor(
     $ telar doctor
     """
     refresh_statistics(call)
+    with contextlib.suppress(TelarError):  # that table may be what is damaged
+        call.transact(_follow_last_claim, writing=False)
     if reparar:
         call.transact(repair)
     if reindexar:

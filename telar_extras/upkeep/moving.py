@@ -10,6 +10,7 @@ from telar import (
     private_server,
     replacing,
     someone,
+    spoken,
     transact,
 )
 from telar_extras.upkeep.daily_copies import copies_lock
@@ -41,5 +42,5 @@ def pack_private_data(call: Call, url: str) -> Move | None:
     shared = Call(call.verb, call.caller._replace(url=url))
     if transact(shared, lambda tx: tx.last_change, writing=False):
         line = command_line("importar", path, unir=True, como=person)
-        return {"fichero": path, "ordenes": [f"{line} --simular", line]}
+        return {"fichero": path, "ordenes": [f"{line} {spoken('--simular')}", line]}
     return {"fichero": path, "ordenes": [command_line("importar", path)]}

@@ -11,6 +11,7 @@ from telar import (
     command,
     english,
     says,
+    spoken,
     transact,
 )
 from telar_extras.upkeep.daily_copies import Copy, copies_lock, make_daily_copy, todays_copy
@@ -53,7 +54,9 @@ def cmd_servidor_copiar(call: GuardedCall) -> Copy:
     """
     server = PrivateServer()
     if not server.status()["pid"]:
-        raise Unavailable("The private server is stopped.", "Run `telar servidor arrancar`.")
+        raise Unavailable(
+            "The private server is stopped.", spoken("Run `telar servidor arrancar`.")
+        )
     call.caller = call.caller._replace(url=server.url)
     with copies_lock():
         transact(call, make_daily_copy, writing=False, bulk=True, retry=False)

@@ -9,7 +9,7 @@ import pytest
 from driver import isolated, spread
 from harness import ROOT
 
-DOCUMENTED = re.findall(r"(?m)^telar turno -- (.*)", (ROOT / "docs/shift.md").read_text())
+DOCUMENTED = re.findall(r"(?m)^telar shift -- (.*)", (ROOT / "docs/shift.md").read_text())
 
 
 def run_shift(project, scripts):
@@ -17,7 +17,7 @@ def run_shift(project, scripts):
     (line,) = [line for line in DOCUMENTED if project.client in line]
     env = project.env | project.client_env
     env["PATH"] += f":{ROOT}/tests/clients/node_modules/.bin"
-    argv = ["bash", "-c", f"telar turno --json -- {line} 2> {shlex.quote(str(project.folder / 'events'))}"]
+    argv = ["bash", "-c", f"telar shift --json -- {line} 2> {shlex.quote(str(project.folder / 'events'))}"]
     plan = {"argv": argv, "cwd": str(project.repo), "env": env, "timeout": 180}
     return isolated(plan | {"scripts": {name: spread(steps) for name, steps in scripts.items()}})
 
@@ -53,7 +53,7 @@ def test_the_hooks_and_the_shift_agree_on_who_holds_the_job(ready, boss):
     assert "exit status 0" in report["lazy"]["motivo"] and "find the spec" in report["lazy"]["motivo"]
     assert boss("ver first")["bitacora"][-1]["sesion"].startswith("turno-")
     told = "\n".join(record["requests"][0]["texts"])
-    assert told.count("TRABAJO 1 first") == 1 and "Its briefing is in your prompt" in told
+    assert told.count("JOB 1 first") == 1 and "Its briefing is in your prompt" in told
 
 
 def test_codex_hooks_that_are_not_trusted_keep_a_shift_from_starting(codex, boss):

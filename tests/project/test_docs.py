@@ -26,9 +26,25 @@ def test_each_command_has_an_example_that_parses(name):
         telar.click_command(name).make_context(name, words).close()
 
 
-def test_links_between_pages_lead_somewhere():
-    targets = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert targets and [target for target in targets if not target.exists()] == []
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (path, anchor)
+
+
+def test_each_command_in_the_manuals_examples_parses():
+    lines = []
+    for page in PAGES:
+        for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL):
+            lines += re.findall(r"(?m)(?:^|\| )telar (?!--)(.*?)(?: \| .*| && .*| <<.*)?$", block.replace("\\\n", ""))
+    assert len(lines) > 50
+    assert [line for line in lines if not telar.CommandLine(shlex.split(line, comments=True)).whole] == []
 
 
 def test_the_tour_runs(boss):
@@ -39,7 +55,10 @@ def test_the_tour_runs(boss):
     assert boss.sql("SELECT COUNT(*) FROM cambio") == [(0,)]
 
 
-def test_the_readmes_first_lesson_comes_back_as_it_shows(boss):
-    blocks = re.findall(r"```\w*\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-    run = boss.shell(f"set -e\n{blocks[1]}")
-    assert run.code == 0 and re.sub(r"\d+ s ago", "", blocks[2]) in re.sub(r"\d+ s ago", "", run.out)
+def test_the_readmes_day_goes_as_it_shows(boss):
+    day = (ROOT / "README.md").read_text().partition("## A day")[2].partition("\n## ")[0]
+    *scripts, shown = re.findall(r"```\w*\n(.*?)```", day, re.DOTALL)
+    run = boss.shell("\n".join(["set -e", *scripts]))
+    assert run.code == 0 and "\n[web1-root]\n" in run.out, run.err
+    for part in shown.split("…\n"):
+        assert re.sub(r"\d+ s ago", "", part) in re.sub(r"\d+ s ago", "", run.out)

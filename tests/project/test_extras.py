@@ -93,7 +93,7 @@ def test_telar_py_alone_works_a_day_and_what_it_wrote_is_whole_for_a_full_instal
 
 def test_what_needs_a_missing_extra_or_library_says_so(bare):
     output(bare, "init")
-    assert re.search(r"reservar.*telar_extras.*bandeja", output(bare, "--help"), re.DOTALL)
+    assert re.search(r"reservar.*telar_extras.*bandeja", output(bare, "--all"), re.DOTALL)
     for name in telar.EXTRA_OF:
         run = bare.process(name)
         assert (run.code, f"`telar {name}` needs the folder telar_extras" in run.err) == (1, True), run
@@ -154,7 +154,7 @@ def test_a_command_loads_only_the_extras_that_it_uses(boss):
     by_hook = loaded_by("gancho --cliente claude", stdin=b'{"tool_name": "Read"}')
     assert "agents.clients.claude" in by_hook
     assert by_hook & {"agents.clients.codex", "agents.shell.reader", "agents.mcp", "desk", "importing"} == set()
-    assert loaded_by("--help") & {"jinja2", "mcp", "markdown_it", "yaml"} == set()
+    assert loaded_by("--all") & {"jinja2", "mcp", "markdown_it", "yaml"} == set()
 
 
 def test_the_guides_command_and_tracker_are_each_one_file_and_a_line_or_two(boss, tmp_path):

@@ -3,7 +3,7 @@
 import os
 import re
 
-from telar import Checkout, read_text
+from telar import Checkout, read_text, spoken
 from telar_extras import text_beside
 from telar_extras.agents.clients import setup
 from telar_extras.agents.clients.text_blocks import with_block, without_block
@@ -44,6 +44,6 @@ def _edited_instructions(text: str, install: bool) -> str:
     """Whatever stands between the markers is telar's, and is replaced or removed."""
     if BEGIN in MARKED_BLOCK.sub("", text):
         raise ValueError("telar's block has lost its end marker")
-    block = text_beside(__file__, "agents-block.md")
+    block = spoken(text_beside(__file__, "agents-block.md"))
     renewed = MARKED_BLOCK.sub(lambda found: block, text)
     return with_block(renewed, block) if install else without_block(renewed, block)

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 
-from telar import Checkout, Row, as_list, as_text, git
+from telar import Checkout, Row, as_list, as_text, git, spoken
 from telar_extras.agents.clients import hook_format, own_notes, setup
 from telar_extras.agents.clients.hook_events import sender_of
 from telar_extras.agents.clients.hook_format import object_at
@@ -165,9 +165,9 @@ def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
     if not (setup.is_top(folder, checkout) or setup.is_home(folder)):
         steps.append(ONLY_THIS_FOLDER)
     elif checkout and setup.lacks_main_checkout(checkout):
-        steps.append(f"Claude Code: {ONLY_THE_TOP}.")
+        steps.append(f"Claude Code: {spoken(ONLY_THE_TOP)}.")
     if _is_shut_in(_settings_for(folder, checkout)):
-        steps.append(f"Claude Code: {SHUT_IN}.")
+        steps.append(f"Claude Code: {spoken(SHUT_IN)}.")
     return steps
 
 
@@ -178,13 +178,13 @@ def why_unguarded(folder: str, checkout: Checkout | None) -> str | None:
     paths = _settings_for(folder, checkout)
     hooks = HOOKS.installed_in(paths)
     if not hooks and checkout and HOOKS.installed_in([f"{checkout.main}/{LOCAL_SETTINGS}"]):
-        return ONLY_THE_TOP
+        return spoken(ONLY_THE_TOP)
     if cause := HOOKS.why_lacking(hooks):
         return cause
     for path in paths:
         if read_settings(path).get("disableAllHooks"):
             return f"{path} has disableAllHooks"
-    return SHUT_IN if _is_shut_in(paths) else None
+    return spoken(SHUT_IN) if _is_shut_in(paths) else None
 
 
 def _is_shut_in(paths: list[str]) -> bool:

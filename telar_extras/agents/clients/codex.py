@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from telar import Checkout, Row, compact
+from telar import Checkout, Row, compact, was_asked_in_english
 from telar_extras.agents.clients import hook_format, setup
 from telar_extras.agents.clients.hook_settings import (
     Hooks,
@@ -32,8 +32,7 @@ ALWAYS_DIAGNOSED = True
 ROOM = 6_000  # bytes; past 2,500 tokens of four bytes, it cuts out the middle
 ADVICE = (
     "The sandbox keeps the shell from telar's database. Use the tools of the MCP server `telar`"
-    " instead: cola, reservar, contexto, log, leccion, cerrar and buscar, and `telar` for any"
-    " other command line."
+    " instead. Its tool `telar` takes any command line that has no tool of its own."
 )
 
 HOOKS = Hooks(
@@ -126,7 +125,7 @@ def next_steps(folder: str, checkout: Checkout | None) -> list[str]:
 def _server_settings() -> Row:
     return {
         "command": telar_program(),
-        "args": ["mcp"],
+        "args": ["mcp", "--english"] if was_asked_in_english() else ["mcp"],
         "env_vars": SERVER_VARIABLES,
         "required": False,  # or Codex would not start where there is no telar
         "startup_timeout_sec": 30,

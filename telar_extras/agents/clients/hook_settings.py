@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from telar import Row, TelarError, read_text
+from telar import Row, TelarError, read_text, spoken, spoken_verb
 from telar_extras.agents.events import client_module
 from telar_extras.agents.strangers import unless_stranger, welcome
 
@@ -52,7 +52,7 @@ class Hooks(NamedTuple):
 
     def edit(self, text: str, install: bool) -> str:
         """The Editor of a settings file. Any `telar gancho` hook in it is replaced or removed."""
-        if not install and "gancho" not in text:
+        if not install and not has_telar_hook(text):
             return text
         settings = parse_settings(text)
         events = _without_telar(settings.get("hooks", {}))
@@ -66,7 +66,7 @@ class Hooks(NamedTuple):
 
     def _command_for(self, event: str) -> str:
         program = shlex.quote(telar_program())
-        calling = f"{program} gancho --cliente {self.client}"
+        calling = f"{program} {spoken_verb('gancho --cliente')} {self.client}"
         to_strangers = ""
         if event == self.guard:  # any other status lets the tool run, even if telar is missing
             calling += " || exit 2"
@@ -94,7 +94,7 @@ class Hooks(NamedTuple):
         return [hook for hook in hooks if self._is_named_in(hook.command)]
 
     def _is_named_in(self, command: str) -> bool:
-        return bool(re.search(rf"--cliente[ =]+{self.client}\b", command))
+        return bool(re.search(rf"--cliente?[ =]+{self.client}\b", command))
 
     def guards_among(self, installed: Iterable[InstalledHook]) -> list[InstalledHook]:
         return [hook for hook in installed if hook.event == self.guard]
@@ -114,7 +114,14 @@ class Hooks(NamedTuple):
         return None
 
     def install_again(self, cause: str) -> str:
-        return f"{cause}; run `telar ganchos instalar {self.client}` at the project's top"
+        return (
+            f"{cause}; run `{spoken('telar ganchos instalar')} {self.client}` at the project's top"
+        )
+
+
+def has_telar_hook(text: str) -> bool:
+    """Whether the text of a settings file may have one, in either language."""
+    return bool(re.search(r"telar\W+(?:gancho|hook)\b", text))
 
 
 def telar_program() -> str:
@@ -181,7 +188,8 @@ def _telar_in(command: str) -> str | None:
             words = shlex.split(words[-1].rpartition("esac; ")[2])
     except ValueError:  # a quote is not closed
         return None
-    return words[0] if words[1:2] == ["gancho"] and os.path.basename(words[0]) == "telar" else None
+    is_hook = words[1:2] in (["gancho"], ["hook"])
+    return words[0] if is_hook and os.path.basename(words[0]) == "telar" else None
 
 
 def _is_telar_hook(entry: object) -> bool:

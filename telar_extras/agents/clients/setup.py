@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 
-from telar import Checkout, git
+from telar import Checkout, git, spoken
 
 EVERY_FOLDER = (
     "These hooks are for every folder on this machine: wherever an agent starts, it will need a job"
@@ -54,7 +54,7 @@ def shows_signs(program: str, paths: Iterable[str]) -> bool:
 def steps_left(step: str, settings: str, folder: str, checkout: Checkout | None) -> list[str]:
     """A client's own step, and how to share its `settings`. Lines that repeat are shown once."""
     if is_home(folder):
-        return [EVERY_FOLDER, CHECK, step]
+        return [spoken(EVERY_FOLDER), CHECK, step]
     if checkout is None:
         return [CHECK, step]
     if git(folder, "check-ignore", "--", settings):

@@ -32,6 +32,7 @@ from telar import (
     says,
     settle_learned,
     show_learned,
+    spoken,
     suggest,
     tx_command,
 )
@@ -66,7 +67,10 @@ def show_failures(result: RecurringErrors) -> Iterator[str]:
         yield "No failure keeps coming back."
     else:
         yield Aside(
-            "`telar fallo descartar N` dismisses one; `telar fallo guardar N` makes it a lesson."
+            spoken(
+                "`telar fallo descartar N` dismisses one;"
+                " `telar fallo guardar N` makes it a lesson."
+            )
         )
 
 

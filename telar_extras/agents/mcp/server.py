@@ -15,14 +15,6 @@ from mcp.server.stdio import stdio_server
 from telar import BadInput, Row, as_text, echo
 from telar_extras.agents.mcp.tools import AgentTools, Tool, ToolReply
 
-INSTRUCTIONS = (
-    "This team's jobs, rules and memory. Work only on a job that you hold: `cola` lists the free"
-    " ones, `reservar` takes one and gives its briefing, `log` notes each step, and `cerrar` ends"
-    " it. Where a text tells you to run `telar COMMAND …`, call the tool of that name, or give the"
-    " line to the tool `telar`."
-)
-
-
 # --- Describing the tools ---
 
 JSON_TYPES = {str: "string", int: "integer", bool: "boolean"}
@@ -42,11 +34,6 @@ def annotations(only_reads: bool, may_erase: bool = False) -> types.ToolAnnotati
 
 LINE_TOOL = types.Tool(
     name="telar",
-    description=(
-        'Run any other telar command line, such as: nuevo trabajo "title" --encargo "what was'
-        ' asked". --help lists them. It runs no program, reads and writes no file, and reveals no'
-        " secret."
-    ),
     input_schema={
         "type": "object",
         "properties": {
@@ -133,7 +120,8 @@ def answer(tools: AgentTools, name: str, arguments: Row, meta: Row) -> ToolReply
 
 def server_of(tools: AgentTools) -> Server:
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[*map(described, tools.tools), LINE_TOOL])
+        line_tool = LINE_TOOL.model_copy(update={"description": tools.line_help})
+        return types.ListToolsResult(tools=[*map(described, tools.tools), line_tool])
 
     async def call_tool(context: object, call: types.CallToolRequestParams) -> types.CallToolResult:
         arguments = call.arguments or {}
@@ -146,7 +134,7 @@ def server_of(tools: AgentTools) -> Server:
     return Server(
         "telar",
         version=tools.version,
-        instructions=INSTRUCTIONS,
+        instructions=tools.instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

@@ -22,6 +22,7 @@ from telar import (
     GuardedCall,
     Outcome,
     Refused,
+    Speech,
     TelarError,
     __version__,
     agent_caller,
@@ -33,9 +34,14 @@ from telar import (
     explain_line,
     failure_json,
     failure_lines,
+    flag_of,
     hide_secrets,
     render,
+    speaking,
+    spoken,
+    spoken_verb,
     squeeze,
+    token,
     transact,
 )
 from telar_extras.agents.events import ONCE_ONLY
@@ -43,6 +49,18 @@ from telar_extras.agents.leases import uncommitted_work, unread_messages
 from telar_extras.agents.shell.calls import effects_of
 
 TOOL_COMMANDS = ("cola", "reservar", "contexto", "log", "leccion", "cerrar", "buscar")
+
+
+INSTRUCTIONS = (
+    "This team's jobs, rules and memory. Work only on a job that you hold: `telar cola` lists the"
+    " free ones, `telar reservar` takes one and gives its briefing, `telar log` notes each step,"
+    " and `telar cerrar` ends it. Where a text tells you to run `telar COMMAND …`, call the tool of"
+    " that name, or give the line to the tool `telar`."
+)
+LINE_HELP = (
+    'Run any other command line, such as: telar nuevo trabajo "title" --encargo "what was asked".'
+    " --help lists them. It runs no program, reads and writes no file, and reveals no secret."
+)
 
 
 class ToolField(NamedTuple):
@@ -66,6 +84,12 @@ class ToolReply(NamedTuple):
     failed: bool = False
 
 
+def field_name(parameter: str) -> str:
+    """A parameter's name, in the language of the tools: `hasta` is until, and `trabajo` is job."""
+    as_flag = token(spoken(flag_of(parameter)).removeprefix("--"))
+    return as_flag if as_flag != parameter else token(spoken(parameter))
+
+
 def tool_of(declared: Command) -> Tool:
     fields = []
     for name, param in declared.params().items():
@@ -74,12 +98,12 @@ def tool_of(declared: Command) -> Tool:
         holds: type[str | int | bool] = bool if param.kind is None else str
         if param.kind in (NUMBER, ROWS, PRIORITY, FACT):
             holds = int
-        words = param.kind.words if param.kind else ()
+        words = list(map(spoken, param.kind.words if param.kind else ()))
         is_list = param.many and param.help is not None  # an argument's words go as one text
-        about = param.help and squeeze(param.help.replace("Repeatable.", ""))
-        fields.append(ToolField(name, holds, words, is_list, param.required, about))
+        about = param.help and spoken(squeeze(param.help.replace("Repeatable.", "")))
+        fields.append(ToolField(field_name(name), holds, words, is_list, param.required, about))
     text, _ = declared.help()
-    return Tool(declared.name, squeeze(text), not declared.need.writes, fields)
+    return Tool(spoken_verb(declared.name), spoken(squeeze(text)), not declared.need.writes, fields)
 
 
 def execute_as_tool(line: CommandLine, caller: Caller) -> Outcome[object]:
@@ -90,7 +114,9 @@ def execute_as_tool(line: CommandLine, caller: Caller) -> Outcome[object]:
         if "is a person's" in effects:  # so the shell would refuse it too
             effect = "is a person's"
             remedy = "Ask a person to run it in their own terminal."
-        raise Refused(f"`{effects[effect]}` {effect}, which is not done through MCP.", remedy)
+        raise Refused(
+            f"`{spoken_verb(effects[effect])}` {effect}, which is not done through MCP.", remedy
+        )
     if line.name == "cerrar":  # no hook sees this call
         reading = GuardedCall(command_named(line.name), caller, {})
         messages = transact(reading, unread_messages, writing=False)
@@ -105,31 +131,38 @@ class AgentTools:
     A client may say with each call which `agent` makes it, and which of its sub-agents (`helper`).
     """
 
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self, caller: Caller, in_english: bool = False) -> None:
         self.caller = caller
+        self.in_english = in_english
         self.version = __version__
-        self.tools = [tool_of(command_named(name)) for name in TOOL_COMMANDS]
+        with speaking(Speech(in_english)):
+            self.tools = [tool_of(command_named(name)) for name in TOOL_COMMANDS]
+            self.instructions = spoken(INSTRUCTIONS)
+            self.line_help = spoken(LINE_HELP)
 
     def call(
         self, tool: str, arguments: Mapping[str, object], agent: str = "", helper: str = ""
     ) -> ToolReply:
         """Run one of `tools`."""
         line = CommandLine([tool])
-        line.params = dict(arguments)
-        return self._run(line, Console(), agent, helper)
+        with speaking(Speech(self.in_english)):
+            names = {field_name(name): name for name in command_named(line.name).params()}
+            line.params = {names.get(field, field): value for field, value in arguments.items()}
+            return self._run(line, Console(), agent, helper)
 
     def call_line(
         self, words: Sequence[str], stdin: str = "", agent: str = "", helper: str = ""
     ) -> ToolReply:
         """Run any command line, without its leading `telar`."""
         line = CommandLine(words)
-        if line.whole:
-            return self._run(line, Console(stdin.encode(errors="replace")), agent, helper)
-        try:
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
-                explain_line(words, line)
-        except TelarError as error:
-            return self.refusal(error)
+        with speaking(line.speech()):
+            if line.whole:
+                return self._run(line, Console(stdin.encode(errors="replace")), agent, helper)
+            try:
+                with contextlib.redirect_stdout(io.StringIO()) as printed:
+                    explain_line(words, line)
+            except TelarError as error:
+                return self.refusal(error)
         return ToolReply(printed.getvalue())
 
     def refusal(self, error: TelarError) -> ToolReply:

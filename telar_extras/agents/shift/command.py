@@ -41,12 +41,14 @@ from telar import (
     opt,
     parse_span,
     plural,
-    present,
     required_checkout,
     section,
     shown_traces,
     some,
+    spoken,
     traces_of,
+    visits_of,
+    was_asked_in_english,
     whole_number,
 )
 from telar_extras.agents.shift.hooks import require_hooks
@@ -67,6 +69,8 @@ class ShiftJob(TypedDict):
     segundos: int
     rama: str | None
     commits: list[str]
+    sin_commit: list[str]
+    conflictos: dict[str, bool]  # the blockers' branches that it had to merge, and whether it did
     carpeta: str | None  # its worktree, if that was kept
     salida: str | None  # the file with its last agent's output
 
@@ -79,6 +83,10 @@ class ShiftReport(TypedDict):
 
 def _job_report(tx: Tx, job: Node, attempts: Sequence[Try]) -> ShiftJob:
     last = attempts[-1]
+    changed = [visit.place for visit in visits_of(tx, job.id) if visit.clase == "cambios"]
+    conflicts: dict[str, bool] = {}
+    for attempt in attempts:
+        conflicts |= attempt.conflicts
     return {
         "trabajo": job,
         "desenlace": last.ending,
@@ -87,6 +95,8 @@ def _job_report(tx: Tx, job: Node, attempts: Sequence[Try]) -> ShiftJob:
         "segundos": int(sum(attempt.seconds for attempt in attempts)),
         "rama": last.branch,
         "commits": shown_traces(traces_of(tx, job.id))["commits"],
+        "sin_commit": list(changed[-1].get("pendientes", ())) if changed else [],
+        "conflictos": conflicts,
         "carpeta": last.worktree.folder if last.worktree else None,
         "salida": last.output.path if last.output else None,
     }
@@ -114,12 +124,17 @@ def _job_lines(entry: ShiftJob) -> Iterator[str]:
     if entry["commits"]:
         shas = some((sha[:7] for sha in entry["commits"]), 4)
         commits = f"{plural(len(entry['commits']), 'commit')} ({shas})"
-    yield f"  {entry['trabajo'].nombre}: {' · '.join(present([outcome, entry['rama'], commits]))}"
+    yield f"  {entry['trabajo'].nombre}: {outcome} · {entry['rama'] or 'no branch'} · {commits}"
     if entry["motivo"]:
         yield f"    {clip(entry['motivo'], 400)}"
-    if entry["carpeta"] and entry["trabajo"].cerrado:
-        yield Alert(f"    Its worktree is not clean, and is kept: {entry['carpeta']}")
-    elif entry["carpeta"]:
+    for branch, was_merged in entry["conflictos"].items():
+        if was_merged:
+            yield f"    It has {branch}, with the conflicts resolved: merge this in its place."
+        else:
+            yield Alert(f"    It was to merge {branch}, which conflicts, and did not.")
+    if entry["sin_commit"]:
+        yield Alert(f"    Not committed: {some(entry['sin_commit'])}.")
+    if entry["carpeta"]:
         yield f"    Its worktree is kept: {entry['carpeta']}"
     if entry["salida"] and entry["desenlace"] == "fallido":
         yield f"    Its output: {entry['salida']}"
@@ -135,7 +150,9 @@ def show_shift(result: ShiftReport) -> Iterator[str]:
         else:
             others += _job_lines(entry)
     done = sum(entry["trabajo"].is_done for entry in jobs)
-    yield Heading(f"TURNO: {done} of {plural(len(jobs), 'job')} closed; {result['libres']} free")
+    yield Heading(
+        f"{spoken('TURNO')}: {done} of {plural(len(jobs), 'job')} closed; {result['libres']} free"
+    )
     yield from section("CLOSED, in the order to merge them", closed)
     yield from section("NOT CLOSED", others)
     if result["bandeja"] and result["bandeja"]["total"]:
@@ -208,8 +225,7 @@ def cmd_turno(
     require_hooks(worktrees, comando)
     drop_old_outputs(worktrees.folder)
     with contextlib.closing(Watchdog()) as watchdog:
-        shift = Shift(
-            call, Workshop(comando, tiempo, worktrees, watchdog), filters, agentes, limite
-        )
+        shop = Workshop(comando, tiempo, worktrees, watchdog, was_asked_in_english())
+        shift = Shift(call, shop, filters, agentes, limite)
         shift.run(screen_for(call.console))
     return outcome_of(call, shift)

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Sequence
 
-from telar import CLIENTS, Checkout, Refused, read_bytes, read_checkout
+from telar import CLIENTS, Checkout, Refused, read_checkout, read_text, spoken
+from telar_extras.agents.clients.hook_settings import has_telar_hook
 from telar_extras.agents.events import client_module
 from telar_extras.agents.installing import InstalledClient
 from telar_extras.agents.shift.worktrees import Worktrees
@@ -11,7 +12,7 @@ from telar_extras.agents.shift.worktrees import Worktrees
 
 def _has_hooks(client: InstalledClient, checkout: Checkout) -> bool:
     paths = client.files(checkout.folder, checkout)
-    return any(b" gancho --cliente " in (read_bytes(path) or b"") for path in paths)
+    return any(has_telar_hook(read_text(path)) for path in paths if path.endswith(".json"))
 
 
 def require_hooks(worktrees: Worktrees, argv: Sequence[str]) -> None:
@@ -36,6 +37,6 @@ def require_hooks(worktrees: Worktrees, argv: Sequence[str]) -> None:
             "This checkout has hooks that would not run in a shift's worktrees, so none started:",
             "Commit the hooks' files on the main branch, and trust them in the client. Copilot and"
             f" Gemini must also trust {worktrees.folder}, where the worktrees are. To do without a"
-            " client's hooks: `telar ganchos quitar CLIENT`.",
+            f" client's hooks: `{spoken('telar ganchos quitar CLIENT')}`.",
             causes,
         )

@@ -14,6 +14,7 @@ from telar import (
     Lease,
     Node,
     Place,
+    Speech,
     TelarError,
     Tx,
     Unavailable,
@@ -29,6 +30,7 @@ from telar import (
     mark,
     one_connection,
     own_lease,
+    people_names,
     private_folder,
     record_abandoned_work,
     record_own_work,
@@ -36,6 +38,8 @@ from telar import (
     select_leases,
     shell_word,
     show_briefing,
+    some,
+    speaking,
     squeeze,
     storable,
     store_place,
@@ -48,6 +52,7 @@ from telar_extras.agents.shift.process import Exit, Limit, OutputFile, follow_ag
 from telar_extras.agents.shift.watchdog import Watchdog
 from telar_extras.agents.shift.worktrees import Worktree, Worktrees, merge_blockers
 from telar_extras.git.awaited import awaited_by
+from telar_extras.git.branches import contains
 from telar_extras.git.imprints import Imprinted
 
 AT_ONCE = 30  # seconds, within which an agent that did nothing has failed at once
@@ -71,6 +76,7 @@ class Workshop(NamedTuple):
     seconds: float  # that each may take
     worktrees: Worktrees
     watchdog: Watchdog
+    in_english: bool  # of its agents' prompts
 
 
 def how_it_exited(ended: Exit) -> str:
@@ -93,7 +99,8 @@ class Try:
         self.began = time.monotonic()
         self.is_interrupted = False
         self.worktree: Worktree | None = None  # for as long as it is there
-        self.branch: str | None = None
+        self.branch: str | None = None  # the one that its agent left it on
+        self.conflicts: dict[str, bool] = {}  # what its agent was to merge, and whether it did
         self.output: OutputFile | None = None
         # What came of it:
         self.ending: Ending = "fallido"
@@ -128,24 +135,30 @@ class Try:
             earlier, blockers, secrets = transact(call, read, writing=False)
         self.worktree = worktrees.open(self.job, earlier)
         self.branch = self.worktree.branch
-        unmerged = merge_blockers(self.worktree, blockers)
+        self.conflicts = dict.fromkeys(merge_blockers(self.worktree, blockers), False)
         outputs = private_folder(os.path.join(worktrees.folder, "salidas"))
         name = f"{os.path.basename(self.worktree.folder)}.{self.lease.id}.log"
         self.output = OutputFile(os.path.join(outputs, name), secrets)
-        return self._prompt(self.worktree, unmerged)
+        return self._prompt(self.worktree)
 
-    def _prompt(self, worktree: Worktree, unmerged: Sequence[str]) -> str:
+    def _prompt(self, worktree: Worktree) -> str:
+        def begin(tx: Tx) -> list[str]:
+            store_place(tx, self.lease, "inicio", checkout, place)
+            return people_names(tx)
+
         call = self._call()
         checkout = call.around.checkout()
         place = code_of(call).starting_place(checkout, worktree.folder)
-        transact(call, lambda tx: store_place(tx, self.lease, "inicio", checkout, place), True)
+        people = transact(call, begin, writing=True)
         briefed = execute("contexto", {}, call.caller)
         if briefed.error:
             raise briefed.error
         words = {"job": self.job.nombre, "branch": worktree.branch}
         lines = [agent_text("shift", time=duration(self.shop.seconds), **words)]
-        if unmerged:
-            commands = ", ".join(f"`git merge {shell_word(revision)}`" for revision in unmerged)
+        if people:
+            lines.append(agent_text("people", people=some(people), first=shell_word(people[0])))
+        if self.conflicts:
+            commands = ", ".join(f"`git merge {shell_word(other)}`" for other in self.conflicts)
             lines += ["", agent_text("conflict", commands=commands)]
         return render([*lines, "", *show_briefing(cast(Briefing, briefed.result))])
 
@@ -216,6 +229,9 @@ class Try:
                 transact(call, self._read_ending, writing=False)
         except Unavailable as error:
             self.reason = f"it could not be given back, so its lease will lapse. {error.message}"
+        if self.worktree and (checkout := call.around.checkout()):
+            self.branch = checkout.branch
+            self.conflicts = {other: contains(checkout, "HEAD", other) for other in self.conflicts}
         if self.worktree and self.job.cerrado:
             with contextlib.suppress(TelarError, OSError):
                 if self.shop.worktrees.remove_if_clean(self.worktree):
@@ -224,7 +240,8 @@ class Try:
     def run(self) -> "Try":
         ended = None
         try:
-            ended = self._work()
+            with speaking(Speech(self.shop.in_english)):
+                ended = self._work()
         except (TelarError, OSError) as error:
             self.fault = as_error(error)
         self._finish(ended)

@@ -12,6 +12,7 @@ from telar import (
     GuardedCall,
     Kind,
     Outcome,
+    Speech,
     Tx,
     as_json,
     command,
@@ -23,6 +24,8 @@ from telar import (
     output_file,
     render,
     says,
+    speaking,
+    spoken,
     whole_number,
 )
 from telar_extras.desk.board.asking import PageRequest
@@ -38,7 +41,8 @@ def write_snapshot(call: GuardedCall, path: str) -> None:
 
     call.caller = call.caller._replace(tags=())  # it has every job, as the served board does
     follow_main_branch(call, everywhere=True)
-    page = snapshot(call.transact(work))
+    with speaking(Speech(is_english=True)):
+        page = snapshot(call.transact(work))
     with output_file(call, path) as stream:
         stream.write(page.encode())
 
@@ -51,8 +55,8 @@ def serve_board(call: GuardedCall, port: int) -> None:
         server = listen(BoardData(call.caller, person), port)
     except OSError as error:
         message = f"Cannot listen on port {port}: {error.strerror}."
-        raise Conflict(message, "Leave --puerto out.") from None
-    rights = f"acts as {person}" if person else "only reads; --como PERSONA lets it act"
+        raise Conflict(message, spoken("Leave --puerto out.")) from None
+    rights = f"acts as {person}" if person else spoken("only reads; --como PERSONA lets it act")
     about = f"The board {rights}. Whoever has that address can use it. Ctrl-C ends it."
     text = render([server.url, about]) if call.console.raw else as_json({"url": server.url})
     call.console.out.write(text.encode())

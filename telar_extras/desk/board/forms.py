@@ -1,6 +1,6 @@
 """The board's forms: the buttons that a page offers. acts.py has what pressing one does.
 
-A button carries a whole command line, such as `telar rechazar drop --peticion 7 --motivo "…"`. So
+A button carries a whole command line, such as `telar reject drop --request-id 7 --reason "…"`. So
 it names what the person read, and a board that only reads can show the same line to paste. What
 is typed in the form's box takes the place of "…". words.toml lists the commands that may be run.
 """
@@ -9,7 +9,17 @@ import shlex
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from telar import CommandLine, Refused, Row, as_list, digest, inert
+from telar import (
+    LINE_TYPES,
+    NODE_TYPES,
+    CommandLine,
+    Refused,
+    Row,
+    as_list,
+    digest,
+    inert,
+    word_spelt,
+)
 from telar_extras import table_beside
 
 
@@ -45,6 +55,8 @@ def order_of(line: str) -> Order:
         command = CommandLine(shlex.split(line)[1:])
     except ValueError:  # a quote is left open
         command = CommandLine([])
+    if "tipo" in command.params:  # words.toml has it in Spanish
+        command.params["tipo"] = word_spelt(command.params["tipo"], (*NODE_TYPES, *LINE_TYPES))
     for name, action in table_beside(__file__, "words")["actions"].items():
         if fits(action, command):
             return Order(name, action, command.params)

@@ -68,6 +68,7 @@ from telar import (
     select_nodes,
     show_briefing,
     some,
+    spoken,
     state_of,
     support_of,
     task_texts,
@@ -337,7 +338,7 @@ class BoardData:
     ) -> tuple[Any, Sequence[str], TelarError | None]:
         """Run a command as the person. Returns its result, its warnings, and any failure."""
         if not self.person:
-            remedy = "To act, start it with `telar tablero --como PERSONA`."
+            remedy = spoken("To act, start it with `telar tablero --como PERSONA`.")
             return None, [], Refused("This board only reads.", remedy)
         outcome = execute(name, {**params, "como": self.person}, self.caller)
         return outcome.result, outcome.notices, outcome.error

@@ -26,7 +26,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 import jinja2
 
-from telar import Row, TelarError, command_line
+from telar import Row, Speech, TelarError, command_line, speaking, spoken
 from telar_extras import beside, table_beside, text_beside
 from telar_extras.desk.board import asking, bold, forms, graph
 from telar_extras.desk.board.acts import Acts
@@ -140,6 +140,7 @@ def form_in(request: WSGIEnvironment) -> dict[str, str]:
     return {name: value.replace("\r\n", "\n") for name, value in parse_qsl(body)}
 
 
+@speaking(Speech(is_english=True))
 def page_response(data: BoardData, acts: Acts, page: str, request: WSGIEnvironment) -> Response:
     """Act on the request's form, if it has one, and then show the page as that leaves it."""
     done = None
@@ -254,7 +255,9 @@ class Server:
         key, slash, name = request["PATH_INFO"].removeprefix("/").partition("/")
         is_ticket = self.spend_ticket(key)
         if not (is_ticket or self.is_token(key)):
-            remedy = "Open the whole address that `telar tablero` printed. Each run has its own."
+            remedy = spoken(
+                "Open the whole address that `telar tablero` printed. Each run has its own."
+            )
             return Response(HTTPStatus.FORBIDDEN, remedy)
         if request["REQUEST_METHOD"] not in ("GET", "HEAD", "POST"):
             return Response(HTTPStatus.METHOD_NOT_ALLOWED, "The board takes GET and POST.")

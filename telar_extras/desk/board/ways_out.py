@@ -14,6 +14,7 @@ from telar import (
     ids_of,
     jobs_with_requirements,
     someone,
+    spoken,
 )
 from telar_extras.desk.inbox import ABOUT_A_LEASE, LEFT_BY_A_MESSAGE, Matter
 
@@ -67,7 +68,7 @@ def _ways_out(matter: Matter, ending: Ending, person: str) -> WaysOut:
     wording: str = matter["tipo"]
     lacking = ending.lacking if "cerrar" in map(_command_of, lines) else []
     if matter["tipo"] == "completo" and lacking:
-        lines.append(command_line("log", "encargo", PLEASE_CLOSE, en=job, como=person))
+        lines.append(command_line("log", spoken("encargo"), PLEASE_CLOSE, en=job, como=person))
         wording = "completo_lacking"
     if matter["tipo"] in LEFT_BY_A_MESSAGE:
         lines.append(command_line("descartar", job, motivo=..., como=person))

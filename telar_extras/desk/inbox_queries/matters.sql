@@ -16,7 +16,8 @@ SELECT IF(hasta > %(now)s, 'callada', 'caducada'), nodo, id, IF(hasta > %(now)s,
 FROM reserva FORCE INDEX (abiertas)
 WHERE baja IS NULL AND (hasta <= %(now)s OR visto < %(quiet)s)
 
--- Given back or let lapse, since a person last wrote on it. To wait for someone is not to give up.
+-- Given back or let lapse, since a person last wrote on it. To wait for someone is not to give up. A shift
+-- tries a job only twice, so that is enough.
 UNION ALL
 SELECT 'devuelto', k.nodo, r.id, c.fecha, c.motivo, NULL, r.sesion, k.veces
 FROM (
@@ -28,7 +29,7 @@ FROM (
         AND NOT EXISTS (
             SELECT 1 FROM linea l JOIN cambio w ON w.id = l.alta
             WHERE l.nodo = n.id AND l.tipo = 'encargo' AND l.alta > r.baja AND w.persona IS NOT NULL)
-    GROUP BY n.id HAVING COUNT(*) >= %(often)s
+    GROUP BY n.id HAVING COUNT(*) >= %(often)s OR SUM(c.orden = 'turno') >= 2
 ) k STRAIGHT_JOIN reserva r ON r.id = k.reserva STRAIGHT_JOIN cambio c ON c.id = r.baja
 
 -- Quick jobs whose agent has ended.

@@ -28,6 +28,7 @@ from telar import (
     people_names,
     plural,
     some,
+    spoken,
     transact,
     usable,
 )
@@ -195,7 +196,9 @@ def show_joined(result: Joined) -> Iterator[str]:
         yield Alert(f"  Secrets left, for want of a key: {some(result['secretos_sin_clave'], 50)}.")
         yield "  To bring them, do this and then join again:"
         yield from (f"  - {remedy}" for remedy in result["remedios"])
-    renamed = [f"{own['tipo']} {own['origen']} → {own['nombre']}" for own in result["renombrados"]]
+    renamed = [
+        f"{spoken(own['tipo'])} {own['origen']} → {own['nombre']}" for own in result["renombrados"]
+    ]
     yield from brief_list("RENOMBRADOS", renamed, 200)
     rules = []
     for rule in result["reglas_generales"]:

@@ -18,6 +18,7 @@ from telar import (
     is_shell_safe,
     name_key,
     shell_word,
+    spoken,
     valid_name,
 )
 from telar_extras.importing.joining.foreign import Foreign, Ids
@@ -41,8 +42,8 @@ class Wishes:
         for text in renamings:
             old, sign, new = text.partition("=")
             if not sign or name_key(old) in (*self.new_names, *self.same):
-                message = "--renombra takes OLD=NEW, for a name that no other flag gives."
-                raise BadInput(message, "For example: --renombra web1=bens-web1.")
+                message = spoken("--renombra takes OLD=NEW, for a name that no other flag gives.")
+                raise BadInput(message, spoken("For example: --renombra web1=bens-web1."))
             self.new_names[name_key(old)] = valid_name(new)
         known = {row["clave"] for row in foreign.rows["nodo"] + foreign.rows["secreto"]}
         for name in (*same, *(text.partition("=")[0] for text in renamings)):
@@ -65,7 +66,7 @@ class Naming:
         name = self.wishes.new_names.get(row["clave"]) if kind != "fuente" else None
         if name and (name_key(name) in taken or (kind == "secreto" and not is_shell_safe(name))):
             message = f"{row['nombre']} cannot be renamed {name}: that is taken, or will not do."
-            raise Conflict(message, "Give --renombra another name.")
+            raise Conflict(message, spoken("Give --renombra another name."))
         numbered = (f"{row['nombre'][: MAX_NAME - 8]}-{number}" for number in itertools.count(2))
         name = name or next(free for free in numbered if name_key(free) not in taken)
         taken.add(name_key(name))
@@ -120,8 +121,9 @@ class Naming:
         first = names[0]
         raise Conflict(
             "These names are in both telars, so nothing was joined:",
-            f"Give each as `--mismo {shell_word(first)}`, if it is one thing, or as"
-            f" `--renombra {shell_word(f'{first}=NEW')}`, to call the export's something else.",
+            f"Give each as `{spoken('--mismo')} {shell_word(first)}`, if it is one thing, or as"
+            f" `{spoken('--renombra')} {shell_word(f'{first}=NEW')}`,"
+            " to call the export's something else.",
             [f"{name}: {what}" for name, what in self.unsettled],
             nombres=names,
         )

@@ -16,6 +16,7 @@ from telar import (
     key_id,
     name_key,
     seal,
+    spoken,
     suggest,
     unseal,
     vault_id,
@@ -74,7 +75,7 @@ class Secrets:
             if name and not secret["baja"]:
                 (self.left if value is None else self.brought).append(name)
         if self.left and not self.key:
-            self.remedies.append("Add --clave FILE, the key file of the export's machine.")
+            self.remedies.append(spoken("Add --clave FILE, the key file of the export's machine."))
         if self.left and not can_seal:
             self.remedies.append(
                 f"Get this vault's key, which joins any that you have. {KEY_REMEDY}"

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from telar import BadInput, clip, name_key, plural, slug, some
+from telar import BadInput, clip, name_key, plural, slug, some, spoken
 from telar_extras.importing.items import Item, Reading
 from telar_extras.importing.markdown.blocks import Block, Document
 from telar_extras.importing.markdown.write_ups import refuse_write_up
@@ -184,7 +184,7 @@ class Checklist:
             if is_about_waits and not sentences:
                 heading = clip(block.heading, 60)
                 self.reading.warn(
-                    f'The prose under "{heading}" made no links; `telar enlazar` does.'
+                    f'The prose under "{heading}" made no links; `{spoken("telar enlazar")}` does.'
                 )
 
     def _link(self, sentence: re.Match[str]) -> None:
@@ -201,8 +201,10 @@ def read_checklist(reading: Reading, document: Document) -> Iterator[Item]:
     if not checklist.jobs:
         raise BadInput(
             f"{reading.file.name} is Markdown with no checklist. Nothing was stored.",
-            "For lessons, notes or advice, add --tipo leccion; for a list of rules or a runbook,"
-            " --tipo regla or procedimiento. For jobs, write each as `- [ ] title`.",
+            spoken(
+                "For lessons, notes or advice, add --tipo leccion; for a list of rules or a"
+                " runbook, --tipo regla or procedimiento. For jobs, write each as `- [ ] title`."
+            ),
         )
     if reading.kind is None:
         refuse_write_up(reading.file.name, document, list(checklist.jobs.values()))

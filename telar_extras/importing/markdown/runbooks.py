@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from telar import BadInput, clip, name_key
+from telar import BadInput, clip, name_key, spoken
 from telar_extras.importing.items import Item, Reading
 from telar_extras.importing.markdown.blocks import Block, Document, note_left_out
 
@@ -142,7 +142,7 @@ def _procedure(reading: Reading, document: Document, runbook: Runbook, title: st
     if not check:
         reading.warn(
             f'"{clip(title, 60)}" names no final check.'
-            ' `telar editar NAME --comprobacion "…"` gives one.'
+            f' `{spoken("telar editar NAME --comprobacion")} "…"` gives one.'
         )
     first_step = runbook.steps[0][0]
     procedure = Item(first_step.line, name_key(title), title, [steps, check], "procedimiento")

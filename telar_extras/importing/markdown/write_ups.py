@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from telar import BadInput
+from telar import BadInput, spoken
 from telar_extras.importing.items import Item
 from telar_extras.importing.markdown.blocks import Document
 from telar_extras.importing.markdown.folders import is_guide, stem
@@ -51,6 +51,8 @@ def refuse_write_up(path: str, document: Document, jobs: Sequence[Item]) -> None
         raise BadInput(
             f"By {sign}, {path} is a write-up or a form that has a checklist in it,"
             " and no list of jobs. Nothing was stored.",
-            "To keep what it teaches, add --tipo leccion."
-            " To make a job of each box, add --tipo trabajo.",
+            spoken(
+                "To keep what it teaches, add --tipo leccion."
+                " To make a job of each box, add --tipo trabajo."
+            ),
         )

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from telar import MIN_LEAK, BadInput, NodeType, english, token
+from telar import MIN_LEAK, BadInput, NodeType, english, spoken, token
 from telar_extras.importing.items import NO_VALUE
 from telar_extras.importing.sheets.columns import LINK_FIELDS, ROW_KINDS, Columns, has_field
 from telar_extras.importing.sheets.rows import CsvRow
@@ -82,12 +82,14 @@ class CellSorter:
         word = token(said[-1]) if said else ""
         stated = next((kind for kind in ROW_KINDS if kind == word), None)
         if stated and self.asked_kind not in (None, stated):
-            message = f"it says that it is a {english(stated)}, and --tipo says otherwise"
-            raise BadInput(message, "Leave --tipo out.")
+            message = (
+                f"it says that it is a {english(stated)}, and {spoken('--tipo')} says otherwise"
+            )
+            raise BadInput(message, spoken("Leave --tipo out."))
         kind = stated or self.columns.kind
         if not kind:
             message = "the columns do not tell if it is a job, a resource or a person"
-            raise BadInput(message, "Say which, with --tipo trabajo, recurso or persona.")
+            raise BadInput(message, spoken("Say which, with --tipo trabajo, recurso or persona."))
         return kind
 
     def _place(self, row: SortedRow, column: int, cell: str) -> None:

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from telar import RELATIONS, BadInput, NodeType, choose, echo, some, words_of
+from telar import RELATIONS, BadInput, NodeType, choose, echo, some, spoken, words_of
 from telar_extras import table_beside
 from telar_extras.importing.items import meaning
 from telar_extras.importing.sheets.tools import SheetTool
@@ -84,8 +84,8 @@ class Choice(NamedTuple):
 def parse_choice(typed: str) -> Choice:
     word, equals, header = typed.partition("=")
     if not equals:
-        message = f"Invalid value for '--columna': {echo(typed)} is not FIELD=HEADER."
-        raise BadInput(message, "Write it as --columna titulo=Summary.")
+        message = f"Invalid value for '{spoken('--columna')}': {echo(typed)} is not FIELD=HEADER."
+        raise BadInput(message, spoken("Write it as --columna titulo=Summary."))
     fields = WORDS["headers"] | WORDS["job_headers"]
     return Choice(any_field_of(word) or choose(word, fields, "a field"), header.strip())
 
@@ -153,7 +153,7 @@ class Columns:
     def _refuse_repeats(self) -> None:
         for field, count in Counter(self.fields).items():
             if field and count > 1 and field not in REPEATABLE:
-                remedy = f"Say which, with --columna {field}=HEADER."
+                remedy = f"Say which, with {spoken('--columna')} {field}=HEADER."
                 raise BadInput(f"{count} columns would be the {field}", remedy)
 
     def _infer_kind(self, settled: Collection[str]) -> None:
@@ -182,7 +182,7 @@ class Columns:
             if stand_in in self.fields:
                 self.fields[self.fields.index(stand_in)] = "titulo"
                 return
-        raise BadInput("no column is the title", "Name it: --columna titulo=HEADER.")
+        raise BadInput("no column is the title", spoken("Name it: --columna titulo=HEADER."))
 
     def cells_of(self, cells: list[str], *fields: str) -> list[str]:
         """A row's cells for these fields, from left to right, even the empty ones."""

@@ -6,7 +6,7 @@ An item's key is how a later import knows it again, so the way that keys are mad
 import re
 from collections import Counter
 
-from telar import BadInput, echo, name_key, slug
+from telar import BadInput, echo, name_key, slug, spoken
 from telar_extras.importing.items import Item, Reading
 from telar_extras.importing.sheets.cells import SortedRow
 from telar_extras.importing.sheets.columns import Columns
@@ -32,7 +32,7 @@ class TeamIds:
         name = self._name_of(row)
         key = self._key(row, name, title)
         if not title:
-            remedy = "Write one. If another column has the titles: --columna titulo=HEADER."
+            remedy = spoken("Write one. If another column has the titles: --columna titulo=HEADER.")
             raise BadInput("The title is blank", remedy)
         item = Item(row.line, key, title, row.source(), row.kind)
         item.name = name
@@ -64,7 +64,9 @@ class TeamIds:
         key = f"{row.kind}:{known_by}:{name_key(name or title)}"
         self.seen[key] += 1
         if name and self.seen[key] > 1:
-            remedy = "Give each row its own, or say that it is the title: --columna titulo=HEADER."
+            remedy = spoken(
+                "Give each row its own, or say that it is the title: --columna titulo=HEADER."
+            )
             raise BadInput(f"an earlier row has the name {echo(name)} too", remedy)
         return f"{key}:{self.seen[key]}"
 

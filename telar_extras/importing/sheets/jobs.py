@@ -5,7 +5,7 @@ import html
 import re
 from datetime import datetime, time
 
-from telar import DAY_END, DAY_START, BadInput, as_list, token
+from telar import DAY_END, DAY_START, BadInput, as_list, spoken, token
 from telar_extras.importing.items import Item, Reading, meaning, plain_word
 from telar_extras.importing.sheets.cells import SortedRow
 from telar_extras.importing.sheets.dates import SheetDates
@@ -64,7 +64,7 @@ class JobFiller:
         try:
             return self.dates.read(row.first(field), edge)
         except BadInput as error:
-            remedy = (
+            remedy = spoken(
                 "Say which comes first, with --fechas dia or --fechas mes;"
                 " or write it as 2026-12-25."
             )

@@ -14,7 +14,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from telar import PREDICATES, BadInput, clip, some, token
+from telar import PREDICATES, BadInput, clip, some, spoken, token
 from telar_extras.importing.items import Item, Reading
 from telar_extras.importing.sheets.cells import CellSorter, SortedRow
 from telar_extras.importing.sheets.columns import (
@@ -68,8 +68,8 @@ def _required_header(reading: Reading, choices: Sequence[Choice]) -> Header:
     file.text(1 << 20)  # if it is not text at all, this raises the better error
     raise BadInput(
         f"{file.name} is not JSON, and none of its first {EARLY_ROWS} rows is a header"
-        " with a título, title or nombre.",
-        "Add a header row, or name the column: --columna titulo=HEADER.",
+        f" with a title, título or nombre.",
+        spoken("Add a header row, or name the column: --columna titulo=HEADER."),
     )
 
 
@@ -162,7 +162,7 @@ class Sheet:
             item.secrets = row.secrets
             fate = "went into the vault, each tied to its resource"
         else:
-            fate = "was not imported; `telar boveda guardar` stores passwords"
+            fate = spoken("was not imported; `telar boveda guardar` stores passwords")
         self.reading.note(
             f"The column {some(row.secrets)} {fate}. Delete the file, which still has them."
         )
@@ -174,7 +174,7 @@ class Sheet:
                 field, what = likeness
                 self.reading.warn(
                     f'The column "{header}" looks like {what}, and was not used.'
-                    f' If it is: --columna "{field}={header}".'
+                    f' If it is: {spoken("--columna")} "{field}={header}".'
                 )
 
     def _warn_of_repeated_titles(self, titles: Counter[str]) -> None:
@@ -186,5 +186,5 @@ class Sheet:
         if count > total / 2 or len(titles) <= total / 4:
             self.reading.warn(
                 f'Most titles are the same: {count} of {total} are "{clip(title, 40)}".'
-                " If another column has them: --columna titulo=HEADER."
+                f" If another column has them: {spoken('--columna')} {spoken('titulo')}=HEADER."
             )

@@ -59,7 +59,9 @@ def read(reading: Reading) -> Iterator[Item]:
                 shown = clip(compact(record), 120)
                 reading.note(f"Line {line} is not an issue, and was left out: {shown}")
             elif not key:
-                remedy = "Give it one. A plan of your own has titulo, not title."
+                remedy = (
+                    "Give it one. A plan of your own has only the flags of `telar create` as keys."
+                )
                 raise BadInput("the issue has no id", remedy)
             elif backlog.issues[key].place != place:
                 reading.note(

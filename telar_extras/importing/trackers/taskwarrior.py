@@ -10,7 +10,18 @@ stores them, knows them again in a later import, and writes the report.
 
 from collections.abc import Iterator, Sequence
 
-from telar import DAY_END, LINE_TYPES, BadInput, NodeType, Row, as_list, as_text, clip, token
+from telar import (
+    DAY_END,
+    LINE_TYPES,
+    BadInput,
+    NodeType,
+    Row,
+    as_list,
+    as_text,
+    clip,
+    spoken,
+    token,
+)
 from telar_extras.importing.items import Item, Reading
 from telar_extras.importing.trackers.records import has_keys, is_surely_beads
 
@@ -48,7 +59,7 @@ def _note_template(reading: Reading, line: int, task: Row) -> None:
     period = clip(as_text(task.get("recur")), 80)
     reading.note(
         f'Line {line}: "{title}" is a recurring template ({period}), and was left out. '
-        "`telar aviso nuevo --cada` repeats things."
+        f"`{spoken('telar aviso nuevo --cada')}` repeats things."
     )
 
 

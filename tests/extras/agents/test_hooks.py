@@ -2,7 +2,6 @@ import json
 import socket
 
 import pytest
-from harness import ROOT
 from hook_events import bash, hook
 from shell_lines import NOT_PLAIN, PERSONS, PLAIN, READING, WRITING
 
@@ -200,7 +199,3 @@ def test_settings_that_cannot_be_parsed_are_left_alone(boss, tmp_path, text):
     path.write_text(text)
     assert "left alone" in boss.with_env(HOME=tmp_path).fails(2, "ganchos instalar claude --dir", tmp_path)
     assert path.read_text() == text
-
-
-def test_the_manual_shows_the_block_that_is_installed():
-    assert (ROOT / "telar_extras/agents/clients/agents-block.md").read_text() in (ROOT / "docs/agents.md").read_text()

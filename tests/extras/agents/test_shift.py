@@ -114,7 +114,14 @@ def test_blockers_that_conflict_are_left_for_the_agent_to_merge(lead, start, not
     report = ended(start('git status --porcelain > "$NOTES/$job.status"; [ $job = c ] || work app.py; close'))
     prompt = (notes / "c.prompt").read_text()
     assert f"could not be merged for you: `git merge {report['b']['rama']}`." in prompt
-    assert (notes / "c.status").read_text() == ""
+    assert (notes / "c.status").read_text() == "" and report["c"]["conflictos"] == {report["b"]["rama"]: False}
+    assert "telar bloquear --por ana" in prompt
+
+
+def test_the_branch_that_is_named_is_the_one_that_has_the_work(lead, repo, start):
+    lead.jobs("a")
+    entry = ended(start("git checkout -b own; work; close"))["a"]
+    assert (entry["rama"], entry["commits"]) == ("own", [repo.git("rev-parse", "own")])
 
 
 def test_a_crash_gives_the_job_back_and_a_second_try_goes_on_from_its_files(lead, start, notes):
@@ -130,6 +137,7 @@ def test_a_crash_gives_the_job_back_and_a_second_try_goes_on_from_its_files(lead
     prompt = (notes / "a.prompt").read_text()
     assert all(words in prompt for words in ("exit status 7", "It broke", "[root]", "not committed there: half.txt"))
     assert "hunter2" not in str(lead.dump()) and "correct-horse" not in Path(entry["salida"]).read_text()
+    assert [matter["tipo"] for matter in lead("bandeja")["asuntos"]] == ["devuelto"]
     assert os.stat(entry["salida"]).st_mode & 0o077 == 0
 
 
@@ -267,6 +275,8 @@ def test_a_closed_jobs_worktree_is_kept_and_named_if_it_has_work_on_no_branch(le
     run = finish(start("if [ $job = dirty ]; then echo x > new.txt; else git checkout --detach; work; fi; close", ""))
     kept = [line.partition("kept: ")[2] for line in run.out.splitlines() if "kept: " in line]
     assert run.code == 0 and len(kept) == 2 and (Path(kept[0]) / "new.txt").exists()
+    assert "Not committed: new.txt" in run.out and "no branch · 1 commit" in run.out
+    assert "not committed: new.txt" in lead.text("informe")
 
 
 def test_the_command_is_run_as_given_and_as_nobody(lead, notes):

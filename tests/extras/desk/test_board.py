@@ -73,22 +73,22 @@ def test_without_pygraphviz_the_graph_is_a_tree_and_says_how_to_get_the_picture(
         whole, around = board.request("graph"), board.request("graph?nodo=till")
     assert whole.status == around.status == 200
     assert "└─ cart" in whole.text and "waits for cart" in whole.text and "&lt;b&gt;Cart" in whole.text
-    assert "bloqueado_por → cart" in around.text and ".[graph]" in around.text
+    assert "blocked-by → cart" in around.text and ".[graph]" in around.text
 
 
 def test_without_a_person_it_only_reads(morning, boss):
     with ServedBoard(boss) as board:
         assert not any('method="post"' in board.request(page).text for page in PAGES)
-        assert "telar aprobar drop --como ana" in board.request().text
+        assert "telar approve drop --as ana" in board.request().text
         for page, command in {
-            "": "telar soltar",
-            "board": "telar nuevo trabajo",
-            "lessons": "telar retractar",
-            "list?tipo=regla": "telar nuevo regla",
-            "node?nodo=release": "telar descartar",
-            "node?nodo=paint": "telar editar",
-            "node?nodo=colour": "telar desbloquear colour",
-            "node?nodo=web1": "telar resolver",
+            "": "telar release",
+            "board": "telar create job",
+            "lessons": "telar withdraw",
+            "list?tipo=regla": "telar create rule",
+            "node?nodo=release": "telar discard",
+            "node?nodo=paint": "telar edit",
+            "node?nodo=colour": "telar unblock colour",
+            "node?nodo=web1": "telar resolve ",
         }.items():
             assert command in board.request(page).text, page
         assert board.request(form=APPROVE).status == 403 and boss.state("drop") == "bloqueado"

@@ -247,7 +247,7 @@ def test_a_draft_outlasts_a_reload_while_the_database_is_down(page, boss):
     boss.sql("UPDATE telar SET esquema = esquema - 1")
     try:
         refresh(page)
-        expect(page.get_by_role("alert")).to_contain_text("telar migrar")
+        expect(page.get_by_role("alert")).to_contain_text("telar migrate")
         page.reload()
         expect(page.get_by_label("Title")).to_have_count(0)
     finally:

@@ -156,7 +156,7 @@ def test_a_clone_that_is_behind_lacks_the_work_and_changes_no_state(here, repo, 
     behind = repo.clone(tmp_path / "behind")
     there = here.at(behind.path)
     tree, _ = close_on_a_branch(here, repo)
-    assert there("contexto invoice")["sin_integrar"][0]["orden"] == "git pull --no-rebase origin tax"
+    assert there("contexto invoice")["sin_integrar"][0]["orden"] == f"git pull --no-rebase {repo.path} tax"
     land(repo, tree, "squash")
     assert standing(here) == standing(there) == []
     assert there("contexto invoice")["sin_integrar"][0]["orden"] == "git pull --no-rebase origin main"
@@ -259,6 +259,7 @@ def test_what_reverted_work_left_says_so_and_its_lessons_go_to_the_inbox(here, r
     assert "tax [revertido]" in found and "tax [revertido]" in here.text("porque src/tax.py")
     briefing = here.text("contexto invoice")
     assert briefing.index("Old rates") < briefing.index("Always call") < briefing.index("has been reverted")
+    assert briefing.startswith("This job rests on work that was reverted: tax.")
     assert "tax [revertido]" in briefing and "tax [revertido]" in here.text("porque tax")
     assert "reverted" in here.text("informe")
     (matter,) = here("bandeja")["asuntos"]
@@ -287,3 +288,15 @@ def test_a_shallow_clone_says_nothing_of_work_that_was_rewritten(here, repo, tmp
     repo.git("push", "origin", "main")
     shallow = here.with_env(TELAR_HOME=tmp_path / "far").at(origin.clone(tmp_path / "shallow", "--depth=1").path)
     assert lacking(shallow) == []
+
+
+def test_a_person_ends_the_review_of_work_that_was_rewritten_as_it_was_merged(here, repo):
+    here("nuevo persona Ana")
+    close_on_a_branch(here, repo, add_lines)
+    rewrite(repo, "src/cart.py", "line 3\n", "line 3\ntotal += tax() + fee()\n")
+    repo.commit("Squashed, with a conflict resolved")
+    assert standing(here) == ["en_revision"] and "telar cerrar 1 --resultado" in here.text("ver tax")
+    here.fails(3, "cerrar tax --resultado Merged")
+    here("cerrar tax --resultado Merged --como ana")
+    assert (standing(here), lacking(here)) == ([], []) and "Added tax" in here.text("contexto invoice")
+    here.fails(4, "cerrar tax --resultado Again --como ana")

@@ -5,7 +5,7 @@ import pytest
 from telar_extras.upkeep.doctor import invariants
 
 LEASE = (
-    "INSERT INTO reserva SELECT 3, {}, '{}', agente, hasta, visto, reglas, avisado, alta, baja FROM reserva"
+    "INSERT INTO reserva SELECT 3, {}, '{}', agente, hasta, visto, reglas, avisado, alta, baja, 0 FROM reserva"
     " WHERE id = 2"
 )
 # Nodes: 1 web1, 2 ana, 3 deploy, 4 release (held), 5 done (closed), 6 waits (for release).
