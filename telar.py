@@ -12968,8 +12968,8 @@ class Code:
     def delivery(self, worked: Worked) -> Delivery:
         return Delivery()
 
-    def premature(self, checkout: Checkout, jobs: Callable[[Tx], list[int]]) -> set[int]:
-        """Those of some jobs that have a closed blocker or part whose work the checkout lacks."""
+    def premature(self, checkout: Checkout, jobs: Callable[[Tx, int], list[int]]) -> set[int]:
+        """Those of the first free `jobs` that rest on closed work which the checkout lacks."""
         return set()
 
     def missing_work(self, checkout: Checkout, job: int) -> tuple[list[Unmerged], list[Node]]:
@@ -14894,10 +14894,9 @@ class Footprint:
 CHOICE = 200  # free jobs, among which a bare `reservar` looks for one that is better to start
 
 
-def first_offered_ids(tx: Tx, chosen: Selection) -> list[int]:
-    """The first jobs of the queue, held or not."""
-    ask = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')} LIMIT {CHOICE}"
-    return tx.column(ask, tx.now, ())
+def first_offered_ids(tx: Tx, chosen: Selection, most: int = CHOICE) -> list[int]:
+    ask = f"SELECT n.id {offered(chosen.kept)} ORDER BY {queue_order('n')} LIMIT {most}"
+    return tx.column(ask, tx.now, not_on_offer(tx))
 
 
 def next_job(
@@ -16847,8 +16846,8 @@ def cmd_reservar(
     $ telar reservar --nuevo "Fix the typo in the footer"
     """
 
-    def first_free(tx: Tx) -> list[int]:
-        return first_offered_ids(tx, Selection(tx, options, checkout))
+    def first_free(tx: Tx, most: int) -> list[int]:
+        return first_offered_ids(tx, Selection(tx, options, checkout), most)
 
     def briefed(tx: Tx, lease: Lease, rules: list[Rule], chosen: Selection) -> Briefing:
         result = briefing(tx, lease.nodo, lease, rules)

@@ -1,11 +1,10 @@
 """Whether a job's work has arrived at a commit, going by its imprint."""
 
-import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 
-from telar import Checkout, GitRun, distinct, git, grouped
+from telar import Checkout, GitRun, distinct, grouped
 from telar_extras.git.blobs import Edit, Versions, blobs_in, edits_in, marks_of, start_log
 from telar_extras.git.imprints import FileImprint, Imprint
 
@@ -161,9 +160,9 @@ class Arrivals:
         is_most = len({edit.path for edit in undoings}) > len(imprint["ficheros"]) / 2
         return is_most and not self._was_moved(imprint, undoings)
 
-    @functools.cached_property
+    @property
     def _is_shallow(self) -> bool:
-        return git(self.checkout.folder, "rev-parse", "--is-shallow-repository") == "true\n"
+        return not self.checkout.signs.roots
 
     def _fate_by_history(self, imprint: Imprint, edits: Sequence[Edit]) -> Fate:
         files = imprint["ficheros"].items()
@@ -172,7 +171,7 @@ class Arrivals:
         if answers.count(True) > answers.count(False):
             is_reverted = is_as_before and self.was_undone(imprint, edits)
             return Fate.REVERTED if is_reverted else Fate.ARRIVED
-        if False not in answers or (self._is_shallow and not is_as_before):
+        if False not in answers or (not is_as_before and self._is_shallow):
             return Fate.UNKNOWN
         return Fate.LACKING
 

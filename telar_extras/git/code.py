@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
 from telar import (
+    CHOICE,
     Aftermath,
     Checkout,
     Code,
@@ -35,6 +36,8 @@ from telar_extras.git.integration import is_on_main
 from telar_extras.git.lessons import anchor_lessons, check_against_code, check_against_main_branches
 from telar_extras.git.places import misplaced_measures, starting_place
 from telar_extras.git.survey import survey, survey_lapsed
+
+FIRST_LOOK = 10  # free jobs; if none of those is premature, the rest need no look
 
 
 class GitCode(Code):
@@ -70,10 +73,17 @@ class GitCode(Code):
         is_in_review = is_on_main(checkout, imprint) is False
         return Delivery(uncommitted, checkout, imprint, is_in_review)
 
-    def premature(self, checkout: Checkout, jobs: Callable[[Tx], list[int]]) -> set[int]:
-        awaited = transact(self.call, lambda tx: awaited_by(tx, jobs(tx), checkout), writing=False)
-        lacking = {job.job for job in lacking_at(Arrivals(checkout), awaited.imprinted.values())}
-        return {job for job, closed in awaited.by_job.items() if lacking.intersection(closed)}
+    def premature(self, checkout: Checkout, jobs: Callable[[Tx, int], list[int]]) -> set[int]:
+        def among(most: int) -> set[int]:
+            def read(tx: Tx) -> Awaited:
+                return awaited_by(tx, jobs(tx, most), checkout)
+
+            awaited = transact(self.call, read, writing=False)
+            lacking = {job.job for job in lacking_at(arrivals, awaited.imprinted.values())}
+            return {job for job, closed in awaited.by_job.items() if lacking.intersection(closed)}
+
+        arrivals = Arrivals(checkout)
+        return among(FIRST_LOOK) and among(CHOICE)
 
     def missing_work(self, checkout: Checkout, job: int) -> tuple[list[Unmerged], list[Node]]:
         def read(tx: Tx) -> tuple[Awaited, dict[int, Node]]:
