@@ -34,7 +34,7 @@ from telar import (
     select_leases,
     transact,
 )
-from telar_extras.agents.shift.tries import Try, Workshop
+from telar_extras.agents.shift.tries import OUTAGE, Try, Workshop
 from telar_extras.git.awaited import awaited_by
 
 LEASE = timedelta(minutes=3)  # for how long a lease outlasts a shift that is killed
@@ -69,6 +69,7 @@ class Shift:
         self.tries: Counter[int] = Counter()  # by job
         self.failing: list[Try] = []  # the latest, which have all failed at once
         self.fault: TelarError | None = None  # for which it starts no more
+        self.last_answer = time.monotonic()  # of the server
         self.signal = 0  # that interrupted it
 
     def _caller(self) -> Caller:
@@ -156,7 +157,7 @@ class Shift:
     def _note_ending(self, attempt: Try) -> None:
         self.ended.append(attempt)
         self.failing = [*self.failing, attempt] if attempt.has_failed_at_once else []
-        if attempt.fault:
+        if attempt.fault and not isinstance(attempt.fault, Unavailable):
             self.fault = self.fault or attempt.fault
         elif self.failing and (self.fault or self._is_the_commands_fault()):
             self.fault = self.fault or TelarError(
@@ -197,10 +198,12 @@ class Shift:
             if self.running:
                 transact(call, self._tend_leases, writing=False, retry=False)
             self._start_more(pool, screen)
+            self.last_answer = time.monotonic()
             return bool(self.running) or transact(call, self._may_yet_get_work, writing=False)
-        except Unavailable as error:  # agents that are at work go on, and it may pass
-            if not self.running:
-                self.fault = error
+        except Unavailable as error:  # it may pass, and agents that are at work go on
+            if self.running or time.monotonic() < self.last_answer + OUTAGE:
+                return True
+            self.fault = error
         except TelarError as error:
             self.fault = error
         return bool(self.running)

@@ -56,6 +56,7 @@ from telar_extras.git.branches import contains
 from telar_extras.git.imprints import Imprinted
 
 AT_ONCE = 30  # seconds, within which an agent that did nothing has failed at once
+OUTAGE = 180  # seconds for which a server that is down is waited for
 OUTPUT_NOTED = 600  # characters from the end of a failed agent's output, for the job's log
 
 # How a try ended. A job "waits" for a person, a job or a time; one is "taken" by a person.
@@ -219,16 +220,25 @@ class Try:
         if self.ending == "cerrado":
             self.reason = None
 
+    def _end_lease(self, call: Call, ended: Exit | None) -> None:
+        with one_connection(call):
+            worked = work_to_leave(call)
+            if worked.lease:
+                transact(call, lambda tx: self._give_back(tx, worked, ended), writing=True)
+            transact(call, self._read_ending, writing=False)
+
     def _finish(self, ended: Exit | None) -> None:
         call = self._call()
-        try:
-            with one_connection(call):
-                worked = work_to_leave(call)
-                if worked.lease:
-                    transact(call, lambda tx: self._give_back(tx, worked, ended), writing=True)
-                transact(call, self._read_ending, writing=False)
-        except Unavailable as error:
-            self.reason = f"it could not be given back, so its lease will lapse. {error.message}"
+        give_up = time.monotonic() + OUTAGE
+        while True:
+            try:
+                self._end_lease(call, ended)
+                break
+            except Unavailable as error:
+                self.reason = f"it could not be given back, and its lease lapses. {error.message}"
+                if self.is_interrupted or time.monotonic() > give_up:
+                    break
+                time.sleep(1)
         if self.worktree and (checkout := call.around.checkout()):
             self.branch = checkout.branch
             self.conflicts = {other: contains(checkout, "HEAD", other) for other in self.conflicts}

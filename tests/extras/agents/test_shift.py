@@ -12,6 +12,7 @@ import pytest
 from checkouts import IDENTITY, Checkout
 from harness import finish
 from hook_events import bash, hook
+from servers import Proxy
 
 import telar
 
@@ -252,6 +253,20 @@ def test_the_lease_lasts_as_long_as_the_process_and_no_longer_than_a_person_allo
     lead("editar a --aparcar --como ana")
     lead("soltar a --motivo 'Wrong job' --como ana")
     assert outcomes(ended(shift)) == {"a": "quitado"} and is_gone(notes / "pid")
+
+
+def test_a_shift_outlasts_a_short_outage(lead, start, notes):
+    lead.jobs("a", "b")
+    with Proxy(lead.env["TELAR_URL"]) as proxy:
+        script = 'close; echo > "$NOTES/ready"; await down; echo > "$NOTES/ended"'
+        shift = start(script, who=lead.with_env(TELAR_URL=proxy.url, TELAR_ESPERA=0))
+        eventually((notes / "ready").exists)
+        proxy.down = True
+        (notes / "down").touch()
+        eventually((notes / "ended").exists)
+        time.sleep(3)
+        proxy.down = False
+        assert outcomes(ended(shift)) == {"a": "cerrado", "b": "cerrado"}
 
 
 def test_two_shifts_share_a_queue(lead, start, notes):
