@@ -572,17 +572,22 @@ ENGLISH = {
         "archivada": ["archived"],
         "atascado": ["stuck"],
         "atencion": ["attention"],
+        "autor": ["author"],
         "aviso": ["reminder"],
         "bitacora": ["log"],
+        "bloquea": ["blocks"],
         "citada": ["quoted from its source"],
         "cola": ["queue"],
+        "columnas": ["columns"],
         "comando": ["command"],
+        "comentario": ["comment"],
         "concedida": ["granted"],
         "confirmada": ["confirmed"],
         "confirmado": ["confirmed"],
         "conflictos": ["conflicts"],
         "creado": ["created"],
         "desconocido": ["unknown"],
+        "descripcion": ["description"],
         "destino": ["target"],
         "en_duda": ["in doubt"],
         "esperas": ["waits"],
@@ -609,6 +614,7 @@ ENGLISH = {
         "relacion": ["relation"],
         "renombrados": ["renamed"],
         "reservados": ["held"],
+        "responsable": ["assignee"],
         "resuelto": ["settled"],
         "retirada": ["withdrawn"],
         "revertida": ["reverted"],
@@ -8175,7 +8181,7 @@ def cmd_enlazar(
     parte_de       trabajo → trabajo; recurso → recurso
     nace_de        any → trabajo
 
-    $ telar enlazar desplegar-tienda bloqueado_por renew-cert
+    $ telar enlazar deploy-shop bloqueado_por renew-cert
     """
     return link(tx, find(tx, a), relacion, find(tx, b))
 
@@ -8190,7 +8196,7 @@ def cmd_desenlazar(
 ) -> Unlinking:
     """Close a link. Its history stays.
 
-    $ telar desenlazar desplegar-tienda usa web0 --motivo "Moved to web1"
+    $ telar desenlazar deploy-shop usa web0 --motivo "Moved to web1"
     """
     return unlink(tx, find(tx, a), relacion, find(tx, b))
 
@@ -8814,7 +8820,7 @@ def cmd_vocabulario(
 
     Adding needs a job, or --como.
 
-    $ telar vocabulario tarifa --aspecto mensual
+    $ telar vocabulario price --aspecto monthly
     """
     if predicado is not None:
         extend_vocabulary(tx, predicado, aspecto)
@@ -12773,7 +12779,7 @@ def cmd_editar(
     --medida, --exige and --aprueba replace too. An empty value clears what is optional. On anything
     but a rule, --motivo is the reason for the edit.
 
-    $ telar editar desplegar --cambia-paso 2 "Migrate before the restart" --si-version 3
+    $ telar editar deploy --cambia-paso 2 "Migrate before the restart" --si-version 3
     $ telar listar --parte-de checkout --nombres | telar editar - --pon-etiqueta web
     """
     edited = edit_nodes(tx, find_all(tx, nodo), dict(options), si_version)

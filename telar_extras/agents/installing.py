@@ -205,7 +205,7 @@ def existing_folder(path: str) -> str:
 
 A_FOLDER = Kind("DIRECTORY", existing_folder, form="path")
 PROJECT_FOLDER = opt("The project's folder.", A_FOLDER, default=".")
-AN_INSTALLER = one_of("AGENTE", INSTALLERS, "an agent that telar knows")
+AN_INSTALLER = one_of("AGENT", INSTALLERS, "an agent that telar knows")
 EDITS_SETTINGS: tuple[Effect, ...] = ("is a person's", "writes files")
 
 

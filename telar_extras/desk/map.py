@@ -22,7 +22,6 @@ from telar import (
     Node,
     Page,
     Selection,
-    Speech,
     Standing,
     Tx,
     View,
@@ -47,7 +46,6 @@ from telar import (
     rows_shown,
     screen_width,
     some,
-    speaking,
     spoken,
     sql_list,
     state_of,
@@ -216,6 +214,10 @@ def map_labels(card: Drawn, now: datetime) -> list[str]:
     return distinct([clip(card["titulo"], 44), clip(card["nombre"], 44), map_status(card, now)])
 
 
+def edge_label(edge: Edge) -> str:
+    return re.sub("[_-]", " ", spoken(edge["relacion"]))
+
+
 def map_note(result: Chart) -> str:
     """What it says of the nodes that it left out, if any."""
     if result["omitidos"] <= 0:
@@ -241,7 +243,7 @@ def mermaid_lines(result: Chart) -> Iterator[str]:
         yield f"  n{card['id']}{style['mermaid'][card['tipo']].format(label)}:::{map_fill(card)}"
     for edge in result["enlaces"]:
         arrow = "==>" if edge["relacion"] == "bloqueado_por" else "-.->"
-        label = edge["relacion"].replace("_", " ")
+        label = edge_label(edge)
         yield f"  n{edge['origen']} {arrow}|{label}| n{edge['destino']}"
     if note := map_note(result):
         yield f'  more["{mermaid_text(note)}"]:::over'
@@ -264,7 +266,7 @@ def dot_lines(result: Chart) -> Iterator[str]:
         fill = style["fills"][map_fill(card)]
         yield f'  n{card["id"]} [label="{label}", shape={shape}, fillcolor="{fill}"];'
     for edge in result["enlaces"]:
-        label = edge["relacion"].replace("_", " ")
+        label = edge_label(edge)
         is_wait = edge["relacion"] == "bloqueado_por"
         stroke = 'color="#b91c1c", penwidth=1.6' if is_wait else "style=dashed"
         yield f'  n{edge["origen"]} -> n{edge["destino"]} [label="{label}", {stroke}];'
@@ -353,10 +355,7 @@ MAP_FORMATS: dict[str, View[Chart]] = {
 
 
 def show_map(result: Chart) -> Iterable[str]:
-    if result["formato"] == "texto":
-        return tree_lines(result)
-    with speaking(Speech(is_english=False)):  # these are for programs, as JSON is
-        return list(MAP_FORMATS[result["formato"]](result))
+    return MAP_FORMATS[result["formato"]](result)
 
 
 @tx_command(

@@ -279,7 +279,7 @@ def show_restored(result: Restored) -> Iterator[str]:
 
 
 def update_line(update: Update) -> str:
-    line = f"{update['nombre']}: {some(update['campos'])}"
+    line = f"{update['nombre']}: {some(list(map(spoken, update['campos'])))}"
     return f"{line} ({update['motivo']})" if "motivo" in update else line
 
 
@@ -306,7 +306,7 @@ def _import_summary(result: Imported) -> Iterator[str]:
         order = f"{english(result['fechas'])} first"
         yield (
             f"  Dates such as 03/04/2027 were read {order};"
-            f" {spoken('--fechas')} {other} reads them the other way."
+            f" {spoken(f'--fechas {other}')} reads them the other way."
         )
     if result["otros_campos"]:
         fields = some(result["otros_campos"], 20)
@@ -317,10 +317,13 @@ def _import_summary(result: Imported) -> Iterator[str]:
 
 def show_imported(result: Imported) -> Iterator[str]:
     def arrows(entries: Iterable[Mapping[str, str]]) -> list[str]:
-        return [" → ".join(entry.values()) for entry in entries]
+        return [
+            " → ".join(spoken(word) if key == "relacion" else word for key, word in entry.items())
+            for entry in entries
+        ]
 
     yield from _import_summary(result)
-    columns = [f"{header} → {field}" for header, field in result["columnas"].items()]
+    columns = [f"{header} → {spoken(field)}" for header, field in result["columnas"].items()]
     yield from brief_list("COLUMNAS", columns, 60)
     yield from brief_list("ACTUALIZADOS", list(map(update_line, result["actualizados"])), 40)
     conflicts = list(map(update_line, result["conflictos"]))

@@ -479,7 +479,8 @@ class Linker:
         cause = WHY_UNMADE[reason]
         if importer.is_plan:
             at = next(wanted.at for wanted in importer.wanted if wanted.origin.id == origin)
-            raise self.reading.input.fault(at, f"{relation} {target} cannot be, because {cause}")
+            problem = f"{spoken(relation)} {target} cannot be, because {cause}"
+            raise self.reading.input.fault(at, problem)
         entry = {"origen": self._label(origin), "relacion": relation, "destino": target}
         importer.tally.unmade[reason].append(entry)
         if importer.is_new(origin):

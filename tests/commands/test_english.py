@@ -132,6 +132,7 @@ DAY = [
     *("block --by ana --reason Which", "ready", "inbox", "doubts", "show ship --history", "show web1 --history"),
     *("show '#5' '#3' L1", "fact web1 state", "list", "list resources", "list lessons", "list --state wrong"),
     *("search ship", "search Ubuntu", "why web1", "changes", "report", "map", "map web1", "prune", "vault list"),
+    *("map --format dot", "hooks install --help"),
     *("reminder list", "retire deploy --reason Old --as ana", "edit later --step x", "edit later --bogus", "vault"),
 ]
 
@@ -145,6 +146,16 @@ def test_a_day_in_english_has_no_spanish(boss):
     assert found == {} and boss.state("ship") == "cerrado"
 
 
+def test_the_report_of_an_import_has_no_spanish(boss, tmp_path):
+    sheet = tmp_path / "plan.csv"
+    told = ""
+    for title in ("Paint", "Paint it"):
+        rows = f"a,{title},Twice,03/04/2027,gone,b,Ana,Bea,Soon\nb,Dry,,,,,,,\n"
+        sheet.write_text(f"ID,Title,Description,Due,Blocked by,Blocks,Assignee,Author,Comment\n{rows}")
+        told += boss.text(f"import {sheet} --update")
+    assert spanish_in(told) == [] and "a → blocked-by → gone" in told and "--dates month" in told
+
+
 def test_english_changes_no_stored_text_no_json_and_no_spanish_command(boss):
     text = "ENCARGO: run `telar cerrar --resultado` on the trabajo"
     boss.text("create job --name trabajo --request", text, text)
@@ -152,7 +163,7 @@ def test_english_changes_no_stored_text_no_json_and_no_spanish_command(boss):
     assert shown.count(text) == 2 and "JOB 1 trabajo" in shown and "\nREQUEST\n" in shown
     assert "`telar close --result" in shown and '`telar cerrar --resultado "' in boss.text("contexto")
     assert boss.run("close --json").err == boss.run("cerrar --json").err
-    assert boss.text("list --names") == "trabajo\n" and boss.text("map --format dot") == boss.text("mapa --formato dot")
+    assert boss.text("list --names") == "trabajo\n"
     boss.text("release")
     boss.text("reservar")
     assert "`telar release trabajo" in boss.named("other").run("release trabajo").err

@@ -153,8 +153,8 @@ class Columns:
     def _refuse_repeats(self) -> None:
         for field, count in Counter(self.fields).items():
             if field and count > 1 and field not in REPEATABLE:
-                remedy = f"Say which, with {spoken('--columna')} {field}=HEADER."
-                raise BadInput(f"{count} columns would be the {field}", remedy)
+                remedy = f"Say which, with {spoken(f'--columna {field}')}=HEADER."
+                raise BadInput(f"{count} columns would be the {spoken(field)}", remedy)
 
     def _infer_kind(self, settled: Collection[str]) -> None:
         """A field that only one type of node has tells what the rows are, unless two disagree."""

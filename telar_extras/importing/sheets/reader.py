@@ -174,7 +174,7 @@ class Sheet:
                 field, what = likeness
                 self.reading.warn(
                     f'The column "{header}" looks like {what}, and was not used.'
-                    f' If it is: {spoken("--columna")} "{field}={header}".'
+                    f' If it is: {spoken("--columna")} "{spoken(field)}={header}".'
                 )
 
     def _warn_of_repeated_titles(self, titles: Counter[str]) -> None:
