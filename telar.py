@@ -10112,6 +10112,8 @@ def remember_lessons(tx: Tx, where: str, *values: object) -> None:
     for lesson, rows in grouped(tx.rows(ask, *values), lambda row: int(row["leccion"])).items():
         terms = [ANY, *terms_of("leccion", rows[0]["valor"])]
         terms += map(path_term, paths_in(rows[0]["valor"]))
+        for name in names_quoted_in(rows[0]["valor"]):
+            terms += program_terms(name)
         terms += [f"f:{row['fichero']}" for row in rows if row["fichero"]]
         for row in rows:
             if row["general"]:
@@ -10164,17 +10166,19 @@ class BucketEnd(NamedTuple):
     entries: bytes
 
 
-def bearers_of(hashed: int, newest_first: Iterable[BucketEnd]) -> Bearers:
+def bearers_of(
+    hashed: int, newest_first: Iterable[BucketEnd], most: int = POSTINGS_READ
+) -> Bearers:
     """The records that have a term, from the rows of its bucket.
 
-    Only the newest are read. The rest are counted by their size.
+    Only the newest `most` are read. The rest are counted by their size.
     """
     low = hashed & -RECALL_BLOCK
     high = low + RECALL_BLOCK
     total = 0
     records: set[int] = set()
     for row in newest_first:
-        room = POSTINGS_READ - len(records)
+        room = most - len(records)
         if not room:
             total += row.size // ENTRY_BYTES
             continue
@@ -10991,6 +10995,7 @@ class Quotation(NamedTuple):
 
     words: str  # those that it must have, by which the index finds it
     pattern: str
+    is_by_name: bool = False  # a name may be a common word, so it goes by `program_terms` instead
 
 
 START_OF_WORD = r"(?<![\w.-])"
@@ -11030,7 +11035,22 @@ def _by_name(typed: str) -> Quotation:
     if program not in FILE_TOOLS:
         forms.append(f"`{name}`")
         forms.append(rf"{START_OF_WORD}{name}{TO_AN_OPTION}{AN_OPTION}")
-    return Quotation(program, "|".join(forms))
+    return Quotation(program, "|".join(forms), is_by_name=True)
+
+
+def names_quoted_in(lesson: str) -> list[str]:
+    """Its words in which `_by_name` may find a program."""
+    forms = (
+        r"(?<=-m )\S+",
+        r"(?<!\S)\S*?(?:/|\w\.[a-z]|\S`)\S*",  # a path, a script, or the end of a code span
+        rf"(?<!\S)\S+(?={TO_AN_OPTION}{AN_OPTION})",
+    )
+    return [word for form in forms for word in re.findall(form, lesson[:5000])]
+
+
+def program_terms(name: str) -> list[str]:
+    """The index's terms for lessons that quote a program by this name."""
+    return [f"c:{piece}" for piece in re.findall(r"[\w-]+(?:\.\w[\w-]*)*", name)]
 
 
 def quotations(argv: Argv) -> list[Quotation]:

@@ -12,6 +12,7 @@ from telar import (
     Told,
     Tx,
     Unavailable,
+    code_of,
     first_of,
     lessons_text,
     load_lessons,
@@ -26,7 +27,6 @@ from telar_extras.agents.failures.errors import error_in
 from telar_extras.agents.leases import agent_leases, usable_leases
 from telar_extras.agents.lessons import LESSONS_AT_A_CALL, home_of_call
 from telar_extras.agents.shell.calls import ShellCall, effects_of
-from telar_extras.git.lessons import check_against_code
 from telar_extras.memory.finding import lessons_quoting
 
 
@@ -99,8 +99,9 @@ def after_tool(call: HookCall) -> Reaction:
         return recurring, _untold_lessons(tx, told, complaint, checkout) if has_failed else []
 
     recurring, lessons = call.read(work)
-    with contextlib.suppress(Unavailable), within(2):
-        check_against_code(call, lessons)
+    if lessons:
+        with contextlib.suppress(Unavailable), within(2):
+            code_of(call).check(lessons)
     lines = []
     if recurring:
         lines += ["telar: other jobs here have met that error.", recurring_line(recurring)]

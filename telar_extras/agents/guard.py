@@ -31,6 +31,7 @@ from telar import (
     Unreachable,
     UnreadRules,
     active_lease,
+    code_of,
     digest,
     file_traces,
     first_of,
@@ -97,7 +98,6 @@ from telar_extras.agents.shell.calls import (
     persons_act,
 )
 from telar_extras.agents.stops import Sequel, Stop, note_stop
-from telar_extras.git.lessons import check_against_code
 from telar_extras.git.places import starting_place
 from telar_extras.memory.finding import lessons_about
 
@@ -309,7 +309,7 @@ def lessons_at_a_call(call: HookCall, act: Act, judged: CallReview) -> tuple[lis
     if not judged.cautions:
         return [], False
     with contextlib.suppress(Unavailable), within(2):
-        check_against_code(call, (caution.lesson for caution in judged.cautions), anywhere=True)
+        code_of(call).check((caution.lesson for caution in judged.cautions), anywhere=True)
     applying = [caution for caution in judged.cautions if caution.applies]
     shown = _first_few(applying)
     was_recorded = call.read(lambda tx: record_cautions(tx, act, judged, shown))

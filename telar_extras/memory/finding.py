@@ -9,6 +9,7 @@ from typing import NamedTuple
 from telar import (
     BLOCK,
     INDEXED,
+    RECALL_BLOCK,
     RECALL_BUCKETS,
     STOPS,
     TRIGGER_TYPES,
@@ -33,6 +34,7 @@ from telar import (
     postings,
     present,
     program_of,
+    program_terms,
     sql_list,
     squeeze,
     standing_texts,
@@ -133,9 +135,11 @@ def _rows_with(tx: Tx, wanted: Sequence[Collection[int]]) -> set[int]:
     return rows
 
 
-def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
-    """The numbers of the lessons that may name one of these files."""
+def _lessons_naming(tx: Tx, paths: Iterable[str], programs: Iterable[str]) -> set[int]:
+    """The numbers of the lessons that may name one of these files or programs."""
     terms: set[int] = set()
+    for program in programs:
+        terms.update(map(stem_term, program_terms(program)))
     for path in paths:
         terms.update(stem_term(path_term(way)) for way in [*ways_to_name(path), f"/{path}"])
     if not terms:
@@ -147,7 +151,7 @@ def _lessons_naming(tx: Tx, paths: Iterable[str]) -> set[int]:
     for row in tx.select(BucketEnd, ask, buckets, INDEXED.index("leccion")):
         for hashed in terms:
             if hashed % RECALL_BUCKETS == row.cubo:
-                numbers |= bearers_of(hashed, [row]).newest
+                numbers |= bearers_of(hashed, [row], most=RECALL_BLOCK).newest
     return numbers
 
 
@@ -224,9 +228,11 @@ def lessons_about(
     line = CommandsRun(commands)
     paths = [file.valor for file in files]
     declared = grouped(_declarations(tx, line, files), lambda declaration: declaration.leccion)
-    phrases = {way.words for way in itertools.chain.from_iterable(line.ways)}
+    ways = list(itertools.chain.from_iterable(line.ways))
+    phrases = {way.words for way in ways if not way.is_by_name}
+    programs = {way.words for way in ways if way.is_by_name}
     rows = _rows_with(tx, [set(map(term, words_of(phrase))) for phrase in phrases])
-    numbers = _lessons_naming(tx, paths) | declared.keys()
+    numbers = _lessons_naming(tx, paths, programs) | declared.keys()
     found = {}
     for number, text in standing_texts(tx, rows, numbers, at_home).items():
         bearings = line.bearings(text) + present(file_bearing(text, path) for path in paths)

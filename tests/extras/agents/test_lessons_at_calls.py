@@ -9,6 +9,8 @@ from checkouts import Checkout
 from hook_events import bash, edit, hook, note
 from past_work import MIGRATE, PUBLISH, chores, conversation, crowd, plan, teach
 
+import telar
+
 
 @pytest.fixture
 def agent(boss):
@@ -264,6 +266,28 @@ def test_an_old_lesson_is_found_behind_1200_newer_ones_that_share_its_words(agen
     assert "rounds twice" in boss.text("porque src/cart.py")
     assert "rounds twice" in note(edit(agent, "src/cart.py"))
     assert "rounds twice" in hook(agent, "PostToolUseFailure", tool_name="Bash", error="ERROR 1205 in the cart").out
+
+
+def test_an_old_lesson_is_found_behind_700_newer_ones_of_a_namesake(agent, boss, one):
+    teach(one, "ops/release tags before it builds")
+    plan(boss, *chores(700, leccion="tools/release is slow for {}"))
+    assert "tags before it builds" in bash(agent, "ops/release").err
+
+
+def test_the_index_has_each_lesson_that_quotes_a_program_by_its_name():
+    rng = random.Random(1)
+    programs = ["make", "g++", "deploy.sh", ".hidden", "my-tool", "python3.11"]
+    pieces = [*programs, " ", " ", "`", "-m ", " -x", " --fix", " with ", "./", "ops/", ".", ",", "(", "run "]
+    quoted = 0
+    for _ in range(5000):
+        lesson = "".join(rng.choices(pieces, k=5))
+        indexed = {term for name in telar.names_quoted_in(lesson) for term in telar.program_terms(name)}
+        for program in programs:
+            way = telar.quotations([rng.choice(["", "./", "ops/"]) + program])[-1]
+            if re.search(way.pattern, lesson):
+                quoted += 1
+                assert indexed.intersection(telar.program_terms(way.words)), (lesson, program)
+    assert quoted > 500
 
 
 @pytest.mark.parametrize(
