@@ -567,6 +567,7 @@ ENGLISH = {
     "output": {
         "actualizados": ["updated"],
         "antecedentes": ["background"],
+        "antigua": ["old"],
         "aparcado": ["parked"],
         "aprobacion": ["approval"],
         "archivada": ["archived"],
@@ -576,6 +577,7 @@ ENGLISH = {
         "aviso": ["reminder"],
         "bitacora": ["log"],
         "bloquea": ["blocks"],
+        "casi_iguales": ["nearly the same"],
         "citada": ["quoted from its source"],
         "cola": ["queue"],
         "columnas": ["columns"],
@@ -585,10 +587,12 @@ ENGLISH = {
         "confirmada": ["confirmed"],
         "confirmado": ["confirmed"],
         "conflictos": ["conflicts"],
+        "contradiccion": ["contradiction"],
         "creado": ["created"],
         "desconocido": ["unknown"],
         "descripcion": ["description"],
         "destino": ["target"],
+        "duplicado": ["duplicate"],
         "en_duda": ["in doubt"],
         "esperas": ["waits"],
         "fallos_repetidos": ["repeated failures"],
@@ -618,9 +622,11 @@ ENGLISH = {
         "resuelto": ["settled"],
         "retirada": ["withdrawn"],
         "revertida": ["reverted"],
+        "seguir": ["follow"],
         "sin_comprobar": ["unchecked"],
         "supuesto": ["guessed"],
         "ultima_accion": ["last action"],
+        "vacio": ["empty"],
         "valor": ["value"],
         "version": ["version"],
     },
@@ -5220,7 +5226,8 @@ def whole_number(text: str, low: int = 0, high: int | None = None) -> int:
     if record := reference_in(text):
         raise ValueError(f"{record} is a {record.noun}, which is not what this takes.")
     if not re.fullmatch(r"\+?[0-9]{1,18}", text.strip()):
-        raise ValueError(f"{echo(text)} is not a whole number.")
+        bounds = "" if high is None else f" from {low} to {high}"
+        raise ValueError(f"{echo(text)} is not a whole number{bounds}.")
     number = int(text)
     if high is not None and not low <= number <= high:
         raise ValueError(f"{number} is not in the range {low} to {high}.")
@@ -6175,7 +6182,7 @@ class Names:
             raise NotFound(message, "Use its name or number.")
         if found and (not types or found[0].tipo in types):
             return found[0]
-        listing = suggest("listar", spoken(types[0] if types else "TIPO"))
+        listing = " or ".join(suggest("listar", spoken(kind)) for kind in types or ["TIPO"])
         if found:
             wanted = " or ".join(map(english, types))
             message = f"{found[0].nombre} is a {english(found[0].tipo)}, not a {wanted}."
@@ -6696,7 +6703,7 @@ RECORD_PHRASES = {
     "linea": ["{kind} L{id}: {text}"],
     "dato": ["learned #{id} {kind}: {text}", "withdrew #{id} {kind}: {text}"],
     "juicio": ["{kind} {text}"],
-    "aprobacion": ["approval {kind}: {text}", "approval {kind} no longer stands: {text}"],
+    "aprobacion": ["approval {kind}: {text}", "approval no longer {kind}: {text}"],
 }
 # The same for table `marca`, by class.
 MARK_PHRASES = {
@@ -8065,11 +8072,9 @@ class Unlinking(Linking, Freed):
 
 def check_pairing(origin: Node, relation: str, target: Node) -> None:
     if (origin.tipo, target.tipo) not in RELATIONS[relation]:
-        allowed = "; ".join(
-            spoken(f"{one} {relation} {other}") for one, other in RELATIONS[relation]
-        )
-        message = spoken(f"There is no link {origin.tipo} {relation} {target.tipo}.")
-        raise BadInput(message, f"These are: {allowed}.")
+        allowed = ", or ".join(f"a {one} to a {other}" for one, other in RELATIONS[relation])
+        message = f"`{relation}` cannot link a {origin.tipo} to a {target.tipo}."
+        raise BadInput(spoken(message), spoken(f"It links {allowed}."))
     if origin.id == target.id:
         error = Conflict if relation in WAITS else BadInput
         message = f"{origin.nombre} {spoken(relation)} {origin.nombre} would be a cycle."
@@ -8779,7 +8784,9 @@ def show_answer(result: Answer) -> Iterator[str]:
 def show_vocabulary(result: Vocabulary) -> Iterator[str]:
     rows = []
     for predicate, aspects in result["predicados"].items():
-        rows.append((predicate, "many" if predicate in ACCUMULATING else "one", ", ".join(aspects)))
+        holds = "many" if predicate in ACCUMULATING else "one"
+        named = [spoken_slot(f"{predicate}/{aspect}").partition("/")[2] for aspect in aspects]
+        rows.append((spoken_slot(predicate), holds, ", ".join(named)))
     yield from in_columns(["PREDICADO", "VALUES", "ASPECTOS"], rows)
     yield Aside("With an aspect, any predicate holds one value at a time.")
 
@@ -12653,13 +12660,15 @@ def alteration_text(change: Alteration) -> str:
         if value and field in ("vence", "no_antes"):
             moment = datetime.fromisoformat(str(value))
             return "parked" if moment == NEVER else when(moment)
+        if field == "exige":
+            return spoken(as_text(value))
         return clip(as_text(value), 120) or "none"
 
     field = change["campo"]
     before = change["antes"]
     after = change["despues"]
     if not isinstance(before or after, list):
-        return f"{field}: {shown(before)} → {shown(after)}"
+        return f"{spoken(field)}: {shown(before)} → {shown(after)}"
     added = [shown(item) for item in listed(after) if item not in listed(before)]
     dropped = [shown(item) for item in listed(before) if item not in listed(after)]
     told = []
@@ -12667,7 +12676,7 @@ def alteration_text(change: Alteration) -> str:
         told.append(f"added {some(added)}")
     if dropped:
         told.append(f"dropped {some(dropped)}")
-    return f"{field}: {'; '.join(told) or 'reordered'}"
+    return f"{spoken(field)}: {'; '.join(told) or 'reordered'}"
 
 
 def show_edit(result: Edited | Edits) -> Iterator[str]:
@@ -13967,7 +13976,7 @@ def cmd_aviso_nuevo(
     texto: str = arg(TEXT),
     cada: str | None = PERIOD,
 ) -> Reminder:
-    """Set a reminder, which `cola` shows from its day on.
+    """Set a reminder, which `telar cola` shows from its day on.
 
     $ telar aviso nuevo web1 01/03/2027 "Renew the certificate" --cada año
     """
@@ -16863,7 +16872,7 @@ def cmd_reservar(
 ) -> Briefing:
     """Take a job and get its briefing.
 
-    With no job named, take the head of the queue, as `cola` shows it with the same filters; but
+    With no job named, take the first job that `telar cola` shows with the same filters; but
     first any job that is in no held job's files, and for which this checkout lacks nothing. With
     --nuevo, the flags describe the new job, as in `nuevo`.
 
@@ -17124,9 +17133,9 @@ def cmd_desbloquear(
     por: str | None = opt("End only the wait on this person.", A_PERSON),
     peticion: int | None = REQUEST,
 ) -> JobChange:
-    """End a job's wait on a person, or on something outside.
+    """Answer a job's question, or end its wait on something outside.
 
-    $ telar desbloquear renew-cert --motivo "Ana added the record"
+    $ telar desbloquear logo --motivo "The answer is blue" --como ana
     """
     return unblock(tx, find(tx, trabajo, "trabajo"), maybe_find(tx, por, "persona"), peticion)
 
@@ -18294,7 +18303,7 @@ def _job_head(job: Description) -> Iterator[str]:
     if job["en_revision"]:
         ending = command_line("cerrar", job["id"], resultado=..., como=spoken(SOMEONE))
         yield "  Its work is not on the main branch, as far as it has been fetched."
-        yield Aside(f"  If it was merged in another form: `{ending}`.")
+        yield Aside(f"  If it was merged in another form, or is not wanted: `{ending}`.")
     for blocker in job["bloqueado_por"]:
         yield Alert(f"  Blocked by {named(blocker)}")
 
@@ -18319,7 +18328,7 @@ def _node_head(node: Description) -> Iterator[str]:
 
 
 def _relation_line(relation: Relation) -> str:
-    arrow = {"sale": "→", "llega": "←"}[relation["sentido"]]
+    arrow = {"sale": "→", "llega": "this ←"}[relation["sentido"]]
     return f"  {spoken(relation['relacion'])} {arrow} {clip(named(relation['nodo']), 200)}"
 
 

@@ -335,7 +335,7 @@ def _work_notes(closed: ClosedJob) -> Iterator[str]:
     if closed["sin_commit"]:
         yield f"not committed: {as_markdown(some(closed['sin_commit'], 3))}"
     if closed["segundos"]:
-        yield duration(closed["segundos"])
+        yield f"took {duration(closed['segundos'])}"
 
 
 def _closed_lines(closings: Iterable[ClosedJob]) -> Iterator[str]:
@@ -383,7 +383,7 @@ def _lesson_lines(result: Report) -> Iterator[str]:
     counts = f"{totals['lecciones']} new, and {totals['retiradas']} withdrawn or replaced."
     if totals["recordadas"]:
         times = plural(result["veces_recordadas"], "time")
-        counts += f" {plural(totals['recordadas'], 'lesson')} came before an agent, {times} in all."
+        counts += f" Agents were shown {plural(totals['recordadas'], 'lesson')}, {times} in all."
     if len(new + gone) + len(used) < sum(totals[key] for key in LESSON_LISTS):
         counts += spoken(" `--limite 0` shows all.")
     yield from ("", counts) if new or gone or used else (counts,)
@@ -440,7 +440,7 @@ def _section(result: Report, key: str, heading: str, lines: Iterable[str]) -> It
 def show_report(result: Report) -> Iterator[str]:
     outcomes = {
         "cerrados": ("Closed", _closed_lines(result["cerrados"])),
-        "tropiezos": ("What went wrong", _happening_lines(result["tropiezos"])),
+        "tropiezos": ("What went wrong, or had to wait", _happening_lines(result["tropiezos"])),
         "decisiones": ("Decisions", _happening_lines(result["decisiones"])),
         "respuestas": ("What people settled", _happening_lines(result["respuestas"])),
         "procedimientos": (

@@ -115,7 +115,8 @@ def _recognise_json(reading: Reading) -> Reader | None:
             return None
         if not any(key.startswith("_") for key in record):  # else it may be only a header
             cause = "it is JSON, but its first record is of no format that telar reads"
-            raise file.fault(line, cause, spoken("See `telar importar --help`."))
+            remedy = spoken('Each line of a plan has a "title". See `telar importar --help`.')
+            raise file.fault(line, cause, remedy)
     raise BadInput(f"{file.name} holds no records.", "Check that the export finished.")
 
 

@@ -132,7 +132,9 @@ DAY = [
     *("block --by ana --reason Which", "ready", "inbox", "doubts", "show ship --history", "show web1 --history"),
     *("show '#5' '#3' L1", "fact web1 state", "list", "list resources", "list lessons", "list --state wrong"),
     *("search ship", "search Ubuntu", "why web1", "changes", "report", "map", "map web1", "prune", "vault list"),
-    *("map --format dot", "hooks install --help"),
+    *("map --format dot", "vocabulary", "create person Anna", "create resource web-1", "doubts"),
+    *("edit later --priority 3 --title New --due tomorrow --tag x --summary s --defer tomorrow --as ana",),
+    *("edit careful --demands snapshot --as ana", "show later --history"),
     *("reminder list", "retire deploy --reason Old --as ana", "edit later --step x", "edit later --bogus", "vault"),
 ]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -135,7 +136,8 @@ def _job_lines(entry: ShiftJob) -> Iterator[str]:
     if entry["sin_commit"]:
         yield Alert(f"    Not committed: {some(entry['sin_commit'])}.")
     if entry["carpeta"]:
-        yield f"    Its worktree is kept: {entry['carpeta']}"
+        removal = shlex.join(["git", "worktree", "remove", entry["carpeta"]])
+        yield f"    Its worktree is kept. When nobody needs it: `{removal}`"
     if entry["salida"] and entry["desenlace"] == "fallido":
         yield f"    Its output: {entry['salida']}"
 
@@ -169,9 +171,14 @@ def drop_old_outputs(folder: str) -> None:
                 os.unlink(entry)
 
 
-def require_program(name: str) -> None:
-    """A relative path is not checked, since it is taken from each worktree."""
-    if (os.path.isabs(name) or os.sep not in name) and not shutil.which(name):
+def require_program(worktrees: Worktrees, name: str) -> None:
+    if os.sep in name and not os.path.isabs(name):
+        with worktrees.trial() as folder:
+            if shutil.which(os.path.join(folder, name)):
+                return
+        remedy = "It runs in a worktree, so commit it, or give its absolute path."
+        raise BadInput(f"The main branch has no program {echo(name)}.", remedy)
+    if not shutil.which(name):
         raise BadInput(f"There is no program {echo(name)}.", "Check the command after `--`.")
 
 
@@ -218,10 +225,10 @@ def cmd_turno(
     $ telar turno --agentes 3 -- claude -p --allowedTools 'Edit,Write,Bash(git *)'
     """
     checkout = required_checkout(call.around)
-    require_program(comando[0])
     call.transact(lambda tx: Selection(tx, filters, checkout))  # which refuses a wrong filter
     worktrees = Worktrees(checkout)
     worktrees.main_tip()
+    require_program(worktrees, comando[0])
     require_hooks(worktrees, comando)
     drop_old_outputs(worktrees.folder)
     with contextlib.closing(Watchdog()) as watchdog:

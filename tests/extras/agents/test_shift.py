@@ -214,7 +214,7 @@ def test_a_command_that_cannot_run_says_so(lead):
     lead.jobs("a")
     assert "no program 'nonesuch'" in lead.fails(2, "turno -- nonesuch") and lead.state("a") == "pendiente"
     run = lead.process("turno -- ./uncommitted.sh")
-    assert run.code == 2 and "absolute path" in run.err and lead("cola")["reservados"] == []
+    assert run.code == 2 and "absolute path" in run.err and lead.state("a") == "pendiente"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
