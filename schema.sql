@@ -389,11 +389,11 @@ CREATE TABLE lugar (
     FOREIGN KEY (alta) REFERENCES cambio (id)
 ) ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_bin;
 
--- A file that a job changed (fichero) or is likely to (previsto), a commit that it made, or in JSON, the
--- fingerprint of its change (obra). With dato,
--- the file (sobre), glob (patron) or command (cuando) that a lesson is about; a folder outside which it does not hold
--- (ambito); the file that it was imported from (origen), and what a #N meant there (cita); a sign of what it said before it
--- was blanked (tachada); or, in JSON, how the code was when it was last vouched for (ancla).
+-- Of a job: a file that it changed (fichero) or is likely to (previsto), a commit that it made, or in JSON, the
+-- fingerprint of its change (obra).
+-- With dato, of a lesson: the file (sobre), glob (patron) or command (cuando) that it is about; a folder outside which
+-- it does not hold (ambito); the file that it was imported from (origen), and what a #N meant there (cita); a sign of
+-- what it said before it was blanked (tachada); or, in JSON, how the code was when it was last vouched for (ancla).
 CREATE TABLE rastro (
     id BIGINT NOT NULL PRIMARY KEY,
     nodo BIGINT NOT NULL,

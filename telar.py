@@ -11052,7 +11052,10 @@ def names_quoted_in(lesson: str) -> list[str]:
         r"(?<!\S)\S*?(?:/|\w\.[a-z]|\S`)\S*",  # a path, a script, or the end of a code span
         rf"(?<!\S)\S+(?={TO_AN_OPTION}{AN_OPTION})",
     )
-    return [word for form in forms for word in re.findall(form, lesson[:5000])]
+    names: list[str] = []
+    for form in forms:
+        names += re.findall(form, lesson[:5000])
+    return names
 
 
 def program_terms(name: str) -> list[str]:

@@ -53,7 +53,7 @@ def usual_job(agent):
         return [f"`{shlex.split(line)[0]}`", len(f"telar {line}") + len(run.out) + len(run.err), 1]
 
     staged(agent)
-    steps = [["the opening text and the queue", len(hook("SessionStart", source="startup")[0]), 0], typed("reservar")]
+    steps = [["the opening text and the queue", len(hook("SessionStart", source="startup")[0]), 0], typed("claim")]
     characters = stops = 0
     for line in WORK:
         call = {"tool_name": "Bash", "tool_input": {"command": line}}
@@ -63,5 +63,5 @@ def usual_job(agent):
         stops += is_stopped
     steps.append([f"the hooks, round {len(WORK)} calls", characters, stops])
     steps.append(typed("log decision 'A nullable column, so that old orders stay valid'"))
-    steps.append(typed("cerrar --resultado 'Orders have a gift note'"))
+    steps.append(typed("close --result 'Orders have a gift note'"))
     return [*steps, ["all", sum(step[1] for step in steps), sum(step[2] for step in steps)]]

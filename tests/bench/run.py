@@ -57,10 +57,10 @@ PAGES = {
 }
 PARTS = ("commands", "cost", "peers", "trips", "vault", "files", "joining", "blockers", "shift", "throughput")
 HOOKED = {
-    "gancho, acting": ("PreToolUse", "make test"),
-    "gancho, reading": ("PreToolUse", "git log --oneline | head -5 && grep -rn total src"),
-    "gancho, after a failure": ("PostToolUseFailure", "python3 -m pytest"),
-    "gancho, after a pass": ("PostToolUse", "make test"),
+    "hook, acting": ("PreToolUse", "make test"),
+    "hook, reading": ("PreToolUse", "git log --oneline | head -5 && grep -rn total src"),
+    "hook, after a failure": ("PostToolUseFailure", "python3 -m pytest"),
+    "hook, after a pass": ("PostToolUse", "make test"),
 }
 ENDINGS = {"error": "Exit code 1\n/usr/bin/python3: No module named pytest", "tool_response": {"stdout": "ok"}}
 
@@ -85,28 +85,28 @@ def report(title, headers, rows):
 def day(job):
     """One agent's commands, in an order in which each succeeds."""
     return {
-        "cola": "cola",
-        "nuevo": f"nuevo trabajo '{data.sentence(random.Random(job), 6)}' --nombre {job} --usa web1 --fichero a.py",
-        "reservar": f"reservar {job} --hasta 2h",
+        "ready": "cola",
+        "create": f"nuevo trabajo '{data.sentence(random.Random(job), 6)}' --nombre {job} --usa web1 --fichero a.py",
+        "claim": f"reservar {job} --hasta 2h",
         "log": "log decision 'reload the server, because a restart drops the client carts'",
-        "guardia": "guardia",
+        "guard": "guardia",
         **dict.fromkeys(HOOKED, "gancho --cliente claude"),
-        "leccion": f"leccion '{data.sentence(random.Random(job), 12)}'",
-        "cerrar": "cerrar --resultado done --leccion 'Run shopctl warm after a reload'",
-        "cola, ten kept": "cola --etiqueta ten",
-        "cola, most kept": "cola --etiqueta most --sin-etiqueta ten --prioridad 3",
-        "reservar, ten kept": "reservar --etiqueta ten",
-        "soltar": "soltar",
-        "reservar, most kept": "reservar --etiqueta most --sin-etiqueta ten --prioridad 3",
-        "descartar": "descartar --motivo 'Not needed'",
-        "bandeja": "bandeja",
-        "informe": "informe",
-        "listar leccion": "listar leccion",
-        "ver": "ver job-6",
-        "buscar, rare word": f"buscar {data.RARE}",
-        "buscar, common word": "buscar server",
-        "buscar, phrase": "buscar '\"the server of the deploy\"'",
-        "buscar, loose words": "buscar the server of deploy to",
+        "lesson": f"leccion '{data.sentence(random.Random(job), 12)}'",
+        "close": "cerrar --resultado done --leccion 'Run shopctl warm after a reload'",
+        "ready, ten kept": "cola --etiqueta ten",
+        "ready, most kept": "cola --etiqueta most --sin-etiqueta ten --prioridad 3",
+        "claim, ten kept": "reservar --etiqueta ten",
+        "release": "soltar",
+        "claim, most kept": "reservar --etiqueta most --sin-etiqueta ten --prioridad 3",
+        "discard": "descartar --motivo 'Not needed'",
+        "inbox": "bandeja",
+        "report": "informe",
+        "list lessons": "listar leccion",
+        "show": "ver job-6",
+        "search, rare word": f"buscar {data.RARE}",
+        "search, common word": "buscar server",
+        "search, phrase": "buscar '\"the server of the deploy\"'",
+        "search, loose words": "buscar the server of deploy to",
     }
 
 
@@ -158,7 +158,7 @@ class Bench:
                     assert (reply := board.request(page)).status == 200, reply
                     note(f"page: {name}", size, 1000 * (time.perf_counter() - start))
             for name, line in day(f"turn-{turn}").items():
-                if name == "cerrar":
+                if name == "close":
                     self.checkout.commit("Work", f"src/0/file{20 * turn}.py")
                     self.checkout.write("README.md")
                 for size, agent in agents.items():

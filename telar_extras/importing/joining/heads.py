@@ -81,9 +81,11 @@ class Heads:
             [(our_date, is_edited)] = tx.tuples(ask, node.id)
             their_date = tx.value("SELECT fecha FROM cambio WHERE id = %s", theirs["alta"])
             is_later_edit = theirs["numero"] > 1 and not (is_edited and our_date > their_date)
-            title, body = node.titulo, node.cuerpo
+            title = node.titulo
+            body = node.cuerpo
             if is_later_edit and not theirs["baja"] and there not in keeping_ours:
-                title, body = theirs["titulo"], json.loads(theirs["cuerpo"])
+                title = theirs["titulo"]
+                body = json.loads(theirs["cuerpo"])
                 taken.add(node.id)
             last = tx.value("SELECT MAX(numero) FROM version WHERE nodo = %s", node.id)
             save_version(tx, node._replace(version=last), node.nombre, title, body)

@@ -122,7 +122,10 @@ def unite(tx: Tx, numbering: Numbering, ours: OurLessons) -> int:
     """Once their rows are stored, unite their lessons with ours. Return how many were ours."""
     first_new = numbering.first_new["dato"]
     theirs = _last_of_each(lesson for lesson in _known(tx) if lesson.number >= first_new)
-    same = {number: own for key, number in theirs.items() if (own := ours.same_as(*key))}
+    same = {}
+    for key, number in theirs.items():
+        if own := ours.same_as(*key):
+            same[number] = own
     # An earlier join may have united a lesson that now has more rows, or has ended.
     earlier = [here for here in numbering.ids["dato"].values() if here < first_new]
     numbers = dict(same)
