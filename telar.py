@@ -5226,8 +5226,8 @@ def whole_number(text: str, low: int = 0, high: int | None = None) -> int:
     if record := reference_in(text):
         raise ValueError(f"{record} is a {record.noun}, which is not what this takes.")
     if not re.fullmatch(r"\+?[0-9]{1,18}", text.strip()):
-        bounds = "" if high is None else f" from {low} to {high}"
-        raise ValueError(f"{echo(text)} is not a whole number{bounds}.")
+        allowed = "" if high is None else f" from {low} to {high}"
+        raise ValueError(f"{echo(text)} is not a whole number{allowed}.")
     number = int(text)
     if high is not None and not low <= number <= high:
         raise ValueError(f"{number} is not in the range {low} to {high}.")
@@ -8785,8 +8785,8 @@ def show_vocabulary(result: Vocabulary) -> Iterator[str]:
     rows = []
     for predicate, aspects in result["predicados"].items():
         holds = "many" if predicate in ACCUMULATING else "one"
-        named = [spoken_slot(f"{predicate}/{aspect}").partition("/")[2] for aspect in aspects]
-        rows.append((spoken_slot(predicate), holds, ", ".join(named)))
+        names = [spoken_slot(f"{predicate}/{aspect}").partition("/")[2] for aspect in aspects]
+        rows.append((spoken_slot(predicate), holds, ", ".join(names)))
     yield from in_columns(["PREDICADO", "VALUES", "ASPECTOS"], rows)
     yield Aside("With an aspect, any predicate holds one value at a time.")
 

@@ -25,6 +25,11 @@ def work(project, *steps, **options):
 def test_an_agent_takes_works_and_closes_a_job(project, boss):
     boss.jobs("a")
     p, is_codex = project, project.client == "codex"
+
+    def close():
+        return p.mcp("cerrar", resultado="ok") if is_codex else p.shell("cd src && telar cerrar --resultado ok")
+
+    stopped = close()
     run = work(
         p,
         p.shell("ls src && grep -n hello src/app.py | head -1; git log --oneline"),
@@ -32,9 +37,13 @@ def test_an_agent_takes_works_and_closes_a_job(project, boss):
         p.mcp("reservar", trabajo="a") if is_codex else p.shell("telar reservar a 2>&1"),
         p.write("done.txt"),
         p.mcp("log", tipo="decision", texto="why") if is_codex else p.shell("telar log decision - <<'END'\nwhy\nEND"),
-        p.mcp("cerrar", resultado="ok") if is_codex else p.shell("cd src && telar cerrar --resultado ok"),
+        stopped,
+        close(),
     )
-    assert "telar reservar" in run.told() and "print('hello')" in run.results[0] and "holds no job" in run.results[1]
+    assert "telar reservar" in run.told()
+    assert "print('hello')" in run.results[0]
+    assert "holds no job" in run.results[1]
+    assert "not committed: done.txt" in run[stopped]
     job = boss("ver a")
     assert (job["estado"], job["ficheros"], job["bitacora"][-1]["sesion"]) == ("cerrado", ["done.txt"], run.session)
     assert not (p.repo / "early.txt").exists() and p.guarded() == "guarded"
@@ -119,12 +128,14 @@ def test_a_sub_agent_with_no_job_works_under_its_parents(project, boss):
     boss("nuevo regla 'Not on Fridays'")
     p, closing = project, use(project, "cerrar --resultado mine")
     helper = p.subagent(p.write("a.txt"), use(p, "log accion helped"), closing)
-    run = work(p, use(p, "reservar a"), helper, use(p, "cerrar --resultado done"))
-    assert "Not on Fridays" in run.told_subagent(helper) and "parent's job" in run[closing]
+    stopped = use(p, "cerrar --resultado done")
+    run = work(p, use(p, "reservar a"), helper, stopped, use(p, "cerrar --resultado done"))
+    assert "Not on Fridays" in run.told_subagent(helper)
+    assert "parent's job" in run[closing]
+    assert "not committed: a.txt" in run[stopped]
     lines = {line["texto"]: line["sesion"] for line in boss("ver a")["bitacora"]}
-    assert (
-        lines["helped"].startswith(f"{run.session}/") and lines["done"] == run.session and (p.repo / "a.txt").exists()
-    )
+    assert lines["helped"].startswith(f"{run.session}/")
+    assert lines["done"] == run.session
 
 
 def test_a_client_started_from_the_others_shell_takes_its_own_identity(project, boss):
@@ -153,24 +164,26 @@ def test_a_turn_ends_with_a_reminder_a_handover_and_a_resume(project, boss):
     )
     assert "logged nothing since" in first.told(after=first.steps[3]) and len(first.events("Stop")) == 2
     assert boss.queue() == ["a"] and "The tests are left" in boss.text("contexto a")
+    p.sh("git add a.txt && git commit --quiet --message Wrote")
     again = work(p, use(p, "cerrar --resultado done"), resume=first)
-    assert "taken back its job" in again.told() and boss.state("a") == "cerrado"
+    assert "taken back its job" in again.told()
+    assert boss.state("a") == "cerrado"
 
 
-def test_a_message_and_a_lesson_each_stop_a_call_once(project, boss):
+def test_a_message_stops_a_call_once_and_a_lesson_comes_with_an_edit(project, boss):
     boss.jobs("a")
-    p = project
+    p, edit = project, project.write("schema.sql")
     run = work(
         p,
         use(p, "reservar a"),
         p.meanwhile("telar log encargo --en a 'STOP, do not migrate'"),
         p.write("a.txt"),
         p.meanwhile("telar nuevo recurso db && telar anotar db leccion 'schema.sql is generated'"),
-        p.write("schema.sql"),
-        p.write("schema.sql"),
+        edit,
         use(p, "log accion wrote"),
     )
-    assert "STOP, do not migrate" in run.results[2] and "is generated" in run.results[4]
+    assert "STOP, do not migrate" in run.results[2]
+    assert "is generated" in run.told(after=edit) + run[edit]
     assert [(p.repo / name).exists() for name in ("a.txt", "schema.sql")] == [False, True]
 
 
@@ -178,7 +191,7 @@ def test_a_failed_command_brings_its_lesson_in_claude_code(claude, boss):
     boss.jobs("a")
     boss("nuevo recurso db")
     boss("anotar db leccion 'ERROR 1205 means that a backup is running'")
-    failing = claude.shell("echo ERROR 1205 >&2; false")
+    failing = claude.shell("echo 'ERROR 1205 (HY000): Lock wait timeout' >&2; false")
     run = work(claude, use(claude, "reservar a"), failing, flags=["--allowedTools", "Bash"])
     assert "a backup is running" in run.told(after=failing) + run[failing]
 

@@ -13,14 +13,15 @@ def test_a_day_is_judged_once_whichever_hooks_it_loads(new_project, boss, lesson
     p = new_project("copilot", install=False)
     for client in installed:
         p.sh(f"telar ganchos instalar {client}")
-    early, stopped = p.write("early.txt"), p.write("schema.sql")
-    failing, ending = p.shell("echo ERROR 1205 >&2; false"), p.say("The tests are left")
-    steps = [early, p.shell("telar reservar a"), stopped, p.write("schema.sql"), failing, ending]
+    early, edit = p.write("early.txt"), p.write("schema.sql")
+    failing, ending = p.shell("echo 'ERROR 1205 (HY000): Lock wait timeout' >&2; false"), p.say("The tests are left")
+    steps = [early, p.shell("telar reservar a"), edit, failing, ending]
     steps += [p.shell("telar log accion wrote"), p.say("Logged")]
     run = p.run(*steps, flags=[*MAY_WORK, "--add-dir", str(p.repo)], cwd="src")
 
     assert run.told().count("This project keeps its jobs") == 1 and "telar reservar" in run[early]
-    assert "is generated" in run[stopped] and run[failing].count("a backup is running") == 1
+    assert (run.told(after=edit) + run[edit]).count("is generated") == 1
+    assert run[failing].count("a backup is running") == 1
     assert [(p.repo / name).exists() for name in ("early.txt", "schema.sql")] == [False, True]
     assert run.told(after=ending).count("logged nothing since") == 1
     assert boss.queue() == ["a"] and "The tests are left" in boss.text("contexto a")

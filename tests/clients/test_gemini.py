@@ -11,7 +11,7 @@ def test_a_day_from_the_opening_text_to_the_handover(gemini, boss, lessons):
     p = gemini
     memory = p.home / ".gemini/tmp/repo/memory/MEMORY.md"
     early, stopped, persons = p.write("early.txt"), p.write("schema.sql"), p.shell("telar aprobar a --como ana")
-    failing, ending = p.shell("echo ERROR 1205 >&2; false"), p.say("The tests are left")
+    failing, ending = p.shell("echo 'ERROR 1205 (HY000): Lock wait timeout' >&2; false"), p.say("The tests are left")
     helper = p.subagent(p.write("helped.txt"), call("complete_task", {"result": {"response": "Done"}}))
     steps = [early, p.write(memory), p.shell("telar reservar a"), persons, stopped, p.write("schema.sql"), helper]
     run = p.run(*steps, failing, ending, p.shell("telar log accion wrote"), p.say("Logged"), flags=MAY_WORK)

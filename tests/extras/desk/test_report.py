@@ -107,6 +107,8 @@ def test_a_closed_job_has_its_branch_commits_and_time_and_lessons_are_brief(boss
     assert (idle["sin_cambios"], idle["rama"], idle["commits"]) == (True, None, [])
     assert (worked["sin_cambios"], worked["rama"], worked["commits"]) == (False, "topic", [sha])
     page = boss.text("informe")
-    assert f"in review · branch topic · 1 commit ({sha[:7]}) · 12m" in page and "changed nothing" in page
-    assert page.count("Lesson number") == 3 and page.index("## Closed") < page.index("## Lessons")
+    assert f"in review · branch topic · 1 commit ({sha[:7]}) · took 12m" in page
+    assert "changed nothing" in page
+    assert page.count("Lesson number") == 3
+    assert page.index("## Closed") < page.index("## Lessons")
     assert boss.text("informe --limite 0").count("**idle**: Lesson number") == 20
