@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import time
@@ -288,8 +289,9 @@ def test_a_closed_jobs_worktree_is_kept_and_named_if_it_has_work_on_no_branch(le
     lead.jobs("dirty", "detached")
     repo.git("config", "status.showUntrackedFiles", "no")
     run = finish(start("if [ $job = dirty ]; then echo x > new.txt; else git checkout --detach; work; fi; close", ""))
-    kept = [line.partition("kept: ")[2] for line in run.out.splitlines() if "kept: " in line]
-    assert run.code == 0 and len(kept) == 2 and (Path(kept[0]) / "new.txt").exists()
+    kept = re.findall(r"`git worktree remove (.*)`", run.out)
+    assert (run.code, len(kept)) == (0, 2)
+    assert (Path(kept[0]) / "new.txt").exists()
     assert "Not committed: new.txt" in run.out and "no branch · 1 commit" in run.out
     assert "not committed: new.txt" in lead.text("informe")
 
