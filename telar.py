@@ -4897,6 +4897,9 @@ def transact(
 @contextlib.contextmanager
 def one_connection(call: Call) -> Iterator[None]:
     """Let the transactions in this block share a connection. A new one takes many round trips."""
+    if call.spare:  # a block round this one has seen to it
+        yield
+        return
     call.spare = SpareConnection()
     try:
         yield

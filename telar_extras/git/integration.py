@@ -19,6 +19,7 @@ from telar import (
     digest,
     git,
     home_path,
+    one_connection,
     present,
     read_bytes,
     record_integration,
@@ -152,5 +153,6 @@ def follow(call: Call, everywhere: bool) -> None:
     """The same for the caller's clone; with `everywhere`, also for the last few that were seen."""
     folders = [*clones_on_this_machine()][-MOST_CLONES:] if everywhere else []
     checkouts = present(map(call.around.checkout, [*folders, "."]))
-    for checkout in {checkout.main: checkout for checkout in checkouts}.values():
-        _follow_clone(call, checkout, even_if_still=everywhere)
+    with one_connection(call):
+        for checkout in {checkout.main: checkout for checkout in checkouts}.values():
+            _follow_clone(call, checkout, even_if_still=everywhere)

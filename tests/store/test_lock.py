@@ -96,6 +96,14 @@ def test_closing_in_a_checkout_takes_one_connection(one, tmp_path):
     assert list(one("ver '#1'")["leccion"]["ancla"]["ficheros"]) == ["cart.py"]
 
 
+def test_the_inbox_follows_all_clones_on_one_connection(one, tmp_path):
+    for name in ("shop", "blog", "infra"):
+        one.at(Checkout.new(tmp_path / name, f"{name}.py").path)("cola")
+    with Proxy(one.env["TELAR_URL"]) as proxy:
+        one.with_env(TELAR_URL=proxy.url)("bandeja")
+    assert proxy.connections == 2  # the other is for the inbox itself
+
+
 def test_closing_outlasts_a_connection_that_is_lost_while_git_runs(boss, one, tmp_path):
     one = one.at(Checkout.new(tmp_path / "shop").path)
     one("reservar --nuevo Work")
