@@ -15654,8 +15654,6 @@ class Outline(NamedTuple):
     text: str
     is_imported: int
     is_confirmed: int  # by a later job or a person, or else written by a person
-    is_declared: int  # to be about a command or a file
-    is_local: int  # it holds only in some folders
     is_reverted: int  # its job's work is
 
 
@@ -15678,15 +15676,12 @@ def _outlines(
     wanted = " UNION ".join(
         [*on_each, on_others, from_jobs, "SELECT id FROM dato WHERE leccion IN %s"]
     )
-    traces = "SELECT 1 FROM rastro IGNORE INDEX (por_valor) WHERE dato = r.leccion AND NOT dudoso"
     ask = f"""SELECT r.leccion AS lesson, n.raiz AS node, r.repo,
             IF(n.tipo = 'trabajo', n.id, c.trabajo) AS job, LEFT(r.valor, {LESSON_SIZE}) AS text,
             c.orden = 'importar' AS is_imported,
             (c.orden NOT IN ('importar', 'retractar') AND c.persona IS NOT NULL) OR EXISTS (
                 SELECT 1 FROM juicio IGNORE INDEX (por_clase)
                 WHERE dato = r.id AND clase = 'confirmado') AS is_confirmed,
-            EXISTS ({traces} AND clase IN {sql_list(TRIGGER_TYPES)}) AS is_declared,
-            EXISTS ({traces} AND clase = 'ambito') AS is_local,
             EXISTS (SELECT 1 FROM marca FORCE INDEX (por_nodo)
                 WHERE nodo = c.trabajo AND clase = 'revertido' AND baja IS NULL) AS is_reverted
         FROM ({wanted}) k STRAIGHT_JOIN dato r ON r.id = k.id
@@ -15695,6 +15690,13 @@ def _outlines(
         AND (n.estado <> 'retirado' OR n.raiz IN %s)
         ORDER BY r.id DESC"""
     return tx.select(Outline, ask, [*nodes, *jobs], jobs, lessons, nodes)
+
+
+def _declared_triggers(tx: Tx, lessons: Collection[int]) -> list[tuple[int, str]]:
+    """Each of these lessons with each of the TRIGGER_TYPES that it was given."""
+    ask = """SELECT DISTINCT dato, clase FROM rastro IGNORE INDEX (por_valor)
+        WHERE dato IN %s AND clase IN %s AND NOT dudoso"""
+    return tx.tuples(ask, lessons, TRIGGER_TYPES) if lessons else []
 
 
 class GeneralLessons(NamedTuple):
@@ -15745,11 +15747,6 @@ class Candidate:
     def is_reverted(self) -> bool:
         return not self.is_confirmed and all(row.is_reverted for row in self.rows)
 
-    @property
-    def comes_with_a_call(self) -> bool:
-        text = self.rows[0].text
-        return bool(self.rows[0].is_declared or commands_quoted_by(text) or paths_in(text))
-
 
 class LessonChoice:
     """Which lessons a briefing has.
@@ -15780,6 +15777,9 @@ class LessonChoice:
         general = general_lessons(tx, at_home.repos)
         wanted = {*self.ranking.best, *general.likeliest}
         outlines = grouped(_outlines(tx, near_nodes, jobs, wanted), lambda row: row.lesson)
+        given = _declared_triggers(tx, outlines)
+        self.declared = {lesson for lesson, _ in given}
+        self.local = {lesson for lesson, kind in given if kind == "ambito"}  # to some folders
         for lesson, rows in outlines.items():
             self._consider(rows, is_general=lesson in general.known or lesson in general.likeliest)
         self.unread = general.others + len(general.known - wanted - outlines.keys())
@@ -15805,7 +15805,7 @@ class LessonChoice:
         why = Why("parecido", self.ranking.reason(lesson) if fit else "")
         if fit and self.ranking.is_really_alike(lesson):
             (self.alike if rows else self.foreign).append(Candidate(rows or all_rows, why, fit))
-        if not rows or rows[0].is_local:
+        if not rows or lesson in self.local:
             return
         if is_general:
             whose = "this repository's" if all(row.repo for row in rows) else "the whole team's"
@@ -15815,6 +15815,10 @@ class LessonChoice:
         if fit and self.ranking.is_alike(lesson) and not self.ranking.is_really_alike(lesson):
             self.near.append(Candidate(rows, why, fit))
 
+    def _comes_with_a_call(self, candidate: Candidate) -> bool:
+        text = candidate.rows[0].text
+        return bool(candidate.lesson in self.declared or commands_quoted_by(text) or paths_in(text))
+
     def _in_order(self) -> list[Candidate]:
         """Each group comes newest first, and its sorting keeps that among equals."""
 
@@ -15823,10 +15827,10 @@ class LessonChoice:
 
         def need(candidate: Candidate) -> tuple[bool, bool, bool]:
             is_old = candidate not in recent
-            return not candidate.is_confirmed, is_old, is_old and candidate.comes_with_a_call
+            return not candidate.is_confirmed, is_old, is_old and self._comes_with_a_call(candidate)
 
         def need_of_imported(candidate: Candidate) -> tuple[bool, float, bool]:
-            return not candidate.is_confirmed, -candidate.fit, candidate.comes_with_a_call
+            return not candidate.is_confirmed, -candidate.fit, self._comes_with_a_call(candidate)
 
         recent = set(self.written[:RECENT_LESSONS])
         return [

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 
-from telar import Checkout, GitRun, distinct, grouped
+from telar import Checkout, GitRun, chunks, distinct, grouped
 from telar_extras.git.blobs import Edit, Versions, blobs_in, edits_in, marks_of, start_log
 from telar_extras.git.imprints import FileImprint, Imprint
 
 MOST_VERSIONS = 40  # of one file, that are read in search of a job's lines; the oldest
 MOST_UNDOINGS = 5  # commits that are read to tell a move from a revert
+MOST_AT_ONCE = 10  # processes of git
 
 
 class Fate(Enum):
@@ -28,7 +29,7 @@ class Arrivals:
         self.commit = commit or checkout.head or "HEAD"
         self.looks_on_disk = commit is None
         self.versions = Versions(checkout)
-        self.now: dict[str, str] = {}  # the version of each file that has been asked about
+        self.now: dict[str, str | None] = {}  # the version of each file that has been asked about
 
     def _shares(self, marks: Sequence[int], blob: str | None) -> float | None:
         """The part of these marks that a version has; None if that cannot be told."""
@@ -65,14 +66,15 @@ class Arrivals:
         files: list[tuple[str, FileImprint]] = []
         for imprint in imprints:
             files += imprint["ficheros"].items()
-        found = blobs_in(self.checkout.folder, self.commit, distinct(path for path, _ in files))
+        new = distinct(path for path, _ in files if path not in self.now)
+        found = blobs_in(self.checkout.folder, self.commit, new)
         if found is None:
             return False
-        self.now |= found
+        self.now |= {path: found.get(path) for path in new}
         self.versions.read(
-            found.get(path)
+            self.now[path]
             for path, file in files
-            if found.get(path) not in (file["antes"], file["despues"])
+            if self.now[path] not in (file["antes"], file["despues"])
         )
         return True
 
@@ -95,6 +97,15 @@ class Arrivals:
     def histories(self, imprints: Mapping[int, Imprint]) -> dict[int, list[Edit]]:
         """For each job, the edits here since it began, oldest first; if git can give them."""
         by_base = grouped(imprints, lambda job: imprints[job]["base"])
+        histories: dict[int, list[Edit]] = {}
+        for some_bases in chunks(by_base.items(), MOST_AT_ONCE):
+            histories |= self._histories_since(dict(some_bases), imprints)
+        return histories
+
+    def _histories_since(
+        self, by_base: Mapping[str | None, list[int]], imprints: Mapping[int, Imprint]
+    ) -> dict[int, list[Edit]]:
+        """The same for some jobs, by the commit that they began from. These are read at once."""
         logs = {}
         for base, jobs in by_base.items():
             bound = [f"^{base}"] if base else []

@@ -198,6 +198,15 @@ def test_a_blocker_that_changed_nothing_stands_for_its_own_blockers(here, repo):
     assert lacking(here, "letter") == ["tax"]
 
 
+def test_a_dozen_blockers_that_began_from_different_commits_are_all_lacking(here, repo):
+    parts = [f"part-{number}" for number in range(12)]
+    here.jobs(*parts, "whole " + " ".join(f"--bloqueado-por {part}" for part in parts))
+    for part in parts:
+        close_on_a_branch(here, repo, job=part)
+        repo.commit("Meanwhile", "notes.txt")
+    assert lacking(here, "whole") == parts
+
+
 def test_a_bare_reservar_prefers_other_work_and_hides_nothing(here, repo):
     here.jobs("readme --prioridad 4")
     close_on_a_branch(here, repo)
