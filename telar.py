@@ -12370,7 +12370,7 @@ def _edited_requirements(tx: Tx, body: Body, given: Row, names: Names) -> Body:
     """What a rule asks before a job can close: its measures, its demands and its approvers."""
     requirements: Body = {"medidas": _edited_measures(body.get("medidas", []), given)}
     if "exige" in given:
-        what = "something that a rule can demand"
+        what = spoken("something that a rule can demand (for an approval, use --aprueba)")
         demands = {choose(word, DEMANDS, what) for word in given["exige"] if word}
         requirements["exige"] = sorted(demands)
     if "aprueba" in given:
@@ -19305,7 +19305,13 @@ def click_command(name: str) -> "click.Command":
             for word in args:
                 is_dashed_text = word.startswith("-") and not is_option(word, name, options)
                 marked.append(NOT_AN_OPTION + word if is_dashed_text else word)
-            return super().parse_args(ctx, marked)
+            try:
+                return super().parse_args(ctx, marked)
+            except click.NoSuchOption as error:
+                guesses = distinct(map(spoken, error.possibilities or ()))
+                raise click.NoSuchOption(
+                    error.option_name, possibilities=guesses, ctx=ctx
+                ) from None
 
         def format_epilog(self, ctx: "click.Context", formatter: "click.HelpFormatter") -> None:
             with formatter.section("Example"):

@@ -210,6 +210,13 @@ def test_mcp_can_have_english_tools(boss, monkeypatch):
     assert not tools.call("close", {"job": "fix", "result": "Fixed"}).failed
 
 
+def test_a_mistake_in_english_is_offered_english_flags(boss):
+    mistyped = boss.run("create job Paint --nam paint").err
+    assert "'--name'" in mistyped
+    assert "--nombre" not in mistyped
+    assert "--approver" in boss.run("create rule Ask --demands approval").err
+
+
 def test_a_plan_takes_english_keys(boss):
     plan = [
         {"type": "rule", "title": "Ask", "approver": "ana", "governs": "b"},
