@@ -15819,8 +15819,11 @@ class LessonChoice:
         text = candidate.rows[0].text
         return bool(candidate.lesson in self.declared or commands_quoted_by(text) or paths_in(text))
 
-    def _in_order(self) -> list[Candidate]:
-        """Each group comes newest first, and its sorting keeps that among equals."""
+    def _in_order(self, may_come: Callable[[Candidate], bool]) -> Iterator[Candidate]:
+        """Each group comes newest first, and its sorting keeps that among equals.
+
+        Of the large groups, only those that still `may_come` when their turn arrives are sorted.
+        """
 
         def best_fit(group: list[Candidate]) -> list[Candidate]:
             return sorted(group, key=lambda candidate: -candidate.fit)
@@ -15833,23 +15836,26 @@ class LessonChoice:
             return not candidate.is_confirmed, -candidate.fit, self._comes_with_a_call(candidate)
 
         recent = set(self.written[:RECENT_LESSONS])
-        return [
-            *sorted(best_fit(self.linked), key=lambda candidate: not candidate.why.is_own),
-            *best_fit(self.alike)[:MOST_ALIKE],
-            *best_fit(self.foreign)[:MOST_FOREIGN],
-            *best_fit(self.near)[:MOST_NEAR],
-            *sorted(self.written, key=need),
-            *sorted(self.imported, key=need_of_imported),
-        ]
+        yield from sorted(best_fit(self.linked), key=lambda candidate: not candidate.why.is_own)
+        yield from best_fit(self.alike)[:MOST_ALIKE]
+        yield from best_fit(self.foreign)[:MOST_FOREIGN]
+        yield from best_fit(self.near)[:MOST_NEAR]
+        yield from sorted(filter(may_come, self.written), key=need)
+        yield from sorted(filter(may_come, self.imported), key=need_of_imported)
 
     def chosen(self) -> tuple[dict[int, Why], int]:
         """The lessons to show, best first; and how many that hold here are left out."""
+
+        def may_come(candidate: Candidate) -> bool:
+            return candidate.lesson not in chosen and candidate.size <= room
+
         chosen: dict[int, Why] = {}
         room = LESSONS_ROOM
-        for candidate in sorted(self._in_order(), key=lambda candidate: candidate.is_reverted):
-            if candidate.lesson not in chosen and candidate.size <= room:
-                chosen[candidate.lesson] = candidate.why
-                room -= candidate.size
+        for are_reverted in (False, True):
+            for candidate in self._in_order(may_come):
+                if candidate.is_reverted == are_reverted and may_come(candidate):
+                    chosen[candidate.lesson] = candidate.why
+                    room -= candidate.size
         here = {candidate.lesson for candidate in self.linked + self.written + self.imported}
         return chosen, len(here - chosen.keys()) + self.unread
 
@@ -16462,10 +16468,13 @@ def note_lessons_shown(tx: Tx, lease: Lease, result: Briefing, lines: Collection
 def follow_git(call: Call, checkout: Checkout | None) -> None:
     """Before a briefing: take in what git has done to closed work, and to files of lessons."""
     if checkout and HAS_EXTRAS:
-        from telar_extras.importing.following import follow_files
+        from telar_extras.importing.versions import followed_files
 
         follow_main_branch(call)
-        follow_files(call, checkout)
+        if followed := followed_files(call, checkout):
+            from telar_extras.importing.following import follow_files
+
+            follow_files(call, checkout, followed)
 
 
 def check_briefing(call: Call, result: Briefing) -> None:

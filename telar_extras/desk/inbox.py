@@ -72,7 +72,7 @@ from telar import (
     write_scratch,
 )
 from telar_extras import query_beside, table_beside
-from telar_extras.importing.exporting import Behind, files_behind
+from telar_extras.importing.versions import Behind, repositories_with_files
 from telar_extras.record.doubts import STALE_DAYS, Doubt, contradictions_of, doubts
 
 MatterType = Literal[
@@ -329,6 +329,15 @@ def worded_matters(
     return masked(tx, matters)
 
 
+def lessons_files_behind(tx: Tx) -> list[Behind]:
+    repos = repositories_with_files(tx)
+    if not repos:
+        return []
+    from telar_extras.importing.exporting import files_behind
+
+    return list(files_behind(tx, repos))
+
+
 def inbox_of(
     tx: Tx, found: Mapping[Pending, Doubt | None], reader: Node | None, limit: int
 ) -> Inbox:
@@ -338,7 +347,7 @@ def inbox_of(
         "total": len(found),
         "dudas": max(0, lesser),
         "dudas_exactas": is_all,
-        "atrasados": list(files_behind(tx)),
+        "atrasados": lessons_files_behind(tx),
         "ahora": tx.now,
     }
 

@@ -2,7 +2,7 @@
 
 import os
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypedDict
 
 from telar import (
@@ -48,15 +48,14 @@ from telar_extras.importing.following import (
     place_of_copy,
     start_of_following,
 )
-from telar_extras.importing.shelf import (
+from telar_extras.importing.shelf import Shelf, sign_of, triggers_of, triggers_sign
+from telar_extras.importing.versions import (
+    Behind,
     Entries,
-    Shelf,
     Version,
+    followed_files,
     latest_versions,
     record_version,
-    sign_of,
-    triggers_of,
-    triggers_sign,
     was_read,
 )
 from telar_extras.upkeep.export import export
@@ -228,7 +227,7 @@ def export_lessons(call: GuardedCall, path: str) -> ExportedLessons | Outcome[Ex
     file = None if path == "-" else call.around.file(valid_path(path))
     checkout = (file and file.checkout) or call.around.checkout()
     if checkout:
-        follow_files(call, checkout)
+        follow_files(call, checkout, followed_files(call, checkout))
     if file:
         return _write_lessons(call, path, file, checkout)
     text = call.transact(whole, writing=False).text
@@ -237,18 +236,8 @@ def export_lessons(call: GuardedCall, path: str) -> ExportedLessons | Outcome[Ex
     return Outcome()
 
 
-class Behind(TypedDict):
-    """A lessons file that no longer says what its repository's lessons do."""
-
-    fichero: str
-    repositorio: str
-    faltan: int  # lessons that it lacks
-    sobran: int  # and entries whose lesson has ended
-    orden: str
-
-
-def files_behind(tx: Tx) -> Iterator[Behind]:
-    for repo in present(tx.column("SELECT DISTINCT repo FROM lectura ORDER BY repo")):
+def files_behind(tx: Tx, repos: Iterable[str]) -> Iterator[Behind]:
+    for repo in repos:
         for versions in _own_versions(tx, repo):
             path = versions[0].ruta
             standing = _standing(tx, repo, path)

@@ -32,7 +32,8 @@ from telar_extras.git.branches import contains, default_tip
 from telar_extras.git.reading import git_moment
 from telar_extras.importing import lessons_file
 from telar_extras.importing.items import FoundLesson
-from telar_extras.importing.shelf import Shelf, Version, latest_versions, record_version
+from telar_extras.importing.shelf import Shelf
+from telar_extras.importing.versions import Version, latest_versions, record_version
 
 MOST_STEPS = 50  # versions of one file that are read at a time; those before are taken as one
 
@@ -164,16 +165,10 @@ def _follow(call: Call, checkout: Checkout, followed: Mapping[str, Version]) -> 
             last_ids[arrival.path] = transact(as_git(call), work, writing=True)
 
 
-def follow_files(call: Call, checkout: Checkout) -> None:
+def follow_files(call: Call, checkout: Checkout, followed: Mapping[str, Version]) -> None:
     """Take in what has become of a checkout's files of lessons. A failure is only a warning."""
-
-    def read(tx: Tx) -> dict[str, Version]:
-        return latest_versions(tx, repository(tx, checkout).key, "rama", with_entries=False)
-
-    followed = transact(call, read, writing=False)
     try:
-        if followed:
-            _follow(call, checkout, followed)
+        _follow(call, checkout, followed)
     except Unavailable:
         return  # the next briefing tries again
     except TelarError as error:

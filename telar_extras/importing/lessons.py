@@ -44,13 +44,13 @@ from telar_extras.importing.following import (
     start_of_following,
 )
 from telar_extras.importing.items import FoundLesson, Reading
-from telar_extras.importing.shelf import (
+from telar_extras.importing.shelf import Shelf, sign_of
+from telar_extras.importing.versions import (
     Entries,
-    Shelf,
     Version,
+    followed_files,
     latest_versions,
     record_version,
-    sign_of,
     was_read,
 )
 from telar_extras.upkeep.restore import Restored
@@ -323,7 +323,7 @@ def import_lessons(
     start = start_of_following(checkout) if checkout else None
     result = call.transact(work, writing=not simulate)
     if checkout and not simulate:
-        follow_files(call, checkout)
+        follow_files(call, checkout, followed_files(call, checkout))
     return result
 
 
