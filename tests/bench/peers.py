@@ -27,7 +27,7 @@ def taskwarrior(folder, count):
                 if is_open(number) == wanted:
                     data.write("[" + " ".join(f"{key}:{json.dumps(value)}" for key, value in fields.items()) + "]\n")
     task = ["task", f"rc:{folder}/rc"]
-    return {"cola": [*task, "ready", "limit:20"], "log": [*task, "1", "annotate", "a note"]}
+    return {"ready": [*task, "ready", "limit:20"], "log": [*task, "1", "annotate", "a note"]}
 
 
 def backlog(folder, count):
@@ -45,7 +45,7 @@ def backlog(folder, count):
         (folder / "backlog/tasks" / f"task-{number + 1} - job.md").write_text(f"---\n{head}\n---\n")
     start = ["env", "-C", str(folder), f"HOME={folder}", "backlog", "task"]
     return {
-        "cola": [*start, "list", "--plain", "-s", "To Do"],
+        "ready": [*start, "list", "--plain", "-s", "To Do"],
         "log": [*start, "edit", "1", "--append-notes", "a note"],
     }
 

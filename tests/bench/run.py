@@ -298,7 +298,7 @@ class Bench:
                 repo.git("merge", "--squash", part)
                 repo.commit("Squashed", "README.md")
             rows.append(["ten that were squashed in", ratio("reservar after")])
-        report("`reservar` in a checkout of 50,000 commits", ["", "× floor"], rows)
+        report("`claim` in a checkout of 50,000 commits", ["", "× floor"], rows)
 
     def shift(self):
         agent, rows = self.empty(), []
