@@ -167,6 +167,8 @@ def _follow(call: Call, checkout: Checkout, followed: Mapping[str, Version]) -> 
 
 def follow_files(call: Call, checkout: Checkout, followed: Mapping[str, Version]) -> None:
     """Take in what has become of a checkout's files of lessons. A failure is only a warning."""
+    if not followed:
+        return
     try:
         _follow(call, checkout, followed)
     except Unavailable:

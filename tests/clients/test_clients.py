@@ -136,6 +136,7 @@ def test_a_sub_agent_with_no_job_works_under_its_parents(project, boss):
     lines = {line["texto"]: line["sesion"] for line in boss("ver a")["bitacora"]}
     assert lines["helped"].startswith(f"{run.session}/")
     assert lines["done"] == run.session
+    assert (p.repo / "a.txt").exists()
 
 
 def test_a_client_started_from_the_others_shell_takes_its_own_identity(project, boss):
